@@ -1,0 +1,159 @@
+"""Finding devices, and choosing the default one."""
+
+import logging
+import operator
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from . import _core, _settings
+from ._core import Device, NoDeviceError
+
+DeviceLike: TypeAlias = Device | int | str
+
+_LIBRARIES = Path(__file__).with_name("_libs")
+_ADVICE = (
+    "Install your GPU's driver with Vulkan 1.2 or later (on Debian and Ubuntu: mesa-vulkan-drivers "
+    "for AMD and Intel). NVIDIA's driver also needs libEGL (libegl1) and, in a container, the "
+    "'graphics' driver capability. To run without a GPU: coopml install-cpu-driver"
+)
+
+_lock = threading.RLock()
+_found: list[Device] = []
+_default: Device | None = None
+
+
+class SoftwareDeviceWarning(UserWarning):
+    """No GPU was found, so kernels run on a CPU Vulkan driver."""
+
+
+def devices() -> list[Device]:
+    """Every usable Vulkan device, best first. Empty if there is none."""
+    try:
+        return list(_require_devices())
+    except NoDeviceError:
+        return []
+
+
+def get_device(which: DeviceLike | None = None) -> Device:
+    """The default device, or the one with this index or with this text in its name."""
+    if which is not None:
+        return _look_up(which)
+    return _default or _choose_default()
+
+
+def set_device(which: DeviceLike) -> None:
+    """Make new arrays on this device from now on, in every thread."""
+    global _default
+    device = _look_up(which)
+    device._open()
+    _core.set_default_device(device)
+    _default = device
+
+
+def synchronize(device: DeviceLike | None = None) -> None:
+    """Wait for all queued work: on every device, or on the one given."""
+    for each in _one_or_all(device):
+        each._synchronize()
+
+
+def empty_cache(device: DeviceLike | None = None) -> None:
+    """Give unused pooled memory back to the driver: on every device, or on the one given."""
+    for each in _one_or_all(device):
+        each._empty_cache()
+
+
+@contextmanager
+def max_tier(tier: str) -> Iterator[None]:
+    """Within the block, this thread's operations use no tier above this one."""
+    previous = _core.swap_max_tier(_settings.tier_index(tier, "max_tier"))
+    try:
+        yield
+    finally:
+        _core.swap_max_tier(previous)
+
+
+def optional_device(which: DeviceLike | None) -> Device | None:
+    return None if which is None else _look_up(which)
+
+
+def known_devices() -> list[Device]:
+    """The devices found so far, without starting Vulkan."""
+    return _found
+
+
+def report(level: str, message: str) -> None:
+    """Deliver a message that the C core queued."""
+    if level == "warning":
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    else:
+        severity = logging.ERROR if level == "validation error" else logging.WARNING
+        logging.getLogger("coopml.vulkan").log(severity, "%s", message)
+
+
+def _one_or_all(which: DeviceLike | None) -> list[Device]:
+    return _found if which is None else [_look_up(which)]
+
+
+def _require_devices() -> list[Device]:
+    with _lock:
+        if not _found:
+            _found.extend(_start_vulkan())
+    return _found
+
+
+def _start_vulkan() -> list[Device]:
+    from . import _cpu_driver
+
+    try:
+        return _core.find_devices(
+            fallback_loader=str(_LIBRARIES / "libvulkan.so.1"),
+            compiler=str(_LIBRARIES / "libcoopml-glslang.so"),
+            compiler_limits=str(_LIBRARIES / "libcoopml-glslang-limits.so"),
+            cache_dir=str(_settings.cache_dir() / "kernels"),
+            cpu_driver=str(_cpu_driver.manifest() or ""),
+            debug=_settings.debug(),
+            validate=_settings.validate(),
+            max_tier=_settings.max_tier(),
+            memory_limit=_settings.memory_limit(),
+        )
+    except NoDeviceError as error:
+        raise NoDeviceError(f"{error}. {_ADVICE}") from None
+
+
+def _look_up(which: DeviceLike, source: str = "") -> Device:
+    if isinstance(which, Device):
+        return which
+    if isinstance(which, bool) or not (isinstance(which, str) or hasattr(which, "__index__")):
+        raise TypeError(f"a device is a Device, an index or part of a name, not {which!r}")
+    found = _require_devices()
+    if isinstance(which, str) and not which.isdecimal():
+        text = which.strip().lower()
+        matches = [d for d in found if text and (text in d.name.lower() or text == d.kind)]
+    else:
+        index = int(which) if isinstance(which, str) else operator.index(which)
+        matches = [d for d in found if d.index == index]
+    if not matches:
+        listing = ", ".join(f"{d.index}: {d.name}" for d in found)
+        raise ValueError(f"{source}no device matches {which!r}; the devices are {listing}")
+    return matches[0]
+
+
+def _choose_default() -> Device:
+    with _lock:
+        if _default is not None:
+            return _default
+        chosen = _settings.device()
+        device = _look_up(chosen, "COOPML_DEVICE: ") if chosen else _require_devices()[0]
+        set_device(device)
+    if device.kind == "cpu" and not chosen:
+        warnings.warn(
+            f"no GPU was found, so coopml runs on {device.name}, a CPU driver that is far slower. "
+            "Choose it with coopml.set_device or COOPML_DEVICE to silence this warning.",
+            SoftwareDeviceWarning,
+            stacklevel=3,
+        )
+    return device
