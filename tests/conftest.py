@@ -1,0 +1,88 @@
+"""Chooses the suite's device, runs tests on each tier, and watches the validation layers."""
+
+import json
+import logging
+import logging.handlers
+import subprocess
+import sys
+
+import pytest
+from processes import environment
+
+import coopml as cm
+from coopml import _cpu_driver, _settings
+
+_PROBE = "import coopml; print([len(device.matrix_shapes) for device in coopml.devices()])"
+_validation_records = logging.handlers.BufferingHandler(capacity=sys.maxsize)
+
+
+def pytest_configure(config):
+    logging.getLogger("coopml.vulkan").addHandler(_validation_records)
+    if not hasattr(config, "workerinput"):  # pytest-xdist's workers start after this has run.
+        _provide_driver()
+    if not (found := cm.devices()):
+        raise pytest.UsageError(
+            "the tests need a Vulkan device; `coopml info` says what is missing"
+        )
+    best = next((device for device in found if device.matrix_shapes), found[0])
+    cm.set_device(_settings.device() or best)
+
+
+def _provide_driver():
+    # Vulkan looks for drivers once in a process, so another process has to look first.
+    probe = subprocess.run(
+        [sys.executable, "-P", "-c", _PROBE],
+        env=environment(),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if probe.returncode != 0:
+        raise pytest.UsageError(f"coopml cannot list the devices:\n{probe.stderr}")
+    shape_counts = json.loads(probe.stdout.splitlines()[-1])
+    portable_only = _settings.max_tier() == 0
+    if any(shape_counts) or (shape_counts and portable_only) or _cpu_driver.manifest():
+        return
+    print("No device has cooperative matrices: installing the CPU driver.", file=sys.stderr)
+    try:
+        _cpu_driver.install()
+    except (cm.CoopmlError, OSError, ImportError) as error:
+        print(f"The CPU driver could not be installed: {error}", file=sys.stderr)
+
+
+def pytest_report_header():
+    device = cm.get_device()
+    return f"coopml: {device.name} ({device.driver}), tiers: {', '.join(device.tiers)}"
+
+
+def pytest_generate_tests(metafunc):
+    if "tier" in metafunc.fixturenames:
+        metafunc.parametrize("tier", cm.get_device().tiers, indirect=True)
+
+
+@pytest.fixture
+def tier(request):
+    """Runs the test once for each tier of the device, with that tier as the cap."""
+    with cm.max_tier(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def empty_cache_dir(tmp_path):
+    """A value for COOPML_CACHE_DIR with no kernels in it, but with the CPU driver if installed."""
+    folder = tmp_path / "cache"
+    folder.mkdir()
+    for entry in _settings.cache_dir().glob("*"):
+        if entry.name != "kernels":
+            (folder / entry.name).symlink_to(entry)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _fail_on_validation_messages():
+    yield
+    cm.synchronize()
+    messages = [record.getMessage() for record in _validation_records.buffer]
+    _validation_records.flush()
+    if messages:
+        pytest.fail("the validation layers reported:\n" + "\n".join(messages[:10]), pytrace=False)
