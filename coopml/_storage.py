@@ -1,0 +1,169 @@
+"""Saving and loading: safetensors files that describe themselves. docs/networks.md has the format."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._core import Device
+from ._devices import DeviceLike, optional_device
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Description: TypeAlias = dict[str, Any]
+Tensors: TypeAlias = dict[str, NDArray[Any]]
+
+FORMAT_VERSION = 1
+# Everything sits under one key: safetensors writes several in any order, so equal objects would
+# give different files.
+_METADATA_KEY = "coopml"
+# The module that defines each kind. A file can name nothing else, so loading runs no foreign code.
+_KINDS = {"Linear": ".nn", "MLP": ".nn", "Sequential": ".nn"}
+_UPGRADE = "if a newer coopml wrote it, upgrade coopml"
+
+
+class Storable(ABC):
+    """Something that `save` writes and `load` reads back."""
+
+    _kind: ClassVar[str]
+
+    def save(self, path: FilePath) -> None:
+        """Write a safetensors file for `coopml.load`. A failed save leaves an older file whole."""
+        import json
+
+        import safetensors.numpy
+
+        tensors: Tensors = {}
+        header = {"version": FORMAT_VERSION, "object": describe(self, tensors, "")}
+        # safetensors copies raw memory, whatever the strides say.
+        tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+        data = safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(header)})
+        try:
+            _write_atomically(Path(os.path.realpath(path)), data)
+        except OSError as error:
+            # Name the user's file rather than the temporary one.
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+    @abstractmethod
+    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+        """Add this object's tensors under `prefix`, and return the fields that describe it."""
+
+    @classmethod
+    @abstractmethod
+    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+        """The inverse of `_describe`. Raises ValueError or TypeError if the two disagree."""
+
+
+class Reader:
+    """An open file, from which objects take their tensors and their parts."""
+
+    def __init__(self, file: Any, device: Device | None) -> None:
+        self.device = device
+        self._file = file
+        self._unread = set(file.keys())
+
+    def read(self) -> Storable:
+        import json
+
+        metadata = self._file.metadata() or {}
+        if _METADATA_KEY not in metadata:
+            raise ValueError("it is a safetensors file, but coopml did not write it")
+        try:
+            header = json.loads(metadata[_METADATA_KEY])
+        except json.JSONDecodeError as error:
+            raise ValueError(f"its description is not JSON ({error})") from None
+        # The version comes first, since a later format may change every other field.
+        version = header.get("version") if isinstance(header, dict) else None
+        if version is not None and version != FORMAT_VERSION:
+            raise ValueError(
+                f"it has format version {version!r}, and this coopml reads version "
+                f"{FORMAT_VERSION}; {_UPGRADE}"
+            )
+        _, description = fields(header, version=int, object=dict)
+        result = self.restore(description, "")
+        if self._unread:
+            raise ValueError(f"its description leaves out the tensor {min(self._unread)!r}")
+        return result
+
+    def restore(self, description: object, prefix: str) -> Storable:
+        if not isinstance(description, dict):
+            raise ValueError(f"its description has {description!r} where an object belongs")
+        rest = dict(description)
+        kind = str(rest.pop("kind", None))
+        if kind not in _KINDS:
+            raise ValueError(f"it holds an object of unknown kind {kind!r}; {_UPGRADE}")
+        cls: type[Storable] = getattr(importlib.import_module(_KINDS[kind], __package__), kind)
+        return cls._restore(rest, self, prefix)
+
+    def tensor(self, name: str, shape: tuple[int, ...], dtype: str = "F32") -> NDArray[Any]:
+        if name not in self._unread:
+            raise ValueError(f"the tensor {name!r} is missing")
+        self._unread.remove(name)
+        stored = self._file.get_slice(name)
+        found = stored.get_dtype(), tuple(stored.get_shape())
+        if found != (dtype, shape):
+            raise ValueError(f"the tensor {name!r} is {found[0]} {found[1]}, not {dtype} {shape}")
+        return np.asarray(self._file.get_tensor(name))
+
+
+def load(path: FilePath, *, device: DeviceLike | None = None) -> Any:
+    """Read back what an object's `save` wrote, on any device and tier.
+
+    `device` is where the result runs NumPy inputs. A damaged or foreign file raises ValueError.
+    """
+    from safetensors import SafetensorError, safe_open
+
+    name = os.fspath(path)
+    chosen = optional_device(device)
+    # Python's own errors for a missing or unreadable file carry its name and errno.
+    Path(name).open("rb").close()
+    try:
+        with safe_open(name, framework="numpy") as file:
+            return Reader(file, chosen).read()
+    except SafetensorError as error:
+        reason = f"it is cut short, or is not a safetensors file ({error})"
+    except (ValueError, TypeError, RecursionError) as error:
+        reason = str(error)
+    raise ValueError(f"cannot load {name}: {reason}")
+
+
+def describe(obj: Storable, tensors: Tensors, prefix: str) -> Description:
+    return {"kind": obj._kind, **obj._describe(tensors, prefix)}
+
+
+def fields(description: object, /, **types: type) -> list[Any]:
+    """The values of exactly these fields. Ignoring an unknown one could give wrong results."""
+    given = description if isinstance(description, Mapping) else {}
+    for name, expected in types.items():
+        if type(given.get(name)) is not expected:
+            raise ValueError(f"its description needs a field {name!r} of type {expected.__name__}")
+    if unknown := given.keys() - types.keys():
+        raise ValueError(f"its description has the unknown field {min(unknown)!r}; {_UPGRADE}")
+    return [given[name] for name in types]
+
+
+def _write_atomically(target: Path, data: bytes) -> None:
+    exists = target.exists()
+    if exists and not target.is_file():
+        # Renaming would replace a pipe or a device instead of writing to it.
+        target.write_bytes(data)
+        return
+    # Not from tempfile, whose files only their owner can read.
+    temporary = target.with_name(f".coopml-{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if exists:
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,129 @@
+"""Dense layers on the host: checking the user's, and drawing new ones."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .._core import ACTIVATIONS, Array
+
+Floats: TypeAlias = NDArray[np.float32]
+Weights: TypeAlias = list[tuple[Floats, Floats | None]]
+WeightsLike: TypeAlias = Iterable[tuple[Array | ArrayLike, Array | ArrayLike | None]]
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+# These keep about half of a signal's variance, which He's initialisation makes up for.
+_HALVING = {"relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "softplus", "squareplus", "sine"}
+
+
+class Layer(NamedTuple):
+    """`activation(x @ weight.T + bias)`."""
+
+    weight: Floats
+    bias: Floats | None
+    activation: str
+
+
+def network_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    name = np.dtype(dtype).name
+    if name not in ("float16", "float32"):
+        raise TypeError(f"a network is float16 or float32, not {name}")
+    return np.dtype(name)
+
+
+def activation_names(
+    hidden: str | Sequence[str | None] | None, output: str | None, depth: int
+) -> list[str]:
+    """One name for each of `depth` layers."""
+    if isinstance(hidden, Iterable) and not isinstance(hidden, str):
+        names = [_activation_name(each) for each in hidden]
+        if len(names) != depth - 1:
+            raise ValueError(
+                f"activation needs one name for each of the {depth - 1} hidden layers, but has "
+                f"{len(names)}; the last layer's is output_activation"
+            )
+    else:
+        names = [_activation_name(hidden)] * (depth - 1)
+    if "softmax" in names:
+        raise ValueError("softmax can only be the output activation")
+    return [*names, _activation_name(output)]
+
+
+def checked_widths(widths: Iterable[int]) -> list[int]:
+    try:
+        sizes = [operator.index(width) for width in widths]
+    except TypeError:
+        raise TypeError(f"widths must be a sequence of integers, not {widths!r}") from None
+    if len(sizes) < 2 or min(sizes) < 1:
+        raise ValueError(f"a network needs two or more widths, all positive, not {sizes}")
+    return sizes
+
+
+def random_weights(
+    widths: Sequence[int], activations: Sequence[str], bias: bool, seed: Seed
+) -> Weights:
+    """Uniform weights that keep the signal's variance (He's or Glorot's), and zero biases."""
+    generator = np.random.default_rng(seed)
+    weights: Weights = []
+    for (inputs, outputs), activation in zip(pairwise(widths), activations, strict=True):
+        limit = math.sqrt(6 / (inputs if activation in _HALVING else inputs + outputs))
+        weight = generator.uniform(-limit, limit, (outputs, inputs)).astype(np.float32)
+        weights.append((weight, np.zeros(outputs, np.float32) if bias else None))
+    return weights
+
+
+def checked_weights(weights: WeightsLike, dtype: np.dtype[Any]) -> Weights:
+    """float32 copies of weights whose shapes chain and whose values fit `dtype`."""
+    result: Weights = []
+    for index, pair in enumerate(weights):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(f"layer {index} must be a pair: (weight, bias) or (weight, None)")
+        weight = _master_copy(pair[0], dtype, f"layer {index}'s weight")
+        bias = None if pair[1] is None else _master_copy(pair[1], dtype, f"layer {index}'s bias")
+        if weight.ndim != 2 or weight.size == 0:
+            raise ValueError(
+                f"layer {index}'s weight must be a non-empty (out, in) matrix, not {weight.shape}"
+            )
+        if result and weight.shape[1] != len(result[-1][0]):
+            raise ValueError(
+                f"layer {index}'s weight {weight.shape} does not follow layer {index - 1}'s "
+                f"{result[-1][0].shape}; each weight is (out, in)"
+            )
+        if bias is not None and bias.shape != weight.shape[:1]:
+            raise ValueError(
+                f"layer {index}'s bias {bias.shape} does not match its weight {weight.shape}; "
+                "a weight is (out, in) and its bias is (out,)"
+            )
+        result.append((weight, bias))
+    if not result:
+        raise ValueError("a network needs at least one layer")
+    return result
+
+
+def _activation_name(name: object) -> str:
+    if name is None:
+        return "none"
+    if not isinstance(name, str):
+        raise TypeError(f"an activation is a name or None, not {name!r}")
+    if name not in ACTIVATIONS:
+        raise ValueError(f"unknown activation {name!r}; choose from {', '.join(ACTIVATIONS)}")
+    return str(name)
+
+
+def _master_copy(values: Array | ArrayLike, dtype: np.dtype[Any], what: str) -> Floats:
+    given = np.asarray(values)
+    if not np.can_cast(given.dtype, np.float64, "same_kind"):
+        raise TypeError(f"{what} must hold real numbers, not {given.dtype}")
+    with np.errstate(over="ignore", under="ignore"):
+        master = given.astype(np.float32, order="C")
+        overflows = np.isinf(master.astype(dtype, copy=False)) & np.isfinite(given)
+    if overflows.any():
+        advice = "; use dtype=coopml.float32" if dtype == np.float16 else ""
+        raise ValueError(f"{what} holds {given[overflows][0]}, which overflows {dtype}{advice}")
+    return master

@@ -1,0 +1,64 @@
+"""One dense layer."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .._core import Array
+from .._devices import DeviceLike
+from .._storage import Description, Reader
+from ._dense import DenseNetwork
+from ._layers import Seed, activation_names, checked_widths, random_weights
+
+
+class Linear(DenseNetwork):
+    """`activation(x @ weight.T + bias)`, with random weights drawn from `seed`."""
+
+    _kind = "Linear"
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        activation: str | None = None,
+        dtype: DTypeLike = np.float16,
+        seed: Seed = 0,
+        device: DeviceLike | None = None,
+    ) -> None:
+        widths = checked_widths([in_features, out_features])
+        weights = random_weights(widths, activation_names(None, activation, 1), bias, seed)
+        super().__init__(weights, None, activation, dtype, device)
+
+    @classmethod
+    def from_weights(
+        cls,
+        weight: Array | ArrayLike,
+        bias: Array | ArrayLike | None = None,
+        *,
+        activation: str | None = None,
+        dtype: DTypeLike = np.float32,
+        device: DeviceLike | None = None,
+    ) -> Self:
+        """A layer with copies of an (out, in) weight and an (out,) bias."""
+        return cls._from_layers([(weight, bias)], None, activation, dtype, device)
+
+    @property
+    def activation(self) -> str | None:
+        """The activation's name, or None."""
+        name = self._layers[0].activation
+        return None if name == "none" else name
+
+    def __repr__(self) -> str:
+        return self._repr(f"{self.in_features}, {self.out_features}", activation=self.activation)
+
+    @classmethod
+    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+        self = super()._restore(description, reader, prefix)
+        if len(self._layers) != 1:
+            raise ValueError(f"a Linear has one layer, not {len(self._layers)}")
+        return self
