@@ -1,0 +1,1 @@
+"""What setup.py needs to build coopml._core. Paths are relative to the root of the checkout."""

@@ -1,0 +1,118 @@
+"""Compiles coopml._core, and puts the bundled libraries beside it."""
+
+import copy
+import os
+import shutil
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from setuptools import Extension
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
+
+from . import libraries, licences, prefixes, shaders, switches, volk
+
+# A fixed place, unlike pip's temporary folders: downloads are reused, and clang-tidy finds the
+# headers and compile_flags.txt after the build.
+_WORK = Path("build/native")
+
+
+def core_extension() -> Extension:
+    csrc = Path("csrc")
+    sources = [p for layer in ("gpu", "ops", "python") for p in sorted(csrc.glob(f"{layer}/*.c"))]
+    # Listing the other inputs is what puts them into the sdist.
+    inputs = [*csrc.rglob("*.h"), *csrc.rglob("*.py"), *shaders.files()]
+    return Extension(
+        "coopml._core",
+        sources=[path.as_posix() for path in sources],
+        depends=sorted(path.as_posix() for path in inputs),
+        libraries=["m", "pthread", "dl"],
+        py_limited_api=True,
+    )
+
+
+class BuildCore(build_ext):
+    """Always builds everything: time stamps would miss a changed switch or a removed shader."""
+
+    def run(self) -> None:
+        if sys.platform != "linux":
+            raise PlatformError(f"coopml builds only on Linux so far, not on {sys.platform}")
+        self.force = True
+        self._volk = volk.find()
+        self._prefixes = prefixes.find(downloads=(_WORK / "conda-forge").absolute())
+        super().run()
+        # In an editable install, this is now the source tree.
+        folder = Path(self.get_ext_fullpath(self.extensions[0].name)).with_name(libraries.FOLDER)
+        libraries.bundle(self._prefixes, folder)
+        licences.collect(self._prefixes, self._volk, folder / "licenses")
+
+    def build_extension(self, ext: Extension) -> None:
+        include = self._gather_headers()
+        flags = self._flags(include)
+        (_WORK / "compile_flags.txt").write_text("\n".join(flags) + "\n")
+        table = _WORK / "shader_files.c"
+        shaders.write_table(table)
+
+        jobs = dict.fromkeys(map(str, ext.sources), flags)
+        if self._volk:
+            jobs[str(include / "volk.c")] = [*flags, "-w"]
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            objects = list(pool.map(self._compile, jobs.keys(), jobs.values()))
+
+        # setuptools compiles one file at a time, so it is left only the table and the link.
+        rest = copy.copy(ext)
+        rest.sources = [str(table)]
+        rest.extra_compile_args = flags
+        rest.extra_objects = objects
+        rest.extra_link_args = [] if self.debug else ["-s"]
+        if not self._volk:
+            loader = prefixes.library(self._prefixes.loader, prefixes.LOADER_LIBRARY)
+            rest.extra_objects.append(str(loader))
+        super().build_extension(rest)
+        search_path = None if self._volk else f"$ORIGIN/{libraries.FOLDER}"
+        libraries.set_search_path(Path(self.get_ext_fullpath(ext.name)), search_path)
+
+    def _compile(self, source: str, flags: list[str]) -> str:
+        objects = self.compiler.compile([source], output_dir=self.build_temp, extra_postargs=flags)
+        return str(objects[0])
+
+    def _flags(self, include: Path) -> list[str]:
+        return [
+            "-std=c11",
+            *(["-Og", "-g"] if self.debug else ["-O2", "-g0"]),
+            "-fvisibility=hidden",
+            "-Wall",
+            "-Wextra",
+            *(["-Werror"] if switches.warnings_are_errors() else []),
+            "-DPy_LIMITED_API=0x030B0000",
+            *(["-DCM_USE_VOLK"] if self._volk else []),
+            f"-I{Path('csrc').absolute()}",
+            f"-isystem{include.absolute()}",
+            f"-isystem{sysconfig.get_path('include')}",
+        ]
+
+    def _gather_headers(self) -> Path:
+        """Copy the chosen third-party headers into one folder.
+
+        Searching their own folders could find others first: the one with volk.h or glslang often
+        has older Vulkan headers too.
+        """
+        include = _WORK / "include"
+        shutil.rmtree(include, ignore_errors=True)
+        for folder in (
+            self._prefixes.headers / "include/vulkan",
+            self._prefixes.headers / "include/vk_video",
+            self._prefixes.glslang / "include/glslang",
+            Path(np.get_include(), "numpy"),
+        ):
+            for header in folder.rglob("*.h"):
+                target = include / header.relative_to(folder.parent)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(header, target)
+        if self._volk:
+            for name in ("volk.c", "volk.h"):
+                shutil.copyfile(self._volk / name, include / name)
+        return include

@@ -1,0 +1,74 @@
+"""Bundles glslang and the fallback loader, under the names that coopml/_devices.py opens."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from setuptools.errors import PlatformError
+
+from .prefixes import GLSLANG_LIBRARY, LIMITS_LIBRARY, LOADER_LIBRARY, Prefixes, library
+
+FOLDER = "_libs"
+_COMPILER = {
+    GLSLANG_LIBRARY: "libcoopml-glslang.so",
+    LIMITS_LIBRARY: "libcoopml-glslang-limits.so",
+}
+
+
+def bundle(prefixes: Prefixes, folder: Path) -> None:
+    """Replace the folder's contents with the libraries."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    shutil.copyfile(library(prefixes.loader, LOADER_LIBRARY), folder / LOADER_LIBRARY)
+    set_search_path(folder / LOADER_LIBRARY, None)
+    for name, private_name in _COMPILER.items():
+        _copy_privately(prefixes.glslang, name, folder / private_name)
+    for name in (LOADER_LIBRARY, *_COMPILER.values()):
+        _check_loads(folder / name)
+
+
+def set_search_path(binary: Path, path: str | None) -> None:
+    """Make this its only RUNPATH, so that no folder of the building machine stays in it."""
+    _patchelf(binary, "--remove-rpath")
+    if path:
+        _patchelf(binary, "--set-rpath", path)
+
+
+def _copy_privately(prefix: Path, name: str, target: Path) -> None:
+    # A process holds one library per soname, and Mesa's drivers need their own SPIRV-Tools.
+    if target.exists():
+        return
+    shutil.copyfile(library(prefix, name), target)
+    _patchelf(target, "--set-soname", target.name)
+    for needed in _patchelf(target, "--print-needed").split():
+        if needed.startswith(("libSPIRV", "libglslang")):
+            stem = needed.removeprefix("lib").partition(".so")[0]
+            dependency = target.with_name(f"libcoopml-{stem}.so")
+            _copy_privately(prefix, needed, dependency)
+            _patchelf(target, "--replace-needed", needed, dependency.name)
+    set_search_path(target, "$ORIGIN")
+
+
+def _check_loads(path: Path) -> None:
+    # Otherwise a C++ runtime that is too old would show only when the first kernel is compiled.
+    script = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+    _run([sys.executable, "-c", script, str(path.absolute())], f"{path.name} does not load here")
+
+
+def _patchelf(binary: Path, *arguments: str) -> str:
+    # A build without isolation may run in an environment that was not activated.
+    search = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    program = shutil.which("patchelf", path=search)
+    if program is None:
+        raise PlatformError("the build needs patchelf: pip install patchelf")
+    return _run([program, *arguments, str(binary)], f"patchelf failed on {binary.name}")
+
+
+def _run(command: list[str], failure: str) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise PlatformError(f"{failure}: {result.stderr.strip()}")
+    return result.stdout
