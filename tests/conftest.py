@@ -7,10 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from processes import environment
 
 import coopml as cm
 from coopml import _cpu_driver, _settings
+from processes import environment
 
 _PROBE = "import coopml; print([len(device.matrix_shapes) for device in coopml.devices()])"
 _validation_records = logging.handlers.BufferingHandler(capacity=sys.maxsize)
@@ -58,6 +58,16 @@ def pytest_report_header():
 def pytest_generate_tests(metafunc):
     if "tier" in metafunc.fixturenames:
         metafunc.parametrize("tier", cm.get_device().tiers, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except TypeError as error:
+        if "dtype=coopml.float32" in str(error) and "float64" not in cm.get_device().features:
+            pytest.skip("the device has no float64")
+        raise
 
 
 @pytest.fixture

@@ -1,0 +1,119 @@
+"""The same answers on a device with tight limits or few features, imitated by _COOPML_DEBUG."""
+
+import numpy as np
+import pytest
+
+import coopml as cm
+import reference
+from coopml import nn
+from layouts import embed
+from processes import run_isolated
+from reference import assert_same, assert_within, normal, random_layers, whole, wide
+
+
+def run_every_kind_of_kernel():
+    host = whole((301, 259), limit=9)
+    x = cm.asarray(host)
+    assert_same(x + x, host + host)
+    assert_same(x[::-1].T - x[:, 0], host[::-1].T - host[:, 0])
+    x[1:, ::2] = host[1:, ::2] = 2
+    assert_same(x, host)
+    for axis in [None, 0, 1]:
+        assert_same(cm.sum(x, axis), host.sum(axis))
+    assert_same(cm.argmax(x, 1), host.argmax(1))
+
+    a, b = whole((5, 300, 70), np.float16, seed=1), whole((70, 515), np.float16, seed=2)
+    bias, deep = whole(515, np.float16), whole((9, 5000), np.float16)
+    layers, inputs = random_layers([5, 11, 3]), normal((5001, 5), np.float16)
+    net = nn.MLP.from_weights(layers, dtype=cm.float16)
+    for tier in cm.get_device().tiers:
+        with cm.max_tier(tier):
+            result = cm.linear(embed(a, after=(0, 1, 0)), b.T, bias, "relu")
+            assert_same(result, np.float16(reference.linear(a, b.T, bias, "relu")))
+            assert_same(cm.matmul(deep, deep.T, dtype="f4"), np.float32(wide(deep) @ wide(deep).T))
+            bound = reference.mlp_bound(inputs, layers, dtype=np.float16)
+            assert_within(net(inputs), reference.mlp(inputs, layers, dtype=np.float16), bound)
+
+
+@pytest.mark.parametrize(
+    "debug",
+    ["max_groups=3", "max_push=16", "budget=100000", "staging=1", "wide_index=1,max_kernels=2"],
+)
+def test_tight_limits(debug):
+    run_isolated(run_every_kind_of_kernel, debug=debug)
+
+
+def test_more_than_65535_rows_or_batches():
+    host = whole((70_001, 2, 2))
+    x = cm.asarray(host)
+    assert_same(x @ x, host @ host)
+    assert_same(cm.sum(x, axis=(1, 2)), host.sum(axis=(1, 2)))
+
+
+def test_more_than_65535_workgroups_of_elements():
+    x = cm.ones(2**26 + 5, cm.uint8)
+    x += x
+    assert (x.numpy() == 2).all()
+
+
+def move_bytes():
+    rng = np.random.default_rng(0)
+    hosts = [rng.integers(0, 256, size, np.uint8) for size in [1, 70 * 2**20 + 3, *[999_999] * 80]]
+    for host, x in [(host, cm.asarray(host)) for host in hosts]:
+        assert np.array_equal(x.numpy(), host)
+    x = cm.asarray(hosts[-1])
+    x[3:10] = hosts[-1][3:10] = hosts[-2][:7]
+    assert_same(x[1:12], hosts[-1][1:12])
+
+
+def test_staging_takes_any_amount():
+    run_isolated(move_bytes, debug="staging=1")
+
+
+def work_without_float64():
+    assert "float64" not in cm.get_device().features
+    for ask in [lambda: cm.asarray(np.ones(2)), lambda: cm.zeros(2, cm.float64)]:
+        with pytest.raises(TypeError, match=r"dtype=coopml\.float32"):
+            ask()
+    assert_same(cm.asarray(np.ones(2), cm.float32), np.float32([1, 1]))
+    assert_same(cm.ones(2), np.float32([1, 1]))
+    assert_same(cm.asarray([0.5]), np.float32([0.5]))
+    integers = cm.asarray(np.int32([1, 4]))
+    assert_same(integers / 2, np.float32([0.5, 2]))
+    assert_same(integers + cm.ones(2), np.float32([2, 5]))
+    with pytest.raises(TypeError, match=r"dtype=coopml\.float32"):
+        integers.astype(cm.float64)
+
+
+def test_without_float64():
+    run_isolated(work_without_float64, debug="no_float64=1")
+
+
+def work_without_int64():
+    assert "int64" not in cm.get_device().features
+    host = whole((70, 69), np.int32)
+    x = cm.asarray(host)
+    assert_same(x[::-1] * x, host[::-1] * host)
+    assert cm.sum(x, axis=0).tolist() == host.sum(axis=0).tolist()
+    assert cm.argmax(x, axis=1).tolist() == host.argmax(axis=1).tolist()
+    assert_same(cm.matmul(np.float16(host), np.float16(host.T)), np.float16(host @ host.T))
+
+
+def test_without_int64():
+    run_isolated(work_without_int64, debug="no_int64=1")
+
+
+def work_without_float16():
+    assert cm.get_device().tiers == ("portable",)
+    a, b = normal(1001, np.float16, seed=0), normal(1001, np.float16, seed=1)
+    assert_same(cm.multiply(a, b), a * b)
+    host = whole((70, 69), np.float16)
+    assert_same(cm.matmul(host, host.T), host @ host.T)
+    layers, x = random_layers([5, 11, 3]), normal((70, 5), np.float16)
+    result = nn.MLP.from_weights(layers, dtype=cm.float16)(x)
+    bound = reference.mlp_bound(x, layers, dtype=np.float16)
+    assert_within(result, reference.mlp(x, layers, dtype=np.float16), bound)
+
+
+def test_without_float16_arithmetic():
+    run_isolated(work_without_float16, debug="no_float16=1")

@@ -1,0 +1,129 @@
+"""Kernels are compiled rarely, and kept in memory and on disk."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import coopml as cm
+from coopml import nn
+from processes import run_isolated
+from reference import assert_same, random_layers
+
+HANDFUL = 6
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_new_batch_sizes_compile_a_handful_of_products(tier, dtype):
+    x, weight = cm.ones((2000, 3), dtype), cm.ones((3, 2), dtype)
+    with cm.profile() as profile:
+        for rows in range(1, 2001):
+            result = x[:rows] @ weight
+    assert profile.compiled <= HANDFUL
+    assert_same(result, np.full((2000, 2), 3, dtype))
+
+
+def test_new_batch_sizes_compile_no_network(tier):
+    net = nn.MLP.from_weights(random_layers([3, 2]), dtype=cm.float16)
+    x = cm.ones((2000, 3), cm.float16)
+    net(x[:2])
+    with cm.profile() as profile:
+        for rows in range(1, 2001, 37):
+            net(x[:rows])
+    assert profile.compiled == 0
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [lambda x: x + x[0], lambda x: x * len(x), lambda x: cm.sum(x, axis=0)],
+    ids=["broadcast", "scalar", "sum"],
+)
+def test_new_sizes_and_scalars_compile_a_handful(operation):
+    x = cm.ones((2000, 3), cm.float32)
+    with cm.profile() as profile:
+        for rows in range(1, 2001, 7):
+            operation(x[:rows])
+    assert profile.compiled <= HANDFUL
+
+
+def count_builds(names=("add",)):
+    """How many kernels each of two rounds of these operations builds."""
+    host, counts = np.float32([1, 2, 3]), []
+    x = cm.asarray(host)
+    for _ in range(2):
+        with cm.profile() as profile:
+            results = [getattr(cm, name)(x, x) for name in names]
+        counts.append(profile.compiled)
+        for name, result in zip(names, results, strict=True):
+            assert_same(result, getattr(np, name)(host, host))
+    return counts
+
+
+def run_with_cache(folder, *arguments, **settings):
+    variables = {"COOPML_CACHE_DIR": folder, "COOPML_MAX_TIER": "portable"}
+    return run_isolated(count_builds, *arguments, **variables, **settings)
+
+
+def cached_files(folder):
+    return sorted(path for path in (folder / "kernels").rglob("*") if path.is_file())
+
+
+def test_a_second_process_reuses_the_files(empty_cache_dir):
+    def shaders():
+        files = [
+            path for path in cached_files(empty_cache_dir) if b"\x03\x02#\x07" in path.read_bytes()
+        ]
+        return {path: path.stat().st_ino for path in files}  # Those with SPIR-V's magic number.
+
+    assert run_with_cache(empty_cache_dir) == [1, 0]
+    first = shaders()
+    assert first
+    assert run_with_cache(empty_cache_dir) == [1, 0]
+    assert shaders() == first
+
+
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 2],
+    "scrambled": lambda data: data[: len(data) // 2] + data[len(data) // 2 :][::-1],
+}
+
+
+def test_damaged_files_are_rebuilt(empty_cache_dir):
+    run_with_cache(empty_cache_dir)
+    for name, damage in DAMAGE.items():
+        largest = max(cached_files(empty_cache_dir), key=lambda path: path.stat().st_size)
+        damaged = {path: damage(path.read_bytes()) for path in cached_files(empty_cache_dir)}
+        for path, data in damaged.items():
+            path.write_bytes(data)
+        run_with_cache(empty_cache_dir)
+        assert largest.read_bytes() != damaged[largest], name
+
+
+def test_a_cache_that_cannot_be_written_is_no_obstacle(empty_cache_dir):
+    (empty_cache_dir / "kernels").write_text("a file in the folder's place")
+    assert run_with_cache(empty_cache_dir) == [1, 0]
+
+
+def test_processes_can_fill_one_cache_together(empty_cache_dir):
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(run_with_cache, [empty_cache_dir] * 3)) == [[1, 0]] * 3
+
+
+NAMES = ["add", "subtract", "multiply", "maximum", "minimum", "less", "greater", "equal"]
+
+
+def test_the_memory_cache_is_bounded():
+    first, second = run_isolated(count_builds, NAMES, debug="max_kernels=2")
+    assert first == len(NAMES)
+    assert second >= len(NAMES) - 2
+
+
+def test_the_disk_cache_is_bounded(empty_cache_dir):
+    def size():
+        return sum(path.stat().st_size for path in cached_files(empty_cache_dir))
+
+    run_with_cache(empty_cache_dir, NAMES)
+    limit = size() // 2
+    run_with_cache(empty_cache_dir, ["not_equal"], debug=f"max_cache_bytes={limit}")
+    assert 0 < size() <= limit

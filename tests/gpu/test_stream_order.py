@@ -1,0 +1,66 @@
+"""Queued operations act in the order they were written, though nothing waits between them."""
+
+import numpy as np
+import pytest
+
+import coopml as cm
+from processes import run_isolated
+from reference import assert_same, whole
+
+
+def run_random_program(seed):
+    """Reads, writes, uploads and frees of overlapping windows, mirrored in NumPy."""
+    rng = np.random.default_rng(seed)
+    hosts = [whole(4096, np.int32, rng) for _ in range(4)]
+    arrays = [cm.asarray(host) for host in hosts]
+    for step in range(1500):
+        i, j = rng.integers(4, size=2)
+        length = int(rng.integers(2, 4096))
+        target, source = (slice(s, s + length) for s in rng.integers(4097 - length, size=2))
+        action = rng.integers(5)
+        for x in [hosts, arrays]:
+            if action == 0:
+                x[i][target] = x[j][source]
+            elif action == 1:
+                x[i][target] += x[j][source][::-1]
+            elif action == 2:
+                x[i][target] = np.arange(step, step + length, dtype=np.int32)
+            elif action == 3:
+                x[i] = x[i] * 3 - x[j]
+            else:
+                x[i][target] += x[j][source] @ x[i][source]
+        if step % 250 == 0:
+            assert_same(arrays[i], hosts[i], step)
+    for x, host in zip(arrays, hosts, strict=True):
+        assert_same(x, host)
+
+
+def test_random_programs():
+    run_random_program(0)
+
+
+def test_random_programs_with_staging_and_short_submissions():
+    run_isolated(run_random_program, 1, debug="staging=1,budget=100000")
+
+
+def test_a_long_chain_of_tiny_operations():
+    x = cm.zeros(3, cm.int32)
+    for _ in range(20_000):
+        x = x + 1
+    assert x.tolist() == [20_000] * 3
+
+
+@pytest.mark.parametrize("reuse", ["overwrite", "free"])
+def test_an_upload_waits_for_earlier_readers_of_its_memory(reuse):
+    results = []
+    x = cm.zeros((256, 256), cm.float32)
+    for value in range(20):
+        host = np.full((256, 256), value, np.float32)
+        if reuse == "overwrite":
+            x[...] = host
+        else:
+            del x
+            x = cm.asarray(host)
+        results.append(x @ x)
+    for value, result in enumerate(results):
+        assert_same(result, np.full((256, 256), 256 * value**2, np.float32))

@@ -1,0 +1,69 @@
+"""Several threads share one device."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import coopml as cm
+from coopml import nn
+from processes import run_isolated
+from reference import assert_same
+
+
+def in_threads(work, count=8):
+    start = threading.Barrier(count)
+
+    def run(index):
+        start.wait()
+        return work(index)
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
+
+
+def multiply(index, repeats=200):
+    for _ in range(repeats):
+        product = cm.full((33, 33), index, cm.float32) @ cm.ones((33, 33), cm.float32)
+        assert_same(product, np.full((33, 33), 33 * index, np.float32))
+
+
+def test_each_thread_gets_its_own_products():
+    in_threads(multiply)
+
+
+def start_together():
+    in_threads(lambda index: multiply(index, repeats=2))
+
+
+def test_threads_may_race_to_open_the_device_and_compile(empty_cache_dir):
+    run_isolated(start_together, COOPML_CACHE_DIR=empty_cache_dir)
+
+
+def transfer_together():
+    def transfer(index):
+        for size in [10, 3_000_000, 1000] * 4:
+            host = np.arange(index, index + size, dtype=np.int32)
+            assert np.array_equal(cm.asarray(host).numpy(), host)
+            if index == 0:
+                cm.empty_cache()
+
+    in_threads(transfer, count=4)
+
+
+def test_transfers_do_not_mix():
+    transfer_together()
+    run_isolated(transfer_together, debug="staging=1")
+
+
+def test_threads_share_a_network_and_an_array():
+    net = nn.MLP.from_weights([(np.ones((2, 3)), np.zeros(2))], dtype=cm.float16)
+    rows, tiers = cm.zeros((8, 2), cm.float16), cm.get_device().tiers
+
+    def accumulate(index):
+        with cm.max_tier(tiers[index % len(tiers)]):
+            for _ in range(50):
+                rows[index] += net(np.full(3, index, np.float16))
+
+    in_threads(accumulate)
+    assert rows.tolist() == [[150 * index] * 2 for index in range(8)]

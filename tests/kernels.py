@@ -1,0 +1,35 @@
+"""Checks on which kernels ran, and on what memory they were given."""
+
+from contextlib import contextmanager
+
+import numpy as np
+
+import coopml as cm
+from coopml._core import TIERS
+
+
+@contextmanager
+def running(name, tier, alone=False):
+    """The block must run a kernel called `name`..., and on the matrix units unless `tier` is
+    portable. With `alone`, it must run that once and nothing else.
+    """
+    with cm.profile() as profile:
+        yield
+    allowed = {"portable"} if tier == "portable" else set(TIERS[1 : TIERS.index(tier) + 1])
+    used = {kernel.tier for kernel in profile.kernels if kernel.name.startswith(name)}
+    assert used & allowed, f"no {name} kernel ran on {tier}:\n{profile}"
+    assert used <= allowed | {"portable"}, f"a kernel ran above {tier}:\n{profile}"
+    assert not alone or len(profile.kernels) == 1, f"more than one kernel ran:\n{profile}"
+
+
+def dirty_the_pool():
+    """Leave NaN, in every float dtype, in the memory that the next arrays will be given."""
+    sizes = [2**power for power in range(8, 21) for _ in range(4)]
+    arrays = [cm.asarray(np.full(size, 0xFF, np.uint8)) for size in sizes]
+    cm.synchronize()
+    del arrays
+
+
+def allocation(nbytes):
+    """The memory that an array of this size takes."""
+    return -(-nbytes // 256) * 256
