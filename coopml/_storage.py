@@ -1,4 +1,4 @@
-"""Saving and loading: safetensors files that describe themselves. docs/networks.md has the format."""
+"""Saving and loading: safetensors files that describe themselves (see docs/networks.md)."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class Reader:
 
     def restore(self, description: object, prefix: str) -> Storable:
         if not isinstance(description, dict):
-            raise ValueError(f"its description has {description!r} where an object belongs")
+            raise TypeError(f"its description has {description!r} where an object belongs")
         rest = dict(description)
         kind = str(rest.pop("kind", None))
         if kind not in _KINDS:

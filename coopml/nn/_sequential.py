@@ -90,7 +90,8 @@ class Sequential(Storable):
         return asarray(x, device=next((network.device for network in self._networks()), None))
 
     def _describe(self, tensors: Tensors, prefix: str) -> Description:
-        modules = []
+        modules: list[Description] = []
+        module: object
         for index, module in enumerate(self._modules):
             if not isinstance(module, Storable):
                 raise TypeError(f"cannot save {module!r}: a file holds networks, not functions")
