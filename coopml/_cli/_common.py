@@ -1,0 +1,77 @@
+"""What several commands need: the device option, and descriptions of this machine."""
+
+import argparse
+import platform
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import coopml as cm
+
+
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="an index or part of a name (default: the best device)")
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+
+
+def use_device(arguments: argparse.Namespace) -> cm.Device:
+    if arguments.device is not None:
+        cm.set_device(arguments.device)
+    return cm.get_device()
+
+
+def versions() -> dict[str, str]:
+    return {
+        "coopml": cm.__version__,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "platform": platform.platform(),
+    }
+
+
+def versions_text() -> str:
+    return "coopml {coopml}, Python {python}, NumPy {numpy}, {platform}".format(**versions())
+
+
+def device_json(device: cm.Device) -> dict[str, Any]:
+    """A device that cannot be opened has an "error" in place of the later fields."""
+    names = "index", "name", "vendor", "driver", "kind", "vulkan_version"
+    facts = {name: getattr(device, name) for name in names}
+    try:
+        facts["tiers"] = list(device.tiers)
+        facts["memory"] = device.memory().total
+        facts["matrix_shapes"] = [
+            {name: getattr(shape, name) for name in ("m", "n", "k", "operand", "accumulator")}
+            for shape in device.matrix_shapes
+        ]
+        facts["features"] = list(device.features)
+        facts["limits"] = device.limits
+    except (cm.CoopmlError, MemoryError) as error:
+        facts["error"] = str(error)
+    return facts
+
+
+def device_text(facts: Mapping[str, Any]) -> str:
+    rows = {name: facts[name] for name in ("kind", "vendor", "driver")}
+    rows["Vulkan"] = facts["vulkan_version"]
+    if "error" in facts:
+        rows["error"] = facts["error"]
+    else:
+        shapes: dict[str, list[str]] = {}
+        for shape in facts["matrix_shapes"]:
+            sizes = shapes.setdefault("{operand} -> {accumulator}".format(**shape), [])
+            sizes.append("{m}x{n}x{k}".format(**shape))
+        rows["memory"] = f"{facts['memory'] / 2**30:.1f} GiB"
+        rows["tiers"] = ", ".join(facts["tiers"])
+        rows["matrix shapes"] = "\n".join(f"{k}: {', '.join(v)}" for k, v in shapes.items())
+        rows["features"] = textwrap.fill(", ".join(facts["features"]), 80)
+        rows["limits"] = "\n".join(f"{name}: {value}" for name, value in facts["limits"].items())
+    lines = [f"device {facts['index']}: {facts['name']}"]
+    for label, text in rows.items():
+        lines.append(f"  {label:<15}" + (text or "none").replace("\n", "\n" + " " * 17))
+    return "\n".join(lines)

@@ -1,0 +1,76 @@
+"""PyTorch in eager mode, as a peer."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ._contender import Call, Contender, UnavailableError
+from ._work import Chain, Download, Inputs, Matmul, Network, Upload, Work
+
+
+class Torch(Contender):
+    name = "torch"
+
+    def __init__(self, device: str = "cuda") -> None:
+        try:
+            self._torch = importlib.import_module("torch")
+        except (ImportError, OSError) as error:
+            raise UnavailableError(f"PyTorch cannot be imported ({error})") from None
+        self._device = self._torch.device(device)
+        self._backend = getattr(self._torch, self._device.type)
+        if not self._backend.is_available():
+            raise UnavailableError(f"PyTorch {self._torch.__version__} has no {device} device")
+
+    def describe(self) -> str:
+        name = getattr(self._backend, "get_device_name", str)(self._device)
+        return f"{self._torch.__version__} on {name} (eager, float32 sums, no TF32)"
+
+    def prepare(self, work: Work, inputs: Inputs) -> Call | None:
+        tensors = [self._torch.from_numpy(each) for each in inputs]
+        # From and to a GPU, these copies are .cuda() and .cpu().
+        if isinstance(work, Upload):
+            return lambda: tensors[0].to(self._device, copy=True)
+        x, *rest = (tensor.to(self._device) for tensor in tensors)
+        match work:
+            case Matmul():
+                return lambda: x @ rest[0]
+            case Network():
+                return lambda: self._network(x, rest)
+            case Chain():
+                return lambda: work.run(x, *rest)
+            case Download():
+                return lambda: x.to("cpu", copy=True)
+        return None
+
+    def synchronize(self) -> None:
+        self._backend.synchronize(self._device)
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        # With these off, PyTorch does the arithmetic that coopml does: float32 sums throughout.
+        flags = self._torch.backends.cuda.matmul
+        names = (
+            "allow_tf32",
+            "allow_fp16_reduced_precision_reduction",
+            "allow_bf16_reduced_precision_reduction",
+        )
+        before = {name: getattr(flags, name) for name in names}
+        try:
+            for name in names:
+                setattr(flags, name, False)
+            with self._torch.inference_mode():
+                yield
+        finally:
+            for name, value in before.items():
+                setattr(flags, name, value)
+
+    def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
+        return call().cpu().numpy(), None
+
+    def _network(self, x: Any, weights: list[Any]) -> Any:
+        for weight in weights:
+            x = self._torch.nn.functional.linear(x, weight).relu_()
+        return x

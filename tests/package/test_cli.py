@@ -1,0 +1,159 @@
+"""The commands other than bench."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import warnings
+
+import pytest
+
+import coopml as cm
+from coopml import _cpu_driver
+from coopml._cli import _demo, _selftest, main
+from coopml.bench._coopml import Coopml
+from coopml.bench._timing import Schedule
+from coopml.bench._work import Matmul
+from processes import environment
+
+
+@pytest.fixture(autouse=True)
+def _hurry(monkeypatch):
+    monkeypatch.setattr(_demo, "_SCHEDULE", Schedule(0, 1e-3, rounds=1))
+
+
+def command(*arguments, stdout=subprocess.PIPE, **variables):
+    return subprocess.run(
+        [sys.executable, "-P", "-m", "coopml", *arguments],
+        env=environment(**variables),
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        timeout=300,
+        check=False,
+    )
+
+
+def fail_with(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+def test_version_and_help(capsys):
+    assert command("--version").stdout == f"coopml {cm.__version__}\n"
+    assert main([]) == 0
+    assert "install-cpu-driver" in capsys.readouterr().out
+
+
+def test_info_describes_every_device(capsys):
+    assert main(["info", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert main(["info"]) == 0
+    text = capsys.readouterr().out
+    for facts, device in zip(report["devices"], cm.devices(), strict=True):
+        assert (facts["name"], facts["limits"]) == (device.name, device.limits)
+        assert tuple(facts["tiers"]) == device.tiers
+        assert [tuple(s.values()) for s in facts["matrix_shapes"]] == list(device.matrix_shapes)
+        shapes = (f"{s.m}x{s.n}x{s.k}" for s in device.matrix_shapes)
+        for expected in (device.name, *device.tiers, *device.features, *device.limits, *shapes):
+            assert expected in text
+
+
+@pytest.mark.parametrize("name", ["info", "selftest", "bench"])
+def test_without_a_driver_the_message_says_what_to_install(name, tmp_path):
+    process = command(
+        name, VK_DRIVER_FILES=tmp_path / "none.json", COOPML_CACHE_DIR=tmp_path, COOPML_DEVICE=None
+    )
+    assert process.returncode == 1
+    assert re.fullmatch(r"coopml: error: .*coopml install-cpu-driver\n", process.stderr)
+
+
+def test_an_ascii_console_and_an_unknown_device():
+    process = command("selftest", COOPML_DEVICE="gráfica", PYTHONIOENCODING="ascii")
+    assert process.returncode == 1
+    assert r"COOPML_DEVICE=gr\xe1fica" in process.stdout
+    assert re.fullmatch(r"coopml: error: .*no device matches.*\n", process.stderr)
+
+
+def test_a_closed_pipe_is_quiet():
+    reading, writing = os.pipe()
+    os.close(reading)
+    process = command("bench", "--list", stdout=writing)
+    os.close(writing)
+    assert (process.returncode, process.stderr) == (141, "")
+
+
+def test_selftest_runs_on_every_tier(capsys):
+    assert main(["selftest"]) == 0
+    text = capsys.readouterr().out
+    assert cm.get_device().driver in text
+    assert "FAILED" not in text
+    for tier in cm.get_device().tiers:
+        assert re.search(rf"^  ok .* {tier} +error", text, re.MULTILINE)
+
+
+def wrong_numbers(result, tier):
+    return result * 1.01, tier
+
+
+def dropped_tier(result, tier):
+    warnings.warn("the coopmat tier failed its self-test", RuntimeWarning, stacklevel=1)
+    return result, tier
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (wrong_numbers, "FAILED  float16 matmul"),
+        (dropped_tier, "FAILED: the coopmat tier failed its self-test"),
+        (lambda result, _: (result, None), "FAILED  no check ran on portable"),
+        (fail_with(cm.CompileError("line 3")), "CompileError: line 3"),
+    ],
+)
+def test_selftest_reports_faults(capsys, monkeypatch, fault, message):
+    trace = Coopml.trace
+    monkeypatch.setattr(Coopml, "trace", lambda *arguments: fault(*trace(*arguments)))
+    monkeypatch.setattr(_selftest, "_ON_EVERY_TIER", (Matmul(256, 256, 256, dtype="float16"),))
+    assert main(["selftest"]) == 1
+    assert message in capsys.readouterr().out
+
+
+def test_demo_installs_a_driver_when_it_must_and_agrees_with_sklearn(capsys, monkeypatch):
+    installed = []
+    monkeypatch.setattr(cm, "devices", list)
+    monkeypatch.setattr(_cpu_driver, "install", lambda: installed.append(True))
+    assert main(["demo"]) == 0
+    text = capsys.readouterr().out
+    assert installed
+    assert "No Vulkan device was found" in text
+    assert int(re.search(r"agreement +(\d+) of 450", text)[1]) >= 449
+    assert float(re.search(r"accuracy +([\d.]+)%", text)[1]) > 95
+    assert ("with cooperative matrices" in text) == (len(cm.get_device().tiers) > 1)
+    assert text.count("NumPy's speed") == 3
+
+
+def test_demo_fails_on_wrong_results(capsys, monkeypatch):
+    trace = Coopml.trace
+    monkeypatch.setattr(Coopml, "trace", lambda *arguments: (trace(*arguments)[0] / 2, None))
+    assert main(["demo"]) == 1
+    assert "coopml selftest" in capsys.readouterr().err
+
+
+def test_demo_without_sklearn_says_how_to_get_it(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn.datasets", None)
+    assert main(["demo"]) == 1
+    assert "pip install scikit-learn" in capsys.readouterr().err
+
+
+def test_install_cpu_driver_reports_its_outcome(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(_cpu_driver, "install", lambda: tmp_path)
+    assert main(["install-cpu-driver"]) == 0
+    assert str(tmp_path) in capsys.readouterr().out
+    monkeypatch.setattr(_cpu_driver, "install", fail_with(cm.CoopmlError("no network")))
+    assert main(["install-cpu-driver"]) == 1
+    assert capsys.readouterr().err == "coopml: error: no network\n"
+    monkeypatch.setattr(_cpu_driver, "install", fail_with(KeyboardInterrupt()))
+    assert main(["install-cpu-driver"]) == 130
