@@ -62,7 +62,6 @@ class Device:
     @property
     def limits(self) -> dict[str, int]: ...
     def memory(self) -> Memory: ...
-    def _open(self) -> None: ...
     def _synchronize(self) -> None: ...
     def _empty_cache(self) -> None: ...
     def _take_profile(self) -> tuple[list[tuple[str, str, float]], int]: ...
@@ -146,8 +145,9 @@ class Array:
 class Network:
     def __new__(
         cls,
-        layers: Sequence[tuple[Array, Array | None, str]],
+        layers: tuple[tuple[NDArray[Any], NDArray[np.float32] | None, str], ...],
         dtype: DTypeLike,
+        device: Device,
         /,
     ) -> Self: ...
     def __call__(self, x: _Operand, /) -> Array: ...
@@ -160,11 +160,11 @@ def set_hooks(
 ) -> None: ...
 def find_devices(
     *,
-    fallback_loader: str,
-    compiler: str,
-    compiler_limits: str,
-    cache_dir: str,
-    cpu_driver: str,
+    fallback_loader: bytes,
+    compiler: bytes,
+    compiler_limits: bytes,
+    cache_dir: bytes,
+    cpu_driver: bytes,
     debug: str,
     validate: bool,
     max_tier: int,

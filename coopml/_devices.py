@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -49,7 +50,6 @@ def set_device(which: DeviceLike) -> None:
     """Make new arrays on this device from now on, in every thread."""
     global _default
     device = _look_up(which)
-    device._open()
     _core.set_default_device(device)
     _default = device
 
@@ -110,11 +110,11 @@ def _start_vulkan() -> list[Device]:
 
     try:
         return _core.find_devices(
-            fallback_loader=str(_LIBRARIES / "libvulkan.so.1"),
-            compiler=str(_LIBRARIES / "libcoopml-glslang.so"),
-            compiler_limits=str(_LIBRARIES / "libcoopml-glslang-limits.so"),
-            cache_dir=str(_settings.cache_dir() / "kernels"),
-            cpu_driver=str(_cpu_driver.manifest() or ""),
+            fallback_loader=os.fsencode(_LIBRARIES / "libvulkan.so.1"),
+            compiler=os.fsencode(_LIBRARIES / "libcoopml-glslang.so"),
+            compiler_limits=os.fsencode(_LIBRARIES / "libcoopml-glslang-limits.so"),
+            cache_dir=os.fsencode(_settings.cache_dir() / "kernels"),
+            cpu_driver=os.fsencode(_cpu_driver.manifest() or ""),
             debug=_settings.debug(),
             validate=_settings.validate(),
             max_tier=_settings.max_tier(),

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._core import Array, Device, Network
-from .._creation import asarray
 from .._devices import DeviceLike, get_device, optional_device
 from .._storage import Description, Reader, Storable, Tensors, fields
 from ._layers import Layer, Weights, WeightsLike, activation_names, checked_weights, network_dtype
@@ -89,11 +88,10 @@ class DenseNetwork(Storable):
         return copy
 
     def _pack(self, device: Device) -> Network:
-        layers = [
-            (asarray(w, device=device), None if b is None else asarray(b, device=device), name)
-            for w, b, name in self._layers
-        ]
-        return self._packed.setdefault(device, Network(layers, self._dtype))
+        layers = tuple(
+            (np.ascontiguousarray(w, self._dtype), b, name) for w, b, name in self._layers
+        )
+        return self._packed.setdefault(device, Network(layers, self._dtype, device))
 
     def _repr(self, sizes: str, **options: object) -> str:
         """The constructor's call, without the options that are None."""

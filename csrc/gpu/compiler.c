@@ -1,0 +1,117 @@
+// GLSL to SPIR-V. glslang is loaded on the first miss in the disk cache.
+#include <glslang/Include/glslang_c_interface.h>
+#include <glslang/Public/resource_limits_c.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/internal.h"
+#include "gpu/shader_files.h"
+
+// clang-format off
+#define FUNCTIONS(X)                                                                               \
+    X(initialize_process) X(shader_create) X(shader_delete) X(shader_set_preamble)                 \
+    X(shader_preprocess) X(shader_parse) X(shader_get_info_log) X(program_create)                  \
+    X(program_delete) X(program_add_shader) X(program_link) X(program_get_info_log)                \
+    X(program_SPIRV_generate) X(program_SPIRV_get_size) X(program_SPIRV_get)
+// clang-format on
+
+static struct {
+#define DECLARE(name) __typeof__(glslang_##name) *(name);
+    FUNCTIONS(DECLARE)
+    DECLARE(default_resource)
+    bool loaded;
+} glslang;
+
+static cm_status load_glslang(void) {
+    if (glslang.loaded) return CM_OK;
+    void *library = cm_library_open(cm_settings.compiler_limits);
+#define LOAD(name)                                                                                 \
+    glslang.name =                                                                                 \
+        library ? (__typeof__(glslang.name))cm_library_function(library, "glslang_" #name) : NULL; \
+    if (!glslang.name) goto failed;
+    LOAD(default_resource)
+    library = cm_library_open(cm_settings.compiler);
+    FUNCTIONS(LOAD)
+    glslang.loaded = glslang.initialize_process();
+    if (glslang.loaded) return CM_OK;
+failed:
+    return cm_fail(CM_FAILED, "cannot load the shader compiler: %s", cm_library_error());
+}
+
+static const cm_shader_file *find_file(const char *path) {
+    for (const cm_shader_file *file = cm_shader_files; file->path; file++)
+        if (strcmp(file->path, path) == 0) return file;
+    return NULL;
+}
+
+static glsl_include_result_t *include_file(void *context, const char *path, const char *includer,
+                                           size_t depth) {
+    (void)context, (void)includer, (void)depth;
+    const cm_shader_file *file = find_file(path);
+    glsl_include_result_t *result = file ? malloc(sizeof *result) : NULL;
+    if (result) *result = (glsl_include_result_t){file->path, file->text, strlen(file->text)};
+    return result;
+}
+
+static int free_include(void *context, glsl_include_result_t *result) {
+    (void)context;
+    free(result);
+    return 0;
+}
+
+static cm_status translate(const cm_shader_file *file, const char *preamble, bool vulkan13,
+                           uint32_t **out_words, size_t *out_size) {
+    const glslang_input_t input = {
+        .language = GLSLANG_SOURCE_GLSL,
+        .stage = GLSLANG_STAGE_COMPUTE,
+        .client = GLSLANG_CLIENT_VULKAN,
+        .client_version = vulkan13 ? GLSLANG_TARGET_VULKAN_1_3 : GLSLANG_TARGET_VULKAN_1_2,
+        .target_language = GLSLANG_TARGET_SPV,
+        .target_language_version = vulkan13 ? GLSLANG_TARGET_SPV_1_6 : GLSLANG_TARGET_SPV_1_5,
+        .code = file->text,
+        .default_version = 460,
+        .default_profile = GLSLANG_NO_PROFILE,
+        .messages = GLSLANG_MSG_DEFAULT_BIT,
+        .resource = glslang.default_resource(),
+        .callbacks = {include_file, include_file, free_include},
+    };
+    glslang_shader_t *shader = glslang.shader_create(&input);
+    glslang_program_t *program = glslang.program_create();
+    glslang.shader_set_preamble(shader, preamble);
+
+    const char *log = NULL;
+    cm_status status = CM_OK;
+    if (!glslang.shader_preprocess(shader, &input) || !glslang.shader_parse(shader, &input)) {
+        log = glslang.shader_get_info_log(shader);
+        goto done;
+    }
+    glslang.program_add_shader(program, shader);
+    if (!glslang.program_link(program, GLSLANG_MSG_SPV_RULES_BIT | GLSLANG_MSG_VULKAN_RULES_BIT)) {
+        log = glslang.program_get_info_log(program);
+        goto done;
+    }
+    glslang.program_SPIRV_generate(program, GLSLANG_STAGE_COMPUTE);
+    *out_size = glslang.program_SPIRV_get_size(program) * sizeof(uint32_t);
+    *out_words = malloc(*out_size);
+    if (*out_words)
+        glslang.program_SPIRV_get(program, *out_words);
+    else
+        status = cm_no_host_memory();
+done:
+    if (log) status = cm_fail(CM_COMPILE_FAILED, "%s does not compile:\n%s", file->path, log);
+    glslang.program_delete(program);
+    glslang.shader_delete(shader);
+    return status;
+}
+
+cm_status cm_compile(const char *file, const char *preamble, bool vulkan13, uint32_t **out_words,
+                     size_t *out_size) {
+    const cm_shader_file *source = find_file(file);
+    if (!source) return cm_fail(CM_COMPILE_FAILED, "there is no shader %s", file);
+    // glslang's C interface promises nothing about threads.
+    cm_mutex_lock(CM_COMPILER_MUTEX);
+    cm_status status = load_glslang();
+    if (status == CM_OK) status = translate(source, preamble, vulkan13, out_words, out_size);
+    cm_mutex_unlock(CM_COMPILER_MUTEX);
+    return status;
+}

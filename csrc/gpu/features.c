@@ -1,0 +1,304 @@
+// What a physical device offers, and which of it to enable.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/internal.h"
+
+// The extensions that are present, and allowed by the configuration.
+typedef struct {
+    bool vulkan13, coopmat, coopmat2, bfloat16, portability, nvidia_units, amd_units;
+} extensions;
+
+typedef struct {
+    VkPhysicalDeviceProperties2 core;
+    VkPhysicalDeviceVulkan11Properties v11;
+    VkPhysicalDeviceVulkan12Properties v12;
+    VkPhysicalDeviceVulkan13Properties v13;
+    VkPhysicalDeviceCooperativeMatrix2PropertiesNV coopmat2;
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_units;
+    VkPhysicalDeviceShaderCoreProperties2AMD amd_units;
+} properties;
+
+#define PORTABILITY_SUBSET "VK_KHR_portability_subset"
+
+static void link_structure(void *head, void *structure, VkStructureType type) {
+    // memcpy, because the structures may not be accessed through a common base type.
+    const size_t next = offsetof(VkBaseOutStructure, pNext);
+    memcpy(structure, &type, sizeof type);
+    memcpy((char *)structure + next, (char *)head + next, sizeof(void *));
+    memcpy((char *)head + next, (const void *)&structure, sizeof(void *));
+}
+
+#define LINK(all, member, type)                                                                    \
+    link_structure(&(all)->core, &(all)->member, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##type)
+
+static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, extensions *out) {
+    uint32_t count = 0;
+    CM_TRY(CM_VULKAN(NULL, vkEnumerateDeviceExtensionProperties, physical, NULL, &count, NULL));
+    VkExtensionProperties *list = calloc(count + 1, sizeof *list);
+    if (!list) return cm_no_host_memory();
+    if (vkEnumerateDeviceExtensionProperties(physical, NULL, &count, list) < 0) count = 0;
+#define HAS(name) cm_has_extension(list, count, name)
+    out->vulkan13 = vulkan13;
+    out->coopmat = vulkan13 && cm_settings.max_tier >= CM_TIER_COOPMAT &&
+                   HAS(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+    out->coopmat2 = out->coopmat && cm_settings.max_tier >= CM_TIER_COOPMAT2 &&
+                    HAS(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME);
+    out->bfloat16 = out->coopmat && HAS(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
+    out->portability = HAS(PORTABILITY_SUBSET);
+    out->nvidia_units = HAS(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME);
+    out->amd_units = HAS(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME);
+#undef HAS
+    free(list);
+    return CM_OK;
+}
+
+static void query_properties(VkPhysicalDevice physical, const extensions *has, properties *all) {
+    *all = (properties){.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+    LINK(all, v11, VULKAN_1_1_PROPERTIES);
+    LINK(all, v12, VULKAN_1_2_PROPERTIES);
+    if (has->vulkan13) LINK(all, v13, VULKAN_1_3_PROPERTIES);
+    if (has->coopmat2) LINK(all, coopmat2, COOPERATIVE_MATRIX_2_PROPERTIES_NV);
+    if (has->nvidia_units) LINK(all, nvidia_units, SHADER_SM_BUILTINS_PROPERTIES_NV);
+    if (has->amd_units) LINK(all, amd_units, SHADER_CORE_PROPERTIES_2_AMD);
+    vkGetPhysicalDeviceProperties2(physical, &all->core);
+}
+
+static void link_features(cm_features *all, const extensions *has) {
+    *all = (cm_features){.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+    LINK(all, v11, VULKAN_1_1_FEATURES);
+    LINK(all, v12, VULKAN_1_2_FEATURES);
+    if (has->vulkan13) LINK(all, v13, VULKAN_1_3_FEATURES);
+    if (has->coopmat) {
+        LINK(all, coopmat, COOPERATIVE_MATRIX_FEATURES_KHR);
+        all->extensions[all->extension_count++] = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME;
+    }
+    if (has->coopmat2) {
+        LINK(all, coopmat2, COOPERATIVE_MATRIX_2_FEATURES_NV);
+        all->extensions[all->extension_count++] = VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME;
+    }
+    if (has->bfloat16) {
+        LINK(all, bfloat16, SHADER_BFLOAT16_FEATURES_KHR);
+        all->extensions[all->extension_count++] = VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME;
+    }
+    if (has->portability) all->extensions[all->extension_count++] = PORTABILITY_SUBSET;
+}
+
+// Only what the kernels use is enabled: other features, such as robust access, cost speed.
+static void choose_features(cm_device *device, const extensions *has) {
+    cm_features offered, *chosen = &device->features;
+    link_features(&offered, has);
+    vkGetPhysicalDeviceFeatures2(device->physical, &offered.core);
+    link_features(chosen, has);
+#define TAKE(feature) chosen->feature = offered.feature
+    if (!cm_debug_option("no_float16", 0)) TAKE(v12.shaderFloat16);
+    if (!cm_debug_option("no_int64", 0)) TAKE(core.features.shaderInt64);
+    if (!cm_debug_option("no_float64", 0)) TAKE(core.features.shaderFloat64);
+    TAKE(core.features.shaderInt16);
+    if (!cm_debug_option("no_small_storage", 0)) {
+        TAKE(v11.storageBuffer16BitAccess);
+        TAKE(v12.storageBuffer8BitAccess);
+    }
+    TAKE(v12.shaderInt8);
+    TAKE(v12.bufferDeviceAddress);
+    TAKE(v12.timelineSemaphore);
+    TAKE(v12.vulkanMemoryModel);
+    TAKE(v12.vulkanMemoryModelDeviceScope);
+    TAKE(v13.subgroupSizeControl);
+    TAKE(v13.computeFullSubgroups);
+    TAKE(v13.maintenance4);
+    TAKE(coopmat.cooperativeMatrix);
+    TAKE(coopmat2.cooperativeMatrixWorkgroupScope);
+    TAKE(coopmat2.cooperativeMatrixFlexibleDimensions);
+    TAKE(coopmat2.cooperativeMatrixConversions);
+    TAKE(coopmat2.cooperativeMatrixPerElementOperations);
+    TAKE(coopmat2.cooperativeMatrixTensorAddressing);
+    TAKE(bfloat16.shaderBFloat16Type);
+    TAKE(bfloat16.shaderBFloat16CooperativeMatrix);
+#undef TAKE
+}
+
+static const char *vendor_name(uint32_t id) {
+    switch (id) {
+    case 0x1002: return "AMD";
+    case 0x1010: return "Imagination";
+    case 0x106B: return "Apple";
+    case 0x10DE: return "NVIDIA";
+    case 0x13B5: return "Arm";
+    case 0x1414: return "Microsoft";
+    case 0x14E4: return "Broadcom";
+    case 0x5143: return "Qualcomm";
+    case 0x8086: return "Intel";
+    case VK_VENDOR_ID_MESA: return "Mesa";
+    default: return "unknown";
+    }
+}
+
+static cm_device_kind device_kind(VkPhysicalDeviceType type) {
+    switch (type) {
+    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: return CM_DISCRETE;
+    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: return CM_INTEGRATED;
+    case VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: return CM_VIRTUAL;
+    case VK_PHYSICAL_DEVICE_TYPE_CPU: return CM_CPU;
+    default: return CM_OTHER;
+    }
+}
+
+static void describe_identity(cm_device *device, const properties *all) {
+    const VkPhysicalDeviceProperties *core = &all->core.properties;
+    cm_device_info *info = &device->info;
+    snprintf(info->name, sizeof info->name, "%s", core->deviceName);
+    snprintf(info->driver, sizeof info->driver, "%s %s", all->v12.driverName, all->v12.driverInfo);
+    info->vendor = vendor_name(core->vendorID);
+    info->kind = device_kind(core->deviceType);
+    info->vulkan_version[0] = (int)VK_API_VERSION_MAJOR(core->apiVersion);
+    info->vulkan_version[1] = (int)VK_API_VERSION_MINOR(core->apiVersion);
+    info->vulkan_version[2] = (int)VK_API_VERSION_PATCH(core->apiVersion);
+
+    uint64_t hash = cm_hash(core->pipelineCacheUUID, VK_UUID_SIZE, core->driverVersion);
+    hash = cm_hash(info->name, strlen(info->name), hash + core->deviceID);
+    device->identity = cm_hash(info->driver, strlen(info->driver), hash);
+}
+
+static void describe_limits(cm_device *device, const properties *all) {
+    const VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
+    cm_device_info *info = &device->info;
+    info->subgroup_size = (int)all->v11.subgroupSize;
+    info->max_workgroup_size =
+        (int)CM_MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
+    info->max_shared_memory = (int)limits->maxComputeSharedMemorySize;
+    info->reserved_shared_memory =
+        (int)all->coopmat2.cooperativeMatrixWorkgroupScopeReservedSharedMemory;
+    info->max_push_constants =
+        (int)cm_debug_option("max_push", CM_MIN(limits->maxPushConstantsSize, 256));
+    info->max_workgroups =
+        (uint32_t)cm_debug_option("max_groups", limits->maxComputeWorkGroupCount[0]);
+    info->compute_units =
+        (int)(all->nvidia_units.shaderSMCount + all->amd_units.activeComputeUnitCount);
+    if (info->compute_units == 0)
+        info->compute_units = info->kind == CM_DISCRETE ? 32 : info->kind == CM_CPU ? 4 : 8;
+    device->timestamp_seconds = 1e-9 * limits->timestampPeriod;
+
+    info->max_allocation = all->v11.maxMemoryAllocationSize;
+    if (all->v13.maxBufferSize)
+        info->max_allocation = CM_MIN(info->max_allocation, all->v13.maxBufferSize);
+    info->max_allocation -= info->max_allocation % CM_BUFFER_ALIGNMENT;
+    vkGetPhysicalDeviceMemoryProperties(device->physical, &device->memory_types);
+    for (uint32_t i = 0; i < device->memory_types.memoryHeapCount; i++) {
+        const VkMemoryHeap *heap = &device->memory_types.memoryHeaps[i];
+        if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
+            info->total_memory = CM_MAX(info->total_memory, heap->size);
+    }
+    if (cm_settings.memory_limit)
+        info->total_memory = CM_MIN(info->total_memory, cm_settings.memory_limit);
+}
+
+// Also writes the device's defines for shaders/common/prelude.glsl.
+static void describe_arithmetic(cm_device *device, const VkPhysicalDeviceVulkan12Properties *v12) {
+    const cm_features *features = &device->features;
+    cm_device_info *info = &device->info;
+    info->float16 = features->v12.shaderFloat16;
+    info->int8 = features->v12.shaderInt8;
+    info->int64 = features->core.features.shaderInt64;
+    info->float64 = features->core.features.shaderFloat64;
+    info->storage8 = features->v12.storageBuffer8BitAccess;
+    info->storage16 = features->v11.storageBuffer16BitAccess;
+
+    bool rounds16 = info->float16 && v12->shaderRoundingModeRTEFloat16;
+#define CONTROL(name, property)                                                                    \
+    info->float16 && v12->property##Float16 ? " " name "(16)" : "",                                \
+        v12->property##Float32 ? " " name "(32)" : "",                                             \
+        info->float64 && v12->property##Float64 ? " " name "(64)" : ""
+    snprintf(device->feature_defines, sizeof device->feature_defines,
+             "#define HAS_FLOAT16 %d\n#define HAS_FLOAT16_ROUNDING %d\n#define HAS_INT64 %d\n"
+             "#define HAS_FLOAT64 %d\n#define HAS_STORAGE8 %d\n#define HAS_STORAGE16 %d\n"
+             "#define IS_CPU %d\n#define FLOAT_CONTROLS%s%s%s%s%s%s%s%s%s\n",
+             info->float16, rounds16, info->int64, info->float64, info->storage8, info->storage16,
+             info->kind == CM_CPU, CONTROL("KEEP_NAN", shaderSignedZeroInfNanPreserve),
+             CONTROL("KEEP_DENORMALS", shaderDenormPreserve),
+             CONTROL("ROUND_TO_EVEN", shaderRoundingModeRTE));
+#undef CONTROL
+}
+
+static bool has_float16_shape(const cm_device_info *info, bool workgroup) {
+    for (int i = 0; i < info->matrix_shape_count; i++) {
+        const cm_matrix_shape *shape = &info->matrix_shapes[i];
+        if (shape->operand == CM_FLOAT16 && shape->accumulator == CM_FLOAT32 &&
+            (shape->workgroup_size > 0) == workgroup)
+            return true;
+    }
+    return false;
+}
+
+static void describe_tiers(cm_device *device, const properties *all) {
+    const cm_features *features = &device->features;
+    cm_device_info *info = &device->info;
+    info->tiers = 1U << CM_TIER_PORTABLE;
+
+    // The matrix kernels are laid out for one known subgroup size.
+    uint32_t smallest = all->v13.minSubgroupSize, largest = all->v13.maxSubgroupSize;
+    device->pins_subgroups = features->v13.subgroupSizeControl &&
+                             (all->v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
+    if (!features->coopmat.cooperativeMatrix || !features->v12.vulkanMemoryModel ||
+        !features->v13.computeFullSubgroups || !info->float16 || !info->storage16 ||
+        !(device->pins_subgroups || smallest == largest))
+        return;
+    info->subgroup_size = (int)CM_MAX(smallest, CM_MIN(largest, 32));
+
+    bool bfloat16 = features->bfloat16.shaderBFloat16CooperativeMatrix;
+    cm_list_subgroup_shapes(device, bfloat16);
+    if (!has_float16_shape(info, false)) return;
+    info->tiers |= 1U << CM_TIER_COOPMAT;
+
+    const VkPhysicalDeviceCooperativeMatrix2FeaturesNV *second = &features->coopmat2;
+    if (!second->cooperativeMatrixWorkgroupScope || !second->cooperativeMatrixFlexibleDimensions ||
+        !second->cooperativeMatrixConversions || !second->cooperativeMatrixPerElementOperations ||
+        !second->cooperativeMatrixTensorAddressing)
+        return;
+    cm_list_workgroup_shapes(device, bfloat16);
+    if (has_float16_shape(info, true)) info->tiers |= 1U << CM_TIER_COOPMAT2;
+}
+
+// A family without graphics, where there is one, keeps long kernels from stalling the desktop.
+static bool choose_queue(cm_device *device) {
+    VkQueueFamilyProperties families[16];
+    uint32_t count = CM_COUNT(families);
+    vkGetPhysicalDeviceQueueFamilyProperties(device->physical, &count, families);
+    int best = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT)) continue;
+        int score = 1 + 2 * (families[i].timestampValidBits > 0) +
+                    !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT);
+        if (score <= best) continue;
+        best = score;
+        device->queue_family = i;
+        device->timestamp_bits = families[i].timestampValidBits;
+    }
+    return best > 0;
+}
+
+cm_status cm_device_inspect(cm_device *device) {
+    VkPhysicalDeviceProperties basic;
+    vkGetPhysicalDeviceProperties(device->physical, &basic);
+    if (basic.apiVersion < VK_API_VERSION_1_2)
+        return cm_fail(CM_NO_DEVICE, "%s has only Vulkan 1.%u", basic.deviceName,
+                       VK_API_VERSION_MINOR(basic.apiVersion));
+
+    extensions has;
+    CM_TRY(find_extensions(device->physical, basic.apiVersion >= VK_API_VERSION_1_3, &has));
+    choose_features(device, &has);
+    if (!device->features.v12.bufferDeviceAddress || !device->features.v12.timelineSemaphore ||
+        !choose_queue(device))
+        return cm_fail(CM_NO_DEVICE,
+                       "%s lacks buffer device addresses, timeline semaphores or a compute queue",
+                       basic.deviceName);
+
+    properties all;
+    query_properties(device->physical, &has, &all);
+    describe_identity(device, &all);
+    describe_limits(device, &all);
+    describe_arithmetic(device, &all.v12);
+    describe_tiers(device, &all);
+    return CM_OK;
+}

@@ -1,0 +1,214 @@
+// Devices, memory and kernel launches. No Vulkan type appears here.
+//
+// Threads: every call is made under one lock that the host owns (Python's GIL). A call marked
+// "blocks" drops that lock while it waits, compiles or copies, so other calls can run meanwhile;
+// it touches no shared state until it has the lock again.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "gpu/dtype.h"
+#include "gpu/status.h"
+
+// ---- Start-up ----
+
+typedef enum { CM_TIER_PORTABLE, CM_TIER_COOPMAT, CM_TIER_COOPMAT2, CM_TIER_COOPVEC } cm_tier;
+enum { CM_TIER_COUNT = CM_TIER_COOPVEC + 1, CM_MAX_DEVICES = 32, CM_MAX_MATRIX_SHAPES = 64 };
+extern const char *const cm_tier_names[CM_TIER_COUNT];
+
+typedef struct {
+    void *(*unlock)(void);
+    void (*lock)(void *token);
+    bool (*interrupted)(void); // asked during waits, with the lock held
+} cm_host;
+
+// The strings are copied, and may be empty.
+typedef struct {
+    cm_host host;
+    const char *fallback_loader; // used when the system has no loader, or too old a one
+    const char *compiler;        // the paths of glslang's two libraries
+    const char *compiler_limits;
+    const char *cache_dir;
+    const char *cpu_driver; // a driver manifest to add to the system's
+    const char *debug;      // "name=integer,...": see cm_debug_option
+    bool validate;
+    cm_tier max_tier;      // extensions above it are not even queried
+    uint64_t memory_limit; // bytes a device, or 0
+} cm_config;
+
+typedef struct cm_device cm_device;
+
+// Lists the usable devices, best first, without opening any. They live until the process ends.
+// After CM_NO_DEVICE it may be called again.
+cm_status cm_find_devices(const cm_config *config, cm_device *out_devices[CM_MAX_DEVICES],
+                          int *out_count);
+
+// Waits for all submitted work, so that no driver thread outlives the process's libraries.
+void cm_shut_down(void);
+
+// A switch for the tests, which makes one device behave like many:
+//   max_groups, max_push, budget, max_kernels, max_cache_bytes   lower a limit
+//   no_float16, no_int64, no_float64, no_small_storage           hide a feature
+//   staging, wide_index                                          force a path
+//   matrix_n, matrix_k                                           prefer a matrix shape
+//   wrong_tier, broken_tier                                      spoil a tier's results or source
+int64_t cm_debug_option(const char *name, int64_t fallback);
+
+// Warnings and validation messages wait in a queue, because the host cannot run inside a driver.
+// `level` is a literal. These two calls need no lock.
+void cm_post_message(const char *level, const char *format, ...) CM_PRINTF(2);
+// Returns the oldest message, for the caller to free, or NULL.
+char *cm_take_message(const char **out_level);
+
+// ---- Devices ----
+
+typedef enum { CM_DISCRETE, CM_INTEGRATED, CM_VIRTUAL, CM_OTHER, CM_CPU } cm_device_kind;
+
+// A is m x k and B is k x n.
+typedef struct {
+    int m, n, k;
+    cm_dtype operand, accumulator;
+    int workgroup_size; // 0 for a subgroup's matrix; else any multiple of m, n and k will do
+} cm_matrix_shape;
+
+typedef struct {
+    int index;
+    char name[256], driver[520];
+    const char *vendor;
+    cm_device_kind kind;
+    int vulkan_version[3];
+    unsigned tiers; // a bit for each advertised tier; whether it works is for the caller to test
+
+    bool float16, int8, int64, float64; // arithmetic
+    bool storage8, storage16;           // loads and stores of that many bits
+
+    int subgroup_size; // exact on the matrix tiers
+    int max_workgroup_size;
+    int max_shared_memory;
+    int reserved_shared_memory; // taken from the above by workgroup-scope matrices
+    int max_push_constants;
+    int compute_units; // an estimate where the driver does not tell
+    uint32_t max_workgroups;
+    uint64_t max_allocation, total_memory;
+
+    int matrix_shape_count;
+    cm_matrix_shape matrix_shapes[CM_MAX_MATRIX_SHAPES];
+} cm_device_info;
+
+const cm_device_info *cm_device_describe(const cm_device *device);
+
+// Every call below needs an open device. Opening it again does nothing.
+cm_status cm_device_open(cm_device *device);
+
+// Blocks until all work recorded so far is done.
+cm_status cm_device_synchronize(cm_device *device);
+
+// ---- Memory ----
+
+typedef struct cm_buffer cm_buffer;
+
+// A buffer starts at a multiple of this and may be read up to the next one.
+enum { CM_BUFFER_ALIGNMENT = 256 };
+
+// The contents are undefined, and the caller holds one reference. Fails with CM_OUT_OF_MEMORY
+// only after giving unused memory back to the driver and trying once more. Blocks.
+cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buffer);
+
+void cm_buffer_retain(cm_buffer *buffer);
+
+// Work already recorded still sees the memory; later work may reuse it. Accepts NULL.
+void cm_buffer_release(cm_buffer *buffer);
+
+// Fills the start of a new buffer. `data` is not needed after the call. Blocks.
+cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size);
+
+// Blocks until the work that writes the buffer is done.
+cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data, uint64_t size);
+
+typedef struct {
+    uint64_t in_use, reserved;
+} cm_memory_usage;
+
+cm_memory_usage cm_device_memory(const cm_device *device);
+
+// Gives unused memory back to the driver. Blocks.
+cm_status cm_device_trim(cm_device *device);
+
+// ---- Kernels ----
+
+enum { CM_MAX_DEFINES_SIZE = 8192, CM_MAX_ARGUMENTS_SIZE = 4096, CM_MAX_ACCESSES = 16 };
+
+typedef struct {
+    cm_buffer *buffer;
+    bool writes;
+} cm_access;
+
+// One run of a kernel, built up by the calls below. The file and the defines select the kernel,
+// which is compiled on first use. A launch that outgrows its arrays fails when it is run.
+typedef struct {
+    cm_device *device;
+    const char *file, *name;
+    cm_tier tier;
+    bool overflowed;
+    int access_count;
+    size_t defines_size, arguments_size;
+    cm_access accesses[CM_MAX_ACCESSES];
+    char defines[CM_MAX_DEFINES_SIZE];
+    unsigned char arguments[CM_MAX_ARGUMENTS_SIZE];
+} cm_launch;
+
+// `file` is a path in shaders/ and `name` is what a profile shows. Both must be literals.
+void cm_launch_begin(cm_launch *launch, cm_device *device, const char *file, const char *name,
+                     cm_tier tier, int workgroup_size);
+
+void cm_define(cm_launch *launch, const char *name, int value);
+void cm_define_text(cm_launch *launch, const char *name, const char *text);
+// Adds " entry(a,b,...)" to the last define, which the shader expands as a list. Each 's' in
+// `types` takes a string and each 'i' an int.
+void cm_define_entry(cm_launch *launch, const char *entry, const char *types, ...);
+
+// These append the next member of the shader's `Arguments`, at its natural alignment.
+void cm_pass_u32(cm_launch *launch, uint32_t value);
+void cm_pass_u64(cm_launch *launch, uint64_t value);
+// The stream orders kernels by the buffers that they were given. NULL passes a null address.
+void cm_pass_input(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset);
+void cm_pass_output(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset);
+
+// The cost of work, in plain floating-point operations. It bounds the length of a submission.
+#define CM_COST_OF_BYTE 16.0
+#define CM_COST_OF_MATRIX_FLOP 0.125
+
+// Records `groups` independent workgroups, in as many pieces as the device's limits and the cost
+// ask for, and returns before they run. Blocks to compile, and when far ahead of the device.
+cm_status cm_launch_run(cm_launch *launch, int64_t groups, double cost);
+
+// ---- Profiles ----
+
+typedef struct {
+    const char *name;
+    cm_tier tier;
+    double seconds;
+} cm_timing;
+
+typedef struct {
+    cm_timing *timings;
+    size_t count, capacity;
+    int compiled;
+} cm_profile;
+
+// While this is on, kernels on every device run one at a time between timestamps. Returns the
+// previous setting.
+bool cm_set_profiling(bool enabled);
+
+// Hands over what was timed since the last call; the caller frees `timings`. The device may be
+// closed. Blocks.
+cm_status cm_device_take_profile(cm_device *device, cm_profile *out_profile);
+
+// ---- The disk cache ----
+
+// Entries belong to one device, driver version and set of shaders. A missing or damaged entry
+// gives NULL, and a failed write is ignored. The caller frees the data. Neither needs the lock.
+void *cm_cache_read(const cm_device *device, const char *key, size_t *out_size);
+void cm_cache_write(const cm_device *device, const char *key, const void *data, size_t size);

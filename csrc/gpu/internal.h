@@ -1,0 +1,208 @@
+// What the files of csrc/gpu share. The threading rules of gpu.h hold here too.
+#pragma once
+
+#include "gpu/gpu.h"
+#include "gpu/loader.h"
+#include "gpu/platform.h"
+
+// ---- instance.c ----
+
+extern cm_config cm_settings;
+extern VkInstance cm_instance;
+
+// For extensions, which a linked loader does not export and an old volk does not know.
+#define CM_INSTANCE_FUNCTION(name) ((PFN_##name)vkGetInstanceProcAddr(cm_instance, #name))
+
+bool cm_has_extension(const VkExtensionProperties *list, uint32_t count, const char *name);
+
+// ---- features.c ----
+
+// The structures that vkCreateDevice takes. They point to one another, so this must not move.
+typedef struct {
+    VkPhysicalDeviceFeatures2 core;
+    VkPhysicalDeviceVulkan11Features v11;
+    VkPhysicalDeviceVulkan12Features v12;
+    VkPhysicalDeviceVulkan13Features v13;
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR coopmat;
+    VkPhysicalDeviceCooperativeMatrix2FeaturesNV coopmat2;
+    VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
+    const char *extensions[8];
+    uint32_t extension_count;
+} cm_features;
+
+// Fills in everything that is known before the device is opened. CM_NO_DEVICE says why it falls
+// short of the baseline.
+cm_status cm_device_inspect(cm_device *device);
+
+// ---- matrix_shapes.c ----
+
+void cm_list_subgroup_shapes(cm_device *device, bool bfloat16);
+void cm_list_workgroup_shapes(cm_device *device, bool bfloat16);
+
+// ---- memory.c ----
+
+// One driver allocation, wholly covered by one VkBuffer.
+typedef struct {
+    VkDeviceMemory memory;
+    VkBuffer handle;
+    uint64_t address, size;
+    char *mapped; // NULL unless the host can reach it
+} cm_block;
+
+typedef enum { CM_DEVICE_MEMORY, CM_STAGING_MEMORY } cm_memory_use;
+
+cm_status cm_block_create(cm_device *device, cm_memory_use use, uint64_t size, cm_block *out_block);
+void cm_block_destroy(cm_device *device, cm_block *block);
+
+// ---- pool.c ----
+
+// A range of a block: a buffer while it has references, and free space otherwise.
+struct cm_buffer {
+    cm_device *device;
+    cm_block *block;
+    uint64_t offset, size;
+    uint64_t last_use; // the ticket of the last batch that touched this memory, for any owner
+    int references;
+    bool small;
+    cm_buffer *before, *after;            // its neighbours in the block
+    cm_buffer *previous_free, *next_free; // the others of its size class
+};
+
+typedef struct {
+    cm_buffer *free[2][64]; // by `small`, then by the logarithm of the size
+    cm_memory_usage usage;
+} cm_pool;
+
+// ---- stream.c ----
+
+// Commands are recorded into a ring of batches. A batch's ticket is the value that the timeline
+// semaphore takes when it is done.
+enum { CM_BATCHES = 8, CM_BATCH_COMMANDS = 128, CM_MAX_HAZARDS = 48 };
+
+typedef struct {
+    VkCommandPool pool;
+    VkCommandBuffer commands;
+    VkQueryPool timestamps;
+    uint32_t timed_count;
+    struct {
+        cm_timing timing;
+        bool continues; // a further piece of the launch before it
+    } timed[CM_BATCH_COMMANDS];
+} cm_batch;
+
+typedef struct {
+    VkQueue queue;
+    VkSemaphore timeline;
+    uint64_t submitted, completed;
+    cm_batch batches[CM_BATCHES];
+    double budget; // the most cost that one batch may hold
+
+    bool recording;
+    int command_count;
+    double cost;
+    VkPipeline bound;
+
+    // Addresses, not buffers, so that reused memory is ordered too.
+    int hazard_count;
+    struct {
+        uint64_t start, end;
+        bool writes;
+    } hazards[CM_MAX_HAZARDS]; // what was touched since the last barrier
+} cm_stream;
+
+cm_status cm_stream_create(cm_device *device);
+void cm_stream_destroy(cm_device *device);
+
+// Makes room for one command, after whatever it conflicts with. Blocks, but the caller must not
+// until it has recorded the command and called cm_stream_end.
+cm_status cm_stream_begin(cm_device *device, const cm_access *accesses, int count, double cost,
+                          cm_batch **out_batch);
+cm_status cm_stream_end(cm_device *device);
+
+// Orders everything recorded after it behind everything before.
+void cm_stream_barrier(cm_device *device, cm_batch *batch);
+
+cm_status cm_stream_submit(cm_device *device);
+// Brings `completed` up to date.
+cm_status cm_stream_poll(cm_device *device);
+// Submits the ticket's batch if need be. Blocks.
+cm_status cm_stream_wait(cm_device *device, uint64_t ticket);
+
+static inline uint64_t cm_stream_ticket(const cm_stream *stream) {
+    return stream->submitted + 1;
+}
+
+// ---- timing.c ----
+
+bool cm_profiling(void);
+cm_status cm_timing_start(cm_device *device, cm_batch *batch, const cm_launch *launch,
+                          bool continues);
+void cm_timing_stop(cm_device *device, cm_batch *batch);
+// Moves a finished batch's times into the device's profile.
+cm_status cm_timing_collect(cm_device *device, cm_batch *batch);
+
+// ---- transfer.c ----
+
+typedef struct cm_staging cm_staging;
+void cm_staging_trim(cm_device *device);
+
+// ---- compiler.c ----
+
+// Compiles a file of shaders/ after `preamble`. The caller frees the words. Needs no lock.
+cm_status cm_compile(const char *file, const char *preamble, bool vulkan13, uint32_t **out_words,
+                     size_t *out_size);
+
+// ---- kernels.c ----
+
+typedef struct cm_kernel {
+    VkPipeline pipeline;
+    uint64_t hash, last_use;
+    int users; // launches in progress, which keep it from being evicted
+    struct cm_kernel *next;
+    size_t key_size;
+    char key[];
+} cm_kernel;
+
+enum { CM_KERNEL_BUCKETS = 1024 };
+
+typedef struct {
+    VkPipelineLayout layout;
+    int count;
+    cm_kernel *buckets[CM_KERNEL_BUCKETS];
+} cm_kernels;
+
+// Finds or builds the launch's kernel. Blocks.
+cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel);
+
+// ---- cache.c ----
+
+uint64_t cm_hash(const void *data, size_t size, uint64_t seed);
+
+// ---- device.c ----
+
+struct cm_device {
+    cm_device_info info;
+    VkPhysicalDevice physical;
+    cm_features features;
+    VkPhysicalDeviceMemoryProperties memory_types;
+    uint64_t identity; // a hash of the hardware and the driver's version
+    uint32_t queue_family, timestamp_bits;
+    double timestamp_seconds;
+    bool pins_subgroups;
+    char feature_defines[1024];
+
+    VkDevice handle; // null until it is opened
+    bool lost;
+    cm_pool pool;
+    cm_stream stream;
+    cm_staging *staging;
+    cm_kernels kernels;
+    cm_profile profile;
+};
+
+// Turns a Vulkan result into a status, and remembers a lost device. `device` may be NULL.
+cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call);
+#define CM_VULKAN(device, function, ...) cm_vulkan_status(device, function(__VA_ARGS__), #function)
+
+// Fails after a fork, and once the device is lost.
+cm_status cm_device_usable(const cm_device *device);

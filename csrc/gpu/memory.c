@@ -1,0 +1,84 @@
+// Allocations from the driver.
+#include "gpu/internal.h"
+
+enum {
+    LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+    // Coherent memory always exists, and spares every flush.
+    MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+    CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
+};
+
+// Drivers list the plainer and faster types first.
+static int find_type(const cm_device *device, uint32_t allowed, VkMemoryPropertyFlags flags) {
+    for (uint32_t i = 0; i < device->memory_types.memoryTypeCount; i++)
+        if ((allowed >> i & 1) &&
+            (device->memory_types.memoryTypes[i].propertyFlags & flags) == flags)
+            return (int)i;
+    return -1;
+}
+
+static int choose_type(const cm_device *device, cm_memory_use use, uint32_t allowed,
+                       bool *out_mapped) {
+    *out_mapped = true;
+    if (use == CM_STAGING_MEMORY) {
+        int type = find_type(device, allowed, MAPPABLE | CACHED);
+        return type >= 0 ? type : find_type(device, allowed, MAPPABLE);
+    }
+    // Where the device shares the host's memory, transfers need no staging.
+    bool unified = device->info.kind == CM_INTEGRATED || device->info.kind == CM_CPU;
+    if (unified && !cm_debug_option("staging", 0)) {
+        int type = find_type(device, allowed, LOCAL | MAPPABLE | CACHED);
+        if (type >= 0) return type;
+    }
+    *out_mapped = false;
+    return find_type(device, allowed, LOCAL);
+}
+
+static cm_status allocate(cm_device *device, cm_memory_use use, cm_block *block) {
+    VkBufferCreateInfo buffer = {
+        .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+        .size = block->size,
+        .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT,
+    };
+    VkBuffer handle;
+    CM_TRY(CM_VULKAN(device, vkCreateBuffer, device->handle, &buffer, NULL, &handle));
+    block->handle = handle;
+
+    VkMemoryRequirements needs;
+    vkGetBufferMemoryRequirements(device->handle, handle, &needs);
+    bool mapped;
+    int type = choose_type(device, use, needs.memoryTypeBits, &mapped);
+    if (type < 0) return cm_fail(CM_FAILED, "%s has no memory for buffers", device->info.name);
+    VkMemoryAllocateInfo allocation = {
+        .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+        .pNext = &(VkMemoryAllocateFlagsInfo){.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                              .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT},
+        .allocationSize = needs.size,
+        .memoryTypeIndex = (uint32_t)type,
+    };
+    VkDeviceMemory memory;
+    CM_TRY(CM_VULKAN(device, vkAllocateMemory, device->handle, &allocation, NULL, &memory));
+    block->memory = memory;
+    CM_TRY(CM_VULKAN(device, vkBindBufferMemory, device->handle, handle, memory, 0));
+
+    VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                         .buffer = handle};
+    block->address = vkGetBufferDeviceAddress(device->handle, &address);
+    if (!mapped) return CM_OK;
+    return CM_VULKAN(device, vkMapMemory, device->handle, memory, 0, VK_WHOLE_SIZE, 0,
+                     (void **)&block->mapped);
+}
+
+cm_status cm_block_create(cm_device *device, cm_memory_use use, uint64_t size,
+                          cm_block *out_block) {
+    *out_block = (cm_block){.size = size};
+    cm_status status = allocate(device, use, out_block);
+    if (status != CM_OK) cm_block_destroy(device, out_block);
+    return status;
+}
+
+void cm_block_destroy(cm_device *device, cm_block *block) {
+    vkDestroyBuffer(device->handle, block->handle, NULL);
+    vkFreeMemory(device->handle, block->memory, NULL);
+}

@@ -1,0 +1,43 @@
+// What the core needs from the operating system. Every call is thread-safe unless it says not.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CM_SYSTEM_LOADER "libvulkan.so.1"
+
+typedef void (*cm_function)(void);
+
+// Libraries stay loaded. Each gives NULL on failure, and cm_library_error then says why.
+void *cm_library_open(const char *path);
+cm_function cm_library_function(void *library, const char *name);
+const char *cm_library_error(void);
+
+char *cm_copy_string(const char *text);
+
+// Adds an item to a variable that lists paths, and returns its old value (NULL if it was unset)
+// for cm_environment_restore, which frees it. Not thread-safe.
+char *cm_environment_append(const char *name, const char *path);
+void cm_environment_restore(const char *name, char *old_value);
+
+// From the first call on, cm_forked is true in forked children.
+void cm_watch_forks(void);
+bool cm_forked(void);
+
+typedef enum { CM_MESSAGE_MUTEX, CM_COMPILER_MUTEX } cm_mutex;
+void cm_mutex_lock(cm_mutex mutex);
+void cm_mutex_unlock(cm_mutex mutex);
+
+double cm_seconds(void);
+
+// memcpy on several threads: one core cannot keep PCIe busy.
+void cm_parallel_copy(void *to, const void *from, size_t size);
+
+// Returns the contents for the caller to free, or NULL if unreadable or larger than `max_size`.
+// Marks the file as recently used.
+void *cm_file_read(const char *folder, const char *name, size_t max_size, size_t *out_size);
+// Creates the folder if needed. Readers see the old file or the whole new one.
+bool cm_file_replace(const char *folder, const char *name, const void *data, size_t size);
+// Deletes the least recently used files whose names start with `prefix`, down to `max_size` bytes.
+void cm_folder_prune(const char *folder, const char *prefix, uint64_t max_size);

@@ -1,0 +1,201 @@
+// Buffers, cut from large blocks: best fit, with free neighbours merged. The stream's barriers
+// work on addresses, so a released range can be handed out again at once.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "gpu/internal.h"
+
+#define MIB ((uint64_t)1 << 20)
+// Small buffers have blocks of their own, so that one of them never pins a large block.
+#define SMALL_BUFFER MIB
+#define SMALL_BLOCK (4 * MIB)
+#define LARGE_BLOCK (64 * MIB)
+#define BLOCK_STEP (2 * MIB)
+// Empty blocks are kept up to this much, or as much as is in use, while the pool grows.
+#define SPARE_MEMORY (256 * MIB)
+
+enum { SIZE_CLASSES = 64, FITS_TRIED = 16 };
+
+static int size_class(uint64_t size) {
+    return 63 - __builtin_clzll(size);
+}
+
+static cm_buffer **free_list(const cm_buffer *range) {
+    return &range->device->pool.free[range->small][size_class(range->size)];
+}
+
+static void add_free(cm_buffer *range) {
+    cm_buffer **head = free_list(range);
+    range->previous_free = NULL;
+    range->next_free = *head;
+    if (*head) (*head)->previous_free = range;
+    *head = range;
+}
+
+static void remove_free(const cm_buffer *range) {
+    if (range->next_free) range->next_free->previous_free = range->previous_free;
+    *(range->previous_free ? &range->previous_free->next_free : free_list(range)) =
+        range->next_free;
+}
+
+static cm_buffer *find_free(const cm_pool *pool, uint64_t size, bool small) {
+    cm_buffer *best = NULL;
+    for (int class = size_class(size); class < SIZE_CLASSES && !best; class++) {
+        cm_buffer *range = pool->free[small][class];
+        for (int tried = 0; range && tried < FITS_TRIED; range = range->next_free) {
+            if (range->size == size) return range;
+            if (range->size > size && (!best || range->size < best->size)) best = range;
+            // Large ranges are few, and missing one would cost a driver allocation.
+            tried += small;
+        }
+    }
+    return best;
+}
+
+static void release_idle_blocks(cm_device *device) {
+    for (int list = 0; list < 2 * SIZE_CLASSES; list++) {
+        cm_buffer *range = device->pool.free[list / SIZE_CLASSES][list % SIZE_CLASSES];
+        for (cm_buffer *next; range; range = next) {
+            next = range->next_free;
+            if (range->before || range->after || range->last_use > device->stream.completed)
+                continue;
+            remove_free(range);
+            device->pool.usage.reserved -= range->size;
+            cm_block_destroy(device, range->block);
+            free(range->block);
+            free(range);
+        }
+    }
+}
+
+static cm_status add_block(cm_device *device, uint64_t size, bool small) {
+    if (size > device->info.max_allocation ||
+        device->pool.usage.reserved + size > device->info.total_memory)
+        return CM_OUT_OF_MEMORY;
+    cm_block *block = malloc(sizeof *block);
+    cm_buffer *range = malloc(sizeof *range);
+    cm_status status =
+        block && range ? cm_block_create(device, CM_DEVICE_MEMORY, size, block) : CM_OUT_OF_MEMORY;
+    if (status != CM_OK) {
+        free(block);
+        free(range);
+        return status;
+    }
+    *range = (cm_buffer){.device = device, .block = block, .size = size, .small = small};
+    add_free(range);
+    device->pool.usage.reserved += size;
+    return CM_OK;
+}
+
+typedef struct {
+    char text[32];
+} size_text;
+
+static size_text format_size(uint64_t bytes) {
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    int unit = size_class(bytes | 1) / 10;
+    size_text result;
+    snprintf(result.text, sizeof result.text, "%.*f %s", unit > 0,
+             (double)bytes / (double)((uint64_t)1 << 10 * unit), units[unit]);
+    return result;
+}
+
+static cm_status out_of_memory(const cm_device *device, uint64_t size) {
+    const cm_device_info *info = &device->info;
+    if (size > info->max_allocation && size <= info->total_memory)
+        return cm_fail(CM_OUT_OF_MEMORY,
+                       "cannot allocate %s on %s: its largest single allocation is %s",
+                       format_size(size).text, info->name, format_size(info->max_allocation).text);
+    return cm_fail(CM_OUT_OF_MEMORY, "cannot allocate %s on %s: %s of %s in use%s",
+                   format_size(size).text, info->name, format_size(device->pool.usage.in_use).text,
+                   format_size(info->total_memory).text,
+                   info->total_memory == cm_settings.memory_limit ? " (COOPML_MEMORY_LIMIT)" : "");
+}
+
+// On success the pool has a free range of this size.
+static cm_status grow(cm_device *device, uint64_t size, bool small) {
+    const cm_memory_usage *usage = &device->pool.usage;
+    if (usage->reserved - usage->in_use > CM_MAX(SPARE_MEMORY, usage->in_use)) {
+        CM_TRY(cm_stream_poll(device));
+        release_idle_blocks(device);
+    }
+    uint64_t usual = CM_MIN(small ? SMALL_BLOCK : LARGE_BLOCK, device->info.total_memory / 16);
+    uint64_t roomy = CM_MAX(usual - usual % CM_BUFFER_ALIGNMENT, size);
+    if (roomy > LARGE_BLOCK) roomy = CM_ROUND_UP(roomy, BLOCK_STEP);
+    cm_status status = add_block(device, roomy, small);
+    if (status != CM_OUT_OF_MEMORY) return status;
+
+    CM_TRY(cm_device_trim(device));
+    status = add_block(device, size, small);
+    return status == CM_OUT_OF_MEMORY ? out_of_memory(device, size) : status;
+}
+
+// Without host memory for the remainder's record, the buffer just stays larger.
+static void split(cm_buffer *range, uint64_t size) {
+    cm_buffer *rest = range->size > size ? malloc(sizeof *rest) : NULL;
+    if (!rest) return;
+    *rest = *range;
+    rest->offset += size;
+    rest->size -= size;
+    rest->before = range;
+    if (rest->after) rest->after->before = rest;
+    range->after = rest;
+    range->size = size;
+    add_free(rest);
+}
+
+cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buffer) {
+    CM_TRY(cm_device_usable(device));
+    if (size > device->info.max_allocation || size > device->info.total_memory)
+        return out_of_memory(device, size);
+    size = CM_ROUND_UP(CM_MAX(size, 1), CM_BUFFER_ALIGNMENT);
+    bool small = size < SMALL_BUFFER;
+
+    cm_buffer *range;
+    while (!(range = find_free(&device->pool, size, small))) CM_TRY(grow(device, size, small));
+    remove_free(range);
+    split(range, size);
+    range->references = 1;
+    device->pool.usage.in_use += range->size;
+    *out_buffer = range;
+    return CM_OK;
+}
+
+void cm_buffer_retain(cm_buffer *buffer) {
+    buffer->references++;
+}
+
+static void absorb_next(cm_buffer *range) {
+    cm_buffer *next = range->after;
+    range->size += next->size;
+    range->last_use = CM_MAX(range->last_use, next->last_use);
+    range->after = next->after;
+    if (range->after) range->after->before = range;
+    free(next);
+}
+
+void cm_buffer_release(cm_buffer *buffer) {
+    if (!buffer || --buffer->references > 0) return;
+    buffer->device->pool.usage.in_use -= buffer->size;
+    if (buffer->after && buffer->after->references == 0) {
+        remove_free(buffer->after);
+        absorb_next(buffer);
+    }
+    if (buffer->before && buffer->before->references == 0) {
+        buffer = buffer->before;
+        remove_free(buffer);
+        absorb_next(buffer);
+    }
+    add_free(buffer);
+}
+
+cm_memory_usage cm_device_memory(const cm_device *device) {
+    return device->pool.usage;
+}
+
+cm_status cm_device_trim(cm_device *device) {
+    CM_TRY(cm_device_synchronize(device));
+    release_idle_blocks(device);
+    cm_staging_trim(device);
+    return CM_OK;
+}

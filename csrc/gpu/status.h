@@ -1,0 +1,35 @@
+// The result of every call that can fail.
+#pragma once
+
+typedef enum {
+    CM_OK,
+    CM_BAD_VALUE,
+    CM_BAD_TYPE,
+    CM_BAD_INDEX,
+    CM_OUT_OF_MEMORY,
+    CM_NO_DEVICE,
+    CM_DEVICE_LOST,
+    CM_COMPILE_FAILED,
+    CM_INTERRUPTED, // the host asked for a wait to end; there is no message
+    CM_FAILED,
+} cm_status;
+
+#define CM_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+#define CM_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define CM_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define CM_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CM_CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define CM_ROUND_UP(a, b) (CM_CEIL_DIV(a, b) * (b))
+
+// The message belongs to the calling thread. An argument may be the previous message.
+void cm_set_error(const char *format, ...) CM_PRINTF(1);
+const char *cm_error(void);
+
+#define cm_fail(status, ...) (cm_set_error(__VA_ARGS__), (status))
+#define cm_no_host_memory() cm_fail(CM_OUT_OF_MEMORY, "out of host memory")
+
+#define CM_TRY(call)                                                                               \
+    do {                                                                                           \
+        cm_status tried = (call);                                                                  \
+        if (tried != CM_OK) return tried;                                                          \
+    } while (0)

@@ -1,0 +1,15 @@
+// Activations. All but softmax are functions in shaders/common/activations.glsl.
+#pragma once
+
+#include "ops/view.h"
+
+// An index into cm_activation_names.
+typedef int cm_activation;
+enum { CM_NO_ACTIVATION = 0, CM_SOFTMAX = 12, CM_ACTIVATION_COUNT };
+
+extern const char *const cm_activation_names[CM_ACTIVATION_COUNT];
+
+cm_status cm_find_activation(const char *name, cm_activation *out_activation);
+
+// Along the last axis of a floating-point view. `out` has its shape, and may be the same view.
+cm_status cm_softmax(const cm_view *logits, const cm_view *out);

@@ -1,0 +1,27 @@
+// Matrix products, with NumPy's shapes and dtypes. All views are on one device.
+#pragma once
+
+#include "ops/activation.h"
+
+typedef enum { CM_PRECISION_HIGHEST, CM_PRECISION_HIGH, CM_PRECISION_HALF } cm_precision;
+
+// All zeros ask for a plain product.
+typedef struct {
+    const cm_dtype *dtype; // of the result
+    cm_precision precision;
+    // result = activation(a @ b + bias) + residual. The bias has one value a column.
+    const cm_view *bias, *residual;
+    cm_activation activation;
+    unsigned tiers; // a bit for each tier to choose from, in place of the allowed ones
+} cm_matmul_options;
+
+cm_status cm_matmul(const cm_view *a, const cm_view *b, const cm_matmul_options *options,
+                    cm_view *out_view);
+
+// Into an existing view, which may overlap the operands.
+cm_status cm_matmul_into(const cm_view *a, const cm_view *b, const cm_matmul_options *options,
+                         const cm_view *out);
+
+// x @ weight.T, where x is (..., in) and weight is (out, in).
+cm_status cm_linear(const cm_view *x, const cm_view *weight, const cm_matmul_options *options,
+                    cm_view *out_view);

@@ -1,0 +1,151 @@
+// The defines and arguments of the kernels in shaders/matmul.
+#include <stdlib.h>
+
+#include "ops/matmul_plan.h"
+#include "ops/promotion.h"
+#include "ops/tiers.h"
+
+enum { RUN = 4, COMBINE_THREADS = 128 }; // RUN as in epilogue.glsl
+
+static const struct {
+    const char *file;
+    cm_tier tier;
+} kernels[] = {
+    [CM_KERNEL_DIRECT] = {"matmul/direct.comp", CM_TIER_PORTABLE},
+    [CM_KERNEL_PORTABLE] = {"matmul/portable.comp", CM_TIER_PORTABLE},
+    [CM_KERNEL_COOPMAT] = {"matmul/coopmat.comp", CM_TIER_COOPMAT},
+};
+
+// At least the largest offset that a kernel forms.
+static int64_t largest_offset(const cm_product *product, const cm_matmul_plan *plan) {
+    int64_t largest = llabs(product->bias.row_stride) * product->m +
+                      llabs(product->bias.column_stride) * product->n;
+    for (int i = 0; i < CM_PRODUCT_OPERANDS; i++) {
+        const cm_matrix *matrix = &product->matrices[i];
+        int64_t rows = i == CM_B ? product->n : product->m * (i == CM_C ? plan->splits : 1);
+        int64_t span = llabs(matrix->row_stride) * rows +
+                       llabs(matrix->column_stride) * (i <= CM_B ? product->k : product->n);
+        for (int d = 0; d < product->batch.rank; d++)
+            span += llabs(product->batch.strides[d][i]) * product->batch.shape[d];
+        largest = CM_MAX(largest, span);
+    }
+    return largest;
+}
+
+static void pass_matrix(cm_launch *launch, bool wide, const cm_matrix *matrix, bool written) {
+    (written ? cm_pass_output : cm_pass_input)(launch, matrix->buffer,
+                                               matrix->offset * cm_dtypes[matrix->dtype].size);
+    cm_pass_index(launch, wide, matrix->row_stride);
+    cm_pass_index(launch, wide, matrix->column_stride);
+}
+
+// Everything that product.glsl and epilogue.glsl ask for. Then runs the kernel.
+static cm_status finish_launch(cm_launch *launch, const cm_product *product,
+                               const cm_matmul_plan *plan, int tiles_a_group, double cost) {
+    const cm_matrix *matrices = product->matrices, *residual = &matrices[CM_RESIDUAL];
+    int out_size = cm_dtypes[matrices[CM_C].dtype].size;
+    cm_define_text(launch, "IN_T", cm_dtypes[matrices[CM_A].dtype].tag);
+    cm_define_text(launch, "SUM_T", cm_dtypes[product->sum_dtype].tag);
+    cm_define_text(launch, "OUT_T", cm_dtypes[matrices[CM_C].dtype].tag);
+    cm_define(launch, "TILE_M", plan->tile.m);
+    cm_define(launch, "TILE_N", plan->tile.n);
+    cm_define(launch, "BATCH_RANK", product->batch.rank);
+    cm_define(launch, "C_ALIGNED",
+              out_size < 8 && cm_is_aligned(product, CM_C, true, RUN * out_size));
+    cm_define_text(launch, "ACTIVATION", cm_activation_names[product->activation]);
+    cm_define(launch, "FAST_MATH", out_size == 2);
+    if (product->bias.buffer) cm_define_text(launch, "BIAS_T", cm_dtypes[product->bias.dtype].tag);
+    if (residual->buffer) cm_define_text(launch, "RESIDUAL_T", cm_dtypes[residual->dtype].tag);
+
+    bool wide;
+    CM_TRY(cm_choose_index(launch, largest_offset(product, plan), &wide));
+    for (int i = CM_A; i <= CM_C; i++) pass_matrix(launch, wide, &matrices[i], i == CM_C);
+    if (product->bias.buffer) pass_matrix(launch, wide, &product->bias, false);
+    if (residual->buffer) pass_matrix(launch, wide, residual, false);
+    int64_t tiles = cm_batch_count(product) * plan->splits * plan->tiles_m * plan->tiles_n;
+    launch->overflowed |= tiles > INT32_MAX / 2;
+    const int64_t sizes[] = {product->m,    product->n,    product->k,   tiles,
+                             plan->tiles_m, plan->tiles_n, plan->splits, plan->split_depth};
+    for (int i = 0; i < CM_COUNT(sizes); i++) cm_pass_u32(launch, (uint32_t)sizes[i]);
+    cm_pass_layout(launch, wide, &product->batch);
+    return cm_launch_run(launch, CM_CEIL_DIV(tiles, tiles_a_group), cost);
+}
+
+static double cost_of(const cm_product *product, const cm_matmul_plan *plan) {
+    double m = (double)product->m, n = (double)product->n, k = (double)product->k;
+    double bytes = (m + n) * k * cm_dtypes[product->matrices[CM_A].dtype].size +
+                   m * n * cm_dtypes[product->matrices[CM_C].dtype].size;
+    // Most GPUs have a sixteenth or less of their float32 rate in 64 bits.
+    double per_flop = kernels[plan->tile.kernel].tier != CM_TIER_PORTABLE ? CM_COST_OF_MATRIX_FLOP
+                      : cm_dtypes[product->sum_dtype].size == 8           ? 16
+                                                                          : 1;
+    return (double)cm_batch_count(product) * (2 * m * n * k * per_flop + bytes * CM_COST_OF_BYTE);
+}
+
+static cm_status launch_tiles(const cm_product *product, const cm_matmul_plan *plan) {
+    const cm_matmul_tile *tile = &plan->tile;
+    cm_launch launch;
+    cm_launch_begin(&launch, product->device, kernels[tile->kernel].file, tile->name,
+                    kernels[tile->kernel].tier, plan->threads);
+    cm_define(&launch, "VECTOR_BYTES", plan->vector_bytes);
+    for (int i = CM_A; i <= CM_B; i++) {
+        cm_define(&launch, i == CM_A ? "A_ALONG_K" : "B_ALONG_K", plan->along_k[i]);
+        cm_define(&launch, i == CM_A ? "A_ALIGNED" : "B_ALIGNED",
+                  cm_is_aligned(product, i, plan->along_k[i], plan->vector_bytes));
+    }
+    if (tile->team) {
+        cm_define(&launch, "TEAM", tile->team);
+    } else {
+        cm_define(&launch, "TILE_K", tile->k);
+        cm_define(&launch, "PART_M", tile->part_m);
+        cm_define(&launch, "PART_N", tile->part_n);
+        cm_define(&launch, "STAGES", tile->stages);
+    }
+    if (plan->shape) cm_define_matrix_shape(&launch, plan->shape);
+    return finish_launch(&launch, product, plan, tile->team ? plan->threads / tile->team : 1,
+                         cost_of(product, plan));
+}
+
+// Puts the partial sums, one matrix a split, in the place of an operand.
+static void substitute(cm_product *product, int operand, const cm_view *partial) {
+    product->matrices[operand] = (cm_matrix){.buffer = partial->buffer,
+                                             .dtype = partial->dtype,
+                                             .row_stride = partial->strides[1],
+                                             .column_stride = 1};
+    int64_t stride = partial->strides[0];
+    for (int d = product->batch.rank - 1; d >= 0; stride *= product->batch.shape[d--])
+        product->batch.strides[d][operand] = stride;
+}
+
+static cm_status launch_combine(const cm_product *product, int64_t splits, const cm_view *partial) {
+    cm_product rest = *product;
+    substitute(&rest, CM_A, partial);
+    rest.k = splits;
+    cm_matmul_plan runs = {.tile = {.m = 1, .n = RUN},
+                           .tiles_m = product->m,
+                           .tiles_n = CM_CEIL_DIV(product->n, RUN),
+                           .splits = 1};
+    cm_launch launch;
+    cm_launch_begin(&launch, product->device, "matmul/combine.comp", "matmul_combine",
+                    CM_TIER_PORTABLE, COMBINE_THREADS);
+    cm_define(&launch, "BAND", 1);
+    return finish_launch(&launch, &rest, &runs, COMBINE_THREADS,
+                         4 * CM_COST_OF_BYTE * (double)cm_shape_size(&partial->shape));
+}
+
+cm_status cm_launch_product(const cm_product *product, const cm_matmul_plan *plan) {
+    if (plan->splits == 1) return launch_tiles(product, plan);
+
+    cm_view partial;
+    cm_shape shape = {
+        3, {cm_batch_count(product), plan->splits * product->m, CM_ROUND_UP(product->n, RUN)}};
+    CM_TRY(cm_view_create(product->device, product->sum_dtype, &shape, &partial));
+    cm_product sums = *product;
+    substitute(&sums, CM_C, &partial);
+    sums.bias.buffer = sums.matrices[CM_RESIDUAL].buffer = NULL;
+    sums.activation = CM_NO_ACTIVATION;
+    cm_status status = launch_tiles(&sums, plan);
+    if (status == CM_OK) status = launch_combine(product, plan->splits, &partial);
+    cm_buffer_release(partial.buffer);
+    return status;
+}

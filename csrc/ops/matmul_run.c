@@ -1,0 +1,70 @@
+// Turning a product into the form that runs fastest.
+#include <stdlib.h>
+
+#include "ops/matmul_plan.h"
+
+int64_t cm_batch_count(const cm_product *product) {
+    int64_t count = 1;
+    for (int d = 0; d < product->batch.rank; d++) count *= product->batch.shape[d];
+    return count;
+}
+
+bool cm_is_aligned(const cm_product *product, int operand, bool along_k, int bytes) {
+    const cm_matrix *matrix = &product->matrices[operand];
+    int64_t rows = operand == CM_B ? product->n : product->m;
+    int64_t columns = operand == CM_C ? product->n : product->k;
+    int64_t elements = bytes / cm_dtypes[matrix->dtype].size;
+    bool contiguous =
+        along_k ? matrix->column_stride == 1 || columns <= 1 : matrix->row_stride == 1 || rows == 1;
+    return contiguous && matrix->offset % elements == 0 &&
+           (along_k ? matrix->row_stride : matrix->column_stride) % elements == 0 &&
+           cm_layout_is_aligned(&product->batch, operand, product->batch.rank, elements);
+}
+
+// Batches that share B become more rows of one product.
+static void fold_batch_into_rows(cm_product *product) {
+    cm_layout *batch = &product->batch;
+    if (batch->rank == 0) return;
+    const int64_t *strides = batch->strides[batch->rank - 1];
+    int64_t rows = product->m * batch->shape[batch->rank - 1];
+    if (strides[CM_B] != 0 || rows > INT32_MAX / 2) return;
+    for (int i = 0; i < CM_PRODUCT_OPERANDS; i++)
+        if (i != CM_B && product->m > 1 &&
+            strides[i] != product->m * product->matrices[i].row_stride)
+            return;
+    for (int i = 0; i < CM_PRODUCT_OPERANDS; i++)
+        if (i != CM_B && product->m == 1) product->matrices[i].row_stride = strides[i];
+    product->m = rows;
+    batch->rank--;
+}
+
+static void swap(int64_t *first, int64_t *second) {
+    int64_t kept = *first;
+    *first = *second;
+    *second = kept;
+}
+
+// (A B)^T = B^T A^T.
+static void transpose(cm_product *product) {
+    cm_matrix *matrices = product->matrices, a = matrices[CM_A];
+    matrices[CM_A] = matrices[CM_B];
+    matrices[CM_B] = a;
+    swap(&product->m, &product->n);
+    cm_matrix *results[] = {&matrices[CM_C], &matrices[CM_RESIDUAL], &product->bias};
+    for (int i = 0; i < CM_COUNT(results); i++)
+        swap(&results[i]->row_stride, &results[i]->column_stride);
+    for (int d = 0; d < product->batch.rank; d++)
+        swap(&product->batch.strides[d][CM_A], &product->batch.strides[d][CM_B]);
+}
+
+cm_status cm_run_product(cm_product *product) {
+    fold_batch_into_rows(product);
+    // Kernels write along the rows of C, and the narrow ones are narrow in m.
+    const cm_matrix *c = &product->matrices[CM_C];
+    if (product->m > 1 && (product->n == 1 || llabs(c->row_stride) < llabs(c->column_stride)))
+        transpose(product);
+
+    cm_matmul_plan plan;
+    CM_TRY(cm_choose_plan(product, &plan));
+    return cm_launch_product(product, &plan);
+}

@@ -1,0 +1,159 @@
+// Checking and packing a network, and running a wide one.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "ops/mlp_internal.h"
+
+static int64_t padded(int64_t width) {
+    return CM_ROUND_UP(width, CM_WEIGHT_BLOCK);
+}
+
+static cm_status check_layers(const cm_layer *layers, int count) {
+    if (count == 0) return cm_fail(CM_BAD_VALUE, "a network needs at least one layer");
+    for (int i = 0; i < count; i++) {
+        if (layers[i].inputs < 1 || layers[i].outputs < 1 ||
+            (i > 0 && layers[i].inputs != layers[i - 1].outputs))
+            return cm_fail(CM_BAD_VALUE, "layer %d is empty, or does not fit the one before", i);
+        if (layers[i].activation == CM_SOFTMAX && i != count - 1)
+            return cm_fail(CM_BAD_VALUE, "layer %d: only the last layer may have softmax", i);
+    }
+    return CM_OK;
+}
+
+static cm_view weight_of(const cm_network *network, const cm_packed_layer *layer) {
+    cm_view weight = network->weights;
+    weight.offset = layer->weight_offset;
+    weight.shape = (cm_shape){2, {layer->outputs, layer->inputs}};
+    weight.strides[0] = padded(layer->inputs);
+    weight.strides[1] = 1;
+    return weight;
+}
+
+static cm_view bias_of(const cm_network *network, const cm_packed_layer *layer) {
+    cm_view bias = network->biases;
+    bias.offset = layer->bias_offset;
+    bias.shape.dims[0] = layer->outputs;
+    return bias;
+}
+
+static void pack_weights(const cm_layer *layer, bool in_blocks, int64_t size, char *out) {
+    const int64_t side = CM_WEIGHT_BLOCK, pitch = padded(layer->inputs);
+    for (int64_t row = 0; row < layer->outputs; row++) {
+        for (int64_t column = 0; column < layer->inputs; column += side) {
+            int64_t to = in_blocks ? (row - row % side) * pitch + (column + row % side) * side
+                                   : row * pitch + column;
+            const char *from = (const char *)layer->weight + (row * layer->inputs + column) * size;
+            memcpy(out + to * size, from, (size_t)(CM_MIN(side, layer->inputs - column) * size));
+        }
+    }
+}
+
+static cm_status pack(cm_network *network, cm_device *device, const cm_layer *layers,
+                      cm_dtype dtype) {
+    int64_t weight_count = 0, bias_count = 0, size = cm_dtypes[dtype].size;
+    for (int i = 0; i < network->count; i++) {
+        network->layers[i] = (cm_packed_layer){.inputs = layers[i].inputs,
+                                               .outputs = layers[i].outputs,
+                                               .weight_offset = weight_count,
+                                               .bias_offset = bias_count,
+                                               .has_bias = layers[i].bias != NULL,
+                                               .activation = layers[i].activation};
+        weight_count += padded(layers[i].outputs) * padded(layers[i].inputs);
+        bias_count += padded(layers[i].outputs);
+    }
+    network->fused = cm_network_can_fuse(network);
+
+    char *weights = calloc((size_t)weight_count + 1, (size_t)size);
+    float *biases = calloc((size_t)bias_count + 1, sizeof *biases);
+    cm_status status = weights && biases ? CM_OK : cm_no_host_memory();
+    for (int i = 0; i < network->count && status == CM_OK; i++) {
+        const cm_packed_layer *layer = &network->layers[i];
+        pack_weights(&layers[i], network->fused, size, weights + layer->weight_offset * size);
+        if (layers[i].bias)
+            memcpy(biases + layer->bias_offset, layers[i].bias,
+                   (size_t)layer->outputs * sizeof *biases);
+    }
+    if (status == CM_OK)
+        status =
+            cm_upload(device, dtype, &(cm_shape){1, {weight_count}}, weights, &network->weights);
+    if (status == CM_OK)
+        status =
+            cm_upload(device, CM_FLOAT32, &(cm_shape){1, {bias_count}}, biases, &network->biases);
+    free(weights);
+    free(biases);
+    return status;
+}
+
+cm_status cm_network_create(cm_device *device, const cm_layer *layers, int count, cm_dtype dtype,
+                            cm_network **out_network) {
+    if (dtype != CM_FLOAT16 && dtype != CM_FLOAT32)
+        return cm_fail(CM_BAD_TYPE, "a network is float16 or float32, not %s",
+                       cm_dtypes[dtype].name);
+    CM_TRY(check_layers(layers, count));
+    cm_network *network = calloc(1, sizeof *network + (size_t)count * sizeof network->layers[0]);
+    if (!network) return cm_no_host_memory();
+    network->count = count;
+    cm_status status = pack(network, device, layers, dtype);
+    if (status == CM_OK)
+        *out_network = network;
+    else
+        cm_network_destroy(network);
+    return status;
+}
+
+void cm_network_destroy(cm_network *network) {
+    if (!network) return;
+    cm_buffer_release(network->weights.buffer);
+    cm_buffer_release(network->biases.buffer);
+    free(network);
+}
+
+cm_device *cm_network_device(const cm_network *network) {
+    return network->weights.device;
+}
+
+static cm_status run_layers(const cm_network *network, const cm_view *x, cm_view *out_view) {
+    *out_view = *x;
+    if (x->dtype == network->weights.dtype)
+        cm_buffer_retain(x->buffer);
+    else
+        CM_TRY(cm_copy(x, network->weights.dtype, out_view));
+    for (int i = 0; i < network->count; i++) {
+        const cm_packed_layer *layer = &network->layers[i];
+        cm_view input = *out_view, weight = weight_of(network, layer);
+        cm_view bias = bias_of(network, layer);
+        cm_matmul_options options = {.bias = layer->has_bias ? &bias : NULL,
+                                     .activation = layer->activation};
+        cm_status status = cm_linear(&input, &weight, &options, out_view);
+        cm_buffer_release(input.buffer);
+        CM_TRY(status);
+    }
+    return CM_OK;
+}
+
+cm_status cm_network_run(const cm_network *network, const cm_view *x, cm_view *out_view) {
+    int64_t inputs = network->layers[0].inputs;
+    cm_shape shape = x->shape;
+    if (shape.ndim == 0 || shape.dims[shape.ndim - 1] != inputs)
+        return cm_fail(CM_BAD_VALUE, "the network takes inputs of shape (..., %" PRId64 "), not %s",
+                       inputs, cm_format_shape(&shape).text);
+    if (!network->fused) return run_layers(network, x, out_view);
+
+    shape.dims[shape.ndim - 1] = network->layers[network->count - 1].outputs;
+    CM_TRY(cm_view_create(x->device, network->weights.dtype, &shape, out_view));
+    cm_view rows = *x;
+    cm_shape flat = {2, {cm_shape_size(&x->shape) / inputs, inputs}};
+    if (cm_view_reshape(&rows, &flat))
+        return cm_keep_if_ok(cm_network_run_fused(network, &rows, out_view), out_view);
+
+    cm_status status = cm_copy(x, network->weights.dtype, &rows);
+    if (status == CM_OK) {
+        cm_view_reshape(&rows, &flat);
+        status = cm_network_run_fused(network, &rows, out_view);
+        cm_buffer_release(rows.buffer);
+    }
+    return cm_keep_if_ok(status, out_view);
+}

@@ -1,0 +1,19 @@
+#include "ops/operations.h"
+
+#include "ops/promotion.h"
+
+#define ROW(id, name, arity, rule, summary) {#name, arity, CM_RULE_##rule},
+const cm_op_info cm_ops[CM_OP_COUNT] = {CM_OPERATIONS(ROW)};
+
+cm_status cm_op_working_dtype(const cm_device *device, cm_op op, cm_dtype promoted,
+                              cm_dtype *out_dtype) {
+    cm_dtype_rule rule = cm_ops[op].rule;
+    if (rule == CM_RULE_NUMBER && promoted == CM_BOOL)
+        return cm_fail(CM_BAD_TYPE, "%s is not defined for bool", cm_ops[op].name);
+    *out_dtype = promoted;
+    if (cm_is_float(promoted)) return CM_OK;
+    if (rule == CM_RULE_INTEGER) *out_dtype = promoted == CM_BOOL ? CM_INT8 : promoted;
+    if (rule == CM_RULE_FLOAT) *out_dtype = cm_promote(device, promoted, CM_FLOAT16);
+    if (rule == CM_RULE_QUOTIENT) *out_dtype = cm_default_float(device);
+    return CM_OK;
+}

@@ -1,0 +1,136 @@
+#include "ops/tiers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+
+static unsigned working[CM_MAX_DEVICES];
+static _Thread_local cm_tier cap = CM_TIER_COUNT - 1;
+
+unsigned cm_working_tiers(const cm_device *device) {
+    return working[cm_device_describe(device)->index];
+}
+
+unsigned cm_allowed_tiers(const cm_device *device) {
+    return cm_working_tiers(device) & ((2U << cap) - 1);
+}
+
+cm_tier cm_swap_max_tier(cm_tier tier) {
+    cm_tier previous = cap;
+    cap = tier;
+    return previous;
+}
+
+const cm_matrix_shape *cm_find_matrix_shape(const cm_device *device, cm_dtype operand,
+                                            cm_dtype accumulator) {
+    const cm_device_info *info = cm_device_describe(device);
+    const cm_matrix_shape *best = NULL;
+    int64_t best_score = 0;
+    for (int i = 0; i < info->matrix_shape_count; i++) {
+        const cm_matrix_shape *shape = &info->matrix_shapes[i];
+        if (shape->operand != operand || shape->accumulator != accumulator || shape->workgroup_size)
+            continue;
+        bool preferred = shape->n == cm_debug_option("matrix_n", shape->n) &&
+                         shape->k == cm_debug_option("matrix_k", shape->k);
+        int64_t score = (int64_t)shape->m * shape->n * shape->k << (preferred ? 32 : 0);
+        if (score > best_score) best = shape, best_score = score;
+    }
+    return best;
+}
+
+bool cm_has_matrix_shape(const cm_device *device, cm_matrix_shape shape) {
+    const cm_device_info *info = cm_device_describe(device);
+    for (int i = 0; i < info->matrix_shape_count; i++)
+        if (memcmp(&info->matrix_shapes[i], &shape, sizeof shape) == 0) return true;
+    return false;
+}
+
+void cm_define_matrix_shape(cm_launch *launch, const cm_matrix_shape *shape) {
+    cm_define(launch, "MMA_M", shape->m);
+    cm_define(launch, "MMA_N", shape->n);
+    cm_define(launch, "MMA_K", shape->k);
+}
+
+// The known product: ragged, and of small integers, so that any order of summing is exact.
+enum { M = 70, N = 40, K = 88, VALUES = 7 };
+static const uint16_t float16_of[VALUES] = {0xC200, 0xC000, 0xBC00, 0, 0x3C00, 0x4000, 0x4200};
+
+static int pattern(int position) {
+    return (int)((unsigned)position * 2654435761U >> 16) % VALUES;
+}
+
+static cm_status multiply_pattern(cm_device *device, cm_tier tier, float out_sums[M][N]) {
+    uint16_t values[(M + N) * K];
+    for (int i = 0; i < CM_COUNT(values); i++) values[i] = float16_of[pattern(i)];
+    cm_view a, b, c;
+    CM_TRY(cm_upload(device, CM_FLOAT16, &(cm_shape){2, {M + N, K}}, values, &a));
+    b = a;
+    a.shape.dims[0] = M;
+    b.shape.dims[0] = N;
+    b.offset = (int64_t)M * K;
+    cm_view_swap_axes(&b, 0, 1);
+
+    cm_matmul_options options = {.dtype = &(cm_dtype){CM_FLOAT32}, .tiers = 1U << tier};
+    cm_status status = cm_matmul(&a, &b, &options, &c);
+    cm_buffer_release(a.buffer);
+    CM_TRY(status);
+    status = cm_download(&c, out_sums);
+    cm_buffer_release(c.buffer);
+    return status;
+}
+
+static cm_status test_tier(cm_device *device, cm_tier tier) {
+    size_t size;
+    void *passed_before = cm_cache_read(device, cm_tier_names[tier], &size);
+    if (passed_before) {
+        free(passed_before);
+        return CM_OK;
+    }
+    float sums[M][N];
+    CM_TRY(multiply_pattern(device, tier, sums));
+    if (cm_debug_option("wrong_tier", -1) == tier) sums[M - 1][N - 1]++;
+    for (int i = 0; i < M; i++) {
+        for (int j = 0; j < N; j++) {
+            int expected = 0;
+            for (int k = 0; k < K; k++)
+                expected += (pattern(i * K + k) - 3) * (pattern((M + j) * K + k) - 3);
+            if (sums[i][j] != (float)expected)
+                return cm_fail(CM_FAILED, "a product gave %g in place of %d", sums[i][j], expected);
+        }
+    }
+    cm_cache_write(device, cm_tier_names[tier], "passed", 6);
+    return CM_OK;
+}
+
+static cm_status test_tiers(cm_device *device, unsigned *out_passed) {
+    const cm_device_info *info = cm_device_describe(device);
+    for (cm_tier tier = 0; tier < (cm_tier)CM_TIER_COUNT; tier++) {
+        if (!(info->tiers >> tier & 1)) continue;
+        cm_status status = test_tier(device, tier);
+        if (status == CM_OK)
+            *out_passed |= 1U << tier;
+        else if (status != CM_FAILED && status != CM_COMPILE_FAILED)
+            return status;
+        else if (tier == CM_TIER_PORTABLE)
+            return cm_fail(status, "%s fails the self-test of the portable tier: %s", info->name,
+                           cm_error());
+        else
+            cm_post_message("warning", "the %s tier fails its self-test on %s and is not used: %s",
+                            cm_tier_names[tier], info->name, cm_error());
+    }
+    return CM_OK;
+}
+
+cm_status cm_prepare_device(cm_device *device) {
+    CM_TRY(cm_device_open(device));
+    if (cm_working_tiers(device)) return CM_OK;
+    // The tests are not the user's work, so they stay out of profiles.
+    bool profiling = cm_set_profiling(false);
+    unsigned passed = 0;
+    cm_status status = test_tiers(device, &passed);
+    if (profiling) cm_set_profiling(true);
+    if (status == CM_OK) working[cm_device_describe(device)->index] = passed;
+    return status;
+}

@@ -1,0 +1,176 @@
+// The elementwise functions and the Array's operators, generated from the table of operations.
+#include <math.h>
+
+#include "ops/promotion.h"
+#include "python/binding.h"
+
+// Python's own numbers take the dtype of the other operand, if that is of their kind.
+static bool is_weak(PyObject *object) {
+    return PyFloat_CheckExact(object) || PyLong_Check(object);
+}
+
+static cm_dtype promote_weak(const cm_device *device, cm_dtype dtype, PyObject *number) {
+    if (PyFloat_CheckExact(number)) return cm_is_float(dtype) ? dtype : cm_default_float(device);
+    return dtype == CM_BOOL && !PyBool_Check(number) ? cm_default_integer(device) : dtype;
+}
+
+static bool read_weak(cm_op op, PyObject *number, cm_device *device, cm_dtype *promoted,
+                      cm_operand *out_operand) {
+    cm_dtype working;
+    if (!cm_check(cm_op_working_dtype(device, op, *promoted, &working))) return false;
+    if (cm_operand_from(number, &working, device, out_operand)) return true;
+    if (cm_ops[op].rule != CM_RULE_COMPARE || !PyErr_ExceptionMatches(PyExc_OverflowError))
+        return false;
+    // An integer beyond the dtype's range compares as an infinity does.
+    PyErr_Clear();
+    int overflow;
+    long value = PyLong_AsLongAndOverflow(number, &overflow);
+    float infinity = (overflow ? overflow : value) < 0 ? -INFINITY : INFINITY;
+    out_operand->input = (cm_input){.dtype = CM_FLOAT32};
+    memcpy(&out_operand->input.bits, &infinity, sizeof infinity);
+    *promoted = cm_promote(device, *promoted, CM_FLOAT32);
+    return true;
+}
+
+static bool read_operands(cm_op op, PyObject *const *objects, cm_device *device,
+                          cm_operand *out_operands, cm_dtype *out_promoted) {
+    int arity = cm_ops[op].arity;
+    *out_promoted = CM_BOOL;
+    for (int i = 0; i < arity; i++) {
+        if (is_weak(objects[i])) continue;
+        if (!cm_operand_from(objects[i], NULL, device, &out_operands[i])) return false;
+        *out_promoted = cm_promote(device, *out_promoted, out_operands[i].input.dtype);
+    }
+    for (int i = 0; i < arity; i++)
+        if (is_weak(objects[i])) *out_promoted = promote_weak(device, *out_promoted, objects[i]);
+    for (int i = 0; i < arity; i++)
+        if (is_weak(objects[i]) &&
+            !read_weak(op, objects[i], device, out_promoted, &out_operands[i]))
+            return false;
+
+    // Only a constant exponent can be checked without waiting for the device.
+    const cm_input *last = &out_operands[arity - 1].input;
+    if (op == CM_OP_POW && !last->view && !cm_is_float(*out_promoted) &&
+        cm_dtypes[last->dtype].kind == CM_KIND_SIGNED &&
+        last->bits >> (8 * cm_dtypes[last->dtype].size - 1)) {
+        PyErr_SetString(PyExc_ValueError, "integers to negative integer powers are not allowed");
+        return false;
+    }
+    return true;
+}
+
+static PyObject *apply(cm_op op, PyObject *const *objects, bool in_place) {
+    cm_device *device = cm_common_device(cm_ops[op].name, objects, cm_ops[op].arity);
+    cm_operand operands[2] = {0};
+    cm_dtype promoted;
+    PyObject *result = NULL;
+    if (device && read_operands(op, objects, device, operands, &promoted)) {
+        const cm_input inputs[] = {operands[0].input, operands[1].input};
+        cm_view view;
+        if (!in_place)
+            result = cm_array_from_result(cm_apply(device, op, inputs, promoted, &view), &view);
+        else if (cm_check(cm_apply_in_place(op, inputs, promoted)))
+            result = Py_NewRef(objects[0]);
+    }
+    Py_XDECREF(operands[0].array);
+    Py_XDECREF(operands[1].array);
+    return result;
+}
+
+// Anything else gets the chance to handle an operator itself.
+static bool is_operand(PyObject *object) {
+    return cm_is_array(object) || is_weak(object) || PyArray_Check(object) ||
+           PyArray_IsScalar(object, Generic) || PyList_Check(object) || PyTuple_Check(object);
+}
+
+static PyObject *binary_operator(cm_op op, PyObject *a, PyObject *b, bool in_place) {
+    if (!is_operand(a) || !is_operand(b)) return Py_NewRef(Py_NotImplemented);
+    return apply(op, (PyObject *[]){a, b}, in_place);
+}
+
+#define BINARY_OPERATORS(X)                                                                        \
+    X(add, ADD)                                                                                    \
+    X(subtract, SUBTRACT)                                                                          \
+    X(multiply, MULTIPLY)                                                                          \
+    X(true_divide, DIVIDE)                                                                         \
+    X(floor_divide, FLOOR_DIVIDE)                                                                  \
+    X(remainder, REMAINDER)
+#define UNARY_OPERATORS(X) X(positive, POSITIVE) X(negative, NEGATIVE) X(absolute, ABS)
+
+#define DEFINE_BINARY(slot, id)                                                                    \
+    static PyObject *slot##_operator(PyObject *a, PyObject *b) {                                   \
+        return binary_operator(CM_OP_##id, a, b, false);                                           \
+    }                                                                                              \
+    static PyObject *slot##_in_place(PyObject *a, PyObject *b) {                                   \
+        return binary_operator(CM_OP_##id, a, b, true);                                            \
+    }
+#define DEFINE_UNARY(slot, id)                                                                     \
+    static PyObject *slot##_operator(PyObject *x) {                                                \
+        return apply(CM_OP_##id, (PyObject *[]){x, NULL}, false);                                  \
+    }
+BINARY_OPERATORS(DEFINE_BINARY)
+UNARY_OPERATORS(DEFINE_UNARY)
+
+static PyObject *power_operator(PyObject *a, PyObject *b, PyObject *modulus) {
+    if (modulus != Py_None) return Py_NewRef(Py_NotImplemented);
+    return binary_operator(CM_OP_POW, a, b, false);
+}
+
+static PyObject *power_in_place(PyObject *a, PyObject *b, PyObject *modulus) {
+    (void)modulus;
+    return binary_operator(CM_OP_POW, a, b, true);
+}
+
+static PyObject *matrix_multiply_operator(PyObject *a, PyObject *b) {
+    if (!is_operand(a) || !is_operand(b)) return Py_NewRef(Py_NotImplemented);
+    return cm_matmul_operator(a, b, NULL);
+}
+
+static PyObject *matrix_multiply_in_place(PyObject *a, PyObject *b) {
+    if (!is_operand(b)) return Py_NewRef(Py_NotImplemented);
+    return cm_matmul_operator(a, b, a);
+}
+
+static PyObject *compare(PyObject *a, PyObject *b, int comparison) {
+    static const cm_op ops[] = {[Py_LT] = CM_OP_LESS,    [Py_LE] = CM_OP_LESS_EQUAL,
+                                [Py_EQ] = CM_OP_EQUAL,   [Py_NE] = CM_OP_NOT_EQUAL,
+                                [Py_GT] = CM_OP_GREATER, [Py_GE] = CM_OP_GREATER_EQUAL};
+    return binary_operator(ops[comparison], a, b, false);
+}
+
+#define UNARY_SLOT(slot, id) {Py_nb_##slot, slot##_operator},
+#define BINARY_SLOTS(slot, id) UNARY_SLOT(slot, id){Py_nb_inplace_##slot, slot##_in_place},
+// clang-format off
+const PyType_Slot cm_operator_slots[] = {
+    UNARY_OPERATORS(UNARY_SLOT)
+    BINARY_OPERATORS(BINARY_SLOTS)
+    BINARY_SLOTS(power, POW)
+    BINARY_SLOTS(matrix_multiply, MATMUL)
+    {Py_tp_richcompare, compare},
+    {0},
+};
+// clang-format on
+
+static PyObject *call(cm_op op, PyObject *const *args, Py_ssize_t count) {
+    if (count == cm_ops[op].arity) return apply(op, args, false);
+    return PyErr_Format(PyExc_TypeError, "%s() takes %d positional argument(s), not %zd",
+                        cm_ops[op].name, cm_ops[op].arity, count);
+}
+
+#define DEFINE_FUNCTION(id, name, ...)                                                             \
+    static PyObject *name##_function(PyObject *module, PyObject *const *args, Py_ssize_t count) {  \
+        (void)module;                                                                              \
+        return call(CM_OP_##id, args, count);                                                      \
+    }
+CM_OPERATIONS(DEFINE_FUNCTION)
+
+#define PARAMETERS_1 "x"
+#define PARAMETERS_2 "x1, x2"
+#define FUNCTION_ROW(id, name, arity, rule, summary)                                               \
+    {#name, CM_FUNCTION(name##_function), METH_FASTCALL,                                           \
+     #name "($module, " PARAMETERS_##arity ", /)\n--\n\n" summary ", element by element."},
+
+bool cm_add_arithmetic(PyObject *module) {
+    static PyMethodDef functions[] = {CM_OPERATIONS(FUNCTION_ROW){0}};
+    return PyModule_AddFunctions(module, functions) == 0;
+}

@@ -1,0 +1,136 @@
+// What the files of the extension module share. Everything here needs the GIL, and a function that
+// fails has set a Python exception.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL cm_numpy_api
+#ifndef CM_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "ops/elementwise.h"
+
+// Python's tables store every kind of function as one type.
+#define CM_FUNCTION(function) ((PyCFunction)(void (*)(void))(function))
+
+// ---- module.c ----
+
+// The functions that the package registers for what is better written in Python.
+typedef struct {
+    PyObject *default_device, *format_array, *report;
+} cm_hooks;
+extern cm_hooks cm_python;
+
+bool cm_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out_type);
+// Frees an instance of a heap type.
+void cm_free_object(PyObject *object);
+
+// ---- errors.c ----
+
+bool cm_add_errors(PyObject *module);
+// Raises a failed status, and delivers the core's queued messages.
+bool cm_check(cm_status status);
+// Raises TypeError("<expected>, not <the object's type>") and returns NULL.
+PyObject *cm_wrong_type(const char *expected, PyObject *object);
+
+// ---- dtypes.c ----
+
+// A new reference.
+PyArray_Descr *cm_numpy_dtype(cm_dtype dtype);
+bool cm_dtype_from_numpy(PyArray_Descr *descr, cm_dtype *out_dtype);
+
+typedef struct {
+    cm_dtype value;
+    bool given;
+} cm_optional_dtype;
+// A converter for "O&", to a cm_optional_dtype, from None or whatever np.dtype takes.
+int cm_parse_dtype(PyObject *object, void *out_dtype);
+
+// ---- device.c ----
+
+bool cm_add_devices(PyObject *module);
+// A new reference.
+PyObject *cm_device_object(const cm_device *device);
+// The device of a Device, or the default for None or NULL. It is prepared.
+cm_device *cm_device_from(PyObject *object);
+
+// ---- array.c ----
+
+typedef struct {
+    PyObject ob_base;
+    PyObject *weak_references;
+    cm_view view; // holds a reference to its buffer
+} cm_array;
+
+extern PyTypeObject *cm_array_type;
+
+static inline bool cm_is_array(PyObject *object) {
+    return Py_TYPE(object) == cm_array_type;
+}
+
+static inline const cm_view *cm_view_of(PyObject *array) {
+    return &((cm_array *)array)->view;
+}
+
+bool cm_add_array(PyObject *module);
+// Raises a failed status, or else wraps the new view, taking over its reference to the buffer.
+PyObject *cm_array_from_result(cm_status status, const cm_view *view);
+// Another array on the view's buffer.
+PyObject *cm_array_sharing(const cm_view *view);
+// A converter for "O&", to a cm_shape, from an integer or a sequence of them.
+int cm_parse_shape(PyObject *object, void *out_shape);
+
+// ---- exchange.c ----
+
+// `object` as an Array: itself if it fits. A NULL device or dtype keeps the object's, and host
+// data goes to the default device.
+PyObject *cm_as_array(PyObject *object, const cm_dtype *dtype, cm_device *device);
+PyObject *cm_to_numpy(const cm_view *view);
+
+// The device of the Arrays among `objects`, which must agree, or else the default one. NULL
+// entries are skipped.
+cm_device *cm_common_device(const char *operation, PyObject *const *objects, int count);
+// Makes Arrays on one device of all `objects`; NULL gives NULL. On success the caller
+// drops them with cm_drop_arrays.
+bool cm_as_arrays(const char *operation, PyObject *const *objects, int count,
+                  PyObject **out_arrays);
+void cm_drop_arrays(PyObject **arrays, int count);
+
+// An input of an elementwise operation, and the Array that keeps it alive, if any.
+typedef struct {
+    cm_input input;
+    PyObject *array;
+} cm_operand;
+// Host scalars become constants, and the rest Arrays. `dtype` may be NULL, and Arrays keep theirs.
+bool cm_operand_from(PyObject *object, const cm_dtype *dtype, cm_device *device,
+                     cm_operand *out_operand);
+
+// ---- views.c ----
+
+PyObject *cm_array_subscript(PyObject *self, PyObject *key);
+int cm_array_assign(PyObject *self, PyObject *key, PyObject *value);
+PyObject *cm_array_reshape(PyObject *self, PyObject *args, PyObject *keywords);
+PyObject *cm_array_transpose(PyObject *self, PyObject *args);
+PyObject *cm_array_reversed_axes(PyObject *self, void *unused);
+PyObject *cm_array_matrix_transpose(PyObject *self, void *unused);
+
+// ---- arithmetic.c ----
+
+bool cm_add_arithmetic(PyObject *module);
+// The operators' slots, up to one that is zero.
+extern const PyType_Slot cm_operator_slots[];
+
+// ---- products.c ----
+
+bool cm_add_products(PyObject *module);
+// `out` is an Array or NULL.
+PyObject *cm_matmul_operator(PyObject *a, PyObject *b, PyObject *out);

@@ -1,0 +1,184 @@
+// Indexing, reshaping and transposing: the Array methods that make views.
+#include "python/binding.h"
+
+static bool add_axis(cm_view *view, int64_t length, int64_t stride) {
+    if (view->shape.ndim == CM_MAX_DIMS) {
+        PyErr_Format(PyExc_IndexError, "an array has at most %d dimensions", CM_MAX_DIMS);
+        return false;
+    }
+    view->strides[view->shape.ndim] = stride;
+    view->shape.dims[view->shape.ndim++] = length;
+    return true;
+}
+
+static bool take_slice(PyObject *slice, const cm_view *from, int axis, cm_view *view) {
+    Py_ssize_t start, stop, step;
+    if (PySlice_Unpack(slice, &start, &stop, &step) < 0) return false;
+    Py_ssize_t length = PySlice_AdjustIndices(from->shape.dims[axis], &start, &stop, step);
+    if (length > 0) view->offset += start * from->strides[axis];
+    return add_axis(view, length, from->strides[axis] * (length > 1 ? step : 1));
+}
+
+static bool take_position(PyObject *item, const cm_view *from, int axis, cm_view *view) {
+    bool integer = PyIndex_Check(item) && !PyBool_Check(item);
+    Py_ssize_t index = integer ? PyNumber_AsSsize_t(item, PyExc_IndexError) : -1;
+    if (!integer || (index == -1 && PyErr_Occurred())) {
+        if (!integer || PyErr_ExceptionMatches(PyExc_TypeError))
+            PyErr_SetString(PyExc_IndexError,
+                            "only integers, slices, ... and None are valid indices; indexing with "
+                            "arrays, lists and booleans is not supported");
+        return false;
+    }
+    int64_t length = from->shape.dims[axis];
+    if (index < -length || index >= length) {
+        PyErr_Format(PyExc_IndexError, "index %zd is out of bounds for axis %d with size %lld",
+                     index, axis, (long long)length);
+        return false;
+    }
+    view->offset += (index < 0 ? index + length : index) * from->strides[axis];
+    return true;
+}
+
+static bool select_view(const cm_view *from, PyObject *key, cm_view *out_view) {
+    bool many = PyTuple_Check(key);
+    Py_ssize_t count = many ? PyTuple_Size(key) : 1, indexed = 0, ellipses = 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = many ? PyTuple_GetItem(key, i) : key;
+        ellipses += item == Py_Ellipsis;
+        indexed += item != Py_Ellipsis && item != Py_None;
+    }
+    if (ellipses > 1) {
+        PyErr_SetString(PyExc_IndexError, "an index can only have a single ellipsis ('...')");
+        return false;
+    }
+    if (indexed > from->shape.ndim) {
+        PyErr_Format(PyExc_IndexError, "too many indices: %zd for an array of shape %s", indexed,
+                     cm_format_shape(&from->shape).text);
+        return false;
+    }
+
+    *out_view = *from;
+    out_view->shape.ndim = 0;
+    int axis = 0;
+    bool ok = true;
+    // An index without an ellipsis ends in an implied one.
+    for (Py_ssize_t i = 0; ok && i < count + !ellipses; i++) {
+        PyObject *item = i == count ? Py_Ellipsis : many ? PyTuple_GetItem(key, i) : key;
+        if (item == Py_Ellipsis)
+            for (Py_ssize_t left = from->shape.ndim - indexed; ok && left > 0; left--, axis++)
+                ok = add_axis(out_view, from->shape.dims[axis], from->strides[axis]);
+        else if (item == Py_None)
+            ok = add_axis(out_view, 1, 0);
+        else
+            ok = (PySlice_Check(item) ? take_slice : take_position)(item, from, axis++, out_view);
+    }
+    // An empty view may point anywhere, so keep it inside its buffer.
+    if (ok && cm_shape_size(&out_view->shape) == 0) out_view->offset = 0;
+    return ok;
+}
+
+PyObject *cm_array_subscript(PyObject *self, PyObject *key) {
+    cm_view view;
+    return select_view(cm_view_of(self), key, &view) ? cm_array_sharing(&view) : NULL;
+}
+
+int cm_array_assign(PyObject *self, PyObject *key, PyObject *value) {
+    if (!value) {
+        PyErr_SetString(PyExc_ValueError, "cannot delete array elements");
+        return -1;
+    }
+    cm_view target;
+    cm_operand operand;
+    if (!select_view(cm_view_of(self), key, &target) ||
+        !cm_common_device("assignment", (PyObject *[]){self, value}, 2) ||
+        !cm_operand_from(value, &target.dtype, target.device, &operand))
+        return -1;
+    bool assigned = cm_check(cm_assign(&target, operand.input));
+    Py_XDECREF(operand.array);
+    return assigned ? 0 : -1;
+}
+
+// f(2, 3) means the same as f((2, 3)).
+static bool parse_integers(PyObject *args, cm_shape *out_integers) {
+    return cm_parse_shape(PyTuple_Size(args) == 1 ? PyTuple_GetItem(args, 0) : args, out_integers);
+}
+
+static bool resolve_shape(const cm_shape *old, cm_shape *shape) {
+    int unknown = -1;
+    int64_t known = 1, bound = 8, size = cm_shape_size(old);
+    bool valid = true;
+    for (int i = 0; i < shape->ndim && valid; i++) {
+        if (shape->dims[i] == -1 && unknown < 0) {
+            unknown = i;
+            continue;
+        }
+        valid = shape->dims[i] >= 0 &&
+                !__builtin_mul_overflow(bound, CM_MAX(shape->dims[i], 1), &bound);
+        if (valid) known *= shape->dims[i];
+    }
+    if (valid && (unknown < 0 ? known == size : known > 0 && size % known == 0)) {
+        if (unknown >= 0) shape->dims[unknown] = size / known;
+        return true;
+    }
+    PyErr_Format(PyExc_ValueError, "cannot reshape an array of shape %s into shape %s",
+                 cm_format_shape(old).text, cm_format_shape(shape).text);
+    return false;
+}
+
+PyObject *cm_array_reshape(PyObject *self, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"copy", NULL};
+    PyObject *copy = Py_None, *no_args = PyTuple_New(0);
+    bool parsed =
+        no_args && PyArg_ParseTupleAndKeywords(no_args, keywords, "|O:reshape", names, &copy);
+    Py_XDECREF(no_args);
+    cm_view view = *cm_view_of(self);
+    cm_shape shape;
+    if (!parsed || !parse_integers(args, &shape) || !resolve_shape(&view.shape, &shape))
+        return NULL;
+    int must_copy = PyObject_IsTrue(copy);
+    if (must_copy < 0) return NULL;
+    if (!must_copy && cm_view_reshape(&view, &shape)) return cm_array_sharing(&view);
+    if (!must_copy && copy != Py_None)
+        return PyErr_Format(PyExc_ValueError, "reshape: copy=False, but the strides need a copy");
+    cm_status status = cm_copy(cm_view_of(self), view.dtype, &view);
+    if (status == CM_OK) cm_view_reshape(&view, &shape);
+    return cm_array_from_result(status, &view);
+}
+
+PyObject *cm_array_reversed_axes(PyObject *self, void *unused) {
+    (void)unused;
+    cm_view view = *cm_view_of(self);
+    for (int axis = 0; axis < view.shape.ndim / 2; axis++)
+        cm_view_swap_axes(&view, axis, view.shape.ndim - 1 - axis);
+    return cm_array_sharing(&view);
+}
+
+PyObject *cm_array_matrix_transpose(PyObject *self, void *unused) {
+    (void)unused;
+    cm_view view = *cm_view_of(self);
+    if (view.shape.ndim < 2)
+        return PyErr_Format(PyExc_ValueError, "mT needs at least two axes, and the shape is %s",
+                            cm_format_shape(&view.shape).text);
+    cm_view_swap_axes(&view, view.shape.ndim - 2, view.shape.ndim - 1);
+    return cm_array_sharing(&view);
+}
+
+PyObject *cm_array_transpose(PyObject *self, PyObject *args) {
+    if (PyTuple_Size(args) == 0) return cm_array_reversed_axes(self, NULL);
+    const cm_view *from = cm_view_of(self);
+    cm_shape axes;
+    if (!parse_integers(args, &axes)) return NULL;
+    cm_view view = *from;
+    int ndim = from->shape.ndim;
+    uint64_t seen = 0;
+    for (int i = 0; i < axes.ndim; i++) {
+        int64_t axis = axes.dims[i] < 0 ? axes.dims[i] + ndim : axes.dims[i];
+        if (axis < 0 || axis >= ndim) break;
+        seen |= (uint64_t)1 << axis;
+        view.shape.dims[i] = from->shape.dims[axis];
+        view.strides[i] = from->strides[axis];
+    }
+    if (axes.ndim == ndim && seen == ((uint64_t)1 << ndim) - 1) return cm_array_sharing(&view);
+    return PyErr_Format(PyExc_ValueError, "transpose: %s is not an order of the axes of shape %s",
+                        cm_format_shape(&axes).text, cm_format_shape(&from->shape).text);
+}

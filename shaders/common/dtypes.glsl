@@ -1,0 +1,130 @@
+// The dtypes. For each tag T:
+//   value_T      the register type, which holds any of its values exactly
+//   size_T       its bytes in memory
+//   to_T(x)      any register type converted as NumPy casts, still in registers
+//   decode_T, encode_T   between a value and its bits, in a uvec2
+// Kernels name a tag through a define, and use the macros just below.
+#define VALUE(T) JOIN(value_, T)
+#define SIZE(T) JOIN(size_, T)
+#define CONVERT(T, x) JOIN(to_, T)(x)
+#define DECODE(T, bits) JOIN(decode_, T)(bits)
+#define ENCODE(T, x) JOIN(encode_, T)(x)
+#define LANE(T, bytes, lane) DECODE(T, get_lane(bytes, SIZE(T), lane))
+#define LOAD(T, base, offset) DECODE(T, load_bytes(advance(base, offset, SIZE(T)), SIZE(T)).xy)
+#define STORE(T, base, offset, x) \
+    store_bytes(advance(base, offset, SIZE(T)), SIZE(T), uvec4(ENCODE(T, x), 0, 0))
+
+// To float, on the way to 16 bits. A double is rounded to odd, so that it is rounded only once.
+float narrow(float x) { return x; }
+float narrow(int x) { return float(x); }
+float narrow(uint x) { return float(x); }
+#if HAS_INT64
+float narrow(int64_t x) { return float(x); }
+float narrow(uint64_t x) { return float(x); }
+#endif
+#if HAS_FLOAT64
+float narrow(double x) {
+    float nearest = float(x);
+    if (double(nearest) == x || isnan(x)) return nearest;
+    return uintBitsToFloat(floatBitsToUint(nearest) - uint(abs(double(nearest)) > abs(x)) | 1u);
+}
+#endif
+
+// Drops the low bits, rounding to the nearest even.
+uint shift_rounding(uint bits, const int count) {
+    return bits + (1u << count - 1) - 1u + (bits >> count & 1u) >> count;
+}
+
+uint float16_bits(float x) {
+#if HAS_FLOAT16_ROUNDING
+    return packFloat2x16(f16vec2(x, 0));
+#else
+    uint bits = floatBitsToUint(x), magnitude = bits & 0x7FFFFFFFu, sign = bits >> 16 & 0x8000u;
+    if (magnitude > 0x7F800000u) return 0x7E00u;
+    if (magnitude < 0x38800000u) return sign | uint(roundEven(abs(x) * 16777216.0));
+    return sign | min(shift_rounding(magnitude - 0x38000000u, 13), 0x7C00u);
+#endif
+}
+
+uint bfloat16_bits(float x) {
+    return isnan(x) ? 0x7FC0u : shift_rounding(floatBitsToUint(x), 16);
+}
+
+// In `encode_T`, x may be any register type: it is converted first.
+#define value_b8 uint
+#define size_b8 1
+#define to_b8(x) uint(bool(x))
+#define decode_b8(bits) uint((bits).x != 0u)
+#define encode_b8(x) uvec2(to_b8(x), 0)
+
+#define value_i8 int
+#define size_i8 1
+#define to_i8(x) bitfieldExtract(int(x), 0, 8)
+#define decode_i8(bits) to_i8((bits).x)
+#define encode_i8(x) encode_u8(x)
+
+#define value_u8 uint
+#define size_u8 1
+#define to_u8(x) (uint(int(x)) & 0xFFu)
+#define decode_u8(bits) (bits).x
+#define encode_u8(x) uvec2(to_u8(x), 0)
+
+#define value_i16 int
+#define size_i16 2
+#define to_i16(x) bitfieldExtract(int(x), 0, 16)
+#define decode_i16(bits) to_i16((bits).x)
+#define encode_i16(x) encode_u16(x)
+
+#define value_u16 uint
+#define size_u16 2
+#define to_u16(x) (uint(int(x)) & 0xFFFFu)
+#define decode_u16(bits) (bits).x
+#define encode_u16(x) uvec2(to_u16(x), 0)
+
+#define value_i32 int
+#define size_i32 4
+#define to_i32(x) int(x)
+#define decode_i32(bits) int((bits).x)
+#define encode_i32(x) uvec2(int(x), 0)
+
+#define value_u32 uint
+#define size_u32 4
+#define to_u32(x) uint(x)
+#define decode_u32(bits) (bits).x
+#define encode_u32(x) uvec2(uint(x), 0)
+
+#define value_i64 int64_t
+#define size_i64 8
+#define to_i64(x) int64_t(x)
+#define decode_i64(bits) int64_t(packUint2x32(bits))
+#define encode_i64(x) encode_u64(int64_t(x))
+
+#define value_u64 uint64_t
+#define size_u64 8
+#define to_u64(x) uint64_t(x)
+#define decode_u64(bits) packUint2x32(bits)
+#define encode_u64(x) unpackUint2x32(uint64_t(x))
+
+#define value_f16 float
+#define size_f16 2
+#define to_f16(x) decode_f16(encode_f16(x))
+#define decode_f16(bits) unpackHalf2x16((bits).x).x
+#define encode_f16(x) uvec2(float16_bits(narrow(x)), 0)
+
+#define value_bf16 float
+#define size_bf16 2
+#define to_bf16(x) decode_bf16(encode_bf16(x))
+#define decode_bf16(bits) uintBitsToFloat((bits).x << 16)
+#define encode_bf16(x) uvec2(bfloat16_bits(narrow(x)), 0)
+
+#define value_f32 float
+#define size_f32 4
+#define to_f32(x) float(x)
+#define decode_f32(bits) uintBitsToFloat((bits).x)
+#define encode_f32(x) uvec2(floatBitsToUint(float(x)), 0)
+
+#define value_f64 double
+#define size_f64 8
+#define to_f64(x) double(x)
+#define decode_f64(bits) packDouble2x32(bits)
+#define encode_f64(x) unpackDouble2x32(double(x))

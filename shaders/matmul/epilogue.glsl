@@ -1,0 +1,41 @@
+// From sums to C, in runs of four adjacent columns: bias, activation, residual and cast.
+// Defines: ACTIVATION; BIAS_T and RESIDUAL_T where there is one; C_ALIGNED (a run is one store).
+#include "common/math.glsl"
+
+const int RUN = 4;
+struct Run {
+    sum_t at[RUN];
+};
+
+sum_t finish(Tile tile, int row, int column, sum_t sum) {
+#ifdef BIAS_T
+    sum += sum_t(LOAD(BIAS_T, args.bias.start,
+                      row * args.bias.row_stride + column * args.bias.column_stride));
+#endif
+    sum = ACTIVATE(ACTIVATION, sum);
+#ifdef RESIDUAL_T
+    sum += sum_t(LOAD(RESIDUAL_T, tile.residual,
+                      row * args.residual.row_stride + column * args.residual.column_stride));
+#endif
+    return sum;
+}
+
+void store_run(Tile tile, int row, int column, Run sums) {
+    if (row >= args.m || column >= args.n) return;
+    uvec2 bits[RUN];
+    [[unroll]] for (int i = 0; i < RUN; i++)
+        bits[i] = ENCODE(OUT_T, finish(tile, row, min(column + i, args.n - 1), sums.at[i]));
+
+    const int size = SIZE(OUT_T);
+    index offset = row * args.c.row_stride;
+    if (C_ALIGNED != 0 && column + RUN <= args.n) {
+        uvec4 bytes = uvec4(0);
+        [[unroll]] for (int i = 0; i < RUN; i++) set_lane(bytes, size, i, bits[i]);
+        store_bytes(advance(tile.c, offset + column, size), RUN * size, bytes);
+        return;
+    }
+    [[unroll]] for (int i = 0; i < RUN; i++)
+        if (column + i < args.n)
+            store_bytes(advance(tile.c, offset + (column + i) * args.c.column_stride, size), size,
+                        uvec4(bits[i], 0, 0));
+}

@@ -1,0 +1,35 @@
+// Reading A and B, in vectors of VECTOR elements that lie along K or across it.
+// Defines: VECTOR_BYTES; A_ALONG_K, B_ALONG_K; A_ALIGNED, B_ALIGNED (a vector is one load).
+//
+// Past the end of M or N, a read repeats the edge or gives whatever shares its vector: that only
+// reaches outputs that are never stored. Past the end of K it gives zeros, but only where `ragged`
+// asks, so the main loops check nothing.
+
+const int VECTOR = VECTOR_BYTES / SIZE(IN_T);
+const int A = 0, B = 1;
+#define ALONG_K(operand) ((operand == A ? A_ALONG_K : B_ALONG_K) != 0)
+#define ALIGNED(operand) ((operand == A ? A_ALIGNED : B_ALIGNED) != 0)
+
+// `row` counts along M for A, and along N for B.
+uvec4 fetch(const int operand, Tile tile, int row, int k, const bool ragged) {
+    const int size = SIZE(IN_T);
+    address start = operand == A ? tile.a : tile.b;
+    index row_stride = operand == A ? args.a.row_stride : args.b.row_stride;
+    index k_stride = operand == A ? args.a.column_stride : args.b.column_stride;
+    int rows = operand == A ? args.m : args.n;
+    if (ragged && k >= tile.k_end) return uvec4(0);
+
+    if (ALONG_K(operand)) {
+        index offset = min(row, rows - 1) * row_stride;
+        if (!ALIGNED(operand))
+            return gather(advance(start, offset + k * k_stride, size), size, VECTOR, k_stride,
+                          ragged ? tile.k_end - k : VECTOR);
+        uvec4 bytes = load_bytes(advance(start, offset + k, size), VECTOR_BYTES);
+        return ragged ? keep_bytes(bytes, min(tile.k_end - k, VECTOR) * size) : bytes;
+    }
+    row = min(row, (rows - 1) / VECTOR * VECTOR);
+    if (!ALIGNED(operand))
+        return gather(advance(start, row * row_stride + k * k_stride, size), size, VECTOR,
+                      row_stride, rows - row);
+    return load_bytes(advance(start, row + k * k_stride, size), VECTOR_BYTES);
+}

@@ -1,0 +1,73 @@
+// What all matmul kernels share: their arguments, and which part of the product a tile is.
+// C = activation(A * B + bias) + residual, where A is m x k and B is k x n, for each batch.
+// Defines: IN_T, SUM_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; and those of operands.glsl and
+// epilogue.glsl.
+#include "common/prelude.glsl"
+
+#define sum_t VALUE(SUM_T)
+
+struct Matrix {
+    address start;
+    index row_stride, column_stride;
+};
+
+// B is passed transposed, so that the rows of both operands run along K.
+struct Arguments {
+    Matrix a, b, c;
+#ifdef BIAS_T
+    Matrix bias;
+#endif
+#ifdef RESIDUAL_T
+    Matrix residual;
+#endif
+    int m, n, k;
+    int tiles;  // in all batches and splits
+    int tiles_m, tiles_n;
+    int splits, split_depth;  // each split of K has its own m x n matrix in C
+#if BATCH_RANK
+    index batch_shape[BATCH_RANK];
+    index batch_strides[4][BATCH_RANK];  // of A, B, C and the residual
+#endif
+};
+#include "common/arguments.glsl"
+
+struct Tile {
+    int row, column, k_start, k_end;
+    address a, b, c, residual;  // where this batch's matrices start
+};
+
+// Tiles that run together form a band this many tiles high, so that they share operands in cache.
+#ifndef BAND
+#define BAND 8
+#endif
+
+Tile locate_tile(int id) {
+    int per_matrix = args.tiles_m * args.tiles_n;
+    int matrix = id / per_matrix, within = id - matrix * per_matrix;
+    int band_start = within / (BAND * args.tiles_n) * BAND;
+    int height = min(BAND, args.tiles_m - band_start);
+    within -= band_start * args.tiles_n;
+    int batch = matrix / args.splits, split = matrix - batch * args.splits;
+
+    index offsets[4] = {0, 0, index(split) * args.m * args.c.row_stride, 0};
+#if BATCH_RANK
+    [[unroll]] for (int d = BATCH_RANK - 1; d >= 0; d--) {
+        int outer = d == 0 ? 0 : batch / int(args.batch_shape[d]);
+        [[unroll]] for (int i = 0; i < 4; i++)
+            offsets[i] += (batch - outer * args.batch_shape[d]) * args.batch_strides[i][d];
+        batch = outer;
+    }
+#endif
+    Tile tile;
+    tile.row = (band_start + within % height) * TILE_M;
+    tile.column = within / height * TILE_N;
+    tile.k_start = split * args.split_depth;
+    tile.k_end = tile.k_start + min(args.split_depth, args.k - tile.k_start);
+    tile.a = advance(args.a.start, offsets[0], SIZE(IN_T));
+    tile.b = advance(args.b.start, offsets[1], SIZE(IN_T));
+    tile.c = advance(args.c.start, offsets[2], SIZE(OUT_T));
+#ifdef RESIDUAL_T
+    tile.residual = advance(args.residual.start, offsets[3], SIZE(RESIDUAL_T));
+#endif
+    return tile;
+}

@@ -1,0 +1,79 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// A whole float16 network on subgroup-scope cooperative matrices, with float32 sums. Each subgroup
+// takes ROWS rows through every layer by itself. It holds a layer's input as fragments, so the
+// output can overwrite it in shared memory, and each fragment of weights is used for all the rows.
+#define TEAM SUBGROUP_SIZE
+#define TEAM_BARRIER subgroup_barrier
+void subgroup_barrier();
+#include "mlp/network.glsl"
+#include "common/matrices.glsl"
+
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Halves {
+    float16_t values[];
+};
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Floats {
+    float values[];
+};
+
+const int SUBGROUPS = THREADS / SUBGROUP_SIZE, FRAGMENTS_M = ROWS / MMA_M;
+// An odd pitch puts the rows of a fragment in different banks.
+const int PITCH = WIDTH / CHUNK | 1;
+
+shared uvec4 activations[SUBGROUPS * ROWS * PITCH];
+
+int slot(int row, int chunk) {
+    return (int(gl_SubgroupID) * ROWS + row) * PITCH + chunk;
+}
+
+void put_chunk(int row, int chunk, uvec4 bytes) {
+    activations[slot(row, chunk)] = bytes;
+}
+
+uvec4 get_chunk(int row, int chunk) {
+    return activations[slot(row, chunk)];
+}
+
+// Computed padding is not zero: think of sigmoid, or of an infinite input times a zero weight.
+void clear_padding(const int outputs) {
+    subgroup_barrier();
+    for (int row = int(gl_SubgroupInvocationID); row < ROWS; row += SUBGROUP_SIZE)
+        for (int chunk = outputs / CHUNK; chunk < ROUND_UP(outputs, BLOCK) / CHUNK; chunk++)
+            put_chunk(row, chunk, keep_bytes(get_chunk(row, chunk), 2 * (outputs - chunk * CHUNK)));
+}
+
+void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
+               address weights, address biases) {
+#define FOR_EACH_FRAGMENT UNROLL_TILE for (int i = 0; i < FRAGMENTS_M; i++)
+#define FOR_EACH_STEP UNROLL_TILE for (int k = 0; k < WIDTH; k += MMA_K) if (k < inputs)
+    FRAGMENT_A(f16) x[FRAGMENTS_M][WIDTH / MMA_K];
+    FOR_EACH_STEP FOR_EACH_FRAGMENT
+        coopMatLoad(x[i][k / MMA_K], activations, slot(i * MMA_M, k / CHUNK), PITCH, ROW_MAJOR);
+    subgroup_barrier();
+
+    [[dont_unroll]] for (int column = 0; column < outputs; column += MMA_N) {
+        FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0), sums[FRAGMENTS_M];
+        if (has_bias) coopMatLoad(bias, Floats(biases).values, column, 0, ROW_MAJOR);
+        FOR_EACH_FRAGMENT sums[i] = bias;
+        int first = weight_offset(inputs, column, 0);
+        FOR_EACH_STEP {
+            FRAGMENT_B(f16) w;
+            coopMatLoad(w, Halves(weights).values, first + weight_offset(inputs, 0, k), BLOCK,
+                        COLUMN_MAJOR);
+            FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k / MMA_K], w, sums[i]);
+        }
+        FOR_EACH_FRAGMENT {
+            UNROLL_TILE for (int e = 0; e < bias.length(); e++)
+                sums[i][e] = activate(layer, sums[i][e]);
+            coopMatStore(FRAGMENT_C(f16)(sums[i]), activations, slot(i * MMA_M, column / CHUNK),
+                         PITCH, ROW_MAJOR);
+        }
+    }
+    if (outputs % BLOCK != 0) clear_padding(outputs);
+}
+
+void main() {
+    index first_row = (index(group_index()) * SUBGROUPS + int(gl_SubgroupID)) * ROWS;
+    // A subgroup past the end runs too: on lavapipe, one that returns early stops the others.
+    run_network(first_row, gl_SubgroupInvocationID);
+}

@@ -1,0 +1,73 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// A whole network in plain arithmetic. A workgroup keeps ROWS rows of activations in shared memory,
+// and for each layer a thread computes PART_ROWS rows x 8 outputs. Adjacent threads take adjacent
+// rows, so they read the same weights.
+#define TEAM THREADS
+#define TEAM_BARRIER barrier
+#include "mlp/network.glsl"
+
+const int PART_COLUMNS = 8, ROW_THREADS = THREADS / (WIDTH / PART_COLUMNS);
+const int PART_ROWS = ROWS / ROW_THREADS;
+
+shared vec4 activations[WIDTH / 4][ROWS];
+
+vec4 four_of(uvec4 bytes, const int first) {
+    return vec4(LANE(NET_T, bytes, first), LANE(NET_T, bytes, first + 1),
+                LANE(NET_T, bytes, first + 2), LANE(NET_T, bytes, first + 3));
+}
+
+void put_chunk(int row, int chunk, uvec4 bytes) {
+    [[unroll]] for (int e = 0; e < CHUNK; e += 4)
+        activations[(chunk * CHUNK + e) / 4][row] = four_of(bytes, e);
+}
+
+uvec4 get_chunk(int row, int chunk) {
+    uvec4 bytes = uvec4(0);
+    [[unroll]] for (int e = 0; e < CHUNK; e++) {
+        vec4 four = activations[chunk * CHUNK / 4 + e / 4][row];
+        set_lane(bytes, SIZE(NET_T), e, ENCODE(NET_T, four[e % 4]));
+    }
+    return bytes;
+}
+
+void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
+               address weights, address biases) {
+    int first_row = int(gl_LocalInvocationIndex % ROW_THREADS);
+    int first_column = int(gl_LocalInvocationIndex / ROW_THREADS) * PART_COLUMNS;
+    bool busy = first_column < outputs;
+
+    float sums[PART_ROWS][PART_COLUMNS];
+    [[unroll]] for (int j = 0; j < PART_COLUMNS; j++) {
+        float bias = has_bias && busy ? LOAD(f32, biases, first_column + j) : 0;
+        [[unroll]] for (int i = 0; i < PART_ROWS; i++) sums[i][j] = bias;
+    }
+    [[dont_unroll]] for (int k = 0; busy && k < inputs; k += 4) {
+        vec4 x[PART_ROWS];
+        [[unroll]] for (int i = 0; i < PART_ROWS; i++)
+            x[i] = activations[k / 4][first_row + i * ROW_THREADS];
+        address block = advance(weights, weight_offset(inputs, first_column, k), SIZE(NET_T));
+        [[unroll]] for (int j = 0; j < PART_COLUMNS; j++) {
+            vec4 w = four_of(load_bytes(advance(block, j * BLOCK, SIZE(NET_T)), 4 * SIZE(NET_T)), 0);
+            [[unroll]] for (int i = 0; i < PART_ROWS; i++)
+                [[unroll]] for (int e = 0; e < 4; e++) sums[i][j] += x[i][e] * w[e];
+        }
+    }
+    barrier();
+    if (!busy) return;
+
+    // Padding is written as zero, not computed: an infinite input would make it NaN.
+    UNROLL_TILE for (int i = 0; i < PART_ROWS; i++)
+        UNROLL_TILE for (int j = 0; j < PART_COLUMNS; j += 4) {
+            vec4 y;
+            [[unroll]] for (int e = 0; e < 4; e++) {
+                bool padding = outputs % PART_COLUMNS != 0 && first_column + j + e >= outputs;
+                y[e] = padding ? 0 : CONVERT(NET_T, activate(layer, sums[i][j + e]));
+            }
+            activations[(first_column + j) / 4][first_row + i * ROW_THREADS] = y;
+        }
+}
+
+void main() {
+    run_network(index(group_index()) * ROWS, gl_LocalInvocationIndex);
+}
