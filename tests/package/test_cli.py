@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import warnings
 
 import pytest
 
@@ -95,20 +94,19 @@ def test_selftest_runs_on_every_tier(capsys):
         assert re.search(rf"^  ok .* {tier} +error", text, re.MULTILINE)
 
 
-def wrong_numbers(result, tier):
-    return result * 1.01, tier
-
-
-def dropped_tier(result, tier):
-    warnings.warn("the coopmat tier failed its self-test", RuntimeWarning, stacklevel=1)
-    return result, tier
+@pytest.mark.skipif("coopmat" not in cm.get_device().tiers, reason="needs a tier to drop")
+def test_selftest_fails_when_a_tier_is_dropped():
+    process = command(
+        "selftest", "--device", str(cm.get_device().index), _COOPML_DEBUG="wrong_tier=1"
+    )
+    assert process.returncode == 1
+    assert "FAILED: the coopmat tier fails its self-test" in process.stdout
 
 
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (wrong_numbers, "FAILED  float16 matmul"),
-        (dropped_tier, "FAILED: the coopmat tier failed its self-test"),
+        (lambda result, tier: (result * 1.01, tier), "FAILED  float16 matmul"),
         (lambda result, _: (result, None), "FAILED  no check ran on portable"),
         (fail_with(cm.CompileError("line 3")), "CompileError: line 3"),
     ],
