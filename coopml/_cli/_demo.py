@@ -38,8 +38,6 @@ def run(arguments: argparse.Namespace) -> int:
         install_cpu_driver()
     device = use_device(arguments)
     net = cm.nn.MLP.from_sklearn(model, dtype=cm.float16)
-    # The first call also packs the weights, with kernels that are not the network's.
-    net(images)
     ours, tier = Coopml(device).trace(lambda: net(images))
     theirs = model.predict_proba(images)
     difference = np.abs(ours - theirs).max()
