@@ -111,7 +111,10 @@ async def _download(channel: str, prefix: Path, specs: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
+    # Leaves through os._exit, since rattler's threads can abort an interpreter that shuts down.
     try:
         asyncio.run(_download(sys.argv[1], Path(sys.argv[2]), sys.argv[3:]))
     except Exception as error:  # rattler's errors have no common base
-        sys.exit(str(error))
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)
