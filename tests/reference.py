@@ -22,6 +22,12 @@ def _sigmoid(x):
     return np.exp(-np.logaddexp(0, -x))
 
 
+def _squareplus(x):
+    """(x + sqrt(x² + 4)) / 2, without its cancellation below zero."""
+    mirrored = (np.abs(x) + np.hypot(x, 2)) / 2
+    return np.where(x < 0, 1 / mirrored, mirrored)
+
+
 def _softmax(x):
     powers = np.exp(x - x.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)
@@ -38,7 +44,7 @@ ACTIVATIONS = {
     "tanh": np.tanh,
     "exp": np.exp,
     "softplus": lambda x: np.logaddexp(0, x),
-    "squareplus": lambda x: (x + np.sqrt(x * x + 4)) / 2,
+    "squareplus": _squareplus,
     "sine": np.sin,
     "softmax": _softmax,
 }

@@ -138,15 +138,17 @@ def use_two_devices():
         for result, expected in [(x @ host, host @ host), (host - x.T, host - host.T)]:
             assert result.device is x.device
             assert_same(result, expected)
-        assert cm.asarray(x).device is cm.sum(x).device is x.device
+        assert cm.asarray(x).device is cm.sum(x).device is net(x).device is x.device
     moved = cm.asarray(a.T, device=second)
     assert moved.device is second
     assert_same(moved, host.T)
-    for mix in [lambda: a + b, lambda: a @ b, lambda: cm.matmul(a, a, out=b), lambda: net(a)]:
+    for mix in [cm.add, cm.matmul, cm.linear]:
         with pytest.raises(ValueError, match="device"):
-            mix()
+            mix(a, b)
     with pytest.raises(ValueError, match="device"):
         cm.linear(a, a, b[0])
+    with pytest.raises(ValueError, match="device"):
+        cm.matmul(a, a, out=b)
     return True
 
 

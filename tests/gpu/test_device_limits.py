@@ -94,7 +94,9 @@ def work_without_int64():
     host = whole((70, 69), np.int32)
     x = cm.asarray(host)
     assert_same(x[::-1] * x, host[::-1] * host)
-    assert cm.sum(x, axis=0).tolist() == host.sum(axis=0).tolist()
+    with pytest.raises(TypeError, match=r"dtype=coopml\.int32"):
+        cm.sum(x)
+    assert_same(cm.sum(x, axis=0, dtype=cm.int32), host.sum(axis=0, dtype=np.int32))
     assert cm.argmax(x, axis=1).tolist() == host.argmax(axis=1).tolist()
     assert_same(cm.matmul(np.float16(host), np.float16(host.T)), np.float16(host @ host.T))
 

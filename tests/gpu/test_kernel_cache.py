@@ -52,7 +52,7 @@ def count_builds(names=("add",)):
     x = cm.asarray(host)
     for _ in range(2):
         with cm.profile() as profile:
-            results = [getattr(cm, name)(x, x) for name in names]
+            results = [getattr(cm, name)(x, x).numpy() for name in names]
         counts.append(profile.compiled)
         for name, result in zip(names, results, strict=True):
             assert_same(result, getattr(np, name)(host, host))

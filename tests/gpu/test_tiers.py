@@ -11,7 +11,7 @@ import reference
 from coopml import nn
 from coopml._core import TIERS
 from kernels import running
-from processes import run_isolated
+from processes import run_isolated, run_script
 from reference import assert_same, assert_within, normal, random_layers, whole, wide
 
 needs_matrices = pytest.mark.skipif(
@@ -82,12 +82,16 @@ def test_the_variable_hides_the_matrix_units():
     assert run_isolated(stay_portable, COOPML_MAX_TIER="portable") == []
 
 
-def lose_coopmat():
-    with pytest.warns(RuntimeWarning, match="coopmat") as caught:
-        multiply_on("portable")
-    evaluate_on("portable")
-    assert len(caught) == 1
-    assert "coopmat" not in cm.get_device().tiers
+# A script, because importing this module would open the device and use up the warning.
+LOSE_COOPMAT = """
+    import coopml as cm
+    from kernels import running
+
+    x = cm.ones((64, 64), cm.float16)
+    with running("matmul", "portable"):
+        assert ((x @ x).numpy() == 64).all()
+    assert x.device.tiers == ("portable",)
+"""
 
 
 @needs_matrices
@@ -95,7 +99,9 @@ def lose_coopmat():
 def test_a_faulty_tier_is_dropped_with_a_warning(fault, empty_cache_dir):
     variables = {"COOPML_CACHE_DIR": empty_cache_dir, "COOPML_MAX_TIER": "coopmat"}
     for _ in range(2):  # The second process may find the verdict in the cache.
-        run_isolated(lose_coopmat, debug=fault, **variables)
+        stderr = run_script(LOSE_COOPMAT, debug=fault, PYTHONWARNINGS="always", **variables).stderr
+        (warning,) = [line for line in stderr.splitlines() if "RuntimeWarning" in line]
+        assert "coopmat" in warning
 
 
 def use_matrix_units():

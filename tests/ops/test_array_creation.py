@@ -57,7 +57,7 @@ def test_new_arrays_are_contiguous_and_on_the_default_device():
         ((2, -1), ValueError, "negative"),
         ((2.0, 3), TypeError, "integer"),
         ("ab", TypeError, "integer"),
-        ((1,) * 100, ValueError, "dimensions|axes"),
+        ((1,) * 100, ValueError, "dimension|axes"),
         ((2**40, 2**40), (ValueError, MemoryError), "big|large|allocate"),
         ((2**62,), (ValueError, MemoryError), "big|large|allocate"),
     ],

@@ -171,7 +171,7 @@ def test_asarray_copies_an_array_only_when_it_must():
     [
         ([1j], "complex128"),
         (["text"], "U4|str"),
-        (None, "object"),
+        (None, "NoneType"),
         (np.zeros(2, "datetime64[s]"), "datetime64"),
         (np.zeros(2, "V2"), "V2|void"),
     ],

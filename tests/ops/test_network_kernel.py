@@ -114,7 +114,7 @@ def test_float16_networks_round_values_but_not_sums_or_biases(tier):
         (identity, [nudged - 1, 0], [1, 1]),
     ]:
         assert network([(weight, np.array(bias)), amplify])(np.float32(x)).tolist() == [0, 0.9375]
-    cancel = np.full((2, 2), 256), np.array([1 - 2**17, 0.5 - 2**17])
+    cancel = np.full((2, 2), 64), np.array([1 - 2**15, 0.5 - 2**15])
     assert network([cancel, (identity, np.zeros(2))])(np.float32([256, 256])).tolist() == [1, 0.5]
 
 
