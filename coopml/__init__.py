@@ -107,10 +107,10 @@ __all__ = [
     "get_device",
     "greater",
     "greater_equal",
+    "int8",
     "int16",
     "int32",
     "int64",
-    "int8",
     "less",
     "less_equal",
     "linear",
@@ -139,10 +139,10 @@ __all__ = [
     "sum",
     "synchronize",
     "tanh",
+    "uint8",
     "uint16",
     "uint32",
     "uint64",
-    "uint8",
     "zeros",
 ]
 

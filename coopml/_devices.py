@@ -121,7 +121,9 @@ def _start_vulkan() -> list[Device]:
             memory_limit=_settings.memory_limit(),
         )
     except NoDeviceError as error:
-        raise NoDeviceError(f"{error}. {_ADVICE}") from None
+        overrides = [name for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES") if os.getenv(name)]
+        hidden = f" {overrides[0]} is set, which hides all other drivers." if overrides else ""
+        raise NoDeviceError(f"{error}.{hidden} {_ADVICE}") from None
 
 
 def _look_up(which: DeviceLike, source: str = "") -> Device:

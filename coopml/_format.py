@@ -14,7 +14,11 @@ def format_array(x: Array) -> str:
     summarised = x.size > options["threshold"]
     values = _edges(x, options["edgeitems"]) if summarised else x.numpy()
     text = np.array2string(
-        values, separator=", ", prefix="Array(", threshold=0 if summarised else sys.maxsize
+        values,
+        separator=", ",
+        prefix="Array(",
+        suffix=",",
+        threshold=0 if summarised else sys.maxsize,
     )
     shape = f", shape={x.shape}" if summarised or (x.size == 0 and x.ndim > 1) else ""
     return f"Array({text}{shape}, dtype={x.dtype})"

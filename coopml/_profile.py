@@ -34,7 +34,9 @@ class Profile:
         for kernel in self.kernels:
             runs[kernel.name, kernel.tier].append(kernel.seconds)
         width = max([len("kernel"), *(len(name) for name, _ in runs)])
-        lines = [f"{'kernel':<{width}}  {'tier':<8}  {'runs':>6}  {'total µs':>12}  {'mean µs':>10}"]
+        lines = [
+            f"{'kernel':<{width}}  {'tier':<8}  {'runs':>6}  {'total µs':>12}  {'mean µs':>10}"
+        ]
         for (name, tier), seconds in sorted(runs.items(), key=lambda run: -sum(run[1])):
             total = 1e6 * sum(seconds)
             lines.append(

@@ -20,7 +20,13 @@ def device() -> str | None:
 
 
 def validate() -> bool:
-    return os.environ.get("COOPML_VALIDATE", "").strip().lower() not in {"", "0", "false", "no", "off"}
+    return os.environ.get("COOPML_VALIDATE", "").strip().lower() not in {
+        "",
+        "0",
+        "false",
+        "no",
+        "off",
+    }
 
 
 def tier_index(name: str, source: str) -> int:

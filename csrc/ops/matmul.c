@@ -119,6 +119,8 @@ static cm_status multiply_matched(const operands *both, const cm_matmul_options 
     product.bias = matrix_of(options->bias);
     product.activation = options->activation;
     product.sum_dtype = choose_sum_dtype(both->operand_dtype, out->dtype);
+    product.precision = options->precision;
+    product.tune = options->tune;
     product.tiers = options->tiers ? options->tiers : cm_allowed_tiers(out->device);
     for (int i = 0; i < CM_PRODUCT_OPERANDS; i++) product.matrices[i] = matrix_of(views[i]);
     cm_layout_begin(&product.batch, CM_PRODUCT_OPERANDS);

@@ -5,6 +5,20 @@
 
 typedef enum { CM_PRECISION_HIGHEST, CM_PRECISION_HIGH, CM_PRECISION_HALF } cm_precision;
 
+enum { CM_MAX_MATMUL_TILES = 32 };
+
+typedef struct {
+    const char *name;
+    cm_tier tier;
+    int splits;
+    double seconds;
+} cm_tile_time;
+
+typedef struct {
+    int count;
+    cm_tile_time items[CM_MAX_MATMUL_TILES];
+} cm_tile_times;
+
 // All zeros ask for a plain product.
 typedef struct {
     const cm_dtype *dtype; // of the result
@@ -12,7 +26,8 @@ typedef struct {
     // result = activation(a @ b + bias) + residual. The bias has one value a column.
     const cm_view *bias, *residual;
     cm_activation activation;
-    unsigned tiers; // a bit for each tier to choose from, in place of the allowed ones
+    unsigned tiers;      // a bit for each tier to choose from, in place of the allowed ones
+    cm_tile_times *tune; // if given, every candidate is timed, and the result stored
 } cm_matmul_options;
 
 cm_status cm_matmul(const cm_view *a, const cm_view *b, const cm_matmul_options *options,

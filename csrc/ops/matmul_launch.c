@@ -7,13 +7,10 @@
 
 enum { RUN = 4, COMBINE_THREADS = 128 }; // RUN as in epilogue.glsl
 
-static const struct {
-    const char *file;
-    cm_tier tier;
-} kernels[] = {
-    [CM_KERNEL_DIRECT] = {"matmul/direct.comp", CM_TIER_PORTABLE},
-    [CM_KERNEL_PORTABLE] = {"matmul/portable.comp", CM_TIER_PORTABLE},
-    [CM_KERNEL_COOPMAT] = {"matmul/coopmat.comp", CM_TIER_COOPMAT},
+static const char *const files[] = {
+    [CM_KERNEL_DIRECT] = "matmul/direct.comp",     [CM_KERNEL_PORTABLE] = "matmul/portable.comp",
+    [CM_KERNEL_COOPMAT] = "matmul/coopmat.comp",   [CM_KERNEL_PACKED] = "matmul/packed.comp",
+    [CM_KERNEL_COOPMAT2] = "matmul/coopmat2.comp",
 };
 
 // At least the largest offset that a kernel forms.
@@ -39,9 +36,19 @@ static void pass_matrix(cm_launch *launch, bool wide, const cm_matrix *matrix, b
     cm_pass_index(launch, wide, matrix->column_stride);
 }
 
-// Everything that product.glsl and epilogue.glsl ask for. Then runs the kernel.
-static cm_status finish_launch(cm_launch *launch, const cm_product *product,
-                               const cm_matmul_plan *plan, int tiles_a_group, double cost) {
+// Whether a tile at the edge can move inside the matrix and keep its accesses aligned.
+static bool tile_can_move(const cm_product *product, const cm_matmul_plan *plan, int operand,
+                          bool c_aligned) {
+    int64_t rows = operand == CM_A ? product->m : product->n;
+    int size = cm_dtypes[product->matrices[operand].dtype].size;
+    return plan->tile.stages && !plan->planes &&
+           rows >= (operand == CM_A ? plan->tile.m : plan->tile.n) &&
+           (plan->along_k[operand] || rows * size % plan->vector_bytes == 0) &&
+           (operand == CM_A || !c_aligned || rows % RUN == 0);
+}
+
+cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const cm_matmul_plan *plan,
+                           const cm_packed *packed, int tiles_a_group, double cost) {
     const cm_matrix *matrices = product->matrices, *residual = &matrices[CM_RESIDUAL];
     int out_size = cm_dtypes[matrices[CM_C].dtype].size;
     cm_define_text(launch, "IN_T", cm_dtypes[matrices[CM_A].dtype].tag);
@@ -50,8 +57,10 @@ static cm_status finish_launch(cm_launch *launch, const cm_product *product,
     cm_define(launch, "TILE_M", plan->tile.m);
     cm_define(launch, "TILE_N", plan->tile.n);
     cm_define(launch, "BATCH_RANK", product->batch.rank);
-    cm_define(launch, "C_ALIGNED",
-              out_size < 8 && cm_is_aligned(product, CM_C, true, RUN * out_size));
+    bool c_aligned = out_size < 8 && cm_is_aligned(product, CM_C, true, RUN * out_size);
+    cm_define(launch, "C_ALIGNED", c_aligned);
+    cm_define(launch, "A_CLAMPED", !tile_can_move(product, plan, CM_A, c_aligned));
+    cm_define(launch, "B_CLAMPED", !tile_can_move(product, plan, CM_B, c_aligned));
     cm_define_text(launch, "ACTIVATION", cm_activation_names[product->activation]);
     cm_define(launch, "FAST_MATH", out_size == 2);
     if (product->bias.buffer) cm_define_text(launch, "BIAS_T", cm_dtypes[product->bias.dtype].tag);
@@ -62,12 +71,17 @@ static cm_status finish_launch(cm_launch *launch, const cm_product *product,
     for (int i = CM_A; i <= CM_C; i++) pass_matrix(launch, wide, &matrices[i], i == CM_C);
     if (product->bias.buffer) pass_matrix(launch, wide, &product->bias, false);
     if (residual->buffer) pass_matrix(launch, wide, residual, false);
+    for (int i = 0; packed && i < 4; i++)
+        cm_pass_input(launch, (i < 2 ? packed->panels : packed->largest)[i % 2], 0);
     int64_t tiles = cm_batch_count(product) * plan->splits * plan->tiles_m * plan->tiles_n;
     launch->overflowed |= tiles > INT32_MAX / 2;
     const int64_t sizes[] = {product->m,    product->n,    product->k,   tiles,
                              plan->tiles_m, plan->tiles_n, plan->splits, plan->split_depth};
     for (int i = 0; i < CM_COUNT(sizes); i++) cm_pass_u32(launch, (uint32_t)sizes[i]);
     cm_pass_layout(launch, wide, &product->batch);
+    for (int i = CM_A; packed && i <= CM_B; i++)
+        for (int d = 0; d < product->batch.rank; d++)
+            cm_pass_index(launch, wide, packed->strides[i][d]);
     return cm_launch_run(launch, CM_CEIL_DIV(tiles, tiles_a_group), cost);
 }
 
@@ -76,23 +90,42 @@ static double cost_of(const cm_product *product, const cm_matmul_plan *plan) {
     double bytes = (m + n) * k * cm_dtypes[product->matrices[CM_A].dtype].size +
                    m * n * cm_dtypes[product->matrices[CM_C].dtype].size;
     // Most GPUs have a sixteenth or less of their float32 rate in 64 bits.
-    double per_flop = kernels[plan->tile.kernel].tier != CM_TIER_PORTABLE ? CM_COST_OF_MATRIX_FLOP
-                      : cm_dtypes[product->sum_dtype].size == 8           ? 16
-                                                                          : 1;
+    double per_flop = cm_kernel_tier(plan->tile.kernel) != CM_TIER_PORTABLE ? CM_COST_OF_MATRIX_FLOP
+                      : cm_dtypes[product->sum_dtype].size == 8             ? 16
+                                                                            : 1;
     return (double)cm_batch_count(product) * (2 * m * n * k * per_flop + bytes * CM_COST_OF_BYTE);
 }
 
-static cm_status launch_tiles(const cm_product *product, const cm_matmul_plan *plan) {
+static void define_tensors(cm_launch *launch, const cm_product *product) {
+    cm_dtype in = product->matrices[CM_A].dtype, out = product->matrices[CM_C].dtype;
+    if (!cm_fits_tensor(product, CM_C, true, cm_dtypes[out].size)) return;
+    // There are no bfloat16 sums, but sums convert to an operand.
+    if (out == product->sum_dtype || (out == CM_FLOAT16 && in == out))
+        cm_define_text(launch, "C_STORED_AS", "gl_MatrixUseAccumulator");
+    else if (out == CM_BFLOAT16 && in == out)
+        cm_define_text(launch, "C_STORED_AS", "gl_MatrixUseA");
+}
+
+void cm_define_operands(cm_launch *launch, const cm_product *product, const bool along_k[2],
+                        int vector_bytes) {
+    cm_define(launch, "VECTOR_BYTES", vector_bytes);
+    for (int i = CM_A; i <= CM_B; i++) {
+        cm_define(launch, i == CM_A ? "A_ALONG_K" : "B_ALONG_K", along_k[i]);
+        cm_define(launch, i == CM_A ? "A_ALIGNED" : "B_ALIGNED",
+                  cm_is_aligned(product, i, along_k[i], vector_bytes));
+    }
+}
+
+static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *plan,
+                               const cm_packed *packed) {
     const cm_matmul_tile *tile = &plan->tile;
     cm_launch launch;
-    cm_launch_begin(&launch, product->device, kernels[tile->kernel].file, tile->name,
-                    kernels[tile->kernel].tier, plan->threads);
-    cm_define(&launch, "VECTOR_BYTES", plan->vector_bytes);
-    for (int i = CM_A; i <= CM_B; i++) {
-        cm_define(&launch, i == CM_A ? "A_ALONG_K" : "B_ALONG_K", plan->along_k[i]);
-        cm_define(&launch, i == CM_A ? "A_ALIGNED" : "B_ALIGNED",
-                  cm_is_aligned(product, i, plan->along_k[i], plan->vector_bytes));
-    }
+    cm_launch_begin(&launch, product->device, files[tile->kernel], tile->name,
+                    cm_kernel_tier(tile->kernel), plan->threads);
+    if (packed)
+        cm_define_packing(&launch, plan);
+    else
+        cm_define_operands(&launch, product, plan->along_k, plan->vector_bytes);
     if (tile->team) {
         cm_define(&launch, "TEAM", tile->team);
     } else {
@@ -101,9 +134,26 @@ static cm_status launch_tiles(const cm_product *product, const cm_matmul_plan *p
         cm_define(&launch, "PART_N", tile->part_n);
         cm_define(&launch, "STAGES", tile->stages);
     }
-    if (plan->shape) cm_define_matrix_shape(&launch, plan->shape);
-    return finish_launch(&launch, product, plan, tile->team ? plan->threads / tile->team : 1,
-                         cost_of(product, plan));
+    if (tile->kernel == CM_KERNEL_COOPMAT2) define_tensors(&launch, product);
+    if (plan->shape) {
+        cm_define_matrix_shape(&launch, plan->shape);
+        cm_define(&launch, "UNIT_BYTES", plan->vector_bytes);
+    }
+    return cm_finish_launch(&launch, product, plan, packed,
+                            tile->team ? plan->threads / tile->team : 1, cost_of(product, plan));
+}
+
+static cm_status launch_tiles(const cm_product *product, const cm_matmul_plan *plan) {
+    if (plan->tile.kernel != CM_KERNEL_PACKED) return launch_kernel(product, plan, NULL);
+    cm_packed packed = {0};
+    cm_status status = cm_pack_operand(product, plan, CM_A, &packed);
+    if (status == CM_OK) status = cm_pack_operand(product, plan, CM_B, &packed);
+    if (status == CM_OK) status = launch_kernel(product, plan, &packed);
+    for (int i = CM_A; i <= CM_B; i++) {
+        cm_buffer_release(packed.panels[i]);
+        cm_buffer_release(packed.largest[i]);
+    }
+    return status;
 }
 
 // Puts the partial sums, one matrix a split, in the place of an operand.
@@ -129,8 +179,8 @@ static cm_status launch_combine(const cm_product *product, int64_t splits, const
     cm_launch_begin(&launch, product->device, "matmul/combine.comp", "matmul_combine",
                     CM_TIER_PORTABLE, COMBINE_THREADS);
     cm_define(&launch, "BAND", 1);
-    return finish_launch(&launch, &rest, &runs, COMBINE_THREADS,
-                         4 * CM_COST_OF_BYTE * (double)cm_shape_size(&partial->shape));
+    return cm_finish_launch(&launch, &rest, &runs, NULL, COMBINE_THREADS,
+                            4 * CM_COST_OF_BYTE * (double)cm_shape_size(&partial->shape));
 }
 
 cm_status cm_launch_product(const cm_product *product, const cm_matmul_plan *plan) {

@@ -1,8 +1,8 @@
 // What the matmul planner's files share: a product in the kernels' terms, and a way to run it.
 #pragma once
 
-#include "ops/activation.h"
 #include "ops/layout.h"
+#include "ops/matmul.h"
 
 typedef struct {
     cm_buffer *buffer; // NULL if there is none
@@ -20,23 +20,35 @@ typedef struct {
     cm_matrix matrices[CM_PRODUCT_OPERANDS], bias;
     cm_activation activation;
     cm_dtype sum_dtype;
+    cm_precision precision;
+    cm_tile_times *tune;
     unsigned tiers;
     cm_layout batch;
 } cm_product;
 
-typedef enum { CM_KERNEL_DIRECT, CM_KERNEL_PORTABLE, CM_KERNEL_COOPMAT } cm_matmul_kernel;
+// One for each kernel of shaders/matmul that computes a product.
+typedef enum {
+    CM_KERNEL_DIRECT,
+    CM_KERNEL_PORTABLE,
+    CM_KERNEL_COOPMAT,
+    CM_KERNEL_PACKED,
+    CM_KERNEL_COOPMAT2,
+} cm_matmul_kernel;
+enum { CM_KERNEL_COUNT = CM_KERNEL_COOPMAT2 + 1 };
 
 typedef struct {
     const char *name;
     cm_matmul_kernel kernel;
     int m, n, k;
-    int part_m, part_n; // the sums of one thread, or of one subgroup on the matrix tier
-    int stages;
-    int team; // direct kernel: the threads that share one tile
+    int part_m, part_n; // the sums of one thread, or of one subgroup on the matrix tiers
+    int stages;         // slices in shared memory; on coopmat2, slices a loop body
+    int team;           // direct kernel: the threads that share one tile
+    int planes;         // packed kernel: the parts of each value
+    bool for_cpu;       // a CPU driver gets only these, because it compiles slowly
 
-    // For the time estimate: its rate on a busy unit, over the unit's peak in plain arithmetic,
-    // and how many of its workgroups a unit holds.
-    double speed;
+    // For the estimate: operations a nanosecond on a busy compute unit, nanoseconds for one step of
+    // k on an idle one, and the workgroups that a unit holds.
+    double rate, step_time;
     int resident;
 } cm_matmul_tile;
 
@@ -44,6 +56,8 @@ typedef struct {
     cm_matmul_tile tile;
     const cm_matrix_shape *shape;
     int threads, vector_bytes;
+    bool scaled;     // float32 operands are scaled, and packed as float16
+    int planes;      // the parts of each packed value
     bool along_k[2]; // which way the vectors of A and B lie
     int64_t tiles_m, tiles_n;
     int64_t splits, split_depth;
@@ -56,13 +70,93 @@ cm_status cm_run_product(cm_product *product);
 
 int64_t cm_batch_count(const cm_product *product);
 
+bool cm_lies_along_k(const cm_matrix *matrix);
+
 // Whether the operand's vectors of `bytes`, lying as `along_k` says, are single loads.
 bool cm_is_aligned(const cm_product *product, int operand, bool along_k, int bytes);
 
+// Whether coopmat2 can address the operand: its start is aligned to 16 bytes and its lines to
+// `bytes`, they go forwards without overlapping, and its offsets fit 32 bits.
+bool cm_fits_tensor(const cm_product *product, int operand, bool along_k, int bytes);
+
 // ---- matmul_tiles.c ----
 
+cm_tier cm_kernel_tier(cm_matmul_kernel kernel);
+
+// The widest vector on which every fragment of this shape starts.
+int cm_fragment_vector_bytes(const cm_matrix_shape *shape);
+
+extern const cm_matmul_tile cm_matmul_tiles[];
+extern const int cm_matmul_tile_count;
+
+// Whether float32 operands are to be scaled and packed for the matrix units.
+bool cm_wants_scaling(const cm_product *product);
+
+// False if the tile cannot run the product. Else the plan is complete but for its splits.
+bool cm_fit_tile(const cm_product *product, int index, cm_matmul_plan *out_plan);
+// The same, but also false if it makes no sense to.
+bool cm_is_candidate(const cm_product *product, int index, cm_matmul_plan *out_plan);
+
+// ---- matmul_choose.c ----
+
+// All that the choice of a plan depends on, besides the device and its tiers. It has no padding.
+typedef struct {
+    int64_t sizes[4]; // m, n, k and the batch
+    int32_t arithmetic, layout;
+} cm_product_class;
+
+cm_product_class cm_classify(const cm_product *product);
+
+// Sets the splits. False if they are too short, or their partial sums larger than the operands.
+bool cm_split_plan(const cm_product *product, int64_t splits, cm_matmul_plan *plan);
+// Sets the splits that seem best, and returns the estimated nanoseconds.
+double cm_choose_splits(const cm_product *product, cm_matmul_plan *plan);
+
 cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan);
+void cm_forget_plans(void);
+
+// For tests: the calling thread's products use this tile, or fail if it cannot run them. An index
+// of -1 ends that, and 0 splits leaves their number to the estimate.
+void cm_force_tile(int index, int splits);
+
+// ---- matmul_tune.c ----
+
+typedef struct {
+    cm_product_class class;
+    float correction[CM_MAX_MATMUL_TILES]; // each tile's measured time over its estimate
+    int32_t splits[CM_MAX_MATMUL_TILES];   // 0 where it was not measured
+} cm_tuning;
+
+// NULL if no product like this one has been tuned. Valid until the next tuning.
+const cm_tuning *cm_nearest_tuning(const cm_device *device, const cm_product_class *class);
+
+// Runs the product with every candidate, and stores their times.
+cm_status cm_tune_product(const cm_product *product, cm_tile_times *out_times);
+
+// ---- matmul_pack.c ----
+
+// The scratch of the packed kernel, for A and B.
+typedef struct {
+    cm_buffer *panels[2], *largest[2];
+    int64_t strides[2][CM_MAX_DIMS]; // along the batch, in matrices
+} cm_packed;
+
+// The caller releases the buffers, after a failure too.
+cm_status cm_pack_operand(const cm_product *product, const cm_matmul_plan *plan, int operand,
+                          cm_packed *packed);
+void cm_define_packing(cm_launch *launch, const cm_matmul_plan *plan);
+
+// Replaces the operand by an aligned copy that lies along K, in a buffer for the caller to release.
+cm_status cm_realign_operand(cm_product *product, const cm_matrix_shape *shape, int operand,
+                             cm_buffer **out_buffer);
 
 // ---- matmul_launch.c ----
+
+// The defines of operands.glsl.
+void cm_define_operands(cm_launch *launch, const cm_product *product, const bool along_k[2],
+                        int vector_bytes);
+// Adds what product.glsl and epilogue.glsl ask for, and runs the kernel. `packed` may be NULL.
+cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const cm_matmul_plan *plan,
+                           const cm_packed *packed, int tiles_a_group, double cost);
 
 cm_status cm_launch_product(const cm_product *product, const cm_matmul_plan *plan);

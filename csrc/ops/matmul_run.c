@@ -2,11 +2,19 @@
 #include <stdlib.h>
 
 #include "ops/matmul_plan.h"
+#include "ops/tiers.h"
+
+enum { REALIGNED_SIDE = 1024, REALIGNED_DEPTH = 128 };
 
 int64_t cm_batch_count(const cm_product *product) {
     int64_t count = 1;
     for (int d = 0; d < product->batch.rank; d++) count *= product->batch.shape[d];
     return count;
+}
+
+bool cm_lies_along_k(const cm_matrix *matrix) {
+    return !matrix->row_stride ||
+           (matrix->column_stride && llabs(matrix->column_stride) <= llabs(matrix->row_stride));
 }
 
 bool cm_is_aligned(const cm_product *product, int operand, bool along_k, int bytes) {
@@ -19,6 +27,18 @@ bool cm_is_aligned(const cm_product *product, int operand, bool along_k, int byt
     return contiguous && matrix->offset % elements == 0 &&
            (along_k ? matrix->row_stride : matrix->column_stride) % elements == 0 &&
            cm_layout_is_aligned(&product->batch, operand, product->batch.rank, elements);
+}
+
+bool cm_fits_tensor(const cm_product *product, int operand, bool along_k, int bytes) {
+    const cm_matrix *matrix = &product->matrices[operand];
+    int64_t rows = operand == CM_B ? product->n : product->m;
+    int64_t columns = operand == CM_C ? product->n : product->k;
+    int64_t stride = along_k ? matrix->row_stride : matrix->column_stride;
+    int size = cm_dtypes[matrix->dtype].size;
+    return cm_is_aligned(product, operand, along_k, bytes) && matrix->offset % (16 / size) == 0 &&
+           cm_layout_is_aligned(&product->batch, operand, product->batch.rank, 16 / size) &&
+           stride >= CM_MAX(along_k ? columns : rows, 1) &&
+           stride * (along_k ? rows : columns) * size < INT32_MAX;
 }
 
 // Batches that share B become more rows of one product.
@@ -57,6 +77,19 @@ static void transpose(cm_product *product) {
         swap(&product->batch.strides[d][CM_A], &product->batch.strides[d][CM_B]);
 }
 
+// Matrix units read bytes at full speed only along K, so a large product pays for a copy.
+static cm_status realign_bytes(cm_product *product, cm_buffer *out_copies[2]) {
+    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, CM_INT8, CM_INT32);
+    if (product->matrices[CM_A].dtype != CM_INT8 || product->sum_dtype != CM_INT32 || !shape ||
+        cm_fragment_vector_bytes(shape) < 8 || !(product->tiers >> CM_TIER_COOPMAT & 1) ||
+        CM_MIN(product->m, product->n) < REALIGNED_SIDE || product->k < REALIGNED_DEPTH)
+        return CM_OK;
+    for (int i = CM_A; i <= CM_B; i++)
+        if (!cm_is_aligned(product, i, true, 16))
+            CM_TRY(cm_realign_operand(product, shape, i, &out_copies[i]));
+    return CM_OK;
+}
+
 cm_status cm_run_product(cm_product *product) {
     fold_batch_into_rows(product);
     // Kernels write along the rows of C, and the narrow ones are narrow in m.
@@ -64,7 +97,13 @@ cm_status cm_run_product(cm_product *product) {
     if (product->m > 1 && (product->n == 1 || llabs(c->row_stride) < llabs(c->column_stride)))
         transpose(product);
 
+    cm_buffer *copies[2] = {NULL, NULL};
     cm_matmul_plan plan;
-    CM_TRY(cm_choose_plan(product, &plan));
-    return cm_launch_product(product, &plan);
+    cm_status status = realign_bytes(product, copies);
+    if (status == CM_OK && product->tune) status = cm_tune_product(product, product->tune);
+    if (status == CM_OK) status = cm_choose_plan(product, &plan);
+    if (status == CM_OK) status = cm_launch_product(product, &plan);
+    cm_buffer_release(copies[CM_A]);
+    cm_buffer_release(copies[CM_B]);
+    return status;
 }

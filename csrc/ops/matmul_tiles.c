@@ -1,63 +1,109 @@
-// The tile tables, and the estimate that picks from them.
-#include <math.h>
-#include <stdlib.h>
-
+// The table of tiles, and what each kernel needs of a product and a device.
 #include "ops/matmul_plan.h"
 #include "ops/tiers.h"
 
-#define DIRECT(...) {.kernel = CM_KERNEL_DIRECT, __VA_ARGS__}
-#define PORTABLE(...) {.kernel = CM_KERNEL_PORTABLE, __VA_ARGS__}
-#define COOPMAT(...) {.kernel = CM_KERNEL_COOPMAT, __VA_ARGS__}
-
-// On the matrix tier, k is for 16-bit operands; 8-bit ones take twice as many.
+// On the matrix tiers, k is for 16-bit operands; 8-bit ones take twice as many. Stored tunings
+// follow this order: see matmul_tune.c.
 // clang-format off
-static const cm_matmul_tile tiles[] = {
-    DIRECT(.name = "matmul_direct_1x32", .m = 1, .n = 4, .team = 32, .speed = 0.3, .resident = 8),
-    DIRECT(.name = "matmul_direct_4x32", .m = 4, .n = 4, .team = 32, .speed = 0.3, .resident = 6),
-    DIRECT(.name = "matmul_direct_1x4", .m = 1, .n = 4, .team = 4, .speed = 0.3, .resident = 8),
-    DIRECT(.name = "matmul_direct_4x4", .m = 4, .n = 4, .team = 4, .speed = 0.3, .resident = 6),
-    DIRECT(.name = "matmul_direct_4x1", .m = 4, .n = 4, .team = 1, .speed = 0.2, .resident = 6),
+const cm_matmul_tile cm_matmul_tiles[] = {
+    {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_1_by_128",
+     .m = 1, .n = 4, .team = 128,
+     .rate = 80, .step_time = 520, .resident = 8},
+    {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_1_by_32",
+     .m = 1, .n = 4, .team = 32,
+     .rate = 80, .step_time = 430, .resident = 8},
+    {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_1_by_8",
+     .m = 1, .n = 4, .team = 8,
+     .rate = 80, .step_time = 400, .resident = 8, .for_cpu = true},
+    {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_4_by_32",
+     .m = 4, .n = 4, .team = 32,
+     .rate = 210, .step_time = 490, .resident = 5},
+    {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_4_by_8",
+     .m = 4, .n = 4, .team = 8,
+     .rate = 160, .step_time = 430, .resident = 5, .for_cpu = true},
+    {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_4_by_1",
+     .m = 4, .n = 4, .team = 1,
+     .rate = 100, .step_time = 400, .resident = 5, .for_cpu = true},
 
-    PORTABLE(.name = "matmul_128x128", .m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8,
-             .stages = 2, .speed = 0.65, .resident = 2),
-    PORTABLE(.name = "matmul_64x64", .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4,
-             .stages = 1, .speed = 0.5, .resident = 4),
-    PORTABLE(.name = "matmul_32x32", .m = 32, .n = 32, .k = 16, .part_m = 4, .part_n = 4,
-             .stages = 1, .speed = 0.3, .resident = 8),
+    {.kernel = CM_KERNEL_PORTABLE, .name = "matmul_plain_128x128",
+     .m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8, .stages = 2,
+     .rate = 310, .step_time = 450, .resident = 2},
+    {.kernel = CM_KERNEL_PORTABLE, .name = "matmul_plain_64x64",
+     .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1,
+     .rate = 260, .step_time = 500, .resident = 4},
+    {.kernel = CM_KERNEL_PORTABLE, .name = "matmul_plain_32x32",
+     .m = 32, .n = 32, .k = 16, .part_m = 4, .part_n = 4, .stages = 1,
+     .rate = 150, .step_time = 400, .resident = 8, .for_cpu = true},
 
-    COOPMAT(.name = "matmul_128x256", .m = 128, .n = 256, .k = 32, .part_m = 64, .part_n = 64,
-            .stages = 1, .speed = 5.0, .resident = 1),
-    COOPMAT(.name = "matmul_128x128", .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 32,
-            .stages = 1, .speed = 5.2, .resident = 2),
-    COOPMAT(.name = "matmul_64x64", .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32,
-            .stages = 1, .speed = 3.0, .resident = 4),
-    COOPMAT(.name = "matmul_16x64", .m = 16, .n = 64, .k = 64, .part_m = 16, .part_n = 16,
-            .stages = 1, .speed = 1.2, .resident = 6),
+    {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_128x128",
+     .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 1,
+     .rate = 2780, .step_time = 1030, .resident = 2},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_64x64",
+     .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
+     .rate = 1600, .step_time = 420, .resident = 4},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_32x128",
+     .m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
+     .rate = 1200, .step_time = 440, .resident = 4},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_32x32",
+     .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 1,
+     .rate = 970, .step_time = 470, .resident = 5, .for_cpu = true},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_16x64",
+     .m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1,
+     .rate = 770, .step_time = 520, .resident = 4},
+
+    {.kernel = CM_KERNEL_PACKED, .name = "matmul_packed_128x128",
+     .m = 128, .n = 128, .k = 32, .part_m = 64, .part_n = 64,
+     .rate = 3200, .step_time = 250, .resident = 2, .planes = 1},
+    {.kernel = CM_KERNEL_PACKED, .name = "matmul_packed_32x32",
+     .m = 32, .n = 32, .k = 32, .part_m = 16, .part_n = 16,
+     .rate = 900, .step_time = 250, .resident = 8, .planes = 1, .for_cpu = true},
+    {.kernel = CM_KERNEL_PACKED, .name = "matmul_packed_split_128x64",
+     .m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32,
+     .rate = 1000, .step_time = 1000, .resident = 2, .planes = 2},
+    {.kernel = CM_KERNEL_PACKED, .name = "matmul_packed_split_32x32",
+     .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16,
+     .rate = 350, .step_time = 600, .resident = 8, .planes = 2, .for_cpu = true},
+
+    {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_128x128",
+     .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 4,
+     .rate = 2700, .step_time = 810, .resident = 2},
+    {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_128x64",
+     .m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 4,
+     .rate = 2100, .step_time = 580, .resident = 2},
+    {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_64x64",
+     .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 4,
+     .rate = 1420, .step_time = 430, .resident = 4},
+    {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_32x64",
+     .m = 32, .n = 64, .k = 128, .part_m = 32, .part_n = 16, .stages = 2,
+     .rate = 1310, .step_time = 560, .resident = 4},
+    {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_32x32",
+     .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 2,
+     .rate = 930, .step_time = 460, .resident = 5},
 };
 // clang-format on
+const int cm_matmul_tile_count = CM_COUNT(cm_matmul_tiles);
+_Static_assert(CM_COUNT(cm_matmul_tiles) <= CM_MAX_MATMUL_TILES, "a tuning has no room for them");
 
 enum {
     DIRECT_THREADS = 128,
-    DIRECT_LONGEST_SIDE = 32,
-    CPU_LARGEST_TILE = 64 * 64, // larger ones only take longer to compile there
-    SHORTEST_SPLIT = 256,
+    THIN = 32, // up to this many rows or columns, memory is the limit rather than arithmetic
 };
 
-// Times are in the plain floating-point operations that one unit could do meanwhile.
-#define LAUNCH_TIME 1.2e6
-#define LOAD_LATENCY 2.5e5
-#define COST_OF_CACHED_BYTE 8.0
+bool cm_wants_scaling(const cm_product *product) {
+    return product->precision != CM_PRECISION_HIGHEST && product->k > 0 &&
+           product->matrices[CM_A].dtype == CM_FLOAT32 && product->sum_dtype == CM_FLOAT32 &&
+           CM_MIN(product->m, product->n) > THIN && product->tiers >> CM_TIER_COOPMAT & 1;
+}
 
-static bool lies_along_k(const cm_matrix *matrix) {
-    return !matrix->row_stride ||
-           (matrix->column_stride && llabs(matrix->column_stride) <= llabs(matrix->row_stride));
+int cm_fragment_vector_bytes(const cm_matrix_shape *shape) {
+    int shortest_line = CM_MIN(shape->k, CM_MIN(shape->m, shape->n));
+    return CM_MIN(16, shortest_line * cm_dtypes[shape->operand].size);
 }
 
 // Each of these completes a plan for its kernel, and returns the shared memory that it needs, or
 // -1 if the kernel cannot run the product.
 
 static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
-    if (CM_MIN(product->m, product->n) > DIRECT_LONGEST_SIDE) return -1;
     cm_matmul_tile *tile = &plan->tile;
     int size = cm_dtypes[product->matrices[CM_A].dtype].size, vector = CM_MIN(16 / size, 8);
     plan->along_k[CM_A] = true;
@@ -71,97 +117,121 @@ static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
 static int fit_portable(const cm_product *product, cm_matmul_plan *plan) {
     const cm_matmul_tile *tile = &plan->tile;
     int sum_size = cm_dtypes[product->sum_dtype].size;
-    if (tile->part_m * tile->part_n * sum_size > 256 && sum_size == 8) return -1;
+    if (tile->part_m * tile->part_n * sum_size > 256) return -1; // too many registers
     plan->threads = tile->m / tile->part_m * (tile->n / tile->part_n);
     plan->vector_bytes = CM_MIN(16, 4 * cm_dtypes[product->matrices[CM_A].dtype].size);
     return tile->stages * tile->k * (tile->m + tile->n + 8) * sum_size;
 }
 
-static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
-    cm_matmul_tile *tile = &plan->tile;
-    cm_dtype dtype = product->matrices[CM_A].dtype;
+// What the subgroup-scope kernels share. Returns the shared memory of the epilogue.
+static int fit_fragments(const cm_product *product, cm_dtype dtype, cm_matmul_plan *plan) {
+    const cm_matmul_tile *tile = &plan->tile;
     const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, dtype, product->sum_dtype);
-    int size = cm_dtypes[dtype].size;
-    // Subgroups of a CPU are narrow, so each thread would have too many loads to compile quickly.
-    if (cm_device_describe(product->device)->kind == CM_CPU) tile->k = 16;
-    tile->k = tile->k * 2 / size;
-    if (!shape || tile->part_m % shape->m || tile->part_n % shape->n || tile->k % shape->k)
-        return -1;
+    if (!shape || tile->part_m % shape->m || tile->part_n % shape->n) return -1;
     plan->shape = shape;
     int subgroups = tile->m / tile->part_m * (tile->n / tile->part_n);
     plan->threads = subgroups * cm_device_describe(product->device)->subgroup_size;
-    // A fragment must start on a vector.
-    plan->vector_bytes = CM_MIN(16, CM_MIN(shape->k, CM_MIN(shape->m, shape->n)) * size);
-    if (plan->vector_bytes < 8) return -1;
+    plan->vector_bytes = cm_fragment_vector_bytes(shape);
+    return plan->vector_bytes < 8 ? -1 : subgroups * shape->m * (CM_MAX(shape->n, 32) + 4) * 4;
+}
+
+static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
+    cm_matmul_tile *tile = &plan->tile;
+    cm_dtype dtype = product->matrices[CM_A].dtype;
+    int size = cm_dtypes[dtype].size, epilogue = fit_fragments(product, dtype, plan);
+    // A CPU's subgroups are narrow, and many loads a thread are slow to compile.
+    const cm_device_info *info = cm_device_describe(product->device);
+    if (info->kind == CM_CPU) tile->k = 16;
+    tile->k = tile->k * 2 / size;
+    if (epilogue < 0 || tile->k % plan->shape->k) return -1;
 
     int slices = 0;
     for (int i = CM_A; i <= CM_B; i++) {
         int extent = i == CM_A ? tile->m : tile->n;
         int line_bytes = (plan->along_k[i] ? tile->k : extent) * size;
+        if (plan->threads % (line_bytes / plan->vector_bytes)) return -1;
         slices += (plan->along_k[i] ? extent : tile->k) * (line_bytes | plan->vector_bytes);
     }
-    return CM_MAX(tile->stages * slices, subgroups * shape->m * (CM_MAX(shape->n, 32) + 4) * 4);
+    return CM_MAX(tile->stages * slices, epilogue);
 }
 
-static bool fit(const cm_product *product, const cm_matmul_tile *tile, cm_matmul_plan *out_plan) {
+static int fit_packed(const cm_product *product, cm_matmul_plan *plan) {
+    cm_dtype dtype = product->matrices[CM_A].dtype;
+    plan->scaled = cm_wants_scaling(product);
+    plan->planes = plan->scaled && product->precision == CM_PRECISION_HIGH ? 2 : 1;
+    if (plan->planes != plan->tile.planes) return -1;
+    int epilogue = fit_fragments(product, plan->scaled ? CM_FLOAT16 : dtype, plan);
+    if (epilogue < 0 || product->k == 0 || dtype == CM_INT8 || plan->tile.k % (2 * plan->shape->k))
+        return -1;
+    // The kernel that packs holds a plane of 128 bytes of each row of a panel.
+    return CM_MAX(epilogue, CM_MAX(plan->tile.part_m, plan->tile.part_n) * 256);
+}
+
+static int fit_coopmat2(const cm_product *product, cm_matmul_plan *plan) {
     const cm_device_info *info = cm_device_describe(product->device);
-    cm_tier tier = tile->kernel == CM_KERNEL_COOPMAT ? CM_TIER_COOPMAT : CM_TIER_PORTABLE;
-    if (!(product->tiers >> tier & 1)) return false;
-    if (info->kind == CM_CPU && tile->m * tile->n > CPU_LARGEST_TILE) return false;
+    cm_matmul_tile *tile = &plan->tile;
+    cm_dtype dtype = product->matrices[CM_A].dtype;
+    int size = cm_dtypes[dtype].size;
+    tile->k = tile->k * 2 / size;
+    plan->threads = tile->m / tile->part_m * (tile->n / tile->part_n) * info->subgroup_size;
+    plan->vector_bytes = 16;
+    if (!cm_fits_tensor(product, CM_A, plan->along_k[CM_A], 16) ||
+        !cm_fits_tensor(product, CM_B, plan->along_k[CM_B], 16))
+        return -1;
+    for (int i = 0; i < info->matrix_shape_count; i++) {
+        const cm_matrix_shape *shape = &info->matrix_shapes[i];
+        if (shape->operand == dtype && shape->accumulator == product->sum_dtype &&
+            shape->workgroup_size == plan->threads && tile->m % shape->m == 0 &&
+            tile->n % shape->n == 0 && tile->k % shape->k == 0)
+            return info->reserved_shared_memory;
+    }
+    return -1;
+}
+
+static const struct {
+    cm_tier tier;
+    int (*fit)(const cm_product *product, cm_matmul_plan *plan);
+} kernels[] = {
+    [CM_KERNEL_DIRECT] = {CM_TIER_PORTABLE, fit_direct},
+    [CM_KERNEL_PORTABLE] = {CM_TIER_PORTABLE, fit_portable},
+    [CM_KERNEL_COOPMAT] = {CM_TIER_COOPMAT, fit_coopmat},
+    [CM_KERNEL_PACKED] = {CM_TIER_COOPMAT, fit_packed},
+    [CM_KERNEL_COOPMAT2] = {CM_TIER_COOPMAT2, fit_coopmat2},
+};
+
+cm_tier cm_kernel_tier(cm_matmul_kernel kernel) {
+    return kernels[kernel].tier;
+}
+
+bool cm_fit_tile(const cm_product *product, int index, cm_matmul_plan *out_plan) {
+    const cm_device_info *info = cm_device_describe(product->device);
+    const cm_matmul_tile *tile = &cm_matmul_tiles[index];
+    if (!(product->tiers >> cm_kernel_tier(tile->kernel) & 1)) return false;
 
     *out_plan = (cm_matmul_plan){.tile = *tile};
-    for (int i = CM_A; i <= CM_B; i++) out_plan->along_k[i] = lies_along_k(&product->matrices[i]);
-    int shared_memory = tile->kernel == CM_KERNEL_DIRECT     ? fit_direct(product, out_plan)
-                        : tile->kernel == CM_KERNEL_PORTABLE ? fit_portable(product, out_plan)
-                                                             : fit_coopmat(product, out_plan);
+    for (int i = CM_A; i <= CM_B; i++)
+        out_plan->along_k[i] = cm_lies_along_k(&product->matrices[i]);
+    int shared_memory = kernels[tile->kernel].fit(product, out_plan);
     out_plan->tiles_m = CM_CEIL_DIV(product->m, out_plan->tile.m);
     out_plan->tiles_n = CM_CEIL_DIV(product->n, out_plan->tile.n);
     return shared_memory >= 0 && shared_memory <= info->max_shared_memory &&
            out_plan->threads <= info->max_workgroup_size;
 }
 
-// False if the splits would be too short, or their partial sums larger than the operands.
-static bool split(const cm_product *product, int64_t splits, cm_matmul_plan *plan) {
-    plan->split_depth = CM_ROUND_UP(CM_CEIL_DIV(CM_MAX(product->k, 1), splits), plan->tile.k);
-    plan->splits = CM_CEIL_DIV(CM_MAX(product->k, 1), plan->split_depth);
-    double m = (double)product->m, n = (double)product->n;
-    double partial = (double)splits * m * n * cm_dtypes[product->sum_dtype].size;
-    double operands = (m + n) * (double)product->k * cm_dtypes[product->matrices[CM_A].dtype].size;
-    return splits == 1 || (product->k / splits >= SHORTEST_SPLIT && partial <= operands);
-}
-
-static double estimate(const cm_product *product, const cm_matmul_plan *plan) {
-    const cm_matmul_tile *tile = &plan->tile;
-    double units = cm_device_describe(product->device)->compute_units;
-    double batches = (double)cm_batch_count(product), depth = (double)plan->split_depth;
-    double m = (double)product->m, n = (double)product->n;
-    double per_group = tile->team ? (double)plan->threads / tile->team : 1;
-    double count = batches * (double)plan->tiles_m * (double)plan->tiles_n * (double)plan->splits;
-    double groups_a_unit = ceil(count / per_group / units);
-
-    double arithmetic = groups_a_unit * per_group * 2 * tile->m * tile->n * depth / tile->speed;
-    double latency = ceil(groups_a_unit / tile->resident) * (depth / tile->k + 2) * LOAD_LATENCY;
-    double memory = batches * (m + n) * (double)product->k *
-                    cm_dtypes[product->matrices[CM_A].dtype].size * CM_COST_OF_BYTE / units;
-    double time = fmax(arithmetic, fmax(latency, memory)) + 0.1 * (arithmetic + latency);
-    if (plan->splits == 1) return time;
-    double partial = batches * (double)plan->splits * m * n * cm_dtypes[product->sum_dtype].size;
-    return time + LAUNCH_TIME + 2 * partial * COST_OF_CACHED_BYTE / units;
-}
-
-cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan) {
-    double best = INFINITY;
-    for (int i = 0; i < CM_COUNT(tiles); i++) {
-        cm_matmul_plan plan;
-        if (!fit(product, &tiles[i], &plan)) continue;
-        for (int64_t splits = 1; split(product, splits, &plan); splits *= 2) {
-            double time = estimate(product, &plan);
-            if (time >= best) continue;
-            best = time;
-            *out_plan = plan;
-        }
+bool cm_is_candidate(const cm_product *product, int index, cm_matmul_plan *out_plan) {
+    const cm_matmul_tile *tile = &cm_matmul_tiles[index];
+    bool cpu = cm_device_describe(product->device)->kind == CM_CPU;
+    int64_t side = CM_MIN(product->m, product->n);
+    if (cpu && !tile->for_cpu) return false;
+    if (cm_wants_scaling(product)) {
+        if (tile->kernel != CM_KERNEL_PACKED) return false;
+    } else if (tile->kernel == CM_KERNEL_PACKED) {
+        // Padded to whole panels, a thin operand would outgrow the allowance of scratch memory.
+        if (cpu || CM_MIN(side, product->k) < 4 * (int64_t)tile->m) return false;
+    } else if (tile->kernel == CM_KERNEL_DIRECT) {
+        // Across K, it is the threads of different teams that read adjacent memory.
+        bool scattered = tile->team > 16 && !cm_lies_along_k(&product->matrices[CM_B]);
+        if (side > THIN || (scattered && product->n > THIN)) return false;
     }
-    if (best < INFINITY) return CM_OK;
-    return cm_fail(CM_FAILED, "matmul: no kernel fits the limits of %s",
-                   cm_device_describe(product->device)->name);
+    return cm_fit_tile(product, index, out_plan);
 }

@@ -14,9 +14,8 @@ enum {
 static const struct {
     int widest, rows, subgroups;
 } coopmat_tiles[] = {
-    {.widest = 32, .rows = 64, .subgroups = 4},
     {.widest = 64, .rows = 64, .subgroups = 2},
-    {.widest = WIDEST, .rows = 64, .subgroups = 2},
+    {.widest = WIDEST, .rows = 32, .subgroups = 4},
 };
 
 // How many layers from `first` on are alike, so that one loop can run them.
@@ -73,7 +72,10 @@ static int begin_coopmat(cm_launch *launch, const cm_network *network,
     // The table is for subgroups of 32; smaller ones have fewer registers.
     int rows = CM_MAX(coopmat_tiles[tile].rows * CM_MIN(info->subgroup_size, 32) / 32, shape->m);
     int subgroups = coopmat_tiles[tile].subgroups;
-    while (subgroups * rows * (width + 8) * 2 > info->max_shared_memory ||
+    const cm_packed_layer *last = &network->layers[network->count - 1];
+    int logits =
+        last->activation == CM_SOFTMAX ? CM_ROUND_UP((int)last->outputs, CM_WEIGHT_BLOCK) : 0;
+    while (subgroups * rows * (CM_MAX(2 * width, 4 * logits) + 16) > info->max_shared_memory ||
            subgroups * info->subgroup_size > info->max_workgroup_size) {
         if (subgroups > 1)
             subgroups /= 2;
@@ -92,15 +94,16 @@ static void define_layers(cm_launch *launch, const cm_network *network) {
     const cm_packed_layer *last = &network->layers[network->count - 1];
     cm_define(launch, "INPUTS", (int)network->layers[0].inputs);
     cm_define(launch, "OUTPUTS", (int)last->outputs);
-    cm_define(launch, "SOFTMAX", last->activation == CM_SOFTMAX);
     cm_define_text(launch, "LAYERS", "");
-    for (int i = 0, id = 0; i < network->count; i += repeats_of(network, i), id++) {
+    int id = 0;
+    for (int i = 0; i < network->count; i += repeats_of(network, i), id++) {
         const cm_packed_layer *layer = &network->layers[i];
         cm_activation inner =
             layer->activation == CM_SOFTMAX ? CM_NO_ACTIVATION : layer->activation;
         cm_define_entry(launch, "LAYER", "iiiisi", id, repeats_of(network, i), (int)layer->inputs,
                         (int)layer->outputs, cm_activation_names[inner], layer->has_bias);
     }
+    cm_define(launch, "SOFTMAX_LAYER", last->activation == CM_SOFTMAX ? id - 1 : -1);
 }
 
 cm_status cm_network_run_fused(const cm_network *network, const cm_view *x, const cm_view *y) {

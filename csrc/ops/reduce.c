@@ -95,6 +95,7 @@ static cm_status launch_pass(const cm_reduction *reduction, pass *plan, cm_devic
     cm_define(&launch, "ALONG_ROWS", plan->along_rows);
     if (finds_position(reduction)) {
         cm_define(&launch, "FINDS_POSITION", 1);
+        cm_define_text(&launch, "POSITION_T", cm_dtypes[cm_default_integer(device)].tag);
         cm_define(&launch, "FIRST_PASS", !earlier_positions);
         cm_define(&launch, "LAST_PASS", plan->splits == 1);
     }
@@ -157,7 +158,8 @@ cm_status cm_reduce_expression(const cm_reduction *reduction, cm_device *device,
                            reduction->name, axis, cm_format_shape(shape).text);
         kept.dims[axis] = 1;
     }
-    CM_TRY(cm_view_create(device, finds_position(reduction) ? CM_INT64 : dtype, &kept, out_view));
+    if (finds_position(reduction)) dtype = cm_default_integer(device);
+    CM_TRY(cm_view_create(device, dtype, &kept, out_view));
     if (cm_shape_size(&kept) == 0) return CM_OK;
     return cm_keep_if_ok(reduce_into(reduction, expression, shape, axes, NULL, out_view), out_view);
 }

@@ -13,7 +13,7 @@ typedef struct {
 const cm_reduction *cm_find_reduction(const char *name);
 
 // Reduces the expression, broadcast to `shape`, over the axes whose bits are set. The new view
-// has `dtype` (int64 for positions), and keeps the reduced axes with length 1.
+// has `dtype` (positions: the default integer), and keeps the reduced axes with length 1.
 cm_status cm_reduce_expression(const cm_reduction *reduction, cm_device *device,
                                const cm_expression *expression, const cm_shape *shape,
                                uint64_t axes, cm_dtype dtype, cm_view *out_view);

@@ -106,7 +106,8 @@ static cm_status test_tier(cm_device *device, cm_tier tier) {
 
 static cm_status test_tiers(cm_device *device, unsigned *out_passed) {
     const cm_device_info *info = cm_device_describe(device);
-    for (cm_tier tier = 0; tier < (cm_tier)CM_TIER_COUNT; tier++) {
+    for (int i = 0; i < CM_TIER_COUNT; i++) {
+        cm_tier tier = (cm_tier)i;
         if (!(info->tiers >> tier & 1)) continue;
         cm_status status = test_tier(device, tier);
         if (status == CM_OK)

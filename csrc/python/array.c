@@ -36,12 +36,11 @@ static void array_dealloc(PyObject *self) {
 int cm_parse_shape(PyObject *object, void *out_shape) {
     cm_shape *shape = out_shape;
     if (object == Py_None) return cm_wrong_type("expected integers", object) != NULL;
-    PyArray_Dims parsed;
-    if (!PyArray_IntpConverter(object, &parsed)) return 0;
-    shape->ndim = parsed.len;
-    for (int i = 0; i < CM_MIN(parsed.len, CM_MAX_DIMS); i++) shape->dims[i] = parsed.ptr[i];
-    PyDimMem_FREE(parsed.ptr);
-    if (parsed.len <= CM_MAX_DIMS) return 1;
+    npy_intp lengths[CM_MAX_DIMS];
+    shape->ndim = PyArray_IntpFromSequence(object, lengths, CM_MAX_DIMS);
+    if (shape->ndim < 0) return 0;
+    for (int i = 0; i < CM_MIN(shape->ndim, CM_MAX_DIMS); i++) shape->dims[i] = lengths[i];
+    if (shape->ndim <= CM_MAX_DIMS) return 1;
     PyErr_Format(PyExc_ValueError, "an array has at most %d dimensions", CM_MAX_DIMS);
     return 0;
 }

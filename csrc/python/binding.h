@@ -31,6 +31,8 @@ typedef struct {
 extern cm_hooks cm_python;
 
 bool cm_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out_type);
+// Takes over `item`. After any failure the list is NULL.
+void cm_append(PyObject **list, PyObject *item);
 // Frees an instance of a heap type.
 void cm_free_object(PyObject *object);
 
@@ -132,5 +134,11 @@ extern const PyType_Slot cm_operator_slots[];
 // ---- products.c ----
 
 bool cm_add_products(PyObject *module);
+// A converter for "O&", to a cm_activation, from a name or None.
+int cm_parse_activation(PyObject *object, void *out_activation);
 // `out` is an Array or NULL.
 PyObject *cm_matmul_operator(PyObject *a, PyObject *b, PyObject *out);
+
+// ---- network.c ----
+
+bool cm_add_network(PyObject *module);

@@ -46,12 +46,6 @@ cm_device *cm_device_from(PyObject *object) {
     return cm_check(cm_prepare_device(device_of(object))) ? device_of(object) : NULL;
 }
 
-// Takes over `item`. After any failure the list is NULL.
-static void append(PyObject **list, PyObject *item) {
-    if (*list && (!item || PyList_Append(*list, item) < 0)) Py_CLEAR(*list);
-    Py_XDECREF(item);
-}
-
 static PyObject *as_tuple(PyObject *list) {
     PyObject *tuple = list ? PyList_AsTuple(list) : NULL;
     Py_XDECREF(list);
@@ -84,7 +78,7 @@ static PyObject *get_tiers(PyObject *self, void *unused) {
     PyObject *list = PyList_New(0);
     for (int tier = 0; tier < CM_TIER_COUNT; tier++)
         if (cm_working_tiers(device_of(self)) >> tier & 1)
-            append(&list, PyUnicode_FromString(cm_tier_names[tier]));
+            cm_append(&list, PyUnicode_FromString(cm_tier_names[tier]));
     return as_tuple(list);
 }
 
@@ -95,9 +89,9 @@ static PyObject *get_matrix_shapes(PyObject *self, void *unused) {
     for (int i = 0; list && i < info->matrix_shape_count; i++) {
         const cm_matrix_shape *shape = &info->matrix_shapes[i];
         if (shape->workgroup_size) continue;
-        append(&list, PyObject_CallFunction((PyObject *)matrix_shape_type, "((iiiss))", shape->m,
-                                            shape->n, shape->k, cm_dtypes[shape->operand].name,
-                                            cm_dtypes[shape->accumulator].name));
+        cm_append(&list, PyObject_CallFunction((PyObject *)matrix_shape_type, "((iiiss))", shape->m,
+                                               shape->n, shape->k, cm_dtypes[shape->operand].name,
+                                               cm_dtypes[shape->accumulator].name));
     }
     return as_tuple(list);
 }
@@ -113,7 +107,7 @@ static PyObject *get_features(PyObject *self, void *unused) {
                     {"storage8", info->storage8}, {"storage16", info->storage16}};
     PyObject *list = PyList_New(0);
     for (int i = 0; i < CM_COUNT(features); i++)
-        if (features[i].present) append(&list, PyUnicode_FromString(features[i].name));
+        if (features[i].present) cm_append(&list, PyUnicode_FromString(features[i].name));
     return as_tuple(list);
 }
 
@@ -146,8 +140,8 @@ static PyObject *device_take_profile(PyObject *self, PyObject *unused) {
         cm_check(cm_device_take_profile(device_of(self), &profile)) ? PyList_New(0) : NULL;
     for (size_t i = 0; list && i < profile.count; i++) {
         const cm_timing *timing = &profile.timings[i];
-        append(&list,
-               Py_BuildValue("(ssd)", timing->name, cm_tier_names[timing->tier], timing->seconds));
+        cm_append(&list, Py_BuildValue("(ssd)", timing->name, cm_tier_names[timing->tier],
+                                       timing->seconds));
     }
     free(profile.timings);
     return list ? Py_BuildValue("(Ni)", list, profile.compiled) : NULL;
@@ -196,7 +190,7 @@ static PyObject *wrap_devices(const cm_config *config) {
     for (int i = 0; list && i < count; i++) {
         if (!objects[i]) objects[i] = PyType_GenericAlloc(device_type, 0);
         if (objects[i]) ((device_object *)objects[i])->device = found[i];
-        append(&list, Py_XNewRef(objects[i]));
+        cm_append(&list, Py_XNewRef(objects[i]));
     }
     return list;
 }

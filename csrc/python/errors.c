@@ -38,7 +38,9 @@ bool cm_check(cm_status status) {
         return false;
     }
     const char *level;
-    for (char *text; cm_python.report && (text = cm_take_message(&level));) {
+    while (cm_python.report) {
+        char *text = cm_take_message(&level);
+        if (!text) break;
         PyObject *result = PyObject_CallFunction(cm_python.report, "sN", level, decode(text));
         free(text);
         if (!result) return false;

@@ -12,6 +12,11 @@ bool cm_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out_type) {
     return *out_type && PyModule_AddType(module, *out_type) == 0;
 }
 
+void cm_append(PyObject **list, PyObject *item) {
+    if (*list && (!item || PyList_Append(*list, item) < 0)) Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
 void cm_free_object(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
     PyObject_Free(object);
@@ -123,10 +128,11 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__core(void) {
     if (PyArray_ImportNumPyAPI() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
-    if (module && !(cm_add_errors(module) && cm_add_devices(module) && cm_add_array(module) &&
-                    cm_add_arithmetic(module) && cm_add_products(module) &&
-                    add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
-                    add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
+    if (module &&
+        !(cm_add_errors(module) && cm_add_devices(module) && cm_add_array(module) &&
+          cm_add_arithmetic(module) && cm_add_products(module) && cm_add_network(module) &&
+          add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
+          add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
         Py_CLEAR(module);
     return module;
 }

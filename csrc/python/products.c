@@ -1,6 +1,6 @@
-// matmul, linear and the Network type.
+// matmul, linear, and the tuning of their kernels.
 #include "ops/matmul.h"
-#include "ops/mlp.h"
+#include "ops/matmul_plan.h"
 #include "python/binding.h"
 
 static PyObject *unless_none(PyObject *object) {
@@ -23,7 +23,7 @@ static int parse_precision(PyObject *object, void *out_precision) {
     return 0;
 }
 
-static int parse_activation(PyObject *object, void *out_activation) {
+int cm_parse_activation(PyObject *object, void *out_activation) {
     if (object != Py_None && !PyUnicode_Check(object))
         return cm_wrong_type("an activation is a name or None", object) != NULL;
     const char *name = object == Py_None ? "none" : PyUnicode_AsUTF8AndSize(object, NULL);
@@ -66,7 +66,7 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     PyObject *x, *weight, *bias, *residual, *arrays[4];
     cm_optional_dtype dtype;
     cm_matmul_options options = {0};
-    if (!PyArg_ParseTuple(args, "OOOO&OO&O&", &x, &weight, &bias, parse_activation,
+    if (!PyArg_ParseTuple(args, "OOOO&OO&O&", &x, &weight, &bias, cm_parse_activation,
                           &options.activation, &residual, cm_parse_dtype, &dtype, parse_precision,
                           &options.precision) ||
         !cm_as_arrays("linear", (PyObject *[]){x, weight, unless_none(bias), unless_none(residual)},
@@ -82,94 +82,59 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     return result;
 }
 
-typedef struct {
-    PyObject ob_base;
-    cm_network *network;
-    cm_dtype dtype;
-} network_object;
-
-static bool is_plain(PyObject *object, int ndim, cm_dtype dtype) {
-    PyArrayObject *array = (PyArrayObject *)object;
-    return PyArray_Check(object) && PyArray_ISCARRAY_RO(array) && PyArray_NDIM(array) == ndim &&
-           PyArray_ISFLOAT(array) && PyArray_ITEMSIZE(array) == cm_dtypes[dtype].size;
+static int fastest_first(const void *a, const void *b) {
+    double first = ((const cm_tile_time *)a)->seconds, second = ((const cm_tile_time *)b)->seconds;
+    return (first > second) - (first < second);
 }
 
-static bool parse_layer(PyObject *item, cm_dtype dtype, cm_layer *out_layer) {
-    PyObject *weight, *bias;
-    if (!PyArg_ParseTuple(item, "OOO&", &weight, &bias, parse_activation, &out_layer->activation))
-        return false;
-    if (!is_plain(weight, 2, dtype) ||
-        (bias != Py_None &&
-         (!is_plain(bias, 1, CM_FLOAT32) || PyObject_Length(bias) != PyObject_Length(weight)))) {
-        PyErr_SetString(PyExc_ValueError, "a layer's arrays have the wrong dtype, shape or order");
-        return false;
-    }
-    out_layer->outputs = PyArray_DIM((PyArrayObject *)weight, 0);
-    out_layer->inputs = PyArray_DIM((PyArrayObject *)weight, 1);
-    out_layer->weight = PyArray_DATA((PyArrayObject *)weight);
-    out_layer->bias = bias == Py_None ? NULL : PyArray_DATA((PyArrayObject *)bias);
-    return true;
-}
-
-static PyObject *network_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    (void)keywords;
-    PyObject *items, *where;
+static PyObject *tune_matmul(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *a, *b;
     cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "O!O&O", &PyTuple_Type, &items, cm_parse_dtype, &dtype, &where))
+    cm_tile_times times = {0};
+    cm_matmul_options options = {.tune = &times};
+    if (!PyArg_ParseTuple(args, "OOO&O&", &a, &b, cm_parse_dtype, &dtype, parse_precision,
+                          &options.precision))
         return NULL;
-    cm_device *device = cm_device_from(where);
-    if (!device) return NULL;
-    int count = (int)PyTuple_Size(items);
-    cm_layer *layers = calloc((size_t)count + 1, sizeof *layers);
-    network_object *self =
-        (network_object *)(layers ? PyType_GenericAlloc(type, 0) : PyErr_NoMemory());
-    bool ok = layers && self;
-    for (int i = 0; ok && i < count; i++)
-        ok = parse_layer(PyTuple_GetItem(items, i), dtype.value, &layers[i]);
-    if (ok && cm_check(cm_network_create(device, layers, count, dtype.value, &self->network)))
-        self->dtype = dtype.value;
-    else
-        Py_CLEAR(self);
-    free(layers);
-    return (PyObject *)self;
+    if (dtype.given) options.dtype = &dtype.value;
+    PyObject *result = multiply(a, b, NULL, &options);
+    if (!result) return NULL;
+    Py_DECREF(result);
+
+    qsort(times.items, (size_t)times.count, sizeof times.items[0], fastest_first);
+    PyObject *list = PyList_New(0);
+    for (const cm_tile_time *time = times.items; list && time < times.items + times.count; time++)
+        cm_append(&list, Py_BuildValue("(ssid)", time->name, cm_tier_names[time->tier],
+                                       time->splits, time->seconds));
+    return list;
 }
 
-static void network_dealloc(PyObject *self) {
-    cm_network_destroy(((network_object *)self)->network);
-    cm_free_object(self);
+static PyObject *matmul_tiles(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyObject *list = PyList_New(0);
+    for (int i = 0; list && i < cm_matmul_tile_count; i++)
+        cm_append(&list, Py_BuildValue("(ss)", cm_matmul_tiles[i].name,
+                                       cm_tier_names[cm_kernel_tier(cm_matmul_tiles[i].kernel)]));
+    return list;
 }
 
-static PyObject *network_call(PyObject *object, PyObject *args, PyObject *keywords) {
-    (void)keywords;
-    const network_object *self = (network_object *)object;
-    PyObject *x;
-    if (!PyArg_ParseTuple(args, "O", &x)) return NULL;
-    cm_device *device = cm_network_device(self->network);
-    // float64 is narrowed on the host, because the device may not have it.
-    bool narrows = !cm_is_array(x) && !cm_device_describe(device)->float64;
-    PyObject *input = cm_as_array(x, narrows ? &self->dtype : NULL, device);
-    if (!input) return NULL;
-    cm_view view;
-    PyObject *result =
-        cm_array_from_result(cm_network_run(self->network, cm_view_of(input), &view), &view);
-    Py_DECREF(input);
-    return result;
+static PyObject *force_matmul_tile(PyObject *module, PyObject *args) {
+    (void)module;
+    int index, splits;
+    if (!PyArg_ParseTuple(args, "ii", &index, &splits)) return NULL;
+    if (index >= cm_matmul_tile_count) return PyErr_Format(PyExc_IndexError, "no such tile");
+    cm_force_tile(index, splits);
+    return Py_NewRef(Py_None);
 }
 
 bool cm_add_products(PyObject *module) {
     static PyMethodDef functions[] = {
         {"matmul", matmul, METH_VARARGS, NULL},
+        {"tune_matmul", tune_matmul, METH_VARARGS, NULL},
+        {"matmul_tiles", matmul_tiles, METH_NOARGS, NULL},
+        {"force_matmul_tile", force_matmul_tile, METH_VARARGS, NULL},
         {"linear", linear, METH_VARARGS, NULL},
         {0},
     };
-    PyType_Slot slots[] = {{Py_tp_new, network_new},
-                           {Py_tp_dealloc, network_dealloc},
-                           {Py_tp_call, network_call},
-                           {0}};
-    PyType_Spec spec = {.name = "coopml._core.Network",
-                        .basicsize = sizeof(network_object),
-                        .flags = Py_TPFLAGS_DEFAULT,
-                        .slots = slots};
-    PyTypeObject *type;
-    return cm_add_type(module, &spec, &type) && PyModule_AddFunctions(module, functions) == 0;
+    return PyModule_AddFunctions(module, functions) == 0;
 }

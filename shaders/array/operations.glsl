@@ -36,11 +36,11 @@
         return (rest < 0) != (b < 0) ? rest + b : rest;                             \
     }                                                                               \
     T op_floor_divide(T a, T b) {                                                   \
-        T rest = math_fmod(a, b), quotient = math_divide(a - rest, b);              \
         if (b == 0) return a / b;                                                   \
-        if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;                      \
-        if (quotient == 0) return with_sign_of(abs(quotient), a / b);               \
-        return floor(quotient) + T(quotient - floor(quotient) > 0.5);               \
+        precise T rest = math_fmod(a, b), multiple = a - rest;                      \
+        precise T quotient = roundEven(math_divide(multiple, b)) -                  \
+                             T(rest != 0 && (rest < 0) != (b < 0));                 \
+        return quotient == 0 ? with_sign_of(abs(quotient), a / b) : quotient;       \
     }
 
 // Division works on magnitudes, in U: GLSL leaves % undefined for negative operands. Dividing by

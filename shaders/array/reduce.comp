@@ -4,7 +4,7 @@
 // `splits` stretches, and a team of `team` threads folds one stretch and then combines it as a tree.
 // Adjacent threads read adjacent memory: they share a team if ALONG_ROWS, and else do not.
 // Defines: COMBINE (an operation); STARTS_AT_ZERO (else a term may be combined twice);
-// FINDS_POSITION (COMBINE is then a comparison); OUTPUT_T; LAST_PASS; FIRST_PASS.
+// FINDS_POSITION (COMBINE is then a comparison); OUTPUT_T; POSITION_T, FIRST_PASS, LAST_PASS.
 #include "common/prelude.glsl"
 
 struct Arguments {
@@ -56,12 +56,9 @@ Partial read_terms(Offsets offsets, index position) {
 void write_result(index result, int split, Partial total) {
     index at = result * args.splits + split;
 #if FINDS_POSITION
-    // Written as bits, so that it needs no 64-bit arithmetic.
-    uvec4 bits = uvec4(total.position, total.position >> 16 >> 16, 0, 0);
-    if (FIRST_PASS == 0)
-        bits = load_bytes(
-            advance(args.earlier_positions, result * args.terms * LANES + total.position, 8), 8);
-    store_bytes(advance(args.positions, at, 8), 8, bits);
+    if (FIRST_PASS != 0) STORE(POSITION_T, args.positions, at, total.position);
+    else STORE(POSITION_T, args.positions, at,
+               LOAD(POSITION_T, args.earlier_positions, result * args.terms * LANES + total.position));
     if (LAST_PASS != 0) return;
 #endif
     STORE(OUTPUT_T, args.values, at, total.value);

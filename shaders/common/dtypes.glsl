@@ -24,9 +24,10 @@ float narrow(uint64_t x) { return float(x); }
 #endif
 #if HAS_FLOAT64
 float narrow(double x) {
-    float nearest = float(x);
-    if (double(nearest) == x || isnan(x)) return nearest;
-    return uintBitsToFloat(floatBitsToUint(nearest) - uint(abs(double(nearest)) > abs(x)) | 1u);
+    // Done on the bits, because compilers take a conversion there and back for the identity.
+    uvec2 bits = unpackDouble2x32(x);
+    bits.x = bits.x & 0xE0000000u | uint((bits.x & 0x1FFFFFFFu) != 0u) << 29;
+    return float(packDouble2x32(bits));
 }
 #endif
 
@@ -108,7 +109,11 @@ uint bfloat16_bits(float x) {
 #define value_f16 float
 #define size_f16 2
 #define to_f16(x) decode_f16(encode_f16(x))
+#if HAS_FLOAT16
+#define decode_f16(bits) float(unpackFloat2x16((bits).x).x)
+#else
 #define decode_f16(bits) unpackHalf2x16((bits).x).x
+#endif
 #define encode_f16(x) uvec2(float16_bits(narrow(x)), 0)
 
 #define value_bf16 float

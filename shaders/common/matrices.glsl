@@ -12,6 +12,15 @@
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
+// What shared memory is an array of. Every fragment starts on one, so tiny fragments need it small.
+#if UNIT_BYTES == 8
+#define vector_t uvec2
+const int VECTOR_WORDS = 2;
+#else
+#define vector_t uvec4
+const int VECTOR_WORDS = 4;
+#endif
+
 // Any thread of the subgroup may move any element, so matrix loads and stores need this too.
 void subgroup_barrier() {
     controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,

@@ -1,7 +1,8 @@
 // Raw loads and stores of 1 to 16 bytes, aligned to their size, and the elements packed in them.
 // Sizes and lanes are constants once these are inlined, so each call becomes one instruction.
 #define POINTER(name, type, size) \
-    layout(buffer_reference, std430, buffer_reference_align = size) buffer name { type value; }
+    layout(buffer_reference, std430, buffer_reference_align = size) buffer name { type value; }; \
+    layout(buffer_reference, std430, buffer_reference_align = size) restrict readonly buffer Const##name { type value; }
 POINTER(Bytes4, uint, 4);
 POINTER(Bytes8, uvec2, 8);
 POINTER(Bytes16, uvec4, 16);
@@ -16,14 +17,14 @@ POINTER(Bytes2, uint16_t, 2);
 #define BIT_IN_WORD(at) (8 * int(at.x & 3u))
 
 uvec4 load_bytes(address at, const int size) {
-    if (size == 16) return Bytes16(at).value;
-    if (size == 8) return uvec4(Bytes8(at).value, 0, 0);
-    if (size == 4) return uvec4(Bytes4(at).value, 0, 0, 0);
+    if (size == 16) return ConstBytes16(at).value;
+    if (size == 8) return uvec4(ConstBytes8(at).value, 0, 0);
+    if (size == 4) return uvec4(ConstBytes4(at).value, 0, 0, 0);
 #if HAS_STORAGE16
-    if (size == 2) return uvec4(uint(Bytes2(at).value), 0, 0, 0);
+    if (size == 2) return uvec4(uint(ConstBytes2(at).value), 0, 0, 0);
 #endif
 #if HAS_STORAGE8
-    if (size == 1) return uvec4(uint(Bytes1(at).value), 0, 0, 0);
+    if (size == 1) return uvec4(uint(ConstBytes1(at).value), 0, 0, 0);
 #endif
     return uvec4(bitfieldExtract(WORD_AT(at), BIT_IN_WORD(at), 8 * size), 0, 0, 0);
 }

@@ -1,6 +1,6 @@
 // From sums to C, in runs of four adjacent columns: bias, activation, residual and cast.
 // Defines: ACTIVATION; BIAS_T and RESIDUAL_T where there is one; C_ALIGNED (a run is one store).
-#include "common/math.glsl"
+#include "matmul/scaling.glsl"
 
 const int RUN = 4;
 struct Run {
@@ -8,6 +8,9 @@ struct Run {
 };
 
 sum_t finish(Tile tile, int row, int column, sum_t sum) {
+#if SCALED
+    sum = unscale(tile, row, column, sum);
+#endif
 #ifdef BIAS_T
     sum += sum_t(LOAD(BIAS_T, args.bias.start,
                       row * args.bias.row_stride + column * args.bias.column_stride));
@@ -20,15 +23,21 @@ sum_t finish(Tile tile, int row, int column, sum_t sum) {
     return sum;
 }
 
+void store_one(Tile tile, int row, int column, sum_t sum) {
+    if (row < args.m && column < args.n)
+        STORE(OUT_T, tile.c, row * args.c.row_stride + column * args.c.column_stride,
+              finish(tile, row, column, sum));
+}
+
 void store_run(Tile tile, int row, int column, Run sums) {
-    if (row >= args.m || column >= args.n) return;
+    if ((A_CLAMPED != 0 && row >= args.m) || (B_CLAMPED != 0 && column >= args.n)) return;
     uvec2 bits[RUN];
     [[unroll]] for (int i = 0; i < RUN; i++)
-        bits[i] = ENCODE(OUT_T, finish(tile, row, min(column + i, args.n - 1), sums.at[i]));
+        bits[i] = ENCODE(OUT_T, finish(tile, row, B_CLAMPED != 0 ? min(column + i, args.n - 1) : column + i, sums.at[i]));
 
     const int size = SIZE(OUT_T);
     index offset = row * args.c.row_stride;
-    if (C_ALIGNED != 0 && column + RUN <= args.n) {
+    if (C_ALIGNED != 0 && (B_CLAMPED == 0 || column + RUN <= args.n)) {
         uvec4 bytes = uvec4(0);
         [[unroll]] for (int i = 0; i < RUN; i++) set_lane(bytes, size, i, bits[i]);
         store_bytes(advance(tile.c, offset + column, size), RUN * size, bytes);

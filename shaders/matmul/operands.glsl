@@ -10,6 +10,21 @@ const int A = 0, B = 1;
 #define ALONG_K(operand) ((operand == A ? A_ALONG_K : B_ALONG_K) != 0)
 #define ALIGNED(operand) ((operand == A ? A_ALIGNED : B_ALIGNED) != 0)
 
+#define CLAMPED(operand) ((operand == A ? A_CLAMPED : B_CLAMPED) != 0)
+
+int first_row(const int operand, Tile tile) {
+    return operand == A ? tile.row : tile.column;
+}
+
+// Moves by `distance`, in rows and along K, within an aligned operand.
+address step_from(const int operand, address start, ivec2 distance) {
+    index row_stride = operand == A ? args.a.row_stride : args.b.row_stride;
+    index k_stride = operand == A ? args.a.column_stride : args.b.column_stride;
+    ivec2 lines_and_elements = ALONG_K(operand) ? distance : distance.yx;
+    start = advance(start, lines_and_elements.x * (ALONG_K(operand) ? row_stride : k_stride), SIZE(IN_T));
+    return advance(start, lines_and_elements.y, SIZE(IN_T));
+}
+
 // `row` counts along M for A, and along N for B.
 uvec4 fetch(const int operand, Tile tile, int row, int k, const bool ragged) {
     const int size = SIZE(IN_T);

@@ -1,67 +1,122 @@
-// The walk along K of the kernels that keep slices of A and B in shared memory. While one slice is
-// multiplied, the next is on its way from memory to registers.
-// Defines: TILE_K; STAGES (1, or 2 to write the next slice while this one is still being read).
+// The walk along K of the kernels that keep A and B in shared memory. Three things overlap: a slice
+// of TILE_K is on its way from memory to registers, the one before it is in shared memory, and the
+// operands of one step of STEP_K are in registers.
+// Defines: TILE_K; STAGES (2 has room to write the next slice while this one is read).
 
 // A slice is stored in lines that run the way its vectors do.
 #define EXTENT(operand) (operand == A ? TILE_M : TILE_N)
 #define LINES(operand) (ALONG_K(operand) ? EXTENT(operand) : TILE_K)
 #define LINE_VECTORS(operand) ((ALONG_K(operand) ? TILE_K : EXTENT(operand)) / VECTOR)
-#define SLICE_VECTORS(operand) (EXTENT(operand) * TILE_K / VECTOR)
-#define LOADS(operand) CEIL_DIV(SLICE_VECTORS(operand), THREADS)
+#define LINES_A_LOAD(operand) (THREADS / LINE_VECTORS(operand))
+#define LOADS(operand) CEIL_DIV(LINES(operand), LINES_A_LOAD(operand))
+const int MOST_LOADS = MAX(LOADS(A), LOADS(B));
 
 // The kernel defines these.
 void stash(const int operand, int stage, int line, int vector, uvec4 bytes);
-void multiply(int stage);
+void read_step(int stage, int k);  // from shared memory, into the registers of the next step
+void begin_step();                 // makes those the current ones
+void multiply_step(const int half_index);
 
-uvec4 prefetched[2][MAX(LOADS(A), LOADS(B))];
+uvec4 prefetched[2][MOST_LOADS];
+int slice_k;         // where the slice in flight starts
+address cursors[2];  // this thread's first vector of it
 
-// Finds this thread's `load`-th vector of a slice. False if it has none.
-bool find_vector(const int operand, const int load, out int line, out int vector) {
-    const uint width = LINE_VECTORS(operand);
-    uint id = gl_LocalInvocationIndex + load * THREADS;
-    line = int(id / width);
-    vector = int(id % width);
-    // Eight threads write at once. With short padded lines, those four apart share no bank.
-    if (width == 4 && LINES(operand) % 8 == 0) line = line & ~7 | (line & 1) << 2 | (line & 7) >> 1;
-    return load < LOADS(operand) &&
-           ((load + 1) * THREADS <= SLICE_VECTORS(operand) || id < SLICE_VECTORS(operand));
+int own_vector(const int operand) {
+    return int(gl_LocalInvocationIndex % LINE_VECTORS(operand));
 }
 
-#define FOR_EACH_VECTOR                                                       \
-    [[unroll]] for (int operand = A; operand <= B; operand++)                 \
-        [[unroll]] for (int load = 0; load < prefetched[0].length(); load++)  \
-            if (find_vector(operand, load, line, vector))
+int own_line(const int operand) {
+    return int(gl_LocalInvocationIndex / LINE_VECTORS(operand));
+}
 
-void prefetch(Tile tile, int k, const bool ragged) {
-    int line, vector;
+// The row and k of a vector, within its slice.
+ivec2 place(const int operand, int line, int vector) {
+    return ALONG_K(operand) ? ivec2(line, vector * VECTOR) : ivec2(vector * VECTOR, line);
+}
+
+#define FOR_EACH_OPERAND [[unroll]] for (int operand = A; operand <= B; operand++)
+#define FOR_EACH_VECTOR                                                                        \
+    FOR_EACH_OPERAND [[unroll]] for (int load = 0; load < MOST_LOADS; load++)                  \
+        if (load < LOADS(operand) && (LINES(operand) % LINES_A_LOAD(operand) == 0 ||           \
+                                      own_line(operand) + LINE < LINES(operand)))
+#define LINE (load * LINES_A_LOAD(operand))
+
+void prefetch(Tile tile, const bool ragged) {
     FOR_EACH_VECTOR {
-        ivec2 at = ALONG_K(operand) ? ivec2(line, vector * VECTOR) : ivec2(vector * VECTOR, line);
-        int first_row = operand == A ? tile.row : tile.column;
-        prefetched[operand][load] = fetch(operand, tile, first_row + at.x, k + at.y, ragged);
+        ivec2 at = place(operand, LINE, 0);
+        if (ragged || CLAMPED(operand) || !ALIGNED(operand)) {
+            at += place(operand, own_line(operand), own_vector(operand));
+            prefetched[operand][load] =
+                fetch(operand, tile, first_row(operand, tile) + at.x, slice_k + at.y, ragged);
+        } else {
+            prefetched[operand][load] =
+                load_bytes(step_from(operand, cursors[operand], at), VECTOR_BYTES);
+        }
     }
 }
 
+// After the last whole slice it fetches that one again: a branch here would keep the compiler from
+// mixing loads with arithmetic.
+void prefetch_next(Tile tile, int end) {
+    int distance = slice_k + TILE_K < end ? TILE_K : 0;
+    slice_k += distance;
+    FOR_EACH_OPERAND cursors[operand] = step_from(operand, cursors[operand], ivec2(0, distance));
+    prefetch(tile, false);
+}
+
 void stash_prefetched(int stage) {
-    int line, vector;
-    FOR_EACH_VECTOR stash(operand, stage, line, vector, prefetched[operand][load]);
+    FOR_EACH_VECTOR stash(operand, stage, own_line(operand) + LINE, own_vector(operand),
+                          prefetched[operand][load]);
+}
+
+// Leaves the last step in registers, for the caller to overlap with its barrier.
+void multiply_all_but_last_step(int stage) {
+    UNROLL_TILE for (int k = STEP_K; k < TILE_K; k += STEP_K) {
+        begin_step();
+        read_step(stage, k);
+        multiply_step(0);
+        multiply_step(1);
+    }
+    begin_step();
 }
 
 // Shared memory is free again when this returns.
 void walk(Tile tile) {
     // The last slice may be ragged. It goes first, which leaves the loop without edges.
     int last = tile.k_start + max(tile.k_end - tile.k_start - 1, 0) / TILE_K * TILE_K;
-    prefetch(tile, last, true);
+    slice_k = last;
+    prefetch(tile, true);
     stash_prefetched(0);
+
+    slice_k = tile.k_start - TILE_K;
+    FOR_EACH_OPERAND {
+        ivec2 at = place(operand, own_line(operand), own_vector(operand));
+        cursors[operand] = step_from(operand, operand == A ? tile.a : tile.b,
+                                     at + ivec2(first_row(operand, tile), slice_k));
+    }
+    if (tile.k_start < last) prefetch_next(tile, last);
     barrier();
+    read_step(0, 0);
+
     int stage = 0;
     [[dont_unroll]] for (int k = tile.k_start; k < last; k += TILE_K) {
-        prefetch(tile, k, false);
-        multiply(stage);
-        if (STAGES == 1) barrier();
-        else stage ^= 1;
-        stash_prefetched(stage);
+        if (STAGES == 1) {
+            multiply_all_but_last_step(0);
+            barrier();
+        }
+        stash_prefetched(STAGES == 1 ? 0 : stage ^ 1);
+        prefetch_next(tile, last);
+        if (STAGES == 2) {
+            multiply_all_but_last_step(stage);
+            stage ^= 1;
+        }
+        multiply_step(0);
         barrier();
+        read_step(stage, 0);
+        multiply_step(1);
     }
-    multiply(stage);
+    multiply_all_but_last_step(stage);
+    multiply_step(0);
+    multiply_step(1);
     barrier();
 }

@@ -6,6 +6,7 @@
 #include "matmul/product.glsl"
 #include "matmul/operands.glsl"
 #include "matmul/epilogue.glsl"
+#define STEP_K 1
 #include "matmul/pipeline.glsl"
 
 const int THREADS_M = TILE_M / PART_M, THREADS_N = TILE_N / PART_N;
@@ -40,14 +41,21 @@ void stash(const int operand, int stage, int line, int vector, uvec4 bytes) {
     }
 }
 
-void multiply(int stage) {
-    UNROLL_TILE for (int k = 0; k < TILE_K; k++) {
-        sum_t a[PART_M], b[PART_N];
-        [[unroll]] for (int i = 0; i < PART_M; i++) a[i] = slices[slot(A, stage, k, own_row(i))];
-        [[unroll]] for (int j = 0; j < PART_N; j++) b[j] = slices[slot(B, stage, k, own_column(j))];
-        [[unroll]] for (int i = 0; i < PART_M; i++)
-            [[unroll]] for (int j = 0; j < PART_N; j++) sums[i][j] += a[i] * b[j];
-    }
+sum_t a[PART_M], b[PART_N], next_a[PART_M], next_b[PART_N];
+
+void read_step(int stage, int k) {
+    [[unroll]] for (int i = 0; i < PART_M; i++) next_a[i] = slices[slot(A, stage, k, own_row(i))];
+    [[unroll]] for (int j = 0; j < PART_N; j++) next_b[j] = slices[slot(B, stage, k, own_column(j))];
+}
+
+void begin_step() {
+    a = next_a;
+    b = next_b;
+}
+
+void multiply_step(const int half_index) {
+    [[unroll]] for (int i = 0; i < PART_M; i++) if (2 * i / PART_M == half_index)
+        [[unroll]] for (int j = 0; j < PART_N; j++) sums[i][j] += a[i] * b[j];
 }
 
 void main() {

@@ -1,7 +1,7 @@
 // What all matmul kernels share: their arguments, and which part of the product a tile is.
 // C = activation(A * B + bias) + residual, where A is m x k and B is k x n, for each batch.
-// Defines: IN_T, SUM_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; and those of operands.glsl and
-// epilogue.glsl.
+// Defines: IN_T, SUM_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; A_CLAMPED, B_CLAMPED (a tile may reach
+// past the edge); and those of operands.glsl and epilogue.glsl.
 #include "common/prelude.glsl"
 
 #define sum_t VALUE(SUM_T)
@@ -20,6 +20,9 @@ struct Arguments {
 #ifdef RESIDUAL_T
     Matrix residual;
 #endif
+#ifdef PACKED_OPERANDS
+    address panels[2], largest[2];
+#endif
     int m, n, k;
     int tiles;  // in all batches and splits
     int tiles_m, tiles_n;
@@ -27,6 +30,9 @@ struct Arguments {
 #if BATCH_RANK
     index batch_shape[BATCH_RANK];
     index batch_strides[4][BATCH_RANK];  // of A, B, C and the residual
+#ifdef PACKED_OPERANDS
+    index packed_strides[2][BATCH_RANK];  // in matrices
+#endif
 #endif
 };
 #include "common/arguments.glsl"
@@ -34,6 +40,7 @@ struct Arguments {
 struct Tile {
     int row, column, k_start, k_end;
     address a, b, c, residual;  // where this batch's matrices start
+    index matrices[2];          // which of the packed matrices are this batch's
 };
 
 // Tiles that run together form a band this many tiles high, so that they share operands in cache.
@@ -49,18 +56,26 @@ Tile locate_tile(int id) {
     within -= band_start * args.tiles_n;
     int batch = matrix / args.splits, split = matrix - batch * args.splits;
 
+    Tile tile;
+    tile.matrices = index[2](0, 0);
     index offsets[4] = {0, 0, index(split) * args.m * args.c.row_stride, 0};
 #if BATCH_RANK
     [[unroll]] for (int d = BATCH_RANK - 1; d >= 0; d--) {
         int outer = d == 0 ? 0 : batch / int(args.batch_shape[d]);
-        [[unroll]] for (int i = 0; i < 4; i++)
-            offsets[i] += (batch - outer * args.batch_shape[d]) * args.batch_strides[i][d];
+        index place = batch - outer * args.batch_shape[d];
+        [[unroll]] for (int i = 0; i < 4; i++) offsets[i] += place * args.batch_strides[i][d];
+#ifdef PACKED_OPERANDS
+        [[unroll]] for (int i = 0; i < 2; i++) tile.matrices[i] += place * args.packed_strides[i][d];
+#endif
         batch = outer;
     }
 #endif
-    Tile tile;
     tile.row = (band_start + within % height) * TILE_M;
     tile.column = within / height * TILE_N;
+    // A tile at the edge moves inside where it can. It then repeats part of its neighbour's work,
+    // with the same result, and its loads need no checks.
+    if (A_CLAMPED == 0) tile.row = min(tile.row, args.m - TILE_M);
+    if (B_CLAMPED == 0) tile.column = min(tile.column, args.n - TILE_N);
     tile.k_start = split * args.split_depth;
     tile.k_end = tile.k_start + min(args.split_depth, args.k - tile.k_start);
     tile.a = advance(args.a.start, offsets[0], SIZE(IN_T));

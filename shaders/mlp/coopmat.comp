@@ -18,7 +18,7 @@ layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Fl
 
 const int SUBGROUPS = THREADS / SUBGROUP_SIZE, FRAGMENTS_M = ROWS / MMA_M;
 // An odd pitch puts the rows of a fragment in different banks.
-const int PITCH = WIDTH / CHUNK | 1;
+const int PITCH = MAX(WIDTH, SOFTMAX_LAYER < 0 ? 0 : 2 * ROUND_UP(OUTPUTS, BLOCK)) / CHUNK | 1;
 
 shared uvec4 activations[SUBGROUPS * ROWS * PITCH];
 
@@ -32,6 +32,10 @@ void put_chunk(int row, int chunk, uvec4 bytes) {
 
 uvec4 get_chunk(int row, int chunk) {
     return activations[slot(row, chunk)];
+}
+
+float get_logit(int row, int column) {
+    return uintBitsToFloat(activations[slot(row, column / 4)][column % 4]);
 }
 
 // Computed padding is not zero: think of sigmoid, or of an infinite input times a zero weight.
@@ -65,11 +69,14 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
         FOR_EACH_FRAGMENT {
             UNROLL_TILE for (int e = 0; e < bias.length(); e++)
                 sums[i][e] = activate(layer, sums[i][e]);
-            coopMatStore(FRAGMENT_C(f16)(sums[i]), activations, slot(i * MMA_M, column / CHUNK),
-                         PITCH, ROW_MAJOR);
+            if (layer == SOFTMAX_LAYER)
+                coopMatStore(sums[i], activations, slot(i * MMA_M, column / 4), PITCH, ROW_MAJOR);
+            else
+                coopMatStore(FRAGMENT_C(f16)(sums[i]), activations, slot(i * MMA_M, column / CHUNK),
+                             PITCH, ROW_MAJOR);
         }
     }
-    if (outputs % BLOCK != 0) clear_padding(outputs);
+    if (outputs % BLOCK != 0 && layer != SOFTMAX_LAYER) clear_padding(outputs);
 }
 
 void main() {

@@ -1,6 +1,7 @@
 // What the fused network kernels share: their arguments, and moving rows in and out.
 // Defines: X_T (the input's dtype), NET_T; INPUTS, OUTPUTS; WIDTH (room for the widest layer);
-// X_ALIGNED; SOFTMAX; and the list LAYERS of LAYER(id, repeats, inputs, outputs, activation, bias).
+// X_ALIGNED; SOFTMAX_LAYER (its id, or -1; its logits stay float32); and the list LAYERS of
+// LAYER(id, repeats, inputs, outputs, activation, bias).
 //
 // A layer's weights are padded with zeros to blocks of 16 outputs x 16 inputs, stored one after
 // another, inputs fastest. Its float32 biases are padded alike.
@@ -33,6 +34,7 @@ const int CHUNK = 16 / SIZE(NET_T);
 // The kernel defines these. `row` counts within the rows that it holds in shared memory.
 void put_chunk(int row, int chunk, uvec4 bytes);
 uvec4 get_chunk(int row, int chunk);
+float get_logit(int row, int column);
 void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
                address weights, address biases);
 
@@ -67,7 +69,7 @@ void store_softmax(index first_row, int row) {
 #define FOR_EACH_CHUNK for (int chunk = 0; chunk * CHUNK < OUTPUTS; chunk++)
 #define FOR_EACH_LOGIT \
     [[unroll]] for (int e = 0; e < CHUNK; e++) if (chunk * CHUNK + e < OUTPUTS)
-#define LOGIT LANE(NET_T, get_chunk(row, chunk), e)
+#define LOGIT get_logit(row, chunk * CHUNK + e)
     float largest = -INFINITY, total = 0;
     FOR_EACH_CHUNK FOR_EACH_LOGIT largest = max(largest, LOGIT);
     FOR_EACH_CHUNK FOR_EACH_LOGIT total += math_exp(LOGIT - largest);
@@ -103,7 +105,7 @@ void run_network(index first_row, uint member) {
     }
     LAYERS
 
-#if SOFTMAX
+#if SOFTMAX_LAYER >= 0
     FOR_EACH_OF(ROWS) store_softmax(first_row, int(id));
 #else
     FOR_EACH_OF(ROWS * OUT_CHUNKS) {

@@ -31,6 +31,10 @@ uvec4 get_chunk(int row, int chunk) {
     return bytes;
 }
 
+float get_logit(int row, int column) {
+    return activations[column / 4][row][column % 4];
+}
+
 void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
                address weights, address biases) {
     int first_row = int(gl_LocalInvocationIndex % ROW_THREADS);
@@ -62,7 +66,8 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
             vec4 y;
             [[unroll]] for (int e = 0; e < 4; e++) {
                 bool padding = outputs % PART_COLUMNS != 0 && first_column + j + e >= outputs;
-                y[e] = padding ? 0 : CONVERT(NET_T, activate(layer, sums[i][j + e]));
+                float value = activate(layer, sums[i][j + e]);
+                y[e] = padding ? 0 : layer == SOFTMAX_LAYER ? value : CONVERT(NET_T, value);
             }
             activations[(first_column + j) / 4][first_row + i * ROW_THREADS] = y;
         }

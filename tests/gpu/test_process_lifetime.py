@@ -42,7 +42,8 @@ def fork_after_use():
 
 @posix_only
 def test_a_forked_child_is_told_to_spawn():
-    run_isolated(fork_after_use)
+    # The validation layers' own exit handler waits for a thread that a child does not have.
+    run_isolated(fork_after_use, COOPML_VALIDATE=None)
 
 
 def fork_before_use():

@@ -1,0 +1,78 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// Rewrites one operand, passed as A, into the panels of packing.glsl, passed as C. A workgroup
+// takes TILE_N values of K of one panel of TILE_M rows through shared memory. `n` is the padded
+// K. With SCALED, the residual holds each row's largest magnitude.
+// Defines: PACKS_B (the operand is B); UNIT_BYTES (of a vector of packed elements); TO_ROWS (C is
+// instead a padded matrix whose rows run along K).
+#include "matmul/product.glsl"
+#include "common/matrices.glsl"
+#include "matmul/operands.glsl"
+#include "matmul/packing.glsl"
+#include "matmul/scaling.glsl"
+
+#if PACKS_B
+#define FRAGMENT FRAGMENT_B(PACKED_T)
+#define ROWS MMA_N
+#else
+#define FRAGMENT FRAGMENT_A(PACKED_T)
+#define ROWS MMA_M
+#endif
+#define ORDER(along_k) ((along_k) != (PACKS_B != 0) ? ROW_MAJOR : COLUMN_MAJOR)
+
+const int UNIT = UNIT_BYTES / SIZE(PACKED_T), FRAGMENTS = TILE_M / ROWS;
+const int LINES = ALONG_K(A) ? TILE_M : TILE_N, LINE_UNITS = TILE_M * TILE_N / LINES / UNIT;
+const int PITCH = LINE_UNITS | 1, PLANE_SIZE = LINES * PITCH;
+
+shared vector_t storage[PLANES * PLANE_SIZE];
+
+void stash(Tile tile, int line, int unit) {
+    ivec2 along = ALONG_K(A) ? ivec2(0, 1) : ivec2(1, 0);
+    ivec2 at = ivec2(tile.row, tile.column) + line * along.yx + unit * UNIT * along;
+    uvec4 planes[2] = {uvec4(0), uvec4(0)};
+#if SCALED
+    [[unroll]] for (int first = 0; first < UNIT; first += VECTOR, at += VECTOR * along) {
+        uvec4 bytes = fetch(A, tile, at.x, at.y, true);
+        [[unroll]] for (int e = 0; e < VECTOR; e++) {
+            float largest = LOAD(f32, tile.residual, min(at.x + e * along.x, args.m - 1));
+            precise float value = scale(LANE(f32, bytes, e), exponent_to_add(largest));
+            // Rounded in integers, which no compiler will take for the identity.
+            float high = uintBitsToFloat(shift_rounding(floatBitsToUint(value), 13) << 13);
+            set_lane(planes[0], 2, first + e, ENCODE(f16, high));
+            set_lane(planes[1], 2, first + e, ENCODE(f16, value - high));
+        }
+    }
+#else
+    planes[0] = fetch(A, tile, at.x, at.y, true);
+#endif
+    [[unroll]] for (int plane = 0; plane < PLANES; plane++)
+        storage[plane * PLANE_SIZE + line * PITCH + unit] = vector_t(planes[plane]);
+}
+
+void main() {
+    Tile tile = locate_tile(group_index());
+    UNROLL_TILE for (uint first = 0; first < LINES * LINE_UNITS; first += THREADS) {
+        uint id = first + gl_LocalInvocationIndex;
+        if (LINES * LINE_UNITS % THREADS == 0 || id < LINES * LINE_UNITS)
+            stash(tile, int(id / LINE_UNITS), int(id % LINE_UNITS));
+    }
+    barrier();
+
+    address start = advance(tile.c, index(tile.row) * args.n + tile.column * TILE_M,
+                            PLANES * SIZE(PACKED_T));
+    int count = min(TILE_N, args.n - tile.column) / MMA_K * PLANES * FRAGMENTS;
+    for (int id = int(gl_SubgroupID); id < count; id += THREADS / SUBGROUP_SIZE) {
+        int row = id % FRAGMENTS * ROWS, plane = id / FRAGMENTS % PLANES;
+        int k = id / (FRAGMENTS * PLANES) * MMA_K;
+        int slot = ALONG_K(A) ? row * PITCH + k / UNIT : k * PITCH + row / UNIT;
+        FRAGMENT fragment;
+        coopMatLoad(fragment, storage, plane * PLANE_SIZE + slot, PITCH, ORDER(ALONG_K(A)));
+#if TO_ROWS
+        address at = advance(tile.c, index(tile.row + row) * args.n + tile.column + k, SIZE(OUT_T));
+        coopMatStore(fragment, Elements(at).values, 0, args.n, ORDER(true));
+#else
+        address at = advance(start, id, FRAGMENT_BYTES(ROWS));
+        WRITE_FRAGMENT(fragment, ROWS, ORDER(true), at)
+#endif
+    }
+}
