@@ -5,10 +5,11 @@ import json
 import sys
 
 from ..bench import _report
-from ..bench._cases import select_cases
+from ..bench._cases import runnable_cases, select_cases
 from ..bench._coopml import Coopml
 from ..bench._peers import PEERS, find_peers
-from ..bench._runner import run_case
+from ..bench._runner import Result, run_case
+from ..bench._summary import summarise
 from ..bench._timing import Schedule
 from ._common import (
     add_device_option,
@@ -46,24 +47,30 @@ def run(arguments: argparse.Namespace) -> int:
     cases = select_cases(arguments.filters)
     if arguments.list:
         listing = {case.name: str(case.small if arguments.small else case.full) for case in cases}
-        lines = (f"{name:<24}{work}" for name, work in listing.items())
+        lines = (f"{name:<32}{work}" for name, work in listing.items())
         print(json.dumps(listing, indent=2) if arguments.json else "\n".join(lines))
         return 0
 
     device = use_device(arguments)
+    cases = runnable_cases(cases, device)
     peers, absent = find_peers(arguments.peers)
     small = arguments.small or device.kind == "cpu"
     contenders = {each.name: each.describe() for each in (Coopml(device), *peers)}
     if not arguments.json:
         _print_heading(contenders, absent, small)
 
-    reports, failed = [], []
+    measured: dict[str, list[Result]] = {}
     for case in cases:
-        results = run_case(case, device, peers, small, _SCHEDULE)
-        reports.append(_report.case_json(case.name, results))
-        failed += [f"{case.name} ({each.contender})" for each in results if not each.check.passed]
+        measured[case.name] = run_case(case, device, peers, small, _SCHEDULE)
         if not arguments.json:
-            print(_report.case_text(case.name, results))
+            print(_report.case_text(case, measured))
+    summaries = summarise(cases, measured)
+    failed = [
+        f"{name} ({each.contender.name})"
+        for name, results in measured.items()
+        for each in results
+        if not each.check.passed
+    ]
 
     if arguments.json:
         report = {
@@ -73,10 +80,13 @@ def run(arguments: argparse.Namespace) -> int:
             "absent": absent,
             "small": small,
             "schedule": _SCHEDULE._asdict(),
-            "cases": reports,
+            "cases": [_report.case_json(case, measured) for case in cases],
+            "summaries": [summary._asdict() for summary in summaries],
             "passed": not failed,
         }
         print(json.dumps(report, indent=2))
+    elif summaries:
+        print(_report.summaries_text(summaries))
     if failed:
         print(f"coopml: error: wrong results in {', '.join(failed)}", file=sys.stderr)
     return 1 if failed else 0

@@ -7,8 +7,8 @@ import warnings
 import coopml as cm
 
 from ..bench._coopml import Coopml
-from ..bench._runner import check_call
-from ..bench._work import Chain, Download, Matmul, Network, RowSum, Upload, Work
+from ..bench._matmul import Matmul
+from ..bench._work import Chain, Download, Network, RowSum, Upload, Work
 from ._common import add_device_option, device_json, device_text, use_device, versions_text
 
 # Sizes that fill whole tiles, and sizes that leave an edge on every axis.
@@ -69,12 +69,12 @@ def _check(contender: Coopml, work: Work) -> tuple[bool, str | None]:
     inputs = work.inputs()
     try:
         with contender.settings():
-            check = check_call(contender, contender.prepare(work, inputs), work, inputs)
+            check = contender.check(contender.prepare(work, inputs), work, inputs)
     except (cm.CoopmlError, MemoryError) as error:
         print(f"  FAILED  {work}: {type(error).__name__}: {error}")
         return False, None
     print(
         f"  {'ok' if check.passed else 'FAILED':<8}{work!s:<42}{check.tier or '-':<10}"
-        f"error {check.error:.1e}, bound {check.bound:.1e}"
+        f"error {check.errors.largest:.1e}, bound {check.bound:.1e}"
     )
     return check.passed, check.tier

@@ -1,29 +1,48 @@
 """The table of cases. Each is both checked and timed."""
 
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from ._work import Chain, Download, Matmul, Network, Upload, Work
+from .._core import Device
+from ._matmul import Linear, Matmul
+from ._work import Chain, Download, Network, Product, Upload, Work
 
 
 class Case(NamedTuple):
-    """A name's first part is its group. `small` stands in for `full` on a slow device."""
+    """`small` stands in for `full` on a slow device.
+
+    coopml also runs capped at each tier in `caps`, and is compared with itself in the case
+    `baseline`, which comes earlier in the table.
+    """
 
     name: str
     full: Work
     small: Work
-    every_tier: bool = False
+    caps: tuple[str, ...] = ()
+    baseline: str | None = None
+
+    @property
+    def group(self) -> str:
+        return self.name.partition("/")[0]
+
+    def work(self, small: bool) -> Work:
+        return self.small if small else self.full
 
 
-def _matmul(
-    name: str, dtype: str, rows: int, inner: int, columns: int, *, every_tier: bool = False
+def _product(
+    name: str, work: Matmul, caps: tuple[str, ...] = (), baseline: str | None = None
 ) -> Case:
-    sizes = rows, inner, columns
     # Remainders are kept, so that a ragged size stays ragged.
-    small = (min(size, 256 + size % 16) for size in sizes)
-    return Case(
-        f"matmul/{name}", Matmul(*sizes, dtype=dtype), Matmul(*small, dtype=dtype), every_tier
-    )
+    rows, inner, columns = (min(n, 256 + n % 16) for n in (work.rows, work.inner, work.columns))
+    batch = (min(work.batch[0], 4),) if work.batch else ()
+    small = replace(work, rows=rows, inner=inner, columns=columns, batch=batch)
+    return Case(name, work, small, caps, baseline)
+
+
+def _beside_float16(name: str, work: Matmul) -> Case:
+    return _product(name, work, baseline="matmul/float16")
 
 
 def _network(width: int) -> Case:
@@ -31,9 +50,69 @@ def _network(width: int) -> Case:
     return Case(f"mlp/{width}", full, small)
 
 
+_FLOAT16 = Matmul(4096, 4096, 4096, dtype="float16")
+_FLOAT32 = replace(_FLOAT16, dtype="float32")
+
+# x @ W.T, as (rows, out, in).
+_MODEL_SHAPES = {
+    "bert": (
+        (128, 768, 768),
+        (128, 3072, 768),
+        (128, 768, 3072),
+        (4096, 2304, 768),
+        (4096, 3072, 768),
+        (4096, 768, 3072),
+    ),
+    "gpt2": (
+        (1, 2304, 768),
+        (1, 50257, 768),
+        (16, 3072, 768),
+        (1024, 2304, 768),
+        (1024, 768, 3072),
+        (1024, 50257, 768),
+    ),
+    "llama": (
+        (1, 4096, 4096),
+        (1, 14336, 4096),
+        (8, 14336, 4096),
+        (32, 4096, 14336),
+        (128, 4096, 4096),
+        (512, 14336, 4096),
+        (4096, 14336, 4096),
+        (4096, 4096, 14336),
+    ),
+}
+MODEL_GROUP = "model"
+
 CASES = (
-    _matmul("float16", "float16", 4096, 4096, 4096, every_tier=True),
-    _matmul("float32", "float32", 4096, 4096, 4096),
+    _product("matmul/float16", _FLOAT16, caps=("coopmat", "portable")),
+    _product("matmul/float16-8192", Matmul(8192, 8192, 8192, dtype="float16"), caps=("coopmat",)),
+    _beside_float16("matmul/bfloat16", replace(_FLOAT16, dtype="bfloat16")),
+    _product("matmul/float32", _FLOAT32),
+    _product("matmul/float32-high", replace(_FLOAT32, precision="high")),
+    _product("matmul/float32-half", replace(_FLOAT32, precision="half")),
+    _product("matmul/float64", Matmul(2048, 2048, 2048, dtype="float64")),
+    _beside_float16("matmul/int8", replace(_FLOAT16, dtype="int8")),
+    # Matrix units read bytes fastest along K, in cuBLAS as here.
+    _beside_float16("matmul/int8-nt", replace(_FLOAT16, dtype="int8", layout="nt")),
+    _beside_float16("matmul/nt", replace(_FLOAT16, layout="nt")),
+    _beside_float16("matmul/tn", replace(_FLOAT16, layout="tn")),
+    _beside_float16("matmul/tt", replace(_FLOAT16, layout="tt")),
+    _beside_float16("matmul/ragged", Matmul(4095, 4093, 4097, dtype="float16")),
+    _product("matmul/vector", Matmul(14336, 8192, 1, dtype="float16")),
+    _product("matmul/deep", Matmul(64, 65536, 64, dtype="float16")),
+    _product("matmul/batch-16", Matmul(16, 16, 16, batch=(16384,), dtype="float16")),
+    _product("matmul/batch-512", Matmul(512, 64, 512, batch=(96,), dtype="float16")),
+    _beside_float16("matmul/linear", Linear(4096, 4096, 4096, dtype="float16")),
+    *(
+        _product(
+            f"{MODEL_GROUP}/{model}-{rows}x{columns}x{inner}",
+            Matmul(rows, inner, columns, layout="nt", dtype="float16"),
+            caps=("coopmat",),
+        )
+        for model, shapes in _MODEL_SHAPES.items()
+        for rows, columns, inner in shapes
+    ),
     _network(32),
     _network(64),
     _network(128),
@@ -44,9 +123,24 @@ CASES = (
 
 
 def select_cases(filters: Sequence[str]) -> list[Case]:
-    """The cases with any of these texts in their names. No filter selects all."""
+    """A case's whole name selects that case, and other text every case with it in its name."""
+    names = [case.name for case in CASES]
+    chosen = set() if filters else set(names)
     for text in filters:
-        if not any(text in case.name for case in CASES):
-            names = ", ".join(case.name for case in CASES)
-            raise ValueError(f"no case matches {text!r}; the cases are {names}")
-    return [case for case in CASES if not filters or any(text in case.name for text in filters)]
+        matches = [text] if text in names else [name for name in names if text in name]
+        if not matches:
+            raise ValueError(f"no case matches {text!r}; `coopml bench --list` names them")
+        chosen.update(matches)
+    return [case for case in CASES if case.name in chosen]
+
+
+def runnable_cases(cases: Sequence[Case], device: Device) -> list[Case]:
+    """Those that the device can run, with a warning for each other one."""
+    runnable = []
+    for case in cases:
+        in_float64 = isinstance(case.full, Product) and case.full.dtype == "float64"
+        if in_float64 and "float64" not in device.features:
+            warnings.warn(f"{case.name} is left out: {device.name} has no float64", stacklevel=2)
+        else:
+            runnable.append(case)
+    return runnable

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._work import Inputs, Work
+from ._cases import Case
+from ._inputs import Inputs
+from ._timing import Schedule, time_call
+from ._work import Errors, Work
 
 Call: TypeAlias = Callable[[], Any]
 
@@ -17,8 +20,27 @@ class UnavailableError(ValueError):
     """A peer that is not installed, or that has no device here."""
 
 
+class Check(NamedTuple):
+    """`note` says how the contender's work differs from coopml's, beyond what `adapt` changed."""
+
+    tier: str | None
+    errors: Errors
+    bound: float
+    note: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.errors.largest <= self.bound  # False for NaN
+
+
 class Contender(ABC):
-    name: str
+    library: str
+    max_tier: str | None = None
+    on_host = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.library} <= {self.max_tier}" if self.max_tier else self.library
 
     @abstractmethod
     def describe(self) -> str:
@@ -32,13 +54,25 @@ class Contender(ABC):
     def synchronize(self) -> None:
         """Wait until every call so far has finished."""
 
+    def enters(self, case: Case) -> bool:
+        """Whether to take part in a case at all."""
+        return True
+
     def adapt(self, work: Work) -> Work:
         """What to do in place of `work`. Speeds are compared as rates, and a change is reported."""
         return work
 
     def settings(self) -> AbstractContextManager[object]:
-        """Held from `prepare` to the last call."""
+        """Held around `prepare`, `time` and `check`."""
         return nullcontext()
+
+    def time(self, call: Call, schedule: Schedule) -> list[float]:
+        """Seconds per call in each round."""
+        return time_call(call, self.synchronize, schedule)
+
+    def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
+        result, tier = self.trace(call)
+        return Check(tier, work.errors(inputs, result), work.bound)
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
         """One call's result on the host, and the highest tier that it used, if it has tiers."""

@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 import coopml as cm
 
 from ._contender import Call, Contender
-from ._work import Chain, Download, Inputs, Matmul, Network, RowSum, Upload, Work
+from ._inputs import Inputs
+from ._matmul import Linear, Matmul
+from ._work import Chain, Download, Network, RowSum, Upload, Work
 
 
 class Coopml(Contender):
+    library = "coopml"
+
     def __init__(self, device: cm.Device, max_tier: str | None = None) -> None:
-        self.name = f"coopml <= {max_tier}" if max_tier else "coopml"
         self._device = device
-        self._max_tier = max_tier
+        self.max_tier = max_tier
 
     def describe(self) -> str:
         device = self._device
@@ -27,8 +30,15 @@ class Coopml(Contender):
             return lambda: cm.asarray(inputs[0], device=self._device)
         x, *rest = (cm.asarray(each, device=self._device) for each in inputs)
         match work:
+            case Linear():
+                weight, bias = rest
+                return lambda: cm.linear(x, weight, bias, "gelu")
             case Matmul():
-                return lambda: x @ rest[0]
+                a, b = work.operands(x, *rest)
+                dtype, precision = work.result_dtype, work.precision
+                if dtype is None and precision == "highest":
+                    return lambda: a @ b
+                return lambda: cm.matmul(a, b, dtype=dtype, precision=precision)
             case Network():
                 net = cm.nn.MLP.from_weights([(w, None) for w in rest], "relu", "relu", work.dtype)
                 return lambda: net(x)
@@ -44,7 +54,7 @@ class Coopml(Contender):
         cm.synchronize(self._device)
 
     def settings(self) -> AbstractContextManager[object]:
-        return cm.max_tier(self._max_tier) if self._max_tier else super().settings()
+        return cm.max_tier(self.max_tier) if self.max_tier else super().settings()
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
         with cm.profile() as profile:

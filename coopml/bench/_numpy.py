@@ -12,14 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._contender import Call, Contender
-from ._work import Chain, Inputs, Matmul, Network, Product, Work
+from ._inputs import Inputs
+from ._matmul import Linear, Matmul
+from ._work import Chain, Network, Product, Work
 
 # Enough for BLAS to reach its full rate, without calls that take seconds.
-_MOST_FLOPS = {Matmul: 4e10, Network: 5e9}
+_MOST_MATMUL_FLOPS = 4e10
+_MOST_NETWORK_FLOPS = 5e9
 
 
 class NumPy(Contender):
-    name = "numpy"
+    library = "numpy"
+    on_host = True
 
     def describe(self) -> str:
         return f"{np.__version__} on {_processor()} ({_cores()} cores)"
@@ -27,13 +31,20 @@ class NumPy(Contender):
     def adapt(self, work: Work) -> Work:
         if not isinstance(work, Product):
             return work
-        # BLAS has no float16, and NumPy's own loop for it is hundreds of times slower.
-        return replace(work.at_most(_MOST_FLOPS[type(work)]), dtype="float32")
+        if isinstance(work, Matmul):
+            work = replace(work, precision="highest")
+        # BLAS has only these dtypes, and NumPy's own loops are hundreds of times slower.
+        dtype = "float64" if work.dtype == "float64" else "float32"
+        most = _MOST_NETWORK_FLOPS if isinstance(work, Network) else _MOST_MATMUL_FLOPS
+        return replace(work.at_most(most), dtype=dtype)
 
     def prepare(self, work: Work, inputs: Inputs) -> Call | None:
         match work:
+            case Linear():
+                return None  # NumPy has no erf.
             case Matmul():
-                return lambda: inputs[0] @ inputs[1]
+                a, b = work.operands(*inputs)
+                return lambda: a @ b
             case Network():
                 return lambda: _network(*inputs)
             case Chain():

@@ -1,55 +1,89 @@
-"""A case's results, as text and as JSON. The first result is coopml's, which ratios compare."""
+"""Results as text and as JSON. A case's first result is coopml's, without a cap."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from ._runner import Result
+from ._cases import Case
+from ._summary import Measured, Summary, baseline_ratio, peer_ratios
 
-_ROW = "  {:<20}{:<10}{:>10}{:>20}{:>9}{:>10}  {}"
-HEADING = _ROW.format("", "tier", "per call", "rate", "ratio", "error", "check")
-LEGEND = "ratio: coopml's rate over that row's, so above 1 coopml is faster"
+_ROW = "  {:<20}{:<10}{:>10}{:>18}{:>11}{:>11}  {:<7}{}"
+HEADING = _ROW.format("", "tier", "per call", "rate", "max error", "Frobenius", "check", "ratios")
+LEGEND = "ratios: that row's rate over the named one's, so above 1 coopml is faster"
+_SUMMARY_ROW = "  {:<20}{:<20}{:>6}{:>16}{:>10}  {}"
 
 
-def case_text(name: str, results: Sequence[Result]) -> str:
+def case_text(case: Case, measured: Measured) -> str:
+    results = measured[case.name]
     ours = results[0]
-    lines = [f"{name}: {ours.work}"]
+    lines = [f"{case.name}: {ours.work}"]
     for result in results:
         check = result.check
-        verdict = "ok" if check.passed else f"FAILED: the bound is {check.bound:.1e}"
-        lines.append(
-            _ROW.format(
-                result.contender,
-                check.tier or "-",
-                duration(result.seconds),
-                f"{_figure(result.rate)} {result.work.unit}",
-                "" if result is ours else f"{_figure(ours.rate / result.rate)}x",
-                f"{check.error:.1e}",
-                verdict if result.work == ours.work else f"{verdict} (ran {result.work})",
-            )
+        ratios = peer_ratios(result, results)
+        if result is ours and (ratio := baseline_ratio(case, measured)):
+            ratios[f"own {case.baseline}"] = ratio
+        remarks = [f"{_figure(ratio)}x {name}" for name, ratio in ratios.items()]
+        if not check.passed:
+            remarks.append(f"the bound is {check.bound:.1e}")
+        if result.work != ours.work:
+            remarks.append(f"(ran {result.work})")
+        if check.note:
+            remarks.append(f"({check.note})")
+        row = _ROW.format(
+            result.contender.name,
+            check.tier or "-",
+            duration(result.seconds),
+            f"{_figure(result.rate)} {result.work.unit}",
+            *(f"{error:.1e}" for error in check.errors),
+            "ok" if check.passed else "FAILED",
+            ", ".join(remarks),
         )
+        lines.append(row.rstrip())
     return "\n".join(lines)
 
 
-def case_json(name: str, results: Sequence[Result]) -> dict[str, Any]:
-    ours = results[0]
+def case_json(case: Case, measured: Measured) -> dict[str, Any]:
+    results = measured[case.name]
     rows = [
         {
-            "contender": result.contender,
+            "contender": result.contender.name,
             "work": str(result.work),
+            "note": result.check.note,
             "tier": result.check.tier,
             "seconds": result.seconds,
             "rounds": result.rounds,
             "rate": result.rate,
-            "ratio": ours.rate / result.rate,
-            # JSON has neither NaN nor infinity.
-            "error": result.check.error if math.isfinite(result.check.error) else None,
+            "ratios": peer_ratios(result, results),
+            "error": _finite(result.check.errors.largest),
+            "frobenius_error": _finite(result.check.errors.frobenius),
             "bound": result.check.bound,
             "passed": result.check.passed,
         }
         for result in results
     ]
-    return {"name": name, "unit": ours.work.unit, "results": rows}
+    return {
+        "name": case.name,
+        "unit": case.full.unit,
+        "baseline": case.baseline,
+        "baseline_ratio": baseline_ratio(case, measured),
+        "results": rows,
+    }
+
+
+def summaries_text(summaries: Sequence[Summary]) -> str:
+    heading = f"{summaries[0].group}/", "against", "cases", "geometric mean", "minimum", "in"
+    rows = (
+        (
+            each.contender,
+            each.peer,
+            each.cases,
+            f"{_figure(each.geometric_mean)}x",
+            f"{_figure(each.minimum)}x",
+            each.minimum_case,
+        )
+        for each in summaries
+    )
+    return "\n".join(["", *(_SUMMARY_ROW.format(*row) for row in (heading, *rows))])
 
 
 def duration(seconds: float) -> str:
@@ -60,3 +94,8 @@ def duration(seconds: float) -> str:
 def _figure(value: float) -> str:
     """Three significant digits, without an exponent."""
     return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
+
+
+def _finite(value: float) -> float | None:
+    """JSON has neither NaN nor infinity."""
+    return value if math.isfinite(value) else None

@@ -7,26 +7,16 @@ from typing import NamedTuple
 
 from .._core import Device
 from ._cases import Case
-from ._contender import Call, Contender
+from ._contender import Call, Check, Contender
 from ._coopml import Coopml
-from ._timing import Schedule, time_call
-from ._work import Inputs, Work
-
-
-class Check(NamedTuple):
-    tier: str | None
-    error: float
-    bound: float
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= self.bound  # False for NaN
+from ._timing import Schedule
+from ._work import Work
 
 
 class Result(NamedTuple):
     """`work` is what the contender did, and `rounds` has its seconds per call."""
 
-    contender: str
+    contender: Contender
     work: Work
     check: Check
     rounds: list[float]
@@ -40,30 +30,39 @@ class Result(NamedTuple):
         return self.work.amount / self.seconds
 
 
-def check_call(contender: Contender, call: Call, work: Work, inputs: Inputs) -> Check:
-    result, tier = contender.trace(call)
-    return Check(tier, work.error(inputs, result), work.bound)
-
-
 def run_case(
     case: Case, device: Device, peers: Sequence[Contender], small: bool, schedule: Schedule
 ) -> list[Result]:
-    """coopml's result, then those of its lower tiers and of the peers."""
-    caps = reversed(device.tiers[:-1]) if case.every_tier else ()
+    """coopml's result, then those of its lower tiers and of the peers.
+
+    All compile before any is timed, and all are timed before any is checked. The GPU then never
+    idles between two contenders, so its clock has to be raised only once.
+    """
+    caps = [tier for tier in case.caps if tier in device.tiers[:-1]]
+    contenders = (
+        *(Coopml(device, tier) for tier in (None, *caps)),
+        *sorted((peer for peer in peers if peer.enters(case)), key=lambda peer: peer.on_host),
+    )
     inputs_for = functools.cache(lambda work: work.inputs())
+
+    entries: list[tuple[Contender, Work, Call]] = []
+    for contender in contenders:
+        work = contender.adapt(case.work(small))
+        with contender.settings():
+            if call := contender.prepare(work, inputs_for(work)):
+                call()
+                contender.synchronize()
+                entries.append((contender, work, call))
+
+    timings: list[list[float]] = []
+    for contender, _, call in entries:
+        loaded = bool(timings) and not contender.on_host
+        with contender.settings():
+            timings.append(contender.time(call, schedule.after_load() if loaded else schedule))
+
     results = []
-    for contender in (Coopml(device), *(Coopml(device, tier) for tier in caps), *peers):
-        work = contender.adapt(case.small if small else case.full)
-        if result := _measure(contender, work, inputs_for(work), schedule):
-            results.append(result)
+    for (contender, work, call), rounds in zip(entries, timings, strict=True):
+        with contender.settings():
+            check = contender.check(call, work, inputs_for(work))
+        results.append(Result(contender, work, check, rounds))
     return results
-
-
-def _measure(contender: Contender, work: Work, inputs: Inputs, schedule: Schedule) -> Result | None:
-    with contender.settings():
-        call = contender.prepare(work, inputs)
-        if call is None:
-            return None
-        rounds = time_call(call, contender.synchronize, schedule)
-        # Checked last, so that the result comes from the state that was timed.
-        return Result(contender.name, work, check_call(contender, call, work, inputs), rounds)

@@ -10,8 +10,14 @@ from typing import NamedTuple
 class Schedule(NamedTuple):
     # An idle GPU runs at a fraction of its clock, and needs about 0.4 s of load to leave it.
     warm_seconds: float = 0.5
-    round_seconds: float = 0.05
+    round_seconds: float = 0.025
     rounds: int = 5
+    # With the clock already up, only caches and the power draw have to settle.
+    settle_seconds: float = 0.1
+
+    def after_load(self) -> "Schedule":
+        """The schedule for a GPU that was under load until now."""
+        return self._replace(warm_seconds=min(self.warm_seconds, self.settle_seconds))
 
 
 def time_call(

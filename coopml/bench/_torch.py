@@ -3,16 +3,20 @@
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ._contender import Call, Contender, UnavailableError
-from ._work import Chain, Download, Inputs, Matmul, Network, Upload, Work
+from ._inputs import Inputs
+from ._matmul import Linear, Matmul
+from ._work import Chain, Download, Network, Upload, Work
 
 
 class Torch(Contender):
-    name = "torch"
+    library = "torch"
 
     def __init__(self, device: str = "cuda") -> None:
         try:
@@ -28,15 +32,25 @@ class Torch(Contender):
         name = getattr(self._backend, "get_device_name", str)(self._device)
         return f"{self._torch.__version__} on {name} (eager, float32 sums, no TF32)"
 
+    def adapt(self, work: Work) -> Work:
+        # Every precision of ours is measured against true float32.
+        return replace(work, precision="highest") if isinstance(work, Matmul) else work
+
     def prepare(self, work: Work, inputs: Inputs) -> Call | None:
-        tensors = [self._torch.from_numpy(each) for each in inputs]
+        tensors = [self._from_numpy(each) for each in inputs]
         # From and to a GPU, these copies are .cuda() and .cpu().
         if isinstance(work, Upload):
             return lambda: tensors[0].to(self._device, copy=True)
         x, *rest = (tensor.to(self._device) for tensor in tensors)
         match work:
+            case Linear():
+                functional = self._torch.nn.functional
+                return lambda: functional.gelu(functional.linear(x, *rest))
             case Matmul():
-                return lambda: x @ rest[0]
+                a, b = work.operands(x, *rest)
+                if work.dtype == "int8":
+                    return lambda: self._torch._int_mm(a, b)
+                return lambda: a @ b
             case Network():
                 return lambda: self._network(x, rest)
             case Chain():
@@ -68,7 +82,15 @@ class Torch(Contender):
                 setattr(flags, name, value)
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
-        return call().cpu().numpy(), None
+        result = call()
+        if result.dtype == self._torch.bfloat16:
+            result = result.float()
+        return result.cpu().numpy(), None
+
+    def _from_numpy(self, array: NDArray[Any]) -> Any:
+        if array.dtype.name == "bfloat16":  # PyTorch does not know ml_dtypes.
+            return self._torch.from_numpy(array.view(np.int16)).view(self._torch.bfloat16)
+        return self._torch.from_numpy(array)
 
     def _network(self, x: Any, weights: list[Any]) -> Any:
         for weight in weights:

@@ -4,16 +4,22 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-Inputs: TypeAlias = list[NDArray[Any]]
+from ._inputs import Inputs, random_inputs
 
-_CHECKED_ROWS = 256
-# Drawing 10⁸ numbers takes seconds, so large inputs repeat. A prime period keeps rows distinct.
-_PERIOD = 2_097_169
+_CHECKED_PLACES = 256
+
+
+class Errors(NamedTuple):
+    """A result's distance from the right one, relative to the right one, in two norms."""
+
+    largest: float
+    frobenius: float
 
 
 @dataclass(frozen=True)
@@ -33,30 +39,38 @@ class Work(ABC):
     @property
     @abstractmethod
     def bound(self) -> float:
-        """The largest `error` that rounding explains."""
+        """The largest error that rounding explains."""
 
     @abstractmethod
     def inputs(self) -> Inputs:
-        """Seeded random data. Zeros would flatter a GPU, which draws less power on them."""
+        """The same random data every time, in any process."""
 
     @abstractmethod
     def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
         """The result in float64, for any selection of rows."""
 
-    def error(self, inputs: Inputs, result: NDArray[Any]) -> float:
-        """The largest error in a sample of rows, as a share of the largest right value."""
-        rows = np.random.default_rng(0).choice(self.rows, min(self.rows, _CHECKED_ROWS), False)
-        rows = np.union1d(rows, [0, self.rows - 1])
-        sampled = (x[rows] if i < self.row_inputs else x for i, x in enumerate(inputs))
+    def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
+        """The errors in a sample of the result."""
+        sampled, found = self._sample(inputs, result)
         exact = self.exact(*(x.astype(np.float64) for x in sampled))
-        if result.shape != (self.rows, *exact.shape[1:]):
-            return math.inf
-        return float(np.abs(result[rows].astype(np.float64) - exact).max() / np.abs(exact).max())
+        if found is None or found.shape != exact.shape:
+            return Errors(math.inf, math.inf)
+        difference = found.astype(np.float64) - exact
+        return Errors(
+            largest=float(np.abs(difference).max() / np.abs(exact).max()),
+            frobenius=float(np.linalg.norm(difference) / np.linalg.norm(exact)),
+        )
+
+    def _sample(self, inputs: Inputs, result: NDArray[Any]) -> tuple[Inputs, NDArray[Any] | None]:
+        """Arguments for `exact`, and the result's matching part unless its shape is wrong."""
+        rows = checked_places(self.rows)
+        sampled = [x[rows] if i < self.row_inputs else x for i, x in enumerate(inputs)]
+        return sampled, result[rows] if result.shape[:1] == (self.rows,) else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Product(Work):
-    """Work made of matrix products, which are summed in float32."""
+    """Work made of matrix products, which are summed in float32 or better."""
 
     dtype: str
 
@@ -72,41 +86,10 @@ class Product(Work):
         return replace(self, rows=2 ** max(0, int(math.log2(self.rows * flops / self.flops))))
 
     def _sum_bound(self, terms: int) -> float:
-        # One rounding to the dtype, and float32 errors of either sign that grow with the root of
+        # One rounding to the dtype, and the sums' errors of either sign that grow with the root of
         # their number. Sums kept in float16, or TF32 operands, exceed it.
-        return _epsilon(self.dtype) + 2 * math.sqrt(terms) * _epsilon("float32")
-
-
-@dataclass(frozen=True)
-class Matmul(Product):
-    """(rows, inner) @ (inner, columns)."""
-
-    inner: int
-    columns: int
-
-    unit = "TFLOP/s"
-
-    def __str__(self) -> str:
-        return f"{self.dtype} matmul {self.rows}x{self.inner} @ {self.inner}x{self.columns}"
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.rows * self.inner * self.columns
-
-    @property
-    def amount(self) -> float:
-        return self.flops / 1e12
-
-    @property
-    def bound(self) -> float:
-        return self._sum_bound(self.inner)
-
-    def inputs(self) -> Inputs:
-        return _normal(self.dtype, ((self.rows, self.inner), 1), ((self.inner, self.columns), 1))
-
-    def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
-        a, b = inputs
-        return a @ b
+        sums = min(epsilon(self.dtype), epsilon("float32"))
+        return epsilon(self.dtype) + 2 * math.sqrt(terms) * sums
 
 
 @dataclass(frozen=True)
@@ -134,7 +117,7 @@ class Network(Product):
 
     def inputs(self) -> Inputs:
         weights = [((b, a), math.sqrt(2 / a)) for a, b in pairwise(self.widths)]
-        return _normal(self.dtype, ((self.rows, self.widths[0]), 1), *weights)
+        return random_inputs(self.dtype, ((self.rows, self.widths[0]), 1), *weights)
 
     def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
         x, *weights = inputs
@@ -161,11 +144,11 @@ class Chain(Work):
 
     @property
     def bound(self) -> float:
-        return self.steps * _epsilon("float32")
+        return self.steps * epsilon("float32")
 
     def inputs(self) -> Inputs:
         shape = (self.rows,)
-        x, change, shift = _normal("float32", (shape, 1), (shape, 0.01), (shape, 1))
+        x, change, shift = random_inputs("float32", (shape, 1), (shape, 0.01), (shape, 1))
         # A gain near 1 keeps every step's trace in the result.
         return [x, 1 - np.abs(change), shift]
 
@@ -196,10 +179,10 @@ class RowSum(Work):
 
     @property
     def bound(self) -> float:
-        return 2 * math.sqrt(self.columns) * _epsilon("float32")
+        return 2 * math.sqrt(self.columns) * epsilon("float32")
 
     def inputs(self) -> Inputs:
-        return _normal("float32", ((self.rows, self.columns), 1))
+        return random_inputs("float32", ((self.rows, self.columns), 1))
 
     def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray(inputs[0].sum(axis=1))
@@ -223,7 +206,7 @@ class Transfer(Work):
         return 0.0
 
     def inputs(self) -> Inputs:
-        return _normal("float32", ((self.rows, 256), 1))
+        return random_inputs("float32", ((self.rows, 256), 1))
 
     def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
         return inputs[0]
@@ -237,15 +220,11 @@ class Download(Transfer):
     """From a device array into a new host array."""
 
 
-def _epsilon(dtype: str) -> float:
-    return float(np.finfo(dtype).eps)
+def epsilon(dtype: str) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
 
 
-def _normal(dtype: str, *arrays: tuple[tuple[int, ...], float]) -> Inputs:
-    """An array for each (shape, standard deviation)."""
-    generator = np.random.default_rng(0)
-    result = []
-    for shape, deviation in arrays:
-        values = deviation * generator.standard_normal(min(math.prod(shape), _PERIOD), np.float32)
-        result.append(np.resize(values.astype(dtype), shape))
-    return result
+def checked_places(size: int, count: int = _CHECKED_PLACES) -> NDArray[np.int64]:
+    """Both ends of an axis, and `count` random places on it."""
+    places = np.random.default_rng(size).choice(size, min(size, count), replace=False)
+    return np.union1d(places, [0, size - 1])

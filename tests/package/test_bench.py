@@ -2,6 +2,8 @@
 
 import json
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,12 +11,20 @@ import pytest
 import coopml as cm
 from coopml._cli import _bench, main
 from coopml.bench import _timing
-from coopml.bench._cases import CASES
+from coopml.bench._cases import CASES, runnable_cases, select_cases
+from coopml.bench._contender import Check, Contender
+from coopml.bench._coopml import Coopml
+from coopml.bench._matmul import Linear, Matmul
 from coopml.bench._numpy import NumPy
 from coopml.bench._peers import PEERS
+from coopml.bench._report import summaries_text
+from coopml.bench._runner import Result, run_case
+from coopml.bench._summary import summarise
 from coopml.bench._timing import Schedule, time_call
 from coopml.bench._torch import Torch
-from coopml.bench._work import Matmul
+from coopml.bench._work import Errors
+
+RIGHT = Check(None, Errors(0, 0), bound=0)
 
 
 @pytest.fixture(autouse=True)
@@ -31,21 +41,52 @@ def bench(capsys, *arguments, status=0):
     return report, rows
 
 
+class Peer(Contender):
+    """Does nothing, and logs what it is asked."""
+
+    def __init__(self, library, max_tier=None, log=None, on_host=False):
+        self.library, self.max_tier, self.log, self.on_host = library, max_tier, log, on_host
+
+    def describe(self):
+        return self.library
+
+    def prepare(self, work, inputs):
+        return lambda: self.log.append("call")
+
+    def synchronize(self):
+        pass
+
+    def time(self, call, schedule):
+        self.log.append((self.name, schedule.warm_seconds))
+        return [1.0]
+
+    def check(self, call, work, inputs):
+        self.log.append("check")
+        return RIGHT
+
+
 def test_every_case_passes_beside_numpy(capsys):
     report, rows = bench(capsys, "--peers", "numpy")
     device = cm.get_device()
     assert report["passed"]
     assert report["small"]
     assert report["device"]["name"] == device.name
-    assert [case["name"] for case in report["cases"]] == [case.name for case in CASES]
+    cases = {case["name"]: case for case in report["cases"]}
+    assert list(cases) == [case.name for case in runnable_cases(CASES, device)]
     ours, numpy = rows["matmul/float16", "coopml"], rows["matmul/float16", "numpy"]
     assert (ours["tier"] != "portable") == (len(device.tiers) > 1)
     assert 0 < ours["error"] < ours["bound"]
     assert ours["rate"] == pytest.approx(2 * 256**3 / 1e12 / ours["seconds"])
-    assert numpy["ratio"] == pytest.approx(numpy["seconds"] / ours["seconds"])
+    assert ours["ratios"] == pytest.approx({"numpy": numpy["seconds"] / ours["seconds"]})
     assert numpy["work"].startswith("float32")
-    for tier in device.tiers[:-1]:
+    for tier in {"portable", "coopmat"}.intersection(device.tiers[:-1]):
         assert rows["matmul/float16", f"coopml <= {tier}"]["tier"] == tier
+    assert ("matmul/float16-8192", "coopml <= portable") not in rows
+    ragged = rows["matmul/ragged", "coopml"]
+    assert cases["matmul/ragged"]["baseline_ratio"] == pytest.approx(ragged["rate"] / ours["rate"])
+    assert rows["matmul/int8", "coopml"]["bound"] == 0
+    assert 0 < rows["matmul/float32-high", "coopml"]["frobenius_error"] < 1e-6
+    assert {(each["peer"], each["cases"]) for each in report["summaries"]} == {("numpy", 20)}
 
 
 def test_every_case_passes_beside_torch(capsys, monkeypatch):
@@ -53,7 +94,58 @@ def test_every_case_passes_beside_torch(capsys, monkeypatch):
     monkeypatch.setitem(PEERS, "torch", lambda: Torch("cpu"))
     report, rows = bench(capsys, "--peers", "torch")
     assert torch.__version__ in report["contenders"]["torch"]
-    assert all(rows[case.name, "torch"]["passed"] for case in CASES)
+    assert all(rows[case["name"], "torch"]["passed"] for case in report["cases"])
+    assert rows["matmul/float32-half", "torch"]["work"] == rows["matmul/float32", "torch"]["work"]
+
+
+def test_coopml_is_asked_for_the_cases_precision(monkeypatch):
+    work = Matmul(2, 2, 2, dtype="float32", precision="half")
+    monkeypatch.setattr(cm, "matmul", lambda a, b, dtype, precision: precision)
+    assert Coopml(cm.get_device()).prepare(work, work.inputs())() == "half"
+
+
+def test_all_compile_before_any_is_timed_and_only_a_loaded_gpu_warms_briefly(monkeypatch):
+    log = []
+    monkeypatch.setattr(Coopml, "time", Peer.time)
+    monkeypatch.setattr(Coopml, "log", log, raising=False)
+    peers = Peer("host", log=log, on_host=True), Peer("gpu", log=log)
+    (case,) = select_cases(["overhead/chain"])
+    run_case(case, cm.get_device(), peers, True, Schedule())
+    assert log == ["call", "call", ("coopml", 0.5), ("gpu", 0.1), ("host", 0.5), "check", "check"]
+
+
+def test_the_summary_pairs_each_cap_with_a_peer_under_the_same_cap():
+    device, cases = cm.get_device(), select_cases(["model/"])[:2]
+    seconds = {
+        Coopml(device): (1, 1),
+        Coopml(device, "coopmat"): (2, 4),
+        Peer("ggml", "coopmat"): (18, 4),
+        Peer("ggml"): (2, 8),
+        Peer("torch"): (1, 0.25),
+    }
+    measured = {
+        case.name: [Result(who, case.small, RIGHT, [each[i]]) for who, each in seconds.items()]
+        for i, case in enumerate(cases)
+    }
+    summaries = summarise(cases, measured)
+    first, second = measured
+    assert [summary[1:] for summary in summaries] == [
+        ("coopml", "ggml", 2, pytest.approx(4), 2, first),
+        ("coopml", "torch", 2, pytest.approx(0.5), 0.25, second),
+        ("coopml <= coopmat", "ggml <= coopmat", 2, pytest.approx(3), pytest.approx(1), second),
+        ("coopml <= coopmat", "torch", 2, pytest.approx(32**-0.5), 1 / 16, second),
+    ]
+    line = summaries_text(summaries).splitlines()[2]
+    assert line.split() == ["coopml", "ggml", "2", "4.00x", "2.00x", first]
+
+
+def test_a_whole_name_selects_one_case_and_float64_needs_the_feature():
+    assert [case.name for case in select_cases(["matmul/int8"])] == ["matmul/int8"]
+    assert [case.name for case in select_cases(["int8"])] == ["matmul/int8", "matmul/int8-nt"]
+    device = SimpleNamespace(name="a GPU", features=())
+    with pytest.warns(UserWarning, match="matmul/float64 is left out"):
+        kept = runnable_cases(select_cases(["float64", "upload"]), device)
+    assert [case.name for case in kept] == ["transfer/upload"]
 
 
 def test_torch_sums_in_float32_while_it_is_measured(request):
@@ -94,8 +186,41 @@ def test_the_bound_tells_float32_sums_from_float16_sums():
     work = Matmul(32, 4096, 32, dtype="float16")
     a, b = inputs = work.inputs()
     parts = [np.float32(a[:, k : k + 16]) @ np.float32(b[k : k + 16]) for k in range(0, 4096, 16)]
-    assert work.error(inputs, np.float16(sum(parts))) < work.bound
-    assert work.error(inputs, sum(map(np.float16, parts))) > work.bound
+    assert work.errors(inputs, np.float16(sum(parts))).largest < work.bound
+    assert work.errors(inputs, sum(map(np.float16, parts))).largest > work.bound
+
+
+@pytest.mark.parametrize("corner", [(0, 0, 0), (-1, -1, -1), (0, -1, 0)])
+def test_the_sample_reaches_the_corners_and_int8_must_be_exact(corner):
+    work = Matmul(700, 3, 900, layout="tt", batch=(20,), dtype="int8")
+    a, b = inputs = work.inputs()
+    assert (a.shape, a.min(), a.max()) == ((20, 3, 700), -128, 127)
+    result = np.int32(a.mT) @ np.int32(b.mT)
+    assert work.errors(inputs, result) == (0, 0)
+    result[corner] += 1
+    assert work.errors(inputs, result).largest > work.bound
+
+
+def test_the_frobenius_error_weighs_every_element():
+    work = Matmul(30, 8, 20, dtype="float64")
+    a, b = inputs = work.inputs()
+    result = a @ b
+    result[:2, :2] += 0.5
+    assert work.errors(inputs, result) == pytest.approx(
+        (0.5 / np.abs(a @ b).max(), 1 / np.sqrt(np.sum((a @ b) ** 2)))
+    )
+
+
+def test_the_bound_tells_gelu_from_relu_and_high_from_half():
+    work = Linear(64, 4096, 64, dtype="float16")
+    x, weight, bias = inputs = work.inputs()
+    relu = np.maximum(np.float32(x) @ np.float32(weight).T + bias, 0)
+    assert work.errors(inputs, relu).largest > work.bound
+
+    high = Matmul(64, 4096, 64, dtype="float32", precision="high")
+    inputs = high.inputs()
+    a, b = (np.float32(np.float16(each)) for each in inputs)
+    assert high.bound < high.errors(inputs, a @ b).largest < replace(high, precision="half").bound
 
 
 def test_numpy_takes_fewer_rows_of_large_work():
@@ -132,7 +257,7 @@ def test_list_names_the_chosen_cases(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["conv"], "no case matches 'conv'; the cases are matmul/"),
+        (["conv"], "no case matches 'conv'"),
         (["--peers", "jax"], "unknown peer 'jax'"),
         (["--peers", "torch"], "PyTorch cannot be imported"),
     ],

@@ -12,8 +12,8 @@ import coopml as cm
 from coopml import _cpu_driver
 from coopml._cli import _demo, _selftest, main
 from coopml.bench._coopml import Coopml
+from coopml.bench._matmul import Matmul
 from coopml.bench._timing import Schedule
-from coopml.bench._work import Matmul
 from processes import environment
 
 

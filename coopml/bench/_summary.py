@@ -1,0 +1,65 @@
+"""Which results are compared with which, and what the ratios of the model shapes come to."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ._cases import MODEL_GROUP, Case
+from ._coopml import Coopml
+from ._runner import Result
+
+# The results so far, by the case's name.
+Measured: TypeAlias = Mapping[str, Sequence[Result]]
+
+
+class Summary(NamedTuple):
+    """One coopml contender's rate over one peer's, across the cases of a group that ran."""
+
+    group: str
+    contender: str
+    peer: str
+    cases: int
+    geometric_mean: float
+    minimum: float
+    minimum_case: str
+
+
+def peer_ratios(result: Result, results: Sequence[Result]) -> dict[str, float]:
+    """A coopml result's rate over each other library's, under the same cap if that has one."""
+    if not isinstance(result.contender, Coopml):
+        return {}
+    rivals = {
+        each.contender.library: each
+        for cap in (None, result.contender.max_tier)
+        for each in results
+        if each.contender.max_tier == cap and not isinstance(each.contender, Coopml)
+    }
+    return {rival.contender.name: result.rate / rival.rate for rival in rivals.values()}
+
+
+def baseline_ratio(case: Case, measured: Measured) -> float | None:
+    """coopml's rate in this case over its rate in the baseline, if that ran too."""
+    if case.baseline is None or case.baseline not in measured:
+        return None
+    return measured[case.name][0].rate / measured[case.baseline][0].rate
+
+
+def summarise(cases: Sequence[Case], measured: Measured) -> list[Summary]:
+    pairs: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for name in (case.name for case in cases if case.group == MODEL_GROUP):
+        for result in measured[name]:
+            for peer, ratio in peer_ratios(result, measured[name]).items():
+                pairs[result.contender.name, peer][name] = ratio
+    return [
+        Summary(
+            MODEL_GROUP,
+            contender,
+            peer,
+            cases=len(ratios),
+            geometric_mean=statistics.geometric_mean(ratios.values()),
+            minimum=min(ratios.values()),
+            minimum_case=min(ratios, key=ratios.__getitem__),
+        )
+        for (contender, peer), ratios in pairs.items()
+    ]
