@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/matmul_plan.h"
+#include "ops/tiers.h"
 
 enum { SHORTEST_SPLIT = 256, REMEMBERED_PLANS = 256 };
 
@@ -22,9 +23,9 @@ bool cm_split_plan(const cm_product *product, int64_t splits, cm_matmul_plan *pl
     double m = (double)product->m, n = (double)product->n;
     double partial = (double)splits * m * n * cm_dtypes[product->sum_dtype].size;
     double operands = (m + n) * (double)product->k * cm_dtypes[product->matrices[CM_A].dtype].size;
-    // Packing has already used up the allowance of scratch memory.
-    return splits == 1 ||
-           (product->k / splits >= SHORTEST_SPLIT && partial <= operands && !plan->planes);
+    // Packing has already taken as much scratch memory as the operands have.
+    if (plan->planes) operands /= 32;
+    return splits == 1 || (product->k / splits >= SHORTEST_SPLIT && partial <= operands);
 }
 
 static double rate_of(const cm_product *product, const cm_matmul_plan *plan) {
@@ -135,7 +136,7 @@ void cm_force_tile(int index, int splits) {
 }
 
 cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan) {
-    if (forced_tile >= 0) {
+    if (forced_tile >= 0 && !(product->tiers & CM_ONLY_PACKING)) {
         if (!cm_fit_tile(product, forced_tile, out_plan)) return no_kernel(product);
         if (forced_splits > 0)
             cm_split_plan(product, forced_splits, out_plan);

@@ -90,6 +90,16 @@ static cm_status realign_bytes(cm_product *product, cm_buffer *out_copies[2]) {
     return CM_OK;
 }
 
+static cm_status choose_tested_plan(cm_product *product, cm_matmul_plan *out_plan) {
+    CM_TRY(cm_choose_plan(product, out_plan));
+    if (out_plan->tile.kernel != CM_KERNEL_PACKED || product->tiers & CM_ONLY_PACKING) return CM_OK;
+    bool works;
+    CM_TRY(cm_test_packing(product->device, &works));
+    if (works) return CM_OK;
+    product->tiers |= CM_NO_PACKING;
+    return cm_choose_plan(product, out_plan);
+}
+
 cm_status cm_run_product(cm_product *product) {
     fold_batch_into_rows(product);
     // Kernels write along the rows of C, and the narrow ones are narrow in m.
@@ -101,7 +111,7 @@ cm_status cm_run_product(cm_product *product) {
     cm_matmul_plan plan;
     cm_status status = realign_bytes(product, copies);
     if (status == CM_OK && product->tune) status = cm_tune_product(product, product->tune);
-    if (status == CM_OK) status = cm_choose_plan(product, &plan);
+    if (status == CM_OK) status = choose_tested_plan(product, &plan);
     if (status == CM_OK) status = cm_launch_product(product, &plan);
     cm_buffer_release(copies[CM_A]);
     cm_buffer_release(copies[CM_B]);

@@ -92,7 +92,8 @@ enum {
 bool cm_wants_scaling(const cm_product *product) {
     return product->precision != CM_PRECISION_HIGHEST && product->k > 0 &&
            product->matrices[CM_A].dtype == CM_FLOAT32 && product->sum_dtype == CM_FLOAT32 &&
-           CM_MIN(product->m, product->n) > THIN && product->tiers >> CM_TIER_COOPMAT & 1;
+           CM_MIN(product->m, product->n) > THIN && product->tiers >> CM_TIER_COOPMAT & 1 &&
+           !(product->tiers & CM_NO_PACKING);
 }
 
 int cm_fragment_vector_bytes(const cm_matrix_shape *shape) {
@@ -139,10 +140,9 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
     cm_matmul_tile *tile = &plan->tile;
     cm_dtype dtype = product->matrices[CM_A].dtype;
     int size = cm_dtypes[dtype].size, epilogue = fit_fragments(product, dtype, plan);
-    // A CPU's subgroups are narrow, and many loads a thread are slow to compile.
-    const cm_device_info *info = cm_device_describe(product->device);
-    if (info->kind == CM_CPU) tile->k = 16;
     tile->k = tile->k * 2 / size;
+    // A CPU driver takes seconds to compile each further step.
+    if (plan->shape && cm_device_describe(product->device)->kind == CM_CPU) tile->k = plan->shape->k;
     if (epilogue < 0 || tile->k % plan->shape->k) return -1;
 
     int slices = 0;
@@ -223,11 +223,13 @@ bool cm_is_candidate(const cm_product *product, int index, cm_matmul_plan *out_p
     bool cpu = cm_device_describe(product->device)->kind == CM_CPU;
     int64_t side = CM_MIN(product->m, product->n);
     if (cpu && !tile->for_cpu) return false;
-    if (cm_wants_scaling(product)) {
+    if (cm_wants_scaling(product) || product->tiers & CM_ONLY_PACKING) {
         if (tile->kernel != CM_KERNEL_PACKED) return false;
     } else if (tile->kernel == CM_KERNEL_PACKED) {
         // Padded to whole panels, a thin operand would outgrow the allowance of scratch memory.
-        if (cpu || CM_MIN(side, product->k) < 4 * (int64_t)tile->m) return false;
+        if (cpu || product->tiers & CM_NO_PACKING ||
+            CM_MIN(side, product->k) < 4 * (int64_t)tile->m)
+            return false;
     } else if (tile->kernel == CM_KERNEL_DIRECT) {
         // Across K, it is the threads of different teams that read adjacent memory.
         bool scattered = tile->team > 16 && !cm_lies_along_k(&product->matrices[CM_B]);

@@ -61,7 +61,7 @@ static int pattern(int position) {
     return (int)((unsigned)position * 2654435761U >> 16) % VALUES;
 }
 
-static cm_status multiply_pattern(cm_device *device, cm_tier tier, float out_sums[M][N]) {
+static cm_status multiply_pattern(cm_device *device, unsigned tiers, float out_sums[M][N]) {
     uint16_t values[(M + N) * K];
     for (int i = 0; i < CM_COUNT(values); i++) values[i] = float16_of[pattern(i)];
     cm_view a, b, c;
@@ -72,7 +72,7 @@ static cm_status multiply_pattern(cm_device *device, cm_tier tier, float out_sum
     b.offset = (int64_t)M * K;
     cm_view_swap_axes(&b, 0, 1);
 
-    cm_matmul_options options = {.dtype = &(cm_dtype){CM_FLOAT32}, .tiers = 1U << tier};
+    cm_matmul_options options = {.dtype = &(cm_dtype){CM_FLOAT32}, .tiers = tiers};
     cm_status status = cm_matmul(&a, &b, &options, &c);
     cm_buffer_release(a.buffer);
     CM_TRY(status);
@@ -81,16 +81,23 @@ static cm_status multiply_pattern(cm_device *device, cm_tier tier, float out_sum
     return status;
 }
 
-static cm_status test_tier(cm_device *device, cm_tier tier) {
+// `tiers` is what the planner may use, and `name` the key of the stored verdict.
+static cm_status test_kernels(cm_device *device, unsigned tiers, const char *name) {
     size_t size;
-    void *passed_before = cm_cache_read(device, cm_tier_names[tier], &size);
+    void *passed_before = cm_cache_read(device, name, &size);
     if (passed_before) {
         free(passed_before);
         return CM_OK;
     }
+    // The tests are not the user's work, so they stay out of profiles.
     float sums[M][N];
-    CM_TRY(multiply_pattern(device, tier, sums));
-    if (cm_debug_option("wrong_tier", -1) == tier) sums[M - 1][N - 1]++;
+    bool profiling = cm_set_profiling(false);
+    cm_status status = multiply_pattern(device, tiers, sums);
+    if (profiling) cm_set_profiling(true);
+    if (status != CM_OK || cm_debug_option("mimic", 0)) return status; // a mimic runs nothing
+
+    int64_t spoiled = cm_debug_option("wrong_tier", -1);
+    if (spoiled >= 0 && tiers >> spoiled == 1) sums[M - 1][N - 1]++;
     for (int i = 0; i < M; i++) {
         for (int j = 0; j < N; j++) {
             int expected = 0;
@@ -100,8 +107,12 @@ static cm_status test_tier(cm_device *device, cm_tier tier) {
                 return cm_fail(CM_FAILED, "a product gave %g in place of %d", sums[i][j], expected);
         }
     }
-    cm_cache_write(device, cm_tier_names[tier], "passed", 6);
+    cm_cache_write(device, name, "passed", 6);
     return CM_OK;
+}
+
+static bool is_verdict(cm_status status) {
+    return status == CM_FAILED || status == CM_COMPILE_FAILED;
 }
 
 static cm_status test_tiers(cm_device *device, unsigned *out_passed) {
@@ -109,10 +120,10 @@ static cm_status test_tiers(cm_device *device, unsigned *out_passed) {
     for (int i = 0; i < CM_TIER_COUNT; i++) {
         cm_tier tier = (cm_tier)i;
         if (!(info->tiers >> tier & 1)) continue;
-        cm_status status = test_tier(device, tier);
+        cm_status status = test_kernels(device, 1U << tier, cm_tier_names[tier]);
         if (status == CM_OK)
             *out_passed |= 1U << tier;
-        else if (status != CM_FAILED && status != CM_COMPILE_FAILED)
+        else if (!is_verdict(status))
             return status;
         else if (tier == CM_TIER_PORTABLE)
             return cm_fail(status, "%s fails the self-test of the portable tier: %s", info->name,
@@ -127,11 +138,25 @@ static cm_status test_tiers(cm_device *device, unsigned *out_passed) {
 cm_status cm_prepare_device(cm_device *device) {
     CM_TRY(cm_device_open(device));
     if (cm_working_tiers(device)) return CM_OK;
-    // The tests are not the user's work, so they stay out of profiles.
-    bool profiling = cm_set_profiling(false);
     unsigned passed = 0;
-    cm_status status = test_tiers(device, &passed);
-    if (profiling) cm_set_profiling(true);
-    if (status == CM_OK) working[cm_device_describe(device)->index] = passed;
-    return status;
+    CM_TRY(test_tiers(device, &passed));
+    working[cm_device_describe(device)->index] = passed;
+    return CM_OK;
+}
+
+cm_status cm_test_packing(cm_device *device, bool *out_works) {
+    static enum { UNTESTED, WORKS, FAILS } verdicts[CM_MAX_DEVICES];
+    const cm_device_info *info = cm_device_describe(device);
+    if (verdicts[info->index] == UNTESTED) {
+        cm_status status = test_kernels(device, 1U << CM_TIER_COOPMAT | CM_ONLY_PACKING, "packing");
+        if (status != CM_OK && !is_verdict(status)) return status;
+        verdicts[info->index] = status == CM_OK ? WORKS : FAILS;
+        if (status != CM_OK)
+            cm_post_message("warning",
+                            "packed products fail their self-test on %s and are not "
+                            "used: %s",
+                            info->name, cm_error());
+    }
+    *out_works = verdicts[info->index] == WORKS;
+    return CM_OK;
 }

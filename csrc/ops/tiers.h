@@ -12,6 +12,12 @@ unsigned cm_working_tiers(const cm_device *device);
 // Those of them that the calling thread's cap allows.
 unsigned cm_allowed_tiers(const cm_device *device);
 
+// The packed matmul kernel assumes that a fragment's layout is the same in every kernel, so it has
+// a self-test of its own, on first use. Blocks.
+cm_status cm_test_packing(cm_device *device, bool *out_works);
+// Beside the tiers' bits, these rule that kernel out, or all others.
+enum { CM_ONLY_PACKING = 1 << CM_TIER_COUNT, CM_NO_PACKING = CM_ONLY_PACKING << 1 };
+
 // Sets the calling thread's cap, and returns the one before.
 cm_tier cm_swap_max_tier(cm_tier tier);
 

@@ -62,7 +62,7 @@ void set_lane(inout uvec4 bytes, const int size, const int lane, uvec2 bits) {
 // Packs the first `count` of `lanes` elements that lie `stride` apart. The others are zero.
 uvec4 gather(address at, const int size, const int lanes, index stride, int count) {
     uvec4 bytes = uvec4(0);
-    [[unroll]] for (int lane = 0; lane < 16; lane++)
+    UNROLL_TILE for (int lane = 0; lane < (IS_CPU != 0 ? lanes : 16); lane++)
         if (lane < lanes && lane < count)
             set_lane(bytes, size, lane, load_bytes(advance(at, lane * stride, size), size).xy);
     return bytes;
