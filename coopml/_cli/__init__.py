@@ -15,7 +15,7 @@ _COMMANDS = {
     "info": (_info, "list the devices with their tiers, matrix shapes, features and limits"),
     "demo": (_demo, "train a scikit-learn network on digits, and run it through coopml"),
     "selftest": (_selftest, "check every tier against NumPy, and print a report"),
-    "bench": (_bench, "time coopml beside NumPy and PyTorch, checking every result"),
+    "bench": (_bench, "time coopml beside other libraries, or tune it for this device"),
     "install-cpu-driver": (_install, "download lavapipe, which runs coopml without a GPU"),
 }
 

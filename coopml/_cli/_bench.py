@@ -3,14 +3,21 @@
 import argparse
 import json
 import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
 
+from .. import _settings
+from .._core import Device
 from ..bench import _report
-from ..bench._cases import runnable_cases, select_cases
+from ..bench._cases import Case, runnable_cases, select_cases
 from ..bench._coopml import Coopml
+from ..bench._ggml import ggml_peers
 from ..bench._peers import PEERS, find_peers
 from ..bench._runner import Result, run_case
 from ..bench._summary import summarise
 from ..bench._timing import Schedule
+from ..bench._tuning import tunable_products, tune
 from ._common import (
     add_device_option,
     add_json_option,
@@ -22,19 +29,33 @@ from ._common import (
 
 _SCHEDULE = Schedule()
 
+# The fields of the JSON report, and the names of the wrong results.
+_Outcome: TypeAlias = tuple[dict[str, Any], list[str]]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "filters",
         nargs="*",
         metavar="CASE",
-        help="run only cases with this text in their names, such as matmul or mlp/64",
+        help="run only this case, or those with this text in their names, such as model/ or int8",
     )
     parser.add_argument("--list", action="store_true", help="list the cases, and run nothing")
     parser.add_argument(
         "--peers",
         type=lambda text: [name for name in text.split(",") if name != "none"],
         help=f"any of {','.join(PEERS)}, or none (default: all that can run here)",
+    )
+    parser.add_argument(
+        "--ggml",
+        type=Path,
+        metavar="DIR",
+        help="also run the model/ cases with the Vulkan back end of the ggml installed here",
+    )
+    parser.add_argument(
+        "--tune",
+        action="store_true",
+        help="time every kernel for each product, and keep the winners for later use",
     )
     parser.add_argument(
         "--small", action="store_true", help="use small sizes, as on a CPU device always"
@@ -46,58 +67,86 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     cases = select_cases(arguments.filters)
     if arguments.list:
-        listing = {case.name: str(case.small if arguments.small else case.full) for case in cases}
+        listing = {case.name: str(case.work(arguments.small)) for case in cases}
         lines = (f"{name:<32}{work}" for name, work in listing.items())
         print(json.dumps(listing, indent=2) if arguments.json else "\n".join(lines))
         return 0
 
     device = use_device(arguments)
-    cases = runnable_cases(cases, device)
-    peers, absent = find_peers(arguments.peers)
     small = arguments.small or device.kind == "cpu"
+    action = _tune if arguments.tune else _compare
+    fields, failed = action(arguments, runnable_cases(cases, device), device, small)
+    if arguments.json:
+        report = {
+            **versions(),
+            "device": device_json(device),
+            "small": small,
+            "schedule": _SCHEDULE._asdict(),
+            **fields,
+            "passed": not failed,
+        }
+        print(json.dumps(report, indent=2))
+    if failed:
+        print(f"coopml: error: wrong results in {', '.join(failed)}", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _compare(
+    arguments: argparse.Namespace, cases: Sequence[Case], device: Device, small: bool
+) -> _Outcome:
+    peers, absent = find_peers(arguments.peers)
+    if arguments.ggml:
+        peers += ggml_peers(arguments.ggml, device)
     contenders = {each.name: each.describe() for each in (Coopml(device), *peers)}
-    if not arguments.json:
-        _print_heading(contenders, absent, small)
+    left_out = {name: f"left out: {reason}" for name, reason in absent.items()}
+    _say(arguments, _heading(contenders | left_out, small), _report.LEGEND, "", _report.HEADING)
 
     measured: dict[str, list[Result]] = {}
     for case in cases:
         measured[case.name] = run_case(case, device, peers, small, _SCHEDULE)
-        if not arguments.json:
-            print(_report.case_text(case, measured))
-    summaries = summarise(cases, measured)
-    failed = [
+        _say(arguments, _report.case_text(case, measured))
+    if summaries := summarise(cases, measured):
+        _say(arguments, _report.summaries_text(summaries))
+
+    fields = {
+        "contenders": contenders,
+        "absent": absent,
+        "cases": [_report.case_json(case, measured) for case in cases],
+        "summaries": [summary._asdict() for summary in summaries],
+    }
+    return fields, [
         f"{name} ({each.contender.name})"
         for name, results in measured.items()
         for each in results
         if not each.check.passed
     ]
 
-    if arguments.json:
-        report = {
-            **versions(),
-            "device": device_json(device),
-            "contenders": contenders,
-            "absent": absent,
-            "small": small,
-            "schedule": _SCHEDULE._asdict(),
-            "cases": [_report.case_json(case, measured) for case in cases],
-            "summaries": [summary._asdict() for summary in summaries],
-            "passed": not failed,
-        }
-        print(json.dumps(report, indent=2))
-    elif summaries:
-        print(_report.summaries_text(summaries))
-    if failed:
-        print(f"coopml: error: wrong results in {', '.join(failed)}", file=sys.stderr)
-    return 1 if failed else 0
+
+def _tune(
+    arguments: argparse.Namespace, cases: Sequence[Case], device: Device, small: bool
+) -> _Outcome:
+    if arguments.peers or arguments.ggml:
+        raise ValueError("--tune times only coopml, so it takes neither --peers nor --ggml")
+    products = tunable_products(cases, small)
+    _say(arguments, _heading({"coopml": Coopml(device).describe()}, small), "")
+    tunings = []
+    for name, work in products.items():
+        tunings.append(tune(name, work, device, _SCHEDULE))
+        _say(arguments, _report.tuning_text(tunings[-1]))
+    folder = _settings.cache_dir() / "kernels"
+    _say(arguments, "", f"The results are kept in {folder}. Delete that folder to forget them.")
+    fields = {"cases": [_report.tuning_json(each) for each in tunings], "cache": str(folder)}
+    return fields, [each.name for each in tunings if not each.passed]
 
 
-def _print_heading(contenders: dict[str, str], absent: dict[str, str], small: bool) -> None:
-    print(versions_text())
-    for name, description in contenders.items():
-        print(f"  {name:<8}{description}")
-    for name, reason in absent.items():
-        print(f"  {name:<8}left out: {reason}")
+def _heading(descriptions: dict[str, str], small: bool) -> str:
+    width = max(map(len, descriptions)) + 2
+    lines = [versions_text(), *(f"  {name:<{width}}{text}" for name, text in descriptions.items())]
     if small:
-        print("SMALL SIZES: these figures say little about a GPU's speed")
-    print(f"{_report.LEGEND}\n\n{_report.HEADING}")
+        lines.append("SMALL SIZES: these figures say little about a GPU's speed")
+    return "\n".join(lines)
+
+
+def _say(arguments: argparse.Namespace, *lines: str) -> None:
+    if not arguments.json:
+        print(*lines, sep="\n")

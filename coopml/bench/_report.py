@@ -6,8 +6,9 @@ from typing import Any
 
 from ._cases import Case
 from ._summary import Measured, Summary, baseline_ratio, peer_ratios
+from ._tuning import Tuning
 
-_ROW = "  {:<20}{:<10}{:>10}{:>18}{:>11}{:>11}  {:<7}{}"
+_ROW = "  {:<20}{:<12}{:>9}{:>18}{:>11}{:>11}  {:<7}{}"
 HEADING = _ROW.format("", "tier", "per call", "rate", "max error", "Frobenius", "check", "ratios")
 LEGEND = "ratios: that row's rate over the named one's, so above 1 coopml is faster"
 _SUMMARY_ROW = "  {:<20}{:<20}{:>6}{:>16}{:>10}  {}"
@@ -84,6 +85,32 @@ def summaries_text(summaries: Sequence[Summary]) -> str:
         for each in summaries
     )
     return "\n".join(["", *(_SUMMARY_ROW.format(*row) for row in (heading, *rows))])
+
+
+def tuning_text(tuning: Tuning) -> str:
+    before, winner, after = tuning.before, tuning.candidates[0], tuning.after
+    rows = {
+        "before": (before.seconds, ", ".join(before.kernels)),
+        "winner": (
+            winner.seconds,
+            f"{winner.kernel} ({winner.tier}), splits: {winner.splits}, "
+            f"of {len(tuning.candidates)} candidates",
+        ),
+        "after": (after.seconds, ", ".join(after.kernels)),
+    }
+    lines = (f"  {label:<8}{duration(time):>9}  {text}" for label, (time, text) in rows.items())
+    verdict = "ok" if tuning.passed else "FAILED"
+    heading = f"{tuning.name}: {tuning.work}: {_figure(before.seconds / after.seconds)}x, {verdict}"
+    return "\n".join([heading, *lines])
+
+
+def tuning_json(tuning: Tuning) -> dict[str, Any]:
+    return {
+        **tuning._asdict(),
+        "before": tuning.before._asdict(),
+        "candidates": [candidate._asdict() for candidate in tuning.candidates],
+        "after": tuning.after._asdict(),
+    }
 
 
 def duration(seconds: float) -> str:

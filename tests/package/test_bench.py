@@ -258,6 +258,8 @@ def test_list_names_the_chosen_cases(capsys):
     ("arguments", "message"),
     [
         (["conv"], "no case matches 'conv'"),
+        (["--tune", "mlp"], "none of the chosen cases is a matrix product"),
+        (["--tune", "--peers", "numpy"], "--tune times only coopml"),
         (["--peers", "jax"], "unknown peer 'jax'"),
         (["--peers", "torch"], "PyTorch cannot be imported"),
     ],
