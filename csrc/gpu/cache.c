@@ -93,11 +93,13 @@ void cm_cache_write(const cm_device *device, const char *key, const void *data, 
     bool written =
         cm_file_replace(cm_settings.cache_dir, name_of(&head, key).text, file, start + size);
     free(file);
+    if (!written) return;
 
     // Listing the folder is slow, so it is pruned on a process's first write and then seldom.
     static _Atomic int64_t room;
     int64_t limit = cm_debug_option("max_cache_bytes", MAX_CACHE_SIZE);
-    if (written && (room -= (int64_t)(start + size)) < 0) {
+    room -= (int64_t)(start + size);
+    if (room < 0) {
         room = limit / 8;
         cm_folder_prune(cm_settings.cache_dir, PREFIX, (uint64_t)(limit - limit / 8));
     }

@@ -10,16 +10,6 @@ typedef struct {
     bool vulkan13, coopmat, coopmat2, bfloat16, portability, nvidia_units, amd_units;
 } extensions;
 
-typedef struct {
-    VkPhysicalDeviceProperties2 core;
-    VkPhysicalDeviceVulkan11Properties v11;
-    VkPhysicalDeviceVulkan12Properties v12;
-    VkPhysicalDeviceVulkan13Properties v13;
-    VkPhysicalDeviceCooperativeMatrix2PropertiesNV coopmat2;
-    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_units;
-    VkPhysicalDeviceShaderCoreProperties2AMD amd_units;
-} properties;
-
 #define PORTABILITY_SUBSET "VK_KHR_portability_subset"
 
 static void link_structure(void *head, void *structure, VkStructureType type) {
@@ -54,8 +44,8 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
     return CM_OK;
 }
 
-static void query_properties(VkPhysicalDevice physical, const extensions *has, properties *all) {
-    *all = (properties){.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+static void query_properties(VkPhysicalDevice physical, const extensions *has, cm_properties *all) {
+    *all = (cm_properties){.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
     LINK(all, v11, VULKAN_1_1_PROPERTIES);
     LINK(all, v12, VULKAN_1_2_PROPERTIES);
     if (has->vulkan13) LINK(all, v13, VULKAN_1_3_PROPERTIES);
@@ -86,10 +76,11 @@ static void link_features(cm_features *all, const extensions *has) {
 }
 
 // Only what the kernels use is enabled: other features, such as robust access, cost speed.
-static void choose_features(cm_device *device, const extensions *has) {
+static void choose_features(cm_device *device, const extensions *has, bool mimic) {
     cm_features offered, *chosen = &device->features;
     link_features(&offered, has);
     vkGetPhysicalDeviceFeatures2(device->physical, &offered.core);
+    if (mimic) cm_mimic_features(&offered);
     link_features(chosen, has);
 #define TAKE(feature) chosen->feature = offered.feature
     if (!cm_debug_option("no_float16", 0)) TAKE(v12.shaderFloat16);
@@ -145,7 +136,7 @@ static cm_device_kind device_kind(VkPhysicalDeviceType type) {
     }
 }
 
-static void describe_identity(cm_device *device, const properties *all) {
+static void describe_identity(cm_device *device, const cm_properties *all) {
     const VkPhysicalDeviceProperties *core = &all->core.properties;
     cm_device_info *info = &device->info;
     snprintf(info->name, sizeof info->name, "%s", core->deviceName);
@@ -161,7 +152,7 @@ static void describe_identity(cm_device *device, const properties *all) {
     device->identity = cm_hash(info->driver, strlen(info->driver), hash);
 }
 
-static void describe_limits(cm_device *device, const properties *all) {
+static void describe_limits(cm_device *device, const cm_properties *all) {
     const VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
     cm_device_info *info = &device->info;
     info->subgroup_size = (int)all->v11.subgroupSize;
@@ -178,6 +169,8 @@ static void describe_limits(cm_device *device, const properties *all) {
         (int)(all->nvidia_units.shaderSMCount + all->amd_units.activeComputeUnitCount);
     if (info->compute_units == 0)
         info->compute_units = info->kind == CM_DISCRETE ? 32 : info->kind == CM_CPU ? 4 : 8;
+    // NVIDIA's other GPUs hold at most 48 warps a unit.
+    info->data_centre = all->nvidia_units.shaderWarpsPerSM >= 64;
     device->timestamp_seconds = 1e-9 * limits->timestampPeriod;
 
     info->max_allocation = all->v11.maxMemoryAllocationSize;
@@ -231,7 +224,7 @@ static bool has_float16_shape(const cm_device_info *info, bool workgroup) {
     return false;
 }
 
-static void describe_tiers(cm_device *device, const properties *all) {
+static void describe_tiers(cm_device *device, const cm_properties *all) {
     const cm_features *features = &device->features;
     cm_device_info *info = &device->info;
     info->tiers = 1U << CM_TIER_PORTABLE;
@@ -246,8 +239,7 @@ static void describe_tiers(cm_device *device, const properties *all) {
         return;
     info->subgroup_size = (int)CM_MAX(smallest, CM_MIN(largest, 32));
 
-    bool bfloat16 = features->bfloat16.shaderBFloat16CooperativeMatrix;
-    cm_list_subgroup_shapes(device, bfloat16);
+    cm_list_matrix_shapes(device, false);
     if (!has_float16_shape(info, false)) return;
     info->tiers |= 1U << CM_TIER_COOPMAT;
 
@@ -256,7 +248,7 @@ static void describe_tiers(cm_device *device, const properties *all) {
         !second->cooperativeMatrixConversions || !second->cooperativeMatrixPerElementOperations ||
         !second->cooperativeMatrixTensorAddressing)
         return;
-    cm_list_workgroup_shapes(device, bfloat16);
+    cm_list_matrix_shapes(device, true);
     if (has_float16_shape(info, true)) info->tiers |= 1U << CM_TIER_COOPMAT2;
 }
 
@@ -287,18 +279,22 @@ cm_status cm_device_inspect(cm_device *device) {
 
     extensions has;
     CM_TRY(find_extensions(device->physical, basic.apiVersion >= VK_API_VERSION_1_3, &has));
-    choose_features(device, &has);
+    device->mimics = cm_debug_option("mimic", 0);
+    choose_features(device, &has, device->mimics);
     if (!device->features.v12.bufferDeviceAddress || !device->features.v12.timelineSemaphore ||
         !choose_queue(device))
         return cm_fail(CM_NO_DEVICE,
                        "%s lacks buffer device addresses, timeline semaphores or a compute queue",
                        basic.deviceName);
 
-    properties all;
+    cm_properties all;
     query_properties(device->physical, &has, &all);
+    if (device->mimics) cm_mimic_properties(&all);
     describe_identity(device, &all);
     describe_limits(device, &all);
     describe_arithmetic(device, &all.v12);
     describe_tiers(device, &all);
+    // It is the real device that will be opened.
+    if (device->mimics) choose_features(device, &has, false);
     return CM_OK;
 }

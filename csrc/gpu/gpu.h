@@ -51,9 +51,10 @@ void cm_shut_down(void);
 // A switch for the tests, which makes one device behave like many:
 //   max_groups, max_push, budget, max_kernels, max_cache_bytes   lower a limit
 //   no_float16, no_int64, no_float64, no_small_storage           hide a feature
-//   staging, wide_index                                          force a path
+//   staging, wide_index, plain_fragments                         force a path
 //   matrix_n, matrix_k                                           prefer a matrix shape
 //   wrong_tier, broken_tier                                      spoil a tier's results or source
+//   mimic                                                        compile for another device
 int64_t cm_debug_option(const char *name, int64_t fallback);
 
 // Warnings and validation messages wait in a queue, because the host cannot run inside a driver.
@@ -83,6 +84,8 @@ typedef struct {
 
     bool float16, int8, int64, float64; // arithmetic
     bool storage8, storage16;           // loads and stores of that many bits
+
+    bool data_centre; // its matrix units are many times faster than its plain arithmetic
 
     int subgroup_size; // exact on the matrix tiers
     int max_workgroup_size;

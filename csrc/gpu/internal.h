@@ -30,14 +30,35 @@ typedef struct {
     uint32_t extension_count;
 } cm_features;
 
+typedef struct {
+    VkPhysicalDeviceProperties2 core;
+    VkPhysicalDeviceVulkan11Properties v11;
+    VkPhysicalDeviceVulkan12Properties v12;
+    VkPhysicalDeviceVulkan13Properties v13;
+    VkPhysicalDeviceCooperativeMatrix2PropertiesNV coopmat2;
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_units;
+    VkPhysicalDeviceShaderCoreProperties2AMD amd_units;
+} cm_properties;
+
 // Fills in everything that is known before the device is opened. CM_NO_DEVICE says why it falls
 // short of the baseline.
 cm_status cm_device_inspect(cm_device *device);
 
 // ---- matrix_shapes.c ----
 
-void cm_list_subgroup_shapes(cm_device *device, bool bfloat16);
-void cm_list_workgroup_shapes(cm_device *device, bool bfloat16);
+// Adds the shapes of one scope, a workgroup's or a subgroup's, to the device's description.
+void cm_list_matrix_shapes(cm_device *device, bool workgroup);
+
+// ---- mimic.c ----
+
+// These stand in for the driver's answers.
+void cm_mimic_features(cm_features *all);
+void cm_mimic_properties(cm_properties *all);
+void cm_mimic_shapes(cm_device_info *info, bool workgroup);
+
+// Writes the kernel's defines and SPIR-V to two files, and gives a null pipeline. Needs no lock.
+cm_status cm_mimic_pipeline(const cm_launch *launch, const uint32_t *spirv, size_t size,
+                            VkPipeline *out_pipeline);
 
 // ---- memory.c ----
 
@@ -189,6 +210,7 @@ struct cm_device {
     uint32_t queue_family, timestamp_bits;
     double timestamp_seconds;
     bool pins_subgroups;
+    bool mimics; // see mimic.c
     char feature_defines[1024];
 
     VkDevice handle; // null until it is opened

@@ -77,8 +77,9 @@ static cm_status build_from_source(const cm_launch *launch, VkPipeline *out_pipe
     uint32_t *words;
     size_t size;
     CM_TRY(cm_compile(launch->file, preamble, launch->tier != CM_TIER_PORTABLE, &words, &size));
-    cm_status status =
-        create_pipeline(launch, &(binary){.spirv = words, .spirv_size = size}, out_pipeline);
+    binary code = {.spirv = words, .spirv_size = size};
+    cm_status status = device->mimics ? cm_mimic_pipeline(launch, words, size, out_pipeline)
+                                      : create_pipeline(launch, &code, out_pipeline);
     free(words);
     return status;
 }

@@ -147,6 +147,7 @@ static cm_status record_pieces(cm_launch *launch, int64_t groups, double cost) {
         return cm_fail(CM_BAD_VALUE, "%s: the operation is too large for one kernel", launch->name);
     cm_kernel *kernel;
     CM_TRY(cm_kernel_get(launch, &kernel));
+    if (device->mimics) return CM_OK;
 
     int64_t most = device->info.max_workgroups;
     if (cost > device->stream.budget) {

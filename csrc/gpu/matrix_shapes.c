@@ -30,7 +30,7 @@ static void add_shape(cm_device_info *info, cm_matrix_shape shape,
         (entry)->AType, (entry)->BType, (entry)->CType, (entry)->ResultType                        \
     }
 
-void cm_list_subgroup_shapes(cm_device *device, bool bfloat16) {
+static void list_subgroup_shapes(cm_device *device, bool bfloat16) {
     VkCooperativeMatrixPropertiesKHR list[MAX_LISTED] = {0};
     for (int i = 0; i < MAX_LISTED; i++)
         list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
@@ -47,7 +47,7 @@ void cm_list_subgroup_shapes(cm_device *device, bool bfloat16) {
     }
 }
 
-void cm_list_workgroup_shapes(cm_device *device, bool bfloat16) {
+static void list_workgroup_shapes(cm_device *device, bool bfloat16) {
     VkCooperativeMatrixFlexibleDimensionsPropertiesNV list[MAX_LISTED] = {0};
     for (int i = 0; i < MAX_LISTED; i++)
         list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV;
@@ -65,4 +65,14 @@ void cm_list_workgroup_shapes(cm_device *device, bool bfloat16) {
         if (entry->scope == VK_SCOPE_WORKGROUP_KHR && !entry->saturatingAccumulation)
             add_shape(&device->info, shape, TYPES_OF(entry), bfloat16);
     }
+}
+
+void cm_list_matrix_shapes(cm_device *device, bool workgroup) {
+    bool bfloat16 = device->features.bfloat16.shaderBFloat16CooperativeMatrix;
+    if (device->mimics)
+        cm_mimic_shapes(&device->info, workgroup);
+    else if (workgroup)
+        list_workgroup_shapes(device, bfloat16);
+    else
+        list_subgroup_shapes(device, bfloat16);
 }

@@ -183,7 +183,9 @@ void cm_folder_prune(const char *folder, const char *prefix, uint64_t max_size) 
     int handle = dirfd(listing);
     folder_entry *entries = NULL;
     size_t count = 0, capacity = 0;
-    for (struct dirent *file; handle >= 0 && (file = readdir(listing));) {
+    while (handle >= 0) {
+        const struct dirent *file = readdir(listing);
+        if (!file) break;
         struct stat facts;
         if (strncmp(file->d_name, prefix, strlen(prefix)) != 0 ||
             fstatat(handle, file->d_name, &facts, 0) != 0)

@@ -1,0 +1,194 @@
+"""Every kernel is valid on the GPUs of vendors.py. They are planned and compiled, but not run."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import coopml as cm
+import spirv
+from coopml import _core, nn
+from processes import run_isolated
+from reference import DTYPES, FLOATS, bfloat16
+from vendors import DEVICES
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("spirv-val") and shutil.which("spirv-dis")), reason="needs SPIRV-Tools"
+)
+
+SHADERS = Path(__file__).parents[2] / "shaders"
+MATRIX_FILES = {
+    "matmul/coopmat.comp",
+    "matmul/coopmat2.comp",
+    "matmul/pack.comp",
+    "matmul/packed.comp",
+    "mlp/coopmat.comp",
+}
+PRODUCTS_A_TILE = 2
+
+# Their portable kernels are the same as another device's.
+MATRIX_TIERS_ONLY = {"radv-rdna4", "nvidia", "nvidia-16x8x16", "nvidia-16x8x8"}
+
+# The operands' dtype, the dtypes of results to choose from, and the precision.
+MATRIX_ARITHMETIC = [
+    (np.float16, [np.float16, np.float32, bfloat16], "highest"),
+    (bfloat16, [bfloat16, np.float32, np.float16], "highest"),
+    (np.int8, [np.int32, np.int8], "highest"),
+    (np.float32, [np.float32, np.float16], "half"),
+    (np.float32, [np.float32], "high"),
+]
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def device_dtypes():
+    lacking = {"int64", "float64"} - set(cm.get_device().features)
+    return [dtype for dtype in DTYPES if np.dtype(dtype).name.removeprefix("u") not in lacking]
+
+
+def operand(shape, dtype, along_k=True, aligned=True):
+    """An array of (..., rows, k)."""
+    *batch, lines, length = shape if along_k else (*shape[:-2], shape[-1], shape[-2])
+    stored = cm.empty((*batch, lines, -(-length // 16) * 16 + (not aligned)), dtype)[..., :length]
+    return stored if along_k else stored.mT
+
+
+def multiply_somehow(rng, dtype, results, precision, aligned):
+    """A product of random size, layout and epilogue."""
+    (m, n), k = pick(rng, [(256, 256), (259, 261), (35, 37)]), 2048
+    batch, has_epilogue = pick(rng, [(), (2, 3)]), rng.random() < 0.5
+    a, b = (
+        operand(shape, dtype, rng.random() < 0.5, aligned or rng.random() < 0.5)
+        for shape in [(*batch, m, k), (n, k) if has_epilogue else (*batch[1:], n, k)]
+    )
+    options = {"dtype": pick(rng, results), "precision": precision}
+    if not has_epilogue:
+        return cm.matmul(a, b.mT, **options)
+    activation = pick(rng, ["relu", "gelu", "sine"]) if dtype in FLOATS else None
+    residual = cm.empty((*batch, m, n), dtype)
+    return cm.linear(a, b, cm.empty(n, dtype), activation, residual=residual, **options)
+
+
+def fits(rng, arithmetic, aligned):
+    try:
+        multiply_somehow(rng, *arithmetic, aligned)
+    except cm.CoopmlError as error:
+        if "no kernel fits" not in str(error):
+            raise
+        return False
+    return True
+
+
+def force_every_tile(rng, tiers):
+    """Returns the tiles of these tiers that took no product."""
+    unused = []
+    for index, (name, tier) in enumerate(_core.matmul_tiles()):
+        if tier not in tiers:
+            continue
+        _core.force_matmul_tile(index, pick(rng, [1, 1, 1, 2]))
+        if tier == "portable":
+            # The widest sums take the most shared memory; float32 is for tiles that refuse them.
+            dtypes = [pick(rng, device_dtypes()[-2:] + device_dtypes()), np.float32]
+            used = any(fits(rng, (dtype, [dtype], "highest"), False) for dtype in dtypes)
+        else:
+            order = rng.permutation(len(MATRIX_ARITHMETIC))
+            tries = (fits(rng, MATRIX_ARITHMETIC[i], tier == "coopmat2") for i in order)
+            used = list(islice(filter(None, tries), PRODUCTS_A_TILE))
+        if not used:
+            unused.append(name)
+    _core.force_matmul_tile(-1, 0)
+    return unused
+
+
+def multiply_as_planned():
+    for m, n, k in [(1, 14336, 4096), (40, 40, 100_000), (4095, 4097, 4093)]:
+        cm.empty((m, k), cm.float16) @ cm.empty((n, k), cm.float16).T
+    # So many batch axes that the arguments outgrow the push constants.
+    cm.empty((2, 1) * 5 + (40, 40), cm.float16) @ cm.empty((1, 2) * 5 + (40, 40), cm.float16)
+    # Its second operand is realigned first.
+    cm.matmul(cm.empty((4096, 4096), cm.int8), cm.empty((4096, 4096), cm.int8), dtype=cm.int32)
+
+
+def evaluate_networks():
+    for widths, last, dtype in [
+        ([3, 16, 1], "sigmoid", cm.float16),
+        ([32, 64, 64, 64], "softmax", cm.float16),
+        ([128, 100, 128], "softmax", cm.float16),
+        ([128, 33, 128], "softmax", cm.float32),
+    ]:
+        nn.MLP(widths, output_activation=last, dtype=dtype)(cm.empty((1000, widths[0]), dtype))
+
+
+def use_arrays(rng):
+    dtypes = device_dtypes()
+    x = cm.empty((1000, 1000), pick(rng, dtypes))
+    x.T.astype(pick(rng, dtypes))
+    cm.argmax(x, axis=pick(rng, [0, 1, None]))
+    for dtype in [cm.int8, cm.float16, bfloat16]:
+        x = cm.empty((1000, 1000), dtype)
+        pick(rng, [cm.add, cm.floor_divide, cm.maximum, cm.less])(x, x[:, ::-1])
+    cm.sum(cm.empty((1000, 1000), dtypes[-1]), axis=pick(rng, [0, 1, None]))
+
+
+def use_everything(seed, portable):
+    rng = np.random.default_rng(seed)
+    multiply_as_planned()
+    evaluate_networks()
+    if portable:
+        use_arrays(rng)
+    return force_every_tile(rng, cm.get_device().tiers[0 if portable else 1 :])
+
+
+def compile_for(device, folder, function, *arguments):
+    """Returns the function's result, and every kernel that it launched."""
+    variables = {"COOPML_CACHE_DIR": folder, "COOPML_MAX_TIER": None}
+    result = run_isolated(function, *arguments, debug=device.debug(), **variables)
+    return result, [spirv.Kernel(path) for path in (folder / "kernels").glob("*.spv")]
+
+
+def files_out_of_reach(device):
+    if "coopmat" not in device.tiers:
+        return MATRIX_FILES
+    files = set() if "coopmat2" in device.tiers else {"matmul/coopmat2.comp"}
+    if not any(shape.accumulator == "f16" for shape in device.shapes):
+        files |= {"mlp/coopmat.comp"}
+    return files
+
+
+@pytest.mark.parametrize("name", DEVICES)
+def test_every_kernel_is_valid(name, empty_cache_dir):
+    # Each device draws other layouts and epilogues, so that together they cover more.
+    device, seed, portable = DEVICES[name], list(name.encode()), name not in MATRIX_TIERS_ONLY
+    unused_tiles, kernels = compile_for(device, empty_cache_dir, use_everything, seed, portable)
+    with ThreadPoolExecutor(4) as pool:
+        verdicts = pool.map(lambda kernel: list(kernel.faults(device)), kernels)
+    reports = [
+        "\n".join([*faults, kernel.defines])
+        for kernel, faults in zip(kernels, verdicts, strict=True)
+        if faults
+    ]
+    assert not reports, f"{len(reports)} kernels are invalid:\n\n" + "\n\n".join(reports[:3])
+
+    files = {path.relative_to(SHADERS).as_posix() for path in SHADERS.rglob("*.comp")}
+    unreached = files - {kernel.file for kernel in kernels}
+    assert (unreached if portable else unreached & MATRIX_FILES) == files_out_of_reach(device)
+    if device.facts["maxComputeSharedMemorySize"] >= 48 * 1024:
+        assert unused_tiles == []
+
+
+def evaluate_wide_network():
+    nn.MLP([128, 128, 128])(cm.empty((1000, 128), cm.float16))
+
+
+def test_the_checks_refuse_another_devices_kernel(empty_cache_dir):
+    _, kernels = compile_for(DEVICES["nvidia"], empty_cache_dir, evaluate_wide_network)
+    (kernel,) = [each for each in kernels if each.file == "mlp/coopmat.comp"]
+    faults = "\n".join(kernel.faults(DEVICES["minimal"]))
+    for expected in ["capability Float16", "mode RoundingModeRTE", "SharedMemory", "subgroups"]:
+        assert expected in faults
+    assert "does not list" in "\n".join(kernel.faults(DEVICES["anv-xe2"]))
