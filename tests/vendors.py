@@ -53,9 +53,8 @@ def _float_controls(name, *widths):
 
 
 _COMPUTE_STAGE = 0x20
-_SMALL_STORAGE = _having("storageBuffer8BitAccess", "storageBuffer16BitAccess")
 _DESKTOP = (
-    _SMALL_STORAGE
+    _having("storageBuffer8BitAccess", "storageBuffer16BitAccess")
     | _having("shaderInt8", "shaderInt16", "shaderInt64", "shaderFloat16", "vulkanMemoryModel")
     | _having("subgroupSizeControl", "computeFullSubgroups", "cooperativeMatrix")
     | _float_controls("SignedZeroInfNanPreserve", 16, 32, 64)
@@ -100,7 +99,6 @@ _WORKGROUP_SHAPES = tuple(
 )
 
 _PORTABLE, _MATRICES = ("portable",), ("portable", "coopmat")
-_MINIMAL = _limits(16, 128, 128) | {"subgroupSize": 4}
 
 DEVICES = {
     "radv-rdna3": Description(_MATRICES, _AMD | _limits(64, 1024, 256), _AMD_SHAPES),
@@ -133,7 +131,5 @@ DEVICES = {
         _NVIDIA | _BFLOAT16 | _COOPMAT2 | {"shaderSMCount": 132, "shaderWarpsPerSM": 64},
         _NVIDIA_SHAPES + _shapes((16, 16, 16), "bf16>f32") + _WORKGROUP_SHAPES,
     ),
-    "minimal": Description(_PORTABLE, _MINIMAL),
-    # Small types can be stored, but there is no arithmetic on them.
-    "storage-only": Description(_PORTABLE, _MINIMAL | _SMALL_STORAGE),
+    "minimal": Description(_PORTABLE, _limits(16, 128, 128) | {"subgroupSize": 4}),
 }

@@ -11,7 +11,7 @@ import pytest
 import coopml as cm
 import spirv
 from coopml import _core, nn
-from processes import run_isolated
+from processes import run_isolated, run_script
 from reference import DTYPES, FLOATS, bfloat16
 from vendors import DEVICES
 
@@ -75,13 +75,15 @@ def multiply_somehow(rng, dtype, results, precision, aligned):
 
 
 def fits(rng, arithmetic, aligned):
-    try:
-        multiply_somehow(rng, *arithmetic, aligned)
-    except cm.CoopmlError as error:
-        if "no kernel fits" not in str(error):
-            raise
-        return False
-    return True
+    for _ in range(16):  # Some tiles take only some layouts.
+        try:
+            multiply_somehow(rng, *arithmetic, aligned)
+        except cm.CoopmlError as error:
+            if "no kernel fits" not in str(error):
+                raise
+        else:
+            return True
+    return False
 
 
 def force_every_tile(rng, tiers):
@@ -144,11 +146,12 @@ def use_everything(seed, portable):
     return force_every_tile(rng, cm.get_device().tiers[0 if portable else 1 :])
 
 
-def compile_for(device, folder, function, *arguments):
-    """Returns the function's result, and every kernel that it launched."""
-    variables = {"COOPML_CACHE_DIR": folder, "COOPML_MAX_TIER": None}
-    result = run_isolated(function, *arguments, debug=device.debug(), **variables)
-    return result, [spirv.Kernel(path) for path in (folder / "kernels").glob("*.spv")]
+def compiling_for(device, folder):
+    return {"debug": device.debug(), "COOPML_CACHE_DIR": folder, "COOPML_MAX_TIER": None}
+
+
+def kernels_in(folder):
+    return [spirv.Kernel(path) for path in (folder / "kernels").glob("*.spv")]
 
 
 def files_out_of_reach(device):
@@ -164,7 +167,9 @@ def files_out_of_reach(device):
 def test_every_kernel_is_valid(name, empty_cache_dir):
     # Each device draws other layouts and epilogues, so that together they cover more.
     device, seed, portable = DEVICES[name], list(name.encode()), name not in MATRIX_TIERS_ONLY
-    unused_tiles, kernels = compile_for(device, empty_cache_dir, use_everything, seed, portable)
+    settings = compiling_for(device, empty_cache_dir)
+    unused_tiles = run_isolated(use_everything, seed, portable, **settings)
+    kernels = kernels_in(empty_cache_dir)
     with ThreadPoolExecutor(4) as pool:
         verdicts = pool.map(lambda kernel: list(kernel.faults(device)), kernels)
     reports = [
@@ -181,13 +186,13 @@ def test_every_kernel_is_valid(name, empty_cache_dir):
         assert unused_tiles == []
 
 
-def evaluate_wide_network():
-    nn.MLP([128, 128, 128])(cm.empty((1000, 128), cm.float16))
+# A script, which starts faster than this module.
+WIDE_NETWORK = "import coopml as cm; cm.nn.MLP([128] * 3)(cm.empty((1000, 128), cm.float16))"
 
 
 def test_the_checks_refuse_another_devices_kernel(empty_cache_dir):
-    _, kernels = compile_for(DEVICES["nvidia"], empty_cache_dir, evaluate_wide_network)
-    (kernel,) = [each for each in kernels if each.file == "mlp/coopmat.comp"]
+    run_script(WIDE_NETWORK, **compiling_for(DEVICES["nvidia"], empty_cache_dir))
+    (kernel,) = [each for each in kernels_in(empty_cache_dir) if each.file == "mlp/coopmat.comp"]
     faults = "\n".join(kernel.faults(DEVICES["minimal"]))
     for expected in ["capability Float16", "mode RoundingModeRTE", "SharedMemory", "subgroups"]:
         assert expected in faults
