@@ -104,9 +104,13 @@ static cm_status search(const cm_product *product, const cm_product_class *class
     const cm_tuning *tuning = cm_nearest_tuning(product->device, class);
     bool exact = tuning && memcmp(&tuning->class, class, sizeof *class) == 0;
     double best = INFINITY;
-    for (int i = 0; i < cm_matmul_tile_count; i++) {
+    bool has_matrix_tile = false;
+    for (int i = cm_matmul_tile_count - 1; i >= 0; i--) {
         cm_matmul_plan plan;
         if (!cm_is_candidate(product, i, &plan)) continue;
+        // Only a measurement may prefer a plain tile to the matrix units, whose tiles are last in the table.
+        has_matrix_tile |= cm_kernel_tier(plan.tile.kernel) != CM_TIER_PORTABLE;
+        if (plan.tile.kernel == CM_KERNEL_PORTABLE && has_matrix_tile && !tuning) continue;
         double time = cm_choose_splits(product, &plan) * (tuning ? tuning->correction[i] : 1);
         if (exact && tuning->splits[i]) cm_split_plan(product, tuning->splits[i], &plan);
         if (time >= best) continue;

@@ -4,7 +4,7 @@
 #include "ops/matmul_plan.h"
 #include "ops/tiers.h"
 
-enum { REALIGNED_SIDE = 1024, REALIGNED_DEPTH = 128 };
+enum { REALIGNED_SIDE = 1024, REALIGNED_DEPTH = 128, REALIGNED_SHARED_MEMORY = 20 << 10 };
 
 int64_t cm_batch_count(const cm_product *product) {
     int64_t count = 1;
@@ -82,6 +82,7 @@ static cm_status realign_bytes(cm_product *product, cm_buffer *out_copies[2]) {
     const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, CM_INT8, CM_INT32);
     if (product->matrices[CM_A].dtype != CM_INT8 || product->sum_dtype != CM_INT32 || !shape ||
         cm_fragment_vector_bytes(shape) < 8 || !(product->tiers >> CM_TIER_COOPMAT & 1) ||
+        cm_device_describe(product->device)->max_shared_memory < REALIGNED_SHARED_MEMORY ||
         CM_MIN(product->m, product->n) < REALIGNED_SIDE || product->k < REALIGNED_DEPTH)
         return CM_OK;
     for (int i = CM_A; i <= CM_B; i++)

@@ -2,8 +2,7 @@
 #include "ops/matmul_plan.h"
 #include "ops/tiers.h"
 
-// On the matrix tiers, k is for 16-bit operands; 8-bit ones take twice as many. Stored tunings
-// follow this order: see matmul_tune.c.
+// On the matrix tiers, k is for 16-bit operands; 8-bit ones take twice as many.
 // clang-format off
 const cm_matmul_tile cm_matmul_tiles[] = {
     {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_1_by_128",
@@ -38,6 +37,9 @@ const cm_matmul_tile cm_matmul_tiles[] = {
     {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_128x128",
      .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 1,
      .rate = 2780, .step_time = 1030, .resident = 2},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_128x96",
+     .m = 128, .n = 96, .k = 64, .part_m = 64, .part_n = 48, .stages = 1,
+     .rate = 2500, .step_time = 850, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_64x64",
      .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
      .rate = 1600, .step_time = 420, .resident = 4},
@@ -67,6 +69,9 @@ const cm_matmul_tile cm_matmul_tiles[] = {
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_128x128",
      .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 4,
      .rate = 2700, .step_time = 810, .resident = 2},
+    {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_128x96",
+     .m = 128, .n = 96, .k = 64, .part_m = 64, .part_n = 48, .stages = 4,
+     .rate = 2450, .step_time = 700, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_128x64",
      .m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 4,
      .rate = 2100, .step_time = 580, .resident = 2},

@@ -1,6 +1,7 @@
 // Timing the tiles on the user's device. What is kept for each tuned product is every tile's
 // measured time over its estimate, so the result also carries over to products of a similar size.
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,8 +16,19 @@ enum { MOST_TUNINGS = 256 };
 #define HOPELESS 3.0
 #define ROUND_SECONDS 0.003
 
-// Change the key along with the table of tiles.
-static const char cache_key[] = "matmul tunings 1";
+typedef struct {
+    char text[32 * CM_MAX_MATMUL_TILES];
+} key_text;
+
+// A tuning is indexed by tile, so it holds only for this table.
+static key_text cache_key(void) {
+    key_text key = {"matmul tunings"};
+    for (int i = 0; i < cm_matmul_tile_count; i++) {
+        size_t used = strlen(key.text);
+        snprintf(key.text + used, sizeof key.text - used, " %s", cm_matmul_tiles[i].name);
+    }
+    return key;
+}
 
 typedef struct {
     bool loaded;
@@ -29,7 +41,7 @@ static tuning_list *tunings_of(const cm_device *device) {
     tuning_list *list = &lists[cm_device_describe(device)->index];
     if (!list->loaded) {
         size_t size = 0;
-        list->items = cm_cache_read(device, cache_key, &size);
+        list->items = cm_cache_read(device, cache_key().text, &size);
         list->count = list->items ? (int)(size / sizeof(cm_tuning)) : 0;
         list->loaded = true;
     }
@@ -63,7 +75,7 @@ static cm_status keep(const cm_device *device, const cm_tuning *tuning) {
     list->items = items;
     list->count = count;
     cm_forget_plans();
-    cm_cache_write(device, cache_key, items, (size_t)count * sizeof *items);
+    cm_cache_write(device, cache_key().text, items, (size_t)count * sizeof *items);
     return CM_OK;
 }
 

@@ -36,14 +36,19 @@ uint shift_rounding(uint bits, const int count) {
     return bits + (1u << count - 1) - 1u + (bits >> count & 1u) >> count;
 }
 
+// Done by hand, because drivers take a conversion to float16 and back for the identity.
+float round_to_float16(float x) {
+    uint bits = floatBitsToUint(x), magnitude = bits & 0x7FFFFFFFu;
+    if (magnitude < 0x38800000u) return roundEven(x * 16777216.0) * (1.0 / 16777216.0);
+    if (magnitude < 0x477FF000u) return uintBitsToFloat(shift_rounding(bits, 13) << 13);
+    return magnitude > 0x7F800000u ? x : uintBitsToFloat(bits & 0x80000000u | 0x7F800000u);
+}
+
 uint float16_bits(float x) {
 #if HAS_FLOAT16_ROUNDING
     return packFloat2x16(f16vec2(x, 0));
 #else
-    uint bits = floatBitsToUint(x), magnitude = bits & 0x7FFFFFFFu, sign = bits >> 16 & 0x8000u;
-    if (magnitude > 0x7F800000u) return 0x7E00u;
-    if (magnitude < 0x38800000u) return sign | uint(roundEven(abs(x) * 16777216.0));
-    return sign | min(shift_rounding(magnitude - 0x38000000u, 13), 0x7C00u);
+    return packHalf2x16(vec2(round_to_float16(x), 0));
 #endif
 }
 
@@ -108,7 +113,7 @@ uint bfloat16_bits(float x) {
 
 #define value_f16 float
 #define size_f16 2
-#define to_f16(x) decode_f16(encode_f16(x))
+#define to_f16(x) round_to_float16(narrow(x))
 #if HAS_FLOAT16
 #define decode_f16(bits) float(unpackFloat2x16((bits).x).x)
 #else

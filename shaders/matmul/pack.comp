@@ -25,6 +25,10 @@ const int LINES = ALONG_K(A) ? TILE_M : TILE_N, LINE_UNITS = TILE_M * TILE_N / L
 const int PITCH = LINE_UNITS | 1, PLANE_SIZE = LINES * PITCH;
 
 shared vector_t storage[PLANES * PLANE_SIZE];
+#if TO_ROWS
+const int ROW_UNITS = TILE_N / UNIT, ROW_PITCH = ROW_UNITS | 1;
+shared vector_t rows[TILE_M * ROW_PITCH];
+#endif
 
 void stash(Tile tile, int line, int unit) {
     ivec2 along = ALONG_K(A) ? ivec2(0, 1) : ivec2(1, 0);
@@ -36,8 +40,7 @@ void stash(Tile tile, int line, int unit) {
         [[unroll]] for (int e = 0; e < VECTOR; e++) {
             float largest = LOAD(f32, tile.residual, min(at.x + e * along.x, args.m - 1));
             precise float value = scale(LANE(f32, bytes, e), exponent_to_add(largest));
-            // Rounded in integers, which no compiler will take for the identity.
-            float high = uintBitsToFloat(shift_rounding(floatBitsToUint(value), 13) << 13);
+            float high = CONVERT(f16, value);
             set_lane(planes[0], 2, first + e, ENCODE(f16, high));
             set_lane(planes[1], 2, first + e, ENCODE(f16, value - high));
         }
@@ -68,11 +71,20 @@ void main() {
         FRAGMENT fragment;
         coopMatLoad(fragment, storage, plane * PLANE_SIZE + slot, PITCH, ORDER(ALONG_K(A)));
 #if TO_ROWS
-        address at = advance(tile.c, index(tile.row + row) * args.n + tile.column + k, SIZE(OUT_T));
-        coopMatStore(fragment, Elements(at).values, 0, args.n, ORDER(true));
+        coopMatStore(fragment, rows, row * ROW_PITCH + k / UNIT, ROW_PITCH, ORDER(true));
 #else
         address at = advance(start, id, FRAGMENT_BYTES(ROWS));
         WRITE_FRAGMENT(fragment, ROWS, ORDER(true), at)
 #endif
     }
+#if TO_ROWS
+    barrier();
+    for (uint id = gl_LocalInvocationIndex; id < TILE_M * ROW_UNITS; id += THREADS) {
+        int row = int(id / ROW_UNITS), unit = int(id % ROW_UNITS), k = tile.column + unit * UNIT;
+        vector_t words = rows[row * ROW_PITCH + unit];
+        if (k < args.n)
+            store_bytes(advance(tile.c, index(tile.row + row) * args.n + k, SIZE(OUT_T)), UNIT_BYTES,
+                        uvec4(words.xy, words[VECTOR_WORDS - 2], words[VECTOR_WORDS - 1]));
+    }
+#endif
 }
