@@ -30,7 +30,7 @@ except ModuleNotFoundError as _error:
         "installed coopml."
     ) from None
 
-from . import _core, _devices, _format, nn
+from . import _core, _devices, _format, _ufuncs, nn
 from ._core import (
     Array,
     CompileError,
@@ -146,7 +146,7 @@ __all__ = [
     "zeros",
 ]
 
-_core.set_hooks(_devices.get_device, _format.format_array, _devices.report)
+_core.set_hooks(_devices.get_device, _format.format_array, _devices.report, _ufuncs.array_ufunc)
 _atexit.register(_core.shut_down)
 
 if _typing.TYPE_CHECKING:

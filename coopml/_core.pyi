@@ -68,7 +68,6 @@ class Device:
 
 @final
 class Array:
-    __array_priority__: float
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property
@@ -99,6 +98,9 @@ class Array:
     def __array__(
         self, dtype: DTypeLike | None = None, copy: bool | None = None
     ) -> NDArray[Any]: ...
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any
+    ) -> Any: ...
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Array]: ...
     def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Array: ...
@@ -156,6 +158,7 @@ def set_hooks(
     default_device: Callable[[], Device],
     format_array: Callable[[Array], str],
     report: Callable[[str, str], None],
+    array_ufunc: Callable[..., Any],
     /,
 ) -> None: ...
 def find_devices(

@@ -25,8 +25,8 @@ def matmul(
     overlap an operand.
 
     `precision` applies to float32 operands. "highest" is float32 arithmetic. "high" splits each
-    operand into float16 parts for the matrix cores, and is as accurate relative to the largest
-    terms. "half" rounds the operands to float16's precision once.
+    operand into float16 parts for the matrix cores, and is about as accurate. "half" rounds
+    the operands to float16's precision once. Both keep float32's range.
     """
     return _core.matmul(a, b, out, dtype, precision)
 

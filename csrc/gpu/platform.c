@@ -70,6 +70,20 @@ bool cm_forked(void) {
     return forked;
 }
 
+#ifdef __GLIBC__
+static void exit_now(int status, void *unused) {
+    (void)unused;
+    (void)fflush(NULL);
+    _exit(status);
+}
+#endif
+
+void cm_skip_exit_handlers(void) {
+#ifdef __GLIBC__
+    on_exit(exit_now, NULL);
+#endif
+}
+
 static pthread_mutex_t mutexes[] = {
     [CM_MESSAGE_MUTEX] = PTHREAD_MUTEX_INITIALIZER,
     [CM_COMPILER_MUTEX] = PTHREAD_MUTEX_INITIALIZER,

@@ -24,6 +24,9 @@ void cm_environment_restore(const char *name, char *old_value);
 // From the first call on, cm_forked is true in forked children.
 void cm_watch_forks(void);
 bool cm_forked(void);
+// Makes exit() skip the handlers registered so far. In a forked child, those of drivers wait for
+// threads that are not there.
+void cm_skip_exit_handlers(void);
 
 typedef enum { CM_MESSAGE_MUTEX, CM_COMPILER_MUTEX } cm_mutex;
 void cm_mutex_lock(cm_mutex mutex);

@@ -5,7 +5,12 @@
 
 // An index into cm_activation_names.
 typedef int cm_activation;
-enum { CM_NO_ACTIVATION = 0, CM_SOFTMAX = 12, CM_ACTIVATION_COUNT };
+enum { CM_NO_ACTIVATION = 0, CM_LEAKY_RELU = 2, CM_SOFTMAX = 12, CM_ACTIVATION_COUNT };
+
+// Whether it takes more than a comparison.
+static inline bool cm_is_curved(cm_activation activation) {
+    return activation > CM_LEAKY_RELU;
+}
 
 extern const char *const cm_activation_names[CM_ACTIVATION_COUNT];
 

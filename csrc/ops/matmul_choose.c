@@ -82,6 +82,7 @@ double cm_choose_splits(const cm_product *product, cm_matmul_plan *plan) {
 cm_product_class cm_classify(const cm_product *product) {
     cm_product_class result = {
         .sizes = {product->m, product->n, product->k, cm_batch_count(product)},
+        .layout = cm_is_curved(product->activation),
         .arithmetic = (int32_t)product->matrices[CM_A].dtype | (int32_t)product->sum_dtype << 8 |
                       (int32_t)cm_wants_scaling(product) * (int32_t)product->precision << 16,
     };
@@ -108,7 +109,8 @@ static cm_status search(const cm_product *product, const cm_product_class *class
     for (int i = cm_matmul_tile_count - 1; i >= 0; i--) {
         cm_matmul_plan plan;
         if (!cm_is_candidate(product, i, &plan)) continue;
-        // Only a measurement may prefer a plain tile to the matrix units, whose tiles are last in the table.
+        // Only a measurement may prefer a plain tile to the matrix units, whose tiles are last in
+        // the table.
         has_matrix_tile |= cm_kernel_tier(plan.tile.kernel) != CM_TIER_PORTABLE;
         if (plan.tile.kernel == CM_KERNEL_PORTABLE && has_matrix_tile && !tuning) continue;
         double time = cm_choose_splits(product, &plan) * (tuning ? tuning->correction[i] : 1);

@@ -68,11 +68,14 @@ cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const c
 
     bool wide;
     CM_TRY(cm_choose_index(launch, largest_offset(product, plan), &wide));
-    for (int i = CM_A; i <= CM_C; i++) pass_matrix(launch, wide, &matrices[i], i == CM_C);
+    for (int i = CM_A; i <= CM_C; i++)
+        pass_matrix(launch, wide, &matrices[i], i == CM_C || matrices[i].written);
     if (product->bias.buffer) pass_matrix(launch, wide, &product->bias, false);
     if (residual->buffer) pass_matrix(launch, wide, residual, false);
-    for (int i = 0; packed && i < 4; i++)
-        cm_pass_input(launch, (i < 2 ? packed->panels : packed->largest)[i % 2], 0);
+    if (packed) {
+        cm_buffer *const *pairs[] = {packed->panels, packed->largest, packed->tiny_counts};
+        for (int i = 0; i < 2 * CM_COUNT(pairs); i++) cm_pass_input(launch, pairs[i / 2][i % 2], 0);
+    }
     int64_t tiles = cm_batch_count(product) * plan->splits * plan->tiles_m * plan->tiles_n;
     launch->overflowed |= tiles > INT32_MAX / 2;
     const int64_t sizes[] = {product->m,    product->n,    product->k,   tiles,
@@ -93,6 +96,8 @@ static double cost_of(const cm_product *product, const cm_matmul_plan *plan) {
     double per_flop = cm_kernel_tier(plan->tile.kernel) != CM_TIER_PORTABLE ? CM_COST_OF_MATRIX_FLOP
                       : cm_dtypes[product->sum_dtype].size == 8             ? 16
                                                                             : 1;
+    // Infinities make a scaled product slow, which a desktop's watchdog would not forgive.
+    if (plan->scaled && !cm_device_describe(product->device)->data_centre) per_flop = 8;
     return (double)cm_batch_count(product) * (2 * m * n * k * per_flop + bytes * CM_COST_OF_BYTE);
 }
 
@@ -152,6 +157,7 @@ static cm_status launch_tiles(const cm_product *product, const cm_matmul_plan *p
     for (int i = CM_A; i <= CM_B; i++) {
         cm_buffer_release(packed.panels[i]);
         cm_buffer_release(packed.largest[i]);
+        cm_buffer_release(packed.tiny_counts[i]);
     }
     return status;
 }

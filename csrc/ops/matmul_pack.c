@@ -49,7 +49,7 @@ static int panel_height(const cm_matmul_plan *plan, int operand) {
 
 // The kernel takes the arguments of a product: A is the source and C the panels.
 static cm_status launch_pack(const cm_matmul_plan *plan, int operand, const cm_view *source,
-                             const cm_view *panels, cm_buffer *largest) {
+                             const cm_view *panels, const cm_packed *packed) {
     int rank = source->shape.ndim - 2, size = cm_dtypes[source->dtype].size;
     int height = panel_height(plan, operand);
     int depth = PACK_LINE_BYTES / cm_dtypes[panels->dtype].size / CM_MAX(plan->planes, 1);
@@ -58,16 +58,26 @@ static cm_status launch_pack(const cm_matmul_plan *plan, int operand, const cm_v
         .m = source->shape.dims[rank],
         .n = CM_ROUND_UP(source->shape.dims[rank + 1], plan->tile.k),
         .k = source->shape.dims[rank + 1],
-        .matrices = {[CM_A] = {source->buffer, source->dtype, source->offset, source->strides[rank],
-                               source->strides[rank + 1]},
-                     [CM_C] = {panels->buffer, panels->dtype, 0, panels->strides[rank], 1},
-                     [CM_RESIDUAL] = {largest, CM_FLOAT32, 0, 1, 0}},
+        .matrices = {[CM_A] = {.buffer = source->buffer,
+                               .dtype = source->dtype,
+                               .offset = source->offset,
+                               .row_stride = source->strides[rank],
+                               .column_stride = source->strides[rank + 1]},
+                     [CM_B] = {.buffer = packed->tiny_counts[operand], .written = true},
+                     [CM_C] = {.buffer = panels->buffer,
+                               .dtype = panels->dtype,
+                               .row_stride = panels->strides[rank],
+                               .column_stride = 1},
+                     [CM_RESIDUAL] = {.buffer = packed->largest[operand],
+                                      .dtype = CM_FLOAT32,
+                                      .row_stride = 1}},
         .sum_dtype = CM_FLOAT32,
     };
     cm_layout_begin(&copy.batch, CM_PRODUCT_OPERANDS);
     for (int d = 0; d < rank; d++) {
         int64_t matrices = panels->strides[d] / panels->strides[rank - 1];
-        const int64_t strides[] = {source->strides[d], 0, panels->strides[d], matrices * copy.m};
+        const int64_t strides[] = {source->strides[d], matrices * copy.m, panels->strides[d],
+                                   matrices * copy.m};
         cm_layout_add(&copy.batch, source->shape.dims[d], strides);
     }
     cm_matmul_plan tiles = {.tile = {.m = height, .n = depth},
@@ -93,23 +103,26 @@ static cm_status launch_pack(const cm_matmul_plan *plan, int operand, const cm_v
 
 // A new view of (distinct matrices..., padded rows, padded k of all planes).
 static cm_status pack(const cm_view *source, const cm_matmul_plan *plan, int operand,
-                      cm_buffer *largest, cm_view *out_view) {
+                      const cm_packed *packed, cm_view *out_view) {
     cm_shape shape = source->shape;
     int64_t *sides = &shape.dims[shape.ndim - 2];
     sides[0] = CM_ROUND_UP(sides[0], panel_height(plan, operand));
     sides[1] = CM_ROUND_UP(sides[1], plan->tile.k) * CM_MAX(plan->planes, 1);
     CM_TRY(cm_view_create(source->device, plan->shape->operand, &shape, out_view));
-    return cm_keep_if_ok(launch_pack(plan, operand, source, out_view, largest), out_view);
+    return cm_keep_if_ok(launch_pack(plan, operand, source, out_view, packed), out_view);
 }
 
 cm_status cm_pack_operand(const cm_product *product, const cm_matmul_plan *plan, int operand,
                           cm_packed *packed) {
-    cm_view source = view_of(product, operand), largest, panels;
+    cm_view source = view_of(product, operand), largest, counts, panels;
     if (plan->scaled) {
         CM_TRY(find_largest(&source, &largest));
         packed->largest[operand] = largest.buffer;
+        CM_TRY(cm_view_create(product->device, CM_UINT32, &largest.shape, &counts));
+        packed->tiny_counts[operand] = counts.buffer;
+        CM_TRY(cm_assign(&counts, (cm_input){.dtype = CM_UINT32}));
     }
-    CM_TRY(pack(&source, plan, operand, packed->largest[operand], &panels));
+    CM_TRY(pack(&source, plan, operand, packed, &panels));
     packed->panels[operand] = panels.buffer;
     for (int d = 0, rank = product->batch.rank; d < rank; d++)
         packed->strides[operand][d] =
@@ -126,9 +139,12 @@ cm_status cm_realign_operand(cm_product *product, const cm_matrix_shape *shape, 
         .vector_bytes = cm_fragment_vector_bytes(shape)};
     plan.along_k[operand] = cm_lies_along_k(matrix);
     cm_view source = view_of(product, operand), rows;
-    CM_TRY(pack(&source, &plan, operand, NULL, &rows));
+    CM_TRY(pack(&source, &plan, operand, &(cm_packed){0}, &rows));
     int rank = product->batch.rank;
-    *matrix = (cm_matrix){rows.buffer, rows.dtype, 0, rows.strides[rank], 1};
+    *matrix = (cm_matrix){.buffer = rows.buffer,
+                          .dtype = rows.dtype,
+                          .row_stride = rows.strides[rank],
+                          .column_stride = 1};
     for (int d = 0; d < rank; d++)
         product->batch.strides[d][operand] = cm_broadcast_stride(&rows, rank + 2, d);
     *out_buffer = rows.buffer;

@@ -8,6 +8,7 @@ typedef struct {
     cm_buffer *buffer; // NULL if there is none
     cm_dtype dtype;
     int64_t offset, row_stride, column_stride; // a side of length 1 has stride 0
+    bool written;                              // by a kernel, besides C
 } cm_matrix;
 
 // A is m x k, and B is held transposed, as n x k. They have one dtype.
@@ -137,7 +138,7 @@ cm_status cm_tune_product(const cm_product *product, cm_tile_times *out_times);
 
 // The scratch of the packed kernel, for A and B.
 typedef struct {
-    cm_buffer *panels[2], *largest[2];
+    cm_buffer *panels[2], *largest[2], *tiny_counts[2];
     int64_t strides[2][CM_MAX_DIMS]; // along the batch, in matrices
 } cm_packed;
 

@@ -147,7 +147,8 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
     int size = cm_dtypes[dtype].size, epilogue = fit_fragments(product, dtype, plan);
     tile->k = tile->k * 2 / size;
     // A CPU driver takes seconds to compile each further step.
-    if (plan->shape && cm_device_describe(product->device)->kind == CM_CPU) tile->k = plan->shape->k;
+    if (plan->shape && cm_device_describe(product->device)->kind == CM_CPU)
+        tile->k = plan->shape->k;
     if (epilogue < 0 || tile->k % plan->shape->k) return -1;
 
     int slices = 0;
@@ -235,6 +236,9 @@ bool cm_is_candidate(const cm_product *product, int index, cm_matmul_plan *out_p
         if (cpu || product->tiers & CM_NO_PACKING ||
             CM_MIN(side, product->k) < 4 * (int64_t)tile->m)
             return false;
+    } else if (tile->kernel == CM_KERNEL_COOPMAT2) {
+        // The driver compiles the epilogue once for each of a thread's sums, which takes seconds.
+        if (cm_is_curved(product->activation) && tile->part_m > 32) return false;
     } else if (tile->kernel == CM_KERNEL_DIRECT) {
         // Across K, it is the threads of different teams that read adjacent memory.
         bool scattered = tile->team > 16 && !cm_lies_along_k(&product->matrices[CM_B]);

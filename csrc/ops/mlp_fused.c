@@ -68,7 +68,7 @@ static int begin_coopmat(cm_launch *launch, const cm_network *network,
                          const cm_matrix_shape *shape) {
     const cm_device_info *info = cm_device_describe(network->weights.device);
     int width = CM_ROUND_UP((int)widest_layer(network), CM_WEIGHT_BLOCK), tile = 0;
-    while (coopmat_tiles[tile].widest < width) tile++;
+    while (tile + 1 < CM_COUNT(coopmat_tiles) && coopmat_tiles[tile].widest < width) tile++;
     // The table is for subgroups of 32; smaller ones have fewer registers.
     int rows = CM_MAX(coopmat_tiles[tile].rows * CM_MIN(info->subgroup_size, 32) / 32, shape->m);
     int subgroups = coopmat_tiles[tile].subgroups;

@@ -113,7 +113,7 @@ void cm_view_swap_axes(cm_view *view, int first, int second) {
 
 bool cm_view_reshape(cm_view *view, const cm_shape *shape) {
     // From the inside out, each new axis takes its length from a stretch of evenly spaced elements.
-    int64_t strides[CM_MAX_DIMS], stride = 1, left = 1;
+    int64_t strides[CM_MAX_DIMS] = {0}, stride = 1, left = 1;
     int old = cm_shape_size(shape) == 0 ? -1 : view->shape.ndim - 1;
     for (int i = shape->ndim - 1; i >= 0; i--) {
         int64_t length = CM_MAX(shape->dims[i], 1);

@@ -255,12 +255,5 @@ bool cm_add_array(PyObject *module) {
                         .basicsize = sizeof(cm_array),
                         .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                         .slots = slots};
-    if (!cm_add_type(module, &spec, &cm_array_type)) return false;
-
-    // This makes NumPy's operators hand `ndarray + Array` to ours.
-    PyObject *priority = PyFloat_FromDouble(1000);
-    bool set = priority && PyObject_SetAttrString((PyObject *)cm_array_type, "__array_priority__",
-                                                  priority) == 0;
-    Py_XDECREF(priority);
-    return set;
+    return cm_add_type(module, &spec, &cm_array_type);
 }

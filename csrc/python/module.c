@@ -26,7 +26,10 @@ void cm_free_object(PyObject *object) {
 static PyObject *set_hooks(PyObject *module, PyObject *args) {
     (void)module;
     cm_hooks hooks;
-    if (!PyArg_ParseTuple(args, "OOO", &hooks.default_device, &hooks.format_array, &hooks.report))
+    PyObject *array_ufunc;
+    if (!PyArg_ParseTuple(args, "OOOO", &hooks.default_device, &hooks.format_array, &hooks.report,
+                          &array_ufunc) ||
+        PyObject_SetAttrString((PyObject *)cm_array_type, "__array_ufunc__", array_ufunc) < 0)
         return NULL;
     // The tuple is kept for good, and with it the hooks.
     Py_INCREF(args);

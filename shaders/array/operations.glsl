@@ -38,9 +38,11 @@
     T op_floor_divide(T a, T b) {                                                   \
         if (b == 0) return a / b;                                                   \
         precise T rest = math_fmod(a, b), multiple = a - rest;                      \
-        precise T quotient = roundEven(math_divide(multiple, b)) -                  \
-                             T(rest != 0 && (rest < 0) != (b < 0));                 \
-        return quotient == 0 ? with_sign_of(abs(quotient), a / b) : quotient;       \
+        precise T quotient = math_divide(multiple, b);                              \
+        if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;                      \
+        if (quotient == 0) return with_sign_of(abs(quotient), a / b);               \
+        precise T whole = floor(quotient), fraction = quotient - whole;             \
+        return fraction > 0.5 ? whole + 1 : whole;                                  \
     }
 
 // Division works on magnitudes, in U: GLSL leaves % undefined for negative operands. Dividing by

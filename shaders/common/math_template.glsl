@@ -122,6 +122,17 @@ real math_sqrt(real x) {
     return polished(rough, error, 2 * rough);
 }
 
+// With x = f 2^e, the whole part of y e goes into the result's exponent unrounded.
+real positive_pow(real x, real y) {
+    int e = x > 0 && !isinf(x) ? exponent_of(x * SQRT_HALF) + 1 : 0;
+    real logarithm = y * math_log(scale(x, -e));
+    if (!(abs(logarithm) < EXP_LIMIT / 2 && abs(y * e) < 2 * EXP_LIMIT))
+        return math_exp(y * math_log(x));
+    precise real high = roundEven(y * 256) / 256, whole = roundEven(high * e);
+    precise real rest = (high * e - whole) + (y - high) * e;
+    return scale(math_exp(e == 0 ? logarithm : logarithm + rest / LOG2_E), e == 0 ? 0 : int(whole));
+}
+
 real math_pow(real x, real y) {
     bool whole = y == floor(y), odd = whole && fract(y / 2) == 0.5;
     if (y == 0 || x == 1 || (x == -1 && isinf(y))) return 1;
@@ -134,7 +145,7 @@ real math_pow(real x, real y) {
             if ((rest & 1) != 0) result *= base;
         if (y < 0) result = math_divide(real(1), result);
     } else {
-        result = math_exp(y * math_log(base));
+        result = positive_pow(base, y);
     }
     return odd ? with_sign_of(result, x) : result;
 }

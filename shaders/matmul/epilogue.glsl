@@ -1,6 +1,10 @@
 // From sums to C, in runs of four adjacent columns: bias, activation, residual and cast.
 // Defines: ACTIVATION; BIAS_T and RESIDUAL_T where there is one; C_ALIGNED (a run is one store).
+#if SCALED
 #include "matmul/scaling.glsl"
+#else
+#include "common/math.glsl"
+#endif
 
 const int RUN = 4;
 struct Run {

@@ -2,7 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // Rewrites one operand, passed as A, into the panels of packing.glsl, passed as C. A workgroup
 // takes TILE_N values of K of one panel of TILE_M rows through shared memory. `n` is the padded
-// K. With SCALED, the residual holds each row's largest magnitude.
+// K. With SCALED, the residual holds each row's largest magnitude, and B counts its tiny elements.
 // Defines: PACKS_B (the operand is B); UNIT_BYTES (of a vector of packed elements); TO_ROWS (C is
 // instead a padded matrix whose rows run along K).
 #include "matmul/product.glsl"
@@ -38,8 +38,11 @@ void stash(Tile tile, int line, int unit) {
     [[unroll]] for (int first = 0; first < UNIT; first += VECTOR, at += VECTOR * along) {
         uvec4 bytes = fetch(A, tile, at.x, at.y, true);
         [[unroll]] for (int e = 0; e < VECTOR; e++) {
-            float largest = LOAD(f32, tile.residual, min(at.x + e * along.x, args.m - 1));
+            int row = at.x + e * along.x;
+            float largest = LOAD(f32, tile.residual, min(row, args.m - 1));
             precise float value = scale(LANE(f32, bytes, e), exponent_to_add(largest));
+            if (abs(value) < TINY && bytes[e] << 1 != 0u && row < args.m)
+                atomicAdd(Bytes4(advance(tile.b, row, 4)).value, 1u, gl_ScopeQueueFamily, 0, 0);
             float high = CONVERT(f16, value);
             set_lane(planes[0], 2, first + e, ENCODE(f16, high));
             set_lane(planes[1], 2, first + e, ENCODE(f16, value - high));

@@ -63,10 +63,17 @@ void main() {
     [[unroll]] for (int i = 0; i < PART_M; i++)
         [[unroll]] for (int j = 0; j < PART_N; j++) sums[i][j] = sum_t(0);
     walk(tile);
-    [[unroll]] for (int i = 0; i < PART_M; i++)
+
+    // The loop stays rolled and picks its sums by comparison, so that the epilogue is compiled once
+    // for a row while the sums stay in registers.
+    [[dont_unroll]] for (int row = 0; row < PART_M; row++)
         [[unroll]] for (int j = 0; j < PART_N; j += RUN) {
             Run run;
-            [[unroll]] for (int e = 0; e < RUN; e++) run.at[e] = sums[i][j + e];
-            store_run(tile, tile.row + own_row(i), tile.column + own_column(j), run);
+            [[unroll]] for (int e = 0; e < RUN; e++) {
+                run.at[e] = sums[0][j + e];
+                [[unroll]] for (int i = 1; i < PART_M; i++)
+                    if (i == row) run.at[e] = sums[i][j + e];
+            }
+            store_run(tile, tile.row + own_row(row), tile.column + own_column(j), run);
         }
 }

@@ -21,7 +21,7 @@ struct Arguments {
     Matrix residual;
 #endif
 #ifdef PACKED_OPERANDS
-    address panels[2], largest[2];
+    address panels[2], largest[2], tiny_counts[2];
 #endif
     int m, n, k;
     int tiles;  // in all batches and splits

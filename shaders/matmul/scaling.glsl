@@ -6,15 +6,21 @@ int exponent_to_add(float largest) {
     return 14 - normal_exponent(largest);
 }
 
-#if defined(PACKED_OPERANDS) && SCALED
+// A scaled element is off by up to 2^-25 for want of range. Below this size, that is too much of it.
+const float TINY = PLANES == 2 ? 1.0 / 256 : 1.0 / 16384;
+// A sum is trusted if it exceeds this for each tiny element, whose partner may be as large as 2^15.
+const float TRUSTED = 1.0 / 1024 * (PLANES == 2 ? 131072 : 2048);
+
+#ifdef PACKED_OPERANDS
 float unscale(Tile tile, int row, int column, float sum) {
-    float largest_a = LOAD(f32, args.largest[0], tile.matrices[0] * args.m + row);
-    float largest_b = LOAD(f32, args.largest[1], tile.matrices[1] * args.n + column);
-    if (largest_a < INFINITY && largest_b < INFINITY)
+    index a = tile.matrices[0] * args.m + row, b = tile.matrices[1] * args.n + column;
+    float largest_a = LOAD(f32, args.largest[0], a), largest_b = LOAD(f32, args.largest[1], b);
+    float tiny_count = LOAD(u32, args.tiny_counts[0], a) + LOAD(u32, args.tiny_counts[1], b);
+    if (largest_a < INFINITY && largest_b < INFINITY && abs(sum) >= tiny_count * TRUSTED)
         return scale(sum, -exponent_to_add(largest_a) - exponent_to_add(largest_b));
 
-    // An infinity or a NaN has no parts to split into, so these sums are made afresh.
-    sum = 0;
+    // The sum is made afresh: an infinity has no parts to split into, or tiny elements may matter.
+    sum = isnan(largest_a) || isnan(largest_b) ? NAN : 0;
     [[dont_unroll]] for (int k = tile.k_start; k < tile.k_end && !isnan(sum); k++)
         sum += LOAD(f32, tile.a, row * args.a.row_stride + k * args.a.column_stride) *
                LOAD(f32, tile.b, column * args.b.row_stride + k * args.b.column_stride);

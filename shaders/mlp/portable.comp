@@ -60,17 +60,24 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
     barrier();
     if (!busy) return;
 
-    // Padding is written as zero, not computed: an infinite input would make it NaN.
-    UNROLL_TILE for (int i = 0; i < PART_ROWS; i++)
-        UNROLL_TILE for (int j = 0; j < PART_COLUMNS; j += 4) {
-            vec4 y;
-            [[unroll]] for (int e = 0; e < 4; e++) {
-                bool padding = outputs % PART_COLUMNS != 0 && first_column + j + e >= outputs;
-                float value = activate(layer, sums[i][j + e]);
-                y[e] = padding ? 0 : layer == SOFTMAX_LAYER ? value : CONVERT(NET_T, value);
-            }
-            activations[(first_column + j) / 4][first_row + i * ROW_THREADS] = y;
+    [[unroll]] for (int i = 0; i < PART_ROWS; i++)
+        [[unroll]] for (int j = 0; j < PART_COLUMNS; j += 4)
+            activations[(first_column + j) / 4][first_row + i * ROW_THREADS] =
+                vec4(sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]);
+
+    // From shared memory, so that the loop can stay rolled and the activation is compiled once.
+    [[dont_unroll]] for (int part = 0; part < PART_ROWS * PART_COLUMNS / 4; part++) {
+        int row = first_row + part % PART_ROWS * ROW_THREADS;
+        int column = first_column + part / PART_ROWS * 4;
+        vec4 y = activations[column / 4][row];
+        [[unroll]] for (int e = 0; e < 4; e++) {
+            y[e] = activate(layer, y[e]);
+            if (layer != SOFTMAX_LAYER) y[e] = CONVERT(NET_T, y[e]);
+            // An infinite input would have made the padding NaN.
+            if (outputs % PART_COLUMNS != 0 && column + e >= outputs) y[e] = 0;
         }
+        activations[column / 4][row] = y;
+    }
 }
 
 void main() {

@@ -20,7 +20,7 @@ def status_of_fork(work):
     """The child leaves through the interpreter's whole exit, with its atexit handlers."""
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
     if (child := os.fork()) == 0:
-        signal.alarm(60)
+        signal.alarm(20)
         work()
         sys.exit(0)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -42,8 +42,7 @@ def fork_after_use():
 
 @posix_only
 def test_a_forked_child_is_told_to_spawn():
-    # The validation layers' own exit handler waits for a thread that a child does not have.
-    run_isolated(fork_after_use, COOPML_VALIDATE=None)
+    run_isolated(fork_after_use)
 
 
 def fork_before_use():

@@ -106,3 +106,10 @@ def test_wrong_argument_counts_are_refused():
     for call in [lambda: cm.add(x), lambda: cm.exp(x, x), lambda: pow(x, 2, 3)]:
         with pytest.raises(TypeError):
             call()
+
+
+def test_a_numpy_array_is_updated_in_place():
+    total = alias = np.ones(3)
+    total += cm.asarray([1.0, 2.0, 3.0])
+    assert total is alias
+    assert alias.tolist() == [2, 3, 4]

@@ -139,3 +139,15 @@ def test_booleans(name):
 def test_comparisons(name, dtype):
     a, b = pairs(dtype)
     assert_same(getattr(cm, name)(a, b), getattr(np, name)(a, b))
+
+
+def test_large_quotients_round_as_in_numpy():
+    rng = np.random.default_rng(0)
+    x, y = np.float32(rng.random(1000) * 1e7), np.float32(rng.random(1000) + 0.5)
+    assert_same(cm.floor_divide(x, y), x // y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_of_two_are_exact(dtype):
+    x, y = np.array([[2, 2, 2, 4, 0.5], [65, 127, -126, 1.5, -100]], dtype)
+    assert_same(cm.pow(x, y), x**y)

@@ -201,3 +201,10 @@ def check_both_precisions():
 
 def test_with_fragments_stored_as_plain_matrices():
     run_isolated(check_both_precisions, debug="plain_fragments=1")
+
+
+@pytest.mark.parametrize("precision", ["high", "half"])
+def test_small_elements_count_when_their_partners_are_large(tier, precision):
+    a, b = np.zeros((2, 64, 64), np.float32), np.zeros((64, 64), np.float32)
+    a[1, :, :2], b[:2] = [2.0**40, 1], [[2.0**-40], [1]]
+    assert cm.matmul(a, b, precision=precision)[:, 63, 63].tolist() == [0, 2]
