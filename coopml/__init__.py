@@ -1,6 +1,5 @@
 """NumPy-style arrays, matmul and small networks on any GPU's matrix cores, through Vulkan."""
 
-import atexit as _atexit
 import importlib as _importlib
 import typing as _typing
 
@@ -147,7 +146,6 @@ __all__ = [
 ]
 
 _core.set_hooks(_devices.get_device, _format.format_array, _devices.report, _ufuncs.array_ufunc)
-_atexit.register(_core.shut_down)
 
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16 as bfloat16

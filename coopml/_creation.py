@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
@@ -44,8 +43,8 @@ def full(
     device: DeviceLike | None = None,
 ) -> Array:
     """An array filled with one value, whose dtype it takes by default."""
-    if dtype is None and type(fill_value) is not float:
-        dtype = (fill_value if isinstance(fill_value, Array) else np.asarray(fill_value)).dtype
+    if dtype is None:
+        dtype = asarray(fill_value, device=device).dtype
     result = empty(shape, dtype, device=device)
     result[...] = fill_value
     return result

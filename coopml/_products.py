@@ -22,7 +22,7 @@ def matmul(
 
     float16 and bfloat16 products are summed in float32, and int8 products in int32; `dtype` is
     the result's, so `dtype=float32` or `dtype=int32` returns those sums unrounded. `out` may
-    overlap an operand.
+    overlap an operand, and does not stand in for `dtype`.
 
     `precision` applies to float32 operands. "highest" is float32 arithmetic. "high" splits each
     operand into float16 parts for the matrix cores, and is about as accurate. "half" rounds

@@ -45,7 +45,8 @@ typedef struct cm_device cm_device;
 cm_status cm_find_devices(const cm_config *config, cm_device *out_devices[CM_MAX_DEVICES],
                           int *out_count);
 
-// Waits for all submitted work, so that no driver thread outlives the process's libraries.
+// For the end of the process, once no other thread can take the lock. Waits for compilations and
+// submitted work, so that neither outlives its libraries.
 void cm_shut_down(void);
 
 // A switch for the tests, which makes one device behave like many:

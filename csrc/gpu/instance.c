@@ -179,7 +179,11 @@ cm_status cm_find_devices(const cm_config *config, cm_device *out_devices[CM_MAX
 }
 
 void cm_shut_down(void) {
-    if (cm_forked()) cm_skip_exit_handlers();
-    for (int i = 0; i < device_count && !cm_forked(); i++)
+    if (cm_forked()) {
+        cm_skip_exit_handlers();
+        return;
+    }
+    cm_wait_for_builds();
+    for (int i = 0; i < device_count; i++)
         if (devices[i]->handle) vkDeviceWaitIdle(devices[i]->handle);
 }

@@ -1,4 +1,5 @@
 // Pipelines, kept in memory and on disk under the text of their defines.
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -122,6 +123,12 @@ static bool evict_oldest(cm_device *device) {
     return true;
 }
 
+static atomic_int builds_in_progress;
+
+void cm_wait_for_builds(void) {
+    while (builds_in_progress > 0) cm_sleep_briefly();
+}
+
 cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel) {
     cm_device *device = launch->device;
     uint64_t hash = cm_hash(launch->defines, launch->defines_size, 0);
@@ -131,8 +138,10 @@ cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel) {
     // Let the device work during the compilation.
     CM_TRY(cm_stream_submit(device));
     VkPipeline pipeline;
+    builds_in_progress++;
     void *token = cm_settings.host.unlock();
     cm_status status = build(launch, &pipeline);
+    builds_in_progress--;
     cm_settings.host.lock(token);
     CM_TRY(status);
 

@@ -103,6 +103,10 @@ double cm_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+void cm_sleep_briefly(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+}
+
 typedef struct {
     char *to;
     const char *from;

@@ -33,6 +33,7 @@ void cm_mutex_lock(cm_mutex mutex);
 void cm_mutex_unlock(cm_mutex mutex);
 
 double cm_seconds(void);
+void cm_sleep_briefly(void);
 
 // memcpy on several threads: one core cannot keep PCIe busy.
 void cm_parallel_copy(void *to, const void *from, size_t size);

@@ -1,5 +1,6 @@
 // Buffers, cut from large blocks: best fit, with free neighbours merged. The stream's barriers
 // work on addresses, so a released range can be handed out again at once.
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -104,12 +105,15 @@ static cm_status out_of_memory(const cm_device *device, uint64_t size) {
     const cm_device_info *info = &device->info;
     if (size > info->max_allocation && size <= info->total_memory)
         return cm_fail(CM_OUT_OF_MEMORY,
-                       "cannot allocate %s on %s: its largest single allocation is %s",
-                       format_size(size).text, info->name, format_size(info->max_allocation).text);
-    return cm_fail(CM_OUT_OF_MEMORY, "cannot allocate %s on %s: %s of %s in use%s",
-                   format_size(size).text, info->name, format_size(device->pool.usage.in_use).text,
+                       "cannot allocate %s on %s: its largest single allocation is %" PRIu64
+                       " bytes",
+                       format_size(size).text, info->name, info->max_allocation);
+    const cm_memory_usage *usage = &device->pool.usage;
+    return cm_fail(CM_OUT_OF_MEMORY, "cannot allocate %s on %s: %s of %s in use%s, %s reserved",
+                   format_size(size).text, info->name, format_size(usage->in_use).text,
                    format_size(info->total_memory).text,
-                   info->total_memory == cm_settings.memory_limit ? " (COOPML_MEMORY_LIMIT)" : "");
+                   info->total_memory == cm_settings.memory_limit ? " (COOPML_MEMORY_LIMIT)" : "",
+                   format_size(usage->reserved).text);
 }
 
 // On success the pool has a free range of this size.

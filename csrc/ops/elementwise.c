@@ -84,6 +84,7 @@ static cm_status express_operation(cm_device *device, cm_op op, const cm_input *
             return cm_fail(CM_BAD_VALUE, "%s: shapes %s and %s cannot be broadcast together",
                            info->name, cm_format_shape(&inputs[0].view->shape).text,
                            cm_format_shape(&inputs[i].view->shape).text);
+        CM_TRY(cm_require_dtype(device, inputs[i].dtype));
         cm_dtype dtype = !exact ? working : inputs[i].dtype == CM_UINT64 ? CM_UINT64 : CM_INT64;
         nodes[i] = cm_expression_cast(out_expression, cm_expression_read(out_expression, inputs[i]),
                                       dtype);

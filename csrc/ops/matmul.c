@@ -64,6 +64,9 @@ static cm_status match_dtypes(const cm_matmul_options *options, operands *both) 
     both->operand_dtype = product;
     both->result_dtype = options->dtype ? *options->dtype : natural;
     CM_TRY(cm_require_dtype(device, product));
+    if (options->activation != CM_NO_ACTIVATION && !cm_is_float(both->result_dtype))
+        return cm_fail(CM_BAD_TYPE, "linear: an activation needs a floating-point dtype, not %s",
+                       cm_dtypes[both->result_dtype].name);
     return cm_require_castable("matmul", natural, both->result_dtype);
 }
 

@@ -95,7 +95,7 @@ enum {
 };
 
 bool cm_wants_scaling(const cm_product *product) {
-    return product->precision != CM_PRECISION_HIGHEST && product->k > 0 &&
+    return product->precision != CM_PRECISION_HIGHEST && product->k > THIN &&
            product->matrices[CM_A].dtype == CM_FLOAT32 && product->sum_dtype == CM_FLOAT32 &&
            CM_MIN(product->m, product->n) > THIN && product->tiers >> CM_TIER_COOPMAT & 1 &&
            !(product->tiers & CM_NO_PACKING);

@@ -235,18 +235,11 @@ static PyObject *set_profiling(PyObject *module, PyObject *enabled) {
     return Py_NewRef(Py_None);
 }
 
-static PyObject *shut_down(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    cm_shut_down();
-    return none_if_ok(CM_OK);
-}
-
 static PyMethodDef functions[] = {
     {"find_devices", CM_FUNCTION(find_devices), METH_VARARGS | METH_KEYWORDS, NULL},
     {"set_default_device", set_default_device, METH_O, NULL},
     {"swap_max_tier", swap_max_tier, METH_O, NULL},
     {"set_profiling", set_profiling, METH_O, NULL},
-    {"shut_down", shut_down, METH_NOARGS, NULL},
     {0},
 };
 
@@ -272,6 +265,8 @@ bool cm_add_devices(PyObject *module) {
                         .basicsize = sizeof(device_object),
                         .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                         .slots = slots};
+    // This runs after `atexit`, when daemon threads can start nothing more.
+    Py_AtExit(cm_shut_down);
     return cm_add_type(module, &spec, &device_type) &&
            add_record(module, "coopml._core.Memory", memory, 3, &memory_type) &&
            add_record(module, "coopml._core.MatrixShape", shape, 5, &matrix_shape_type) &&

@@ -33,9 +33,9 @@ static PyArrayObject *plain_host_array(PyObject *object, const cm_dtype *dtype,
     }
     PyArrayObject *found = host_array(object, NULL), *plain = NULL;
     if (found && cm_dtype_from_numpy(PyArray_DESCR(found), out_dtype)) {
-        // Python's own numbers ask for no particular width.
-        bool untyped = PyList_Check(object) || PyTuple_Check(object) ||
-                       PyFloat_CheckExact(object) || PyLong_Check(object);
+        // Python's own numbers ask for no particular width. Nor does the result of np.sqrt(2).
+        bool untyped = PyList_Check(object) || PyTuple_Check(object) || PyFloat_Check(object) ||
+                       PyLong_Check(object);
         if (untyped && *out_dtype == CM_FLOAT64) *out_dtype = cm_default_float(device);
         bool narrows = untyped && *out_dtype == CM_INT64 && !cm_device_describe(device)->int64;
         if (narrows) *out_dtype = CM_INT32;

@@ -71,6 +71,7 @@ def test_staging_takes_any_amount():
 
 
 def work_without_float64():
+    assert_same(cm.ones(1, cm.float32) * np.sqrt(4), np.float32([2]))
     assert "float64" not in cm.get_device().features
     for ask in [lambda: cm.asarray(np.ones(2)), lambda: cm.zeros(2, cm.float64)]:
         with pytest.raises(TypeError, match=r"dtype=coopml\.float32"):
@@ -90,6 +91,9 @@ def test_without_float64():
 
 
 def work_without_int64():
+    assert_same(cm.full(2, 7), np.int32([7, 7]))
+    with pytest.raises(TypeError, match="int64"):
+        cm.ones(1, cm.float32) + np.int64(2)
     assert "int64" not in cm.get_device().features
     host = whole((70, 69), np.int32)
     x = cm.asarray(host)

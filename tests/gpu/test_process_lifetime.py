@@ -140,3 +140,20 @@ def driver_messages():
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_exit_is_silent(ending, driver_messages):
     assert run_script("        import coopml as cm" + ENDINGS[ending]).stderr == driver_messages
+
+
+def test_exit_waits_for_a_daemon_thread_that_is_compiling(empty_cache_dir):
+    source = """
+        import itertools, threading, time
+        import coopml as cm
+        from coopml import nn
+
+        def compile_for_ever():
+            for depth in itertools.count(2):
+                nn.MLP([4] * depth, dtype=cm.float32)([[1, 2, 3, 4]])
+
+        cm.get_device()
+        threading.Thread(target=compile_for_ever, daemon=True).start()
+        time.sleep(0.3)
+    """
+    assert run_script(source, COOPML_CACHE_DIR=empty_cache_dir).stderr == ""
