@@ -155,7 +155,7 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
     for (int i = CM_A; i <= CM_B; i++) {
         int extent = i == CM_A ? tile->m : tile->n;
         int line_bytes = (plan->along_k[i] ? tile->k : extent) * size;
-        if (plan->threads % (line_bytes / plan->vector_bytes)) return -1;
+        if (plan->threads < line_bytes / plan->vector_bytes) return -1;
         slices += (plan->along_k[i] ? extent : tile->k) * (line_bytes | plan->vector_bytes);
     }
     return CM_MAX(tile->stages * slices, epilogue);

@@ -43,6 +43,13 @@ void main() {
     [[unroll]] for (int i = 0; i < TILE_M; i++)
         [[unroll]] for (int j = 0; j < TILE_N; j++) sums[i][j] = sum_t(0);
     int k = tile.k_start + member * VECTOR;
+#if TEAM == THREADS
+    // Rows are long here, and two steps at once keep more loads in flight.
+    for (; k + (TEAM + 1) * VECTOR <= tile.k_end; k += 2 * TEAM * VECTOR) {
+        accumulate(tile, k, false);
+        accumulate(tile, k + TEAM * VECTOR, false);
+    }
+#endif
     for (; k + VECTOR <= tile.k_end; k += TEAM * VECTOR) accumulate(tile, k, false);
     if (k < tile.k_end) accumulate(tile, k, true);
 

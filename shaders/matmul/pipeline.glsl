@@ -35,10 +35,12 @@ ivec2 place(const int operand, int line, int vector) {
 }
 
 #define FOR_EACH_OPERAND [[unroll]] for (int operand = A; operand <= B; operand++)
-#define FOR_EACH_VECTOR                                                                        \
-    FOR_EACH_OPERAND [[unroll]] for (int load = 0; load < MOST_LOADS; load++)                  \
-        if (load < LOADS(operand) && (LINES(operand) % LINES_A_LOAD(operand) == 0 ||           \
-                                      own_line(operand) + LINE < LINES(operand)))
+// Where the lines do not share out evenly, spare threads repeat a line or sit out.
+#define IS_EVEN(operand) \
+    (THREADS % LINE_VECTORS(operand) == 0 && LINES(operand) % LINES_A_LOAD(operand) == 0)
+#define FOR_EACH_VECTOR                                                        \
+    FOR_EACH_OPERAND [[unroll]] for (int load = 0; load < MOST_LOADS; load++)  \
+        if (load < LOADS(operand) && (IS_EVEN(operand) || own_line(operand) + LINE < LINES(operand)))
 #define LINE (load * LINES_A_LOAD(operand))
 
 void prefetch(Tile tile, const bool ragged) {

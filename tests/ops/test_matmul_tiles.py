@@ -55,11 +55,16 @@ def test_ragged_product(name):
     check(name, (131, 140, 203))
 
 
+@pytest.mark.parametrize("name", [name for name in TILES if name.endswith("96")])
+def test_lines_that_do_not_share_out_evenly(name):
+    check(name, (136, 200, 203), transposed=(True, False))
+
+
 @on_gpu
 @pytest.mark.parametrize("transposed", list(product([False, True], repeat=2)), ids=str)
 @pytest.mark.parametrize("name", TILES)
 def test_edges_in_every_layout(name, transposed):
-    for shape in [(5, 7, 3), (127, 129, 64), (128, 128, 65), (264, 136, 1031), (256, 256, 512)]:
+    for shape in [(5, 7, 3), (127, 129, 64), (128, 128, 65), (264, 136, 3079), (256, 256, 512)]:
         check(name, shape, transposed=transposed, result=np.float16)
 
 

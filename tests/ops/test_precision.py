@@ -132,7 +132,7 @@ def test_infinities_and_nan_are_where_numpy_has_them(precision):
     check(*with_special_values(*operands()), precision)
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(33, 33, 3), (65, 127, 63), (129, 35, 65)])
+@pytest.mark.parametrize(("m", "n", "k"), [(33, 33, 33), (65, 127, 63), (129, 35, 65)])
 def test_nothing_leaks_in_at_ragged_edges(precision, m, n, k):
     def amid_nan(x):
         return embed(x, before=1, after=(0, 3))
