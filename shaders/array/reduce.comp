@@ -1,7 +1,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // Reduces an expression over the dimensions from KEPT_RANK on. Each output's terms are cut into
-// `splits` stretches, and a team of `team` threads folds one stretch and then combines it as a tree.
+// `splits` stretches, and a team of `team` threads folds one, and then combines it as a tree.
 // Adjacent threads read adjacent memory: they share a team if ALONG_ROWS, and else do not.
 // Defines: COMBINE (an operation); STARTS_AT_ZERO (else a term may be combined twice);
 // FINDS_POSITION (COMBINE is then a comparison); OUTPUT_T; POSITION_T, FIRST_PASS, LAST_PASS.
@@ -56,9 +56,9 @@ Partial read_terms(Offsets offsets, index position) {
 void write_result(index result, int split, Partial total) {
     index at = result * args.splits + split;
 #if FINDS_POSITION
+    index term = result * args.terms * LANES + total.position;
     if (FIRST_PASS != 0) STORE(POSITION_T, args.positions, at, total.position);
-    else STORE(POSITION_T, args.positions, at,
-               LOAD(POSITION_T, args.earlier_positions, result * args.terms * LANES + total.position));
+    else STORE(POSITION_T, args.positions, at, LOAD(POSITION_T, args.earlier_positions, term));
     if (LAST_PASS != 0) return;
 #endif
     STORE(OUTPUT_T, args.values, at, total.value);

@@ -1,4 +1,5 @@
 // Cooperative matrices of the device's shape, MMA_M x MMA_N x MMA_K, shared by one subgroup.
+// Defines: MMA_*; UNIT_BYTES (8 or, by default, 16).
 #define element_f16 float16_t
 #define element_bf16 bfloat16_t
 #define element_f32 float

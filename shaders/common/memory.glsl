@@ -1,8 +1,10 @@
 // Raw loads and stores of 1 to 16 bytes, aligned to their size, and the elements packed in them.
 // Sizes and lanes are constants once these are inlined, so each call becomes one instruction.
+// Loads go through a read-only twin of each pointer type, which drivers cache better.
 #define POINTER(name, type, size) \
     layout(buffer_reference, std430, buffer_reference_align = size) buffer name { type value; }; \
-    layout(buffer_reference, std430, buffer_reference_align = size) restrict readonly buffer Const##name { type value; }
+    layout(buffer_reference, std430, buffer_reference_align = size) \
+        restrict readonly buffer Const##name { type value; }
 POINTER(Bytes4, uint, 4);
 POINTER(Bytes8, uvec2, 8);
 POINTER(Bytes16, uvec4, 16);

@@ -1,7 +1,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // Adds up the splits of a product in a fixed order, so that it is repeatable, and applies the
-// epilogue. A holds the k partial m x n matrices, in rows padded to whole runs. A thread owns a run.
+// epilogue. A holds the k partial matrices, in rows padded to whole runs. A thread owns a run.
 #include "matmul/product.glsl"
 #include "matmul/epilogue.glsl"
 

@@ -51,10 +51,14 @@ SUMS sums;
 void accumulate(int k, const bool ragged) {
     MATRIX(IN_T, TILE_M, TILE_K, gl_MatrixUseA) a;
     MATRIX(IN_T, TILE_K, TILE_N, gl_MatrixUseB) b;
-    if (ragged || A_CLAMPED != 0) coopMatLoadTensorNV(a, Operand(tile.a).values, 0, A_SLICE(CHECKED));
-    else coopMatLoadTensorNV(a, Operand(tile.a).values, 0, A_SLICE(UNCHECKED));
-    if (ragged || B_CLAMPED != 0) coopMatLoadTensorNV(b, Operand(tile.b).values, 0, B_SLICE(CHECKED));
-    else coopMatLoadTensorNV(b, Operand(tile.b).values, 0, B_SLICE(UNCHECKED));
+    if (ragged || A_CLAMPED != 0)
+        coopMatLoadTensorNV(a, Operand(tile.a).values, 0, A_SLICE(CHECKED));
+    else
+        coopMatLoadTensorNV(a, Operand(tile.a).values, 0, A_SLICE(UNCHECKED));
+    if (ragged || B_CLAMPED != 0)
+        coopMatLoadTensorNV(b, Operand(tile.b).values, 0, B_SLICE(CHECKED));
+    else
+        coopMatLoadTensorNV(b, Operand(tile.b).values, 0, B_SLICE(UNCHECKED));
     sums = coopMatMulAdd(a, b, sums);
 }
 

@@ -36,8 +36,10 @@ void store_one(Tile tile, int row, int column, sum_t sum) {
 void store_run(Tile tile, int row, int column, Run sums) {
     if ((A_CLAMPED != 0 && row >= args.m) || (B_CLAMPED != 0 && column >= args.n)) return;
     uvec2 bits[RUN];
-    [[unroll]] for (int i = 0; i < RUN; i++)
-        bits[i] = ENCODE(OUT_T, finish(tile, row, B_CLAMPED != 0 ? min(column + i, args.n - 1) : column + i, sums.at[i]));
+    [[unroll]] for (int i = 0; i < RUN; i++) {
+        int inside = B_CLAMPED != 0 ? min(column + i, args.n - 1) : column + i;
+        bits[i] = ENCODE(OUT_T, finish(tile, row, inside, sums.at[i]));
+    }
 
     const int size = SIZE(OUT_T);
     index offset = row * args.c.row_stride;

@@ -20,9 +20,9 @@ int first_row(const int operand, Tile tile) {
 address step_from(const int operand, address start, ivec2 distance) {
     index row_stride = operand == A ? args.a.row_stride : args.b.row_stride;
     index k_stride = operand == A ? args.a.column_stride : args.b.column_stride;
-    ivec2 lines_and_elements = ALONG_K(operand) ? distance : distance.yx;
-    start = advance(start, lines_and_elements.x * (ALONG_K(operand) ? row_stride : k_stride), SIZE(IN_T));
-    return advance(start, lines_and_elements.y, SIZE(IN_T));
+    ivec2 moves = ALONG_K(operand) ? distance : distance.yx;  // lines, and elements within one
+    start = advance(start, moves.x * (ALONG_K(operand) ? row_stride : k_stride), SIZE(IN_T));
+    return advance(start, moves.y, SIZE(IN_T));
 }
 
 // `row` counts along M for A, and along N for B.

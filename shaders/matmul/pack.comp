@@ -86,7 +86,8 @@ void main() {
         int row = int(id / ROW_UNITS), unit = int(id % ROW_UNITS), k = tile.column + unit * UNIT;
         vector_t words = rows[row * ROW_PITCH + unit];
         if (k < args.n)
-            store_bytes(advance(tile.c, index(tile.row + row) * args.n + k, SIZE(OUT_T)), UNIT_BYTES,
+            store_bytes(advance(tile.c, index(tile.row + row) * args.n + k, SIZE(OUT_T)),
+                        UNIT_BYTES,
                         uvec4(words.xy, words[VECTOR_WORDS - 2], words[VECTOR_WORDS - 1]));
     }
 #endif

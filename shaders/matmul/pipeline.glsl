@@ -40,7 +40,8 @@ ivec2 place(const int operand, int line, int vector) {
     (THREADS % LINE_VECTORS(operand) == 0 && LINES(operand) % LINES_A_LOAD(operand) == 0)
 #define FOR_EACH_VECTOR                                                        \
     FOR_EACH_OPERAND [[unroll]] for (int load = 0; load < MOST_LOADS; load++)  \
-        if (load < LOADS(operand) && (IS_EVEN(operand) || own_line(operand) + LINE < LINES(operand)))
+        if (load < LOADS(operand) &&                                           \
+            (IS_EVEN(operand) || own_line(operand) + LINE < LINES(operand)))
 #define LINE (load * LINES_A_LOAD(operand))
 
 void prefetch(Tile tile, const bool ragged) {

@@ -23,12 +23,14 @@ int slot(const int operand, int stage, int k, int row) {
 
 // Threads go in blocks of 4 x 8, so that a subgroup reads few distinct values.
 int own_row(int i) {
-    uint thread = gl_LocalInvocationIndex, place = thread / 32 / (THREADS_N / 8) * 4 + thread / 8 % 4;
+    uint thread = gl_LocalInvocationIndex;
+    uint place = thread / 32 / (THREADS_N / 8) * 4 + thread / 8 % 4;
     return (int(place) + i / RUN * THREADS_M) * RUN + i % RUN;
 }
 
 int own_column(int j) {
-    uint thread = gl_LocalInvocationIndex, place = thread / 32 % (THREADS_N / 8) * 8 + thread % 8;
+    uint thread = gl_LocalInvocationIndex;
+    uint place = thread / 32 % (THREADS_N / 8) * 8 + thread % 8;
     return (int(place) + j / RUN * THREADS_N) * RUN + j % RUN;
 }
 
@@ -45,7 +47,8 @@ sum_t a[PART_M], b[PART_N], next_a[PART_M], next_b[PART_N];
 
 void read_step(int stage, int k) {
     [[unroll]] for (int i = 0; i < PART_M; i++) next_a[i] = slices[slot(A, stage, k, own_row(i))];
-    [[unroll]] for (int j = 0; j < PART_N; j++) next_b[j] = slices[slot(B, stage, k, own_column(j))];
+    [[unroll]] for (int j = 0; j < PART_N; j++)
+        next_b[j] = slices[slot(B, stage, k, own_column(j))];
 }
 
 void begin_step() {

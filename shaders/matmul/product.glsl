@@ -65,7 +65,8 @@ Tile locate_tile(int id) {
         index place = batch - outer * args.batch_shape[d];
         [[unroll]] for (int i = 0; i < 4; i++) offsets[i] += place * args.batch_strides[i][d];
 #ifdef PACKED_OPERANDS
-        [[unroll]] for (int i = 0; i < 2; i++) tile.matrices[i] += place * args.packed_strides[i][d];
+        [[unroll]] for (int i = 0; i < 2; i++)
+            tile.matrices[i] += place * args.packed_strides[i][d];
 #endif
         batch = outer;
     }

@@ -6,7 +6,7 @@ int exponent_to_add(float largest) {
     return 14 - normal_exponent(largest);
 }
 
-// A scaled element is off by up to 2^-25 for want of range. Below this size, that is too much of it.
+// A scaled element is off by up to 2^-25 for want of range: too much of one below this size.
 const float TINY = PLANES == 2 ? 1.0 / 256 : 1.0 / 16384;
 // A sum is trusted if it exceeds this for each tiny element, whose partner may be as large as 2^15.
 const float TRUSTED = 1.0 / 1024 * (PLANES == 2 ? 131072 : 2048);

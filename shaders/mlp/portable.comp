@@ -52,7 +52,8 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
             x[i] = activations[k / 4][first_row + i * ROW_THREADS];
         address block = advance(weights, weight_offset(inputs, first_column, k), SIZE(NET_T));
         [[unroll]] for (int j = 0; j < PART_COLUMNS; j++) {
-            vec4 w = four_of(load_bytes(advance(block, j * BLOCK, SIZE(NET_T)), 4 * SIZE(NET_T)), 0);
+            uvec4 bytes = load_bytes(advance(block, j * BLOCK, SIZE(NET_T)), 4 * SIZE(NET_T));
+            vec4 w = four_of(bytes, 0);
             [[unroll]] for (int i = 0; i < PART_ROWS; i++)
                 [[unroll]] for (int e = 0; e < 4; e++) sums[i][j] += x[i][e] * w[e];
         }

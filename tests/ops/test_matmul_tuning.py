@@ -27,6 +27,6 @@ def tune():
     return times[0][0]
 
 
-def test_the_winner_is_kept(tmp_path):
-    winner = run_isolated(tune, COOPML_CACHE_DIR=tmp_path)
-    assert run_isolated(kernel_of_product, COOPML_CACHE_DIR=tmp_path) == winner
+def test_the_winner_is_kept(empty_cache_dir):
+    winner = run_isolated(tune, COOPML_CACHE_DIR=empty_cache_dir)
+    assert run_isolated(kernel_of_product, COOPML_CACHE_DIR=empty_cache_dir) == winner
