@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import os
 import stat
@@ -46,6 +47,8 @@ class Storable(ABC):
         tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
         data = safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(header)})
         try:
+            if os.fspath(path).endswith(os.sep):
+                raise _os_error(errno.EISDIR)
             _write_atomically(Path(os.path.realpath(path)), data)
         except OSError as error:
             # Name the user's file rather than the temporary one.
@@ -127,7 +130,7 @@ def load(path: FilePath, *, device: DeviceLike | None = None) -> Any:
     try:
         with safe_open(name, framework="numpy") as file:
             return Reader(file, chosen).read()
-    except SafetensorError as error:
+    except (SafetensorError, OSError) as error:
         reason = f"it is cut short, or is not a safetensors file ({error})"
     except (ValueError, TypeError, RecursionError) as error:
         reason = str(error)
@@ -149,12 +152,19 @@ def fields(description: object, /, **types: type) -> list[Any]:
     return [given[name] for name in types]
 
 
+def _os_error(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
 def _write_atomically(target: Path, data: bytes) -> None:
     exists = target.exists()
     if exists and not target.is_file():
         # Renaming would replace a pipe or a device instead of writing to it.
         target.write_bytes(data)
         return
+    # Renaming would also get past a file's own write protection.
+    if exists and not os.access(target, os.W_OK):
+        raise _os_error(errno.EACCES)
     # Not from tempfile, whose files only their owner can read.
     temporary = target.with_name(f".coopml-{os.urandom(8).hex()}.tmp")
     try:

@@ -119,6 +119,8 @@ class DenseNetwork(Storable):
     @classmethod
     def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
         dtype, layers = fields(description, dtype=str, layers=list)
+        if dtype not in ("float16", "float32"):
+            raise ValueError(f"a network is float16 or float32, not {dtype}")
         weights, names = [], []
         for index, layer in enumerate(layers):
             inputs, outputs, has_bias, name = fields(

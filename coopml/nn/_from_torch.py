@@ -91,5 +91,5 @@ def _to_numpy(tensor: Any) -> NDArray[Any]:
 
 
 def _refusal(path: str, module: Any, reason: str) -> ValueError:
-    name = f"{type(module).__name__}({module.extra_repr()})"
+    name = "None" if module is None else f"{type(module).__name__}({module.extra_repr()})"
     return ValueError(f"from_torch cannot reproduce {name} at {path}: {reason}")

@@ -66,15 +66,20 @@ def checked_widths(widths: Iterable[int]) -> list[int]:
 
 
 def random_weights(
-    widths: Sequence[int], activations: Sequence[str], bias: bool, seed: Seed
+    widths: Sequence[int], activations: Sequence[str], bias: bool | Sequence[bool], seed: Seed
 ) -> Weights:
     """Uniform weights that keep the signal's variance (He's or Glorot's), and zero biases."""
+    biases = list(bias) if isinstance(bias, list | tuple) else [bias] * len(activations)
+    if len(biases) != len(activations) or not all(isinstance(b, bool | np.bool) for b in biases):
+        raise TypeError(f"bias must be True, False, or one of them for each layer, not {bias!r}")
     generator = np.random.default_rng(seed)
     weights: Weights = []
-    for (inputs, outputs), activation in zip(pairwise(widths), activations, strict=True):
+    for (inputs, outputs), activation, has_bias in zip(
+        pairwise(widths), activations, biases, strict=True
+    ):
         limit = math.sqrt(6 / (inputs if activation in _HALVING else inputs + outputs))
         weight = generator.uniform(-limit, limit, (outputs, inputs)).astype(np.float32)
-        weights.append((weight, np.zeros(outputs, np.float32) if bias else None))
+        weights.append((weight, np.zeros(outputs, np.float32) if has_bias else None))
     return weights
 
 

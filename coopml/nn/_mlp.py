@@ -32,7 +32,7 @@ class MLP(DenseNetwork):
         widths: Sequence[int],
         activation: str | Sequence[str | None] | None = "relu",
         output_activation: str | None = None,
-        bias: bool = True,
+        bias: bool | Sequence[bool] = True,
         dtype: DTypeLike = np.float16,
         seed: Seed = 0,
         *,

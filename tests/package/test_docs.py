@@ -1,4 +1,4 @@
-"""The examples in the README and on the arrays page run."""
+"""The examples in the README and the manual run."""
 
 import re
 from pathlib import Path
@@ -8,8 +8,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/arrays.md"])
-def test_examples_run(page):
+@pytest.mark.parametrize("page", ["README.md", "docs/arrays.md", "docs/networks.md"])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert examples
     exec("\n".join(examples), {})

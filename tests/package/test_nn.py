@@ -201,3 +201,11 @@ def test_building_saving_and_loading_need_no_device_and_no_other_library(tmp_pat
         repr(cm.load({str(tmp_path / "net")!r}))
         assert not cm._devices.known_devices()
     """)
+
+
+def test_bias_is_one_flag_or_one_for_each_layer():
+    weights = nn.MLP([4, 3, 2], bias=(False, True)).weights()
+    assert [bias is not None for _, bias in weights] == [False, True]
+    for wrong in ["relu", (True, False)]:
+        with pytest.raises(TypeError, match="bias"):
+            nn.Linear(4, 3, wrong)

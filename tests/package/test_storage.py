@@ -155,3 +155,28 @@ def test_inconsistent_and_newer_files_are_refused(path, part, changes, message):
     tensors = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     safetensors.numpy.save_file(tensors, path, {"coopml": json.dumps(header)})
     assert_refused(path, message)
+
+
+def test_a_protected_file_is_kept(tmp_path, monkeypatch):
+    path = tmp_path / "net.safetensors"
+    path.write_bytes(b"old")
+    path.chmod(0o444)
+    if os.access(path, os.W_OK):  # root may write anywhere
+        monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(PermissionError, match="net"):
+        nn.Linear(2, 2).save(path)
+    assert path.read_bytes() == b"old"
+
+
+def test_a_folder_name_does_not_become_a_file(tmp_path):
+    with pytest.raises(IsADirectoryError):
+        nn.Linear(2, 2).save(f"{tmp_path}/new/")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_damaged_dtype_names_the_file(tmp_path):
+    path = tmp_path / "net.safetensors"
+    nn.Linear(2, 2).save(path)
+    path.write_bytes(path.read_bytes().replace(b"float16", b"(2,,)f4"))
+    with pytest.raises(ValueError, match=r"net\.safetensors"):
+        cm.load(path)
