@@ -20,13 +20,8 @@ def device() -> str | None:
 
 
 def validate() -> bool:
-    return os.environ.get("COOPML_VALIDATE", "").strip().lower() not in {
-        "",
-        "0",
-        "false",
-        "no",
-        "off",
-    }
+    text = os.environ.get("COOPML_VALIDATE", "").strip().lower()
+    return text not in {"", "0", "false", "no", "off"}
 
 
 def tier_index(name: str, source: str) -> int:

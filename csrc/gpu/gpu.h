@@ -212,6 +212,9 @@ cm_status cm_device_take_profile(cm_device *device, cm_profile *out_profile);
 
 // ---- The disk cache ----
 
+// For keys and checksums; not cryptographic.
+uint64_t cm_hash(const void *data, size_t size, uint64_t seed);
+
 // Entries belong to one device, driver version and set of shaders. A missing or damaged entry
 // gives NULL, and a failed write is ignored. The caller frees the data. Neither needs the lock.
 void *cm_cache_read(const cm_device *device, const char *key, size_t *out_size);

@@ -198,10 +198,6 @@ cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel);
 // Returns once no other thread is inside a compiler.
 void cm_wait_for_builds(void);
 
-// ---- cache.c ----
-
-uint64_t cm_hash(const void *data, size_t size, uint64_t seed);
-
 // ---- device.c ----
 
 struct cm_device {

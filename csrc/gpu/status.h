@@ -5,7 +5,6 @@ typedef enum {
     CM_OK,
     CM_BAD_VALUE,
     CM_BAD_TYPE,
-    CM_BAD_INDEX,
     CM_OUT_OF_MEMORY,
     CM_NO_DEVICE,
     CM_DEVICE_LOST,

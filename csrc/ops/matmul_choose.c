@@ -24,7 +24,7 @@ bool cm_split_plan(const cm_product *product, int64_t splits, cm_matmul_plan *pl
     double partial = (double)splits * m * n * cm_dtypes[product->sum_dtype].size;
     double operands = (m + n) * (double)product->k * cm_dtypes[product->matrices[CM_A].dtype].size;
     // Packing has already taken as much scratch memory as the operands have.
-    if (plan->planes) operands /= 32;
+    if (plan->tile.planes) operands /= 32;
     return splits == 1 || (product->k / splits >= SHORTEST_SPLIT && partial <= operands);
 }
 
@@ -35,7 +35,7 @@ static double rate_of(const cm_product *product, const cm_matmul_plan *plan) {
     if (!cm_device_describe(product->device)->data_centre)
         rate = 1 / (1 / USUAL_MATRIX_RATE + 0.1 / rate);
     for (int i = CM_A; i <= CM_B; i++)
-        if (!plan->planes && !cm_is_aligned(product, i, plan->along_k[i], plan->vector_bytes))
+        if (!plan->tile.planes && !cm_is_aligned(product, i, plan->along_k[i], plan->vector_bytes))
             return fmin(rate, plan->tile.rate / UNALIGNED_SLOWDOWN);
     return rate * (product->matrices[CM_A].dtype == CM_INT8 ? 2 : 1);
 }
@@ -63,7 +63,7 @@ static double estimate_time(const cm_product *product, const cm_matmul_plan *pla
     for (int i = 0; i < CM_COUNT(limits); i++) cubes += limits[i] * limits[i] * limits[i];
     double time = cbrt(cubes);
     if (plan->splits > 1) time += EXTRA_KERNEL_TIME + 4 * batches * splits * m * n / bandwidth;
-    if (plan->planes) time += EXTRA_KERNEL_TIME + 2.4 * operand_bytes / bandwidth;
+    if (plan->tile.planes) time += EXTRA_KERNEL_TIME + 2.4 * operand_bytes / bandwidth;
     return time;
 }
 
@@ -151,9 +151,7 @@ cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan) {
         return CM_OK;
     }
     cm_product_class class = cm_classify(product);
-    uint64_t hash = (uint64_t)class.arithmetic + (uint64_t)class.layout + product->tiers;
-    for (int i = 0; i < CM_COUNT(class.sizes); i++) hash = hash * 8191 + (uint64_t)class.sizes[i];
-    size_t slot = (hash * 0x9E3779B97F4A7C15U >> 32) % REMEMBERED_PLANS;
+    size_t slot = cm_hash(&class, sizeof class, product->tiers) % REMEMBERED_PLANS;
     if (remembered[slot].device == product->device && remembered[slot].tiers == product->tiers &&
         memcmp(&remembered[slot].class, &class, sizeof class) == 0) {
         *out_plan = remembered[slot].plan;

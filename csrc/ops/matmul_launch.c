@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "ops/matmul_plan.h"
-#include "ops/promotion.h"
 #include "ops/tiers.h"
 
 enum { RUN = 4, COMBINE_THREADS = 128 }; // RUN as in epilogue.glsl
@@ -41,8 +40,7 @@ static bool tile_can_move(const cm_product *product, const cm_matmul_plan *plan,
                           bool c_aligned) {
     int64_t rows = operand == CM_A ? product->m : product->n;
     int size = cm_dtypes[product->matrices[operand].dtype].size;
-    return plan->tile.stages && !plan->planes &&
-           rows >= (operand == CM_A ? plan->tile.m : plan->tile.n) &&
+    return plan->tile.stages && rows >= (operand == CM_A ? plan->tile.m : plan->tile.n) &&
            (plan->along_k[operand] || rows * size % plan->vector_bytes == 0) &&
            (operand == CM_A || !c_aligned || rows % RUN == 0);
 }

@@ -38,7 +38,7 @@ static cm_status find_largest(const cm_view *source, cm_view *out_largest) {
 
 void cm_define_packing(cm_launch *launch, const cm_matmul_plan *plan) {
     cm_define_text(launch, "PACKED_T", cm_dtypes[plan->shape->operand].tag);
-    cm_define(launch, "PLANES", CM_MAX(plan->planes, 1));
+    cm_define(launch, "PLANES", CM_MAX(plan->tile.planes, 1));
     cm_define(launch, "SCALED", plan->scaled);
     cm_define(launch, "PLAIN_FRAGMENTS", (int)cm_debug_option("plain_fragments", 0));
 }
@@ -52,7 +52,7 @@ static cm_status launch_pack(const cm_matmul_plan *plan, int operand, const cm_v
                              const cm_view *panels, const cm_packed *packed) {
     int rank = source->shape.ndim - 2, size = cm_dtypes[source->dtype].size;
     int height = panel_height(plan, operand);
-    int depth = PACK_LINE_BYTES / cm_dtypes[panels->dtype].size / CM_MAX(plan->planes, 1);
+    int depth = PACK_LINE_BYTES / cm_dtypes[panels->dtype].size / CM_MAX(plan->tile.planes, 1);
     cm_product copy = {
         .device = source->device,
         .m = source->shape.dims[rank],
@@ -91,7 +91,7 @@ static cm_status launch_pack(const cm_matmul_plan *plan, int operand, const cm_v
                     PACK_SUBGROUPS * cm_device_describe(copy.device)->subgroup_size);
     int vector_bytes = plan->scaled ? 4 * size : plan->vector_bytes;
     cm_define(&launch, "PACKS_B", operand == CM_B);
-    cm_define(&launch, "TO_ROWS", !plan->planes);
+    cm_define(&launch, "TO_ROWS", !plan->tile.planes);
     cm_define(&launch, "UNIT_BYTES", plan->vector_bytes);
     cm_define(&launch, "BAND", plan->along_k[operand] ? 1 : 16);
     cm_define_operands(&launch, &copy, (bool[]){plan->along_k[operand], true}, vector_bytes);
@@ -107,7 +107,7 @@ static cm_status pack(const cm_view *source, const cm_matmul_plan *plan, int ope
     cm_shape shape = source->shape;
     int64_t *sides = &shape.dims[shape.ndim - 2];
     sides[0] = CM_ROUND_UP(sides[0], panel_height(plan, operand));
-    sides[1] = CM_ROUND_UP(sides[1], plan->tile.k) * CM_MAX(plan->planes, 1);
+    sides[1] = CM_ROUND_UP(sides[1], plan->tile.k) * CM_MAX(plan->tile.planes, 1);
     CM_TRY(cm_view_create(source->device, plan->shape->operand, &shape, out_view));
     return cm_keep_if_ok(launch_pack(plan, operand, source, out_view, packed), out_view);
 }

@@ -58,7 +58,6 @@ typedef struct {
     const cm_matrix_shape *shape;
     int threads, vector_bytes;
     bool scaled;     // float32 operands are scaled, and packed as float16
-    int planes;      // the parts of each packed value
     bool along_k[2]; // which way the vectors of A and B lie
     int64_t tiles_m, tiles_n;
     int64_t splits, split_depth;

@@ -79,11 +79,13 @@ static void transpose(cm_product *product) {
 
 // Matrix units read bytes at full speed only along K, so a large product pays for a copy.
 static cm_status realign_bytes(cm_product *product, cm_buffer *out_copies[2]) {
-    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, CM_INT8, CM_INT32);
-    if (product->matrices[CM_A].dtype != CM_INT8 || product->sum_dtype != CM_INT32 || !shape ||
-        cm_fragment_vector_bytes(shape) < 8 || !(product->tiers >> CM_TIER_COOPMAT & 1) ||
-        cm_device_describe(product->device)->max_shared_memory < REALIGNED_SHARED_MEMORY ||
+    if (product->matrices[CM_A].dtype != CM_INT8 || product->sum_dtype != CM_INT32 ||
+        !(product->tiers >> CM_TIER_COOPMAT & 1) ||
         CM_MIN(product->m, product->n) < REALIGNED_SIDE || product->k < REALIGNED_DEPTH)
+        return CM_OK;
+    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, CM_INT8, CM_INT32);
+    if (!shape || cm_fragment_vector_bytes(shape) < 8 ||
+        cm_device_describe(product->device)->max_shared_memory < REALIGNED_SHARED_MEMORY)
         return CM_OK;
     for (int i = CM_A; i <= CM_B; i++)
         if (!cm_is_aligned(product, i, true, 16))

@@ -164,8 +164,8 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
 static int fit_packed(const cm_product *product, cm_matmul_plan *plan) {
     cm_dtype dtype = product->matrices[CM_A].dtype;
     plan->scaled = cm_wants_scaling(product);
-    plan->planes = plan->scaled && product->precision == CM_PRECISION_HIGH ? 2 : 1;
-    if (plan->planes != plan->tile.planes) return -1;
+    int planes = plan->scaled && product->precision == CM_PRECISION_HIGH ? 2 : 1;
+    if (planes != plan->tile.planes) return -1;
     int epilogue = fit_fragments(product, plan->scaled ? CM_FLOAT16 : dtype, plan);
     if (epilogue < 0 || product->k == 0 || dtype == CM_INT8 || plan->tile.k % (2 * plan->shape->k))
         return -1;

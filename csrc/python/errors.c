@@ -12,7 +12,6 @@ static bool add_error(PyObject *module, cm_status status, const char *name, cons
 bool cm_add_errors(PyObject *module) {
     exceptions[CM_BAD_VALUE] = PyExc_ValueError;
     exceptions[CM_BAD_TYPE] = PyExc_TypeError;
-    exceptions[CM_BAD_INDEX] = PyExc_IndexError;
     exceptions[CM_OUT_OF_MEMORY] = PyExc_MemoryError;
     return add_error(module, CM_FAILED, "coopml.CoopmlError",
                      "A failure of the device, its driver or coopml itself.") &&
