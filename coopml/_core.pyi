@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
-from typing import Any, Literal, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -8,6 +8,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 _Operand: TypeAlias = Array | ArrayLike
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+class _Unary(Protocol):
+    def __call__(self, x: _Operand, /, *, out: Array | None = None) -> Array: ...
+
+class _Binary(Protocol):
+    def __call__(self, x1: _Operand, x2: _Operand, /, *, out: Array | None = None) -> Array: ...
 
 TIERS: tuple[str, ...]
 ACTIVATIONS: tuple[str, ...]
@@ -133,6 +139,22 @@ class Array:
     def __pow__(self, other: _Operand, /) -> Array: ...
     def __rpow__(self, other: _Operand, /) -> Array: ...
     def __ipow__(self, other: _Operand, /) -> Self: ...
+    def __invert__(self) -> Array: ...
+    def __and__(self, other: _Operand, /) -> Array: ...
+    def __rand__(self, other: _Operand, /) -> Array: ...
+    def __iand__(self, other: _Operand, /) -> Self: ...
+    def __or__(self, other: _Operand, /) -> Array: ...
+    def __ror__(self, other: _Operand, /) -> Array: ...
+    def __ior__(self, other: _Operand, /) -> Self: ...
+    def __xor__(self, other: _Operand, /) -> Array: ...
+    def __rxor__(self, other: _Operand, /) -> Array: ...
+    def __ixor__(self, other: _Operand, /) -> Self: ...
+    def __lshift__(self, other: _Operand, /) -> Array: ...
+    def __rlshift__(self, other: _Operand, /) -> Array: ...
+    def __ilshift__(self, other: _Operand, /) -> Self: ...
+    def __rshift__(self, other: _Operand, /) -> Array: ...
+    def __rrshift__(self, other: _Operand, /) -> Array: ...
+    def __irshift__(self, other: _Operand, /) -> Self: ...
     def __matmul__(self, other: _Operand, /) -> Array: ...
     def __rmatmul__(self, other: _Operand, /) -> Array: ...
     def __imatmul__(self, other: _Operand, /) -> Self: ...
@@ -180,9 +202,45 @@ def asarray(
     obj: object, dtype: DTypeLike | None, device: Device | None, copy: bool | None, /
 ) -> Array: ...
 def empty(shape: _Shape, dtype: DTypeLike | None, device: Device | None, /) -> Array: ...
+def promote(a: DTypeLike, b: DTypeLike, device: Device | None, /) -> np.dtype[Any]:
+    """NumPy's promotion, with bfloat16, and float32 for a float64 that the device lacks."""
+
+def iota(length: int, dtype: DTypeLike | None, device: Device | None, /) -> Array:
+    """0, 1, 2, ..., in the device's default integer unless a dtype is given."""
+
+def strided(x: Array, shape: Sequence[int], strides: Sequence[int], offset: int, /) -> Array:
+    """A view within the span of `x`. The steps and the offset from x's start count elements.
+
+    A view that repeats elements along an axis cannot be written.
+    """
+
+def reinterpret(x: Array, dtype: DTypeLike, /) -> Array:
+    """The same bytes as another dtype, as `ndarray.view` gives them."""
+
 def reduce(
-    name: str, x: Array, axes: Sequence[int], keepdims: bool, dtype: DTypeLike | None, /
+    name: Literal["sum", "prod", "mean", "max", "min", "any", "all", "argmax", "argmin"],
+    x: Array,
+    axes: Sequence[int],
+    keepdims: bool,
+    dtype: DTypeLike | None,
+    /,
 ) -> Array: ...
+def scan(
+    name: Literal["sum", "prod", "max", "min"],
+    x: Array,
+    axis: int,
+    dtype: DTypeLike | None,
+    include_initial: bool,
+    /,
+) -> Array: ...
+def sort(
+    x: Array, descending: bool, keep: int, values: bool, positions: bool, /
+) -> tuple[Array, ...]:
+    """The first `keep` of each stably sorted row: values, positions or both. NaN is largest."""
+
+def search(haystack: Array, needles: Array, right: bool, /) -> Array:
+    """searchsorted, for a 1-d haystack and needles of the same dtype."""
+
 def matmul(
     a: _Operand, b: _Operand, out: Array | None, dtype: DTypeLike | None, precision: str, /
 ) -> Array: ...
@@ -201,25 +259,81 @@ def linear(
     precision: str,
     /,
 ) -> Array: ...
-def negative(x: _Operand, /) -> Array: ...
-def positive(x: _Operand, /) -> Array: ...
-def abs(x: _Operand, /) -> Array: ...
-def sqrt(x: _Operand, /) -> Array: ...
-def exp(x: _Operand, /) -> Array: ...
-def log(x: _Operand, /) -> Array: ...
-def tanh(x: _Operand, /) -> Array: ...
-def add(x1: _Operand, x2: _Operand, /) -> Array: ...
-def subtract(x1: _Operand, x2: _Operand, /) -> Array: ...
-def multiply(x1: _Operand, x2: _Operand, /) -> Array: ...
-def divide(x1: _Operand, x2: _Operand, /) -> Array: ...
-def floor_divide(x1: _Operand, x2: _Operand, /) -> Array: ...
-def remainder(x1: _Operand, x2: _Operand, /) -> Array: ...
-def pow(x1: _Operand, x2: _Operand, /) -> Array: ...
-def maximum(x1: _Operand, x2: _Operand, /) -> Array: ...
-def minimum(x1: _Operand, x2: _Operand, /) -> Array: ...
-def equal(x1: _Operand, x2: _Operand, /) -> Array: ...
-def not_equal(x1: _Operand, x2: _Operand, /) -> Array: ...
-def less(x1: _Operand, x2: _Operand, /) -> Array: ...
-def less_equal(x1: _Operand, x2: _Operand, /) -> Array: ...
-def greater(x1: _Operand, x2: _Operand, /) -> Array: ...
-def greater_equal(x1: _Operand, x2: _Operand, /) -> Array: ...
+
+positive: _Unary
+negative: _Unary
+abs: _Unary
+sign: _Unary
+square: _Unary
+reciprocal: _Unary
+floor: _Unary
+ceil: _Unary
+trunc: _Unary
+rint: _Unary
+sqrt: _Unary
+cbrt: _Unary
+exp: _Unary
+exp2: _Unary
+expm1: _Unary
+log: _Unary
+log2: _Unary
+log10: _Unary
+log1p: _Unary
+sin: _Unary
+cos: _Unary
+tan: _Unary
+asin: _Unary
+acos: _Unary
+atan: _Unary
+sinh: _Unary
+cosh: _Unary
+tanh: _Unary
+asinh: _Unary
+acosh: _Unary
+atanh: _Unary
+erf: _Unary
+relu: _Unary
+sigmoid: _Unary
+silu: _Unary
+gelu: _Unary
+isnan: _Unary
+isinf: _Unary
+isfinite: _Unary
+signbit: _Unary
+bitwise_invert: _Unary
+logical_not: _Unary
+add: _Binary
+subtract: _Binary
+multiply: _Binary
+divide: _Binary
+floor_divide: _Binary
+remainder: _Binary
+fmod: _Binary
+pow: _Binary
+maximum: _Binary
+minimum: _Binary
+fmax: _Binary
+fmin: _Binary
+atan2: _Binary
+hypot: _Binary
+logaddexp: _Binary
+copysign: _Binary
+nextafter: _Binary
+bitwise_and: _Binary
+bitwise_or: _Binary
+bitwise_xor: _Binary
+bitwise_left_shift: _Binary
+bitwise_right_shift: _Binary
+logical_and: _Binary
+logical_or: _Binary
+logical_xor: _Binary
+equal: _Binary
+not_equal: _Binary
+less: _Binary
+less_equal: _Binary
+greater: _Binary
+greater_equal: _Binary
+
+def where(
+    condition: _Operand, x1: _Operand, x2: _Operand, /, *, out: Array | None = None
+) -> Array: ...

@@ -30,14 +30,14 @@ cm_status cm_softmax(const cm_view *logits, const cm_view *out) {
     cm_expression e;
     cm_expression_begin(&e);
     int node = cm_expression_cast(&e, cm_expression_read(&e, cm_input_of(logits)), dtype);
-    node = cm_expression_apply(&e, CM_OP_SUBTRACT, dtype, node,
-                               cm_expression_read(&e, cm_input_of(&largest)));
-    node = cm_expression_apply(&e, CM_OP_EXP, dtype, node, -1);
+    node = cm_expression_apply(&e, CM_OP_SUBTRACT, dtype,
+                               (int[]){node, cm_expression_read(&e, cm_input_of(&largest))});
+    node = cm_expression_apply(&e, CM_OP_EXP, dtype, &node);
     cm_status status = cm_reduce_expression(cm_find_reduction("sum"), logits->device, &e,
                                             &logits->shape, last_axis, dtype, &total);
     if (status == CM_OK) {
-        node = cm_expression_apply(&e, CM_OP_DIVIDE, dtype, node,
-                                   cm_expression_read(&e, cm_input_of(&total)));
+        node = cm_expression_apply(&e, CM_OP_DIVIDE, dtype,
+                                   (int[]){node, cm_expression_read(&e, cm_input_of(&total))});
         cm_expression_cast(&e, node, out->dtype);
         status = cm_evaluate("softmax", &e, out);
         cm_buffer_release(total.buffer);

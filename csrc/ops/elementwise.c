@@ -76,21 +76,23 @@ static cm_status express_operation(cm_device *device, cm_op op, const cm_input *
     bool exact = info->rule == CM_RULE_COMPARE && cm_is_float(working) &&
                  !cm_is_float(inputs[0].dtype) && !cm_is_float(inputs[1].dtype);
 
-    int nodes[2] = {-1, -1};
+    int nodes[CM_MAX_ARITY];
     cm_expression_begin(out_expression);
     out_shape->ndim = 0;
     for (int i = 0; i < info->arity; i++) {
+        cm_shape so_far = *out_shape;
         if (inputs[i].view && !cm_broadcast_shape(out_shape, &inputs[i].view->shape))
             return cm_fail(CM_BAD_VALUE, "%s: shapes %s and %s cannot be broadcast together",
-                           info->name, cm_format_shape(&inputs[0].view->shape).text,
+                           info->name, cm_format_shape(&so_far).text,
                            cm_format_shape(&inputs[i].view->shape).text);
         CM_TRY(cm_require_dtype(device, inputs[i].dtype));
         cm_dtype dtype = !exact ? working : inputs[i].dtype == CM_UINT64 ? CM_UINT64 : CM_INT64;
+        if (info->rule == CM_RULE_SELECT && i == 0) dtype = CM_BOOL;
         nodes[i] = cm_expression_cast(out_expression, cm_expression_read(out_expression, inputs[i]),
                                       dtype);
     }
-    cm_expression_apply(out_expression, op, info->rule == CM_RULE_COMPARE ? CM_BOOL : working,
-                        nodes[0], nodes[1]);
+    cm_expression_apply(out_expression, op, info->rule >= CM_RULE_COMPARE ? CM_BOOL : working,
+                        nodes);
     return CM_OK;
 }
 
@@ -103,15 +105,15 @@ cm_status cm_apply(cm_device *device, cm_op op, const cm_input *inputs, cm_dtype
     return cm_keep_if_ok(cm_evaluate(cm_ops[op].name, &expression, out_view), out_view);
 }
 
-cm_status cm_apply_in_place(cm_op op, const cm_input *inputs, cm_dtype promoted) {
-    const cm_view *target = inputs[0].view;
+cm_status cm_apply_into(cm_op op, const cm_input *inputs, cm_dtype promoted,
+                        const cm_view *target) {
     const char *name = cm_ops[op].name;
     cm_expression expression;
     cm_shape shape;
     CM_TRY(express_operation(target->device, op, inputs, promoted, &expression, &shape));
     CM_TRY(cm_require_castable(name, cm_expression_dtype(&expression), target->dtype));
-    if (!cm_shapes_equal(&shape, &target->shape))
-        return cm_fail(CM_BAD_VALUE, "%s: a result of shape %s does not fit the operand's %s", name,
+    if (!cm_broadcasts_to(&shape, &target->shape))
+        return cm_fail(CM_BAD_VALUE, "%s: a result of shape %s does not fit into %s", name,
                        cm_format_shape(&shape).text, cm_format_shape(&target->shape).text);
     cm_expression_cast(&expression, expression.node_count - 1, target->dtype);
     return cm_evaluate(name, &expression, target);

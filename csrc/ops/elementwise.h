@@ -11,8 +11,8 @@ cm_status cm_evaluate(const char *name, const cm_expression *expression, const c
 // dtype.
 cm_status cm_apply(cm_device *device, cm_op op, const cm_input *inputs, cm_dtype promoted,
                    cm_view *out_view);
-// The same into the first input, as `+=` does.
-cm_status cm_apply_in_place(cm_op op, const cm_input *inputs, cm_dtype promoted);
+// The same into an existing view, as `+=` does.
+cm_status cm_apply_into(cm_op op, const cm_input *inputs, cm_dtype promoted, const cm_view *target);
 
 // to[...] = from, with broadcasting and any cast.
 cm_status cm_assign(const cm_view *to, cm_input from);

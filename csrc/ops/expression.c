@@ -3,8 +3,8 @@
 // As in shaders/array/expression.glsl.
 typedef enum { CONSTANT, REPEATED, CONTIGUOUS } access;
 
-static int add_node(cm_expression *expression, const char *op, cm_dtype dtype, int first,
-                    int second) {
+static int add_node(cm_expression *expression, const char *op, cm_dtype dtype, const int *args,
+                    int arity) {
     if (expression->node_count == CM_MAX_NODES) {
         expression->overflowed = true;
         return 0;
@@ -12,8 +12,8 @@ static int add_node(cm_expression *expression, const char *op, cm_dtype dtype, i
     int node = expression->node_count++;
     expression->nodes[node].op = op;
     expression->nodes[node].dtype = dtype;
-    expression->nodes[node].args[0] = first;
-    expression->nodes[node].args[1] = second;
+    for (int i = 0; i < CM_MAX_ARITY; i++)
+        expression->nodes[node].args[i] = i < arity ? args[i] : -1;
     return node;
 }
 
@@ -23,17 +23,16 @@ int cm_expression_read(cm_expression *expression, cm_input input) {
         return 0;
     }
     expression->inputs[expression->input_count] = input;
-    return add_node(expression, NULL, input.dtype, expression->input_count++, -1);
+    return add_node(expression, NULL, input.dtype, (int[]){expression->input_count++}, 1);
 }
 
 int cm_expression_cast(cm_expression *expression, int node, cm_dtype dtype) {
     if (expression->nodes[node].dtype == dtype) return node;
-    return add_node(expression, "copy", dtype, node, -1);
+    return add_node(expression, "copy", dtype, &node, 1);
 }
 
-int cm_expression_apply(cm_expression *expression, cm_op op, cm_dtype dtype, int first,
-                        int second) {
-    return add_node(expression, cm_ops[op].name, dtype, first, second);
+int cm_expression_apply(cm_expression *expression, cm_op op, cm_dtype dtype, const int *args) {
+    return add_node(expression, cm_ops[op].name, dtype, args, cm_ops[op].arity);
 }
 
 void cm_loop_begin(cm_loop *loop, const cm_expression *expression, const cm_view *result) {
@@ -85,7 +84,9 @@ static void define_program(const cm_loop *loop, cm_launch *launch) {
         else if (args[1] < 0)
             cm_define_entry(launch, "UNARY", "issi", n, tag, op, args[0]);
         else
-            cm_define_entry(launch, "BINARY", "issii", n, tag, op, args[0], args[1]);
+            cm_define_entry(launch, args[2] < 0 ? "BINARY" : "TERNARY",
+                            args[2] < 0 ? "issii" : "issiii", n, tag, op, args[0], args[1],
+                            args[2]);
     }
     cm_define_text(launch, "RESULT_T", cm_dtypes[cm_expression_dtype(expression)].tag);
     cm_define(launch, "RESULT_NODE", expression->node_count - 1);

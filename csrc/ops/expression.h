@@ -23,7 +23,7 @@ typedef struct {
     struct {
         const char *op; // NULL to read the input args[0]
         cm_dtype dtype;
-        int args[2]; // earlier nodes, or -1
+        int args[CM_MAX_ARITY]; // earlier nodes, or -1
     } nodes[CM_MAX_NODES];
 } cm_expression;
 
@@ -36,10 +36,10 @@ static inline cm_input cm_input_of(const cm_view *view) {
     return (cm_input){.view = view, .dtype = view->dtype};
 }
 
-// Each returns its node. `dtype` is the node's own, and `second` is -1 for a unary operation.
+// Each returns its node. `dtype` is the node's own, and `args` has as many nodes as `op` takes.
 int cm_expression_read(cm_expression *expression, cm_input input);
 int cm_expression_cast(cm_expression *expression, int node, cm_dtype dtype);
-int cm_expression_apply(cm_expression *expression, cm_op op, cm_dtype dtype, int first, int second);
+int cm_expression_apply(cm_expression *expression, cm_op op, cm_dtype dtype, const int *args);
 
 static inline cm_dtype cm_expression_dtype(const cm_expression *expression) {
     return expression->nodes[expression->node_count - 1].dtype;

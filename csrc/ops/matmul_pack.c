@@ -30,7 +30,7 @@ static cm_status find_largest(const cm_view *source, cm_view *out_largest) {
     cm_expression magnitude;
     cm_expression_begin(&magnitude);
     cm_expression_apply(&magnitude, CM_OP_ABS, CM_FLOAT32,
-                        cm_expression_read(&magnitude, cm_input_of(source)), -1);
+                        (int[]){cm_expression_read(&magnitude, cm_input_of(source))});
     return cm_reduce_expression(cm_find_reduction("max"), source->device, &magnitude,
                                 &source->shape, (uint64_t)1 << (source->shape.ndim - 1), CM_FLOAT32,
                                 out_largest);

@@ -35,15 +35,18 @@ static bool read_weak(cm_op op, PyObject *number, cm_device *device, cm_dtype *p
 static bool read_operands(cm_op op, PyObject *const *objects, cm_device *device,
                           cm_operand *out_operands, cm_dtype *out_promoted) {
     int arity = cm_ops[op].arity;
+    int first = cm_ops[op].rule == CM_RULE_SELECT;
+    if (first && !cm_operand_from(objects[0], &(cm_dtype){CM_BOOL}, device, &out_operands[0]))
+        return false;
     *out_promoted = CM_BOOL;
-    for (int i = 0; i < arity; i++) {
+    for (int i = first; i < arity; i++) {
         if (is_weak(objects[i])) continue;
         if (!cm_operand_from(objects[i], NULL, device, &out_operands[i])) return false;
         *out_promoted = cm_promote(device, *out_promoted, out_operands[i].input.dtype);
     }
-    for (int i = 0; i < arity; i++)
+    for (int i = first; i < arity; i++)
         if (is_weak(objects[i])) *out_promoted = promote_weak(device, *out_promoted, objects[i]);
-    for (int i = 0; i < arity; i++)
+    for (int i = first; i < arity; i++)
         if (is_weak(objects[i]) &&
             !read_weak(op, objects[i], device, out_promoted, &out_operands[i]))
             return false;
@@ -59,21 +62,23 @@ static bool read_operands(cm_op op, PyObject *const *objects, cm_device *device,
     return true;
 }
 
-static PyObject *apply(cm_op op, PyObject *const *objects, bool in_place) {
-    cm_device *device = cm_common_device(cm_ops[op].name, objects, cm_ops[op].arity);
-    cm_operand operands[2] = {0};
+// `out` is an Array or NULL.
+static PyObject *apply(cm_op op, PyObject *const *objects, PyObject *out) {
+    int arity = cm_ops[op].arity;
+    PyObject *all[CM_MAX_ARITY + 1] = {out}, *result = NULL;
+    for (int i = 0; i < arity; i++) all[i + 1] = objects[i];
+    cm_device *device = cm_common_device(cm_ops[op].name, all, arity + 1);
+    cm_operand operands[CM_MAX_ARITY] = {0};
     cm_dtype promoted;
-    PyObject *result = NULL;
     if (device && read_operands(op, objects, device, operands, &promoted)) {
-        const cm_input inputs[] = {operands[0].input, operands[1].input};
+        const cm_input inputs[] = {operands[0].input, operands[1].input, operands[2].input};
         cm_view view;
-        if (!in_place)
+        if (!out)
             result = cm_array_from_result(cm_apply(device, op, inputs, promoted, &view), &view);
-        else if (cm_check(cm_apply_in_place(op, inputs, promoted)))
-            result = Py_NewRef(objects[0]);
+        else if (cm_check(cm_apply_into(op, inputs, promoted, cm_view_of(out))))
+            result = Py_NewRef(out);
     }
-    Py_XDECREF(operands[0].array);
-    Py_XDECREF(operands[1].array);
+    for (int i = 0; i < arity; i++) Py_XDECREF(operands[i].array);
     return result;
 }
 
@@ -85,7 +90,7 @@ static bool is_operand(PyObject *object) {
 
 static PyObject *binary_operator(cm_op op, PyObject *a, PyObject *b, bool in_place) {
     if (!is_operand(a) || !is_operand(b)) return Py_NewRef(Py_NotImplemented);
-    return apply(op, (PyObject *[]){a, b}, in_place);
+    return apply(op, (PyObject *[]){a, b}, in_place ? a : NULL);
 }
 
 #define BINARY_OPERATORS(X)                                                                        \
@@ -94,8 +99,11 @@ static PyObject *binary_operator(cm_op op, PyObject *a, PyObject *b, bool in_pla
     X(multiply, MULTIPLY)                                                                          \
     X(true_divide, DIVIDE)                                                                         \
     X(floor_divide, FLOOR_DIVIDE)                                                                  \
-    X(remainder, REMAINDER)
-#define UNARY_OPERATORS(X) X(positive, POSITIVE) X(negative, NEGATIVE) X(absolute, ABS)
+    X(remainder, REMAINDER)                                                                        \
+    X(and, BITWISE_AND) X(or, BITWISE_OR) X(xor, BITWISE_XOR) X(lshift, BITWISE_LEFT_SHIFT)        \
+        X(rshift, BITWISE_RIGHT_SHIFT)
+#define UNARY_OPERATORS(X)                                                                         \
+    X(positive, POSITIVE) X(negative, NEGATIVE) X(absolute, ABS) X(invert, BITWISE_INVERT)
 
 #define DEFINE_BINARY(slot, id)                                                                    \
     static PyObject *slot##_operator(PyObject *a, PyObject *b) {                                   \
@@ -106,7 +114,7 @@ static PyObject *binary_operator(cm_op op, PyObject *a, PyObject *b, bool in_pla
     }
 #define DEFINE_UNARY(slot, id)                                                                     \
     static PyObject *slot##_operator(PyObject *x) {                                                \
-        return apply(CM_OP_##id, (PyObject *[]){x, NULL}, false);                                  \
+        return apply(CM_OP_##id, &x, NULL);                                                        \
     }
 BINARY_OPERATORS(DEFINE_BINARY)
 UNARY_OPERATORS(DEFINE_UNARY)
@@ -151,24 +159,39 @@ const PyType_Slot cm_operator_slots[] = {
 };
 // clang-format on
 
-static PyObject *call(cm_op op, PyObject *const *args, Py_ssize_t count) {
-    if (count == cm_ops[op].arity) return apply(op, args, false);
-    return PyErr_Format(PyExc_TypeError, "%s() takes %d positional argument(s), not %zd",
-                        cm_ops[op].name, cm_ops[op].arity, count);
+static PyObject *call(cm_op op, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    const cm_op_info *info = &cm_ops[op];
+    if (count != info->arity)
+        return PyErr_Format(PyExc_TypeError, "%s() takes %d positional argument(s), not %zd",
+                            info->name, info->arity, count);
+    PyObject *out = Py_None;
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_Size(keywords); i++) {
+        PyObject *name = PyTuple_GetItem(keywords, i);
+        if (PyUnicode_CompareWithASCIIString(name, "out") != 0)
+            return PyErr_Format(PyExc_TypeError, "%s() has no keyword argument %R", info->name,
+                                name);
+        out = args[count + i];
+    }
+    if (out != Py_None && !cm_is_array(out))
+        return cm_wrong_type("out must be a coopml Array", out);
+    return apply(op, args, out == Py_None ? NULL : out);
 }
 
 #define DEFINE_FUNCTION(id, name, ...)                                                             \
-    static PyObject *name##_function(PyObject *module, PyObject *const *args, Py_ssize_t count) {  \
+    static PyObject *name##_function(PyObject *module, PyObject *const *args, Py_ssize_t count,    \
+                                     PyObject *keywords) {                                         \
         (void)module;                                                                              \
-        return call(CM_OP_##id, args, count);                                                      \
+        return call(CM_OP_##id, args, count, keywords);                                            \
     }
 CM_OPERATIONS(DEFINE_FUNCTION)
 
 #define PARAMETERS_1 "x"
 #define PARAMETERS_2 "x1, x2"
+#define PARAMETERS_3 "condition, x1, x2"
 #define FUNCTION_ROW(id, name, arity, rule, summary)                                               \
-    {#name, CM_FUNCTION(name##_function), METH_FASTCALL,                                           \
-     #name "($module, " PARAMETERS_##arity ", /)\n--\n\n" summary ", element by element."},
+    {#name, CM_FUNCTION(name##_function), METH_FASTCALL | METH_KEYWORDS,                           \
+     #name "($module, " PARAMETERS_##arity ", /, *, out=None)\n--\n\n" summary                     \
+                                           ", element by element."},
 
 bool cm_add_arithmetic(PyObject *module) {
     static PyMethodDef functions[] = {CM_OPERATIONS(FUNCTION_ROW){0}};

@@ -43,8 +43,10 @@ void evaluate(Offsets offsets, const int lanes, int skip, out VALUE(RESULT_T) re
         ? load_bytes(advance(args.operands[i], offsets.of[i] + skip, SIZE(T)), lanes * SIZE(T)) \
         : load_operand(i, SIZE(T), access, offsets.of[i]);
 #define READ(n, T, i, access) VALUE(T) node##n = LANE(T, bytes##i, access == CONTIGUOUS ? lane : 0);
-#define UNARY(n, T, op, a) VALUE(T) node##n = CONVERT(T, op_##op(node##a));
-#define BINARY(n, T, op, a, b) VALUE(T) node##n = CONVERT(T, op_##op(node##a, node##b));
+#define UNARY(n, T, op, a) STEP(n, T, op_##op(node##a))
+#define BINARY(n, T, op, a, b) STEP(n, T, op_##op(node##a, node##b))
+#define TERNARY(n, T, op, a, b, c) STEP(n, T, op_##op(node##a, node##b, node##c))
+#define STEP(n, T, value) VALUE(T) node##n; { const int dtype = JOIN(id_, T); node##n = CONVERT(T, value); }
     INPUTS
     [[unroll]] for (int lane = 0; lane < LANES; lane++) {
         STEPS

@@ -3,6 +3,7 @@
 #include "common/math.glsl"
 
 #define op_copy(a) (a)
+#define op_where(condition, a, b) ((condition) != 0u ? (a) : (b))
 #define op_positive(a) (a)
 #define op_negative(a) (-(a))
 #define op_add(a, b) ((a) + (b))
