@@ -4,18 +4,23 @@ import importlib as _importlib
 import typing as _typing
 
 from numpy import (
-    bool,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
+    bool as bool,
+    e as e,
+    float16 as float16,
+    float32 as float32,
+    float64 as float64,
+    inf as inf,
+    int8 as int8,
+    int16 as int16,
+    int32 as int32,
+    int64 as int64,
+    nan as nan,
+    newaxis as newaxis,
+    pi as pi,
+    uint8 as uint8,
+    uint16 as uint16,
+    uint32 as uint32,
+    uint64 as uint64,
 )
 
 try:
@@ -29,127 +34,231 @@ except ModuleNotFoundError as _error:
         "installed coopml."
     ) from None
 
-from . import _core, _devices, _format, _ufuncs, nn
+# `name as name` makes a name public to type checkers.
+from . import _core, _devices, _format, _methods, _ufuncs, nn as nn  # noqa: F401
 from ._core import (
-    Array,
-    CompileError,
-    CoopmlError,
-    Device,
-    DeviceLostError,
-    NoDeviceError,
-    abs,
-    add,
-    divide,
-    equal,
-    exp,
-    floor_divide,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    log,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    positive,
-    pow,
-    remainder,
-    sqrt,
-    subtract,
-    tanh,
+    Array as Array,
+    CompileError as CompileError,
+    CoopmlError as CoopmlError,
+    Device as Device,
+    DeviceLostError as DeviceLostError,
+    NoDeviceError as NoDeviceError,
+    abs as abs,
+    acos as acos,
+    acosh as acosh,
+    add as add,
+    asin as asin,
+    asinh as asinh,
+    atan as atan,
+    atan2 as atan2,
+    atanh as atanh,
+    bitwise_and as bitwise_and,
+    bitwise_invert as bitwise_invert,
+    bitwise_left_shift as bitwise_left_shift,
+    bitwise_or as bitwise_or,
+    bitwise_right_shift as bitwise_right_shift,
+    bitwise_xor as bitwise_xor,
+    cbrt as cbrt,
+    ceil as ceil,
+    copysign as copysign,
+    cos as cos,
+    cosh as cosh,
+    divide as divide,
+    equal as equal,
+    erf as erf,
+    exp as exp,
+    exp2 as exp2,
+    expm1 as expm1,
+    floor as floor,
+    floor_divide as floor_divide,
+    fmax as fmax,
+    fmin as fmin,
+    fmod as fmod,
+    gelu as gelu,
+    greater as greater,
+    greater_equal as greater_equal,
+    hypot as hypot,
+    isfinite as isfinite,
+    isinf as isinf,
+    isnan as isnan,
+    less as less,
+    less_equal as less_equal,
+    log as log,
+    log1p as log1p,
+    log2 as log2,
+    log10 as log10,
+    logaddexp as logaddexp,
+    logical_and as logical_and,
+    logical_not as logical_not,
+    logical_or as logical_or,
+    logical_xor as logical_xor,
+    maximum as maximum,
+    minimum as minimum,
+    multiply as multiply,
+    negative as negative,
+    nextafter as nextafter,
+    not_equal as not_equal,
+    positive as positive,
+    pow as pow,
+    reciprocal as reciprocal,
+    relu as relu,
+    remainder as remainder,
+    rint as rint,
+    sigmoid as sigmoid,
+    sign as sign,
+    signbit as signbit,
+    silu as silu,
+    sin as sin,
+    sinh as sinh,
+    sqrt as sqrt,
+    square as square,
+    subtract as subtract,
+    tan as tan,
+    tanh as tanh,
+    trunc as trunc,
 )
-from ._creation import asarray, astype, empty, full, ones, permute_dims, reshape, zeros
+from ._creation import (
+    array as array,
+    asarray as asarray,
+    astype as astype,
+    empty as empty,
+    empty_like as empty_like,
+    full as full,
+    full_like as full_like,
+    ones as ones,
+    ones_like as ones_like,
+    zeros as zeros,
+    zeros_like as zeros_like,
+)
 from ._devices import (
-    SoftwareDeviceWarning,
-    devices,
-    empty_cache,
-    get_device,
-    max_tier,
-    set_device,
-    synchronize,
+    SoftwareDeviceWarning as SoftwareDeviceWarning,
+    devices as devices,
+    empty_cache as empty_cache,
+    get_device as get_device,
+    max_tier as max_tier,
+    set_device as set_device,
+    synchronize as synchronize,
 )
-from ._products import linear, matmul
-from ._profile import profile
-from ._reductions import argmax, argmin, max, min, sum
-from ._storage import load
+from ._dlpack import from_dlpack as from_dlpack
+from ._dtypes import (
+    can_cast as can_cast,
+    finfo as finfo,
+    iinfo as iinfo,
+    isdtype as isdtype,
+    result_type as result_type,
+)
+from ._elementwise import (
+    allclose as allclose,
+    array_equal as array_equal,
+    clip as clip,
+    conj as conj,
+    imag as imag,
+    isclose as isclose,
+    nan_to_num as nan_to_num,
+    real as real,
+    round as round,
+)
+from ._grids import (
+    arange as arange,
+    diag as diag,
+    eye as eye,
+    linspace as linspace,
+    meshgrid as meshgrid,
+    tril as tril,
+    triu as triu,
+)
+from ._info import __array_namespace_info__ as __array_namespace_info__
+from ._jit import jit as jit
+from ._products import (
+    dot as dot,
+    einsum as einsum,
+    inner as inner,
+    linear as linear,
+    matmul as matmul,
+    outer as outer,
+    tensordot as tensordot,
+    vecdot as vecdot,
+)
+from ._profile import profile as profile
+from ._reductions import (
+    all as all,
+    any as any,
+    argmax as argmax,
+    argmin as argmin,
+    count_nonzero as count_nonzero,
+    cumprod as cumprod,
+    cumsum as cumsum,
+    cumulative_prod as cumulative_prod,
+    cumulative_sum as cumulative_sum,
+    max as max,
+    mean as mean,
+    min as min,
+    prod as prod,
+    sum as sum,
+    trace as trace,
+)
+from ._sorting import argsort as argsort, sort as sort, topk as topk
+from ._statistics import (
+    median as median,
+    nanmax as nanmax,
+    nanmean as nanmean,
+    nanmin as nanmin,
+    nansum as nansum,
+    std as std,
+    var as var,
+)
+from ._storage import load as load, save as save
+from ._views import (
+    atleast_1d as atleast_1d,
+    atleast_2d as atleast_2d,
+    broadcast_arrays as broadcast_arrays,
+    broadcast_shapes as broadcast_shapes,
+    broadcast_to as broadcast_to,
+    diagonal as diagonal,
+    expand_dims as expand_dims,
+    flip as flip,
+    matrix_transpose as matrix_transpose,
+    moveaxis as moveaxis,
+    permute_dims as permute_dims,
+    ravel as ravel,
+    reshape as reshape,
+    split as split,
+    squeeze as squeeze,
+    swapaxes as swapaxes,
+    unstack as unstack,
+)
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 
-__all__ = [
-    "Array",
-    "CompileError",
-    "CoopmlError",
-    "Device",
-    "DeviceLostError",
-    "NoDeviceError",
-    "SoftwareDeviceWarning",
-    "abs",
-    "add",
-    "argmax",
-    "argmin",
-    "asarray",
-    "astype",
-    "bool",
-    "devices",
-    "divide",
-    "empty",
-    "empty_cache",
-    "equal",
-    "exp",
-    "float16",
-    "float32",
-    "float64",
-    "floor_divide",
-    "full",
-    "get_device",
-    "greater",
-    "greater_equal",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "less",
-    "less_equal",
-    "linear",
-    "load",
-    "log",
-    "matmul",
-    "max",
-    "max_tier",
-    "maximum",
-    "min",
-    "minimum",
-    "multiply",
-    "negative",
-    "nn",
-    "not_equal",
-    "ones",
-    "permute_dims",
-    "positive",
-    "pow",
-    "profile",
-    "remainder",
-    "reshape",
-    "set_device",
-    "sqrt",
-    "subtract",
-    "sum",
-    "synchronize",
-    "tanh",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "zeros",
-]
+# NumPy's spellings.
+absolute = abs
+amax = max
+amin = min
+arccos = acos
+arccosh = acosh
+arcsin = asin
+arcsinh = asinh
+arctan = atan
+arctan2 = atan2
+arctanh = atanh
+around = round
+bitwise_not = bitwise_invert
+conjugate = conj
+invert = bitwise_invert
+left_shift = bitwise_left_shift
+mod = remainder
+power = pow
+right_shift = bitwise_right_shift
+transpose = permute_dims
+true_divide = divide
 
 _core.set_hooks(_devices.get_device, _format.format_array, _devices.report, _ufuncs.array_ufunc)
 
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16 as bfloat16
 else:
+    __all__ = [_name for _name in dir() if not _name.startswith("_")]
 
     def __getattr__(name: str) -> object:
         # Imported on first use, to keep `import coopml` quick.

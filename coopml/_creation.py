@@ -1,14 +1,17 @@
-"""Making arrays, and changing their shape or dtype."""
+"""Making arrays from host data, or filled with one value."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
 from ._core import Array
 from ._devices import DeviceLike, optional_device
+from ._dtypes import default_float, device_of, is_number, promoted
 
+Operand: TypeAlias = Array | ArrayLike
 Shape: TypeAlias = int | Sequence[int]
 
 
@@ -28,6 +31,27 @@ def asarray(
     return _core.asarray(obj, dtype, optional_device(device), copy)
 
 
+def array(
+    obj: object,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    copy: bool | None = True,
+) -> Array:
+    """`asarray`, but a copy by default."""
+    return asarray(obj, dtype, device=device, copy=copy)
+
+
+def astype(
+    x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None
+) -> Array:
+    """`x` converted to another dtype."""
+    if device is None:
+        return asarray(x).astype(dtype, copy=copy)
+    return asarray(x, dtype, device=device, copy=copy or None)
+
+
 def empty(
     shape: Shape, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
 ) -> Array:
@@ -37,15 +61,23 @@ def empty(
 
 def full(
     shape: Shape,
-    fill_value: Array | ArrayLike,
+    fill_value: Operand,
     dtype: DTypeLike | None = None,
     *,
     device: DeviceLike | None = None,
 ) -> Array:
     """An array filled with one value, whose dtype it takes by default."""
+    device = optional_device(device) or device_of(fill_value)
+    if isinstance(fill_value, Array) or not (is_number(fill_value) or np.isscalar(fill_value)):
+        fill_value = asarray(fill_value, dtype, device=device)
     if dtype is None:
-        dtype = asarray(fill_value, device=device).dtype
-    result = empty(shape, dtype, device=device)
+        if isinstance(fill_value, float):  # np.float64 too: np.sqrt(2) asks for no width.
+            dtype = default_float(device)
+        elif isinstance(fill_value, int) and fill_value >= 2**63:
+            dtype = np.uint64
+        else:
+            dtype = promoted([fill_value], device)
+    result = _core.empty(shape, dtype, device)
     result[...] = fill_value
     return result
 
@@ -64,16 +96,74 @@ def ones(
     return full(shape, 1.0, dtype, device=device)
 
 
-def astype(x: Array | ArrayLike, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
-    """`x` converted to another dtype."""
-    return asarray(x).astype(dtype, copy=copy)
+def empty_like(
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Shape | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
+    """An array of undefined values, with the shape, dtype and device of `x` by default."""
+    model = x if isinstance(x, Array | np.ndarray) else asarray(x, device=device)
+    return empty(
+        model.shape if shape is None else shape,
+        model.dtype if dtype is None else dtype,
+        device=device_of(model) if device is None else device,
+    )
 
 
-def reshape(x: Array | ArrayLike, /, shape: Shape, *, copy: bool | None = None) -> Array:
-    """`x` in another shape: a view where the strides allow one."""
-    return asarray(x).reshape(shape, copy=copy)
+def full_like(
+    x: Operand,
+    /,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Shape | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
+    """An array of one value, with the shape, dtype and device of `x` by default."""
+    result = empty_like(x, dtype, shape=shape, device=device)
+    result[...] = fill_value
+    return result
 
 
-def permute_dims(x: Array | ArrayLike, /, axes: Sequence[int]) -> Array:
-    """A view of `x` with its axes in another order."""
-    return asarray(x).transpose(axes)
+def zeros_like(
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Shape | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
+    """An array of zeros, with the shape, dtype and device of `x` by default."""
+    return full_like(x, 0, dtype, shape=shape, device=device)
+
+
+def ones_like(
+    x: Operand,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Shape | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
+    """An array of ones, with the shape, dtype and device of `x` by default."""
+    return full_like(x, 1, dtype, shape=shape, device=device)
+
+
+def as_arrays(*objects: object) -> list[Array]:
+    """Arrays as they are, and everything else uploaded to the device of the first of them."""
+    device = device_of(*objects)
+    return [x if isinstance(x, Array) else _core.asarray(x, None, device, None) for x in objects]
+
+
+def as_operands(*objects: object) -> list[Any]:
+    """`as_arrays`, but None and scalars stay, and become constants of the kernel that uses them."""
+    device = device_of(*objects)
+    return [
+        x
+        if x is None or is_number(x) or isinstance(x, Array | np.generic)
+        else _core.asarray(x, None, device, None)
+        for x in objects
+    ]
