@@ -7,21 +7,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._core import Array
+from ._devices import get_device, known_devices
 
 
 def format_array(x: Array) -> str:
-    options = np.get_printoptions()
-    summarised = x.size > options["threshold"]
-    values = _edges(x, options["edgeitems"]) if summarised else x.numpy()
-    text = np.array2string(
-        values,
-        separator=", ",
-        prefix="Array(",
-        suffix=",",
-        threshold=0 if summarised else sys.maxsize,
+    """The repr: NumPy's layout, always with the dtype, and the device if it is not the default."""
+    values = _printed_values(x)
+    fields = ["<traced>" if values is None else _text(x, values, ", ", "Array(", ",")]
+    if values is None or _is_summarised(x) or (x.size == 0 and x.ndim > 1):
+        fields.append(f"shape={x.shape}")
+    fields.append(f"dtype={x.dtype}")
+    if len(known_devices()) > 1 and x.device != get_device():
+        fields.append(f"device={x.device.index}")
+    return f"Array({', '.join(fields)})"
+
+
+def format_values(x: Array) -> str:
+    """The str: the values alone, as NumPy prints them."""
+    values = _printed_values(x)
+    if values is None:
+        return format_array(x)
+    return _text(x, values, " ", "", "") if x.ndim else str(values)
+
+
+def _is_summarised(x: Array) -> bool:
+    return x.size > np.get_printoptions()["threshold"]
+
+
+def _printed_values(x: Array) -> NDArray[Any] | None:
+    try:
+        values = _edges(x, np.get_printoptions()["edgeitems"]) if _is_summarised(x) else x.numpy()
+    except TypeError:  # While `jit` traces, there are no values.
+        return None
+    # NumPy would neither align bfloat16 nor apply its print options to it.
+    return values.astype(np.float32) if x.dtype.name == "bfloat16" else values
+
+
+def _text(x: Array, values: NDArray[Any], separator: str, prefix: str, suffix: str) -> str:
+    threshold = 0 if _is_summarised(x) else sys.maxsize
+    return np.array2string(
+        values, separator=separator, prefix=prefix, suffix=suffix, threshold=threshold
     )
-    shape = f", shape={x.shape}" if summarised or (x.size == 0 and x.ndim > 1) else ""
-    return f"Array({text}{shape}, dtype={x.dtype})"
 
 
 def _edges(x: Array, count: int, axis: int = 0) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Saving and loading: safetensors files that describe themselves (see docs/networks.md)."""
+"""Safetensors files: of arrays, or of objects that describe themselves (see docs/networks.md)."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._core import Device
+from . import _core
+from ._core import Array, Device
 from ._devices import DeviceLike, optional_device
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -27,6 +28,13 @@ FORMAT_VERSION = 1
 _METADATA_KEY = "coopml"
 # The module that defines each kind. A file can name nothing else, so loading runs no foreign code.
 _KINDS = {"Linear": ".nn", "MLP": ".nn", "Sequential": ".nn"}
+_DTYPES = {
+    "BOOL": "bool",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+}
 _UPGRADE = "if a newer coopml wrote it, upgrade coopml"
 
 
@@ -39,20 +47,9 @@ class Storable(ABC):
         """Write a safetensors file for `coopml.load`. A failed save leaves an older file whole."""
         import json
 
-        import safetensors.numpy
-
         tensors: Tensors = {}
         header = {"version": FORMAT_VERSION, "object": describe(self, tensors, "")}
-        # safetensors copies raw memory, whatever the strides say.
-        tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
-        data = safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(header)})
-        try:
-            if os.fspath(path).endswith(os.sep):
-                raise _os_error(errno.EISDIR)
-            _write_atomically(Path(os.path.realpath(path)), data)
-        except OSError as error:
-            # Name the user's file rather than the temporary one.
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        _write(path, tensors, {_METADATA_KEY: json.dumps(header)})
 
     @abstractmethod
     def _describe(self, tensors: Tensors, prefix: str) -> Description:
@@ -75,11 +72,8 @@ class Reader:
     def read(self) -> Storable:
         import json
 
-        metadata = self._file.metadata() or {}
-        if _METADATA_KEY not in metadata:
-            raise ValueError("it is a safetensors file, but coopml did not write it")
         try:
-            header = json.loads(metadata[_METADATA_KEY])
+            header = json.loads(self._file.metadata()[_METADATA_KEY])
         except json.JSONDecodeError as error:
             raise ValueError(f"its description is not JSON ({error})") from None
         # The version comes first, since a later format may change every other field.
@@ -116,10 +110,33 @@ class Reader:
         return np.asarray(self._file.get_tensor(name))
 
 
-def load(path: FilePath, *, device: DeviceLike | None = None) -> Any:
-    """Read back what an object's `save` wrote, on any device and tier.
+def save(path: FilePath, arrays: Mapping[str, Array | NDArray[Any]]) -> None:
+    """Write named Arrays or NumPy arrays as a plain safetensors file.
 
-    `device` is where the result runs NumPy inputs. A damaged or foreign file raises ValueError.
+    A failed save leaves an older file whole.
+    """
+    if not isinstance(arrays, Mapping):
+        advice = "; call its own save(path)" if isinstance(arrays, Storable) else ""
+        raise TypeError(
+            f"save takes a path, then a dict of arrays, not {type(arrays).__name__}{advice}"
+        )
+    for name, array in arrays.items():
+        if not isinstance(name, str):
+            raise TypeError(f"cannot save {name!r}: an array's name must be a string")
+        if name == "__metadata__":
+            raise ValueError(f"cannot save {name!r}: safetensors keeps that name for itself")
+        if not isinstance(array, Array | np.ndarray | np.generic):
+            raise TypeError(f"cannot save {name!r}: expected an array, not {type(array).__name__}")
+        if array.dtype.name not in _DTYPES.values():
+            raise TypeError(f"cannot save {name!r}: coopml has no dtype {array.dtype}")
+    _write(path, arrays, None)
+
+
+def load(path: FilePath, *, device: DeviceLike | None = None) -> Any:
+    """Read a safetensors file: the object whose `save` wrote it, or else a dict of Arrays.
+
+    `device` is where the Arrays go, or where the object runs NumPy inputs. A damaged file raises
+    ValueError, and so does one with a dtype that coopml or the device lacks.
     """
     from safetensors import SafetensorError, safe_open
 
@@ -129,7 +146,9 @@ def load(path: FilePath, *, device: DeviceLike | None = None) -> Any:
     Path(name).open("rb").close()
     try:
         with safe_open(name, framework="numpy") as file:
-            return Reader(file, chosen).read()
+            if _METADATA_KEY in (file.metadata() or {}):
+                return Reader(file, chosen).read()
+            return _read_arrays(file, chosen)
     except (SafetensorError, OSError) as error:
         reason = f"it is cut short, or is not a safetensors file ({error})"
     except (ValueError, TypeError, RecursionError) as error:
@@ -150,6 +169,34 @@ def fields(description: object, /, **types: type) -> list[Any]:
     if unknown := given.keys() - types.keys():
         raise ValueError(f"its description has the unknown field {min(unknown)!r}; {_UPGRADE}")
     return [given[name] for name in types]
+
+
+def _read_arrays(file: Any, device: Device | None) -> dict[str, Array]:
+    codes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+    for name, code in codes.items():
+        if code not in _DTYPES:
+            raise ValueError(f"the tensor {name!r} is {code}, and coopml has {', '.join(_DTYPES)}")
+    if "BF16" in codes.values():
+        importlib.import_module("ml_dtypes")  # safetensors asks NumPy for the dtype by name.
+    return {name: _core.asarray(file.get_tensor(name), None, device, None) for name in codes}
+
+
+def _write(
+    path: FilePath, arrays: Mapping[str, Array | NDArray[Any]], metadata: dict[str, str] | None
+) -> None:
+    import safetensors.numpy
+
+    name = os.fspath(path)
+    # safetensors copies raw memory, whatever the strides say.
+    tensors = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+    data = safetensors.numpy.save(tensors, metadata)
+    try:
+        if name.endswith(os.sep):
+            raise _os_error(errno.EISDIR)
+        _write_atomically(Path(os.path.realpath(name)), data)
+    except OSError as error:
+        # Name the user's file rather than the temporary one.
+        raise OSError(error.errno, error.strerror, name) from None
 
 
 def _os_error(code: int) -> OSError:

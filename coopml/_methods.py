@@ -1,0 +1,138 @@
+"""The methods and protocols of Array that are written in Python. Importing this attaches them."""
+
+import operator
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+import coopml as cm
+
+from . import _core, _dlpack, _elementwise, _format, _numpy_functions, _sorting, _ufuncs
+from ._core import Array
+from ._creation import Operand, asarray
+from ._devices import DeviceLike
+from ._numpy_forms import lacking
+
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+# `x.name(...)` is `np.name(x, ...)`.
+_NUMPY_METHODS = (
+    *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"),
+    *("cumsum", "cumprod", "round", "dot", "trace", "argsort", "nonzero", "take", "repeat"),
+    *("ravel", "squeeze", "swapaxes", "diagonal"),
+)
+
+
+def _numpy_method(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+
+    def method(x: Array, /, *args: Any, **options: Any) -> Any:
+        return _numpy_functions.translation(function).call(x, (x, *args), options)
+
+    method.__name__, method.__qualname__ = name, f"Array.{name}"
+    method.__doc__ = f"`coopml.{name}` of this array, with the arguments of `numpy.{name}`."
+    method.__dict__["__wrapped__"] = function  # For inspect.signature, and so for Jupyter's help.
+    return method
+
+
+def flatten(x: Array, /, order: Literal["C"] = "C") -> Array:
+    """A copy along one axis."""
+    if order != "C":
+        raise lacking(f"flatten with order={order!r}")
+    return x.reshape(-1, copy=True)
+
+
+def sort(
+    x: Array, /, axis: int = -1, kind: _sorting.SortKind = None, *, stable: bool | None = None
+) -> None:
+    """Sort in place along `axis`. The sort is stable, whatever `kind` and `stable` say."""
+    x[...] = _sorting.sort(x, operator.index(axis), kind, stable=stable)
+
+
+def fill(x: Array, value: Operand, /) -> None:
+    """Set every element to one value."""
+    if np.ndim(value):
+        raise ValueError(f"fill takes one value, not shape {np.shape(value)}")
+    x[...] = value
+
+
+def view(x: Array, /, dtype: DTypeLike | None = None) -> Array:
+    """The same bytes as another dtype. Another item size changes the length of the last axis."""
+    return x[...] if dtype is None else _core.reinterpret(x, dtype)
+
+
+def tobytes(x: Array, /, order: Literal["C", "F"] = "C") -> bytes:
+    """Wait for the values, and copy them to bytes."""
+    return x.numpy().tobytes(order)
+
+
+def to_numpy(x: Array, /) -> NDArray[Any]:
+    """`numpy()`, with bfloat16 widened to float32. Plotting libraries look for this name."""
+    return x.numpy().astype(np.float32) if x.dtype.name == "bfloat16" else x.numpy()
+
+
+def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
+    """This array if it is on `device`, or else a copy there."""
+    if stream is not None:
+        raise ValueError(f"to_device: each device has one stream, so {stream!r} must be None")
+    return asarray(x, device=device)
+
+
+def _array_namespace(_: Array, /, *, api_version: str | None = None) -> ModuleType:
+    if api_version is not None and api_version not in _API_VERSIONS:
+        raise ValueError(
+            f"coopml has the Array API versions {', '.join(_API_VERSIONS)}, not {api_version!r}"
+        )
+    return cm
+
+
+def _contains(x: Array, value: object, /) -> bool:
+    equal = x == value
+    return isinstance(equal, Array) and bool(equal.any())
+
+
+def _divmod(x: Array, other: Operand, /) -> Any:
+    quotient = x.__floordiv__(other)
+    return quotient if quotient is NotImplemented else (quotient, x.__mod__(other))
+
+
+def _reflected_divmod(x: Array, other: Operand, /) -> Any:
+    quotient = x.__rfloordiv__(other)
+    return quotient if quotient is NotImplemented else (quotient, x.__rmod__(other))
+
+
+def _round(x: Array, ndigits: int | None = None, /) -> Any:
+    # A reduction gives a 0-d Array where NumPy gives a number, and round(x.mean(), 2) is common.
+    if x.ndim:
+        raise TypeError(f"round() takes a 0-d array, not shape {x.shape}; use x.round()")
+    return round(x.item(), ndigits)
+
+
+_ATTRIBUTES: dict[str, object] = {
+    **{name: _numpy_method(name) for name in _NUMPY_METHODS},
+    **{f.__name__: f for f in (flatten, sort, fill, view, tobytes, to_numpy, to_device)},
+    "clip": _elementwise.clip,
+    "conj": _elementwise.conj,
+    "conjugate": _elementwise.conj,
+    "real": property(_elementwise.real),
+    "imag": property(_elementwise.imag),
+    "__array_function__": _numpy_functions.array_function,
+    "__array_namespace__": _array_namespace,
+    "__array_ufunc__": _ufuncs.array_ufunc,
+    "__complex__": lambda x: complex(float(x)),
+    "__contains__": _contains,
+    "__divmod__": _divmod,
+    "__dlpack__": _dlpack.to_dlpack,
+    "__dlpack_device__": _dlpack.dlpack_device,
+    "__rdivmod__": _reflected_divmod,
+    # A pickle holds the values alone, and loads onto the default device.
+    "__reduce__": lambda x: (asarray, (x.numpy(),)),
+    "__round__": _round,
+    "__str__": _format.format_values,
+}
+
+for _name, _attribute in _ATTRIBUTES.items():
+    setattr(Array, _name, _attribute)

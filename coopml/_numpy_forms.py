@@ -1,0 +1,106 @@
+"""NumPy's functions that work on Arrays although coopml has no function of their name."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _core, _reductions
+from ._core import Array
+from ._creation import as_arrays
+from ._dtypes import can_cast, float_dtype, is_number, result_type, working_dtype
+from ._jit import jit
+from ._products import dot
+from ._views import Axes, atleast_1d, atleast_2d, axes_of, flip, squeeze
+
+
+def lacking(what: str) -> TypeError:
+    return TypeError(
+        f"coopml does not have {what}. To run it on the host, download each Array with "
+        "np.asarray(x) first"
+    )
+
+
+def on_host(value: Any) -> Any:
+    return value.numpy() if isinstance(value, Array) else value
+
+
+def require_castable(value: Any, dtype: np.dtype[Any], casting: Any) -> None:
+    """Raise TypeError unless an array or a Python number may become `dtype` under this rule."""
+    source = result_type(value, dtype) if is_number(value) else value.dtype
+    if not can_cast(source, dtype, casting):
+        raise TypeError(f"cannot cast {source} to {dtype} under the rule {casting!r}")
+
+
+def store(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    """np.copyto, to the device or to the host."""
+    if not isinstance(dst, Array):
+        np.copyto(dst, on_host(src), casting, on_host(where))
+        return
+    if not is_number(src):
+        src = src if isinstance(src, Array) else np.asarray(src)
+    require_castable(src, dst.dtype, casting)
+    if where is True:
+        dst[...] = src
+    else:
+        _core.where(where, _core.asarray(src, dst.dtype, dst.device, None), dst, out=dst)
+
+
+def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    axes = axes_of(x, axis)
+    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
+        raise ValueError(f"numpy.linalg.norm takes one axis or two, not {len(axes)}")
+    if ord is None or (len(axes) == 2 and ord in ("f", "fro")):
+        return _vector_norm(x, 2.0, axes, keepdims)
+    if len(axes) == 1:
+        if isinstance(ord, str):
+            raise ValueError(f"numpy.linalg.norm: a vector has no norm of order {ord!r}")
+        return _vector_norm(x, float(ord), axes, keepdims)
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise lacking(f"numpy.linalg.norm of a matrix with ord={ord!r}")
+    summed, compared = axes if abs(ord) == 1 else axes[::-1]
+    sums = _vector_norm(x, 1.0, (summed,), True)
+    result = _vector_norm(sums, math.copysign(math.inf, ord), (compared,), True)
+    return result if keepdims else squeeze(result, axes)
+
+
+@jit
+def _vector_norm(x: Array, order: float, axes: tuple[int, ...], keepdims: bool) -> Array:
+    dtype = float_dtype(x)
+    sizes = abs(x.astype(working_dtype(dtype), copy=False))
+    if math.isinf(order):
+        norm = _core.reduce("max" if order > 0 else "min", sizes, axes, keepdims, None)
+    elif order == 2:
+        norm = _core.sqrt(_reductions.sum(sizes * sizes, axes, keepdims=keepdims))
+    elif order in (0, 1):
+        norm = _reductions.sum(sizes if order else sizes != 0, axes, sizes.dtype, keepdims=keepdims)
+    else:
+        norm = _reductions.sum(sizes**order, axes, keepdims=keepdims) ** (1 / order)
+    return norm.astype(dtype, copy=False)
+
+
+def _for_each(function: Callable[[Array], Array]) -> Callable[..., Any]:
+    def each(*arrays: Any) -> Any:
+        results = tuple(map(function, as_arrays(*arrays)))
+        return results[0] if len(results) == 1 else results
+
+    return each
+
+
+FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.atleast_1d: _for_each(atleast_1d),
+    np.atleast_2d: _for_each(atleast_2d),
+    np.copy: lambda a: a.copy(),
+    np.copyto: store,
+    np.divmod: lambda a, b: (_core.floor_divide(a, b), _core.remainder(a, b)),
+    np.fliplr: lambda m: flip(m, 1),
+    np.flipud: lambda m: flip(m, 0),
+    np.iscomplexobj: lambda x: False,
+    np.isrealobj: lambda x: True,
+    np.linalg.norm: _norm,
+    np.ndim: lambda a: a.ndim,
+    np.shape: lambda a: a.shape,
+    np.size: lambda a, axis=None: math.prod(a.shape[each] for each in axes_of(a, axis)),
+    np.vdot: lambda a, b: dot(*(x.reshape(-1) for x in as_arrays(a, b))),
+}
