@@ -1,46 +1,52 @@
-// Elementary functions and activations, for float and for double. GLSL's own are missing for double
-// and, for float, may be inexact or undefined at the edges, so these are built from arithmetic.
-// Defines: FAST_MATH (results are rounded to 16 bits, so the hardware's exp and log will do).
+// The activations and the functions they are made of, for float and for double. GLSL's own are
+// missing for double and, for float, may be inexact or undefined at the edges.
+// Most math_*.glsl files are templates, included once for each type under the name `real`.
+// Their functions are `precise`, so that they give the same bits whatever they are fused with.
+#ifndef MATH_INCLUDED
+#define MATH_INCLUDED
+
 #define INFINITY uintBitsToFloat(0x7F800000u)
 #define NAN uintBitsToFloat(0x7FC00000u)
 
-// The second argument of power_of_two only picks the type.
-float power_of_two(int n, float) { return intBitsToFloat(n + 127 << 23); }
-int normal_exponent(float x) { return (floatBitsToInt(x) >> 23 & 255) - 127; }
-bool sign_bit(float x) { return floatBitsToInt(x) < 0; }
+#define BY_TYPE(for_float, for_double) JOIN(BY_TYPE_, real)(for_float, for_double)
+#define real2 BY_TYPE(vec2, dvec2)
+#define EXPONENT_SHIFT BY_TYPE(23, 20)  // within the top word
+#define EXPONENT_BIAS BY_TYPE(127, 1023)
+#define EXP_LIMIT BY_TYPE(105.0, 746.0LF)  // past this, exp is zero or infinite
+#define ERFC_LIMIT BY_TYPE(10.5, 28.0LF)   // past this, erfc is zero
+#define HARDWARE_EXP2 (IS_FLOAT && !IS_CPU)
+
+#define LOG2_E real(1.4426950408889634074LF)
+#define LN2 real(0.69314718055994530942LF)
+#define SQRT_HALF real(0.70710678118654752440LF)
+// The first part is short enough to multiply by any exponent exactly.
+#define LN2_HIGH BY_TYPE(0.693115234375, 0.6931471805601177LF)
+#define LN2_LOW BY_TYPE(3.1946185e-5, -1.7239444525614835e-13LF)
+
+// Declares `sum`, the value at x of a polynomial from math_float.glsl or math_double.glsl.
+#define POLYNOMIAL(sum, name, x) HORNER(sum, BY_TYPE(name##_FIT_float, name##_FIT_double), x)
+#define HORNER(sum, fit, x) \
+    real sum = fit[0];      \
+    [[unroll]] for (int k = 1; k < fit.length(); k++) sum = multiply_add(sum, x, fit[k])
 
 #define real float
-#define EXP_LIMIT 105
-#define EXP_TERMS 7
-#define LOG_TERMS 4
-#define SIN_TERMS 6
-#define USE_HARDWARE FAST_MATH
-#define ERFC_LIMIT 10.5
-#define ERFC_COEFFICIENTS \
-    -1.8601551e-4, 2.18344053e-3, 2.19773276e-3, -2.40007334e-2, 6.83717823e-2, -1.19221884e-1, \
-    1.29640348e-1, -4.75660059e-2, -1.35620977e-1, 1.2530081
-#include "common/math_template.glsl"
+#define IS_FLOAT 1
+#include "common/math_float.glsl"
+#include "common/math_arithmetic.glsl"
+#include "common/math_exponentials.glsl"
+#include "common/activations.glsl"
+#undef real
+#undef IS_FLOAT
 
 #if HAS_FLOAT64
-double power_of_two(int n, double) { return packDouble2x32(uvec2(0, n + 1023 << 20)); }
-int normal_exponent(double x) { return int(unpackDouble2x32(x).y >> 20 & 2047u) - 1023; }
-bool sign_bit(double x) { return int(unpackDouble2x32(x).y) < 0; }
-
 #define real double
-#define EXP_LIMIT 746
-#define EXP_TERMS 13
-#define LOG_TERMS 10
-#define SIN_TERMS 11
-#define USE_HARDWARE 0
-#define ERFC_LIMIT 28
-#define ERFC_COEFFICIENTS \
-    -1.0672595214976916e-9LF, -6.4678444557829875e-9LF, -5.7565039961475074e-9LF, \
-    4.1134756392158014e-8LF, 8.9774806116085042e-8LF, -1.4410354379681689e-7LF, \
-    -6.0565863893376592e-7LF, 3.6066863475424125e-7LF, 3.4661596712796174e-6LF, \
-    -7.3416316546683907e-7LF, -2.0098253837625928e-5LF, 4.9505523496346666e-6LF, \
-    1.250987929274765e-4LF, -1.0516006241299548e-4LF, -7.7983218552592797e-4LF, \
-    1.8886903981696801e-3LF, 2.529391807900063e-3LF, -2.3770514921937647e-2LF, \
-    6.8308027344406044e-2LF, -1.1927366341516857e-1LF, 1.2964515870275025e-1LF, \
-    -4.756229435345306e-2LF, -1.356211061245811e-1LF, 1.2530080582697297LF
-#include "common/math_template.glsl"
+#define IS_FLOAT 0
+#include "common/math_double.glsl"
+#include "common/math_arithmetic.glsl"
+#include "common/math_exponentials.glsl"
+#include "common/activations.glsl"
+#undef real
+#undef IS_FLOAT
+#endif
+
 #endif

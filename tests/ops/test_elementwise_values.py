@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
+from coopml import _core
 from reference import (
     FLOATS,
     assert_same,
@@ -32,6 +33,8 @@ BINARY = {
     "maximum": 0,
     "minimum": 0,
 }
+EXACT_UNARY = ["negative", "abs", "sign", "floor", "ceil", "trunc", "rint"]
+EXACT_UNARY += ["isnan", "isinf", "isfinite", "signbit"]
 COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
 
 
@@ -83,10 +86,8 @@ def test_unary_floats(name, dtype):
 @pytest.mark.parametrize("name", BINARY)
 def test_binary_floats(name, dtype):
     a, b = pairs(dtype)
-    units = BINARY[name]
-    if name == "pow":
-        units += 2 * np.nan_to_num(np.abs(wide(b) * np.log(np.abs(wide(a))))).clip(max=1000)
-    assert_rounds_to(getattr(cm, name)(a, b), getattr(np, name)(wide(a), wide(b)), units, dtype)
+    exact = getattr(np, name)(wide(a), wide(b))
+    assert_rounds_to(getattr(cm, name)(a, b), exact, BINARY[name], dtype)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])
@@ -102,10 +103,90 @@ def test_float16_subnormals_are_kept():
     assert_same(cm.add(x, x), x + x)
 
 
-@pytest.mark.parametrize("name", ["negative", "abs", "sqrt", "tanh"])
-def test_zero_keeps_numpys_sign(name):
-    x = np.float32([0.0, -0.0])
-    assert_same(np.signbit(getattr(cm, name)(x).numpy()), np.signbit(getattr(np, name)(x)))
+def assert_same_with_signs(actual, expected, note=""):
+    actual, number = actual.numpy(), ~np.isnan(expected)
+    assert_same(actual, expected, note)
+    assert_same(np.signbit(actual[number]), np.signbit(expected[number]), note)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", EXACT_UNARY)
+def test_exact_unary_floats(name, dtype):
+    large = np.array([0.25, 0.5, 1, 2, 4]) / epsilon(dtype)
+    sizes = np.concatenate([np.arange(0, 5, 0.25), large - 1, large - 0.5, large + 1])
+    sizes = np.append(sizes.astype(dtype), np.nextafter(dtype(0.5), dtype(0)))
+    x = np.concatenate([special_values(dtype), sizes, -sizes])
+    assert_same_with_signs(getattr(_core, name)(x), getattr(np, name)(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["copysign", "fmod", "remainder"])
+def test_exact_binary_floats(name, dtype):
+    a, b = pairs(dtype)
+    assert_same_with_signs(getattr(_core, name)(a, b), getattr(np, name)(a, b))
+
+
+def test_nan_and_zero_where_each_function_has_its_own_rule():
+    a, b = pairs(np.float32)
+    assert_same(_core.fmax(a, b), np.fmax(a, b))
+    assert_same(_core.fmin(a, b), np.fmin(a, b))
+    assert_same(_core.relu(a), np.maximum(a, 0))
+    assert_same(_core.logical_xor(a, b), np.logical_xor(a, b))
+    assert_same(np.signbit(_core.copysign(a, b).numpy()), np.signbit(b))
+    zero = a // b == 0
+    assert_same(np.signbit(cm.floor_divide(a, b).numpy()[zero]), np.signbit(a // b)[zero])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_nextafter_steps_in_the_format_of_its_result(dtype):
+    info = ml_dtypes.finfo(dtype)
+    below_one = np.nextafter(dtype(1), dtype(0))
+    sizes = np.array([info.smallest_subnormal, info.tiny, below_one], dtype)
+    values = np.concatenate([special_values(dtype), sizes, -sizes])
+    a, b = (grid.ravel() for grid in np.meshgrid(values, values))
+    assert_same_with_signs(_core.nextafter(a, b), np.where(a == b, b, np.nextafter(a, b)))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])
+def test_shifts_by_any_count(dtype):
+    counts = np.concatenate([special_values(dtype), np.arange(70, dtype=dtype)])
+    a, b = (grid.ravel() for grid in np.meshgrid(special_values(dtype), counts))
+    assert_same(_core.bitwise_left_shift(a, b), a << b)
+    assert_same(_core.bitwise_right_shift(a, b), a >> b)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("bitwise_invert", np.bool),
+        ("bitwise_invert", np.uint8),
+        ("bitwise_and", np.int16),
+        ("bitwise_or", np.bool),
+        ("bitwise_xor", np.uint64),
+        ("logical_not", np.int8),
+        ("logical_and", np.int16),
+        ("logical_or", np.uint8),
+        ("fmod", np.int8),
+        ("fmod", np.int64),
+        ("fmod", np.uint32),
+        ("sign", np.int64),
+        ("sign", np.uint16),
+        ("square", np.int8),
+        ("floor", np.int32),
+        ("isfinite", np.int64),
+        ("signbit", np.int32),
+    ],
+)
+def test_more_functions_of_integers(name, dtype):
+    function = getattr(np, name)
+    operands = [sample(100, dtype, seed) for seed in (0, 1)] if dtype == np.bool else pairs(dtype)
+    operands = operands[: function.nin]
+    expected = operands[0] if name == "floor" else function(*operands)  # A float in NumPy 2.0.
+    assert_same(getattr(_core, name)(*operands), expected)
+
+
+def test_integer_reciprocals_round_towards_zero():
+    assert_same(_core.reciprocal(np.int32([-2, -1, 0, 1, 2])), np.int32([0, -1, 0, 1, 0]))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
