@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _core
 from ._core import Array
 from ._creation import asarray
 from ._devices import DeviceLike, optional_device
+from ._dtypes import dtype_of
 
 # Numbers from dlpack.h.
 _CPU, _VULKAN = 1, 7
@@ -61,8 +61,7 @@ def from_dlpack(
         return asarray(x, device=chosen)
     source = _HostSource(x)
     host = np.from_dlpack(source)
-    uploaded = asarray(host, device=chosen)
-    return _core.reinterpret(uploaded, "bfloat16") if source.is_bfloat16 else uploaded
+    return asarray(host.view(dtype_of("bfloat16")) if source.is_bfloat16 else host, device=chosen)
 
 
 def dlpack_device(x: Array) -> tuple[int, int]:

@@ -6,11 +6,11 @@ from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 import coopml as cm
 
-from . import _core, _dlpack, _elementwise, _format, _numpy_functions, _sorting, _ufuncs
+from . import _core, _dlpack, _elementwise, _format, _numpy_functions, _plotting, _sorting, _ufuncs
 from ._core import Array
 from ._creation import Operand, asarray
 from ._devices import DeviceLike
@@ -69,11 +69,6 @@ def tobytes(x: Array, /, order: Literal["C", "F"] = "C") -> bytes:
     return x.numpy().tobytes(order)
 
 
-def to_numpy(x: Array, /) -> NDArray[Any]:
-    """`numpy()`, with bfloat16 widened to float32. Plotting libraries look for this name."""
-    return x.numpy().astype(np.float32) if x.dtype.name == "bfloat16" else x.numpy()
-
-
 def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
     """This array if it is on `device`, or else a copy there."""
     if stream is not None:
@@ -113,12 +108,14 @@ def _round(x: Array, ndigits: int | None = None, /) -> Any:
 
 _ATTRIBUTES: dict[str, object] = {
     **{name: _numpy_method(name) for name in _NUMPY_METHODS},
-    **{f.__name__: f for f in (flatten, sort, fill, view, tobytes, to_numpy, to_device)},
+    **{f.__name__: f for f in (flatten, sort, fill, view, tobytes, to_device)},
     "clip": _elementwise.clip,
     "conj": _elementwise.conj,
     "conjugate": _elementwise.conj,
+    "to_numpy": _plotting.to_numpy,
     "real": property(_elementwise.real),
     "imag": property(_elementwise.imag),
+    "__array__": _plotting.to_ndarray,
     "__array_function__": _numpy_functions.array_function,
     "__array_namespace__": _array_namespace,
     "__array_ufunc__": _ufuncs.array_ufunc,

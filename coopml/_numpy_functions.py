@@ -68,9 +68,10 @@ class _Translation:
             self._theirs = self._theirs if self._creates else inspect.signature(function)
 
     def call(self, x: Array, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
-        operands, keywords, out = self._arguments(args, options)
         if self._creates:
-            keywords["device"] = x.device
+            options = {k: v for k, v in options.items() if not _is_implied(k, v)}
+            options["device"] = x.device
+        operands, keywords, out = self._arguments(args, options)
         if out is None:
             return self._target(*operands, **keywords)
 
@@ -109,7 +110,7 @@ class _Translation:
         for name, value in given.items():
             if _RENAMED.get(name, name) in self._ours:
                 keywords[_RENAMED.get(name, name)] = value
-            elif name not in _HINTS and not same(value, _IMPLIED.get(name, _UNSET)):
+            elif name not in _HINTS and not _is_implied(name, value):
                 raise lacking(f"the argument {name!r} of {self._name}")
         return operands, keywords, out
 
@@ -124,3 +125,7 @@ translation = functools.cache(_Translation)
 def same(value: object, default: object) -> bool:
     """Whether an argument has its default value. An array never does."""
     return value is default or (isinstance(value, str | int | float) and value == default)
+
+
+def _is_implied(name: str, value: object) -> bool:
+    return name in _IMPLIED and same(value, _IMPLIED[name])
