@@ -35,7 +35,7 @@ except ModuleNotFoundError as _error:
     ) from None
 
 # `name as name` makes a name public to type checkers.
-from . import _core, _devices, _format, _methods, _ufuncs, nn as nn  # noqa: F401
+from . import _core, _devices, _format, _indexing, _methods, nn as nn, random as random  # noqa: F401
 from ._core import (
     Array as Array,
     CompileError as CompileError,
@@ -167,8 +167,15 @@ from ._grids import (
     tril as tril,
     triu as triu,
 )
+from ._indexing import nonzero as nonzero, take as take, take_along_axis as take_along_axis
 from ._info import __array_namespace_info__ as __array_namespace_info__
 from ._jit import jit as jit
+from ._normalisation import (
+    layer_norm as layer_norm,
+    log_softmax as log_softmax,
+    rms_norm as rms_norm,
+    softmax as softmax,
+)
 from ._products import (
     dot as dot,
     einsum as einsum,
@@ -253,7 +260,13 @@ right_shift = bitwise_right_shift
 transpose = permute_dims
 true_divide = divide
 
-_core.set_hooks(_devices.get_device, _format.format_array, _devices.report, _ufuncs.array_ufunc)
+_core.set_hooks(
+    _devices.get_device,
+    _format.format_array,
+    _devices.report,
+    _indexing.get_items,
+    _indexing.set_items,
+)
 
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16 as bfloat16

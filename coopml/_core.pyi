@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 _Operand: TypeAlias = Array | ArrayLike
-_Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType | _Operand | None
 _Axes: TypeAlias = int | Sequence[int] | None
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
@@ -306,11 +306,17 @@ class Network:
     ) -> Self: ...
     def __call__(self, x: _Operand, /) -> Array: ...
 
+@final
+class Graph:
+    def run(self, inputs: tuple[Array, ...], /) -> tuple[Array, ...] | None:
+        """The inputs must have the traced signature. None if they alias memory that it writes."""
+
 def set_hooks(
     default_device: Callable[[], Device],
     format_array: Callable[[Array], str],
     report: Callable[[str, str], None],
-    array_ufunc: Callable[..., Any],
+    get_items: Callable[[Array, Any], Array],
+    set_items: Callable[[Array, Any, Any], None],
     /,
 ) -> None: ...
 def find_devices(
@@ -370,6 +376,22 @@ def sort(
 
 def search(haystack: Array, needles: Array, right: bool, /) -> Array:
     """searchsorted, for a 1-d haystack and needles of the same dtype."""
+
+def gather(x: Array, positions: Array, /) -> Array:
+    """result[p] = x[positions[p], p], with broadcasting. A position out of range gives 0."""
+
+def scatter(x: Array, positions: Array, values: Array, /) -> None:
+    """x[positions[p], p] = values[p], with broadcasting. A position out of range is skipped."""
+
+def draw(
+    state: Array, distribution: int, shape: _Shape, dtype: DTypeLike, low: int, span: int, /
+) -> Array: ...
+def trace(
+    name: str, function: Callable[..., tuple[Array, ...]], inputs: tuple[Array, ...], /
+) -> Graph: ...
+def is_tracing() -> bool: ...
+def signature(inputs: tuple[Array, ...], /) -> bytes:
+    """All that a graph assumes about its inputs, the default device and the tier."""
 
 def matmul(
     a: _Operand, b: _Operand, out: Array | None, dtype: DTypeLike | None, precision: str, /

@@ -147,6 +147,7 @@ enum { CM_MAX_DEFINES_SIZE = 8192, CM_MAX_ARGUMENTS_SIZE = 4096, CM_MAX_ACCESSES
 typedef struct {
     cm_buffer *buffer;
     bool writes;
+    int position; // of its address in the arguments
 } cm_access;
 
 // One run of a kernel, built up by the calls below. The file and the defines select the kernel,
@@ -163,7 +164,7 @@ typedef struct {
     unsigned char arguments[CM_MAX_ARGUMENTS_SIZE];
 } cm_launch;
 
-// `file` is a path in shaders/ and `name` is what a profile shows. Both must be literals.
+// `file` is a path in shaders/ and `name` is what a profile shows. Both must stay valid for good.
 void cm_launch_begin(cm_launch *launch, cm_device *device, const char *file, const char *name,
                      cm_tier tier, int workgroup_size);
 

@@ -4,6 +4,7 @@
 #include "gpu/gpu.h"
 #include "gpu/loader.h"
 #include "gpu/platform.h"
+#include "gpu/program.h"
 
 // ---- instance.c ----
 
@@ -77,7 +78,8 @@ void cm_block_destroy(cm_device *device, cm_block *block);
 
 // ---- pool.c ----
 
-// A range of a block: a buffer while it has references, and free space otherwise.
+// A range of a block: a buffer while it has references, and free space otherwise. Without a block
+// it is a placeholder.
 struct cm_buffer {
     cm_device *device;
     cm_block *block;
@@ -87,12 +89,23 @@ struct cm_buffer {
     bool small;
     cm_buffer *before, *after;            // its neighbours in the block
     cm_buffer *previous_free, *next_free; // the others of its size class
+    uint64_t capture;                     // a placeholder's serial number, and its own
+    int number;
 };
+
+static inline uint64_t cm_buffer_address(const cm_buffer *buffer) {
+    return buffer->block ? buffer->block->address + buffer->offset : 0;
+}
 
 typedef struct {
     cm_buffer *free[2][64]; // by `small`, then by the logarithm of the size
     cm_memory_usage usage;
 } cm_pool;
+
+// ---- capture.c ----
+
+// The calling thread must have a capture.
+cm_status cm_placeholder_create(cm_device *device, uint64_t size, cm_buffer **out_buffer);
 
 // ---- stream.c ----
 
@@ -156,8 +169,7 @@ static inline uint64_t cm_stream_ticket(const cm_stream *stream) {
 // ---- timing.c ----
 
 bool cm_profiling(void);
-cm_status cm_timing_start(cm_device *device, cm_batch *batch, const cm_launch *launch,
-                          bool continues);
+cm_status cm_timing_start(cm_device *device, cm_batch *batch, cm_timing timing, bool continues);
 void cm_timing_stop(cm_device *device, cm_batch *batch);
 // Moves a finished batch's times into the device's profile.
 cm_status cm_timing_collect(cm_device *device, cm_batch *batch);
@@ -178,7 +190,7 @@ cm_status cm_compile(const char *file, const char *preamble, bool vulkan13, uint
 typedef struct cm_kernel {
     VkPipeline pipeline;
     uint64_t hash, last_use;
-    int users; // launches in progress, which keep it from being evicted
+    int users; // launches in progress and programs, which keep it from being evicted
     struct cm_kernel *next;
     size_t key_size;
     char key[];
@@ -197,6 +209,25 @@ cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel);
 
 // Returns once no other thread is inside a compiler.
 void cm_wait_for_builds(void);
+
+// ---- launch.c ----
+
+// A launch whose kernel is compiled, without its arguments and accesses.
+typedef struct {
+    cm_device *device;
+    cm_kernel *kernel;
+    cm_timing timing;
+    int access_count;
+    size_t arguments_size;
+    int64_t groups;
+    double cost;
+    bool more_follow; // at once, so the batch should stay open
+} cm_command;
+
+// Both block. The second may overwrite the arguments, and add an access.
+cm_status cm_command_prepare(cm_launch *launch, int64_t groups, double cost,
+                             cm_command *out_command);
+cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_access *accesses);
 
 // ---- device.c ----
 

@@ -1,5 +1,6 @@
 // Describing one run of a kernel, and recording it. This is the path of every operation, so the
 // text is put together without printf.
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -93,11 +94,13 @@ void cm_pass_u64(cm_launch *launch, uint64_t value) {
 }
 
 static void pass_buffer(cm_launch *launch, cm_buffer *buffer, int64_t offset, bool writes) {
-    cm_pass_u64(launch, buffer ? buffer->block->address + buffer->offset + (uint64_t)offset : 0);
-    if (launch->access_count == CM_MAX_ACCESSES)
+    cm_pass_u64(launch, buffer ? cm_buffer_address(buffer) + (uint64_t)offset : 0);
+    // One access is left for spilled arguments.
+    if (launch->access_count == CM_MAX_ACCESSES - 1)
         launch->overflowed = true;
     else if (buffer)
-        launch->accesses[launch->access_count++] = (cm_access){buffer, writes};
+        launch->accesses[launch->access_count++] =
+            (cm_access){buffer, writes, (int)(launch->arguments_size - sizeof(uint64_t))};
 }
 
 void cm_pass_input(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset) {
@@ -108,73 +111,91 @@ void cm_pass_output(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset) {
     pass_buffer(launch, buffer, byte_offset, true);
 }
 
+static bool spills(const cm_device *device, size_t arguments_size) {
+    return arguments_size > (size_t)device->info.max_push_constants;
+}
+
+cm_status cm_command_prepare(cm_launch *launch, int64_t groups, double cost,
+                             cm_command *out_command) {
+    if (spills(launch->device, launch->arguments_size)) cm_define(launch, "SPILLED_ARGUMENTS", 1);
+    if (launch->overflowed || groups > INT32_MAX)
+        return cm_fail(CM_BAD_VALUE, "%s: the operation is too large for one kernel", launch->name);
+    *out_command = (cm_command){.device = launch->device,
+                                .timing = {launch->name, launch->tier, NAN},
+                                .access_count = launch->access_count,
+                                .arguments_size = launch->arguments_size,
+                                .groups = groups,
+                                .cost = cost};
+    return cm_kernel_get(launch, &out_command->kernel);
+}
+
 // Moves the arguments into a buffer, and passes its address instead.
-static cm_status spill_arguments(cm_launch *launch, cm_buffer **out_buffer) {
-    size_t size = launch->arguments_size - ARGUMENTS_OFFSET;
-    CM_TRY(cm_buffer_create(launch->device, size, out_buffer));
-    CM_TRY(cm_buffer_upload(*out_buffer, launch->arguments + ARGUMENTS_OFFSET, size));
-    launch->arguments_size = ARGUMENTS_OFFSET;
-    cm_pass_input(launch, *out_buffer, 0);
-    cm_define(launch, "SPILLED_ARGUMENTS", 1);
+static cm_status spill_arguments(cm_command *command, unsigned char *arguments, cm_access *accesses,
+                                 cm_buffer **out_buffer) {
+    size_t size = command->arguments_size - ARGUMENTS_OFFSET;
+    CM_TRY(cm_buffer_create(command->device, size, out_buffer));
+    CM_TRY(cm_buffer_upload(*out_buffer, arguments + ARGUMENTS_OFFSET, size));
+    uint64_t address = cm_buffer_address(*out_buffer);
+    memcpy(arguments + ARGUMENTS_OFFSET, &address, sizeof address);
+    command->arguments_size = ARGUMENTS_OFFSET + sizeof address;
+    accesses[command->access_count++] = (cm_access){.buffer = *out_buffer};
     return CM_OK;
 }
 
-static cm_status record_piece(cm_launch *launch, cm_kernel *kernel, uint32_t first, uint32_t groups,
-                              double cost) {
-    cm_device *device = launch->device;
+static cm_status record_piece(const cm_command *command, unsigned char *arguments,
+                              const cm_access *accesses, int64_t first, int64_t groups) {
+    cm_device *device = command->device;
+    cm_kernel *kernel = command->kernel;
     cm_batch *batch;
-    CM_TRY(cm_stream_begin(device, launch->accesses, launch->access_count, cost, &batch));
+    double cost = command->cost * (double)groups / (double)command->groups;
+    CM_TRY(cm_stream_begin(device, accesses, command->access_count, cost, &batch));
     kernel->last_use = cm_stream_ticket(&device->stream);
     if (device->stream.bound != kernel->pipeline)
         vkCmdBindPipeline(batch->commands, VK_PIPELINE_BIND_POINT_COMPUTE, kernel->pipeline);
     device->stream.bound = kernel->pipeline;
 
-    const uint32_t head[ARGUMENTS_OFFSET / 4] = {first};
-    memcpy(launch->arguments, head, sizeof head);
+    const uint32_t head[ARGUMENTS_OFFSET / 4] = {(uint32_t)first};
+    memcpy(arguments, head, sizeof head);
     vkCmdPushConstants(batch->commands, device->kernels.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                       (uint32_t)launch->arguments_size, launch->arguments);
+                       (uint32_t)command->arguments_size, arguments);
     bool timed = cm_profiling();
-    cm_status status = timed ? cm_timing_start(device, batch, launch, first > 0) : CM_OK;
-    vkCmdDispatch(batch->commands, groups, 1, 1);
+    cm_status status = timed ? cm_timing_start(device, batch, command->timing, first > 0) : CM_OK;
+    vkCmdDispatch(batch->commands, (uint32_t)groups, 1, 1);
     if (timed && status == CM_OK) cm_timing_stop(device, batch);
-    CM_TRY(cm_stream_end(device));
+    if (timed || !command->more_follow) CM_TRY(cm_stream_end(device));
     return status;
 }
 
-static cm_status record_pieces(cm_launch *launch, int64_t groups, double cost) {
-    cm_device *device = launch->device;
-    if (launch->overflowed || groups > INT32_MAX)
-        return cm_fail(CM_BAD_VALUE, "%s: the operation is too large for one kernel", launch->name);
-    cm_kernel *kernel;
-    CM_TRY(cm_kernel_get(launch, &kernel));
+cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_access *accesses) {
+    const cm_device *device = command->device;
     if (device->mimics) return CM_OK;
-
-    int64_t most = device->info.max_workgroups;
-    if (cost > device->stream.budget) {
+    int64_t groups = command->groups, most = device->info.max_workgroups;
+    if (command->cost > device->stream.budget) {
         // Whole waves of workgroups, so that cutting the work leaves no unit idle.
         int64_t wave = 2 * (int64_t)device->info.compute_units;
-        int64_t affordable = (int64_t)((double)groups * device->stream.budget / cost);
+        int64_t affordable = (int64_t)((double)groups * device->stream.budget / command->cost);
         most = CM_MIN(most, CM_MAX(affordable / wave, 1) * wave);
     }
+    cm_buffer *spilled = NULL;
     cm_status status = CM_OK;
-    kernel->users++;
-    for (int64_t first = 0; first < groups && status == CM_OK; first += most) {
-        int64_t count = CM_MIN(most, groups - first);
-        status = record_piece(launch, kernel, (uint32_t)first, (uint32_t)count,
-                              cost * (double)count / (double)groups);
-    }
-    kernel->users--;
+    command->kernel->users++;
+    if (spills(device, command->arguments_size))
+        status = spill_arguments(command, arguments, accesses, &spilled);
+    for (int64_t first = 0; first < groups && status == CM_OK; first += most)
+        status = record_piece(command, arguments, accesses, first, CM_MIN(most, groups - first));
+    command->kernel->users--;
+    cm_buffer_release(spilled);
     return status;
 }
 
 cm_status cm_launch_run(cm_launch *launch, int64_t groups, double cost) {
     CM_TRY(cm_device_usable(launch->device));
     if (groups == 0) return CM_OK;
-    cm_buffer *spilled = NULL;
-    cm_status status = CM_OK;
-    if (launch->arguments_size > (size_t)launch->device->info.max_push_constants)
-        status = spill_arguments(launch, &spilled);
-    if (status == CM_OK) status = record_pieces(launch, groups, cost);
-    cm_buffer_release(spilled);
-    return status;
+    for (int i = 0; i < launch->access_count; i++)
+        CM_TRY(cm_require_current(launch->accesses[i].buffer));
+    cm_capture *capture = cm_current_capture();
+    if (capture) return capture->receive(capture, launch, groups, cost);
+    cm_command command;
+    CM_TRY(cm_command_prepare(launch, groups, cost, &command));
+    return cm_command_run(&command, launch->arguments, launch->accesses);
 }

@@ -150,6 +150,7 @@ static void split(cm_buffer *range, uint64_t size) {
 
 cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buffer) {
     CM_TRY(cm_device_usable(device));
+    if (cm_current_capture()) return cm_placeholder_create(device, size, out_buffer);
     if (size > device->info.max_allocation || size > device->info.total_memory)
         return out_of_memory(device, size);
     size = CM_ROUND_UP(CM_MAX(size, 1), CM_BUFFER_ALIGNMENT);
@@ -180,6 +181,10 @@ static void absorb_next(cm_buffer *range) {
 
 void cm_buffer_release(cm_buffer *buffer) {
     if (!buffer || --buffer->references > 0) return;
+    if (!buffer->block) {
+        free(buffer);
+        return;
+    }
     buffer->device->pool.usage.in_use -= buffer->size;
     if (buffer->after && buffer->after->references == 0) {
         remove_free(buffer->after);

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static _Thread_local char message[4096];
@@ -17,4 +18,13 @@ void cm_set_error(const char *format, ...) {
 
 const char *cm_error(void) {
     return message;
+}
+
+cm_status cm_grow(void **items, int count, size_t item_size) {
+    // The capacity is the next power of two.
+    if (count & (count - 1)) return CM_OK;
+    void *grown = realloc(*items, CM_MAX(2 * (size_t)count, 1) * item_size);
+    if (!grown) return cm_no_host_memory();
+    *items = grown;
+    return CM_OK;
 }

@@ -1,6 +1,8 @@
 // The result of every call that can fail.
 #pragma once
 
+#include <stddef.h>
+
 typedef enum {
     CM_OK,
     CM_BAD_VALUE,
@@ -26,6 +28,9 @@ const char *cm_error(void);
 
 #define cm_fail(status, ...) (cm_set_error(__VA_ARGS__), (status))
 #define cm_no_host_memory() cm_fail(CM_OUT_OF_MEMORY, "out of host memory")
+
+// Makes room for one more item in an array of `count` that only this call has ever allocated.
+cm_status cm_grow(void **items, int count, size_t item_size);
 
 #define CM_TRY(call)                                                                               \
     do {                                                                                           \

@@ -65,7 +65,7 @@ void cm_stream_barrier(cm_device *device, cm_batch *batch) {
 
 static bool conflicts(const cm_stream *stream, const cm_access *accesses, int count) {
     for (const cm_access *access = accesses; access < accesses + count; access++) {
-        uint64_t start = access->buffer->block->address + access->buffer->offset;
+        uint64_t start = cm_buffer_address(access->buffer);
         uint64_t end = start + access->buffer->size;
         for (int i = 0; i < stream->hazard_count; i++)
             if ((access->writes || stream->hazards[i].writes) && start < stream->hazards[i].end &&
@@ -79,7 +79,7 @@ static void note_access(cm_stream *stream, const cm_access *access) {
     cm_buffer *buffer = access->buffer;
     buffer->last_use = cm_stream_ticket(stream);
     int slot = stream->hazard_count++;
-    stream->hazards[slot].start = buffer->block->address + buffer->offset;
+    stream->hazards[slot].start = cm_buffer_address(buffer);
     stream->hazards[slot].end = stream->hazards[slot].start + buffer->size;
     stream->hazards[slot].writes = access->writes;
 }
@@ -121,7 +121,7 @@ cm_status cm_stream_begin(cm_device *device, const cm_access *accesses, int coun
 
 cm_status cm_stream_end(cm_device *device) {
     const cm_stream *stream = &device->stream;
-    if (stream->command_count == CM_BATCH_COMMANDS) return cm_stream_submit(device);
+    if (stream->command_count >= CM_BATCH_COMMANDS) return cm_stream_submit(device);
     // An idle device gets work early. The further behind it is, the fuller the batches.
     double eager = stream->budget / (1U << CM_BATCHES);
     if (stream->cost < eager) return CM_OK;

@@ -1,5 +1,4 @@
 // Timestamps around kernels, for profiles.
-#include <math.h>
 #include <stdlib.h>
 
 #include "gpu/internal.h"
@@ -22,8 +21,7 @@ static void stamp(const cm_device *device, const cm_batch *batch, uint32_t query
                             batch->timestamps, query);
 }
 
-cm_status cm_timing_start(cm_device *device, cm_batch *batch, const cm_launch *launch,
-                          bool continues) {
+cm_status cm_timing_start(cm_device *device, cm_batch *batch, cm_timing timing, bool continues) {
     VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                   .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                   .queryCount = 2 * CM_BATCH_COMMANDS};
@@ -32,7 +30,7 @@ cm_status cm_timing_start(cm_device *device, cm_batch *batch, const cm_launch *l
             CM_VULKAN(device, vkCreateQueryPool, device->handle, &info, NULL, &batch->timestamps));
     if (batch->timed_count == 0)
         vkCmdResetQueryPool(batch->commands, batch->timestamps, 0, info.queryCount);
-    batch->timed[batch->timed_count].timing = (cm_timing){launch->name, launch->tier, NAN};
+    batch->timed[batch->timed_count].timing = timing;
     batch->timed[batch->timed_count].continues = continues;
     stamp(device, batch, 2 * batch->timed_count);
     return CM_OK;

@@ -101,7 +101,8 @@ static cm_status upload_inline(cm_buffer *buffer, const void *data, uint64_t siz
     words[count - 1] = 0;
     memcpy(words, data, size);
     cm_batch *batch;
-    CM_TRY(cm_stream_begin(buffer->device, &(cm_access){buffer, true}, 1, 0, &batch));
+    CM_TRY(cm_stream_begin(buffer->device, &(cm_access){.buffer = buffer, .writes = true}, 1, 0,
+                           &batch));
     vkCmdUpdateBuffer(batch->commands, buffer->block->handle, buffer->offset, 4 * count, words);
     return cm_stream_end(buffer->device);
 }
@@ -123,7 +124,7 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size) {
         piece part;
         CM_TRY(hold_piece(device, start, size, &part));
         copy_on_host(host_side(&part), (const char *)data + start, part.size);
-        cm_status status = copy_on_device((cm_access){buffer, true}, 0, &part);
+        cm_status status = copy_on_device((cm_access){.buffer = buffer, .writes = true}, 0, &part);
         part.staging->held = false;
         CM_TRY(status);
     }
@@ -133,6 +134,12 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size) {
 cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data, uint64_t size) {
     cm_device *device = buffer->device;
     CM_TRY(cm_device_usable(device));
+    if (cm_current_capture())
+        return cm_fail(
+            CM_BAD_TYPE,
+            "an array's values cannot be read while jit traces a function, so no branch "
+            "or shape may depend on them: use coopml.where, or move this step out of the function");
+    CM_TRY(cm_require_current(buffer));
     if (size == 0) return CM_OK;
     if (buffer->block->mapped) {
         CM_TRY(cm_stream_wait(device, buffer->last_use));
@@ -147,7 +154,7 @@ cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data,
         if (status == CM_OK && start < size) {
             status = hold_piece(device, start, size, &requested);
             if (status == CM_OK)
-                status = copy_on_device((cm_access){buffer, false}, offset, &requested);
+                status = copy_on_device((cm_access){.buffer = buffer}, offset, &requested);
         }
         if (arriving.staging) {
             if (status == CM_OK) status = cm_stream_wait(device, arriving.staging->last_use);

@@ -2,14 +2,18 @@
 
 #include <string.h>
 
-#include "ops/elementwise.h"
+#include "ops/evaluate.h"
 #include "ops/promotion.h"
-#include "ops/reduce.h"
 
-const char *const cm_activation_names[CM_ACTIVATION_COUNT] = {
-    "none", "relu", "leaky_relu", "gelu",       "gelu_tanh", "silu",    "sigmoid",
-    "tanh", "exp",  "softplus",   "squareplus", "sine",      "softmax",
-};
+// clang-format off
+#define ACTIVATIONS(X)                                                                             \
+    X(none) X(relu) X(leaky_relu) X(gelu) X(gelu_tanh) X(silu) X(sigmoid) X(tanh) X(exp)           \
+    X(softplus) X(squareplus) X(sine) X(softmax)
+// clang-format on
+#define NAME(name) #name,
+#define FUNCTION(name) "activate_" #name,
+
+const char *const cm_activation_names[CM_ACTIVATION_COUNT] = {ACTIVATIONS(NAME)};
 
 cm_status cm_find_activation(const char *name, cm_activation *out_activation) {
     for (*out_activation = 0; *out_activation < CM_ACTIVATION_COUNT; ++*out_activation)
@@ -20,28 +24,23 @@ cm_status cm_find_activation(const char *name, cm_activation *out_activation) {
     return CM_BAD_VALUE;
 }
 
-cm_status cm_softmax(const cm_view *logits, const cm_view *out) {
-    if (cm_shape_size(&logits->shape) == 0) return CM_OK;
-    uint64_t last_axis = (uint64_t)1 << (logits->shape.ndim - 1);
-    cm_dtype dtype = cm_sum_dtype(logits->dtype);
-    cm_view largest, total;
-    CM_TRY(cm_reduce(cm_find_reduction("max"), logits, last_axis, &dtype, &largest));
+int cm_express_activation(cm_expression *expression, cm_activation activation, int node) {
+    static const char *const functions[] = {ACTIVATIONS(FUNCTION)};
+    if (activation == CM_NO_ACTIVATION) return node;
+    return cm_expression_call(expression, functions[activation], activation > CM_LEAKY_RELU, node);
+}
 
+cm_status cm_softmax(const cm_view *logits, const cm_view *out) {
+    cm_dtype dtype = cm_sum_dtype(logits->dtype);
     cm_expression e;
     cm_expression_begin(&e);
-    int node = cm_expression_cast(&e, cm_expression_read(&e, cm_input_of(logits)), dtype);
-    node = cm_expression_apply(&e, CM_OP_SUBTRACT, dtype,
-                               (int[]){node, cm_expression_read(&e, cm_input_of(&largest))});
-    node = cm_expression_apply(&e, CM_OP_EXP, dtype, &node);
-    cm_status status = cm_reduce_expression(cm_find_reduction("sum"), logits->device, &e,
-                                            &logits->shape, last_axis, dtype, &total);
-    if (status == CM_OK) {
-        node = cm_expression_apply(&e, CM_OP_DIVIDE, dtype,
-                                   (int[]){node, cm_expression_read(&e, cm_input_of(&total))});
-        cm_expression_cast(&e, node, out->dtype);
-        status = cm_evaluate("softmax", &e, out);
-        cm_buffer_release(total.buffer);
-    }
-    cm_buffer_release(largest.buffer);
-    return status;
+    int x = cm_expression_cast(&e, cm_expression_read(&e, cm_input_of(logits)), dtype);
+    int largest = cm_expression_fold(&e, CM_OP_MAXIMUM, x, -1);
+    int shifted = cm_expression_apply(&e, CM_OP_SUBTRACT, dtype, (int[]){x, largest});
+    int power = cm_expression_apply(&e, CM_OP_EXP, dtype, &shifted);
+    int total = cm_expression_fold(&e, CM_OP_ADD, power, -1);
+    int scale = cm_expression_apply(&e, CM_OP_RECIPROCAL, dtype, &total);
+    cm_expression_cast(&e, cm_expression_apply(&e, CM_OP_MULTIPLY, dtype, (int[]){power, scale}),
+                       out->dtype);
+    return cm_evaluate_folds("softmax", &e, &out->shape, (uint64_t)1 << (out->shape.ndim - 1), out);
 }

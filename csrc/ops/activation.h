@@ -1,20 +1,18 @@
 // Activations. All but softmax are functions in shaders/common/activations.glsl.
 #pragma once
 
-#include "ops/view.h"
+#include "ops/expression.h"
 
 // An index into cm_activation_names.
 typedef int cm_activation;
 enum { CM_NO_ACTIVATION = 0, CM_LEAKY_RELU = 2, CM_SOFTMAX = 12, CM_ACTIVATION_COUNT };
 
-// Whether it takes more than a comparison.
-static inline bool cm_is_curved(cm_activation activation) {
-    return activation > CM_LEAKY_RELU;
-}
-
 extern const char *const cm_activation_names[CM_ACTIVATION_COUNT];
 
 cm_status cm_find_activation(const char *name, cm_activation *out_activation);
+
+// Any but softmax, of a floating-point node.
+int cm_express_activation(cm_expression *expression, cm_activation activation, int node);
 
 // Along the last axis of a floating-point view. `out` has its shape, and may be the same view.
 cm_status cm_softmax(const cm_view *logits, const cm_view *out);

@@ -1,69 +1,8 @@
 #include "ops/elementwise.h"
 
+#include "gpu/program.h"
+#include "ops/evaluate.h"
 #include "ops/promotion.h"
-
-enum { THREADS = 128 };
-
-cm_status cm_keep_if_ok(cm_status status, cm_view *view) {
-    if (status != CM_OK) {
-        cm_buffer_release(view->buffer);
-        view->buffer = NULL;
-    }
-    return status;
-}
-
-static cm_status launch_elementwise(const char *name, const cm_expression *expression,
-                                    const cm_view *out) {
-    cm_loop loop;
-    cm_layout *layout = &loop.layout;
-    cm_loop_begin(&loop, expression, out);
-    for (int axis = 0; axis < out->shape.ndim; axis++)
-        cm_layout_add_axis(layout, &out->shape, axis, loop.views);
-    cm_layout_end_group(layout);
-    int64_t size = cm_shape_size(&out->shape), row_length = layout->shape[layout->rank - 1];
-    if (layout->strides[layout->rank - 1][expression->input_count] == 1)
-        cm_loop_vectorise(&loop, true);
-    int64_t count = size / row_length * layout->shape[layout->rank - 1];
-
-    cm_launch launch;
-    cm_launch_begin(&launch, out->device, "array/elementwise.comp", name, CM_TIER_PORTABLE,
-                    THREADS);
-    CM_TRY(cm_loop_pass(&loop, &launch, size));
-    cm_pass_index(&launch, loop.wide, count);
-    cm_pass_index(&launch, loop.wide, row_length);
-    return cm_launch_run(&launch, CM_CEIL_DIV(count, THREADS), cm_loop_cost(&loop, size));
-}
-
-// A thread may overwrite the element that it has read itself, but no other.
-static bool races_with(const cm_view *input, const cm_view *out) {
-    if (!input || !cm_views_overlap(input, out)) return false;
-    for (int axis = 0, ndim = out->shape.ndim; axis < ndim; axis++)
-        if (cm_broadcast_stride(input, ndim, axis) != cm_broadcast_stride(out, ndim, axis))
-            return true;
-    return input->offset != out->offset;
-}
-
-static void express_copy(cm_expression *expression, cm_input from, cm_dtype dtype) {
-    cm_expression_begin(expression);
-    cm_expression_cast(expression, cm_expression_read(expression, from), dtype);
-}
-
-cm_status cm_evaluate(const char *name, const cm_expression *expression, const cm_view *out) {
-    if (cm_shape_size(&out->shape) == 0) return CM_OK;
-    bool races = false;
-    for (int i = 0; i < expression->input_count; i++)
-        races |= races_with(expression->inputs[i].view, out);
-    if (!races) return launch_elementwise(name, expression, out);
-
-    cm_view temporary;
-    CM_TRY(cm_view_create(out->device, out->dtype, &out->shape, &temporary));
-    cm_expression copy;
-    express_copy(&copy, cm_input_of(&temporary), out->dtype);
-    cm_status status = launch_elementwise(name, expression, &temporary);
-    if (status == CM_OK) status = launch_elementwise("copy", &copy, out);
-    cm_buffer_release(temporary.buffer);
-    return status;
-}
 
 static cm_status express_operation(cm_device *device, cm_op op, const cm_input *inputs,
                                    cm_dtype promoted, cm_expression *out_expression,
@@ -115,23 +54,16 @@ cm_status cm_apply_into(cm_op op, const cm_input *inputs, cm_dtype promoted,
     if (!cm_broadcasts_to(&shape, &target->shape))
         return cm_fail(CM_BAD_VALUE, "%s: a result of shape %s does not fit into %s", name,
                        cm_format_shape(&shape).text, cm_format_shape(&target->shape).text);
-    cm_expression_cast(&expression, expression.node_count - 1, target->dtype);
+    cm_expression_cast(&expression, expression.result, target->dtype);
     return cm_evaluate(name, &expression, target);
-}
-
-// Copied as integers, NaNs and denormals keep their bits, and all dtypes of a size share a kernel.
-static cm_dtype as_bits(const cm_view *view) {
-    switch (cm_dtypes[view->dtype].size) {
-    case 1: return CM_UINT8;
-    case 2: return CM_UINT16;
-    case 4: return CM_UINT32;
-    default: return cm_device_describe(view->device)->int64 ? CM_UINT64 : view->dtype;
-    }
 }
 
 cm_status cm_assign(const cm_view *to, cm_input from) {
     cm_view target = *to;
     if (from.view) {
+        // `x[key] += y` ends by assigning the view to itself.
+        if (from.dtype == to->dtype && cm_views_equal(from.view, to))
+            return cm_require_writable(to);
         // NumPy lets the value have extra leading axes of length 1.
         while (target.shape.ndim < from.view->shape.ndim) cm_view_insert_axis(&target, 0);
         if (!cm_broadcasts_to(&from.view->shape, &target.shape))
@@ -139,16 +71,25 @@ cm_status cm_assign(const cm_view *to, cm_input from) {
                            cm_format_shape(&from.view->shape).text,
                            cm_format_shape(&to->shape).text);
     }
-    bool casts = from.dtype != to->dtype;
-    if (!casts) from.dtype = target.dtype = as_bits(to);
     cm_expression expression;
-    express_copy(&expression, from, target.dtype);
-    return cm_evaluate(!from.view ? "fill" : casts ? "cast" : "copy", &expression, &target);
+    cm_expression_begin(&expression);
+    cm_expression_cast(&expression, cm_expression_read(&expression, from), to->dtype);
+    return cm_evaluate(!from.view                ? "fill"
+                       : from.dtype != to->dtype ? "cast"
+                                                 : "copy",
+                       &expression, &target);
 }
 
 cm_status cm_copy(const cm_view *view, cm_dtype dtype, cm_view *out_view) {
     CM_TRY(cm_view_create(view->device, dtype, &view->shape, out_view));
     return cm_keep_if_ok(cm_assign(out_view, cm_input_of(view)), out_view);
+}
+
+cm_status cm_contiguous(const cm_view *view, cm_view *out_view) {
+    if (!cm_view_is_contiguous(view)) return cm_copy(view, view->dtype, out_view);
+    *out_view = *view;
+    cm_buffer_retain(view->buffer);
+    return CM_OK;
 }
 
 static uint64_t byte_size(const cm_view *view) {
@@ -157,17 +98,18 @@ static uint64_t byte_size(const cm_view *view) {
 
 cm_status cm_upload(cm_device *device, cm_dtype dtype, const cm_shape *shape, const void *data,
                     cm_view *out_view) {
-    CM_TRY(cm_view_create(device, dtype, shape, out_view));
+    cm_capture *capture = cm_swap_capture(NULL);
+    cm_status status = cm_view_create(device, dtype, shape, out_view);
+    cm_swap_capture(capture);
+    CM_TRY(status);
     return cm_keep_if_ok(cm_buffer_upload(out_view->buffer, data, byte_size(out_view)), out_view);
 }
 
 cm_status cm_download(const cm_view *view, void *out_data) {
-    if (cm_view_is_contiguous(view) || byte_size(view) == 0)
-        return cm_buffer_download(view->buffer, (uint64_t)cm_view_byte_offset(view), out_data,
-                                  byte_size(view));
     cm_view packed;
-    CM_TRY(cm_copy(view, view->dtype, &packed));
-    cm_status status = cm_buffer_download(packed.buffer, 0, out_data, byte_size(view));
+    CM_TRY(cm_contiguous(view, &packed));
+    cm_status status = cm_buffer_download(packed.buffer, (uint64_t)cm_view_byte_offset(&packed),
+                                          out_data, byte_size(view));
     cm_buffer_release(packed.buffer);
     return status;
 }

@@ -1,11 +1,7 @@
-// Elementwise kernels, and the copies built on them. All views are on one device.
+// Single elementwise operations, and copies. All views are on one device.
 #pragma once
 
 #include "ops/expression.h"
-
-// Writes the expression to `out`, which has its dtype and a shape to which its inputs broadcast.
-// They may overlap. `name` is a literal, for profiles and errors.
-cm_status cm_evaluate(const char *name, const cm_expression *expression, const cm_view *out);
 
 // One operation with NumPy's broadcasting, into a new view. `promoted` is the operands' common
 // dtype.
@@ -19,11 +15,11 @@ cm_status cm_assign(const cm_view *to, cm_input from);
 
 // A new row-major view with the same values.
 cm_status cm_copy(const cm_view *view, cm_dtype dtype, cm_view *out_view);
+// The same, but only another reference if the view is row-major already.
+cm_status cm_contiguous(const cm_view *view, cm_view *out_view);
 
-// A new view with the values of host memory, and back. The memory is row-major.
+// A new view with the values of host memory, and back. The memory is row-major. An upload is never
+// traced: its result is a real buffer.
 cm_status cm_upload(cm_device *device, cm_dtype dtype, const cm_shape *shape, const void *data,
                     cm_view *out_view);
 cm_status cm_download(const cm_view *view, void *out_data);
-
-// Releases the view's buffer if `status` is a failure, and passes `status` on.
-cm_status cm_keep_if_ok(cm_status status, cm_view *view);

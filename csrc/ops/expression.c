@@ -1,124 +1,175 @@
 #include "ops/expression.h"
 
-// As in shaders/array/expression.glsl.
-typedef enum { CONSTANT, REPEATED, CONTIGUOUS } access;
+#include <string.h>
 
-static int add_node(cm_expression *expression, const char *op, cm_dtype dtype, const int *args,
-                    int arity) {
-    if (expression->node_count == CM_MAX_NODES) {
-        expression->overflowed = true;
-        return 0;
-    }
-    int node = expression->node_count++;
-    expression->nodes[node].op = op;
-    expression->nodes[node].dtype = dtype;
-    for (int i = 0; i < CM_MAX_ARITY; i++)
-        expression->nodes[node].args[i] = i < arity ? args[i] : -1;
-    return node;
+static const char cast_function[] = "op_copy";
+
+static int overflow(cm_expression *expression) {
+    expression->overflowed = true;
+    return expression->result = 0;
+}
+
+static int add_node(cm_expression *expression, cm_node node, const int *args, int arity) {
+    if (expression->node_count == CM_MAX_NODES) return overflow(expression);
+    for (int i = 0; i < CM_MAX_ARITY; i++) node.args[i] = i < arity ? args[i] : -1;
+    expression->nodes[expression->node_count] = node;
+    return expression->result = expression->node_count++;
 }
 
 int cm_expression_read(cm_expression *expression, cm_input input) {
-    if (expression->input_count == CM_MAX_INPUTS) {
-        expression->overflowed = true;
-        return 0;
+    cm_node node = {.kind = input.view ? CM_NODE_READ : CM_NODE_CONSTANT, .dtype = input.dtype};
+    if (input.view) {
+        if (expression->view_count == CM_MAX_INPUTS) return overflow(expression);
+        node.source = expression->view_count++;
+        expression->views[node.source] = input.view;
+    } else {
+        if (expression->constant_count == CM_MAX_CONSTANTS) return overflow(expression);
+        node.source = expression->constant_count++;
+        expression->constants[node.source] = input.bits;
     }
-    expression->inputs[expression->input_count] = input;
-    return add_node(expression, NULL, input.dtype, (int[]){expression->input_count++}, 1);
+    return add_node(expression, node, NULL, 0);
+}
+
+int cm_expression_number(cm_expression *expression, double value, cm_dtype dtype) {
+    cm_input input = {.dtype = dtype == CM_FLOAT64 ? CM_FLOAT64 : CM_FLOAT32};
+    if (dtype == CM_FLOAT64)
+        memcpy(&input.bits, &value, sizeof value);
+    else
+        memcpy(&input.bits, &(float){(float)value}, sizeof(float));
+    return cm_expression_cast(expression, cm_expression_read(expression, input), dtype);
 }
 
 int cm_expression_cast(cm_expression *expression, int node, cm_dtype dtype) {
-    if (expression->nodes[node].dtype == dtype) return node;
-    return add_node(expression, "copy", dtype, &node, 1);
+    if (expression->nodes[node].dtype == dtype) return expression->result = node;
+    cm_node cast = {.kind = CM_NODE_APPLY, .function = cast_function, .dtype = dtype};
+    return add_node(expression, cast, &node, 1);
 }
 
 int cm_expression_apply(cm_expression *expression, cm_op op, cm_dtype dtype, const int *args) {
-    return add_node(expression, cm_ops[op].name, dtype, args, cm_ops[op].arity);
+    cm_node node = {.kind = CM_NODE_APPLY,
+                    .function = cm_ops[op].function,
+                    .dtype = dtype,
+                    .heavy = cm_op_is_heavy(op)};
+    return add_node(expression, node, args, cm_ops[op].arity);
 }
 
-void cm_loop_begin(cm_loop *loop, const cm_expression *expression, const cm_view *result) {
-    loop->expression = expression;
-    loop->lanes = 1;
-    for (int i = 0; i < expression->input_count; i++) loop->views[i] = expression->inputs[i].view;
-    loop->views[expression->input_count] = result;
-    cm_layout_begin(&loop->layout, expression->input_count + (result != NULL));
+int cm_expression_call(cm_expression *expression, const char *function, bool heavy, int node) {
+    cm_node call = {.kind = CM_NODE_APPLY,
+                    .function = function,
+                    .dtype = expression->nodes[node].dtype,
+                    .heavy = heavy};
+    return add_node(expression, call, &node, 1);
 }
 
-void cm_loop_vectorise(cm_loop *loop, bool ragged) {
-    cm_layout *layout = &loop->layout;
-    int inner = layout->rank - 1, lanes = 8;
-    int64_t *strides = layout->strides[inner];
-    // No access is wider than 16 bytes.
-    for (int i = 0; i < layout->operands; i++) {
-        if (strides[i] != 0 && strides[i] != 1) return;
-        if (strides[i] == 1) lanes = CM_MIN(lanes, 16 / cm_dtypes[loop->views[i]->dtype].size);
+int cm_expression_fold(cm_expression *expression, cm_op op, int term, int position) {
+    cm_node node = {.kind = CM_NODE_FOLD,
+                    .function = cm_ops[op].function,
+                    .source = (int)op,
+                    .dtype = expression->nodes[position < 0 ? term : position].dtype};
+    return add_node(expression, node, (int[]){term, position}, 2);
+}
+
+int cm_expression_product(cm_expression *expression, cm_dtype dtype) {
+    return add_node(expression, (cm_node){.kind = CM_NODE_PRODUCT, .dtype = dtype}, NULL, 0);
+}
+
+cm_node_map cm_empty_node_map(void) {
+    cm_node_map map;
+    memset(&map, -1, sizeof map);
+    return map;
+}
+
+static bool same_node(const cm_expression *in, const cm_node *old, const cm_expression *from,
+                      const cm_node *node) {
+    if (old->kind != node->kind || old->dtype != node->dtype) return false;
+    if (node->kind == CM_NODE_READ)
+        return cm_views_coincide(in->views[old->source], from->views[node->source]);
+    if (node->kind == CM_NODE_CONSTANT)
+        return in->constants[old->source] == from->constants[node->source];
+    return old->function == node->function && memcmp(old->args, node->args, sizeof old->args) == 0;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than CM_MAX_NODES
+int cm_expression_copy(cm_expression *to, const cm_expression *from, int node, cm_node_map *map) {
+    int *place = &map->to[node];
+    if (*place >= 0) return to->result = *place;
+    cm_node copy = from->nodes[node];
+    for (int i = 0; i < CM_MAX_ARITY && copy.args[i] >= 0; i++)
+        copy.args[i] = cm_expression_copy(to, from, copy.args[i], map);
+    for (int old = 0; old < to->node_count; old++)
+        if (same_node(to, &to->nodes[old], from, &copy)) return to->result = *place = old;
+
+    cm_input input = {.dtype = copy.dtype};
+    if (copy.kind == CM_NODE_READ)
+        input.view = from->views[copy.source];
+    else if (copy.kind == CM_NODE_CONSTANT)
+        input.bits = from->constants[copy.source];
+    else
+        return *place = add_node(to, copy, copy.args, CM_MAX_ARITY);
+    return *place = cm_expression_read(to, input);
+}
+
+int cm_expression_count(const cm_expression *expression, cm_node_kind kind) {
+    int count = 0;
+    for (int n = 0; n < expression->node_count; n++) count += expression->nodes[n].kind == kind;
+    return count;
+}
+
+bool cm_expression_is_heavy(const cm_expression *expression) {
+    for (int n = 0; n < expression->node_count; n++)
+        if (expression->nodes[n].heavy) return true;
+    return false;
+}
+
+int cm_expression_uncast(const cm_expression *expression) {
+    const cm_node *last = &expression->nodes[expression->result];
+    return last->function == cast_function ? last->args[0] : expression->result;
+}
+
+static void define_step(cm_launch *launch, const cm_expression *expression, int n,
+                        const int *accesses) {
+    const cm_node *node = &expression->nodes[n];
+    const char *tag = cm_dtypes[node->dtype].tag;
+    const int *args = node->args;
+    if (node->kind == CM_NODE_READ) {
+        cm_define_entry(launch, expression->views[node->source]->buffer ? "READ" : "POSITION",
+                        "isii", n, tag, node->source, accesses[node->source]);
+    } else if (node->kind == CM_NODE_CONSTANT) {
+        cm_define_entry(launch, "CONSTANT", "isi", n, tag, node->source);
+    } else {
+        static const char *const entries[] = {"UNARY", "BINARY", "TERNARY", "FOLD", "FIND"};
+        static const char *const types[] = {"issi", "issii", "issiii"};
+        int last = (args[1] >= 0) + (args[2] >= 0);
+        cm_define_entry(launch, entries[last + (node->kind == CM_NODE_FOLD ? CM_MAX_ARITY : 0)],
+                        types[last], n, tag, node->function, args[0], args[1], args[2]);
     }
-    if (layout->shape[inner] == 1 || (!ragged && layout->shape[inner] % lanes != 0)) return;
-    for (int i = 0; i < layout->operands; i++)
-        if (strides[i] == 1 &&
-            (loop->views[i]->offset % lanes != 0 || !cm_layout_is_aligned(layout, i, inner, lanes)))
-            return;
-
-    loop->lanes = lanes;
-    layout->shape[inner] = CM_CEIL_DIV(layout->shape[inner], lanes);
-    for (int i = 0; i < layout->operands; i++) strides[i] *= lanes;
 }
 
-static int access_of(const cm_loop *loop, int input) {
-    if (!loop->views[input]) return CONSTANT;
-    return loop->lanes > 1 && loop->layout.strides[loop->layout.rank - 1][input] ? CONTIGUOUS
-                                                                                 : REPEATED;
-}
-
-static void define_program(const cm_loop *loop, cm_launch *launch) {
-    const cm_expression *expression = loop->expression;
-    cm_define_text(launch, "INPUTS", "");
-    for (int i = 0; i < expression->input_count; i++)
-        cm_define_entry(launch, "INPUT", "isi", i, cm_dtypes[expression->inputs[i].dtype].tag,
-                        access_of(loop, i));
-    cm_define_text(launch, "STEPS", "");
-    for (int n = 0; n < expression->node_count; n++) {
-        const char *op = expression->nodes[n].op, *tag = cm_dtypes[expression->nodes[n].dtype].tag;
-        const int *args = expression->nodes[n].args;
-        if (!op)
-            cm_define_entry(launch, "READ", "isii", n, tag, args[0], access_of(loop, args[0]));
-        else if (args[1] < 0)
-            cm_define_entry(launch, "UNARY", "issi", n, tag, op, args[0]);
-        else
-            cm_define_entry(launch, args[2] < 0 ? "BINARY" : "TERNARY",
-                            args[2] < 0 ? "issii" : "issiii", n, tag, op, args[0], args[1],
-                            args[2]);
-    }
-    cm_define_text(launch, "RESULT_T", cm_dtypes[cm_expression_dtype(expression)].tag);
-    cm_define(launch, "RESULT_NODE", expression->node_count - 1);
-}
-
-cm_status cm_loop_pass(cm_loop *loop, cm_launch *launch, int64_t count) {
-    const cm_expression *expression = loop->expression;
+void cm_define_steps(cm_launch *launch, const char *name, const cm_expression *expression, int node,
+                     bool given_folds, const int *accesses) {
     launch->overflowed |= expression->overflowed;
-    cm_define(launch, "OPERANDS", loop->layout.operands);
-    cm_define(launch, "RANK", loop->layout.rank);
-    cm_define(launch, "LANES", loop->lanes);
-    define_program(loop, launch);
-
-    int64_t largest = count;
-    for (int i = 0; i < loop->layout.operands; i++) {
-        const cm_view *view = loop->views[i];
-        if (!view)
-            cm_pass_u64(launch, expression->inputs[i].bits);
-        else if (i < expression->input_count)
-            cm_pass_input(launch, view->buffer, cm_view_byte_offset(view));
-        else
-            cm_pass_output(launch, view->buffer, cm_view_byte_offset(view));
-        if (view) largest = CM_MAX(largest, cm_view_span(view));
+    uint64_t needed = (uint64_t)1 << node, given = 0;
+    for (int n = node; n >= 0; n--) {
+        const cm_node *step = &expression->nodes[n];
+        if (step->kind == CM_NODE_PRODUCT || (given_folds && step->kind == CM_NODE_FOLD))
+            given |= (uint64_t)1 << n;
+        else if (needed >> n & 1)
+            for (int i = 0; i < CM_MAX_ARITY && step->args[i] >= 0; i++)
+                needed |= (uint64_t)1 << step->args[i];
     }
-    CM_TRY(cm_choose_index(launch, largest, &loop->wide));
-    cm_pass_layout(launch, loop->wide, &loop->layout);
-    return CM_OK;
-}
-
-double cm_loop_cost(const cm_loop *loop, int64_t count) {
-    int bytes = 0;
-    for (int i = 0; i < loop->layout.operands; i++)
-        if (loop->views[i]) bytes += cm_dtypes[loop->views[i]->dtype].size;
-    return CM_COST_OF_BYTE * bytes * (double)count;
+    cm_define_text(launch, name, "");
+    // Loads move up to the fold before them, so that they are in flight together.
+    for (int start = 0, end = 0; start <= node; start = ++end) {
+        while (end < node && expression->nodes[end].kind != CM_NODE_FOLD) end++;
+        for (int reads = 1; reads >= 0; reads--) {
+            for (int n = start; n <= end; n++) {
+                const cm_node *step = &expression->nodes[n];
+                if (!(needed >> n & 1) || (step->kind == CM_NODE_READ) != reads) continue;
+                if (given >> n & 1)
+                    cm_define_entry(launch, "GIVEN", "is", n, cm_dtypes[step->dtype].tag);
+                else
+                    define_step(launch, expression, n, accesses);
+            }
+        }
+    }
 }

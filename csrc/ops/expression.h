@@ -1,34 +1,49 @@
-// A small program of elementwise steps over broadcast operands. Elementwise kernels and reductions
-// both run one, so any chain of operations can be a single kernel.
+// A small program of steps over broadcast views. Elementwise kernels, reductions and matmul's
+// epilogue all run one, so a chain of operations can be a single kernel.
 #pragma once
 
 #include "ops/layout.h"
 #include "ops/operations.h"
 
-// One operand of the layout is left for the result.
-enum { CM_MAX_INPUTS = CM_MAX_OPERANDS - 1, CM_MAX_NODES = 64 };
+// One operand of a layout is left for the result.
+enum { CM_MAX_INPUTS = CM_MAX_OPERANDS - 1, CM_MAX_CONSTANTS = 16, CM_MAX_NODES = 64 };
 
-// A view, or a constant that travels in the kernel's arguments.
+// A view, or a constant that travels in the kernel's arguments. A view without a buffer holds at
+// each place that place's offset.
 typedef struct {
     const cm_view *view;
     cm_dtype dtype;
     uint64_t bits;
 } cm_input;
 
-// The last node is the result. Views must outlive the expression.
+typedef enum {
+    CM_NODE_READ,     // views[source]
+    CM_NODE_CONSTANT, // constants[source]
+    CM_NODE_APPLY,    // function(args)
+    CM_NODE_FOLD,     // args[0] combined by the cm_op `source`; or args[1] where it is best
+    CM_NODE_PRODUCT,  // the sums of a matrix product
+} cm_node_kind;
+
 typedef struct {
-    int input_count, node_count;
+    const char *function; // in GLSL; a literal from a table, so its address identifies it
+    cm_node_kind kind;
+    cm_dtype dtype;
+    int source, args[CM_MAX_ARITY]; // earlier nodes, or -1
+    bool heavy;                     // it takes more than a few instructions
+} cm_node;
+
+// Views must outlive the expression.
+typedef struct {
+    int view_count, constant_count, node_count;
+    int result; // the node that the last call returned
     bool overflowed;
-    cm_input inputs[CM_MAX_INPUTS];
-    struct {
-        const char *op; // NULL to read the input args[0]
-        cm_dtype dtype;
-        int args[CM_MAX_ARITY]; // earlier nodes, or -1
-    } nodes[CM_MAX_NODES];
+    const cm_view *views[CM_MAX_INPUTS];
+    uint64_t constants[CM_MAX_CONSTANTS];
+    cm_node nodes[CM_MAX_NODES];
 } cm_expression;
 
 static inline void cm_expression_begin(cm_expression *expression) {
-    expression->input_count = expression->node_count = 0;
+    expression->view_count = expression->constant_count = expression->node_count = 0;
     expression->overflowed = false;
 }
 
@@ -36,33 +51,38 @@ static inline cm_input cm_input_of(const cm_view *view) {
     return (cm_input){.view = view, .dtype = view->dtype};
 }
 
-// Each returns its node. `dtype` is the node's own, and `args` has as many nodes as `op` takes.
+// Each returns its node. `dtype` is the node's own.
 int cm_expression_read(cm_expression *expression, cm_input input);
+int cm_expression_number(cm_expression *expression, double value, cm_dtype dtype);
 int cm_expression_cast(cm_expression *expression, int node, cm_dtype dtype);
+// `args` has as many nodes as `op` takes.
 int cm_expression_apply(cm_expression *expression, cm_op op, cm_dtype dtype, const int *args);
+int cm_expression_call(cm_expression *expression, const char *function, bool heavy, int node);
+// `op` is a sum, product, maximum or minimum, and the term's dtype has at least 32 bits. With a
+// `position` other than -1 it is a comparison, and the first of equal terms wins.
+int cm_expression_fold(cm_expression *expression, cm_op op, int term, int position);
+int cm_expression_product(cm_expression *expression, cm_dtype dtype);
+
+// Where the nodes of one expression stand in another.
+typedef struct {
+    int to[CM_MAX_NODES];
+} cm_node_map;
+cm_node_map cm_empty_node_map(void);
+
+// Copies a node and what it depends on, but for those that `map` already places. Nodes, views and
+// constants that are equal become one.
+int cm_expression_copy(cm_expression *to, const cm_expression *from, int node, cm_node_map *map);
 
 static inline cm_dtype cm_expression_dtype(const cm_expression *expression) {
-    return expression->nodes[expression->node_count - 1].dtype;
+    return expression->nodes[expression->result].dtype;
 }
 
-// ---- For the planners that run expressions ----
+int cm_expression_count(const cm_expression *expression, cm_node_kind kind);
+bool cm_expression_is_heavy(const cm_expression *expression);
+// The result without its last cast, which a kernel's store makes anyway.
+int cm_expression_uncast(const cm_expression *expression);
 
-// The views behind the layout's operands: the inputs, then `result` if there is one.
-typedef struct {
-    const cm_expression *expression;
-    const cm_view *views[CM_MAX_OPERANDS];
-    cm_layout layout;
-    int lanes;
-    bool wide;
-} cm_loop;
-
-void cm_loop_begin(cm_loop *loop, const cm_expression *expression, const cm_view *result);
-
-// Makes each step of the innermost dimension several elements, if the operands allow it. With
-// `ragged`, the last step of a row may be partial.
-void cm_loop_vectorise(cm_loop *loop, bool ragged);
-
-// Adds the defines and arguments of shaders/array/expression.glsl, for `count` elements.
-cm_status cm_loop_pass(cm_loop *loop, cm_launch *launch, int64_t count);
-
-double cm_loop_cost(const cm_loop *loop, int64_t count);
+// Defines `name` as the steps that lead to `node`, for shaders/array/steps.glsl. With
+// `given_folds`, they start at the folds. `accesses` has a number for each view.
+void cm_define_steps(cm_launch *launch, const char *name, const cm_expression *expression, int node,
+                     bool given_folds, const int *accesses);

@@ -30,6 +30,12 @@ void cm_layout_end_group(cm_layout *layout) {
     layout->fixed = layout->rank;
 }
 
+void cm_layout_swap(cm_layout *layout, int first, int second) {
+    cm_swap(&layout->shape[first], &layout->shape[second]);
+    for (int i = 0; i < layout->operands; i++)
+        cm_swap(&layout->strides[first][i], &layout->strides[second][i]);
+}
+
 bool cm_layout_is_aligned(const cm_layout *layout, int operand, int rank, int64_t elements) {
     for (int d = 0; d < rank; d++)
         if (layout->strides[d][operand] % elements != 0) return false;

@@ -26,6 +26,8 @@ void cm_layout_add_axis(cm_layout *layout, const cm_shape *shape, int axis,
 // Ends a group of dimensions. An empty group gets one of length 1.
 void cm_layout_end_group(cm_layout *layout);
 
+void cm_layout_swap(cm_layout *layout, int first, int second);
+
 // True if the operand's strides in the first `rank` dimensions are multiples of `elements`.
 bool cm_layout_is_aligned(const cm_layout *layout, int operand, int rank, int64_t elements);
 

@@ -2,9 +2,9 @@
 #include "ops/matmul.h"
 
 #include "ops/elementwise.h"
-#include "ops/matmul_plan.h"
 #include "ops/promotion.h"
 #include "ops/tiers.h"
+#include "ops/trace.h"
 
 // Leaves room for a kernel's tiles to reach past the end.
 enum { LONGEST_SIDE = INT32_MAX - (1 << 20) };
@@ -13,7 +13,7 @@ enum { LONGEST_SIDE = INT32_MAX - (1 << 20) };
 typedef struct {
     cm_view a, b;
     bool a_is_vector, b_is_vector;
-    cm_shape shape, full_shape; // NumPy's, and with the axes that vectors lose
+    cm_shape shape; // NumPy's, without the axes that vectors lose
     cm_dtype operand_dtype, result_dtype;
 } operands;
 
@@ -43,9 +43,7 @@ static cm_status match_shapes(const cm_view *a, const cm_view *b, operands *out)
     if (m > LONGEST_SIDE || n > LONGEST_SIDE || k > LONGEST_SIDE)
         return shape_error("a side is longer than 2^31 - 2^20", a, b);
 
-    out->shape = out->full_shape = batch;
-    out->full_shape.dims[out->full_shape.ndim++] = m;
-    out->full_shape.dims[out->full_shape.ndim++] = n;
+    out->shape = batch;
     if (!out->a_is_vector) out->shape.dims[out->shape.ndim++] = m;
     if (!out->b_is_vector) out->shape.dims[out->shape.ndim++] = n;
     return CM_OK;
@@ -89,15 +87,6 @@ static cm_view with_matrix_axes(const operands *both, const cm_view *view) {
     return full;
 }
 
-static cm_matrix matrix_of(const cm_view *view) {
-    if (!view) return (cm_matrix){0};
-    return (cm_matrix){.buffer = view->buffer,
-                       .dtype = view->dtype,
-                       .offset = view->offset,
-                       .row_stride = cm_broadcast_stride(view, 2, 0),
-                       .column_stride = cm_broadcast_stride(view, 2, 1)};
-}
-
 // Sums are wide enough for the operands and for the result.
 static cm_dtype choose_sum_dtype(cm_dtype operand, cm_dtype result) {
     bool wide = cm_dtypes[result].size == 8;
@@ -105,35 +94,37 @@ static cm_dtype choose_sum_dtype(cm_dtype operand, cm_dtype result) {
     return wide ? CM_INT64 : CM_INT32;
 }
 
+static int add_to_sums(cm_expression *epilogue, int sums, const cm_view *view) {
+    cm_dtype dtype = epilogue->nodes[sums].dtype;
+    int term = cm_expression_cast(epilogue, cm_expression_read(epilogue, cm_input_of(view)), dtype);
+    return cm_expression_apply(epilogue, CM_OP_ADD, dtype, (int[]){sums, term});
+}
+
 static cm_status multiply_matched(const operands *both, const cm_matmul_options *options,
                                   const cm_view *out) {
-    cm_view c = with_matrix_axes(both, out), b_transposed = both->b, residual;
-    cm_view_swap_axes(&b_transposed, b_transposed.shape.ndim - 2, b_transposed.shape.ndim - 1);
-    if (options->residual) residual = with_matrix_axes(both, options->residual);
-    const cm_view *views[CM_PRODUCT_OPERANDS] = {&both->a, &b_transposed, &c,
-                                                 options->residual ? &residual : NULL};
-    const cm_shape *shape = &both->full_shape;
-
-    cm_product product;
-    product.device = out->device;
-    product.m = shape->dims[shape->ndim - 2];
-    product.n = shape->dims[shape->ndim - 1];
-    product.k = both->a.shape.dims[both->a.shape.ndim - 1];
-    product.bias = matrix_of(options->bias);
-    product.activation = options->activation;
-    product.sum_dtype = choose_sum_dtype(both->operand_dtype, out->dtype);
-    product.precision = options->precision;
-    product.tune = options->tune;
-    product.tiers = options->tiers ? options->tiers : cm_allowed_tiers(out->device);
-    for (int i = 0; i < CM_PRODUCT_OPERANDS; i++) product.matrices[i] = matrix_of(views[i]);
-    cm_layout_begin(&product.batch, CM_PRODUCT_OPERANDS);
-    for (int axis = 0; axis < shape->ndim - 2; axis++)
-        cm_layout_add_axis(&product.batch, shape, axis, views);
-    return cm_run_product(&product);
+    cm_factors factors = {.a = both->a,
+                          .b = both->b,
+                          .precision = options->precision,
+                          .tiers = options->tiers ? options->tiers : cm_allowed_tiers(out->device),
+                          .tune = options->tune};
+    cm_view c = with_matrix_axes(both, out), residual;
+    cm_expression epilogue;
+    cm_expression_begin(&epilogue);
+    int node = cm_expression_product(&epilogue, choose_sum_dtype(both->operand_dtype, out->dtype));
+    if (options->bias) node = add_to_sums(&epilogue, node, options->bias);
+    node = cm_express_activation(&epilogue, options->activation, node);
+    if (options->residual) {
+        residual = with_matrix_axes(both, options->residual);
+        node = add_to_sums(&epilogue, node, &residual);
+    }
+    cm_expression_cast(&epilogue, node, out->dtype);
+    if (cm_tracing()) return cm_trace_expression("matmul", &epilogue, &c.shape, 0, &factors, &c);
+    return cm_multiply(&factors, &epilogue, &c);
 }
 
 static cm_status multiply(operands *both, const cm_matmul_options *options, const cm_view *out) {
     if (cm_shape_size(&out->shape) == 0) return CM_OK;
+    CM_TRY(cm_require_writable(out));
     cm_view *views[] = {&both->a, &both->b};
     cm_buffer *copies[2] = {NULL, NULL};
     cm_status status = CM_OK;

@@ -30,6 +30,20 @@ typedef struct {
     cm_tile_times *tune; // if given, every candidate is timed, and the result stored
 } cm_matmul_options;
 
+// A product that is ready to run. Both operands have one dtype, and at least two axes.
+typedef struct {
+    cm_view a, b;
+    cm_precision precision;
+    unsigned tiers;
+    cm_tile_times *tune;
+} cm_factors;
+
+enum { CM_MAX_EPILOGUE_VIEWS = 4 };
+
+// Writes the epilogue, an expression without folds whose CM_NODE_PRODUCT is a @ b, to `out`. That
+// has the product's full shape, is not empty, and overlaps nothing that is read.
+cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue, const cm_view *out);
+
 cm_status cm_matmul(const cm_view *a, const cm_view *b, const cm_matmul_options *options,
                     cm_view *out_view);
 

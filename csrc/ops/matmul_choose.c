@@ -82,7 +82,7 @@ double cm_choose_splits(const cm_product *product, cm_matmul_plan *plan) {
 cm_product_class cm_classify(const cm_product *product) {
     cm_product_class result = {
         .sizes = {product->m, product->n, product->k, cm_batch_count(product)},
-        .layout = cm_is_curved(product->activation),
+        .layout = cm_has_long_epilogue(product),
         .arithmetic = (int32_t)product->matrices[CM_A].dtype | (int32_t)product->sum_dtype << 8 |
                       (int32_t)cm_wants_scaling(product) * (int32_t)product->precision << 16,
     };

@@ -14,9 +14,8 @@ static const char *const files[] = {
 
 // At least the largest offset that a kernel forms.
 static int64_t largest_offset(const cm_product *product, const cm_matmul_plan *plan) {
-    int64_t largest = llabs(product->bias.row_stride) * product->m +
-                      llabs(product->bias.column_stride) * product->n;
-    for (int i = 0; i < CM_PRODUCT_OPERANDS; i++) {
+    int64_t largest = 0;
+    for (int i = 0; i < product->batch.operands; i++) {
         const cm_matrix *matrix = &product->matrices[i];
         int64_t rows = i == CM_B ? product->n : product->m * (i == CM_C ? plan->splits : 1);
         int64_t span = llabs(matrix->row_stride) * rows +
@@ -45,9 +44,18 @@ static bool tile_can_move(const cm_product *product, const cm_matmul_plan *plan,
            (operand == CM_A || !c_aligned || rows % RUN == 0);
 }
 
+static void define_epilogue(cm_launch *launch, const cm_expression *epilogue) {
+    int result = cm_expression_uncast(epilogue);
+    cm_define(launch, "FAST_MATH", cm_dtypes[cm_expression_dtype(epilogue)].size == 2);
+    cm_define(launch, "CONSTANTS", epilogue->constant_count);
+    cm_define_steps(launch, "STEPS", epilogue, result, false, (int[CM_MAX_EPILOGUE_VIEWS]){0});
+    cm_define(launch, "RESULT_NODE", result);
+    cm_define_text(launch, "RESULT_T", cm_dtypes[epilogue->nodes[result].dtype].tag);
+}
+
 cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const cm_matmul_plan *plan,
                            const cm_packed *packed, int tiles_a_group, double cost) {
-    const cm_matrix *matrices = product->matrices, *residual = &matrices[CM_RESIDUAL];
+    const cm_matrix *matrices = product->matrices;
     int out_size = cm_dtypes[matrices[CM_C].dtype].size;
     cm_define_text(launch, "IN_T", cm_dtypes[matrices[CM_A].dtype].tag);
     cm_define_text(launch, "SUM_T", cm_dtypes[product->sum_dtype].tag);
@@ -59,17 +67,15 @@ cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const c
     cm_define(launch, "C_ALIGNED", c_aligned);
     cm_define(launch, "A_CLAMPED", !tile_can_move(product, plan, CM_A, c_aligned));
     cm_define(launch, "B_CLAMPED", !tile_can_move(product, plan, CM_B, c_aligned));
-    cm_define_text(launch, "ACTIVATION", cm_activation_names[product->activation]);
-    cm_define(launch, "FAST_MATH", out_size == 2);
-    if (product->bias.buffer) cm_define_text(launch, "BIAS_T", cm_dtypes[product->bias.dtype].tag);
-    if (residual->buffer) cm_define_text(launch, "RESIDUAL_T", cm_dtypes[residual->dtype].tag);
+    cm_define(launch, "OPERANDS", product->batch.operands);
+    if (product->epilogue) define_epilogue(launch, product->epilogue);
 
     bool wide;
     CM_TRY(cm_choose_index(launch, largest_offset(product, plan), &wide));
-    for (int i = CM_A; i <= CM_C; i++)
+    for (int i = 0; i < product->batch.operands; i++)
         pass_matrix(launch, wide, &matrices[i], i == CM_C || matrices[i].written);
-    if (product->bias.buffer) pass_matrix(launch, wide, &product->bias, false);
-    if (residual->buffer) pass_matrix(launch, wide, residual, false);
+    for (int i = 0; product->epilogue && i < product->epilogue->constant_count; i++)
+        cm_pass_u64(launch, product->epilogue->constants[i]);
     if (packed) {
         cm_buffer *const *pairs[] = {packed->panels, packed->largest, packed->tiny_counts};
         for (int i = 0; i < 2 * CM_COUNT(pairs); i++) cm_pass_input(launch, pairs[i / 2][i % 2], 0);
@@ -196,8 +202,8 @@ cm_status cm_launch_product(const cm_product *product, const cm_matmul_plan *pla
     CM_TRY(cm_view_create(product->device, product->sum_dtype, &shape, &partial));
     cm_product sums = *product;
     substitute(&sums, CM_C, &partial);
-    sums.bias.buffer = sums.matrices[CM_RESIDUAL].buffer = NULL;
-    sums.activation = CM_NO_ACTIVATION;
+    sums.epilogue = NULL;
+    sums.batch.operands = CM_EXTRAS;
     cm_status status = launch_tiles(&sums, plan);
     if (status == CM_OK) status = launch_combine(product, plan->splits, &partial);
     cm_buffer_release(partial.buffer);

@@ -1,7 +1,7 @@
 // Rewriting operands so that they are quick to read: see shaders/matmul/packing.glsl.
 #include "ops/elementwise.h"
+#include "ops/evaluate.h"
 #include "ops/matmul_plan.h"
-#include "ops/reduce.h"
 #include "ops/tiers.h"
 
 enum { PACK_SUBGROUPS = 4, PACK_LINE_BYTES = 128, REALIGNED_ROWS = 64 };
@@ -27,13 +27,16 @@ static cm_view view_of(const cm_product *product, int operand) {
 }
 
 static cm_status find_largest(const cm_view *source, cm_view *out_largest) {
-    cm_expression magnitude;
-    cm_expression_begin(&magnitude);
-    cm_expression_apply(&magnitude, CM_OP_ABS, CM_FLOAT32,
-                        (int[]){cm_expression_read(&magnitude, cm_input_of(source))});
-    return cm_reduce_expression(cm_find_reduction("max"), source->device, &magnitude,
-                                &source->shape, (uint64_t)1 << (source->shape.ndim - 1), CM_FLOAT32,
-                                out_largest);
+    uint64_t row = (uint64_t)1 << (source->shape.ndim - 1);
+    cm_expression e;
+    cm_expression_begin(&e);
+    int value = cm_expression_read(&e, cm_input_of(source));
+    cm_expression_fold(&e, CM_OP_MAXIMUM, cm_expression_apply(&e, CM_OP_ABS, CM_FLOAT32, &value),
+                       -1);
+    cm_shape rows = cm_folded_shape(&source->shape, row);
+    CM_TRY(cm_view_create(source->device, CM_FLOAT32, &rows, out_largest));
+    return cm_keep_if_ok(cm_evaluate_folds("max", &e, &source->shape, row, out_largest),
+                         out_largest);
 }
 
 void cm_define_packing(cm_launch *launch, const cm_matmul_plan *plan) {
@@ -68,12 +71,12 @@ static cm_status launch_pack(const cm_matmul_plan *plan, int operand, const cm_v
                                .dtype = panels->dtype,
                                .row_stride = panels->strides[rank],
                                .column_stride = 1},
-                     [CM_RESIDUAL] = {.buffer = packed->largest[operand],
-                                      .dtype = CM_FLOAT32,
-                                      .row_stride = 1}},
+                     [CM_EXTRAS] = {.buffer = packed->largest[operand],
+                                    .dtype = CM_FLOAT32,
+                                    .row_stride = 1}},
         .sum_dtype = CM_FLOAT32,
     };
-    cm_layout_begin(&copy.batch, CM_PRODUCT_OPERANDS);
+    cm_layout_begin(&copy.batch, CM_EXTRAS + 1);
     for (int d = 0; d < rank; d++) {
         int64_t matrices = panels->strides[d] / panels->strides[rank - 1];
         const int64_t strides[] = {source->strides[d], matrices * copy.m, panels->strides[d],

@@ -11,15 +11,16 @@ typedef struct {
     bool written;                              // by a kernel, besides C
 } cm_matrix;
 
-// A is m x k, and B is held transposed, as n x k. They have one dtype.
-enum { CM_A, CM_B, CM_C, CM_RESIDUAL, CM_PRODUCT_OPERANDS };
+// A is m x k, and B is held transposed, as n x k. They have one dtype. The epilogue's views
+// follow C, and are m x n like it.
+enum { CM_A, CM_B, CM_C, CM_EXTRAS, CM_PRODUCT_OPERANDS = CM_EXTRAS + CM_MAX_EPILOGUE_VIEWS };
 
-// C = activation(A * B + bias) + residual, for each item of the batch. C is not empty.
+// C = epilogue(A * B), for each item of the batch. C is not empty.
 typedef struct {
     cm_device *device;
     int64_t m, n, k;
-    cm_matrix matrices[CM_PRODUCT_OPERANDS], bias;
-    cm_activation activation;
+    cm_matrix matrices[CM_PRODUCT_OPERANDS]; // as many as the batch has operands
+    const cm_expression *epilogue;           // NULL for a cast alone
     cm_dtype sum_dtype;
     cm_precision precision;
     cm_tile_times *tune;
@@ -65,10 +66,10 @@ typedef struct {
 
 // ---- matmul_run.c ----
 
-// Rearranges the product as it sees fit.
-cm_status cm_run_product(cm_product *product);
-
 int64_t cm_batch_count(const cm_product *product);
+
+// Whether the epilogue takes more than a few instructions.
+bool cm_has_long_epilogue(const cm_product *product);
 
 bool cm_lies_along_k(const cm_matrix *matrix);
 

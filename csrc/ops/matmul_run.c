@@ -5,11 +5,17 @@
 #include "ops/tiers.h"
 
 enum { REALIGNED_SIDE = 1024, REALIGNED_DEPTH = 128, REALIGNED_SHARED_MEMORY = 20 << 10 };
+enum { SHORT_EPILOGUE = 12 }; // nodes
 
 int64_t cm_batch_count(const cm_product *product) {
     int64_t count = 1;
     for (int d = 0; d < product->batch.rank; d++) count *= product->batch.shape[d];
     return count;
+}
+
+bool cm_has_long_epilogue(const cm_product *product) {
+    const cm_expression *epilogue = product->epilogue;
+    return epilogue && (cm_expression_is_heavy(epilogue) || epilogue->node_count > SHORT_EPILOGUE);
 }
 
 bool cm_lies_along_k(const cm_matrix *matrix) {
@@ -48,20 +54,14 @@ static void fold_batch_into_rows(cm_product *product) {
     const int64_t *strides = batch->strides[batch->rank - 1];
     int64_t rows = product->m * batch->shape[batch->rank - 1];
     if (strides[CM_B] != 0 || rows > INT32_MAX / 2) return;
-    for (int i = 0; i < CM_PRODUCT_OPERANDS; i++)
+    for (int i = 0; i < batch->operands; i++)
         if (i != CM_B && product->m > 1 &&
             strides[i] != product->m * product->matrices[i].row_stride)
             return;
-    for (int i = 0; i < CM_PRODUCT_OPERANDS; i++)
+    for (int i = 0; i < batch->operands; i++)
         if (i != CM_B && product->m == 1) product->matrices[i].row_stride = strides[i];
     product->m = rows;
     batch->rank--;
-}
-
-static void swap(int64_t *first, int64_t *second) {
-    int64_t kept = *first;
-    *first = *second;
-    *second = kept;
 }
 
 // (A B)^T = B^T A^T.
@@ -69,12 +69,11 @@ static void transpose(cm_product *product) {
     cm_matrix *matrices = product->matrices, a = matrices[CM_A];
     matrices[CM_A] = matrices[CM_B];
     matrices[CM_B] = a;
-    swap(&product->m, &product->n);
-    cm_matrix *results[] = {&matrices[CM_C], &matrices[CM_RESIDUAL], &product->bias};
-    for (int i = 0; i < CM_COUNT(results); i++)
-        swap(&results[i]->row_stride, &results[i]->column_stride);
+    cm_swap(&product->m, &product->n);
+    for (int i = CM_C; i < product->batch.operands; i++)
+        cm_swap(&matrices[i].row_stride, &matrices[i].column_stride);
     for (int d = 0; d < product->batch.rank; d++)
-        swap(&product->batch.strides[d][CM_A], &product->batch.strides[d][CM_B]);
+        cm_swap(&product->batch.strides[d][CM_A], &product->batch.strides[d][CM_B]);
 }
 
 // Matrix units read bytes at full speed only along K, so a large product pays for a copy.
@@ -103,7 +102,7 @@ static cm_status choose_tested_plan(cm_product *product, cm_matmul_plan *out_pla
     return cm_choose_plan(product, out_plan);
 }
 
-cm_status cm_run_product(cm_product *product) {
+static cm_status run_product(cm_product *product) {
     fold_batch_into_rows(product);
     // Kernels write along the rows of C, and the narrow ones are narrow in m.
     const cm_matrix *c = &product->matrices[CM_C];
@@ -119,4 +118,36 @@ cm_status cm_run_product(cm_product *product) {
     cm_buffer_release(copies[CM_A]);
     cm_buffer_release(copies[CM_B]);
     return status;
+}
+
+cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue,
+                      const cm_view *out) {
+    const cm_shape *shape = &out->shape;
+    cm_view b = factors->b;
+    cm_view_swap_axes(&b, b.shape.ndim - 2, b.shape.ndim - 1);
+    const cm_view *views[CM_PRODUCT_OPERANDS] = {&factors->a, &b, out};
+    for (int i = 0; i < epilogue->view_count; i++) views[CM_EXTRAS + i] = epilogue->views[i];
+    int sums = 0;
+    while (epilogue->nodes[sums].kind != CM_NODE_PRODUCT) sums++;
+
+    cm_product product;
+    product.device = out->device;
+    product.m = shape->dims[shape->ndim - 2];
+    product.n = shape->dims[shape->ndim - 1];
+    product.k = b.shape.dims[b.shape.ndim - 1];
+    product.epilogue = cm_expression_uncast(epilogue) == sums ? NULL : epilogue;
+    product.sum_dtype = epilogue->nodes[sums].dtype;
+    product.precision = factors->precision;
+    product.tune = factors->tune;
+    product.tiers = factors->tiers;
+    cm_layout_begin(&product.batch, CM_EXTRAS + epilogue->view_count);
+    for (int i = 0; i < product.batch.operands; i++)
+        product.matrices[i] = (cm_matrix){.buffer = views[i]->buffer,
+                                          .dtype = views[i]->dtype,
+                                          .offset = views[i]->offset,
+                                          .row_stride = cm_broadcast_stride(views[i], 2, 0),
+                                          .column_stride = cm_broadcast_stride(views[i], 2, 1)};
+    for (int axis = 0; axis < shape->ndim - 2; axis++)
+        cm_layout_add_axis(&product.batch, shape, axis, views);
+    return run_product(&product);
 }

@@ -238,7 +238,7 @@ bool cm_is_candidate(const cm_product *product, int index, cm_matmul_plan *out_p
             return false;
     } else if (tile->kernel == CM_KERNEL_COOPMAT2) {
         // The driver compiles the epilogue once for each of a thread's sums, which takes seconds.
-        if (cm_is_curved(product->activation) && tile->part_m > 32) return false;
+        if (cm_has_long_epilogue(product) && tile->part_m > 32) return false;
     } else if (tile->kernel == CM_KERNEL_DIRECT) {
         // Across K, it is the threads of different teams that read adjacent memory.
         bool scattered = tile->team > 16 && !cm_lies_along_k(&product->matrices[CM_B]);

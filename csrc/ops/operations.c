@@ -2,8 +2,14 @@
 
 #include "ops/promotion.h"
 
-#define ROW(id, name, arity, rule, summary) {#name, arity, CM_RULE_##rule},
+#define ROW(id, name, arity, rule, summary) {#name, "op_" #name, arity, CM_RULE_##rule},
 const cm_op_info cm_ops[CM_OP_COUNT] = {CM_OPERATIONS(ROW)};
+
+bool cm_op_is_heavy(cm_op op) {
+    cm_dtype_rule rule = cm_ops[op].rule;
+    return rule == CM_RULE_FLOAT || rule == CM_RULE_QUOTIENT ||
+           (rule == CM_RULE_INTEGER && op != CM_OP_SQUARE);
+}
 
 cm_status cm_op_working_dtype(const cm_device *device, cm_op op, cm_dtype promoted,
                               cm_dtype *out_dtype) {

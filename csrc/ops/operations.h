@@ -102,12 +102,15 @@ enum { CM_MAX_ARITY = 3 };
 typedef enum { CM_OPERATIONS(CM_ENUMERATE) CM_OP_COUNT } cm_op;
 
 typedef struct {
-    const char *name;
+    const char *name, *function; // in Python and in GLSL
     int arity;
     cm_dtype_rule rule;
 } cm_op_info;
 
 extern const cm_op_info cm_ops[CM_OP_COUNT];
+
+// Whether it takes more than a few instructions.
+bool cm_op_is_heavy(cm_op op);
 
 cm_status cm_op_working_dtype(const cm_device *device, cm_op op, cm_dtype promoted,
                               cm_dtype *out_dtype);

@@ -1,179 +1,84 @@
 #include "ops/reduce.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "ops/elementwise.h"
+#include "ops/evaluate.h"
 #include "ops/promotion.h"
 
-enum {
-    THREADS = 128,
-    // Loads a thread folds in one pass. The most also bounds the rounding error of a sum.
-    FEWEST_STEPS = 16,
-    MOST_STEPS = 256,
-    GROUPS_PER_UNIT = 16,
-};
-
 static const cm_reduction reductions[] = {
-    {.name = "sum", .combine = CM_OP_ADD, .starts_at_zero = true},
-    {.name = "max", .combine = CM_OP_MAXIMUM},
-    {.name = "min", .combine = CM_OP_MINIMUM},
-    {.name = "argmax", .combine = CM_OP_GREATER},
-    {.name = "argmin", .combine = CM_OP_LESS},
+    {.name = "sum", .combine = CM_OP_ADD, .rule = CM_WIDENS_INTEGERS},
+    {.name = "prod", .combine = CM_OP_MULTIPLY, .rule = CM_WIDENS_INTEGERS},
+    {.name = "mean", .combine = CM_OP_ADD, .rule = CM_AVERAGES},
+    {.name = "max", .combine = CM_OP_MAXIMUM, .rule = CM_KEEPS_DTYPE},
+    {.name = "min", .combine = CM_OP_MINIMUM, .rule = CM_KEEPS_DTYPE},
+    {.name = "any", .combine = CM_OP_MAXIMUM, .rule = CM_TESTS_TRUTH},
+    {.name = "all", .combine = CM_OP_MINIMUM, .rule = CM_TESTS_TRUTH},
+    {.name = "argmax", .combine = CM_OP_GREATER, .rule = CM_FINDS_POSITION},
+    {.name = "argmin", .combine = CM_OP_LESS, .rule = CM_FINDS_POSITION},
 };
 
-const cm_reduction *cm_find_reduction(const char *name) {
-    for (int i = 0; i < CM_COUNT(reductions); i++)
-        if (strcmp(reductions[i].name, name) == 0) return &reductions[i];
-    return NULL;
-}
-
-static bool finds_position(const cm_reduction *reduction) {
-    return cm_ops[reduction->combine].rule == CM_RULE_COMPARE;
-}
-
-// One kernel, which leaves `splits` partial results for each output.
-typedef struct {
-    cm_loop loop;
-    int kept_rank, team;
-    bool along_rows;
-    int64_t outputs, length, stretch, splits;
-} pass;
-
-static void lay_out(pass *plan, const cm_expression *expression, const cm_shape *shape,
-                    uint64_t axes) {
-    cm_layout *layout = &plan->loop.layout;
-    cm_loop_begin(&plan->loop, expression, NULL);
-    int64_t counts[2] = {1, 1};
-    for (uint64_t reduced = 0; reduced < 2; reduced++) {
-        plan->kept_rank = layout->rank;
-        for (int axis = 0; axis < shape->ndim; axis++) {
-            if ((axes >> axis & 1) != reduced) continue;
-            // An axis without terms is never walked, and its length would divide by zero.
-            if (shape->dims[axis]) cm_layout_add_axis(layout, shape, axis, plan->loop.views);
-            counts[reduced] *= shape->dims[axis];
-        }
-        cm_layout_end_group(layout);
+cm_status cm_find_reduction(const char *name, const cm_reduction **out_reduction) {
+    for (int i = 0; i < CM_COUNT(reductions); i++) {
+        *out_reduction = &reductions[i];
+        if (strcmp(reductions[i].name, name) == 0) return CM_OK;
     }
-    int64_t output_stride = llabs(layout->strides[plan->kept_rank - 1][0]);
-    plan->along_rows =
-        !output_stride || llabs(layout->strides[layout->rank - 1][0]) <= output_stride;
-    cm_loop_vectorise(&plan->loop, false);
-    plan->outputs = counts[0];
-    plan->length = counts[1] / plan->loop.lanes;
+    return cm_fail(CM_BAD_VALUE, "unknown reduction '%.100s'", name);
 }
 
-static void share_out(pass *plan, const cm_device *device) {
-    // Across rows, a subgroup's worth of outputs keeps the reads together.
-    int teams = 1;
-    while (!plan->along_rows && teams < 32 && teams < plan->outputs) teams *= 2;
-    plan->team = 1;
-    while (plan->team * teams < THREADS && plan->team * (int64_t)4 <= plan->length) plan->team *= 2;
-
-    int64_t groups = CM_CEIL_DIV(plan->outputs, THREADS / plan->team);
-    int64_t wanted = (int64_t)GROUPS_PER_UNIT * cm_device_describe(device)->compute_units;
-    int64_t steps = CM_CEIL_DIV(CM_CEIL_DIV(plan->length, plan->team), CM_CEIL_DIV(wanted, groups));
-    plan->stretch = CM_MIN(CM_MAX(steps, FEWEST_STEPS), MOST_STEPS) * plan->team;
-    plan->splits = CM_MAX(CM_CEIL_DIV(plan->length, plan->stretch), 1);
+static cm_dtype natural_dtype(const cm_reduction *reduction, const cm_view *view) {
+    if (reduction->rule == CM_TESTS_TRUTH) return CM_BOOL;
+    if (cm_is_float(view->dtype)) return view->dtype;
+    if (reduction->rule == CM_AVERAGES) return cm_default_float(view->device);
+    if (reduction->rule != CM_WIDENS_INTEGERS) return view->dtype;
+    return cm_dtypes[view->dtype].kind == CM_KIND_UNSIGNED ? CM_UINT64 : CM_INT64;
 }
 
-// What a pass writes. Either buffer may be missing.
-typedef struct {
-    cm_view values;
-    cm_buffer *positions;
-} results;
-
-static cm_status launch_pass(const cm_reduction *reduction, pass *plan, cm_device *device,
-                             cm_buffer *earlier_positions, const results *out) {
-    cm_launch launch;
-    cm_launch_begin(&launch, device, "array/reduce.comp", reduction->name, CM_TIER_PORTABLE,
-                    THREADS);
-    cm_define_text(&launch, "COMBINE", cm_ops[reduction->combine].name);
-    cm_define_text(&launch, "OUTPUT_T", cm_dtypes[out->values.dtype].tag);
-    cm_define(&launch, "STARTS_AT_ZERO", reduction->starts_at_zero);
-    cm_define(&launch, "KEPT_RANK", plan->kept_rank);
-    cm_define(&launch, "ALONG_ROWS", plan->along_rows);
-    if (finds_position(reduction)) {
-        cm_define(&launch, "FINDS_POSITION", 1);
-        cm_define_text(&launch, "POSITION_T", cm_dtypes[cm_default_integer(device)].tag);
-        cm_define(&launch, "FIRST_PASS", !earlier_positions);
-        cm_define(&launch, "LAST_PASS", plan->splits == 1);
-    }
-    cm_pass_output(&launch, out->values.buffer, 0);
-    cm_pass_output(&launch, out->positions, 0);
-    cm_pass_input(&launch, earlier_positions, 0);
-    int64_t count = plan->outputs * CM_MAX(plan->length * plan->loop.lanes, 1);
-    CM_TRY(cm_loop_pass(&plan->loop, &launch, count));
-    cm_pass_index(&launch, plan->loop.wide, plan->outputs);
-    cm_pass_index(&launch, plan->loop.wide, plan->length);
-    cm_pass_index(&launch, plan->loop.wide, plan->stretch);
-    cm_pass_u32(&launch, (uint32_t)plan->splits);
-    cm_pass_u32(&launch, (uint32_t)plan->team);
-    return cm_launch_run(&launch, CM_CEIL_DIV(plan->outputs, THREADS / plan->team) * plan->splits,
-                         cm_loop_cost(&plan->loop, count));
+cm_dtype cm_express_terms(const cm_reduction *reduction, const cm_view *view, const cm_dtype *dtype,
+                          cm_expression *out_expression) {
+    cm_dtype result = dtype ? *dtype : natural_dtype(reduction, view);
+    cm_expression_begin(out_expression);
+    int term = cm_expression_read(out_expression, cm_input_of(view));
+    term = cm_expression_cast(out_expression, term, result);
+    cm_expression_cast(out_expression, term, cm_sum_dtype(result));
+    return result;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): each pass shortens the rows at least sixteenfold
-static cm_status reduce_into(const cm_reduction *reduction, const cm_expression *expression,
-                             const cm_shape *shape, uint64_t axes, cm_buffer *earlier_positions,
-                             const cm_view *out) {
-    cm_device *device = out->device;
-    cm_dtype dtype = cm_expression_dtype(expression);
-    pass plan;
-    lay_out(&plan, expression, shape, axes);
-    share_out(&plan, device);
-    if (plan.splits == 1) {
-        results last = {.values = *out};
-        if (finds_position(reduction))
-            last = (results){.values.dtype = dtype, .positions = out->buffer};
-        return launch_pass(reduction, &plan, device, earlier_positions, &last);
-    }
-
-    results partial = {0};
-    cm_shape rows = {2, {plan.outputs, plan.splits}};
-    cm_status status = cm_view_create(device, dtype, &rows, &partial.values);
-    if (status == CM_OK && finds_position(reduction))
-        status = cm_buffer_create(device, 8 * (uint64_t)cm_shape_size(&rows), &partial.positions);
-    if (status == CM_OK)
-        status = launch_pass(reduction, &plan, device, earlier_positions, &partial);
-    if (status == CM_OK) {
-        cm_expression rest;
-        cm_expression_begin(&rest);
-        cm_expression_read(&rest, cm_input_of(&partial.values));
-        status = reduce_into(reduction, &rest, &rows, 1U << 1, partial.positions, out);
-    }
-    cm_buffer_release(partial.values.buffer);
-    cm_buffer_release(partial.positions);
-    return status;
-}
-
-cm_status cm_reduce_expression(const cm_reduction *reduction, cm_device *device,
-                               const cm_expression *expression, const cm_shape *shape,
-                               uint64_t axes, cm_dtype dtype, cm_view *out_view) {
-    cm_shape kept = *shape;
-    for (int axis = 0; axis < shape->ndim; axis++) {
-        if (!(axes >> axis & 1)) continue;
-        if (shape->dims[axis] == 0 && !reduction->starts_at_zero)
-            return cm_fail(CM_BAD_VALUE, "%s of an empty axis has no value: axis %d of shape %s",
-                           reduction->name, axis, cm_format_shape(shape).text);
-        kept.dims[axis] = 1;
-    }
-    if (finds_position(reduction)) dtype = cm_default_integer(device);
-    CM_TRY(cm_view_create(device, dtype, &kept, out_view));
-    if (cm_shape_size(&kept) == 0) return CM_OK;
-    return cm_keep_if_ok(reduce_into(reduction, expression, shape, axes, NULL, out_view), out_view);
+// The row-major number of each term among those of its fold.
+static cm_view number_terms(const cm_view *view, uint64_t axes) {
+    cm_view numbers = {.device = view->device, .shape = cm_folded_shape(&view->shape, ~axes)};
+    int64_t count = 1;
+    for (int axis = numbers.shape.ndim - 1; axis >= 0; count *= numbers.shape.dims[axis--])
+        numbers.strides[axis] = count;
+    numbers.dtype = count > INT32_MAX ? CM_INT64 : CM_INT32;
+    return numbers;
 }
 
 cm_status cm_reduce(const cm_reduction *reduction, const cm_view *view, uint64_t axes,
                     const cm_dtype *dtype, cm_view *out_view) {
-    cm_dtype result = dtype ? *dtype : view->dtype;
-    if (reduction->starts_at_zero && !dtype && !cm_is_float(result))
-        result = cm_dtypes[result].kind == CM_KIND_UNSIGNED ? CM_UINT64 : CM_INT64;
-    cm_expression expression;
-    cm_expression_begin(&expression);
-    int term = cm_expression_read(&expression, cm_input_of(view));
-    term = cm_expression_cast(&expression, term, result);
-    if (reduction->starts_at_zero) cm_expression_cast(&expression, term, cm_sum_dtype(result));
-    return cm_reduce_expression(reduction, view->device, &expression, &view->shape, axes, result,
-                                out_view);
+    const cm_shape *shape = &view->shape;
+    for (int axis = 0; axis < shape->ndim && reduction->rule <= CM_FINDS_POSITION; axis++)
+        if (axes >> axis & 1 && shape->dims[axis] == 0)
+            return cm_fail(CM_BAD_VALUE, "%s of an empty axis has no value: axis %d of shape %s",
+                           reduction->name, axis, cm_format_shape(shape).text);
+
+    cm_expression e;
+    cm_dtype result = cm_express_terms(reduction, view, dtype, &e);
+    int node = e.result, position = -1;
+    cm_view numbers;
+    if (reduction->rule == CM_FINDS_POSITION) {
+        numbers = number_terms(view, axes);
+        position = cm_expression_read(&e, cm_input_of(&numbers));
+        result = cm_default_integer(view->device);
+    }
+    node = cm_expression_fold(&e, reduction->combine, node, position);
+    if (reduction->rule == CM_AVERAGES) {
+        cm_dtype real = cm_is_float(result) ? cm_sum_dtype(result) : cm_default_float(view->device);
+        int sum = cm_expression_cast(&e, node, real);
+        int count = cm_expression_number(&e, (double)cm_term_count(shape, axes), real);
+        node = cm_expression_apply(&e, CM_OP_DIVIDE, real, (int[]){sum, count});
+    }
+    cm_expression_cast(&e, node, result);
+    cm_shape kept = cm_folded_shape(shape, axes);
+    CM_TRY(cm_view_create(view->device, result, &kept, out_view));
+    return cm_keep_if_ok(cm_evaluate_folds(reduction->name, &e, shape, axes, out_view), out_view);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gpu/program.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 
@@ -89,10 +90,12 @@ static cm_status test_kernels(cm_device *device, unsigned tiers, const char *nam
         free(passed_before);
         return CM_OK;
     }
-    // The tests are not the user's work, so they stay out of profiles.
+    // The tests are not the user's work, so they stay out of profiles and traces.
     float sums[M][N];
     bool profiling = cm_set_profiling(false);
+    cm_capture *capture = cm_swap_capture(NULL);
     cm_status status = multiply_pattern(device, tiers, sums);
+    cm_swap_capture(capture);
     if (profiling) cm_set_profiling(true);
     if (status != CM_OK || cm_debug_option("mimic", 0)) return status; // a mimic runs nothing
 

@@ -66,6 +66,14 @@ cm_status cm_view_create(cm_device *device, cm_dtype dtype, const cm_shape *shap
     return cm_buffer_create(device, (uint64_t)(cm_shape_size(shape) * size), &out_view->buffer);
 }
 
+cm_status cm_keep_if_ok(cm_status status, cm_view *view) {
+    if (status != CM_OK) {
+        cm_buffer_release(view->buffer);
+        view->buffer = NULL;
+    }
+    return status;
+}
+
 bool cm_view_is_contiguous(const cm_view *view) {
     int64_t expected = 1;
     for (int i = view->shape.ndim - 1; i >= 0; i--) {
@@ -82,16 +90,57 @@ int64_t cm_view_span(const cm_view *view) {
     return span;
 }
 
-static int64_t lowest_element(const cm_view *view) {
+int64_t cm_view_lowest(const cm_view *view) {
     int64_t lowest = view->offset;
     for (int i = 0; i < view->shape.ndim; i++)
         lowest += CM_MIN(view->strides[i], 0) * (view->shape.dims[i] - 1);
     return lowest;
 }
 
+int64_t cm_view_bytes(const cm_view *view) {
+    int64_t bytes = view->buffer ? cm_dtypes[view->dtype].size : 0;
+    for (int i = 0; i < view->shape.ndim; i++)
+        if (view->strides[i]) bytes *= view->shape.dims[i];
+    return bytes;
+}
+
+cm_status cm_require_writable(const cm_view *view) {
+    for (int i = 0; i < view->shape.ndim; i++)
+        if (view->strides[i] == 0 && view->shape.dims[i] > 1)
+            return cm_fail(CM_BAD_VALUE,
+                           "the destination is read-only, because it is broadcast: copy it first");
+    return CM_OK;
+}
+
+cm_dtype cm_bits_dtype(const cm_view *view) {
+    switch (cm_dtypes[view->dtype].size) {
+    case 1: return CM_UINT8;
+    case 2: return CM_UINT16;
+    case 4: return CM_UINT32;
+    default: return cm_device_describe(view->device)->int64 ? CM_UINT64 : view->dtype;
+    }
+}
+
+bool cm_views_coincide(const cm_view *a, const cm_view *b) {
+    int ndim = CM_MAX(a->shape.ndim, b->shape.ndim);
+    for (int axis = 0; axis < ndim; axis++)
+        if (cm_broadcast_stride(a, ndim, axis) != cm_broadcast_stride(b, ndim, axis)) return false;
+    return a->buffer == b->buffer && a->offset == b->offset &&
+           cm_dtypes[a->dtype].size == cm_dtypes[b->dtype].size;
+}
+
+bool cm_views_equal(const cm_view *a, const cm_view *b) {
+    return cm_views_coincide(a, b) && cm_shapes_equal(&a->shape, &b->shape);
+}
+
+// In bytes, since the views may differ in dtype.
+static bool starts_before_end(const cm_view *a, const cm_view *b) {
+    return cm_view_lowest(a) * cm_dtypes[a->dtype].size <
+           (cm_view_lowest(b) + cm_view_span(b) + 1) * cm_dtypes[b->dtype].size;
+}
+
 bool cm_views_overlap(const cm_view *a, const cm_view *b) {
-    return a->buffer == b->buffer && lowest_element(a) <= lowest_element(b) + cm_view_span(b) &&
-           lowest_element(b) <= lowest_element(a) + cm_view_span(a);
+    return a->buffer == b->buffer && starts_before_end(a, b) && starts_before_end(b, a);
 }
 
 void cm_view_insert_axis(cm_view *view, int axis) {
@@ -103,12 +152,22 @@ void cm_view_insert_axis(cm_view *view, int axis) {
     view->strides[axis] = 0;
 }
 
+void cm_view_remove_axis(cm_view *view, int axis) {
+    for (int i = axis; i < view->shape.ndim - 1; i++) cm_view_swap_axes(view, i, i + 1);
+    view->shape.ndim--;
+}
+
+cm_view cm_view_broadcast(const cm_view *view, const cm_shape *shape) {
+    cm_view result = *view;
+    result.shape = *shape;
+    for (int axis = 0; axis < shape->ndim; axis++)
+        result.strides[axis] = cm_broadcast_stride(view, shape->ndim, axis);
+    return result;
+}
+
 void cm_view_swap_axes(cm_view *view, int first, int second) {
-    int64_t length = view->shape.dims[first], stride = view->strides[first];
-    view->shape.dims[first] = view->shape.dims[second];
-    view->strides[first] = view->strides[second];
-    view->shape.dims[second] = length;
-    view->strides[second] = stride;
+    cm_swap(&view->shape.dims[first], &view->shape.dims[second]);
+    cm_swap(&view->strides[first], &view->strides[second]);
 }
 
 bool cm_view_reshape(cm_view *view, const cm_shape *shape) {

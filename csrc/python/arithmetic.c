@@ -100,8 +100,9 @@ static PyObject *binary_operator(cm_op op, PyObject *a, PyObject *b, bool in_pla
     X(true_divide, DIVIDE)                                                                         \
     X(floor_divide, FLOOR_DIVIDE)                                                                  \
     X(remainder, REMAINDER)                                                                        \
-    X(and, BITWISE_AND) X(or, BITWISE_OR) X(xor, BITWISE_XOR) X(lshift, BITWISE_LEFT_SHIFT)        \
-        X(rshift, BITWISE_RIGHT_SHIFT)
+    X(and, BITWISE_AND)                                                                            \
+    X(or, BITWISE_OR)                                                                              \
+    X(xor, BITWISE_XOR) X(lshift, BITWISE_LEFT_SHIFT) X(rshift, BITWISE_RIGHT_SHIFT)
 #define UNARY_OPERATORS(X)                                                                         \
     X(positive, POSITIVE) X(negative, NEGATIVE) X(absolute, ABS) X(invert, BITWISE_INVERT)
 

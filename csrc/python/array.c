@@ -22,6 +22,17 @@ PyObject *cm_array_from_result(cm_status status, const cm_view *view) {
     return array;
 }
 
+PyObject *cm_arrays_from_results(cm_status status, const cm_view *views, int count) {
+    PyObject *tuple = status == CM_OK ? PyTuple_New(count) : NULL;
+    for (int i = 0; i < count && status == CM_OK; i++) {
+        PyObject *array = tuple ? wrap(&views[i]) : NULL;
+        if (!tuple) cm_buffer_release(views[i].buffer);
+        if (!array || PyTuple_SetItem(tuple, i, array) < 0) Py_CLEAR(tuple);
+    }
+    if ((tuple || status != CM_OK) && !cm_check(status)) Py_CLEAR(tuple);
+    return tuple;
+}
+
 PyObject *cm_array_sharing(const cm_view *view) {
     cm_buffer_retain(view->buffer);
     return wrap(view);

@@ -26,7 +26,7 @@
 
 // The functions that the package registers for what is better written in Python.
 typedef struct {
-    PyObject *default_device, *format_array, *report;
+    PyObject *default_device, *format_array, *report, *get_items, *set_items;
 } cm_hooks;
 extern cm_hooks cm_python;
 
@@ -62,6 +62,8 @@ int cm_parse_dtype(PyObject *object, void *out_dtype);
 bool cm_add_devices(PyObject *module);
 // A new reference.
 PyObject *cm_device_object(const cm_device *device);
+// -1 until there is one.
+int cm_default_device_index(void);
 // The device of a Device, or the default for None or NULL. It is prepared.
 cm_device *cm_device_from(PyObject *object);
 
@@ -86,6 +88,8 @@ static inline const cm_view *cm_view_of(PyObject *array) {
 bool cm_add_array(PyObject *module);
 // Raises a failed status, or else wraps the new view, taking over its reference to the buffer.
 PyObject *cm_array_from_result(cm_status status, const cm_view *view);
+// The same for several, as a tuple.
+PyObject *cm_arrays_from_results(cm_status status, const cm_view *views, int count);
 // Another array on the view's buffer.
 PyObject *cm_array_sharing(const cm_view *view);
 // A converter for "O&", to a cm_shape, from an integer or a sequence of them.
@@ -124,6 +128,16 @@ PyObject *cm_array_reshape(PyObject *self, PyObject *args, PyObject *keywords);
 PyObject *cm_array_transpose(PyObject *self, PyObject *args);
 PyObject *cm_array_reversed_axes(PyObject *self, void *unused);
 PyObject *cm_array_matrix_transpose(PyObject *self, void *unused);
+PyObject *cm_strided_view(PyObject *module, PyObject *args);
+PyObject *cm_reinterpret(PyObject *module, PyObject *args);
+
+// ---- primitives.c ----
+
+bool cm_add_primitives(PyObject *module);
+
+// ---- graph.c ----
+
+bool cm_add_graphs(PyObject *module);
 
 // ---- arithmetic.c ----
 

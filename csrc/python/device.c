@@ -33,6 +33,10 @@ PyObject *cm_device_object(const cm_device *device) {
     return Py_NewRef(objects[cm_device_describe(device)->index]);
 }
 
+int cm_default_device_index(void) {
+    return default_device ? cm_device_describe(default_device)->index : -1;
+}
+
 cm_device *cm_device_from(PyObject *object) {
     if (!object || object == Py_None) {
         // The hook chooses one, and sets it through set_default_device.

@@ -15,7 +15,10 @@ static PyArrayObject *host_array(PyObject *object, const cm_dtype *dtype) {
     bool only_dlpack = !PyArray_Check(object) && !PyArray_IsAnyScalar(object) &&
                        PyObject_HasAttrString(object, "__dlpack__") &&
                        !PyObject_HasAttrString(object, "__array__");
-    PyObject *source = only_dlpack ? from_dlpack(object) : Py_NewRef(object);
+    // NumPy would read bytes as text.
+    PyObject *source = only_dlpack             ? from_dlpack(object)
+                       : PyBytes_Check(object) ? PyMemoryView_FromObject(object)
+                                               : Py_NewRef(object);
     if (!source) return NULL;
     PyArray_Descr *descr = dtype ? cm_numpy_dtype(*dtype) : NULL;
     int flags = NPY_ARRAY_ENSUREARRAY | NPY_ARRAY_FORCECAST | (dtype ? NPY_ARRAY_IN_ARRAY : 0);

@@ -2,7 +2,7 @@
 #define CM_IMPORTS_NUMPY
 #include "ops/activation.h"
 #include "ops/promotion.h"
-#include "ops/reduce.h"
+#include "ops/trace.h"
 #include "python/binding.h"
 
 cm_hooks cm_python;
@@ -26,10 +26,8 @@ void cm_free_object(PyObject *object) {
 static PyObject *set_hooks(PyObject *module, PyObject *args) {
     (void)module;
     cm_hooks hooks;
-    PyObject *array_ufunc;
-    if (!PyArg_ParseTuple(args, "OOOO", &hooks.default_device, &hooks.format_array, &hooks.report,
-                          &array_ufunc) ||
-        PyObject_SetAttrString((PyObject *)cm_array_type, "__array_ufunc__", array_ufunc) < 0)
+    if (!PyArg_ParseTuple(args, "OOOOO", &hooks.default_device, &hooks.format_array, &hooks.report,
+                          &hooks.get_items, &hooks.set_items))
         return NULL;
     // The tuple is kept for good, and with it the hooks.
     Py_INCREF(args);
@@ -52,9 +50,13 @@ static PyObject *asarray(PyObject *module, PyObject *args) {
         view && (!device || device == view->device) && (!dtype.given || dtype.value == view->dtype);
     if (!fits && copy != Py_None && !must_copy)
         return PyErr_Format(PyExc_ValueError, "asarray: copy=False, but a copy is needed");
-    if (!fits || !must_copy) return cm_as_array(object, dtype.given ? &dtype.value : NULL, device);
+    PyObject *array = cm_as_array(object, dtype.given ? &dtype.value : NULL, device);
+    // A traced upload happens once, and each run must have an array of its own.
+    if (!array || !(fits ? must_copy : !view && cm_tracing())) return array;
     cm_view result;
-    return cm_array_from_result(cm_copy(view, view->dtype, &result), &result);
+    cm_status status = cm_copy(cm_view_of(array), cm_view_of(array)->dtype, &result);
+    Py_DECREF(array);
+    return cm_array_from_result(status, &result);
 }
 
 static PyObject *empty(PyObject *module, PyObject *args) {
@@ -71,34 +73,14 @@ static PyObject *empty(PyObject *module, PyObject *args) {
     return cm_array_from_result(cm_view_create(device, dtype.value, &shape, &result), &result);
 }
 
-static PyObject *reduce(PyObject *module, PyObject *args) {
+static PyObject *promote(PyObject *module, PyObject *args) {
     (void)module;
-    const char *name;
-    PyObject *array;
-    cm_shape axes;
-    int keepdims;
-    cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "sO!O&pO&", &name, cm_array_type, &array, cm_parse_shape, &axes,
-                          &keepdims, cm_parse_dtype, &dtype))
+    cm_optional_dtype a, b;
+    PyObject *where;
+    if (!PyArg_ParseTuple(args, "O&O&O", cm_parse_dtype, &a, cm_parse_dtype, &b, &where))
         return NULL;
-    const cm_reduction *reduction = cm_find_reduction(name);
-    if (!reduction) return PyErr_Format(PyExc_ValueError, "unknown reduction '%s'", name);
-    const cm_view *view = cm_view_of(array);
-    uint64_t mask = 0;
-    for (int i = 0; i < axes.ndim; i++) {
-        if (axes.dims[i] < 0 || axes.dims[i] >= view->shape.ndim)
-            return PyErr_Format(PyExc_ValueError, "%s: an axis is out of range", name);
-        mask |= (uint64_t)1 << axes.dims[i];
-    }
-    cm_view result;
-    cm_status status = cm_reduce(reduction, view, mask, dtype.given ? &dtype.value : NULL, &result);
-    if (status == CM_OK && !keepdims) {
-        cm_shape kept = {0};
-        for (int axis = 0; axis < view->shape.ndim; axis++)
-            if (!(mask >> axis & 1)) kept.dims[kept.ndim++] = view->shape.dims[axis];
-        cm_view_reshape(&result, &kept);
-    }
-    return cm_array_from_result(status, &result);
+    const cm_device *device = cm_device_from(where);
+    return device ? (PyObject *)cm_numpy_dtype(cm_promote(device, a.value, b.value)) : NULL;
 }
 
 static bool add_names(PyObject *module, const char *name, const char *const *names, int count) {
@@ -116,7 +98,9 @@ static PyMethodDef functions[] = {
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"asarray", asarray, METH_VARARGS, NULL},
     {"empty", empty, METH_VARARGS, NULL},
-    {"reduce", reduce, METH_VARARGS, NULL},
+    {"promote", promote, METH_VARARGS, NULL},
+    {"strided", cm_strided_view, METH_VARARGS, NULL},
+    {"reinterpret", cm_reinterpret, METH_VARARGS, NULL},
     {0},
 };
 
@@ -131,11 +115,11 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__core(void) {
     if (PyArray_ImportNumPyAPI() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
-    if (module &&
-        !(cm_add_errors(module) && cm_add_devices(module) && cm_add_array(module) &&
-          cm_add_arithmetic(module) && cm_add_products(module) && cm_add_network(module) &&
-          add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
-          add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
+    if (module && !(cm_add_errors(module) && cm_add_devices(module) && cm_add_array(module) &&
+                    cm_add_arithmetic(module) && cm_add_products(module) &&
+                    cm_add_network(module) && cm_add_primitives(module) && cm_add_graphs(module) &&
+                    add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
+                    add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
         Py_CLEAR(module);
     return module;
 }

@@ -1,4 +1,5 @@
 // Indexing, reshaping and transposing: the Array methods that make views.
+#include "ops/promotion.h"
 #include "python/binding.h"
 
 static bool add_axis(cm_view *view, int64_t length, int64_t stride) {
@@ -20,15 +21,8 @@ static bool take_slice(PyObject *slice, const cm_view *from, int axis, cm_view *
 }
 
 static bool take_position(PyObject *item, const cm_view *from, int axis, cm_view *view) {
-    bool integer = PyIndex_Check(item) && !PyBool_Check(item);
-    Py_ssize_t index = integer ? PyNumber_AsSsize_t(item, PyExc_IndexError) : -1;
-    if (!integer || (index == -1 && PyErr_Occurred())) {
-        if (!integer || PyErr_ExceptionMatches(PyExc_TypeError))
-            PyErr_SetString(PyExc_IndexError,
-                            "only integers, slices, ... and None are valid indices; indexing with "
-                            "arrays, lists and booleans is not supported");
-        return false;
-    }
+    Py_ssize_t index = PyNumber_AsSsize_t(item, PyExc_IndexError);
+    if (index == -1 && PyErr_Occurred()) return false;
     int64_t length = from->shape.dims[axis];
     if (index < -length || index >= length) {
         PyErr_Format(PyExc_IndexError, "index %zd is out of bounds for axis %d with size %lld",
@@ -77,7 +71,21 @@ static bool select_view(const cm_view *from, PyObject *key, cm_view *out_view) {
     return ok;
 }
 
+static bool is_basic_item(PyObject *item) {
+    return PyLong_CheckExact(item) || PySlice_Check(item) || item == Py_None ||
+           item == Py_Ellipsis || PyArray_IsScalar(item, Integer);
+}
+
+// Any other key goes to the package, which builds on the basic ones.
+static bool is_basic(PyObject *key) {
+    if (!PyTuple_Check(key)) return is_basic_item(key);
+    for (Py_ssize_t i = 0; i < PyTuple_Size(key); i++)
+        if (!is_basic_item(PyTuple_GetItem(key, i))) return false;
+    return true;
+}
+
 PyObject *cm_array_subscript(PyObject *self, PyObject *key) {
+    if (!is_basic(key)) return PyObject_CallFunctionObjArgs(cm_python.get_items, self, key, NULL);
     cm_view view;
     return select_view(cm_view_of(self), key, &view) ? cm_array_sharing(&view) : NULL;
 }
@@ -86,6 +94,12 @@ int cm_array_assign(PyObject *self, PyObject *key, PyObject *value) {
     if (!value) {
         PyErr_SetString(PyExc_ValueError, "cannot delete array elements");
         return -1;
+    }
+    if (!is_basic(key)) {
+        PyObject *result =
+            PyObject_CallFunctionObjArgs(cm_python.set_items, self, key, value, NULL);
+        Py_XDECREF(result);
+        return result ? 0 : -1;
     }
     cm_view target;
     cm_operand operand;
@@ -181,4 +195,68 @@ PyObject *cm_array_transpose(PyObject *self, PyObject *args) {
     if (axes.ndim == ndim && seen == ((uint64_t)1 << ndim) - 1) return cm_array_sharing(&view);
     return PyErr_Format(PyExc_ValueError, "transpose: %s is not an order of the axes of shape %s",
                         cm_format_shape(&axes).text, cm_format_shape(&from->shape).text);
+}
+
+static bool lies_within(const cm_view *view, const cm_view *whole) {
+    int64_t lowest = cm_view_lowest(whole), reach = cm_view_span(whole), bound = 8, unused;
+    bool empty = false;
+    for (int i = 0; i < view->shape.ndim; i++) {
+        int64_t length = view->shape.dims[i];
+        empty |= length == 0;
+        if (length < 0 || __builtin_mul_overflow(bound, CM_MAX(length, 1), &bound) ||
+            __builtin_mul_overflow(view->strides[i], CM_MAX(length, 1) * 64, &unused))
+            return false;
+    }
+    return empty || (cm_shape_size(&whole->shape) > 0 && cm_view_lowest(view) >= lowest &&
+                     cm_view_lowest(view) + cm_view_span(view) <= lowest + reach);
+}
+
+PyObject *cm_strided_view(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *array;
+    cm_shape shape, strides;
+    long long offset;
+    if (!PyArg_ParseTuple(args, "O!O&O&L", cm_array_type, &array, cm_parse_shape, &shape,
+                          cm_parse_shape, &strides, &offset))
+        return NULL;
+    cm_view view = *cm_view_of(array);
+    view.shape = shape;
+    view.offset += offset;
+    memcpy(view.strides, strides.dims, (size_t)strides.ndim * sizeof(int64_t));
+    if (shape.ndim != strides.ndim || !lies_within(&view, cm_view_of(array)))
+        return PyErr_Format(PyExc_ValueError, "an array of shape %s has no view of shape %s",
+                            cm_format_shape(&cm_view_of(array)->shape).text,
+                            cm_format_shape(&shape).text);
+    if (cm_shape_size(&shape) == 0) view.offset = 0;
+    return cm_array_sharing(&view);
+}
+
+PyObject *cm_reinterpret(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *array;
+    cm_optional_dtype dtype;
+    if (!PyArg_ParseTuple(args, "O!O&", cm_array_type, &array, cm_parse_dtype, &dtype)) return NULL;
+    cm_view view = *cm_view_of(array);
+    if (!dtype.given) dtype.value = view.dtype;
+    if (!cm_check(cm_require_dtype(view.device, dtype.value))) return NULL;
+    int64_t from = cm_dtypes[view.dtype].size, to = cm_dtypes[dtype.value].size;
+    view.dtype = dtype.value;
+    if (from == to) return cm_array_sharing(&view);
+
+    int last = view.shape.ndim - 1;
+    bool fits = last >= 0 && (view.strides[last] == 1 || view.shape.dims[last] <= 1) &&
+                view.offset * from % to == 0;
+    for (int axis = 0; axis <= last && fits; axis++) {
+        int64_t *count = axis == last ? &view.shape.dims[axis] : &view.strides[axis];
+        fits = *count * from % to == 0 || (axis < last && view.shape.dims[axis] <= 1);
+        *count = *count * from / to;
+    }
+    if (!fits)
+        return PyErr_Format(
+            PyExc_ValueError,
+            "view: to change the size of the elements, the last axis must be contiguous, "
+            "and every row aligned to the new size and a multiple of it");
+    view.strides[last] = 1;
+    view.offset = view.offset * from / to;
+    return cm_array_sharing(&view);
 }

@@ -1,37 +1,36 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// result = expression, with broadcasting. A thread owns LANES adjacent elements of the innermost
-// dimension, which `shape` and `strides` count in such groups. The last operand is the result.
-#include "common/prelude.glsl"
+// result = STEPS, with broadcasting. A thread owns LANES adjacent elements of the result.
+// Defines: TILED (an input runs across the result's rows: a workgroup then owns a tile of the last
+// two dimensions, so that both are moved in whole lines of memory).
+#define OWN_ARGUMENTS index count;
+#include "array/loop.glsl"
+#include "array/lanes.glsl"
 
-struct Arguments {
-    address operands[OPERANDS];
-    index shape[RANK];
-    index strides[OPERANDS][RANK];
-    index count;       // of groups of lanes, in all
-    index row_length;  // in elements
-};
-#include "common/arguments.glsl"
-#include "array/expression.glsl"
-
-void compute(Offsets offsets, const int lanes, int skip) {
-    VALUE(RESULT_T) results[LANES];
-    evaluate(offsets, lanes, skip, results);
-    uvec4 bytes = uvec4(0);
-    [[unroll]] for (int lane = 0; lane < LANES; lane++)
-        if (lane < lanes) set_lane(bytes, SIZE(RESULT_T), lane, ENCODE(RESULT_T, results[lane]));
-    index offset = offsets.of[OPERANDS - 1] + skip;
-    store_bytes(advance(args.operands[OPERANDS - 1], offset, SIZE(RESULT_T)),
-                lanes * SIZE(RESULT_T), bytes);
-}
+const int TILE_ROWS = 32, TILE_COLUMNS = THREADS / TILE_ROWS;
 
 void main() {
-    index position = index(group_index()) * THREADS + int(gl_LocalInvocationIndex);
+    int thread = int(gl_LocalInvocationIndex);
+#if TILED
+    index rows = args.shape[RANK - 2], columns = args.shape[RANK - 1];
+    index across = CEIL_DIV(columns, TILE_COLUMNS), down = CEIL_DIV(rows, TILE_ROWS);
+    index band = group_index() / across, matrix = band / down;
+    // 32 adjacent threads cover 8 rows of 4 vectors.
+    index row = (band - matrix * down) * TILE_ROWS + thread / 4 % TILE_ROWS;
+    index column = (group_index() - band * across) * TILE_COLUMNS + thread / 128 * 4 + thread % 4;
+    if (row >= rows || column >= columns) return;
+    Place place = locate(origin(), matrix, 0, RANK - 3);
+    place = locate(locate(place, row, RANK - 2, RANK - 2), column, RANK - 1, RANK - 1);
+#else
+    index position = index(group_index()) * THREADS + thread;
     if (position >= args.count) return;
-    Offsets offsets = no_offsets();
-    locate(offsets, position, 0, RANK - 1);
+    Place place = locate(origin(), position, 0, RANK - 1);
+#endif
 
-    index left = args.row_length - (RANK == 1 ? position : position % args.shape[RANK - 1]) * LANES;
-    if (LANES == 1 || left >= LANES) compute(offsets, LANES, 0);
-    else [[dont_unroll]] for (int lane = 0; lane < left; lane++) compute(offsets, 1, lane);
+    uvec4 bytes = uvec4(0);
+    FOR_EACH_LANE(LANES) {
+        STEPS
+        set_lane(bytes, SIZE(OUT_T), lane, ENCODE(OUT_T, NODE(RESULT_NODE)));
+    }
+    store_lanes(place, bytes);
 }

@@ -54,7 +54,7 @@ uint float16_bits(float x) {
 }
 
 uint bfloat16_bits(float x) {
-    return isnan(x) ? 0x7FC0u : shift_rounding(floatBitsToUint(x), 16);
+    return isnan(x) ? floatBitsToUint(x) >> 16 | 0x40u : shift_rounding(floatBitsToUint(x), 16);
 }
 
 // In `encode_T`, x may be any register type: it is converted first.

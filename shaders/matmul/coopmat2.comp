@@ -65,9 +65,11 @@ void accumulate(int k, const bool ragged) {
 ELEMENT(SUM_T) finish_element(const in uint i, const in uint j, const in ELEMENT(SUM_T) sum) {
     int row = tile.row + int(i), column = tile.column + int(j);
 #ifdef C_STORED_AS
-    sum_t result = finish(tile, min(row, args.m - 1), min(column, args.n - 1), sum);
+    VALUE(RESULT_T) result =
+        finish(tile, min(row, args.m - 1), min(column, args.n - 1), sum);
     // Narrowing to bfloat16 may round either way, so it is left nothing to round.
-    return C_STORED_AS == gl_MatrixUseA ? sum_t(CONVERT(OUT_T, result)) : result;
+    bool to_float16 = JOIN(id_, OUT_T) == id_f16;
+    return to_float16 ? sum_t(narrow(result)) : sum_t(CONVERT(OUT_T, result));
 #else
     store_one(tile, row, column, sum);
     return sum;

@@ -1,9 +1,13 @@
-// From sums to C, in runs of four adjacent columns: bias, activation, residual and cast.
-// Defines: ACTIVATION; BIAS_T and RESIDUAL_T where there is one; C_ALIGNED (a run is one store).
+// From sums to C, in runs of four adjacent columns.
+// Defines: STEPS, RESULT_NODE and RESULT_T, unless the sums are only cast; C_ALIGNED (a run is one
+// store).
+#ifdef STEPS
+#include "array/steps.glsl"
+#else
+#define RESULT_T SUM_T
+#endif
 #if SCALED
 #include "matmul/scaling.glsl"
-#else
-#include "common/math.glsl"
 #endif
 
 const int RUN = 4;
@@ -11,20 +15,20 @@ struct Run {
     sum_t at[RUN];
 };
 
-sum_t finish(Tile tile, int row, int column, sum_t sum) {
+#define GIVEN(n, T) VALUE(T) node##n = sum;
+#define READ(n, T, i, access) VALUE(T) node##n = LOAD_EXTRA(T, tile, i, row, column);
+#define CONSTANT(n, T, k) VALUE(T) node##n = DECODE(T, args.constants[k]);
+
+VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum) {
 #if SCALED
     sum = unscale(tile, row, column, sum);
 #endif
-#ifdef BIAS_T
-    sum += sum_t(LOAD(BIAS_T, args.bias.start,
-                      row * args.bias.row_stride + column * args.bias.column_stride));
-#endif
-    sum = ACTIVATE(ACTIVATION, sum);
-#ifdef RESIDUAL_T
-    sum += sum_t(LOAD(RESIDUAL_T, tile.residual,
-                      row * args.residual.row_stride + column * args.residual.column_stride));
-#endif
+#ifdef STEPS
+    STEPS
+    return NODE(RESULT_NODE);
+#else
     return sum;
+#endif
 }
 
 void store_one(Tile tile, int row, int column, sum_t sum) {

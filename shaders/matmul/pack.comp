@@ -2,7 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // Rewrites one operand, passed as A, into the panels of packing.glsl, passed as C. A workgroup
 // takes TILE_N values of K of one panel of TILE_M rows through shared memory. `n` is the padded
-// K. With SCALED, the residual holds each row's largest magnitude, and B counts its tiny elements.
+// K. With SCALED, the extra holds each row's largest magnitude, and B counts its tiny elements.
 // Defines: PACKS_B (the operand is B); UNIT_BYTES (of a vector of packed elements); TO_ROWS (C is
 // instead a padded matrix whose rows run along K).
 #include "matmul/product.glsl"
@@ -39,7 +39,7 @@ void stash(Tile tile, int line, int unit) {
         uvec4 bytes = fetch(A, tile, at.x, at.y, true);
         [[unroll]] for (int e = 0; e < VECTOR; e++) {
             int row = at.x + e * along.x;
-            float largest = LOAD(f32, tile.residual, min(row, args.m - 1));
+            float largest = LOAD(f32, args.extras[0].start, tile.extras[0] + min(row, args.m - 1));
             precise float value = scale(LANE(f32, bytes, e), exponent_to_add(largest));
             if (abs(value) < TINY && bytes[e] << 1 != 0u && row < args.m)
                 atomicAdd(Bytes4(advance(tile.b, row, 4)).value, 1u, gl_ScopeQueueFamily, 0, 0);

@@ -1,7 +1,8 @@
 // What all matmul kernels share: their arguments, and which part of the product a tile is.
-// C = activation(A * B + bias) + residual, where A is m x k and B is k x n, for each batch.
-// Defines: IN_T, SUM_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; A_CLAMPED, B_CLAMPED (a tile may reach
-// past the edge); and those of operands.glsl and epilogue.glsl.
+// C = epilogue(A * B), where A is m x k and B is k x n, for each batch.
+// Defines: IN_T, SUM_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; OPERANDS (A, B, C and the epilogue's);
+// CONSTANTS (the epilogue's); A_CLAMPED, B_CLAMPED (a tile may reach past the edge);
+// and those of operands.glsl and epilogue.glsl.
 #include "common/prelude.glsl"
 
 #define sum_t VALUE(SUM_T)
@@ -14,11 +15,11 @@ struct Matrix {
 // B is passed transposed, so that the rows of both operands run along K.
 struct Arguments {
     Matrix a, b, c;
-#ifdef BIAS_T
-    Matrix bias;
+#if OPERANDS > 3
+    Matrix extras[OPERANDS - 3];
 #endif
-#ifdef RESIDUAL_T
-    Matrix residual;
+#if CONSTANTS
+    uvec2 constants[CONSTANTS];
 #endif
 #ifdef PACKED_OPERANDS
     address panels[2], largest[2], tiny_counts[2];
@@ -29,7 +30,7 @@ struct Arguments {
     int splits, split_depth;  // each split of K has its own m x n matrix in C
 #if BATCH_RANK
     index batch_shape[BATCH_RANK];
-    index batch_strides[4][BATCH_RANK];  // of A, B, C and the residual
+    index batch_strides[OPERANDS][BATCH_RANK];
 #ifdef PACKED_OPERANDS
     index packed_strides[2][BATCH_RANK];  // in matrices
 #endif
@@ -37,10 +38,15 @@ struct Arguments {
 };
 #include "common/arguments.glsl"
 
+#define LOAD_EXTRA(T, tile, i, row, column)                                      \
+    LOAD(T, args.extras[i].start, tile.extras[i] + (row) * args.extras[i].row_stride + \
+                                  (column) * args.extras[i].column_stride)
+
 struct Tile {
     int row, column, k_start, k_end;
-    address a, b, c, residual;  // where this batch's matrices start
-    index matrices[2];          // which of the packed matrices are this batch's
+    address a, b, c;                     // where this batch's matrices start
+    index extras[MAX(OPERANDS - 3, 1)];  // the same, as offsets
+    index matrices[2];                   // which of the packed matrices are this batch's
 };
 
 // Tiles that run together form a band this many tiles high, so that they share operands in cache.
@@ -58,12 +64,15 @@ Tile locate_tile(int id) {
 
     Tile tile;
     tile.matrices = index[2](0, 0);
-    index offsets[4] = {0, 0, index(split) * args.m * args.c.row_stride, 0};
+    index offsets[OPERANDS];
+    [[unroll]] for (int i = 0; i < OPERANDS; i++) offsets[i] = 0;
+    offsets[2] = index(split) * args.m * args.c.row_stride;
 #if BATCH_RANK
     [[unroll]] for (int d = BATCH_RANK - 1; d >= 0; d--) {
         int outer = d == 0 ? 0 : batch / int(args.batch_shape[d]);
         index place = batch - outer * args.batch_shape[d];
-        [[unroll]] for (int i = 0; i < 4; i++) offsets[i] += place * args.batch_strides[i][d];
+        [[unroll]] for (int i = 0; i < OPERANDS; i++)
+            offsets[i] += place * args.batch_strides[i][d];
 #ifdef PACKED_OPERANDS
         [[unroll]] for (int i = 0; i < 2; i++)
             tile.matrices[i] += place * args.packed_strides[i][d];
@@ -82,8 +91,6 @@ Tile locate_tile(int id) {
     tile.a = advance(args.a.start, offsets[0], SIZE(IN_T));
     tile.b = advance(args.b.start, offsets[1], SIZE(IN_T));
     tile.c = advance(args.c.start, offsets[2], SIZE(OUT_T));
-#ifdef RESIDUAL_T
-    tile.residual = advance(args.residual.start, offsets[3], SIZE(RESIDUAL_T));
-#endif
+    [[unroll]] for (int i = 3; i < OPERANDS; i++) tile.extras[i - 3] = offsets[i];
     return tile;
 }

@@ -72,11 +72,11 @@ void store_softmax(index first_row, int row) {
 #define LOGIT get_logit(row, chunk * CHUNK + e)
     float largest = -INFINITY, total = 0;
     FOR_EACH_CHUNK FOR_EACH_LOGIT largest = max(largest, LOGIT);
-    FOR_EACH_CHUNK FOR_EACH_LOGIT total += math_exp(LOGIT - largest);
+    FOR_EACH_CHUNK FOR_EACH_LOGIT total += activate_exp(LOGIT - largest);
     FOR_EACH_CHUNK {
         uvec4 bytes = uvec4(0);
         FOR_EACH_LOGIT
-            set_lane(bytes, SIZE(NET_T), e, ENCODE(NET_T, math_exp(LOGIT - largest) / total));
+            set_lane(bytes, SIZE(NET_T), e, ENCODE(NET_T, activate_exp(LOGIT - largest) / total));
         store_chunk(first_row + row, chunk * CHUNK, bytes);
     }
 }

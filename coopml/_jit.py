@@ -1,0 +1,147 @@
+"""Tracing a function once, and replaying its fused kernels."""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from . import _core
+from ._core import Array
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_MOST_SIGNATURES = 256
+_tracing = threading.local()
+
+
+class _Trace(NamedTuple):
+    graph: _core.Graph
+    # What the function returned. The graph gives its Arrays, then the flags of these complaints.
+    result: object
+    complaints: tuple[str, ...]
+
+
+def jit(function: Callable[P, R], /) -> Callable[P, R]:
+    """Run a function as a few fused kernels, in one submission.
+
+    Python runs it once for each signature: the dtypes, shapes and strides of its arrays, and the
+    values of all other arguments. Arrays may sit in tuples, lists and dicts. It may write to its
+    arrays, and use others from outside, but not read any values.
+    """
+    if not callable(function):
+        raise TypeError(f"jit takes a function, not {type(function).__name__}")
+    traces: dict[Hashable, _Trace] = {}
+    lock = threading.Lock()
+
+    @functools.wraps(function)
+    def replay(*args: Any, **kwargs: Any) -> Any:
+        if _core.is_tracing():
+            return function(*args, **kwargs)
+        found: list[Any] = []
+        structure = _flatten((args, kwargs) if kwargs else args, found), not kwargs
+        inputs = _on_device(found)
+        try:
+            trace = traces.get((structure, _core.signature(inputs)))
+        except TypeError as error:
+            raise TypeError(
+                f"jit: an argument that is no array, tuple, list or dict must be hashable ({error})"
+            ) from None
+        if trace is None:
+            trace = _trace(function, (args, kwargs), inputs)
+            with lock:
+                if len(traces) == _MOST_SIGNATURES:
+                    del traces[next(iter(traces))]
+                # Asked again, because tracing may have chosen the default device.
+                traces[structure, _core.signature(inputs)] = trace
+
+        outputs = trace.graph.run(inputs)
+        if outputs is None:  # It writes to memory that it has under two names.
+            args, kwargs = _refill((args, kwargs), iter(inputs))
+            return function(*args, **kwargs)
+        if trace.complaints and outputs[-1]:
+            flags = outputs[-1 - len(trace.complaints) : -1]
+            raise IndexError(trace.complaints[[*map(bool, flags)].index(True)])
+        return _refill(trace.result, iter(outputs), Array)
+
+    return replay
+
+
+def raise_after_run(flag: Array, complaint: str) -> None:
+    """While tracing: each run is to wait for this 0-d flag, and raise IndexError if it is set."""
+    _tracing.checks.append((flag, complaint))
+
+
+def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ...]) -> _Trace:
+    checks: list[tuple[Array, str]] = []
+    results = []
+
+    def run(*stand_ins: Array) -> tuple[Array, ...]:
+        args, kwargs = _refill(arguments, iter(stand_ins))
+        before = _identify((args, kwargs))
+        _tracing.checks = checks
+        results.append(function(*args, **kwargs))
+        if _identify((args, kwargs)) != before:
+            raise TypeError(
+                "jit: the function changes a list or dict that it was given, which a replay would "
+                "not do. Return the new values, or write into the arrays with x[...] = value"
+            )
+        outputs: list[Any] = []
+        _flatten(results[0], outputs, Array)
+        flags = [flag for flag, _ in checks]
+        if flags:
+            flags.append(functools.reduce(_core.logical_or, flags))
+        return *outputs, *flags
+
+    name = getattr(function, "__name__", "fused").lstrip("_")
+    graph = _core.trace(name, run, inputs)
+    return _Trace(graph, results[0], tuple(complaint for _, complaint in checks))
+
+
+def _on_device(arrays: list[Any]) -> tuple[Array, ...]:
+    for each in arrays:
+        if type(each) is not Array:
+            device = next((x.device for x in arrays if type(x) is Array), None)
+            return tuple(
+                x if type(x) is Array else _core.asarray(x, None, device, None) for x in arrays
+            )
+    return tuple(arrays)
+
+
+def _flatten(tree: Any, arrays: list[Any], kinds: Any = (Array, np.ndarray)) -> Any:
+    """Append the tree's arrays, and return a key for all the rest of it."""
+    if isinstance(tree, kinds):
+        arrays.append(tree)
+        return None
+    kind = type(tree)
+    if isinstance(tree, (tuple, list)):
+        return kind, *[_flatten(item, arrays, kinds) for item in tree]
+    if isinstance(tree, dict):
+        return kind, *[(name, _flatten(item, arrays, kinds)) for name, item in tree.items()]
+    # As keys, -0.0 would equal 0.0, and NaN nothing.
+    if kind is float:
+        return kind, tree.hex()
+    if isinstance(tree, np.generic):
+        return kind, tree.tobytes()
+    return kind, (tree.start, tree.stop, tree.step) if kind is slice else tree
+
+
+def _refill(tree: Any, arrays: Iterator[Array], kinds: Any = (Array, np.ndarray)) -> Any:
+    """A copy of the tree with other arrays."""
+    if isinstance(tree, kinds):
+        return next(arrays)
+    if isinstance(tree, (tuple, list)):
+        items = [_refill(item, arrays, kinds) for item in tree]
+        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+    if isinstance(tree, dict):
+        copy = tree.copy()
+        copy.update({name: _refill(item, arrays, kinds) for name, item in tree.items()})
+        return copy
+    return tree
+
+
+def _identify(tree: Any) -> Any:
+    arrays: list[Any] = []
+    return _flatten(tree, arrays), [id(each) for each in arrays]

@@ -1,0 +1,140 @@
+// Stored commands, whose addresses are completed at each run.
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/internal.h"
+
+// A buffer that the commands use: a parameter, a temporary or a real one.
+typedef struct {
+    cm_buffer *buffer;
+    bool written;
+    int last_use;
+} slot;
+
+typedef struct {
+    cm_command command;
+    unsigned char *arguments;
+    cm_access accesses[CM_MAX_ACCESSES];
+    int slots[CM_MAX_ACCESSES];
+} stored_command;
+
+struct cm_program {
+    int parameter_count, slot_count, command_count;
+    slot *slots;
+    stored_command *commands;
+};
+
+// Searches backwards, because most buffers are used soon after they are made.
+static cm_status find_slot(cm_program *program, cm_buffer *buffer, int *out_slot) {
+    for (*out_slot = program->slot_count - 1; *out_slot >= 0; --*out_slot)
+        if (program->slots[*out_slot].buffer == buffer) return CM_OK;
+    CM_TRY(cm_grow((void **)&program->slots, program->slot_count, sizeof(slot)));
+    cm_buffer_retain(buffer);
+    *out_slot = program->slot_count++;
+    program->slots[*out_slot] = (slot){.buffer = buffer};
+    return CM_OK;
+}
+
+cm_status cm_program_create(cm_buffer *const *parameters, int count, cm_program **out_program) {
+    cm_program *program = calloc(1, sizeof *program);
+    if (!program) return cm_no_host_memory();
+    program->parameter_count = count;
+    cm_status status = CM_OK;
+    for (int i = 0, found; i < count && status == CM_OK; i++)
+        status = find_slot(program, parameters[i], &found);
+    if (status == CM_OK)
+        *out_program = program;
+    else
+        cm_program_destroy(program);
+    return status;
+}
+
+void cm_program_destroy(cm_program *program) {
+    if (!program) return;
+    for (int i = 0; i < program->command_count; i++) {
+        program->commands[i].command.kernel->users--;
+        free(program->commands[i].arguments);
+    }
+    for (int i = 0; i < program->slot_count; i++) cm_buffer_release(program->slots[i].buffer);
+    free(program->commands);
+    free(program->slots);
+    free(program);
+}
+
+cm_status cm_program_add(cm_program *program, cm_launch *launch, int64_t groups, double cost) {
+    stored_command stored;
+    CM_TRY(cm_grow((void **)&program->commands, program->command_count, sizeof stored));
+    CM_TRY(cm_command_prepare(launch, groups, cost, &stored.command));
+    for (int i = 0; i < launch->access_count; i++) {
+        stored.accesses[i] = launch->accesses[i];
+        CM_TRY(find_slot(program, launch->accesses[i].buffer, &stored.slots[i]));
+        program->slots[stored.slots[i]].written |= launch->accesses[i].writes;
+        program->slots[stored.slots[i]].last_use = program->command_count;
+    }
+    stored.arguments = malloc(launch->arguments_size);
+    if (!stored.arguments) return cm_no_host_memory();
+    memcpy(stored.arguments, launch->arguments, launch->arguments_size);
+    stored.command.kernel->users++;
+    program->commands[program->command_count++] = stored;
+    return CM_OK;
+}
+
+bool cm_program_is_aliased(const cm_program *program, const cm_binding *bindings, int count) {
+    for (int i = 0; i < program->slot_count; i++) {
+        const slot *target = &program->slots[i];
+        if (!target->written || (i >= count && !target->buffer->block)) continue;
+        const cm_buffer *buffer = i < count ? bindings[i].buffer : target->buffer;
+        for (int other = 0; other < (i < count ? program->slot_count : count); other++)
+            if (other != i &&
+                buffer == (other < count ? bindings[other].buffer : program->slots[other].buffer))
+                return true;
+    }
+    return false;
+}
+
+// `temporaries` has a place for each slot.
+static cm_status run_command(const cm_program *program, int number, const cm_binding *bindings,
+                             cm_buffer **temporaries) {
+    const stored_command *stored = &program->commands[number];
+    cm_command command = stored->command;
+    cm_access accesses[CM_MAX_ACCESSES];
+    unsigned char arguments[CM_MAX_ARGUMENTS_SIZE];
+    memcpy(arguments, stored->arguments, command.arguments_size);
+    for (int i = 0; i < command.access_count; i++) {
+        int at = stored->slots[i];
+        accesses[i] = stored->accesses[i];
+        if (accesses[i].buffer->block) continue;
+        bool given = at < program->parameter_count;
+        if (!given && !temporaries[at])
+            CM_TRY(cm_buffer_create_like(accesses[i].buffer, &temporaries[at]));
+        accesses[i].buffer = given ? bindings[at].buffer : temporaries[at];
+        uint64_t address;
+        memcpy(&address, arguments + accesses[i].position, sizeof address);
+        address +=
+            cm_buffer_address(accesses[i].buffer) + (uint64_t)(given ? bindings[at].offset : 0);
+        memcpy(arguments + accesses[i].position, &address, sizeof address);
+    }
+    command.more_follow = number + 1 < program->command_count;
+    CM_TRY(cm_command_run(&command, arguments, accesses));
+    for (int i = 0; i < command.access_count; i++) {
+        int at = stored->slots[i];
+        if (program->slots[at].last_use != number) continue;
+        cm_buffer_release(temporaries[at]);
+        temporaries[at] = NULL;
+    }
+    return CM_OK;
+}
+
+cm_status cm_program_run(const cm_program *program, const cm_binding *bindings) {
+    for (int i = 0; i < program->parameter_count; i++)
+        CM_TRY(cm_require_current(bindings[i].buffer));
+    cm_buffer **temporaries =
+        (cm_buffer **)calloc((size_t)program->slot_count + 1, sizeof(cm_buffer *));
+    if (!temporaries) return cm_no_host_memory();
+    cm_status status = CM_OK;
+    for (int i = 0; i < program->command_count && status == CM_OK; i++)
+        status = run_command(program, i, bindings, temporaries);
+    for (int i = 0; i < program->slot_count; i++) cm_buffer_release(temporaries[i]);
+    free((void *)temporaries);
+    return status;
+}

@@ -1,0 +1,53 @@
+// Capturing launches in place of running them, and replaying them on other buffers. The threading
+// rules of gpu.h hold.
+#pragma once
+
+#include "gpu/gpu.h"
+
+// While a thread has a capture, its launches go to `receive`, its downloads fail, and its new
+// buffers are placeholders. Those have no memory, and any launch but that capture's refuses them.
+typedef struct cm_capture {
+    cm_status (*receive)(struct cm_capture *capture, cm_launch *launch, int64_t groups,
+                         double cost);
+    uint64_t serial;
+    int placeholder_count;
+} cm_capture;
+
+// Gives the capture its serial number.
+void cm_capture_begin(cm_capture *capture);
+// Sets the calling thread's capture, which may be NULL, and returns the one before.
+cm_capture *cm_swap_capture(cm_capture *capture);
+cm_capture *cm_current_capture(void);
+
+// Placeholders are numbered from 0 within their capture. -1 for a real buffer, and for NULL.
+int cm_placeholder_number(const cm_buffer *buffer);
+// Fails for a placeholder of any capture but the calling thread's. Accepts NULL.
+cm_status cm_require_current(const cm_buffer *buffer);
+// A real buffer of the placeholder's size, on its device. Blocks.
+cm_status cm_buffer_create_like(const cm_buffer *placeholder, cm_buffer **out_buffer);
+
+// Compiled launches. It holds on to the real buffers that they use.
+typedef struct cm_program cm_program;
+
+// Each run names the memory for these placeholders. For all others it allocates its own, from their
+// first use to their last.
+cm_status cm_program_create(cm_buffer *const *parameters, int count, cm_program **out_program);
+// Accepts NULL.
+void cm_program_destroy(cm_program *program);
+
+// Blocks to compile.
+cm_status cm_program_add(cm_program *program, cm_launch *launch, int64_t groups, double cost);
+
+typedef struct {
+    cm_buffer *buffer;
+    int64_t offset; // in bytes, a multiple of CM_BINDING_ALIGNMENT
+} cm_binding;
+// No kernel is chosen by a larger alignment than this.
+enum { CM_BINDING_ALIGNMENT = 16 };
+
+// Whether the program writes a buffer that one of the first `count` parameters shares with another
+// of them, or with the program itself. It was planned as if they were apart.
+bool cm_program_is_aliased(const cm_program *program, const cm_binding *bindings, int count);
+
+// Records the launches into one batch, as far as the limit on a batch's cost allows. Blocks.
+cm_status cm_program_run(const cm_program *program, const cm_binding *bindings);

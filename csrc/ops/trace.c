@@ -1,0 +1,192 @@
+// From a thread's operations to a graph, and its runs.
+#include <stdlib.h>
+
+#include "ops/trace_step.h"
+
+enum { MAX_STEPS = 1 << 16 };
+
+struct cm_trace {
+    cm_capture capture; // first, so that one pointer serves for both
+    const char *name;
+    int step_count;
+    cm_step **steps;
+    cm_graph *graph;
+};
+
+struct cm_graph {
+    cm_program *program;
+    // The inputs' placeholders, and then the others that outputs lie in.
+    int input_count, parameter_count, output_count;
+    cm_buffer **parameters;
+    cm_view *outputs;
+};
+
+static cm_status add_step(cm_trace *trace, cm_step *step) {
+    cm_status status =
+        trace->step_count < MAX_STEPS
+            ? cm_grow((void **)&trace->steps, trace->step_count, sizeof(cm_step *))
+            : cm_fail(CM_BAD_VALUE, "jit: %s has more than %d operations, and loops are unrolled",
+                      trace->name, MAX_STEPS);
+    if (status == CM_OK)
+        trace->steps[trace->step_count++] = step;
+    else
+        cm_step_destroy(step);
+    return status;
+}
+
+static cm_status note_launch(cm_capture *capture, cm_launch *launch, int64_t groups, double cost) {
+    cm_step *step;
+    CM_TRY(cm_step_from_launch(launch, groups, cost, &step));
+    return add_step((cm_trace *)capture, step);
+}
+
+static cm_status compile_launch(cm_capture *capture, cm_launch *launch, int64_t groups,
+                                double cost) {
+    return cm_program_add(((cm_trace *)capture)->graph->program, launch, groups, cost);
+}
+
+bool cm_tracing(void) {
+    const cm_capture *capture = cm_current_capture();
+    return capture && capture->receive == note_launch;
+}
+
+cm_status cm_trace_expression(const char *name, const cm_expression *expression,
+                              const cm_shape *shape, uint64_t axes, const cm_factors *factors,
+                              const cm_view *out) {
+    cm_step *step;
+    CM_TRY(cm_step_create(name, expression, shape, axes, factors, out, &step));
+    return add_step((cm_trace *)cm_current_capture(), step);
+}
+
+int64_t cm_misalignment(const cm_view *view) {
+    return view->offset & (CM_BINDING_ALIGNMENT / cm_dtypes[view->dtype].size - 1);
+}
+
+static int parameter_of(const cm_graph *graph, const cm_buffer *buffer) {
+    for (int i = 0; i < graph->parameter_count; i++)
+        if (graph->parameters[i] == buffer) return i;
+    return -1;
+}
+
+static cm_status add_parameter(cm_graph *graph, cm_buffer *placeholder) {
+    CM_TRY(cm_grow((void **)&graph->parameters, graph->parameter_count, sizeof(cm_buffer *)));
+    cm_buffer_retain(placeholder);
+    graph->parameters[graph->parameter_count++] = placeholder;
+    return CM_OK;
+}
+
+static cm_status add_input(cm_graph *graph, const cm_view *input, cm_view *out_stand_in) {
+    *out_stand_in = *input;
+    out_stand_in->offset = cm_misalignment(input);
+    CM_TRY(cm_require_current(input->buffer));
+    CM_TRY(cm_buffer_create(input->device, 0, &out_stand_in->buffer));
+    cm_status status = add_parameter(graph, out_stand_in->buffer);
+    cm_buffer_release(out_stand_in->buffer);
+    return status;
+}
+
+cm_status cm_trace_begin(const char *name, const cm_view *const *inputs, int count,
+                         cm_view *out_stand_ins, cm_trace **out_trace) {
+    if (cm_current_capture()) return cm_fail(CM_FAILED, "this thread is tracing already");
+    cm_trace *trace = malloc(sizeof *trace);
+    if (!trace) return cm_no_host_memory();
+    *trace = (cm_trace){
+        .capture.receive = note_launch, .name = name, .graph = calloc(1, sizeof(cm_graph))};
+    cm_capture_begin(&trace->capture);
+    cm_swap_capture(&trace->capture);
+    cm_status status = trace->graph ? CM_OK : cm_no_host_memory();
+    for (int i = 0; i < count && status == CM_OK; i++)
+        status = add_input(trace->graph, inputs[i], &out_stand_ins[i]);
+    if (status != CM_OK) {
+        cm_trace_abandon(trace);
+        return status;
+    }
+    for (int i = 0; i < count; i++) cm_buffer_retain(out_stand_ins[i].buffer);
+    trace->graph->input_count = count;
+    *out_trace = trace;
+    return CM_OK;
+}
+
+static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int count) {
+    cm_graph *graph = trace->graph;
+    graph->outputs = calloc((size_t)count + 1, sizeof(cm_view));
+    if (!graph->outputs) return cm_no_host_memory();
+    for (int i = 0; i < count; i++) {
+        cm_buffer *buffer = outputs[i]->buffer;
+        CM_TRY(cm_require_current(buffer));
+        cm_buffer_retain(buffer);
+        graph->outputs[graph->output_count++] = *outputs[i];
+        if (cm_placeholder_number(buffer) >= 0 && parameter_of(graph, buffer) < 0)
+            CM_TRY(add_parameter(graph, buffer));
+    }
+    CM_TRY(cm_fuse(trace->name, trace->steps, trace->step_count, graph->parameters,
+                   graph->parameter_count));
+    CM_TRY(cm_program_create(graph->parameters, graph->parameter_count, &graph->program));
+    trace->capture.receive = compile_launch;
+    for (int i = 0; i < trace->step_count; i++)
+        if (trace->steps[i]) CM_TRY(cm_step_run(trace->steps[i]));
+    return CM_OK;
+}
+
+cm_status cm_trace_finish(cm_trace *trace, const cm_view *const *outputs, int count,
+                          cm_graph **out_graph) {
+    cm_status status = compile(trace, outputs, count);
+    if (status == CM_OK) {
+        *out_graph = trace->graph;
+        trace->graph = NULL;
+    }
+    cm_trace_abandon(trace);
+    return status;
+}
+
+void cm_trace_abandon(cm_trace *trace) {
+    cm_swap_capture(NULL);
+    for (int i = 0; i < trace->step_count; i++) cm_step_destroy(trace->steps[i]);
+    cm_graph_destroy(trace->graph);
+    free((void *)trace->steps);
+    free(trace);
+}
+
+static cm_view output_of(const cm_graph *graph, int output, const cm_binding *bindings) {
+    cm_view view = graph->outputs[output];
+    int parameter = parameter_of(graph, view.buffer);
+    if (parameter >= 0) {
+        view.buffer = bindings[parameter].buffer;
+        view.offset += bindings[parameter].offset / cm_dtypes[view.dtype].size;
+    }
+    cm_buffer_retain(view.buffer);
+    return view;
+}
+
+cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_view *out_views,
+                       bool *out_ran) {
+    cm_binding *bindings = calloc((size_t)graph->parameter_count + 1, sizeof *bindings);
+    if (!bindings) return cm_no_host_memory();
+    for (int i = 0; i < graph->input_count; i++)
+        bindings[i] =
+            (cm_binding){inputs[i]->buffer, cm_view_byte_offset(inputs[i]) & -CM_BINDING_ALIGNMENT};
+    *out_ran = !cm_program_is_aliased(graph->program, bindings, graph->input_count);
+
+    cm_status status = CM_OK;
+    if (*out_ran) {
+        for (int i = graph->input_count; i < graph->parameter_count && status == CM_OK; i++)
+            status = cm_buffer_create_like(graph->parameters[i], &bindings[i].buffer);
+        if (status == CM_OK) status = cm_program_run(graph->program, bindings);
+        for (int i = 0; i < graph->output_count && status == CM_OK; i++)
+            out_views[i] = output_of(graph, i, bindings);
+    }
+    for (int i = graph->input_count; i < graph->parameter_count; i++)
+        cm_buffer_release(bindings[i].buffer);
+    free(bindings);
+    return status;
+}
+
+void cm_graph_destroy(cm_graph *graph) {
+    if (!graph) return;
+    cm_program_destroy(graph->program);
+    for (int i = 0; i < graph->parameter_count; i++) cm_buffer_release(graph->parameters[i]);
+    for (int i = 0; i < graph->output_count; i++) cm_buffer_release(graph->outputs[i].buffer);
+    free((void *)graph->parameters);
+    free(graph->outputs);
+    free(graph);
+}

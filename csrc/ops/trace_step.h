@@ -1,0 +1,39 @@
+// The steps of a trace, for trace.c and fuse.c.
+#pragma once
+
+#include "gpu/program.h"
+#include "ops/trace.h"
+
+// The arguments of one call. With neither `factors` nor `launch`, it is cm_evaluate_folds.
+typedef struct {
+    const char *name;
+    cm_expression expression;
+    cm_shape shape;
+    uint64_t axes;
+    cm_view out;
+    cm_factors *factors;
+    cm_launch *launch;
+    int64_t groups;
+    double cost;
+
+    // It holds a reference to each of these buffers.
+    int access_count;
+    cm_access accesses[CM_MAX_ACCESSES];
+    cm_view views[]; // the expression's
+} cm_step;
+
+// Both copy all that they are given.
+cm_status cm_step_create(const char *name, const cm_expression *expression, const cm_shape *shape,
+                         uint64_t axes, const cm_factors *factors, const cm_view *out,
+                         cm_step **out_step);
+cm_status cm_step_from_launch(const cm_launch *launch, int64_t groups, double cost,
+                              cm_step **out_step);
+// Accepts NULL.
+void cm_step_destroy(cm_step *step);
+
+cm_status cm_step_run(cm_step *step);
+
+// Merges steps into those that read their results, and leaves NULL in their place. Only the
+// placeholders in `kept`, and real buffers, must end up with the same values.
+cm_status cm_fuse(const char *name, cm_step **steps, int count, cm_buffer *const *kept,
+                  int kept_count);

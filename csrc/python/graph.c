@@ -1,0 +1,151 @@
+// Tracing and the Graph type, which coopml.jit wraps.
+#include "ops/tiers.h"
+#include "ops/trace.h"
+#include "python/binding.h"
+
+typedef struct {
+    PyObject ob_base;
+    cm_graph *graph;
+    int input_count, output_count;
+} graph_object;
+
+static PyTypeObject *graph_type;
+
+// The views of a tuple of Arrays, for the caller to free.
+static const cm_view **views_of(PyObject *arrays) {
+    if (!PyTuple_Check(arrays)) return (const cm_view **)cm_wrong_type("expected a tuple", arrays);
+    Py_ssize_t count = PyTuple_Size(arrays);
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!cm_is_array(PyTuple_GetItem(arrays, i)))
+            return (const cm_view **)cm_wrong_type("expected an Array", PyTuple_GetItem(arrays, i));
+    const cm_view **views = (const cm_view **)calloc((size_t)count + 1, sizeof *views);
+    if (!views) PyErr_NoMemory();
+    for (Py_ssize_t i = 0; views && i < count; i++)
+        views[i] = cm_view_of(PyTuple_GetItem(arrays, i));
+    return views;
+}
+
+// Profiles keep pointers to kernels' names, so each distinct one is kept for good.
+static const char *lasting_name(PyObject *name) {
+    static PyObject *names;
+    if (!names) names = PyDict_New();
+    PyObject *kept = names ? PyObject_CallMethod(names, "setdefault", "OO", name, name) : NULL;
+    Py_XDECREF(kept);
+    return kept ? PyUnicode_AsUTF8AndSize(kept, NULL) : NULL;
+}
+
+static PyObject *finish_trace(cm_trace *trace, PyObject *outputs, int input_count) {
+    const cm_view **views = outputs ? views_of(outputs) : NULL;
+    graph_object *self = views ? (graph_object *)PyType_GenericAlloc(graph_type, 0) : NULL;
+    if (self) {
+        self->input_count = input_count;
+        self->output_count = (int)PyTuple_Size(outputs);
+        if (!cm_check(cm_trace_finish(trace, views, self->output_count, &self->graph)))
+            Py_CLEAR(self);
+    } else {
+        cm_trace_abandon(trace);
+    }
+    free((void *)views);
+    return (PyObject *)self;
+}
+
+static PyObject *trace(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *name, *function, *inputs, *graph = NULL;
+    if (!PyArg_ParseTuple(args, "UOO", &name, &function, &inputs)) return NULL;
+    const char *text = lasting_name(name);
+    const cm_view **views = text ? views_of(inputs) : NULL;
+    if (!views) return NULL;
+    int count = (int)PyTuple_Size(inputs);
+    cm_view *stand_ins = calloc((size_t)count + 1, sizeof *stand_ins);
+    cm_trace *trace = NULL;
+    cm_status status =
+        stand_ins ? cm_trace_begin(text, views, count, stand_ins, &trace) : cm_no_host_memory();
+    if (status == CM_OK) {
+        PyObject *arrays = cm_arrays_from_results(CM_OK, stand_ins, count);
+        PyObject *outputs = arrays ? PyObject_CallObject(function, arrays) : NULL;
+        graph = finish_trace(trace, outputs, count);
+        Py_XDECREF(outputs);
+        Py_XDECREF(arrays);
+    } else {
+        cm_check(status);
+    }
+    free(stand_ins);
+    free((void *)views);
+    return graph;
+}
+
+static PyObject *is_tracing(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyBool_FromLong(cm_tracing());
+}
+
+static PyObject *signature(PyObject *module, PyObject *arrays) {
+    (void)module;
+    const cm_view **views = views_of(arrays);
+    if (!views) return NULL;
+    enum { MOST_WORDS = 4 + 2 * CM_MAX_DIMS };
+    int64_t *words = malloc(((size_t)PyTuple_Size(arrays) + 1) * MOST_WORDS * sizeof *words),
+            *end = words;
+    if (!words) {
+        free((void *)views);
+        return PyErr_NoMemory();
+    }
+    cm_tier cap = cm_swap_max_tier(CM_TIER_PORTABLE);
+    cm_swap_max_tier(cap);
+    *end++ = cap;
+    *end++ = cm_default_device_index();
+    for (const cm_view **each = views; *each; each++) {
+        const cm_view *view = *each;
+        *end++ = cm_device_describe(view->device)->index;
+        *end++ = view->dtype;
+        *end++ = cm_misalignment(view);
+        *end++ = view->shape.ndim;
+        for (int axis = 0; axis < view->shape.ndim; axis++) {
+            *end++ = view->shape.dims[axis];
+            *end++ = cm_broadcast_stride(view, view->shape.ndim, axis);
+        }
+    }
+    PyObject *result = PyBytes_FromStringAndSize((char *)words, (char *)end - (char *)words);
+    free(words);
+    free((void *)views);
+    return result;
+}
+
+static PyObject *graph_run(PyObject *object, PyObject *inputs) {
+    const graph_object *self = (graph_object *)object;
+    const cm_view **views = views_of(inputs);
+    if (!views) return NULL;
+    cm_view *outputs = malloc(((size_t)self->output_count + 1) * sizeof *outputs);
+    bool ran = true;
+    cm_status status = !outputs ? cm_no_host_memory()
+                       : PyTuple_Size(inputs) != self->input_count || cm_tracing()
+                           ? cm_fail(CM_BAD_VALUE, "the graph cannot run on these inputs")
+                           : cm_graph_run(self->graph, views, outputs, &ran);
+    PyObject *result =
+        ran ? cm_arrays_from_results(status, outputs, self->output_count) : Py_NewRef(Py_None);
+    free(outputs);
+    free((void *)views);
+    return result;
+}
+
+static void graph_dealloc(PyObject *self) {
+    cm_graph_destroy(((graph_object *)self)->graph);
+    cm_free_object(self);
+}
+
+bool cm_add_graphs(PyObject *module) {
+    static PyMethodDef methods[] = {{"run", graph_run, METH_O, NULL}, {0}};
+    static PyMethodDef functions[] = {
+        {"trace", trace, METH_VARARGS, NULL},
+        {"is_tracing", is_tracing, METH_NOARGS, NULL},
+        {"signature", signature, METH_O, NULL},
+        {0},
+    };
+    PyType_Slot slots[] = {{Py_tp_dealloc, graph_dealloc}, {Py_tp_methods, methods}, {0}};
+    PyType_Spec spec = {.name = "coopml._core.Graph",
+                        .basicsize = sizeof(graph_object),
+                        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                        .slots = slots};
+    return cm_add_type(module, &spec, &graph_type) && PyModule_AddFunctions(module, functions) == 0;
+}

@@ -1,0 +1,162 @@
+// The kernels that the array functions are built from, but for the elementwise ones and products.
+#include "ops/index.h"
+#include "ops/promotion.h"
+#include "ops/random.h"
+#include "ops/scan.h"
+#include "ops/sort.h"
+#include "python/binding.h"
+
+// Converters for "O&".
+static int parse_view(PyObject *object, void *out_view) {
+    if (!cm_is_array(object)) return cm_wrong_type("expected an Array", object) != NULL;
+    *(const cm_view **)out_view = cm_view_of(object);
+    return 1;
+}
+
+static int parse_reduction(PyObject *object, void *out_reduction) {
+    const char *name = PyUnicode_AsUTF8AndSize(object, NULL);
+    return name && cm_check(cm_find_reduction(name, (const cm_reduction **)out_reduction));
+}
+
+static bool check_axis(const cm_view *view, int64_t axis) {
+    if (axis >= 0 && axis < view->shape.ndim) return true;
+    PyErr_SetString(PyExc_ValueError, "an axis is out of range");
+    return false;
+}
+
+// Checks that the first `count` arguments are on one device.
+static bool share_device(const char *operation, PyObject *args, int count) {
+    PyObject *arrays[3];
+    for (int i = 0; i < count; i++) arrays[i] = PyTuple_GetItem(args, i);
+    return cm_common_device(operation, arrays, count);
+}
+
+static PyObject *iota(PyObject *module, PyObject *args) {
+    (void)module;
+    long long length;
+    cm_optional_dtype dtype;
+    PyObject *where;
+    if (!PyArg_ParseTuple(args, "LO&O", &length, cm_parse_dtype, &dtype, &where)) return NULL;
+    cm_device *device = cm_device_from(where);
+    if (!device) return NULL;
+    if (!dtype.given) dtype.value = cm_default_integer(device);
+    cm_view positions = {
+        .device = device, .dtype = dtype.value, .shape = {1, {length}}, .strides = {1}};
+    cm_view result;
+    return cm_array_from_result(cm_copy(&positions, dtype.value, &result), &result);
+}
+
+static PyObject *reduce(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_reduction *reduction;
+    const cm_view *view;
+    cm_shape axes;
+    int keepdims;
+    cm_optional_dtype dtype;
+    if (!PyArg_ParseTuple(args, "O&O&O&pO&", parse_reduction, &reduction, parse_view, &view,
+                          cm_parse_shape, &axes, &keepdims, cm_parse_dtype, &dtype))
+        return NULL;
+    uint64_t mask = 0;
+    for (int i = 0; i < axes.ndim; i++) {
+        if (!check_axis(view, axes.dims[i])) return NULL;
+        mask |= (uint64_t)1 << axes.dims[i];
+    }
+    cm_view result;
+    cm_status status = cm_reduce(reduction, view, mask, dtype.given ? &dtype.value : NULL, &result);
+    for (int axis = view->shape.ndim - 1; axis >= 0 && status == CM_OK && !keepdims; axis--)
+        if (mask >> axis & 1) cm_view_remove_axis(&result, axis);
+    return cm_array_from_result(status, &result);
+}
+
+static PyObject *scan(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_reduction *reduction;
+    const cm_view *view;
+    int axis, initial;
+    cm_optional_dtype dtype;
+    if (!PyArg_ParseTuple(args, "O&O&iO&p", parse_reduction, &reduction, parse_view, &view, &axis,
+                          cm_parse_dtype, &dtype, &initial) ||
+        !check_axis(view, axis))
+        return NULL;
+    cm_view result;
+    return cm_array_from_result(
+        cm_scan(reduction, view, axis, dtype.given ? &dtype.value : NULL, initial, &result),
+        &result);
+}
+
+static PyObject *sort(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *view;
+    int descending, values, positions;
+    long long keep;
+    if (!PyArg_ParseTuple(args, "O&pLpp", parse_view, &view, &descending, &keep, &values,
+                          &positions))
+        return NULL;
+    if (!values && !positions) return PyTuple_New(0);
+    cm_view results[2];
+    cm_status status = cm_sort(view, descending, keep, values ? &results[0] : NULL,
+                               positions ? &results[values] : NULL);
+    return cm_arrays_from_results(status, results, values + positions);
+}
+
+static PyObject *search(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *haystack, *needles;
+    int right;
+    if (!PyArg_ParseTuple(args, "O&O&p", parse_view, &haystack, parse_view, &needles, &right) ||
+        !share_device("searchsorted", args, 2))
+        return NULL;
+    cm_view result;
+    return cm_array_from_result(cm_search(haystack, needles, right, &result), &result);
+}
+
+static PyObject *gather(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *array, *positions;
+    if (!PyArg_ParseTuple(args, "O&O&", parse_view, &array, parse_view, &positions) ||
+        !share_device("indexing", args, 2))
+        return NULL;
+    cm_view result;
+    return cm_array_from_result(cm_gather(array, positions, &result), &result);
+}
+
+static PyObject *scatter(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *array, *positions, *values;
+    if (!PyArg_ParseTuple(args, "O&O&O&", parse_view, &array, parse_view, &positions, parse_view,
+                          &values) ||
+        !share_device("assignment", args, 3))
+        return NULL;
+    return cm_check(cm_scatter(array, positions, values)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *draw(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *state;
+    int distribution;
+    cm_shape shape;
+    cm_optional_dtype dtype;
+    unsigned long long low, span;
+    if (!PyArg_ParseTuple(args, "O&iO&O&KK", parse_view, &state, &distribution, cm_parse_shape,
+                          &shape, cm_parse_dtype, &dtype, &low, &span))
+        return NULL;
+    cm_view result;
+    return cm_array_from_result(
+        cm_draw(state, (cm_distribution)distribution, low, span, dtype.value, &shape, &result),
+        &result);
+}
+
+bool cm_add_primitives(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"iota", iota, METH_VARARGS, NULL},
+        {"reduce", reduce, METH_VARARGS, NULL},
+        {"scan", scan, METH_VARARGS, NULL},
+        {"sort", sort, METH_VARARGS, NULL},
+        {"search", search, METH_VARARGS, NULL},
+        {"gather", gather, METH_VARARGS, NULL},
+        {"scatter", scatter, METH_VARARGS, NULL},
+        {"draw", draw, METH_VARARGS, NULL},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions) == 0;
+}
