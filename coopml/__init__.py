@@ -170,12 +170,23 @@ from ._grids import (
 from ._indexing import nonzero as nonzero, take as take, take_along_axis as take_along_axis
 from ._info import __array_namespace_info__ as __array_namespace_info__
 from ._jit import jit as jit
+from ._manipulation import (
+    concat as concat,
+    diff as diff,
+    hstack as hstack,
+    repeat as repeat,
+    roll as roll,
+    stack as stack,
+    tile as tile,
+    vstack as vstack,
+)
 from ._normalisation import (
     layer_norm as layer_norm,
     log_softmax as log_softmax,
     rms_norm as rms_norm,
     softmax as softmax,
 )
+from ._padding import pad as pad
 from ._products import (
     dot as dot,
     einsum as einsum,
@@ -203,6 +214,20 @@ from ._reductions import (
     prod as prod,
     sum as sum,
     trace as trace,
+)
+from ._searching import (
+    argwhere as argwhere,
+    flatnonzero as flatnonzero,
+    isin as isin,
+    searchsorted as searchsorted,
+    where as where,
+)
+from ._sets import (
+    unique as unique,
+    unique_all as unique_all,
+    unique_counts as unique_counts,
+    unique_inverse as unique_inverse,
+    unique_values as unique_values,
 )
 from ._sorting import argsort as argsort, sort as sort, topk as topk
 from ._statistics import (
@@ -251,6 +276,7 @@ arctan2 = atan2
 arctanh = atanh
 around = round
 bitwise_not = bitwise_invert
+concatenate = concat
 conjugate = conj
 invert = bitwise_invert
 left_shift = bitwise_left_shift

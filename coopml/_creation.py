@@ -68,7 +68,7 @@ def full(
 ) -> Array:
     """An array filled with one value, whose dtype it takes by default."""
     device = optional_device(device) or device_of(fill_value)
-    if isinstance(fill_value, Array) or not (is_number(fill_value) or np.isscalar(fill_value)):
+    if not (is_number(fill_value) or isinstance(fill_value, np.generic)):
         fill_value = asarray(fill_value, dtype, device=device)
     if dtype is None:
         if isinstance(fill_value, float):  # np.float64 too: np.sqrt(2) asks for no width.

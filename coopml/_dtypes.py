@@ -73,11 +73,7 @@ def can_cast(
     casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "safe",
 ) -> bool:
     """Whether NumPy's rule `casting` allows the conversion."""
-    source, target = dtype_of(from_), dtype_of(to)
-    if casting == "safe" and "V" in (source.kind, target.kind):
-        # ml_dtypes calls some lossy conversions to and from bfloat16 safe.
-        return result_type(source, target) == target
-    return np.can_cast(source, target, casting)
+    return np.can_cast(dtype_of(from_), dtype_of(to), casting)
 
 
 def result_type(*arrays_and_dtypes: Typed | float) -> DType:

@@ -106,7 +106,8 @@ def isclose(
     a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Array:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, or both are the same infinity."""
-    return _isclose(*as_operands(a, b, rtol, atol), equal_nan)
+    a, b, rtol, atol = as_operands(a, b, rtol, atol)
+    return _isclose(a, b, rtol, atol, equal_nan)
 
 
 @jit

@@ -27,8 +27,9 @@ def arange(
     """`start`, `start + step`, ... up to but not including `stop`. One argument is the stop."""
     device = get_device(optional_device(device) or device_of(start, stop, step))
     given = (0, start, step) if stop is None else (start, stop, step)
-    first, end, delta = (x.item() if hasattr(x, "item") else x for x in given)
-    if all(isinstance(x, int) for x in (first, end, delta)):
+    numbers: list[Any] = [x.item() if hasattr(x, "item") else x for x in given]
+    first, end, delta = numbers
+    if all(isinstance(x, int) for x in numbers):
         length = max(-((first - end) // delta), 0)
     elif math.isfinite(count := (end - first) / delta):
         # An infinite step, or a quotient that underflows, still leaves the first value.
@@ -36,7 +37,7 @@ def arange(
     else:
         raise ValueError(f"arange: no length follows from {first}, {end} and {delta}")
 
-    result = promoted((0, first, end, delta), device) if dtype is None else dtype_of(dtype)
+    result = promoted((0, *numbers), device) if dtype is None else dtype_of(dtype)
     if length < 2:
         delta = 0
     if is_float(result):

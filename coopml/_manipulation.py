@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from . import _core
 from ._core import Array
 from ._creation import Operand, Shape, as_arrays, asarray, empty, empty_like
-from ._dtypes import default_integer, result_type
+from ._dtypes import can_cast, default_integer, dtype_of, result_type
 from ._indexing import take
 from ._reductions import cumsum
 from ._views import (
@@ -38,7 +38,10 @@ def concat(
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
         raise ValueError(f"cannot join shapes {_shapes(parts)}: only axis {axis} may differ")
     shape[axis] = sum(x.shape[axis] for x in parts)
-    result = empty(shape, result_type(*parts) if dtype is None else dtype, device=parts[0].device)
+    common = result_type(*parts)
+    if dtype is not None and not can_cast(common, dtype, "same_kind"):
+        raise TypeError(f"cannot join arrays of {common} as {dtype_of(dtype)}: use astype")
+    result = empty(shape, common if dtype is None else dtype, device=parts[0].device)
     start = 0
     for x in parts:
         span(result, axis, start, start + x.shape[axis])[...] = x

@@ -147,6 +147,8 @@ def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
 
 def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:
     """The axes of `x` that `axis` names, counted from the front. None names all."""
+    if isinstance(axis, int):
+        return (normalize_axis_index(axis, x.ndim),)
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(integers(axis), x.ndim)
 
 
