@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from reference import normal
+from coopml import _format
+from reference import bfloat16, normal
 
 
 def assert_prints_like_numpy(host):
@@ -21,6 +22,9 @@ def assert_prints_like_numpy(host):
         (np.int8([1, -2]), "Array([ 1, -2], dtype=int8)"),
         (np.array([True, False]), "Array([ True, False], dtype=bool)"),
         (np.float16([np.nan, np.inf]), "Array([nan, inf], dtype=float16)"),
+        (np.bool(True), "Array(True, dtype=bool)"),
+        (np.array([1, -2.5], bfloat16), "Array([ 1. , -2.5], dtype=bfloat16)"),
+        (np.float32([]), "Array([], dtype=float32)"),
         (np.zeros((0, 3), np.float32), "Array([], shape=(0, 3), dtype=float32)"),
         (np.zeros(2000, np.uint8), "Array([0, 0, 0, ..., 0, 0, 0], shape=(2000,), dtype=uint8)"),
     ],
@@ -32,6 +36,33 @@ def test_exact_text(host, text):
 @pytest.mark.parametrize("shape", [(40,), (3, 4), (1000,), (1001,), (7, 200), (9, 2, 8, 30)])
 def test_layout_is_numpys(shape):
     assert_prints_like_numpy(normal(shape))
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (40,), (3, 4), (7, 200)])
+def test_str_is_numpys(shape):
+    host = normal(shape)
+    assert str(cm.asarray(host)) == str(host)
+
+
+def test_a_device_other_than_the_default_is_shown(monkeypatch):
+    x, other = cm.ones((), cm.float32), object()
+    monkeypatch.setattr(_format, "known_devices", lambda: [x.device, other])
+    assert repr(x) == "Array(1., dtype=float32)"
+    monkeypatch.setattr(_format, "get_device", lambda: other)
+    assert repr(x) == f"Array(1., dtype=float32, device={x.device.index})"
+
+
+@pytest.mark.parametrize("length", [3, 2000])
+def test_a_traced_array_prints_without_values(length):
+    seen = []
+
+    @cm.jit
+    def double(x):
+        seen.extend([repr(x + x), str(x)])
+        return x + x
+
+    double(cm.ones(length, cm.float32))
+    assert seen == [f"Array(<traced>, shape=({length},), dtype=float32)"] * 2
 
 
 def test_lines_wrap_where_numpy_wraps_them():

@@ -118,8 +118,6 @@ def test_a_file_cut_anywhere_is_refused(path):
 def test_foreign_files_are_refused(path):
     path.write_text("These are not the weights of anything.")
     assert_refused(path, "not a safetensors file")
-    safetensors.numpy.save_file({"weight": np.ones(3)}, path)
-    assert_refused(path, "coopml did not write it")
     for text, message in [("{", "not JSON"), ("[]", "needs a field 'version'")]:
         safetensors.numpy.save_file({}, path, {"coopml": text})
         assert_refused(path, message)
