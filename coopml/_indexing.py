@@ -10,7 +10,7 @@ from . import _core
 from ._core import Array
 from ._creation import Operand, asarray
 from ._dtypes import default_integer
-from ._jit import jit, raise_after_run
+from ._jit import fault_so_far, jit, raise_after_run
 from ._views import broadcast_to, one_axis, steps_of, with_axes
 
 
@@ -30,7 +30,6 @@ class _Selection(NamedTuple):
     positions: Array
     shape: tuple[int, ...]
     distinct: bool
-    faults: list[Array]  # While tracing: whether a position is out of range.
 
 
 def get_items(x: Array, key: object) -> Array:
@@ -42,6 +41,7 @@ def get_items(x: Array, key: object) -> Array:
 
 
 def set_items(x: Array, key: object, value: Operand) -> None:
+    x[...] = x  # Does nothing, but raises if x is read-only.
     on_device = value.device if isinstance(value, Array) else x.device
     value = asarray(value, x.dtype, device=on_device)
     mask = key[0] if isinstance(key, tuple) and len(key) == 1 else key
@@ -55,14 +55,15 @@ def set_items(x: Array, key: object, value: Operand) -> None:
         view[...] = value
         return
 
-    source, positions, shape, distinct, faults = _select(view, indices, place)
+    source, positions, shape, distinct = _select(view, indices, place)
     while value.ndim > len(shape) and value.shape[0] == 1:
         value = value[0]
     steps = broadcast_to(value, shape).strides
     spread = with_axes(positions, len(shape)).shape
     if not distinct and any(step and n > 1 for step, n in zip(steps, spread, strict=True)):
         positions = _last_of_each(positions, len(source))
-    for fault in faults:
+    # A replay raises only once it has run, so after a bad position it must write nothing.
+    if (fault := fault_so_far()) is not None:
         positions = _core.where(fault, len(source), _widened(positions))
     _core.scatter(source, positions, value)
 
@@ -202,10 +203,9 @@ def _check_mask(mask: Any, x: Array, axis: int) -> None:
 def _select(view: Array, indices: list[_Index], place: int) -> _Selection:
     inner = _broadcast(*(index.positions.shape for index in indices))
     shape, steps = view.shape, steps_of(view)
-    faults = []
     for index in indices:
         if index.named is not None and math.prod(inner):
-            faults += _check_range(index.positions, shape[index.axis], index.named)
+            _check_range(index.positions, shape[index.axis], index.named)
     arrays = [_upload(index.positions, view) for index in indices]
     lengths = [shape[index.axis] for index in indices]
     strides = [steps[index.axis] for index in indices]
@@ -231,7 +231,7 @@ def _select(view: Array, indices: list[_Index], place: int) -> _Selection:
     )
     result = (*(shape[a] for a in before), *inner, *(shape[a] for a in after))
     distinct = all(index.named is None for index in indices)
-    return _Selection(source, positions[(..., *[None] * len(after))], result, distinct, faults)
+    return _Selection(source, positions[(..., *[None] * len(after))], result, distinct)
 
 
 def _broadcast(*shapes: Any) -> tuple[int, ...]:
@@ -249,21 +249,20 @@ def _upload(positions: Any, beside: Array) -> Array:
     return asarray(positions, dtype, device=beside.device)
 
 
-def _check_range(positions: Any, length: int, axis: int) -> list[Array]:
-    """Raise IndexError now, or while tracing at each run. Then the flag for that is returned."""
+def _check_range(positions: Any, length: int, axis: int) -> None:
+    """Raise IndexError now, or while tracing at each run."""
     complaint = f"is out of bounds for axis {axis} with size {length}"
     if isinstance(positions, Array):
         fault = _any_outside(positions, length)
         if _core.is_tracing():
             raise_after_run(fault, f"an index {complaint}")
-            return [fault]
+            return
         if not fault:
-            return []
+            return
         positions = positions.numpy()
     for position in int(positions.min()), int(positions.max()):
         if not -length <= position < length:
             raise IndexError(f"index {position} {complaint}")
-    return []
 
 
 @jit

@@ -62,7 +62,7 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
             args, kwargs = _refill((args, kwargs), iter(inputs))
             return function(*args, **kwargs)
         if trace.complaints and outputs[-1]:
-            flags = outputs[-1 - len(trace.complaints) : -1]
+            flags = outputs[-len(trace.complaints) :]
             raise IndexError(trace.complaints[[*map(bool, flags)].index(True)])
         return _refill(trace.result, iter(outputs), Array)
 
@@ -71,7 +71,13 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
 
 def raise_after_run(flag: Array, complaint: str) -> None:
     """While tracing: each run is to wait for this 0-d flag, and raise IndexError if it is set."""
-    _tracing.checks.append((flag, complaint))
+    earlier = fault_so_far()
+    _tracing.checks.append((flag if earlier is None else flag | earlier, complaint))
+
+
+def fault_so_far() -> Array | None:
+    """While tracing: whether any of those flags is set, if there are any."""
+    return _tracing.checks[-1][0] if _core.is_tracing() and _tracing.checks else None
 
 
 def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ...]) -> _Trace:
@@ -90,10 +96,7 @@ def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ..
             )
         outputs: list[Any] = []
         _flatten(results[0], outputs, Array)
-        flags = [flag for flag, _ in checks]
-        if flags:
-            flags.append(functools.reduce(_core.logical_or, flags))
-        return *outputs, *flags
+        return *outputs, *(flag for flag, _ in checks)
 
     name = getattr(function, "__name__", "fused").lstrip("_")
     graph = _core.trace(name, run, inputs)

@@ -116,7 +116,7 @@ static cm_status run_command(const cm_program *program, int number, const cm_bin
     }
     command.more_follow = number + 1 < program->command_count;
     CM_TRY(cm_command_run(&command, arguments, accesses));
-    for (int i = 0; i < command.access_count; i++) {
+    for (int i = 0; i < stored->command.access_count; i++) {
         int at = stored->slots[i];
         if (program->slots[at].last_use != number) continue;
         cm_buffer_release(temporaries[at]);

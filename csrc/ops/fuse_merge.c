@@ -76,7 +76,8 @@ static bool see_through(const cm_step *producer, const cm_view *read, cm_view *o
 static bool is_cheap_to_repeat(const cm_step *producer) {
     int64_t bytes = 0;
     for (int i = 0; i < producer->expression.view_count; i++)
-        bytes += cm_view_bytes(&producer->views[i]);
+        if (i == 0 || !cm_views_equal(&producer->views[i], &producer->views[i - 1]))
+            bytes += cm_view_bytes(&producer->views[i]);
     return bytes - bytes / 5 <= cm_view_bytes(&producer->out) ||
            cm_view_bytes(&producer->out) <= 256;
 }

@@ -136,6 +136,18 @@ def use_arrays(rng):
         pick(rng, [cm.add, cm.floor_divide, cm.maximum, cm.less])(x, x[:, ::-1])
     cm.sum(cm.empty((1000, 1000), dtypes[-1]), axis=pick(rng, [0, 1, None]))
 
+    x = cm.empty((3, 30_000), pick(rng, dtypes))
+    cm.cumsum(x, pick(rng, [0, 1]), x.dtype)
+    cm.argsort(x)
+    cm.topk(x, 3)
+    cm.take(x, cm.searchsorted(x[0], x[1]), mode="clip")
+    for length in [64, 8192]:
+        cm.layer_norm(cm.empty((100, length), pick(rng, [cm.float16, dtypes[-1]])))
+    generator = cm.random.default_rng(0)
+    generator.standard_normal(3)
+    generator.integers(5, dtype=cm.uint8)
+    cm.jit(lambda a: cm.sin(a @ a) * a.T > 0)(cm.empty((512, 512), cm.float16))
+
 
 def use_everything(seed, portable):
     rng = np.random.default_rng(seed)
