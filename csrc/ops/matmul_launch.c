@@ -48,7 +48,7 @@ static void define_epilogue(cm_launch *launch, const cm_expression *epilogue) {
     int result = cm_expression_uncast(epilogue);
     cm_define(launch, "FAST_MATH", cm_dtypes[cm_expression_dtype(epilogue)].size == 2);
     cm_define(launch, "CONSTANTS", epilogue->constant_count);
-    cm_define_steps(launch, "STEPS", epilogue, result, false, (int[CM_MAX_EPILOGUE_VIEWS]){0});
+    cm_define_steps(launch, "EPILOGUE", epilogue, result, false, (int[CM_MAX_EPILOGUE_VIEWS]){0});
     cm_define(launch, "RESULT_NODE", result);
     cm_define_text(launch, "RESULT_T", cm_dtypes[epilogue->nodes[result].dtype].tag);
 }

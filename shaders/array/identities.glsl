@@ -11,10 +11,10 @@
 #define highest_i32 0x7FFFFFFF
 #define lowest_u32 0u
 #define highest_u32 ~0u
-#define lowest_i64 int64_t(1ul << 63)
+#define lowest_i64 (int64_t(1) << 63)
 #define highest_i64 ~lowest_i64
-#define lowest_u64 0ul
-#define highest_u64 ~0ul
+#define lowest_u64 0
+#define highest_u64 ~uint64_t(0)
 #define lowest_f32 uintBitsToFloat(0xFF800000u)
 #define highest_f32 uintBitsToFloat(0x7F800000u)
 #define lowest_f64 lowest_f32

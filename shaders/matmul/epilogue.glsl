@@ -1,7 +1,7 @@
 // From sums to C, in runs of four adjacent columns.
-// Defines: STEPS, RESULT_NODE and RESULT_T, unless the sums are only cast; C_ALIGNED (a run is one
+// Defines: EPILOGUE, RESULT_NODE and RESULT_T, unless the sums are only cast; C_ALIGNED (a run is one
 // store).
-#ifdef STEPS
+#ifdef EPILOGUE
 #include "array/steps.glsl"
 #else
 #define RESULT_T SUM_T
@@ -23,8 +23,8 @@ VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum) {
 #if SCALED
     sum = unscale(tile, row, column, sum);
 #endif
-#ifdef STEPS
-    STEPS
+#ifdef EPILOGUE
+    EPILOGUE
     return NODE(RESULT_NODE);
 #else
     return sum;
