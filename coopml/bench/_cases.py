@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .._core import Device
+from ._array_cases import FORMULAS
+from ._formula import Formula
 from ._matmul import Linear, Matmul
 from ._work import Chain, Download, Network, Product, Upload, Work
 
@@ -48,6 +50,10 @@ def _beside_float16(name: str, work: Matmul) -> Case:
 def _network(width: int) -> Case:
     full, small = (Network(rows, (width,) * 5, dtype="float16") for rows in (2**20, 2**10))
     return Case(f"mlp/{width}", full, small)
+
+
+def _formula(name: str, work: Formula) -> Case:
+    return Case(name, work, replace(work, rows=min(work.rows, 2**16 // work.columns)))
 
 
 _FLOAT16 = Matmul(4096, 4096, 4096, dtype="float16")
@@ -116,6 +122,7 @@ CASES = (
     _network(32),
     _network(64),
     _network(128),
+    *(_formula(name, work) for name, work in FORMULAS.items()),
     Case("overhead/chain", Chain(256, steps=50), Chain(256, steps=50)),
     Case("transfer/upload", Upload(256 * 1024), Upload(4 * 1024)),
     Case("transfer/download", Download(256 * 1024), Download(4 * 1024)),

@@ -1,6 +1,8 @@
 """coopml as a contender, through its public API."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,8 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from ._contender import Call, Contender
+from ._contender import Call, Check, Contender
+from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
 from ._work import Chain, Download, Network, RowSum, Upload, Work
@@ -42,6 +45,9 @@ class Coopml(Contender):
             case Network():
                 net = cm.nn.MLP.from_weights([(w, None) for w in rest], "relu", "relu", work.dtype)
                 return lambda: net(x)
+            case Formula():
+                function: Callable[..., Any] = partial(work.function, cm)
+                return partial(cm.jit(function) if work.jit else function, x, *rest)
             case Chain():
                 return lambda: work.run(x, *rest)
             case RowSum():
@@ -56,9 +62,26 @@ class Coopml(Contender):
     def settings(self) -> AbstractContextManager[object]:
         return cm.max_tier(self.max_tier) if self.max_tier else super().settings()
 
+    def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
+        check = super().check(call, work, inputs)
+        if isinstance(work, Formula) and work.jit:
+            # A new trace, so that memory which it keeps between calls is counted too.
+            return check._replace(note=self._cost(self.prepare(work, inputs)))
+        return check
+
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
         with cm.profile() as profile:
             result = call()
         used = {kernel.tier for kernel in profile.kernels}
         highest = next((tier for tier in reversed(self._device.tiers) if tier in used), None)
         return np.asarray(result), highest
+
+    def _cost(self, call: Call) -> str:
+        """The kernels of a call, and by how much more than its result the emptied pool grows."""
+        cm.empty_cache(self._device)
+        before = self._device.memory().reserved
+        result = call()
+        extra = max(0, self._device.memory().reserved - before - result.nbytes)
+        with cm.profile() as profile:
+            call()
+        return f"kernels: {len(profile.kernels)}, memory beyond the result: {extra / 2**20:.0f} MiB"

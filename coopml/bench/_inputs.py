@@ -15,11 +15,16 @@ _PERIOD = 2_097_169
 
 def random_inputs(dtype: str, *arrays: tuple[tuple[int, ...], float]) -> Inputs:
     """An array for each (shape, standard deviation). Integers fill their whole range instead."""
-    result = []
-    for seed, (shape, deviation) in enumerate(arrays):
-        values = _pool(seed, min(math.prod(shape), _PERIOD), dtype, deviation)
-        result.append(np.resize(values, shape))
-    return result
+    return [
+        _values(seed, math.prod(shape), dtype, deviation).reshape(shape)
+        for seed, (shape, deviation) in enumerate(arrays)
+    ]
+
+
+# Neighbouring cases share their large inputs, which nothing may write.
+@functools.lru_cache(maxsize=3)
+def _values(seed: int, count: int, dtype: str, deviation: float) -> NDArray[Any]:
+    return np.resize(_pool(seed, min(count, _PERIOD), dtype, deviation), count)
 
 
 @functools.lru_cache(maxsize=8)

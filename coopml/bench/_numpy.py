@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._contender import Call, Contender
+from ._formula import NUMPY, Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
 from ._work import Chain, Network, Product, Work
@@ -29,6 +30,8 @@ class NumPy(Contender):
         return f"{np.__version__} on {_processor()} ({_cores()} cores)"
 
     def adapt(self, work: Work) -> Work:
+        if isinstance(work, Formula):
+            return replace(work, dtype="float32")  # NumPy's float16 is slow, and rounds each step.
         if not isinstance(work, Product):
             return work
         if isinstance(work, Matmul):
@@ -47,6 +50,8 @@ class NumPy(Contender):
                 return lambda: a @ b
             case Network():
                 return lambda: _network(*inputs)
+            case Formula():
+                return lambda: work.function(NUMPY, *inputs)
             case Chain():
                 return lambda: work.run(*inputs)
         return None

@@ -4,12 +4,14 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._contender import Call, Contender, UnavailableError
+from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
 from ._work import Chain, Download, Network, Upload, Work
@@ -53,6 +55,9 @@ class Torch(Contender):
                 return lambda: a @ b
             case Network():
                 return lambda: self._network(x, rest)
+            case Formula():
+                namespace = self._namespace()
+                return lambda: work.function(namespace, x, *rest)
             case Chain():
                 return lambda: work.run(x, *rest)
             case Download():
@@ -91,6 +96,19 @@ class Torch(Contender):
         if array.dtype.name == "bfloat16":  # PyTorch does not know ml_dtypes.
             return self._torch.from_numpy(array.view(np.int16)).view(self._torch.bfloat16)
         return self._torch.from_numpy(array)
+
+    def _namespace(self) -> SimpleNamespace:
+        torch = self._torch
+        # These take NumPy's `axis` and `keepdims` as they are.
+        alike = "float16", "mean", "softmax", "sqrt", "sum", "tanh"
+        return SimpleNamespace(
+            **{name: getattr(torch, name) for name in alike},
+            astype=torch.Tensor.to,
+            layer_norm=lambda x, weight, bias: torch.layer_norm(x, x.shape[-1:], weight, bias),
+            sort=lambda x: torch.sort(x, stable=False).values,
+            argsort=lambda x: torch.sort(x, stable=False).indices,
+            cumulative_sum=lambda x: torch.cumsum(x, 0),
+        )
 
     def _network(self, x: Any, weights: list[Any]) -> Any:
         for weight in weights:

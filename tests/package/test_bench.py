@@ -11,9 +11,11 @@ import pytest
 import coopml as cm
 from coopml._cli import _bench, main
 from coopml.bench import _timing
+from coopml.bench._array_cases import FORMULAS
 from coopml.bench._cases import CASES, runnable_cases, select_cases
 from coopml.bench._contender import Check, Contender
 from coopml.bench._coopml import Coopml
+from coopml.bench._formula import NUMPY
 from coopml.bench._matmul import Linear, Matmul
 from coopml.bench._numpy import NumPy
 from coopml.bench._peers import PEERS
@@ -86,6 +88,8 @@ def test_every_case_passes_beside_numpy(capsys):
     assert cases["matmul/ragged"]["baseline_ratio"] == pytest.approx(ragged["rate"] / ours["rate"])
     assert rows["matmul/int8", "coopml"]["bound"] == 0
     assert 0 < rows["matmul/float32-high", "coopml"]["frobenius_error"] < 1e-6
+    assert rows["jit/chain", "coopml"]["note"].startswith("kernels: 1,")
+    assert rows["array/softmax-float16", "numpy"]["work"].startswith("float32")
     assert {(each["peer"], each["cases"]) for each in report["summaries"]} == {("numpy", 20)}
 
 
@@ -221,6 +225,38 @@ def test_the_bound_tells_gelu_from_relu_and_high_from_half():
     inputs = high.inputs()
     a, b = (np.float32(np.float16(each)) for each in inputs)
     assert high.bound < high.errors(inputs, a @ b).largest < replace(high, precision="half").bound
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_formulas_check_notices_a_wrong_or_missing_last_row(name):
+    (case,) = select_cases([name])
+    work, inputs = case.small, case.small.inputs()
+    result = np.array(work.function(NUMPY, *(np.float32(x) for x in inputs)))
+    assert work.errors(inputs, result).largest <= work.bound
+    assert not work.errors(inputs, np.atleast_1d(result)[:-1]).largest <= work.bound
+    result[(-1,) * min(result.ndim, 1)] += 1
+    assert work.errors(inputs, result).largest > work.bound
+
+
+def test_positions_must_be_a_permutation():
+    work = replace(FORMULAS["array/argsort"], rows=1, columns=3)
+    inputs = [np.float32([5, 2, 2])]
+    verdicts = [work.errors(inputs, np.array(order)) for order in ([1, 2, 0], [2, 1, 0], [1, 1, 0])]
+    assert [errors.largest for errors in verdicts] == [0, 0, np.inf]
+
+
+def test_temporaries_show_in_the_memory_of_a_jit_case(monkeypatch):
+    # Each array fills one of the pool's blocks.
+    work = replace(FORMULAS["jit/chain"], rows=2048, operands="x", function=lambda xp, x: x * x + 1)
+    ours = Coopml(cm.get_device())
+
+    def mebibytes():
+        inputs = work.inputs()
+        return int(ours.check(ours.prepare(work, inputs), work, inputs).note.split()[-2])
+
+    assert mebibytes() == 0
+    monkeypatch.setattr(cm, "jit", lambda function: function)
+    assert mebibytes() >= 64
 
 
 def test_numpy_takes_fewer_rows_of_large_work():
