@@ -27,17 +27,18 @@ _HINTS = {"kind", "overwrite_input", "sorted", "subok"}
 # Every result meets these.
 _IMPLIED = {"order": "C", "where": True}
 _UNSET = np._NoValue
+_NUMPYS_OWN = np.ndarray.__array_function__
 
 
 def array_function(
     x: Array,
     function: Function,
-    types: Collection[type],
+    types: Collection[Any],
     args: tuple[Any, ...],
     options: Mapping[str, Any],
     /,
 ) -> Any:
-    if not all(issubclass(each, Array | np.ndarray) for each in types):
+    if any(t is not Array and t.__array_function__ is not _NUMPYS_OWN for t in types):
         return NotImplemented
     return translation(function).call(x, args, options)
 
@@ -66,11 +67,17 @@ class _Translation:
         # NumPy's C functions have signatures only since version 2.4.
         with contextlib.suppress(ValueError):
             self._theirs = self._theirs if self._creates else inspect.signature(function)
+        named = {name for name, p in self._ours.items() if p.kind is not p.POSITIONAL_ONLY}
+        self._alike = (named & self._theirs.parameters.keys()) - {"out"}
 
     def call(self, x: Array, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
         if self._creates:
             options = {k: v for k, v in options.items() if not _is_implied(k, v)}
             options["device"] = x.device
+        # Binding costs more than a small operation does, and x.sum(axis=0) needs none.
+        plain = len(args) == 1 and options.keys() <= self._alike
+        if plain and all(value is not _UNSET for value in options.values()):
+            return self._target(*args, **options)
         operands, keywords, out = self._arguments(args, options)
         if out is None:
             return self._target(*operands, **keywords)

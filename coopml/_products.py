@@ -62,6 +62,8 @@ def dot(a: Operand, b: Operand, /) -> Array:
     With a scalar, this is the plain product. Unlike `matmul`, it pairs no batch axes.
     """
     a, b = as_arrays(a, b)
+    if a.ndim and b.ndim in (1, 2) and a.shape[-1] == b.shape[0]:
+        return a @ b
     axes = ([-1], [-min(b.ndim, 2)]) if a.ndim and b.ndim else ([], [])
     return _sum_over_pairs("dot", a, b, *axes)
 

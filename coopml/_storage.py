@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._core import Array, Device
-from ._devices import DeviceLike, optional_device
+from ._devices import DeviceLike, get_device, optional_device
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Description: TypeAlias = dict[str, Any]
@@ -176,6 +176,12 @@ def _read_arrays(file: Any, device: Device | None) -> dict[str, Array]:
     for name, code in codes.items():
         if code not in _DTYPES:
             raise ValueError(f"the tensor {name!r} is {code}, and coopml has {', '.join(_DTYPES)}")
+        feature = _DTYPES[code].removeprefix("u")
+        if code.endswith("64") and feature not in get_device(device).features:
+            raise ValueError(
+                f"the tensor {name!r} is {code}, and the device has no {feature}; read the file "
+                "with safetensors.numpy.load_file, and give asarray a narrower dtype"
+            )
     if "BF16" in codes.values():
         importlib.import_module("ml_dtypes")  # safetensors asks NumPy for the dtype by name.
     return {name: _core.asarray(file.get_tensor(name), None, device, None) for name in codes}

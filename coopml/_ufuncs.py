@@ -56,7 +56,8 @@ def array_ufunc(x: Array, ufunc: np.ufunc, method: str, /, *inputs: Any, **optio
 
 def _has_own_ufuncs(operand: object) -> bool:
     """Whether another library's array, such as a quantity with units, should have its turn."""
-    return not isinstance(operand, Array | np.ndarray) and hasattr(operand, "__array_ufunc__")
+    numpys = np.ndarray.__array_ufunc__
+    return getattr(type(operand), "__array_ufunc__", numpys) not in (numpys, array_ufunc)
 
 
 def _call(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -18,7 +18,7 @@ AT = np.int32([2, 0, 2])
 # Array API chooses otherwise, the call leaves them out.
 CALLS = {
     **dict.fromkeys(["sum", "prod", "mean", "var", "std", "max", "min", "amax", "amin"], (X, 0)),
-    **dict.fromkeys(["any", "all", "argmax", "argmin", "count_nonzero", "median"], (X,)),
+    **dict.fromkeys(["any", "all", "argmax", "argmin", "median"], (X,)),
     **dict.fromkeys(["nansum", "nanmean", "nanmax", "nanmin", "nan_to_num", "unique"], (NAN,)),
     **dict.fromkeys(["cumsum", "cumprod", "sort", "argsort", "diff", "flip", "trace"], (X,)),
     **dict.fromkeys(["cumulative_sum", "cumulative_prod", "diag", "atleast_2d"], (V,)),
@@ -27,7 +27,7 @@ CALLS = {
     **dict.fromkeys(["ravel", "transpose", "matrix_transpose", "diagonal", "copy"], (X,)),
     **dict.fromkeys(["zeros_like", "ones_like", "real", "imag", "fliplr", "flipud"], (X,)),
     **dict.fromkeys(["shape", "ndim", "size", "iscomplexobj", "isrealobj", "norm"], (X,)),
-    **dict.fromkeys(["round", "around", "expand_dims", "roll"], (X, 1)),
+    **dict.fromkeys(["count_nonzero", "round", "around", "expand_dims", "roll"], (X, 1)),
     **dict.fromkeys(["repeat", "tile", "pad", "full_like"], (X, 2)),
     **dict.fromkeys(["concatenate", "stack", "vstack", "hstack"], ([X, -X],)),
     **dict.fromkeys(["dot", "inner", "outer", "isclose", "allclose", "isin"], (X, V)),
@@ -118,7 +118,8 @@ def test_options_of_the_same_name_have_the_same_default():
             continue
         for name, ours in inspect.signature(counterparts()[function]).parameters.items():
             default = theirs[name].default if name in theirs else np._NoValue
-            if default not in (np._NoValue, ours.empty) and name not in ("stable", "optimize"):
+            both = default is not np._NoValue and ours.empty not in (default, ours.default)
+            if both and name not in ("stable", "optimize"):
                 assert ours.default == default, f"{function.__name__}: {name}"
 
 
@@ -140,7 +141,7 @@ def test_every_ufunc_of_the_same_name_does_the_same(ufunc):
     "call",
     [
         "np.sum(a=x, axis=(0, 1), dtype=None, out=None, keepdims=True, where=True)",
-        "np.sum(x, 1, None, None, np._NoValue)",
+        "np.sum(x, 0, None, None, np._NoValue), np.sum(x, keepdims=np._NoValue)",
         "np.sum(x, 0, out=v) is v",
         "np.sum((x * 8000).astype(np.float16)[::2], 0, out=v)",
         "np.var(x, 0, None, None, 1)",
@@ -232,8 +233,9 @@ def test_a_host_array_is_filled():
     assert_same(total, X.sum(0) + np.float32([-1.5, 0, 3, 0]))
 
 
-def test_other_libraries_get_their_turn():
-    class Quantity:
+@pytest.mark.parametrize("base", [tuple, np.ndarray])
+def test_other_libraries_get_their_turn(base):
+    class Quantity(base):
         def __array_ufunc__(self, *_, **__):
             return "ufunc"
 
@@ -241,7 +243,7 @@ def test_other_libraries_get_their_turn():
             return "function"
 
     x = cm.asarray(V)
-    assert (np.add(x, Quantity()), np.dot(x, Quantity())) == ("ufunc", "function")
+    assert (np.add(x, Quantity([4])), np.dot(x, Quantity([4]))) == ("ufunc", "function")
 
 
 def test_numpy_code_runs_under_jit():

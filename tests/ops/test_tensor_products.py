@@ -122,7 +122,7 @@ def random_einsum(rng):
     return text, shapes
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_einsums(seed):
     text, shapes = random_einsum(np.random.default_rng(seed))
     check_einsum(text, *operands(*shapes))

@@ -33,8 +33,20 @@ def test_a_foreign_file_loads_and_keeps_its_bfloat16_bits(path):
     assert (saved["dtype"], bytes(saved["data"])) == ("BF16", bytes.fromhex("803F 20C0 8947"))
 
 
-def test_bfloat16_loads_before_anything_has_imported_it():
-    run_script(f"import coopml; assert coopml.load({str(STORED)!r})['layer.weight'].itemsize == 2")
+def test_a_new_process_on_a_narrow_device(path):
+    cm.save(path, {"count": np.uint64([1])})
+    source = f"""
+        import coopml
+        # Nothing has imported bfloat16 yet.
+        print(coopml.load({str(STORED)!r})["layer.weight"].dtype)
+        try:
+            coopml.load({str(path)!r})
+        except ValueError as error:
+            print(error)
+    """
+    dtype, refusal = run_script(source, debug="no_int64=1").stdout.splitlines()
+    assert dtype == "bfloat16"
+    assert "'count' is U64, and the device has no int64" in refusal
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
