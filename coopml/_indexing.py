@@ -45,7 +45,7 @@ def set_items(x: Array, key: object, value: Operand) -> None:
     on_device = value.device if isinstance(value, Array) else x.device
     value = asarray(value, x.dtype, device=on_device)
     mask = key[0] if isinstance(key, tuple) and len(key) == 1 else key
-    if isinstance(mask, Array) and mask.dtype == bool and value.size == 1:
+    if isinstance(mask, Array) and mask.dtype == bool and mask.size and value.size == 1:
         # This needs no count of the mask, so it does not wait.
         _check_mask(mask, x, 0)
         _core.where(mask[(..., *[None] * (x.ndim - mask.ndim))], value.reshape(()), x, out=x)
@@ -194,7 +194,11 @@ def _axes_taken(item: Any) -> int:
 
 
 def _check_mask(mask: Any, x: Array, axis: int) -> None:
-    if mask.shape != x.shape[axis : axis + mask.ndim]:
+    lengths = x.shape[axis : axis + mask.ndim]
+    # As in NumPy, an empty mask fits any length.
+    if len(lengths) < mask.ndim or any(
+        n not in (0, m) for n, m in zip(mask.shape, lengths, strict=True)
+    ):
         raise IndexError(
             f"a mask of shape {mask.shape} does not match shape {x.shape} from axis {axis} on"
         )

@@ -5,6 +5,7 @@
 #include "ops/loop.h"
 
 enum { TILE_ROWS = 32, SHORTEST_TILED_SIDE = 16 }; // TILE_ROWS as in the shader
+enum { LONGEST_REPEATED = 24 };                    // nodes
 
 // If an input runs across the result's rows, moves the dimension that it runs along next to them.
 static bool arrange_for_tiles(cm_loop *loop) {
@@ -24,6 +25,18 @@ static bool arrange_for_tiles(cm_loop *loop) {
     return false;
 }
 
+// A GPU's memory is kept busy only if each thread has enough loads in flight.
+static int items_a_thread(const cm_loop *loop, const cm_device *device) {
+    if (cm_device_describe(device)->kind == CM_CPU ||
+        loop->expression->node_count > LONGEST_REPEATED)
+        return 1;
+    int bytes = 0;
+    for (int i = 0; i < loop->out; i++)
+        if (loop->accesses[i] != CM_REPEATED)
+            bytes += loop->lanes * cm_dtypes[loop->views[i]->dtype].size;
+    return (int)cm_debug_option("items", bytes <= 8 ? 4 : bytes <= 32 ? 2 : 1);
+}
+
 static cm_status launch_steps(const char *name, const cm_expression *expression,
                               const cm_view *out) {
     cm_loop loop;
@@ -31,7 +44,7 @@ static cm_status launch_steps(const char *name, const cm_expression *expression,
     int rank = loop.layout.rank, threads = cm_streaming_threads(out->device);
     bool tiled = arrange_for_tiles(&loop);
     cm_loop_vectorise(&loop, rank - 1, loop.out, CM_MAX_LANES);
-    int64_t count = cm_loop_count(&loop, 0, rank), groups = CM_CEIL_DIV(count, threads);
+    int64_t count = cm_loop_count(&loop, 0, rank), groups;
 
     cm_launch launch;
     cm_launch_begin(&launch, out->device, "array/elementwise.comp", name, CM_TIER_PORTABLE,
@@ -41,6 +54,10 @@ static cm_status launch_steps(const char *name, const cm_expression *expression,
         groups = cm_loop_count(&loop, 0, rank - 2) *
                  CM_CEIL_DIV(loop.layout.shape[rank - 2], TILE_ROWS) *
                  CM_CEIL_DIV(loop.layout.shape[rank - 1], threads / TILE_ROWS);
+    } else {
+        int items = items_a_thread(&loop, out->device);
+        cm_define(&launch, "ITEMS", items);
+        groups = CM_CEIL_DIV(count, (int64_t)items * threads);
     }
     CM_TRY(cm_loop_pass(&loop, &launch, 0));
     cm_loop_define_result(&loop, &launch, false);

@@ -31,7 +31,8 @@ static void lay_out(pass *plan, const cm_expression *expression, const cm_shape 
 static void share_out(pass *plan, const cm_device *device) {
     // Across rows, a subgroup's worth of outputs keeps the reads together.
     int teams = 1;
-    while (!plan->loop.along_rows && teams < 32 && teams < plan->outputs) teams *= 2;
+    while (!plan->loop.along_rows && teams < cm_debug_option("teams", 32) && teams < plan->outputs)
+        teams *= 2;
     plan->threads = cm_streaming_threads(device);
     plan->team = 1;
     while (plan->team * teams < plan->threads &&
@@ -63,7 +64,7 @@ static cm_status launch_pass(const char *name, pass *plan, int64_t split_stride,
     cm_define_text(&launch, "TERM_T", cm_dtypes[expression->nodes[node->args[0]].dtype].tag);
     if (node->args[1] >= 0) cm_define_text(&launch, "POSITION_T", cm_dtypes[node->dtype].tag);
     cm_define(&launch, "KEPT_RANK", loop->kept_rank);
-    cm_define(&launch, "UNROLL", unrolls ? LOADS_IN_FLIGHT : 1);
+    cm_define(&launch, "UNROLL", unrolls ? (int)cm_debug_option("unroll", LOADS_IN_FLIGHT) : 1);
     CM_TRY(cm_loop_pass(loop, &launch, plan->splits * split_stride));
     cm_define_steps(&launch, "TERM_STEPS", expression, fold, false, loop->accesses);
     cm_loop_define_result(loop, &launch, true);

@@ -87,7 +87,7 @@ static bool is_cheap_to_broadcast(const merge *m, const cm_step *producer, const
     int ndim = m->shape.ndim;
     return !cm_expression_is_heavy(&producer->expression) ||
            cm_shape_size(&m->shape) <= CM_MAX(SMALL_STEP, cm_shape_size(&producer->shape)) ||
-           (m->axes >> (ndim - 1) && !cm_broadcast_stride(read, ndim, ndim - 1));
+           (m->shape.dims[ndim - 1] > 1 && !cm_broadcast_stride(read, ndim, ndim - 1));
 }
 
 static bool take_elementwise(merge *m, const cm_step *producer, bool shared) {

@@ -1,8 +1,8 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // Folds TERM_STEPS over the dimensions from KEPT_RANK on, and stores what STEPS make of the fold.
-// Each output's terms are cut into `splits` stretches, and a team of `team` threads folds one, and
-// then combines it as a tree. Adjacent threads read adjacent memory: along a row they share a team
+// Each output's terms are cut into `splits` stretches, and a team of `team` threads (a power of two)
+// folds one, and then combines it as a tree. Adjacent threads read adjacent memory: along a row they share a team
 // and their lanes are terms, while across rows their lanes are outputs.
 // Defines: COMBINE; TERM_T; UNROLL; POSITION_T where COMBINE is a comparison that finds a position.
 #define OWN_ARGUMENTS                                                       \
@@ -80,9 +80,9 @@ void finish(Place place) {
 }
 
 void main() {
-    int thread = int(gl_LocalInvocationIndex), teams = THREADS / args.team;
-    int member = ALONG_ROWS ? thread % args.team : thread / teams;
-    int team = ALONG_ROWS ? thread / args.team : thread % teams;
+    int thread = int(gl_LocalInvocationIndex), teams = THREADS >> findMSB(args.team);
+    int member = ALONG_ROWS ? thread & args.team - 1 : thread >> findMSB(teams);
+    int team = ALONG_ROWS ? thread >> findMSB(args.team) : thread & teams - 1;
     int split = group_index() % args.splits;
     index result = index(group_index() / args.splits) * teams + team;
 

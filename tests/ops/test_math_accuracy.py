@@ -51,8 +51,9 @@ BINARY = {"divide": 2, "pow": 2, "hypot": 2, "atan2": 3, "logaddexp": 5}
 
 @functools.cache
 def keeps_subnormals(dtype):
+    """NVIDIA's GPUs keep float32 subnormals in some instructions only."""
     tiny = np.full(4, np.finfo(dtype).smallest_subnormal)
-    return bool(cm.add(tiny, tiny).numpy().all())
+    return bool(cm.add(tiny, tiny).numpy().all() and cm.sqrt(tiny).numpy().all())
 
 
 def usable(x, dtype):

@@ -37,7 +37,7 @@ def check(result, expected, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", REFERENCES)
 def test_each_is_one_kernel(name, dtype):
-    x = normal((3, 7, 200), dtype)
+    x = normal((3, 130, 200), dtype)
     on_device = cm.asarray(x)
     with running(name, "portable", alone=True):
         result = getattr(cm, name)(on_device)
