@@ -21,9 +21,10 @@ class InexactError(ArithmeticError):
 class Program:
     """A function's body, a statement to a line, in which `xp` is the namespace.
 
-    `arguments` and `captured` give (dtype, shape) by name. Captured arrays are closed over, and
-    keep their values from call to call. With `alias`, a third call gets the input of the second
-    name as the argument of the first.
+    `arguments` and `captured` give (dtype, shape) by name, or (dtype, shape, step) for a view into
+    longer rows, at another place in each call. Captured arrays are closed over, and keep their
+    values from call to call. With `alias`, a third call gets the input of the second name as the
+    argument of the first.
     """
 
     arguments: dict
@@ -144,14 +145,24 @@ def _function(program, captured, jit):
 
 
 def _calls(program, asarray, make_function):
+    arrays = {}
+
+    def make(name, call, dtype, shape, step=None):
+        seed = [program.seed, call, *name.encode()]
+        if step is None:
+            return asarray(whole(shape, dtype, seed))
+        # Moved by whole blocks of bytes, so that a trace is used again.
+        start = program.seed % 3 + 64 * call
+        rows = asarray(whole((*shape[:-1], abs(step) * (shape[-1] + 256)), dtype, seed))
+        arrays[f"the rows around {name} of call {call}"] = rows
+        return rows[..., ::step][..., start : start + shape[-1]]
+
     def fresh(inputs, call):
-        return {
-            name: asarray(whole(shape, dtype, [program.seed, call, *name.encode()]))
-            for name, (dtype, shape) in inputs.items()
-        }
+        return {name: make(name, call, *layout) for name, layout in inputs.items()}
 
     captured = fresh(program.captured, 0)
-    function, arrays = make_function(captured), dict(captured)
+    function = make_function(captured)
+    arrays |= captured
     for call in range(1, 4 if program.alias else 3):
         arguments = fresh(program.arguments, call)
         if call == 3:

@@ -59,21 +59,23 @@ class Writer:
         shapes = [(m, n)] * 4 + [(n, m), (n,), (m, 1), (rng.choice(_LENGTHS[:6]), m, n), ()]
         usual = rng.choice(_INPUT_DTYPES)
 
-        def some(prefix, count):
-            dtypes = [usual] * 4 + [rng.choice(_INPUT_DTYPES)]
-            return {f"{prefix}{i}": (rng.choice(dtypes), rng.choice(shapes)) for i in range(count)}
+        def layout(shape):
+            dtype = usual if rng.random() < 0.8 else rng.choice(_INPUT_DTYPES)
+            step = [rng.choice([1, 1, -1, 2])] if 0 < len(shape) < 3 and rng.random() < 0.2 else []
+            return dtype, shape, *step
 
-        arguments = some("a", rng.randint(1, 3)) | {"a0": (usual, (m, n))}
-        captured = some("c", rng.randint(0, 2))
+        arguments = {f"a{i}": layout(rng.choice(shapes)) for i in range(rng.randint(1, 3))}
+        arguments["a0"] = layout((m, n))
+        captured = {f"c{i}": layout(rng.choice(shapes)) for i in range(rng.randint(0, 2))}
         inputs = arguments | captured
         twins = [(a, b) for a in arguments for b in inputs if a != b and inputs[a] == inputs[b]]
         self.empty = Program(arguments, captured, "", (), rng.choice([*twins, ()]), seed)
-        self.scope = {name: np.ones(shape, dtype) for name, (dtype, shape) in inputs.items()}
+        self.scope = {name: np.ones(shape, dtype) for name, (dtype, shape, *_) in inputs.items()}
         self.bases = {name: name for name in inputs}
-        self.in_c_order = set(inputs)
+        self.in_c_order = {name for name in inputs if len(inputs[name]) == 2}
 
     def program(self):
-        length = self.rng.randint(6, 22)
+        length = self.rng.randint(10, 26)
         while len(self.lines) < length:
             (step,) = self.rng.choices(list(STEPS), STEPS.values())
             before = list(self.lines), dict(self.scope), list(self.unsized)
@@ -292,7 +294,9 @@ class Writer:
             )
         )
         self.in_c_order.add(name)
-        self.update(name)
+        written = self.update(self.view(name))
+        if self.rng.random() < 0.6:
+            self.elementwise(self.view(written))
 
     def update(self, near=None, source=None):
         rng, target = self.rng, self.target(near)
@@ -308,6 +312,7 @@ class Writer:
             self.do(f"{target} = xp.add({self.operand(shape)}, {value}, out={target})")
         else:
             self.do(rng.choice(_UPDATES).format(target, value))
+        return target
 
     def write_back(self):
         """A result goes into the memory that it was computed from, as in a stencil."""
@@ -319,6 +324,16 @@ class Writer:
         result = self.rng.choice([self.elementwise, self.chain, self.reduce])(name)
         self.update(self.rng.choice([name, name, result]))
         self.elementwise(result)
+
+    def overwrite(self):
+        """A store that a later one hides, wholly or in part, with or without a reader between."""
+        rng, name = self.rng, self.target()
+        places = [name, self.target(self.view(name)), self.target(self.view(name))]
+        for last in (False, True):
+            target = rng.choice(places)
+            self.do(f"{target}[...] = {self.value_for(target, self.scope[target].shape)}")
+            if last or rng.random() < 0.5:
+                self.elementwise(rng.choice(places))
 
     def two_readers(self):
         name = self.elementwise()
@@ -349,6 +364,8 @@ class Writer:
         for _ in range(rng.randint(1, 2)):
             if rng.random() < 0.6:
                 name = self.elementwise(name)
+            if rng.random() < 0.3:
+                axis = rng.randrange(self.scope[name].ndim)
             # Without keepdims, a square operand takes the result along its other axis.
             total = self.reduce(name, axis, keepdims=rng.random() < 0.8)
             if rng.random() < 0.4:
@@ -361,6 +378,8 @@ class Writer:
                 self.do(f"{name} -= {total}")
             else:
                 name = self.new(rng.choice(_BINARY).format(name, total))
+        if rng.random() < 0.4:
+            self.reduce(name)
 
     def scan(self):
         name = self.with_axes()
@@ -430,10 +449,11 @@ STEPS = {
     Writer.chain: 8,
     Writer.outer: 1,
     Writer.cast: 3,
-    Writer.create: 2,
+    Writer.create: 4,
     Writer.update: 8,
     Writer.write_back: 5,
     Writer.write_before_reader: 6,
+    Writer.overwrite: 4,
     Writer.two_readers: 3,
     Writer.reduce: 3,
     Writer.normalise: 7,

@@ -27,7 +27,7 @@ INDICES = {
     "with new axes": s_[None, :, ROWS, None],
     "neighbours": s_[:, ROWS, ROWS],
     "every axis": s_[ROWS, ROWS, ROWS],
-    "an open mesh": np.ix_([0, 2], [4, 1, 3], [5, 0]),
+    "an open mesh": np.ix_(*map(np.int32, ([0, 2], [4, 1, 3], [5, 0]))),
     "apart by a slice": s_[ROWS, :, ROWS],
     "apart by a new axis": s_[:, ROWS, None, ROWS],
     "apart by empty dots": s_[:, ROWS, ..., ROWS],

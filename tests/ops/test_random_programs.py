@@ -13,7 +13,7 @@ import coopml as cm
 from programs import InexactError, Program, check, shrink, with_numpy
 from random_programs import STEPS, Writer, random_program
 
-SEEDS = range(*map(int, os.environ.get("COOPML_TEST_PROGRAMS", "8").split(":")))
+SEEDS = range(*map(int, os.environ.get("COOPML_TEST_PROGRAMS", "6").split(":")))
 LONGEST = int(os.environ.get("COOPML_TEST_LENGTH", "0"))
 
 
@@ -29,8 +29,13 @@ def test_program(seed, mode):
         raise
 
 
+def test_a_boolean_added_to_itself_beside_a_reduction():
+    body = "t0 = xp.min(a0, axis=1, keepdims=True)\nt1 = a0 + a0\nt2 = t1 + t0"
+    check(Program({"a0": ("bool", (4, 4))}, {}, body, ("t2",)), jit=True)
+
+
 def test_every_kind_of_step_is_written():
-    writers = [Writer(seed, (), None, jit=False) for seed in range(60)]
+    writers = [Writer(seed, (), None, jit=False) for seed in range(40)]
     for writer in writers:
         writer.program()
     assert {step for writer in writers for step in writer.kept_steps} == set(STEPS)
