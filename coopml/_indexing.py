@@ -109,7 +109,7 @@ def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> A
         )
     shape, steps = [x.shape[axis], *x.shape], [steps_of(x)[axis], *steps_of(x)]
     shape[axis + 1] = 1
-    if math.prod(_broadcast(shape[1:], positions.shape)):
+    if 0 not in _broadcast(shape[1:], positions.shape):
         _check_range(positions, x.shape[axis], axis)
     return _core.gather(_core.strided(x, shape, steps, 0), _upload(positions, x))
 
@@ -208,7 +208,7 @@ def _select(view: Array, indices: list[_Index], place: int) -> _Selection:
     inner = _broadcast(*(index.positions.shape for index in indices))
     shape, steps = view.shape, steps_of(view)
     for index in indices:
-        if index.named is not None and math.prod(inner):
+        if index.named is not None and 0 not in inner:
             _check_range(index.positions, shape[index.axis], index.named)
     arrays = [_upload(index.positions, view) for index in indices]
     lengths = [shape[index.axis] for index in indices]

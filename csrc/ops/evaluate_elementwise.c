@@ -34,7 +34,7 @@ static int items_a_thread(const cm_loop *loop, const cm_device *device) {
     for (int i = 0; i < loop->out; i++)
         if (loop->accesses[i] != CM_REPEATED)
             bytes += loop->lanes * cm_dtypes[loop->views[i]->dtype].size;
-    return (int)cm_debug_option("items", bytes <= 8 ? 4 : bytes <= 32 ? 2 : 1);
+    return bytes <= 8 ? 4 : bytes <= 32 ? 2 : 1;
 }
 
 static cm_status launch_steps(const char *name, const cm_expression *expression,

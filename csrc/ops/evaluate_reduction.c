@@ -31,8 +31,7 @@ static void lay_out(pass *plan, const cm_expression *expression, const cm_shape 
 static void share_out(pass *plan, const cm_device *device) {
     // Across rows, a subgroup's worth of outputs keeps the reads together.
     int teams = 1;
-    while (!plan->loop.along_rows && teams < cm_debug_option("teams", 32) && teams < plan->outputs)
-        teams *= 2;
+    while (!plan->loop.along_rows && teams < 32 && teams < plan->outputs) teams *= 2;
     plan->threads = cm_streaming_threads(device);
     plan->team = 1;
     while (plan->team * teams < plan->threads &&
@@ -40,8 +39,7 @@ static void share_out(pass *plan, const cm_device *device) {
         plan->team *= 2;
 
     int64_t groups = CM_CEIL_DIV(plan->outputs, plan->threads / plan->team);
-    int64_t wanted =
-        cm_debug_option("per_unit", GROUPS_PER_UNIT) * cm_device_describe(device)->compute_units;
+    int64_t wanted = GROUPS_PER_UNIT * cm_device_describe(device)->compute_units;
     int64_t steps = CM_CEIL_DIV(CM_CEIL_DIV(plan->terms, plan->team), CM_CEIL_DIV(wanted, groups));
     steps = CM_MIN(CM_MAX(CM_ROUND_UP(steps, LOADS_IN_FLIGHT), FEWEST_STEPS), MOST_STEPS);
     plan->stretch = steps * plan->team;
@@ -64,7 +62,7 @@ static cm_status launch_pass(const char *name, pass *plan, int64_t split_stride,
     cm_define_text(&launch, "TERM_T", cm_dtypes[expression->nodes[node->args[0]].dtype].tag);
     if (node->args[1] >= 0) cm_define_text(&launch, "POSITION_T", cm_dtypes[node->dtype].tag);
     cm_define(&launch, "KEPT_RANK", loop->kept_rank);
-    cm_define(&launch, "UNROLL", unrolls ? (int)cm_debug_option("unroll", LOADS_IN_FLIGHT) : 1);
+    cm_define(&launch, "UNROLL", unrolls ? LOADS_IN_FLIGHT : 1);
     CM_TRY(cm_loop_pass(loop, &launch, plan->splits * split_stride));
     cm_define_steps(&launch, "TERM_STEPS", expression, fold, false, loop->accesses);
     cm_loop_define_result(loop, &launch, true);

@@ -3,8 +3,9 @@
 #include "ops/loop.h"
 
 enum {
-    // The elements of a row that one thread holds.
-    USUAL_ELEMENTS = 16,
+    // What one thread holds of a row that is long enough.
+    FEWEST_LOADS = 4,
+    FEWEST_ELEMENTS = 16,
     MOST_ELEMENTS = 32,
     SMALLEST_TEAM = 8, // unless the row has fewer loads; it keeps them together
     LARGEST_TEAM = 1024,
@@ -27,16 +28,14 @@ cm_status cm_launch_rows(const char *name, const cm_expression *expression, cons
     int row = loop.kept_rank;
     cm_loop_vectorise(&loop, row, loop.leader, CM_MAX_LANES);
     int64_t loads = loop.layout.shape[row], rows = cm_loop_count(&loop, 0, row);
-    int largest = CM_MIN(cm_device_describe(out->device)->max_workgroup_size,
-                         (int)cm_debug_option("largest_team", LARGEST_TEAM));
+    int largest = CM_MIN(cm_device_describe(out->device)->max_workgroup_size, LARGEST_TEAM);
+    int64_t elements = CM_MAX(FEWEST_ELEMENTS, FEWEST_LOADS * loop.lanes);
     int team = 1;
     while (2 * team <= largest && team < loads &&
-           (team < SMALLEST_TEAM ||
-            team * cm_debug_option("usual", USUAL_ELEMENTS) < loop.lane_length))
+           (team < SMALLEST_TEAM || team * elements < loop.lane_length))
         team *= 2;
     int64_t items = CM_CEIL_DIV(loads, team);
-    *out_launched = loop.layout.rank == row + 1 &&
-                    items * loop.lanes <= CM_MAX(MOST_ELEMENTS, cm_debug_option("usual", 0)) &&
+    *out_launched = loop.layout.rank == row + 1 && items * loop.lanes <= MOST_ELEMENTS &&
                     (loop.along_rows || cm_shape_size(shape) <= SMALL_ARRAY) &&
                     !finds_position(expression);
     if (!*out_launched) return CM_OK;

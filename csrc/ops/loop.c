@@ -135,6 +135,5 @@ double cm_loop_cost(const cm_loop *loop) {
 }
 
 int cm_streaming_threads(const cm_device *device) {
-    return CM_MIN(cm_device_describe(device)->max_workgroup_size,
-                  (int)cm_debug_option("threads", 256));
+    return CM_MIN(cm_device_describe(device)->max_workgroup_size, 256);
 }

@@ -6,7 +6,7 @@
 
 enum {
     RUN = 16, // the elements that a thread takes at once
-    GROUPS_PER_UNIT = 16,
+    GROUPS_PER_UNIT = 32,
     LONGEST_UNSPLIT = 4, // rounds; so few are quicker than two more launches
 };
 
@@ -23,7 +23,7 @@ static void plan_pass(pass *plan, const cm_expression *terms, int axis, const cm
     cm_loop_vectorise(loop, loop->kept_rank, loop->leader, loop->along_rows ? CM_MAX_LANES : 1);
     plan->rows = cm_loop_count(loop, 0, loop->kept_rank);
     plan->threads = cm_streaming_threads(out->device);
-    int64_t runs = CM_CEIL_DIV(loop->lane_length, cm_debug_option("run", RUN));
+    int64_t runs = CM_CEIL_DIV(loop->lane_length, RUN);
     // Across rows, a subgroup's worth of them keeps the reads together.
     int largest = plan->threads / (loop->along_rows ? 1 : plan->rows > 4 ? 32 : 4);
     // Sizes go up fourfold, so that there are few kernels.
@@ -31,10 +31,9 @@ static void plan_pass(pass *plan, const cm_expression *terms, int axis, const cm
     while (plan->team < largest && plan->team < runs) plan->team = CM_MIN(4 * plan->team, largest);
 
     int64_t groups = CM_CEIL_DIV(plan->rows, plan->threads / plan->team);
-    int64_t wanted = cm_debug_option("per_unit", GROUPS_PER_UNIT) *
-                     cm_device_describe(out->device)->compute_units;
+    int64_t wanted = (int64_t)GROUPS_PER_UNIT * cm_device_describe(out->device)->compute_units;
     int64_t rounds = CM_CEIL_DIV(runs, plan->team);
-    bool splits = rounds > LONGEST_UNSPLIT && 4 * groups < wanted;
+    bool splits = rounds > LONGEST_UNSPLIT && 8 * groups < wanted;
     plan->rounds = splits ? CM_CEIL_DIV(rounds, CM_CEIL_DIV(wanted, groups)) : rounds;
     plan->splits = CM_CEIL_DIV(rounds, plan->rounds);
 }
@@ -49,7 +48,7 @@ static cm_status launch_pass(const char *name, pass *plan, cm_buffer *totals, bo
     cm_define_text(&launch, "COMBINE", cm_ops[plan->combine].function);
     cm_define_text(&launch, "TERM_T", cm_dtypes[cm_expression_dtype(terms)].tag);
     cm_define(&launch, "TEAM", plan->team);
-    cm_define(&launch, "ITEMS", (int)cm_debug_option("run", RUN) / loop->lanes);
+    cm_define(&launch, "ITEMS", RUN / loop->lanes);
     cm_define(&launch, "ALONG_ROWS", loop->along_rows);
     cm_define(&launch, "WRITES_TOTALS", writes_totals);
     CM_TRY(cm_loop_pass(loop, &launch, 0));

@@ -3,7 +3,7 @@
 #include "common/math_hyperbolic.glsl"
 #include "common/math_trigonometry.glsl"
 
-bool is_nan(real a) { return isnan(a); }
+bool is_nan(real a) { return a != a; }  // one instruction, where isnan is two
 ORDERED(real)
 
 // On the bits, which no driver flushes or assumes to be finite.

@@ -39,12 +39,12 @@ bool exists(int e) {
     }
 #define FOLD(n, T, function, a)                                           \
     ARRAY(n, T, 1) {                                                      \
-        VALUE(T) total = IDENTITY(function, T), unused;                   \
+        VALUE(T) total = IDENTITY(function, T);                           \
         FOR_EACH(WIDTH) {                                                 \
             VALUE(T) combined = function(total, NODE(a));                 \
             total = exists(e) ? combined : total;                         \
         }                                                                 \
-        TEAM_SCAN(T, function, thread, total, unused)                     \
+        TEAM_FOLD(T, function, thread, total)                             \
         node##n[0] = total;                                               \
     }
 
