@@ -294,7 +294,7 @@ def _combine(arrays: list[Array], lengths: list[int], strides: list[int], start:
 
 @jit
 def _move_inside(positions: Array, length: int, wraps: bool) -> Array:
-    wide = positions if positions.dtype == np.uint64 else _widened(positions)
+    wide = positions if positions.dtype in (np.uint32, np.uint64) else _widened(positions)
     return wide % length if wraps else _core.minimum(_core.maximum(wide, 0), length - 1)
 
 

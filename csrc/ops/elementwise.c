@@ -30,6 +30,8 @@ static cm_status express_operation(cm_device *device, cm_op op, const cm_input *
         nodes[i] = cm_expression_cast(out_expression, cm_expression_read(out_expression, inputs[i]),
                                       dtype);
     }
+    // The same result, and lavapipe's optimiser gets some sums of booleans wrong.
+    if (op == CM_OP_ADD && working == CM_BOOL) op = CM_OP_LOGICAL_OR;
     cm_expression_apply(out_expression, op, info->rule >= CM_RULE_COMPARE ? CM_BOOL : working,
                         nodes);
     return CM_OK;

@@ -39,7 +39,7 @@ static void share_out(pass *plan, const cm_device *device) {
         plan->team *= 2;
 
     int64_t groups = CM_CEIL_DIV(plan->outputs, plan->threads / plan->team);
-    int64_t wanted = GROUPS_PER_UNIT * cm_device_describe(device)->compute_units;
+    int64_t wanted = (int64_t)GROUPS_PER_UNIT * cm_device_describe(device)->compute_units;
     int64_t steps = CM_CEIL_DIV(CM_CEIL_DIV(plan->terms, plan->team), CM_CEIL_DIV(wanted, groups));
     steps = CM_MIN(CM_MAX(CM_ROUND_UP(steps, LOADS_IN_FLIGHT), FEWEST_STEPS), MOST_STEPS);
     plan->stretch = steps * plan->team;

@@ -14,8 +14,11 @@
 #define NODE(n) JOIN(node, n)
 #define DECLARE(n, T, a, b, c) VALUE(T) node##n;
 #endif
-#define APPLY(n, T, a, b, c, value)        \
-    DECLARE(n, T, a, b, c) {               \
-        const int dtype = JOIN(id_, T);    \
-        NODE(n) = CONVERT(T, value);       \
+// The store rounds a 16-bit result anyway, and does it faster.
+#define APPLY(n, T, a, b, c, value)                                             \
+    DECLARE(n, T, a, b, c) {                                                    \
+        const int dtype = JOIN(id_, T);                                         \
+        const bool unrounded = n == RESULT_NODE && dtype == JOIN(id_, OUT_T) && \
+                               (dtype == id_f16 || dtype == id_bf16);           \
+        NODE(n) = unrounded ? VALUE(T)(value) : CONVERT(T, value);              \
     }
