@@ -29,9 +29,16 @@ def test_program(seed, mode):
         raise
 
 
-def test_a_boolean_added_to_itself_beside_a_reduction():
-    body = "t0 = xp.min(a0, axis=1, keepdims=True)\nt1 = a0 + a0\nt2 = t1 + t0"
-    check(Program({"a0": ("bool", (4, 4))}, {}, body, ("t2",)), jit=True)
+@pytest.mark.parametrize(
+    ("dtype", "expression"),
+    [
+        ("bool", "(a0 + a0) + xp.min(a0, axis=1, keepdims=True)"),
+        ("float32", "xp.sum(xp.max(a0))"),
+        ("float32", "xp.sum(xp.sum(a0, axis=()), axis=1)"),
+    ],
+)
+def test_rare_fusions(dtype, expression):
+    check(Program({"a0": (dtype, (4, 4))}, {}, f"t0 = {expression}", ("t0",)), jit=True)
 
 
 def test_every_kind_of_step_is_written():
