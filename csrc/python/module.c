@@ -59,6 +59,14 @@ static PyObject *asarray(PyObject *module, PyObject *args) {
     return cm_array_from_result(status, &result);
 }
 
+static PyObject *upload(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *object, *where;
+    if (!PyArg_ParseTuple(args, "OO", &object, &where)) return NULL;
+    cm_device *device = cm_device_from(where);
+    return device ? cm_as_array(object, NULL, device) : NULL;
+}
+
 static PyObject *empty(PyObject *module, PyObject *args) {
     (void)module;
     cm_shape shape;
@@ -97,6 +105,7 @@ static bool add_names(PyObject *module, const char *name, const char *const *nam
 static PyMethodDef functions[] = {
     {"set_hooks", set_hooks, METH_VARARGS, NULL},
     {"asarray", asarray, METH_VARARGS, NULL},
+    {"upload", upload, METH_VARARGS, NULL},
     {"empty", empty, METH_VARARGS, NULL},
     {"promote", promote, METH_VARARGS, NULL},
     {"strided", cm_strided_view, METH_VARARGS, NULL},
