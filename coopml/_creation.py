@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _core
 from ._core import Array
 from ._devices import DeviceLike, optional_device
+from ._dlpack import host_values, is_foreign
 from ._dtypes import default_float, device_of, is_number, promoted
 
 Operand: TypeAlias = Array | ArrayLike
@@ -28,7 +29,18 @@ def asarray(
     An Array that already has this dtype and device is returned as it is, unless `copy` is true.
     With `copy=False`, anything that needs a copy raises ValueError.
     """
-    return _core.asarray(obj, dtype, optional_device(device), copy)
+    chosen = optional_device(device)
+    try:
+        return _core.asarray(obj, dtype, chosen, copy)
+    except (TypeError, BufferError, RuntimeError):
+        # NumPy alone reads neither bfloat16 tensors nor those on another GPU.
+        if not is_foreign(obj):
+            raise
+    return _core.asarray(host_values(obj), dtype, chosen, copy)
+
+
+# Pickles name this function, and must open wherever a later release defines it.
+asarray.__module__ = "coopml"
 
 
 def array(

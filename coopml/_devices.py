@@ -1,6 +1,5 @@
 """Finding devices, and choosing the default one."""
 
-import logging
 import operator
 import os
 import threading
@@ -90,6 +89,8 @@ def report(level: str, message: str) -> None:
     if level == "warning":
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     else:
+        import logging  # Here, to keep `import coopml` quick.
+
         severity = logging.ERROR if level == "validation error" else logging.WARNING
         logging.getLogger("coopml.vulkan").log(severity, "%s", message)
 

@@ -4,9 +4,10 @@ import ctypes
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from . import _core
 from ._core import Array
-from ._creation import asarray
 from ._devices import DeviceLike, optional_device
 from ._dtypes import dtype_of
 
@@ -56,12 +57,18 @@ def from_dlpack(
         raise AttributeError(f"from_dlpack: {type(x).__name__} has no __dlpack__; use asarray")
     if copy is not None and not copy:
         raise BufferError("from_dlpack: copy=False, but reaching the device takes a copy")
-    # NumPy itself exports neither bfloat16 nor foreign byte orders.
-    if isinstance(x, Array | np.ndarray):
-        return asarray(x, device=chosen)
-    source = _HostSource(x)
+    return _core.asarray(host_values(x) if is_foreign(x) else x, None, chosen, None)
+
+
+def is_foreign(x: object) -> bool:
+    """Whether `x` is another library's. NumPy exports neither bfloat16 nor swapped bytes."""
+    return hasattr(x, "__dlpack__") and not isinstance(x, Array | np.ndarray)
+
+
+def host_values(producer: object) -> NDArray[Any]:
+    source = _HostSource(producer)
     host = np.from_dlpack(source)
-    return asarray(host.view(dtype_of("bfloat16")) if source.is_bfloat16 else host, device=chosen)
+    return host.view(dtype_of("bfloat16")) if source.is_bfloat16 else host
 
 
 def dlpack_device(x: Array) -> tuple[int, int]:

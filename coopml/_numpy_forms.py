@@ -80,6 +80,11 @@ def _vector_norm(x: Array, order: float, axes: tuple[int, ...], keepdims: bool) 
     return norm.astype(dtype, copy=False)
 
 
+def _may_share_memory(a: Any, b: Any) -> bool:
+    """scikit-learn asks this of its host copy. NumPy allows a false alarm for two Arrays."""
+    return isinstance(a, Array) and isinstance(b, Array) and a.device == b.device
+
+
 def _for_each(function: Callable[[Array], Array]) -> Callable[..., Any]:
     def each(*arrays: Any) -> Any:
         results = tuple(map(function, as_arrays(*arrays)))
@@ -99,6 +104,7 @@ FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.iscomplexobj: lambda x: False,
     np.isrealobj: lambda x: True,
     np.linalg.norm: _norm,
+    np.may_share_memory: _may_share_memory,
     np.ndim: lambda a: a.ndim,
     np.shape: lambda a: a.shape,
     np.size: lambda a, axis=None: math.prod(a.shape[each] for each in axes_of(a, axis)),

@@ -126,7 +126,7 @@ def split(x: Operand, /, indices_or_sections: Shape, axis: int = 0) -> list[Arra
     x = asarray(x)
     axis = normalize_axis_index(axis, x.ndim)
     length, cuts = x.shape[axis], integers(indices_or_sections)
-    if isinstance(indices_or_sections, int | np.integer):
+    if np.ndim(indices_or_sections) == 0:
         (parts,) = cuts
         if parts < 1 or length % parts:
             raise ValueError(f"split: a length of {length} does not make {parts} equal parts")

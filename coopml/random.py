@@ -3,3 +3,6 @@
 from ._random import Generator, default_rng
 
 __all__ = ["Generator", "default_rng"]
+
+# The name that pickles hold.
+Generator.__module__ = __name__

@@ -11,20 +11,26 @@ import pytest
 import coopml as cm
 from reference import DTYPES, assert_same, bfloat16, normal, sample
 
+# NumPy 2.0's from_dlpack takes no options.
+HAS_OPTIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+TO_CPU = {"device": "cpu", "copy": True} if HAS_OPTIONS else {}
+
 
 class Producer:
     """Another library's array, which offers DLPack alone."""
 
     def __init__(self, values):
-        self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+        self.values, self.__dlpack_device__ = values, values.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
 
 
 class OldProducer(Producer):
     """From before DLPack 1.0."""
 
-    def __init__(self, values):
-        super().__init__(values)
-        self.__dlpack__ = lambda stream=None: values.__dlpack__()
+    def __dlpack__(self, stream=None):
+        return self.values.__dlpack__()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -32,8 +38,9 @@ def test_every_dtype_goes_out_and_comes_back(dtype):
     host = sample((2, 3), dtype)
     x = cm.asarray(host)
     assert_same(cm.from_dlpack(Producer(x)), host)
+    assert_same(cm.asarray(Producer(x)), host)
     if dtype != bfloat16:
-        assert_same(np.from_dlpack(x, device="cpu"), host)
+        assert_same(np.from_dlpack(x, **TO_CPU), host)
 
 
 @pytest.mark.parametrize("key", [np.s_[::-1, 1::2], np.s_[1, 2, ...], np.s_[:0]])
@@ -46,12 +53,12 @@ def test_views_are_exchanged(key, producer):
 
 def test_an_export_is_a_copy_that_outlives_the_array():
     x = cm.asarray(np.float32([1, 2]))
-    first, second = np.from_dlpack(x), np.from_dlpack(x, device="cpu", copy=True)
-    first[0] = 5
-    assert x.tolist() == [1, 2]
+    first, second = np.from_dlpack(x), np.from_dlpack(x, **TO_CPU)
+    x[0] = 5
+    assert not np.shares_memory(first, second)
     del x
     gc.collect()
-    assert (first.tolist(), second.tolist()) == ([5, 2], [1, 2])
+    assert (first.tolist(), second.tolist()) == ([1, 2], [1, 2])
 
 
 def test_an_import_lets_the_source_go():
@@ -74,7 +81,7 @@ def test_what_cannot_be_exchanged_is_refused():
     x = cm.zeros(2, cm.float32)
     assert x.__dlpack_device__() == (7, x.device.index)
     with pytest.raises(BufferError, match="copy=False"):
-        np.from_dlpack(x, copy=False)
+        x.__dlpack__(copy=False)
     with pytest.raises(BufferError, match="copy=False"):
         cm.from_dlpack(np.ones(2), copy=False)
     with pytest.raises(BufferError, match="only to the CPU"):
@@ -91,8 +98,9 @@ def test_what_cannot_be_exchanged_is_refused():
 def test_pytorch_both_ways(name):
     torch = pytest.importorskip("torch")
     tensor = torch.tensor([[0, 1, 2], [3, 0, 100]]).to(getattr(torch, name)).T
-    x = cm.from_dlpack(tensor)
-    assert (x.dtype.name, x.tolist()) == (name, tensor.tolist())
+    for x in cm.asarray(tensor), cm.from_dlpack(tensor):
+        assert (x.dtype.name, x.tolist()) == (name, tensor.tolist())
+    assert_same(cm.asarray(tensor, cm.float32), tensor.float().numpy())
     for back in torch.from_dlpack(x), torch.from_dlpack(x.__dlpack__()):
         assert (back.dtype, back.tolist()) == (tensor.dtype, tensor.tolist())
 

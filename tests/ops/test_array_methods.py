@@ -93,6 +93,11 @@ def test_a_pickled_view_holds_only_its_own_values(key):
     assert_same(pickle.loads(data), host[key])
 
 
+def test_pickles_name_nothing_private():
+    for each in cm.ones(2, cm.float32), cm.random.default_rng(0):
+        assert b"coopml._" not in pickle.dumps(each)
+
+
 def test_a_pickle_loads_in_a_new_process():
     data = pickle.dumps(cm.asarray(np.array([1, -2.5], bfloat16)))
     run_script(f"""

@@ -132,6 +132,7 @@ def evaluate(call, library, arrays):
 
 @pytest.fixture(scope="module")
 def device_arrays():
+    pytest.importorskip("numpy", "2.1")  # The first with the standard's whole namespace.
     if not {"float64", "int64"} <= set(cm.get_device().features):
         pytest.skip("NumPy's default dtypes have 64 bits")
     dirty_the_pool()

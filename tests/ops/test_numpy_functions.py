@@ -42,6 +42,7 @@ CALLS = {
     "einsum": ("ij,j", X, V),
     "empty_like": (X[:0],),
     "linspace": (V, 9, 5),
+    "may_share_memory": (X, 1.0),
     "reshape": (X, (2, -1)),
     "searchsorted": (V, X),
     "split": (X, 3),
@@ -267,3 +268,14 @@ def test_testing_tools_take_arrays(dtype):
     for compare in np.testing.assert_array_equal, np.testing.assert_allclose:
         with pytest.raises(AssertionError, match="Mismatched elements: 12"):
             compare(x, X + 1)
+
+
+@pytest.mark.parametrize("where", [np.array(2), np.array([2]), np.array([1, 3])], ids=repr)
+def test_split_tells_a_count_from_positions(where):
+    check(np.split, V, where)
+
+
+def test_a_view_may_share_memory_and_a_download_does_not():
+    x = cm.asarray(X)
+    assert np.may_share_memory(x, x[1:])
+    assert not np.may_share_memory(np.asarray(x), x)

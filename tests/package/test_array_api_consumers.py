@@ -35,3 +35,9 @@ def test_scipy_and_scikit_learn_stay_on_the_device():
     pytest.importorskip("sklearn", "1.7")
     # SciPy reads the variable when it is imported.
     assert len(run_isolated(compare_with_numpy, SCIPY_ARRAY_API=1)) == 4
+
+
+def test_scikit_learn_downloads_without_dispatch():
+    preprocessing = pytest.importorskip("sklearn.preprocessing")
+    host, scale = normal((20, 8)), preprocessing.MinMaxScaler().fit_transform
+    np.testing.assert_array_equal(scale(cm.asarray(host)), scale(host))
