@@ -1,7 +1,6 @@
-"""Every notebook runs from top to bottom, and so do the examples in docs/networks.md."""
+"""Every notebook runs from top to bottom."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -29,11 +28,3 @@ def test_notebook_runs(path, tmp_path):
 def test_notebook_is_stored_without_outputs(path):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
     assert not any(cell.get("outputs") for cell in cells)
-
-
-def test_the_examples_in_the_networks_page_run(tmp_path, monkeypatch):
-    text = (ROOT / "docs/networks.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert examples
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples), {})
