@@ -310,6 +310,7 @@ class Network:
 class Graph:
     def run(self, inputs: tuple[Array, ...], /) -> tuple[Array, ...] | None:
         """The inputs must have the traced signature. None if they alias memory that it writes."""
+    def writes(self, input: int, /) -> bool: ...
 
 def set_hooks(
     default_device: Callable[[], Device],

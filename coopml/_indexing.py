@@ -92,7 +92,8 @@ def take(
     # No position can be moved into an empty axis.
     moves = mode != "raise" and x.shape[axis] > 0
     if moves:
-        positions = _move_inside(_upload(positions, x), x.shape[axis], mode == "wrap")
+        move = _move_inside if isinstance(positions, Array) else _move_inside_on_host
+        positions = move(positions, x.shape[axis], mode == "wrap")
     selection = _select(x, [_Index(positions, axis, None if moves else axis)], axis)
     return _core.gather(selection.source, selection.positions)
 
@@ -296,6 +297,12 @@ def _combine(arrays: list[Array], lengths: list[int], strides: list[int], start:
 def _move_inside(positions: Array, length: int, wraps: bool) -> Array:
     wide = positions if positions.dtype in (np.uint32, np.uint64) else _widened(positions)
     return wide % length if wraps else _core.minimum(_core.maximum(wide, 0), length - 1)
+
+
+def _move_inside_on_host(positions: Any, length: int, wraps: bool) -> Any:
+    """Before the upload, which may narrow them to int32."""
+    wide = positions if positions.dtype == np.uint64 else positions.astype(np.int64)
+    return wide % length if wraps else wide.clip(0, length - 1)
 
 
 @jit

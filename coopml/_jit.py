@@ -1,5 +1,6 @@
 """Tracing a function once, and replaying its fused kernels."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -22,6 +23,8 @@ class _Trace(NamedTuple):
     # What the function returned. The graph gives its Arrays, then the flags of these complaints.
     result: object
     complaints: tuple[str, ...]
+    written_inputs: tuple[int, ...]
+    locks: tuple[threading.Lock, ...]
 
 
 def jit(function: Callable[P, R], /) -> Callable[P, R]:
@@ -29,7 +32,7 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
 
     Python runs it once for each signature: the dtypes, shapes and strides of its arrays, and the
     values of all other arguments. Arrays may sit in tuples, lists and dicts. It may write to its
-    arrays, and use others from outside, but not read any values.
+    Arrays, and use others from outside, but not read any values.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
@@ -57,7 +60,13 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
                 # Asked again, because tracing may have chosen the default device.
                 traces[structure, _core.signature(inputs)] = trace
 
-        outputs = trace.graph.run(inputs)
+        for number in trace.written_inputs:
+            if found[number] is not inputs[number]:
+                raise TypeError(
+                    "jit: the function writes to a NumPy array that it was given, which would "
+                    "change only a copy on the device. Pass coopml.asarray(x) instead"
+                )
+        outputs = _run_locked(trace, inputs) if trace.locks else trace.graph.run(inputs)
         if outputs is None:  # It writes to memory that it has under two names.
             args, kwargs = _refill((args, kwargs), iter(inputs))
             return function(*args, **kwargs)
@@ -80,27 +89,46 @@ def fault_so_far() -> Array | None:
     return _tracing.checks[-1][0] if _core.is_tracing() and _tracing.checks else None
 
 
+def hold_during_run(lock: threading.Lock) -> None:
+    """If tracing: each run is to hold this lock."""
+    if _core.is_tracing():
+        _tracing.locks.add(lock)
+
+
+def _run_locked(trace: _Trace, inputs: tuple[Array, ...]) -> tuple[Array, ...] | None:
+    with contextlib.ExitStack() as held:
+        for lock in trace.locks:
+            held.enter_context(lock)
+        return trace.graph.run(inputs)
+
+
 def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ...]) -> _Trace:
     checks: list[tuple[Array, str]] = []
+    locks: set[threading.Lock] = set()
     results = []
 
     def run(*stand_ins: Array) -> tuple[Array, ...]:
         args, kwargs = _refill(arguments, iter(stand_ins))
         before = _identify((args, kwargs))
-        _tracing.checks = checks
+        _tracing.checks, _tracing.locks = checks, locks
         results.append(function(*args, **kwargs))
         if _identify((args, kwargs)) != before:
             raise TypeError(
                 "jit: the function changes a list or dict that it was given, which a replay would "
                 "not do. Return the new values, or write into the arrays with x[...] = value"
             )
+        if isinstance(results[0], Iterator):
+            raise TypeError("jit: an iterator cannot be replayed. Return a tuple or a list")
         outputs: list[Any] = []
         _flatten(results[0], outputs, Array)
         return *outputs, *(flag for flag, _ in checks)
 
     name = getattr(function, "__name__", "fused").lstrip("_")
     graph = _core.trace(name, run, inputs)
-    return _Trace(graph, results[0], tuple(complaint for _, complaint in checks))
+    complaints = tuple(complaint for _, complaint in checks)
+    written = tuple(filter(graph.writes, range(len(inputs))))
+    # All runs take their locks in one order, so none waits for another in a circle.
+    return _Trace(graph, results[0], complaints, written, tuple(sorted(locks, key=id)))
 
 
 def _on_device(arrays: list[Any]) -> tuple[Array, ...]:

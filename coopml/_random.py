@@ -13,6 +13,7 @@ from ._creation import Operand, Shape, as_arrays, as_operands, asarray
 from ._devices import DeviceLike
 from ._dtypes import default_float, default_integer, dtype_of, is_number
 from ._indexing import take
+from ._jit import hold_during_run
 from ._views import one_axis
 
 _UNIFORM, _NORMAL, _INTEGERS = range(3)
@@ -73,7 +74,8 @@ class Generator:
     ) -> Array:
         """Floats from `low` to `high`, which rounding may reach."""
         start, end = as_operands(self._state, low, high)[1:]
-        return self._stretched(_UNIFORM, start, end - start, size, dtype)
+        # In floats, because the difference of two integers may wrap around.
+        return self._stretched(_UNIFORM, start, end * 1.0 - start, size, dtype)
 
     def integers(
         self,
@@ -131,6 +133,7 @@ class Generator:
 
     def _draw(self, distribution: int, size: Size, dtype: DTypeLike, low: int, span: int) -> Array:
         # Another thread must not draw before the state has advanced.
+        hold_during_run(self._lock)
         with self._lock:
             shape = () if size is None else size
             return _core.draw(self._state, distribution, shape, dtype, low, span)

@@ -41,7 +41,7 @@ cm_status cm_require_current(const cm_buffer *buffer) {
     if (!buffer || buffer->block || (current && current->serial == buffer->capture)) return CM_OK;
     return cm_fail(CM_BAD_TYPE,
                    "this array was made while jit traced a function, and has no values "
-                   "outside it: return it from that function instead");
+                   "outside it: return it from that function, alone or in tuples, lists and dicts");
 }
 
 cm_status cm_buffer_create_like(const cm_buffer *placeholder, cm_buffer **out_buffer) {

@@ -79,6 +79,10 @@ cm_status cm_program_add(cm_program *program, cm_launch *launch, int64_t groups,
     return CM_OK;
 }
 
+bool cm_program_writes(const cm_program *program, int parameter) {
+    return program->slots[parameter].written;
+}
+
 bool cm_program_is_aliased(const cm_program *program, const cm_binding *bindings, int count) {
     for (int i = 0; i < program->slot_count; i++) {
         const slot *target = &program->slots[i];

@@ -45,6 +45,7 @@ typedef struct {
 // No kernel is chosen by a larger alignment than this.
 enum { CM_BINDING_ALIGNMENT = 16 };
 
+bool cm_program_writes(const cm_program *program, int parameter);
 // Whether the program writes a buffer that one of the first `count` parameters shares with another
 // of them, or with the program itself. It was planned as if they were apart.
 bool cm_program_is_aliased(const cm_program *program, const cm_binding *bindings, int count);

@@ -7,9 +7,9 @@
 // They may overlap. `name` is for profiles and errors, and must stay valid for good.
 cm_status cm_evaluate(const char *name, const cm_expression *expression, const cm_view *out);
 
-// The same for an expression over `shape`, whose folds run along the axes whose bits are set. If
-// its result is the same all along them, `out` may have length 1 there instead. Terms are
-// combined in a fixed order, so results are repeatable.
+// The same for an expression over `shape`, whose folds run along the axes whose bits are set, of
+// which they need at least one. If its result is the same all along them, `out` may have length 1
+// there instead. Terms are combined in a fixed order, so results are repeatable.
 cm_status cm_evaluate_folds(const char *name, const cm_expression *expression,
                             const cm_shape *shape, uint64_t axes, const cm_view *out);
 

@@ -49,7 +49,8 @@ static bool see_through(const cm_step *producer, const cm_view *read, cm_view *o
     cm_layout_begin(&loop, result + 1);
     for (int axis = 0; axis < producer->shape.ndim; axis++)
         cm_layout_add_axis(&loop, &producer->shape, axis, views);
-    int64_t rest = read->offset - producer->out.offset, low[CM_MAX_DIMS], high[CM_MAX_DIMS];
+    int64_t rest = read->offset - producer->out.offset;
+    int64_t low[CM_MAX_DIMS] = {0}, high[CM_MAX_DIMS] = {0};
     if (rest < 0 || rest >= cm_shape_size(&producer->shape)) return false;
     for (int d = 0; d < loop.rank; rest %= loop.strides[d++][result]) {
         low[d] = high[d] = rest / loop.strides[d][result];

@@ -70,7 +70,11 @@ cm_status cm_reduce(const cm_reduction *reduction, const cm_view *view, uint64_t
         position = cm_expression_read(&e, cm_input_of(&numbers));
         result = cm_default_integer(view->device);
     }
-    node = cm_expression_fold(&e, reduction->combine, node, position);
+    // A fold along no axes would take on those of the step that it is merged with.
+    if (axes)
+        node = cm_expression_fold(&e, reduction->combine, node, position);
+    else if (position >= 0)
+        node = position;
     if (reduction->rule == CM_AVERAGES) {
         cm_dtype real = cm_is_float(result) ? cm_sum_dtype(result) : cm_default_float(view->device);
         int sum = cm_expression_cast(&e, node, real);

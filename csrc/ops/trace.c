@@ -147,6 +147,10 @@ void cm_trace_abandon(cm_trace *trace) {
     free(trace);
 }
 
+bool cm_graph_writes(const cm_graph *graph, int input) {
+    return cm_program_writes(graph->program, input);
+}
+
 static cm_view output_of(const cm_graph *graph, int output, const cm_binding *bindings) {
     cm_view view = graph->outputs[output];
     int parameter = parameter_of(graph, view.buffer);

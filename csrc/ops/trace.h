@@ -26,6 +26,7 @@ cm_status cm_trace_expression(const char *name, const cm_expression *expression,
 // Inputs fit a graph if their dtypes, shapes, strides, devices and these remainders are the same.
 int64_t cm_misalignment(const cm_view *view);
 
+bool cm_graph_writes(const cm_graph *graph, int input);
 // Gives new views of the outputs. It does nothing, and clears `*out_ran`, if the graph writes
 // memory that it would also see under another name. Blocks.
 cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_view *out_views,

@@ -129,13 +129,25 @@ static PyObject *graph_run(PyObject *object, PyObject *inputs) {
     return result;
 }
 
+static PyObject *graph_writes(PyObject *object, PyObject *number) {
+    const graph_object *self = (graph_object *)object;
+    long input = PyLong_AsLong(number);
+    if (PyErr_Occurred()) return NULL;
+    return PyBool_FromLong(input >= 0 && input < self->input_count &&
+                           cm_graph_writes(self->graph, (int)input));
+}
+
 static void graph_dealloc(PyObject *self) {
     cm_graph_destroy(((graph_object *)self)->graph);
     cm_free_object(self);
 }
 
 bool cm_add_graphs(PyObject *module) {
-    static PyMethodDef methods[] = {{"run", graph_run, METH_O, NULL}, {0}};
+    static PyMethodDef methods[] = {
+        {"run", graph_run, METH_O, NULL},
+        {"writes", graph_writes, METH_O, NULL},
+        {0},
+    };
     static PyMethodDef functions[] = {
         {"trace", trace, METH_VARARGS, NULL},
         {"is_tracing", is_tracing, METH_NOARGS, NULL},

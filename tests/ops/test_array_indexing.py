@@ -6,6 +6,7 @@ from numpy import s_
 
 import coopml as cm
 from layouts import embed
+from processes import run_isolated
 from reference import INTEGERS, assert_same, bfloat16, sample
 
 SHAPE = (4, 5, 6)
@@ -246,6 +247,14 @@ def test_a_broadcast_view_is_not_written(index):
 def test_take(mode, index, axis, place):
     host, x = numbered()
     assert_same(cm.take(x, place(index), axis=axis, mode=mode), host.take(index, axis, mode=mode))
+
+
+def take_far_positions():
+    return [cm.take(cm.arange(5), [2**32, 3 - 2**32], mode=m).tolist() for m in ("clip", "wrap")]
+
+
+def test_take_moves_positions_before_it_narrows_them():
+    assert run_isolated(take_far_positions, debug="no_int64=1") == [[4, 0], [1, 2]]
 
 
 def test_take_refuses():

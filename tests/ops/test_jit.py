@@ -3,6 +3,7 @@
 import collections
 import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -156,6 +157,21 @@ def test_it_is_one_kernel_with_the_eager_result(function):
     np.testing.assert_allclose(fused(*arguments), function(*arguments), rtol=2**-21, atol=2**-20)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sum().sum(),
+        lambda x: (x * x[1, 1].sum()).sum(),
+        lambda x: x.sum(axis=()).sum(0),
+        lambda x: (x @ x.T).max(axis=()),
+        lambda x: (x + x[1, 1].argmax()).max(1),
+    ],
+)
+def test_a_reduction_along_no_axes_takes_none_from_its_neighbours(function):
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    np.testing.assert_array_equal(cm.jit(function)(x), function(x))
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_a_fused_chain_has_the_bits_of_the_eager_one(dtype):
     def chain(x, y):
@@ -252,6 +268,29 @@ def test_what_a_replay_could_not_repeat_raises():
         cm.jit(lambda x, options: x)(x, {1, 2})
     with pytest.raises(TypeError, match="make it outside"):
         cm.jit(lambda: cm.random.default_rng().random(3))()
+    with pytest.raises(TypeError, match="iterator"):
+        cm.jit(lambda x: (row + 1 for row in x))(x)
+
+
+def test_a_write_to_a_numpy_argument_is_not_lost_in_silence():
+    add = cm.jit(lambda step, total: total.__iadd__(step))
+    host = np.ones(3, np.float32)
+    assert add(host, cm.asarray(host)).tolist() == [2, 2, 2]
+    with pytest.raises(TypeError, match="writes to a NumPy array"):
+        add(cm.asarray(host), host)
+
+
+def count_distinct_draws():
+    rng = cm.random.default_rng(0)
+    draw = cm.jit(lambda: [rng.integers(2**31, size=2**16, dtype=cm.int32) for _ in range(10)])
+    with ThreadPoolExecutor(3) as pool:
+        draws = list(pool.map(lambda _: draw(), range(12)))
+    return len({each[:4].numpy().tobytes() for several in draws for each in several})
+
+
+def test_threads_that_share_a_generator_draw_different_numbers():
+    # Small batches make a replay wait between a draw and the step that counts it.
+    assert run_isolated(count_distinct_draws, debug="budget=1000") == 120
 
 
 def test_positions_out_of_range_raise_at_each_call():

@@ -85,6 +85,12 @@ def test_shapes_follow_the_size_or_else_the_parameters():
     assert rng.uniform([0, 10], [1, 11], (50, 2)).astype(cm.int32).tolist() == [[0, 10]] * 50
 
 
+def test_integer_bounds_of_floats_do_not_wrap_around():
+    values = cm.random.default_rng(0).uniform(np.int8([-100]), np.int8([100]), 1000).numpy()
+    assert -100 <= values.min() < -90
+    assert 90 < values.max() <= 100
+
+
 def test_every_permutation_is_as_likely():
     rng = cm.random.default_rng(0)
     assert sorted(rng.permutation(5000).tolist()) == list(range(5000))
