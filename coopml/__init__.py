@@ -35,7 +35,16 @@ except ModuleNotFoundError as _error:
     ) from None
 
 # `name as name` makes a name public to type checkers.
-from . import _core, _devices, _format, _indexing, _methods, nn as nn, random as random  # noqa: F401
+from . import (
+    _core,
+    _devices,
+    _format,
+    _indexing,
+    _methods,  # noqa: F401
+    nn as nn,
+    optim as optim,
+    random as random,
+)
 from ._core import (
     Array as Array,
     CompileError as CompileError,

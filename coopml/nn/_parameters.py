@@ -13,6 +13,7 @@ class Parameters:
     def __init__(self, values: NDArray[np.float32]) -> None:
         self.size = values.size
         self.home: Device | None = None
+        self.version = 0  # How often it has been handed out for writing.
         self._host = values
         self._copies: dict[Device, Array] = {}
 
@@ -34,6 +35,7 @@ class Parameters:
 
     def train_on(self, device: Device) -> Array:
         """The values on a device, for writing."""
+        self.version += 1
         if self.home != device:
             self._copies, self.home = {device: self.on(device)}, device
         return self._copies[device]

@@ -1,0 +1,270 @@
+"""Optimisers and schedules. They hold options only: a Trainer holds the moments."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from ._storage import Description, fields
+
+Rate: TypeAlias = float | Callable[[int], float]
+
+# The kernels compute in float32.
+_LARGEST = 3.4e38
+
+
+def number(value: Any, name: str, *, positive: bool = False, below: float = _LARGEST) -> float:
+    """An option as a float from 0 up to `below`."""
+    if type(value) is not float and (
+        isinstance(value, bool) or not isinstance(value, numbers.Real)
+    ):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= float(value) < below or (positive and value == 0):
+        top = "finite" if below == _LARGEST else f"below {below}"
+        raise ValueError(
+            f"{name} must be {'above' if positive else 'at least'} 0 and {top}, not {value!r}"
+        )
+    return float(value)
+
+
+def count(value: Any, name: str, least: int = 0) -> int:
+    """An option as an integer."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if value not in (False, True):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _fraction(value: Any, name: str) -> float:
+    return number(value, name, below=1)
+
+
+def _betas(value: Any, name: str) -> tuple[float, float]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{name} must be a pair of numbers, not {value!r}")
+    return _fraction(value[0], f"{name}[0]"), _fraction(value[1], f"{name}[1]")
+
+
+def _optional_count(value: Any, name: str) -> int | None:
+    return None if value is None else count(value, name)
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "lr": number,
+    "momentum": number,
+    "nesterov": flag,
+    "betas": _betas,
+    "eps": number,
+    "weight_decay": number,
+    "steps": lambda value, name: count(value, name, 1),
+    "final": number,
+    "warmup": count,
+    "decay": number,
+    "interval": lambda value, name: count(value, name, 1),
+    "start": _optional_count,
+    "end": _optional_count,
+}
+
+
+class _Options:
+    """Its attributes are its constructor's arguments, and are checked whenever they are set."""
+
+    def __init__(self, **options: object) -> None:
+        for name, value in options.items():
+            vars(self)[name] = self._checked(name, value)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A misspelt option would otherwise have no effect. A user's subclass may add its own.
+        if name in _CHECKS and name in vars(self):
+            value = self._checked(name, value)
+        elif type(self) in _KINDS.values():
+            raise AttributeError(f"{type(self).__name__} has only {', '.join(vars(self))}")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({options})"
+
+    def _checked(self, name: str, value: object) -> object:
+        return _CHECKS[name](value, name)
+
+
+class _Ramp(_Options):
+    lr: float
+    steps: int
+    final: float
+    warmup: int
+
+    def __init__(self, lr: float, steps: int, *, final: float = 0.0, warmup: int = 0) -> None:
+        super().__init__(lr=lr, steps=steps, final=final, warmup=warmup)
+        if self.warmup > self.steps:
+            raise ValueError(f"steps includes the warm-up, but {steps} is less than {warmup}")
+
+    def __call__(self, step: int) -> float:
+        if step < self.warmup:
+            return self.lr * (step + 1) / self.warmup
+        if step >= self.steps:
+            return self.final
+        remaining = self._remaining((step - self.warmup) / (self.steps - self.warmup))
+        return self.final + (self.lr - self.final) * remaining
+
+    def _remaining(self, progress: float) -> float:
+        return 1 - progress
+
+
+class Linear(_Ramp):
+    """Rises to `lr` over `warmup` steps, then falls in a line to `final` at step `steps`."""
+
+
+class Cosine(_Ramp):
+    """Rises to `lr` over `warmup` steps, then falls as half a cosine to `final` at step `steps`."""
+
+    def _remaining(self, progress: float) -> float:
+        return (1 + math.cos(math.pi * progress)) / 2
+
+
+class Exponential(_Options):
+    """`lr`, multiplied by `decay` at step `start` and every `interval` steps from there to `end`.
+
+    `start` is `interval` by default. Over the first `warmup` steps the rate rises in a line.
+    """
+
+    lr: float
+    decay: float
+    interval: int
+    start: int | None
+    end: int | None
+    warmup: int
+
+    def __init__(
+        self,
+        lr: float,
+        decay: float,
+        *,
+        interval: int = 1,
+        start: int | None = None,
+        end: int | None = None,
+        warmup: int = 0,
+    ) -> None:
+        super().__init__(lr=lr, decay=decay, interval=interval, start=start, end=end, warmup=warmup)
+
+    def __call__(self, step: int) -> float:
+        first = self.interval if self.start is None else self.start
+        last = step if self.end is None else min(step, self.end)
+        rate = self.lr * self.decay ** max(0, (last - first) // self.interval + 1)
+        return rate * (step + 1) / self.warmup if step < self.warmup else rate
+
+
+class Optimizer(_Options):
+    lr: Rate
+    weight_decay: float
+    _moments: tuple[str, ...]
+
+    def _checked(self, name: str, value: object) -> object:
+        if name == "lr" and callable(value) and not isinstance(value, type):
+            return value
+        return super()._checked(name, value)
+
+    def _rule(self, lr: float) -> tuple[str, float, float, float, float, float]:
+        """The update's kind, lr, beta1, beta2, eps and weight decay."""
+        raise NotImplementedError
+
+
+class SGD(Optimizer):
+    """Gradient descent with momentum, as PyTorch's. `lr` is a number or a function of the step."""
+
+    momentum: float
+    nesterov: bool
+    _moments = ("first_moment",)
+
+    def __init__(
+        self,
+        lr: Rate = 1e-2,
+        momentum: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(lr=lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov)
+        if nesterov and not momentum:
+            raise ValueError("nesterov needs a momentum above 0")
+
+    def _rule(self, lr: float) -> tuple[str, float, float, float, float, float]:
+        kind = "nesterov" if self.nesterov else "sgd"
+        return kind, lr, self.momentum, 0.0, 0.0, self.weight_decay
+
+
+class Adam(Optimizer):
+    """Adam, as PyTorch's. `lr` is a number or a function of the step."""
+
+    betas: tuple[float, float]
+    eps: float
+    _moments = ("first_moment", "second_moment")
+    _update = "adam"
+
+    def __init__(
+        self,
+        lr: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+
+    def _rule(self, lr: float) -> tuple[str, float, float, float, float, float]:
+        return self._update, lr, *self.betas, self.eps, self.weight_decay
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly, as PyTorch's."""
+
+    _update = "adamw"
+
+    def __init__(
+        self,
+        lr: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__(lr, betas, eps, weight_decay)
+
+
+_KINDS: dict[str, Any] = {
+    cls.__name__: cls for cls in (SGD, Adam, AdamW, Cosine, Exponential, Linear)
+}
+
+
+def describe_options(options: object) -> Description:
+    """An optimiser or a schedule, as a file holds it."""
+    if type(options) not in _KINDS.values():
+        raise TypeError(
+            f"cannot save {options!r}: a file holds coopml.optim's own optimisers and schedules, "
+            "not functions"
+        )
+    values = {
+        name: describe_options(value) if callable(value) else value
+        for name, value in vars(options).items()
+    }
+    return {"kind": type(options).__name__, **values}
+
+
+def restore_options(description: Description) -> Any:
+    import inspect
+
+    kind = str(description.get("kind"))
+    if kind not in _KINDS:
+        raise ValueError(f"it holds an optimiser or schedule of unknown kind {kind!r}")
+    # The constructor checks the values, so any type will do for a field that is there.
+    names = list(inspect.signature(_KINDS[kind]).parameters)
+    types = {name: type(description[name]) if name in description else float for name in names}
+    _, *values = fields(description, kind=str, **types)
+    values = [restore_options(value) if isinstance(value, dict) else value for value in values]
+    return _KINDS[kind](**dict(zip(names, values, strict=True)))
