@@ -296,6 +296,21 @@ class Array:
     def __ne__(self, other: object, /) -> Array: ...  # type: ignore[override]
 
 @final
+class Encoding:
+    """x is (rows, inputs), and dfeatures row-major (rows, width). Both are float32."""
+
+    def __new__(
+        cls,
+        parts: tuple[tuple[object, ...], ...],
+        table: Array | None,
+        device: Device,
+        /,
+    ) -> Self: ...
+    def __call__(self, x: Array, dtype: DTypeLike, /) -> Array: ...
+    def input_gradient(self, x: Array, dfeatures: Array, /) -> Array: ...
+    def table_gradient(self, x: Array, dfeatures: Array, deterministic: bool, /) -> Array: ...
+
+@final
 class Network:
     def __new__(
         cls,

@@ -27,7 +27,11 @@ FORMAT_VERSION = 1
 # give different files.
 _METADATA_KEY = "coopml"
 # The module that defines each kind. A file can name nothing else, so loading runs no foreign code.
-_KINDS = {"Linear": ".nn", "MLP": ".nn", "Sequential": ".nn"}
+_KINDS = {
+    **dict.fromkeys(["Linear", "MLP", "Sequential"], ".nn"),
+    **dict.fromkeys(["Identity", "Frequency", "TriangleWave", "OneBlob", "Composite"], ".nn"),
+    **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid"], ".nn"),
+}
 _DTYPES = {
     "BOOL": "bool",
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},

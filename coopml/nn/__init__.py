@@ -1,10 +1,35 @@
 """Small neural networks. One that is at most 128 wide runs in a single kernel."""
 
+from ._encodings import (
+    Composite,
+    Encoding,
+    Frequency,
+    Identity,
+    OneBlob,
+    SphericalHarmonics,
+    TriangleWave,
+)
+from ._grid import DenseGrid, HashGrid, TiledGrid
 from ._linear import Linear
 from ._mlp import MLP
 from ._sequential import Sequential
 
-__all__ = ["MLP", "Linear", "Sequential"]
+__all__ = [
+    "MLP",
+    "Composite",
+    "DenseGrid",
+    "Encoding",
+    "Frequency",
+    "HashGrid",
+    "Identity",
+    "Linear",
+    "OneBlob",
+    "Sequential",
+    "SphericalHarmonics",
+    "TiledGrid",
+    "TriangleWave",
+]
 
 # Pickles and messages then name the public module, and survive a move of the private ones.
-Linear.__module__ = MLP.__module__ = Sequential.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__

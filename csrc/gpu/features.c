@@ -7,7 +7,7 @@
 
 // The extensions that are present, and allowed by the configuration.
 typedef struct {
-    bool vulkan13, coopmat, coopmat2, bfloat16, portability, nvidia_units, amd_units;
+    bool vulkan13, coopmat, coopmat2, bfloat16, float_atomics, portability, nvidia_units, amd_units;
 } extensions;
 
 #define PORTABILITY_SUBSET "VK_KHR_portability_subset"
@@ -36,6 +36,7 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
     out->coopmat2 = out->coopmat && cm_settings.max_tier >= CM_TIER_COOPMAT2 &&
                     HAS(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME);
     out->bfloat16 = out->coopmat && HAS(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
+    out->float_atomics = HAS(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
     out->portability = HAS(PORTABILITY_SUBSET);
     out->nvidia_units = HAS(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME);
     out->amd_units = HAS(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME);
@@ -72,6 +73,10 @@ static void link_features(cm_features *all, const extensions *has) {
         LINK(all, bfloat16, SHADER_BFLOAT16_FEATURES_KHR);
         all->extensions[all->extension_count++] = VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME;
     }
+    if (has->float_atomics) {
+        LINK(all, float_atomics, SHADER_ATOMIC_FLOAT_FEATURES_EXT);
+        all->extensions[all->extension_count++] = VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME;
+    }
     if (has->portability) all->extensions[all->extension_count++] = PORTABILITY_SUBSET;
 }
 
@@ -91,6 +96,7 @@ static void choose_features(cm_device *device, const extensions *has, bool mimic
         TAKE(v11.storageBuffer16BitAccess);
         TAKE(v12.storageBuffer8BitAccess);
     }
+    if (!cm_debug_option("no_float_atomics", 0)) TAKE(float_atomics.shaderBufferFloat32AtomicAdd);
     TAKE(v12.shaderInt8);
     TAKE(v12.bufferDeviceAddress);
     TAKE(v12.timelineSemaphore);
@@ -197,6 +203,7 @@ static void describe_arithmetic(cm_device *device, const VkPhysicalDeviceVulkan1
     info->float64 = features->core.features.shaderFloat64;
     info->storage8 = features->v12.storageBuffer8BitAccess;
     info->storage16 = features->v11.storageBuffer16BitAccess;
+    info->float_atomics = features->float_atomics.shaderBufferFloat32AtomicAdd;
 
     bool rounds16 = info->float16 && v12->shaderRoundingModeRTEFloat16;
 #define CONTROL(name, property)                                                                    \

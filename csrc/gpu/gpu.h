@@ -51,7 +51,8 @@ void cm_shut_down(void);
 
 // A switch for the tests, which makes one device behave like many:
 //   max_groups, max_push, budget, max_kernels, max_cache_bytes   lower a limit
-//   no_float16, no_int64, no_float64, no_small_storage           hide a feature
+//   no_float16, no_int64, no_float64, no_small_storage,          hide a feature
+//     no_float_atomics
 //   staging, wide_index, plain_fragments                         force a path
 //   matrix_n, matrix_k                                           prefer a matrix shape
 //   wrong_tier, broken_tier                                      spoil a tier's results or source
@@ -85,6 +86,7 @@ typedef struct {
 
     bool float16, int8, int64, float64; // arithmetic
     bool storage8, storage16;           // loads and stores of that many bits
+    bool float_atomics;                 // atomic additions to float32 in buffers
 
     bool data_centre; // its matrix units are many times faster than its plain arithmetic
 

@@ -27,6 +27,7 @@ typedef struct {
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR coopmat;
     VkPhysicalDeviceCooperativeMatrix2FeaturesNV coopmat2;
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
+    VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics;
     const char *extensions[8];
     uint32_t extension_count;
 } cm_features;

@@ -153,6 +153,12 @@ int cm_parse_activation(PyObject *object, void *out_activation);
 // `out` is an Array or NULL.
 PyObject *cm_matmul_operator(PyObject *a, PyObject *b, PyObject *out);
 
+// ---- encoding.c ----
+
+bool cm_add_encoding(PyObject *module);
+// A converter for "O&", to a `const cm_encoding *` that the object owns, or to NULL from None.
+int cm_parse_encoding(PyObject *object, void *out_encoding);
+
 // ---- network.c ----
 
 bool cm_add_network(PyObject *module);

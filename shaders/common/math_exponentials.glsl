@@ -1,4 +1,4 @@
-// exp, log and what the activations build from them, for the type `real`.
+// exp, log, the sine of a reduced angle, and what the activations need, for the type `real`.
 
 // exp(r) - 1, for |r| <= ln(2) / 2.
 precise real small_expm1(real r) {
@@ -98,4 +98,14 @@ precise real math_gelu(real x) {
     real2 square = exact_product(magnitude, magnitude);
     real bell = math_exp(-0.5 * square.x) * multiply_add(square.y, real(-0.5), real(1));
     return with_sign_of(gelu_from(x, bell), x);
+}
+
+// sin(r + quadrant * pi / 2), for |r| <= pi / 4.
+precise real sine_in_quadrant(real r, int quadrant) {
+    real square = r * r;
+    POLYNOMIAL(odd, SIN, square);
+    POLYNOMIAL(even, COS, square);
+    real result = (quadrant & 1) == 0 ? multiply_add(r * square, odd, r)
+                                      : multiply_add(square, even, real(1));
+    return (quadrant & 2) == 0 ? result : -result;
 }

@@ -61,16 +61,6 @@ precise real reduce_angle(real x, out int quadrant) {
     return magnitude < INFINITY ? r : real(NAN);
 }
 
-// sin(r + quadrant * pi / 2), for |r| <= pi / 4.
-precise real sine_in_quadrant(real r, int quadrant) {
-    real square = r * r;
-    POLYNOMIAL(odd, SIN, square);
-    POLYNOMIAL(even, COS, square);
-    real result = (quadrant & 1) == 0 ? multiply_add(r * square, odd, r)
-                                      : multiply_add(square, even, real(1));
-    return (quadrant & 2) == 0 ? result : -result;
-}
-
 real negated_if(bool condition, real x) {
     return with_top_word(x, top_word(x) ^ int(condition) << 31);
 }

@@ -1,0 +1,177 @@
+// Checking an encoding, so that no kernel can reach outside its table, and laying it out.
+#include "ops/encoding.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops/elementwise.h"
+
+enum { MAX_WIDTH = 1 << 20, MAX_CELLS = 1 << 24, MAX_TABLE_SIZE = 1 << 30, MAX_OCTAVES = 64 };
+
+// As `Part` in encodings.glsl.
+typedef struct {
+    int kind, first_input, inputs, first_column, width, features, interpolation, first_constant;
+} placed_part;
+
+typedef struct {
+    uint32_t words[4];
+} constant;
+
+struct cm_encoding {
+    cm_view constants, table;
+    int inputs, width, table_size, constant_count, part_count;
+    double cost;
+    placed_part parts[CM_MAX_PARTS];
+};
+
+static bool is_within(int64_t value, int64_t least, int64_t most) {
+    return value >= least && value <= most;
+}
+
+// 0 if the part is not valid.
+static int64_t width_of(const cm_encoding_part *part) {
+    int64_t inputs = part->inputs, count = part->count;
+    if (inputs < 1 || count < 1) return 0;
+    switch (part->kind) {
+    case CM_IDENTITY: return inputs;
+    case CM_FREQUENCY: return count <= MAX_OCTAVES ? 2 * inputs * count : 0;
+    case CM_TRIANGLE_WAVE: return count <= MAX_OCTAVES ? inputs * count : 0;
+    case CM_ONE_BLOB: return inputs * count;
+    case CM_HARMONICS: return inputs == 3 && count <= 8 ? count * count : 0;
+    case CM_GRID:
+    case CM_TILED_GRID:
+        if (inputs > 4 || count > CM_MAX_LEVELS || !is_within(part->features, 1, 8) ||
+            !is_within(part->interpolation, CM_NEAREST_VERTEX, CM_SMOOTH_BLEND))
+            return 0;
+        return count * part->features;
+    default: return 0;
+    }
+}
+
+static cm_status add_level(cm_encoding *encoding, const cm_encoding_part *part, int number,
+                           constant *out_constant) {
+    int cells = part->levels[number].cells, entries = part->levels[number].entries;
+    int64_t side = (int64_t)(part->kind == CM_TILED_GRID ? part->levels[0].cells : cells) + 1;
+    int64_t vertices = 1, values = (int64_t)entries * part->features;
+    if (!is_within(cells, 1, MAX_CELLS) ||
+        !is_within(values, 1, MAX_TABLE_SIZE - encoding->table_size))
+        return cm_fail(CM_BAD_VALUE, "level %d of a grid is empty or too large", number);
+    for (int axis = 0; axis < part->inputs && vertices <= entries; axis++) vertices *= side;
+    bool hashed = vertices != entries;
+    if (hashed && (part->kind == CM_TILED_GRID || (entries & (entries - 1)) != 0))
+        return cm_fail(CM_BAD_VALUE, "level %d of a grid cannot have %d entries", number, entries);
+    *out_constant = (constant){{(uint32_t)cells, (uint32_t)encoding->table_size,
+                                hashed ? 0 : (uint32_t)side, hashed ? (uint32_t)entries - 1 : ~0U}};
+    encoding->table_size += (int)values;
+    return CM_OK;
+}
+
+static cm_status add_part(cm_encoding *encoding, const cm_encoding_part *part,
+                          constant *constants) {
+    int64_t width = width_of(part);
+    if (!is_within(width, 1, MAX_WIDTH - encoding->width))
+        return cm_fail(CM_BAD_VALUE, "part %d of an encoding has sizes out of range",
+                       encoding->part_count);
+    bool is_grid = part->kind >= CM_GRID;
+    encoding->parts[encoding->part_count++] =
+        (placed_part){.kind = part->kind,
+                      .first_input = encoding->inputs,
+                      .inputs = part->inputs,
+                      .first_column = encoding->width,
+                      .width = (int)width,
+                      .features = is_grid ? part->features : 1,
+                      .interpolation = is_grid ? part->interpolation : 0,
+                      .first_constant = encoding->constant_count};
+    encoding->inputs += part->inputs;
+    encoding->width += (int)width;
+    // Each corner of a cell costs a whole sector of memory.
+    encoding->cost += (double)width * CM_COST_OF_BYTE * (is_grid ? 32 << part->inputs : 16);
+
+    if (!is_grid)
+        memcpy(&constants[encoding->constant_count++], (float[4]){part->scale, part->offset},
+               sizeof(constant));
+    for (int level = 0; is_grid && level < part->count; level++)
+        CM_TRY(add_level(encoding, part, level, &constants[encoding->constant_count++]));
+    return CM_OK;
+}
+
+static cm_status take_table(cm_encoding *encoding, cm_device *device, const cm_view *table) {
+    if (!table && encoding->table_size == 0) return CM_OK;
+    if (!table || encoding->table_size == 0 || table->device != device ||
+        table->dtype != CM_FLOAT32 || !cm_view_is_contiguous(table) ||
+        cm_shape_size(&table->shape) != encoding->table_size)
+        return cm_fail(CM_BAD_VALUE, "this encoding needs %d adjacent float32 values on its device",
+                       encoding->table_size);
+    encoding->table = *table;
+    cm_buffer_retain(table->buffer);
+    return CM_OK;
+}
+
+cm_status cm_encoding_create(cm_device *device, const cm_encoding_part *parts, int count,
+                             const cm_view *table, cm_encoding **out_encoding) {
+    if (!is_within(count, 1, CM_MAX_PARTS))
+        return cm_fail(CM_BAD_VALUE, "an encoding has 1 to %d parts, not %d", CM_MAX_PARTS, count);
+    cm_encoding *encoding = calloc(1, sizeof *encoding);
+    constant *constants = calloc((size_t)count * CM_MAX_LEVELS, sizeof *constants);
+    cm_status status = encoding && constants ? CM_OK : cm_no_host_memory();
+    for (int i = 0; i < count && status == CM_OK; i++)
+        status = add_part(encoding, &parts[i], constants);
+    if (status == CM_OK) status = take_table(encoding, device, table);
+    if (status == CM_OK)
+        status = cm_upload(device, CM_UINT32, &(cm_shape){2, {encoding->constant_count, 4}},
+                           constants, &encoding->constants);
+    free(constants);
+    if (status == CM_OK)
+        *out_encoding = encoding;
+    else
+        cm_encoding_destroy(encoding);
+    return status;
+}
+
+void cm_encoding_destroy(cm_encoding *encoding) {
+    if (!encoding) return;
+    cm_buffer_release(encoding->constants.buffer);
+    cm_buffer_release(encoding->table.buffer);
+    free(encoding);
+}
+
+cm_device *cm_encoding_device(const cm_encoding *encoding) {
+    return encoding->constants.device;
+}
+
+int cm_encoding_inputs(const cm_encoding *encoding) {
+    return encoding->inputs;
+}
+
+int cm_encoding_width(const cm_encoding *encoding) {
+    return encoding->width;
+}
+
+bool cm_encoding_has_table(const cm_encoding *encoding) {
+    return encoding->table_size > 0;
+}
+
+int cm_encoding_table_size(const cm_encoding *encoding) {
+    return encoding->table_size;
+}
+
+double cm_encoding_cost(const cm_encoding *encoding) {
+    return encoding->cost;
+}
+
+void cm_define_encoding(cm_launch *launch, const cm_encoding *encoding) {
+    cm_define(launch, "ENCODING_INPUTS", encoding->inputs);
+    cm_define(launch, "ENCODING_WIDTH", encoding->width);
+    cm_define_text(launch, "ENCODING_PARTS", "");
+    for (int i = 0; i < encoding->part_count; i++) {
+        const placed_part *part = &encoding->parts[i];
+        cm_define_entry(launch, "ENCODING_PART", "iiiiiiii", part->kind, part->first_input,
+                        part->inputs, part->first_column, part->width, part->features,
+                        part->interpolation, part->first_constant);
+    }
+}
+
+void cm_pass_encoding(cm_launch *launch, const cm_encoding *encoding) {
+    cm_pass_input(launch, encoding->constants.buffer, 0);
+    cm_pass_input(launch, encoding->table.buffer, cm_view_byte_offset(&encoding->table));
+}

@@ -1,0 +1,113 @@
+// The Encoding type, which coopml.nn wraps.
+#include "ops/encoding.h"
+#include "python/binding.h"
+
+typedef struct {
+    PyObject ob_base;
+    cm_encoding *encoding;
+} encoding_object;
+
+static PyTypeObject *encoding_type;
+
+static const cm_encoding *encoding_of(PyObject *object) {
+    return ((encoding_object *)object)->encoding;
+}
+
+int cm_parse_encoding(PyObject *object, void *out_encoding) {
+    if (object != Py_None && Py_TYPE(object) != encoding_type) {
+        cm_wrong_type("expected an encoding or None", object);
+        return 0;
+    }
+    *(const cm_encoding **)out_encoding = object == Py_None ? NULL : encoding_of(object);
+    return 1;
+}
+
+static bool parse_part(PyObject *item, cm_encoding_part *out_part) {
+    PyObject *levels;
+    if (!PyArg_Parse(item, "(iiiffiiO!)", &out_part->kind, &out_part->inputs, &out_part->count,
+                     &out_part->scale, &out_part->offset, &out_part->features,
+                     &out_part->interpolation, &PyTuple_Type, &levels))
+        return false;
+    // Levels that are missing stay empty, and the core refuses those.
+    for (Py_ssize_t i = 0; i < CM_MIN(PyTuple_Size(levels), CM_MAX_LEVELS); i++) {
+        cm_grid_level *level = &out_part->levels[i];
+        if (!PyArg_Parse(PyTuple_GetItem(levels, i), "(ii)", &level->cells, &level->entries))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *encoding_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    PyObject *items, *table, *where;
+    if (!PyArg_ParseTuple(args, "O!OO", &PyTuple_Type, &items, &table, &where)) return NULL;
+    if (table != Py_None && !cm_is_array(table))
+        return cm_wrong_type("a table is an Array or None", table);
+    cm_device *device = cm_device_from(where);
+    if (!device) return NULL;
+    int count = (int)PyTuple_Size(items);
+    cm_encoding_part *parts = calloc((size_t)count + 1, sizeof *parts);
+    encoding_object *self =
+        (encoding_object *)(parts ? PyType_GenericAlloc(type, 0) : PyErr_NoMemory());
+    bool ok = parts && self;
+    for (int i = 0; ok && i < count; i++) ok = parse_part(PyTuple_GetItem(items, i), &parts[i]);
+    const cm_view *values = table == Py_None ? NULL : cm_view_of(table);
+    if (!ok || !cm_check(cm_encoding_create(device, parts, count, values, &self->encoding)))
+        Py_CLEAR(self);
+    free(parts);
+    return (PyObject *)self;
+}
+
+static void encoding_dealloc(PyObject *self) {
+    cm_encoding_destroy(((encoding_object *)self)->encoding);
+    cm_free_object(self);
+}
+
+static PyObject *encoding_call(PyObject *self, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    PyObject *x;
+    cm_optional_dtype dtype;
+    if (!PyArg_ParseTuple(args, "O!O&", cm_array_type, &x, cm_parse_dtype, &dtype)) return NULL;
+    cm_view view;
+    return cm_array_from_result(
+        cm_encode(encoding_of(self), cm_view_of(x), dtype.given ? dtype.value : CM_FLOAT32, &view),
+        &view);
+}
+
+static PyObject *input_gradient(PyObject *self, PyObject *args) {
+    PyObject *x, *dfeatures;
+    if (!PyArg_ParseTuple(args, "O!O!", cm_array_type, &x, cm_array_type, &dfeatures)) return NULL;
+    cm_view view;
+    return cm_array_from_result(
+        cm_encoding_input_gradient(encoding_of(self), cm_view_of(x), cm_view_of(dfeatures), &view),
+        &view);
+}
+
+static PyObject *table_gradient(PyObject *self, PyObject *args) {
+    PyObject *x, *dfeatures;
+    int deterministic;
+    if (!PyArg_ParseTuple(args, "O!O!p", cm_array_type, &x, cm_array_type, &dfeatures,
+                          &deterministic))
+        return NULL;
+    cm_view view;
+    cm_status status = cm_encoding_table_gradient(encoding_of(self), cm_view_of(x),
+                                                  cm_view_of(dfeatures), deterministic, &view);
+    return cm_array_from_result(status, &view);
+}
+
+static PyMethodDef methods[] = {{"input_gradient", input_gradient, METH_VARARGS, NULL},
+                                {"table_gradient", table_gradient, METH_VARARGS, NULL},
+                                {0}};
+
+bool cm_add_encoding(PyObject *module) {
+    PyType_Slot slots[] = {{Py_tp_new, encoding_new},
+                           {Py_tp_dealloc, encoding_dealloc},
+                           {Py_tp_call, encoding_call},
+                           {Py_tp_methods, methods},
+                           {0}};
+    PyType_Spec spec = {.name = "coopml._core.Encoding",
+                        .basicsize = sizeof(encoding_object),
+                        .flags = Py_TPFLAGS_DEFAULT,
+                        .slots = slots};
+    return cm_add_type(module, &spec, &encoding_type);
+}

@@ -1,0 +1,25 @@
+// What the encodings' own kernels share. A row has TASKS threads, of which BAND are adjacent.
+// Workgroups finish one band of all rows before the next, to keep a few levels in the cache.
+// Defines: TASKS, BAND. The kernel defines OWN_ARGUMENTS.
+#include "common/prelude.glsl"
+#include "encoding/encodings.glsl"
+
+struct Arguments {
+    Encoding encoding;
+    address x;
+    index rows, row_stride, stride;
+    int groups_a_band;
+    OWN_ARGUMENTS
+};
+#include "common/arguments.glsl"
+
+// False if the thread has nothing to do.
+bool find_task(out index row, out int task, out address x) {
+    int band = TASKS > BAND ? group_index() / args.groups_a_band : 0;
+    index number =
+        index(group_index() - band * args.groups_a_band) * THREADS + int(gl_LocalInvocationIndex);
+    row = number / BAND;
+    task = band * BAND + int(number - row * BAND);
+    x = advance(args.x, row * args.row_stride, 4);
+    return row < args.rows && task < TASKS;
+}

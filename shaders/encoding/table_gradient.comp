@@ -1,0 +1,46 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// Adds each row's share to the gradient of the table. Two threads have one feature: each takes one
+// side of the cell along the first axis, whose entries mostly lie in the same sector of memory.
+// Defines: FIXED_POINT (the sums are those of fixed_point.glsl, and not floats).
+#if !FIXED_POINT
+#extension GL_EXT_shader_atomic_float : require
+#endif
+#define OWN_ARGUMENTS address dfeatures, sums, largest; int row_bits;
+#include "encoding/rows.glsl"
+#include "encoding/fixed_point.glsl"
+
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer FloatSum { float value; };
+
+void spread(const Part part, index row, address x, int column, int side) {
+    float gradient = LOAD(f32, args.dfeatures, row * ENCODING_WIDTH + column);
+    if (gradient == 0) return;
+#if FIXED_POINT
+    float largest = LOAD(f32, args.largest, 0);
+    if (!is_finite(largest)) return;
+    gradient = scale(gradient, fixed_point_shift(largest, args.row_bits));
+#endif
+    GridCell cell = grid_cell(args.encoding, part, x, args.stride, column - part.first_column);
+    UNROLL_TILE for (int pair = 0; pair < corner_count(part); pair += 2) {
+        int corner = pair | side;
+        float term = gradient * corner_weight(cell, corner, 0).x;
+        if (corner >= corner_count(part) || term == 0) continue;
+#if FIXED_POINT
+        add_fixed_point(advance(args.sums, corner_place(cell, part, corner), 8),
+                        to_fixed_point(term));
+#else
+        atomicAdd(FloatSum(advance(args.sums, corner_place(cell, part, corner), 4)).value, term);
+#endif
+    }
+}
+
+void main() {
+    index row;
+    int task;
+    address x;
+    if (!find_task(row, task, x)) return;
+#define FOR_PART(part)                                         \
+    if (part.kind >= GRID_PART && has_column(part, task >> 1)) \
+        spread(part, row, x, task >> 1, task & 1);
+    ENCODING_PARTS
+}
