@@ -19,6 +19,7 @@ _CAPABILITIES = {
     "Float64": ["shaderFloat64"],
     "StorageBuffer8BitAccess": ["storageBuffer8BitAccess"],
     "StorageBuffer16BitAccess": ["storageBuffer16BitAccess"],
+    "AtomicFloat32AddEXT": ["shaderBufferFloat32AtomicAdd"],
     "VulkanMemoryModel": ["vulkanMemoryModel"],
     "BFloat16TypeKHR": ["shaderBFloat16Type"],
     "BFloat16CooperativeMatrixKHR": ["shaderBFloat16CooperativeMatrix"],
@@ -30,7 +31,11 @@ _CAPABILITIES = {
     "CooperativeMatrixTensorAddressingNV": ["cooperativeMatrixTensorAddressing"],
     "TensorAddressingNV": ["cooperativeMatrixTensorAddressing"],
 }
-_VENDOR_EXTENSIONS = {"SPV_NV_cooperative_matrix2", "SPV_NV_tensor_addressing"}
+_VENDOR_EXTENSIONS = {
+    "SPV_NV_cooperative_matrix2",
+    "SPV_NV_tensor_addressing",
+    "SPV_EXT_shader_atomic_float_add",
+}
 _WORKGROUP_SCOPE = 2
 _INSTRUCTION = re.compile(r"\n(?:(%\d+) = )?Op(\w+) ?(.*)")
 

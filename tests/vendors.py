@@ -62,6 +62,7 @@ _DESKTOP = (
     | {"requiredSubgroupSizeStages": _COMPUTE_STAGE}
 )
 _FLOAT64 = _having("shaderFloat64")
+_FLOAT_ATOMICS = _having("shaderBufferFloat32AtomicAdd")
 _BFLOAT16 = _having("shaderBFloat16Type", "shaderBFloat16CooperativeMatrix")
 _DENORMALS = _float_controls("DenormPreserve", 16, 32, 64)
 
@@ -72,6 +73,7 @@ _INTEL = _DESKTOP | _BFLOAT16 | _DENORMALS | _limits(64, 1024, 256)
 _NVIDIA = (
     _DESKTOP
     | _FLOAT64
+    | _FLOAT_ATOMICS
     | _float_controls("DenormPreserve", 16)
     | _subgroups(32, 32, 32)
     | _limits(48, 1024, 256)
@@ -101,7 +103,9 @@ _WORKGROUP_SHAPES = tuple(
 _PORTABLE, _MATRICES = ("portable",), ("portable", "coopmat")
 
 DEVICES = {
-    "radv-rdna3": Description(_MATRICES, _AMD | _limits(64, 1024, 256), _AMD_SHAPES),
+    "radv-rdna3": Description(
+        _MATRICES, _AMD | _FLOAT_ATOMICS | _limits(64, 1024, 256), _AMD_SHAPES
+    ),
     "radv-rdna4": Description(
         _MATRICES,
         _AMD | _BFLOAT16 | _limits(64, 1024, 256),

@@ -126,6 +126,17 @@ def evaluate_networks():
         nn.MLP(widths, output_activation=last, dtype=dtype)(cm.empty((1000, widths[0]), dtype))
 
 
+def use_encodings(rng):
+    grid = nn.HashGrid(pick(rng, [1, 2, 3, 4]), 3, log2_size=8, interpolation="smoothstep")
+    fixed = nn.Frequency(1), nn.TriangleWave(1), nn.OneBlob(1), nn.SphericalHarmonics()
+    encoding = nn.Composite(grid, nn.TiledGrid(1), nn.Identity(1), *fixed)
+    core, x = encoding._on(cm.get_device()), cm.empty((1000, encoding.dims), cm.float32)
+    dfeatures = cm.empty(core(x, pick(rng, [cm.float16, cm.float32])).shape, cm.float32)
+    core.input_gradient(x, dfeatures)
+    for deterministic in False, True:
+        core.table_gradient(x, dfeatures, deterministic)
+
+
 def use_arrays(rng):
     dtypes = device_dtypes()
     x = cm.empty((1000, 1000), pick(rng, dtypes))
@@ -155,6 +166,7 @@ def use_everything(seed, portable):
     evaluate_networks()
     if portable:
         use_arrays(rng)
+        use_encodings(rng)
     return force_every_tile(rng, cm.get_device().tiers[0 if portable else 1 :])
 
 
