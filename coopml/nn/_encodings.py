@@ -7,6 +7,7 @@ import numbers
 import operator
 from abc import abstractmethod
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -43,7 +44,9 @@ class Part(NamedTuple):
 class Encoding(Storable):
     """Turns `dims` coordinates into `width` features, alone or as the start of an MLP."""
 
+    _parameters: Parameters | None
     _table_shape: tuple[int, ...]
+    _cores: dict[Device, tuple[Array | None, _core.Encoding]]  # each with the table that it holds
 
     def __init__(self, dims: int, width: int, table: Floats | None = None) -> None:
         if width > MAX_WIDTH:
@@ -108,7 +111,7 @@ class Encoding(Storable):
 
     def _hold(self, table: Floats | None) -> None:
         self._parameters = None if table is None else Parameters(table.reshape(-1))
-        self._cores: dict[Device, tuple[Array | None, _core.Encoding]] = {}
+        self._cores = {}
 
     def _holding(self, table: Floats | None) -> Self:
         """A copy with another table."""
@@ -253,10 +256,11 @@ class Composite(Encoding):
     def parts(self) -> tuple[Encoding, ...]:
         """Copies of the parts, as they are now. A nested composite gives its own parts."""
         values = self._values()
-        tables = np.split(np.empty(0) if values is None else values, np.cumsum(self._sizes)[:-1])
         return tuple(
-            part._holding(table if table.size else None)
-            for part, table in zip(self._parts, tables, strict=True)
+            part._holding(values[end - size : end] if size and values is not None else None)
+            for part, size, end in zip(
+                self._parts, self._sizes, accumulate(self._sizes), strict=True
+            )
         )
 
     def table(self) -> Floats | None:
