@@ -9,6 +9,8 @@ _Operand: TypeAlias = Array | ArrayLike
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | _Operand | None
 _Axes: TypeAlias = int | Sequence[int] | None
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+# The target, any weights of rows, the number of the loss, and Huber's delta.
+_Objective: TypeAlias = tuple[Array, Array | None, int, float]
 
 class _Unary(Protocol):
     def __call__(self, x: _Operand, /, *, out: Array | None = None) -> Array: ...
@@ -18,6 +20,7 @@ class _Binary(Protocol):
 
 TIERS: tuple[str, ...]
 ACTIVATIONS: tuple[str, ...]
+LOSSES: tuple[str, ...]
 
 class CoopmlError(RuntimeError): ...
 class NoDeviceError(CoopmlError): ...
@@ -319,7 +322,20 @@ class Network:
         device: Device,
         /,
     ) -> Self: ...
-    def __call__(self, x: _Operand, /) -> Array: ...
+    def __call__(self, x: _Operand, encoding: Encoding | None = None, /) -> Array: ...
+    # csrc/ops/train.h describes these.
+    def trains_fused(self) -> bool: ...
+    def gradients(
+        self,
+        x: Array,
+        encoding: Encoding | None,
+        objective: _Objective,
+        counters: Array | None,
+        input_gradient: bool,
+        /,
+    ) -> tuple[Array, ...]: ...
+    def collect(self, partials: Array, summary: Array, /) -> Array: ...
+    def update(self, rule: int, numbers: tuple[float, ...], /, *arrays: Array | None) -> None: ...
 
 @final
 class Graph:
@@ -353,6 +369,9 @@ def set_profiling(enabled: bool, /) -> None: ...
 def asarray(
     obj: object, dtype: DTypeLike | None, device: Device | None, copy: bool | None, /
 ) -> Array: ...
+def upload(values: NDArray[Any], device: Device, /) -> Array:
+    """asarray, but never traced: the result has values of its own, under jit too."""
+
 def empty(shape: _Shape, dtype: DTypeLike | None, device: Device | None, /) -> Array: ...
 def promote(a: DTypeLike, b: DTypeLike, device: Device | None, /) -> np.dtype[Any]:
     """NumPy's promotion, with bfloat16, and float32 for a float64 that the device lacks."""
@@ -409,6 +428,10 @@ def is_tracing() -> bool: ...
 def signature(inputs: tuple[Array, ...], /) -> bytes:
     """All that a graph assumes about its inputs, the default device and the tier."""
 
+def activate(x: Array, activation: str, slope: bool, /) -> Array: ...
+def loss_gradient(
+    logits: Array, activation: str, objective: _Objective, /
+) -> tuple[Array, Array]: ...
 def matmul(
     a: _Operand, b: _Operand, out: Array | None, dtype: DTypeLike | None, precision: str, /
 ) -> Array: ...

@@ -35,6 +35,7 @@ cm_status cm_launch_rows(const char *name, const cm_expression *expression, cons
            (team < SMALLEST_TEAM || team * elements < loop.lane_length))
         team *= 2;
     int64_t items = CM_CEIL_DIV(loads, team);
+    items = CM_ROUND_UP(items, items > 16 ? 8 : items > 8 ? 4 : items > 4 ? 2 : 1); // fewer kernels
     *out_launched = loop.layout.rank == row + 1 && items * loop.lanes <= MOST_ELEMENTS &&
                     (loop.along_rows || cm_shape_size(shape) <= SMALL_ARRAY) &&
                     !finds_position(expression);

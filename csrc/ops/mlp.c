@@ -7,6 +7,8 @@
 #include "ops/matmul.h"
 #include "ops/mlp_internal.h"
 
+enum { PLACE_WORDS = 8 };
+
 static int64_t padded(int64_t width) {
     return CM_ROUND_UP(width, CM_WEIGHT_BLOCK);
 }
@@ -51,20 +53,50 @@ static void pack_weights(const cm_layer *layer, bool in_blocks, int64_t size, ch
     }
 }
 
+static void pack_transposed(const cm_layer *layer, uint16_t *out) {
+    const int64_t side = CM_WEIGHT_BLOCK, pitch = padded(layer->outputs);
+    const uint16_t *weight = layer->weight;
+    for (int64_t row = 0; row < layer->inputs; row++)
+        for (int64_t column = 0; column < layer->outputs; column++)
+            out[(row - row % side) * pitch + (column - column % side + row % side) * side +
+                column % side] = weight[column * layer->inputs + row];
+}
+
+// Sets the offsets, and returns the numbers of weights and biases with their padding.
+static cm_shape lay_out(cm_network *network, const cm_layer *layers,
+                        int32_t (*out_places)[PLACE_WORDS]) {
+    int64_t weights = 0, biases = 0;
+    for (int i = 0; i < network->count; i++) {
+        const cm_layer *layer = &layers[i];
+        network->layers[i] = (cm_packed_layer){.inputs = layer->inputs,
+                                               .outputs = layer->outputs,
+                                               .weight_offset = weights,
+                                               .bias_offset = biases,
+                                               .has_bias = layer->bias != NULL,
+                                               .activation = layer->activation};
+        int64_t end =
+            network->parameter_count + layer->outputs * (layer->inputs + (layer->bias != NULL));
+        const int64_t place[PLACE_WORDS] = {network->parameter_count, end,     layer->inputs,
+                                            layer->outputs,           weights, biases,
+                                            network->partial_size};
+        for (int word = 0; word < PLACE_WORDS; word++) out_places[i][word] = (int32_t)place[word];
+        network->parameter_count = end;
+        network->partial_size += padded(layer->outputs) * (padded(layer->inputs) + CM_WEIGHT_BLOCK);
+        weights += padded(layer->outputs) * padded(layer->inputs);
+        biases += padded(layer->outputs);
+    }
+    return (cm_shape){2, {weights, biases}};
+}
+
 static cm_status pack(cm_network *network, cm_device *device, const cm_layer *layers,
                       cm_dtype dtype) {
-    int64_t weight_count = 0, bias_count = 0, size = cm_dtypes[dtype].size;
-    for (int i = 0; i < network->count; i++) {
-        network->layers[i] = (cm_packed_layer){.inputs = layers[i].inputs,
-                                               .outputs = layers[i].outputs,
-                                               .weight_offset = weight_count,
-                                               .bias_offset = bias_count,
-                                               .has_bias = layers[i].bias != NULL,
-                                               .activation = layers[i].activation};
-        weight_count += padded(layers[i].outputs) * padded(layers[i].inputs);
-        bias_count += padded(layers[i].outputs);
-    }
+    int32_t (*places)[PLACE_WORDS] = calloc((size_t)network->count + 1, sizeof *places);
+    if (!places) return cm_no_host_memory();
+    cm_shape counts = lay_out(network, layers, places);
     network->fused = cm_network_can_fuse(network);
+    network->transposed_offset = network->fused && dtype == CM_FLOAT16 ? counts.dims[0] : 0;
+    int64_t weight_count = counts.dims[0] + network->transposed_offset, bias_count = counts.dims[1];
+    int64_t size = cm_dtypes[dtype].size;
 
     char *weights = calloc((size_t)weight_count + 1, (size_t)size);
     float *biases = calloc((size_t)bias_count + 1, sizeof *biases);
@@ -72,6 +104,9 @@ static cm_status pack(cm_network *network, cm_device *device, const cm_layer *la
     for (int i = 0; i < network->count && status == CM_OK; i++) {
         const cm_packed_layer *layer = &network->layers[i];
         pack_weights(&layers[i], network->fused, size, weights + layer->weight_offset * size);
+        if (network->transposed_offset)
+            pack_transposed(&layers[i], (uint16_t *)weights + network->transposed_offset +
+                                            layer->weight_offset);
         if (layers[i].bias)
             memcpy(biases + layer->bias_offset, layers[i].bias,
                    (size_t)layer->outputs * sizeof *biases);
@@ -82,8 +117,12 @@ static cm_status pack(cm_network *network, cm_device *device, const cm_layer *la
     if (status == CM_OK)
         status =
             cm_upload(device, CM_FLOAT32, &(cm_shape){1, {bias_count}}, biases, &network->biases);
+    if (status == CM_OK)
+        status = cm_upload(device, CM_INT32, &(cm_shape){2, {network->count, PLACE_WORDS}}, places,
+                           &network->places);
     free(weights);
     free(biases);
+    free(places);
     return status;
 }
 
@@ -108,6 +147,7 @@ void cm_network_destroy(cm_network *network) {
     if (!network) return;
     cm_buffer_release(network->weights.buffer);
     cm_buffer_release(network->biases.buffer);
+    cm_buffer_release(network->places.buffer);
     free(network);
 }
 
@@ -134,26 +174,59 @@ static cm_status run_layers(const cm_network *network, const cm_view *x, cm_view
     return CM_OK;
 }
 
-cm_status cm_network_run(const cm_network *network, const cm_view *x, cm_view *out_view) {
+cm_status cm_check_network_input(const cm_network *network, const cm_encoding *encoding,
+                                 const cm_view *x) {
     int64_t inputs = network->layers[0].inputs;
-    cm_shape shape = x->shape;
-    if (shape.ndim == 0 || shape.dims[shape.ndim - 1] != inputs)
+    if (encoding && (cm_encoding_width(encoding) != inputs || x->dtype != CM_FLOAT32 ||
+                     cm_encoding_device(encoding) != x->device))
+        return cm_fail(CM_BAD_VALUE, "the encoding does not fit the network, or its input");
+    if (encoding) inputs = cm_encoding_inputs(encoding);
+    if (x->shape.ndim == 0 || x->shape.dims[x->shape.ndim - 1] != inputs)
         return cm_fail(CM_BAD_VALUE, "the network takes inputs of shape (..., %" PRId64 "), not %s",
-                       inputs, cm_format_shape(&shape).text);
-    if (!network->fused) return run_layers(network, x, out_view);
+                       inputs, cm_format_shape(&x->shape).text);
+    return CM_OK;
+}
 
-    shape.dims[shape.ndim - 1] = network->layers[network->count - 1].outputs;
-    CM_TRY(cm_view_create(x->device, network->weights.dtype, &shape, out_view));
-    cm_view rows = *x;
-    cm_shape flat = {2, {cm_shape_size(&x->shape) / inputs, inputs}};
-    if (cm_view_reshape(&rows, &flat))
-        return cm_keep_if_ok(cm_network_run_fused(network, &rows, out_view), out_view);
+bool cm_network_fuses_encoding(const cm_network *network, const cm_encoding *encoding, int64_t rows,
+                               bool training) {
+    (void)rows, (void)training;
+    return network->fused && cm_debug_option("fuse_encoding", !cm_encoding_has_table(encoding));
+}
 
-    cm_status status = cm_copy(x, network->weights.dtype, &rows);
-    if (status == CM_OK) {
-        cm_view_reshape(&rows, &flat);
-        status = cm_network_run_fused(network, &rows, out_view);
-        cm_buffer_release(rows.buffer);
+// NOLINTNEXTLINE(misc-no-recursion): once, without the encoding
+static cm_status run_rows(const cm_network *network, const cm_encoding *encoding, const cm_view *x,
+                          cm_view *out_view) {
+    cm_dtype dtype = network->weights.dtype;
+    if (encoding && !cm_network_fuses_encoding(network, encoding, x->shape.dims[0], false)) {
+        cm_view features;
+        CM_TRY(cm_encode(encoding, x, dtype, &features));
+        cm_status status = run_rows(network, NULL, &features, out_view);
+        cm_buffer_release(features.buffer);
+        return status;
     }
-    return cm_keep_if_ok(status, out_view);
+    if (!network->fused) return run_layers(network, x, out_view);
+    cm_shape shape = {2, {x->shape.dims[0], network->layers[network->count - 1].outputs}};
+    CM_TRY(cm_view_create(x->device, dtype, &shape, out_view));
+    return cm_keep_if_ok(cm_network_run_fused(network, encoding, x, out_view), out_view);
+}
+
+cm_status cm_network_run(const cm_network *network, const cm_encoding *encoding, const cm_view *x,
+                         cm_view *out_view) {
+    CM_TRY(cm_check_network_input(network, encoding, x));
+    if (!network->fused && !encoding) return run_layers(network, x, out_view);
+
+    cm_shape shape = x->shape;
+    int64_t *width = &shape.dims[shape.ndim - 1];
+    cm_shape flat = {2, {cm_shape_size(&shape) / *width, *width}};
+    cm_view rows = *x;
+    bool copies = !cm_view_reshape(&rows, &flat);
+    if (copies) {
+        CM_TRY(cm_copy(x, encoding ? x->dtype : network->weights.dtype, &rows));
+        cm_view_reshape(&rows, &flat);
+    }
+    cm_status status = run_rows(network, encoding, &rows, out_view);
+    if (copies) cm_buffer_release(rows.buffer);
+    *width = network->layers[network->count - 1].outputs;
+    if (status == CM_OK) cm_view_reshape(out_view, &shape);
+    return status;
 }

@@ -28,7 +28,7 @@ static int repeats_of(const cm_network *network, int first) {
     return (int)(next - layer);
 }
 
-static int64_t widest_layer(const cm_network *network) {
+int64_t cm_network_width(const cm_network *network) {
     int64_t widest = network->layers[0].inputs;
     for (int i = 0; i < network->count; i++) widest = CM_MAX(widest, network->layers[i].outputs);
     return widest;
@@ -37,11 +37,11 @@ static int64_t widest_layer(const cm_network *network) {
 bool cm_network_can_fuse(const cm_network *network) {
     int distinct = 0;
     for (int i = 0; i < network->count; i += repeats_of(network, i)) distinct++;
-    return widest_layer(network) <= WIDEST && distinct <= MOST_DISTINCT_LAYERS;
+    return cm_network_width(network) <= WIDEST && distinct <= MOST_DISTINCT_LAYERS;
 }
 
 // The kernel narrows its sums in a matrix, so the shape must exist with float16 sums too.
-static const cm_matrix_shape *usable_shape(const cm_network *network) {
+const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network) {
     const cm_device *device = network->weights.device;
     if (network->weights.dtype != CM_FLOAT16 || !(cm_allowed_tiers(device) >> CM_TIER_COOPMAT & 1))
         return NULL;
@@ -56,7 +56,7 @@ static const cm_matrix_shape *usable_shape(const cm_network *network) {
 
 static int begin_portable(cm_launch *launch, const cm_network *network) {
     int width = CM_WEIGHT_BLOCK;
-    while (width < widest_layer(network)) width *= 2;
+    while (width < cm_network_width(network)) width *= 2;
     cm_launch_begin(launch, network->weights.device, "mlp/portable.comp", "mlp", CM_TIER_PORTABLE,
                     PORTABLE_THREADS);
     cm_define(launch, "WIDTH", width);
@@ -67,7 +67,7 @@ static int begin_portable(cm_launch *launch, const cm_network *network) {
 static int begin_coopmat(cm_launch *launch, const cm_network *network,
                          const cm_matrix_shape *shape) {
     const cm_device_info *info = cm_device_describe(network->weights.device);
-    int width = CM_ROUND_UP((int)widest_layer(network), CM_WEIGHT_BLOCK), tile = 0;
+    int width = CM_ROUND_UP((int)cm_network_width(network), CM_WEIGHT_BLOCK), tile = 0;
     while (tile + 1 < CM_COUNT(coopmat_tiles) && coopmat_tiles[tile].widest < width) tile++;
     // The table is for subgroups of 32; smaller ones have fewer registers.
     int rows = CM_MAX(coopmat_tiles[tile].rows * CM_MIN(info->subgroup_size, 32) / 32, shape->m);
@@ -92,7 +92,6 @@ static int begin_coopmat(cm_launch *launch, const cm_network *network,
 
 static void define_layers(cm_launch *launch, const cm_network *network) {
     const cm_packed_layer *last = &network->layers[network->count - 1];
-    cm_define(launch, "INPUTS", (int)network->layers[0].inputs);
     cm_define(launch, "OUTPUTS", (int)last->outputs);
     cm_define_text(launch, "LAYERS", "");
     int id = 0;
@@ -106,31 +105,44 @@ static void define_layers(cm_launch *launch, const cm_network *network) {
     cm_define(launch, "SOFTMAX_LAYER", last->activation == CM_SOFTMAX ? id - 1 : -1);
 }
 
-cm_status cm_network_run_fused(const cm_network *network, const cm_view *x, const cm_view *y) {
-    const cm_matrix_shape *shape = usable_shape(network);
+void cm_define_network_input(cm_launch *launch, const cm_network *network,
+                             const cm_encoding *encoding, const cm_view *x) {
+    cm_dtype dtype = network->weights.dtype;
+    int64_t chunk = 16 / cm_dtypes[dtype].size;
+    cm_define(launch, "INPUTS", (int)network->layers[0].inputs);
+    cm_define_text(launch, "X_T", cm_dtypes[x->dtype].tag);
+    cm_define_text(launch, "NET_T", cm_dtypes[dtype].tag);
+    cm_define(launch, "FAST_MATH", dtype == CM_FLOAT16);
+    cm_define(launch, "X_ALIGNED",
+              !encoding && x->dtype == dtype && x->strides[1] == 1 && x->strides[0] % chunk == 0 &&
+                  x->offset % chunk == 0);
+    if (!encoding) return;
+    cm_define(launch, "ENCODED", 1);
+    cm_define_encoding(launch, encoding);
+}
+
+cm_status cm_network_run_fused(const cm_network *network, const cm_encoding *encoding,
+                               const cm_view *x, const cm_view *y) {
+    const cm_matrix_shape *shape = cm_network_matrix_shape(network);
     cm_launch launch;
     int rows_a_group =
         shape ? begin_coopmat(&launch, network, shape) : begin_portable(&launch, network);
     define_layers(&launch, network);
-    int64_t rows = x->shape.dims[0], chunk = 16 / cm_dtypes[x->dtype].size;
-    cm_define_text(&launch, "X_T", cm_dtypes[x->dtype].tag);
-    cm_define_text(&launch, "NET_T", cm_dtypes[y->dtype].tag);
-    cm_define(&launch, "FAST_MATH", y->dtype == CM_FLOAT16);
-    cm_define(&launch, "X_ALIGNED",
-              x->dtype == y->dtype && x->strides[1] == 1 && x->strides[0] % chunk == 0 &&
-                  x->offset % chunk == 0);
+    cm_define_network_input(&launch, network, encoding, x);
 
+    int64_t rows = x->shape.dims[0];
     bool wide;
     CM_TRY(cm_choose_index(&launch, CM_MAX(cm_view_span(x), cm_view_span(y)), &wide));
     cm_pass_input(&launch, x->buffer, cm_view_byte_offset(x));
     cm_pass_output(&launch, y->buffer, 0);
     cm_pass_input(&launch, network->weights.buffer, 0);
     cm_pass_input(&launch, network->biases.buffer, 0);
+    if (encoding) cm_pass_encoding(&launch, encoding);
     cm_pass_index(&launch, wide, rows);
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
 
-    double flops = 2 * (double)rows * (double)network->weights.shape.dims[0];
+    double flops = 2 * (double)rows * (double)network->parameter_count;
     double bytes = (double)(cm_shape_size(&x->shape) + cm_shape_size(&y->shape)) * 2;
     return cm_launch_run(&launch, CM_CEIL_DIV(rows, rows_a_group),
                          flops * (shape ? CM_COST_OF_MATRIX_FLOP : 1) + bytes * CM_COST_OF_BYTE);

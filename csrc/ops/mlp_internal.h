@@ -1,9 +1,9 @@
-// What mlp.c and mlp_fused.c share.
+// What the files that run and train a network share.
 #pragma once
 
 #include "ops/mlp.h"
 
-enum { CM_WEIGHT_BLOCK = 16 }; // BLOCK in shaders/mlp/network.glsl
+enum { CM_WEIGHT_BLOCK = 16 }; // BLOCK in shaders/mlp/rows.glsl
 
 typedef struct {
     int64_t inputs, outputs;
@@ -16,6 +16,10 @@ typedef struct {
 // block if the network is fused, and else as row-major matrices.
 struct cm_network {
     cm_view weights, biases;
+    cm_view places; // int32, for each layer: see locate() in shaders/train/update.comp
+    // Where the transposed weights start, which a fused float16 network has for training; else 0.
+    int64_t transposed_offset;
+    int64_t parameter_count, partial_size;
     bool fused;
     int count;
     cm_packed_layer layers[];
@@ -23,5 +27,16 @@ struct cm_network {
 
 bool cm_network_can_fuse(const cm_network *network);
 
+int64_t cm_network_width(const cm_network *network);
+// NULL if it cannot run on the matrix units.
+const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network);
+
+// `encoding` may be NULL, in these three.
+cm_status cm_check_network_input(const cm_network *network, const cm_encoding *encoding,
+                                 const cm_view *x);
+// The defines of shaders/mlp/rows.glsl.
+void cm_define_network_input(cm_launch *launch, const cm_network *network,
+                             const cm_encoding *encoding, const cm_view *x);
 // `x` is (rows, in) with any strides, and `y` is row-major.
-cm_status cm_network_run_fused(const cm_network *network, const cm_view *x, const cm_view *y);
+cm_status cm_network_run_fused(const cm_network *network, const cm_encoding *encoding,
+                               const cm_view *x, const cm_view *y);

@@ -31,6 +31,8 @@ typedef struct {
 extern cm_hooks cm_python;
 
 bool cm_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out_type);
+// Adds a tuple of strings.
+bool cm_add_names(PyObject *module, const char *name, const char *const *names, int count);
 // Takes over `item`. After any failure the list is NULL.
 void cm_append(PyObject **list, PyObject *item);
 // Frees an instance of a heap type.
@@ -134,6 +136,8 @@ PyObject *cm_reinterpret(PyObject *module, PyObject *args);
 // ---- primitives.c ----
 
 bool cm_add_primitives(PyObject *module);
+// A converter for "O&", to a const cm_view *, from an Array.
+int cm_parse_view(PyObject *object, void *out_view);
 
 // ---- graph.c ----
 
@@ -162,3 +166,7 @@ int cm_parse_encoding(PyObject *object, void *out_encoding);
 // ---- network.c ----
 
 bool cm_add_network(PyObject *module);
+
+// ---- training.c ----
+
+bool cm_add_training(PyObject *module);

@@ -91,7 +91,7 @@ static PyObject *promote(PyObject *module, PyObject *args) {
     return device ? (PyObject *)cm_numpy_dtype(cm_promote(device, a.value, b.value)) : NULL;
 }
 
-static bool add_names(PyObject *module, const char *name, const char *const *names, int count) {
+bool cm_add_names(PyObject *module, const char *name, const char *const *names, int count) {
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++) {
         PyObject *item = PyUnicode_FromString(names[i]);
@@ -128,8 +128,8 @@ PyMODINIT_FUNC PyInit__core(void) {
         !(cm_add_errors(module) && cm_add_devices(module) && cm_add_array(module) &&
           cm_add_arithmetic(module) && cm_add_products(module) && cm_add_encoding(module) &&
           cm_add_network(module) && cm_add_primitives(module) && cm_add_graphs(module) &&
-          add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
-          add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
+          cm_add_training(module) && cm_add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
+          cm_add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
         Py_CLEAR(module);
     return module;
 }

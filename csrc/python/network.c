@@ -1,12 +1,5 @@
 // The Network type, which coopml.nn wraps.
-#include "ops/mlp.h"
-#include "python/binding.h"
-
-typedef struct {
-    PyObject ob_base;
-    cm_network *network;
-    cm_dtype dtype;
-} network_object;
+#include "python/network.h"
 
 static bool is_plain(PyObject *object, int ndim, cm_dtype dtype) {
     PyArrayObject *array = (PyArrayObject *)object;
@@ -42,8 +35,8 @@ static PyObject *network_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     if (!device) return NULL;
     int count = (int)PyTuple_Size(items);
     cm_layer *layers = calloc((size_t)count + 1, sizeof *layers);
-    network_object *self =
-        (network_object *)(layers ? PyType_GenericAlloc(type, 0) : PyErr_NoMemory());
+    cm_network_object *self =
+        (cm_network_object *)(layers ? PyType_GenericAlloc(type, 0) : PyErr_NoMemory());
     bool ok = layers && self;
     for (int i = 0; ok && i < count; i++)
         ok = parse_layer(PyTuple_GetItem(items, i), dtype.value, &layers[i]);
@@ -56,23 +49,28 @@ static PyObject *network_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 }
 
 static void network_dealloc(PyObject *self) {
-    cm_network_destroy(((network_object *)self)->network);
+    cm_network_destroy(((cm_network_object *)self)->network);
     cm_free_object(self);
 }
 
 static PyObject *network_call(PyObject *object, PyObject *args, PyObject *keywords) {
     (void)keywords;
-    const network_object *self = (network_object *)object;
+    const cm_network_object *self = (cm_network_object *)object;
     PyObject *x;
-    if (!PyArg_ParseTuple(args, "O", &x)) return NULL;
+    const cm_encoding *encoding = NULL;
+    if (!PyArg_ParseTuple(args, "O|O&", &x, cm_parse_encoding, &encoding)) return NULL;
     cm_device *device = cm_network_device(self->network);
     // float64 is narrowed on the host, because the device may not have it.
     bool narrows = !cm_is_array(x) && !cm_device_describe(device)->float64;
-    PyObject *input = cm_as_array(x, narrows ? &self->dtype : NULL, device);
+    PyObject *input = cm_as_array(x,
+                                  encoding  ? &(cm_dtype){CM_FLOAT32}
+                                  : narrows ? &self->dtype
+                                            : NULL,
+                                  device);
     if (!input) return NULL;
     cm_view view;
-    PyObject *result =
-        cm_array_from_result(cm_network_run(self->network, cm_view_of(input), &view), &view);
+    PyObject *result = cm_array_from_result(
+        cm_network_run(self->network, encoding, cm_view_of(input), &view), &view);
     Py_DECREF(input);
     return result;
 }
@@ -81,9 +79,10 @@ bool cm_add_network(PyObject *module) {
     PyType_Slot slots[] = {{Py_tp_new, network_new},
                            {Py_tp_dealloc, network_dealloc},
                            {Py_tp_call, network_call},
+                           {Py_tp_methods, cm_training_methods},
                            {0}};
     PyType_Spec spec = {.name = "coopml._core.Network",
-                        .basicsize = sizeof(network_object),
+                        .basicsize = sizeof(cm_network_object),
                         .flags = Py_TPFLAGS_DEFAULT,
                         .slots = slots};
     PyTypeObject *type;

@@ -6,13 +6,13 @@
 #include "ops/sort.h"
 #include "python/binding.h"
 
-// Converters for "O&".
-static int parse_view(PyObject *object, void *out_view) {
+int cm_parse_view(PyObject *object, void *out_view) {
     if (!cm_is_array(object)) return cm_wrong_type("expected an Array", object) != NULL;
     *(const cm_view **)out_view = cm_view_of(object);
     return 1;
 }
 
+// A converter for "O&".
 static int parse_reduction(PyObject *object, void *out_reduction) {
     const char *name = PyUnicode_AsUTF8AndSize(object, NULL);
     return name && cm_check(cm_find_reduction(name, (const cm_reduction **)out_reduction));
@@ -53,7 +53,7 @@ static PyObject *reduce(PyObject *module, PyObject *args) {
     cm_shape axes;
     int keepdims;
     cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "O&O&O&pO&", parse_reduction, &reduction, parse_view, &view,
+    if (!PyArg_ParseTuple(args, "O&O&O&pO&", parse_reduction, &reduction, cm_parse_view, &view,
                           cm_parse_shape, &axes, &keepdims, cm_parse_dtype, &dtype))
         return NULL;
     uint64_t mask = 0;
@@ -74,8 +74,8 @@ static PyObject *scan(PyObject *module, PyObject *args) {
     const cm_view *view;
     int axis, initial;
     cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "O&O&iO&p", parse_reduction, &reduction, parse_view, &view, &axis,
-                          cm_parse_dtype, &dtype, &initial) ||
+    if (!PyArg_ParseTuple(args, "O&O&iO&p", parse_reduction, &reduction, cm_parse_view, &view,
+                          &axis, cm_parse_dtype, &dtype, &initial) ||
         !check_axis(view, axis))
         return NULL;
     cm_view result;
@@ -89,7 +89,7 @@ static PyObject *sort(PyObject *module, PyObject *args) {
     const cm_view *view;
     int descending, values, positions;
     long long keep;
-    if (!PyArg_ParseTuple(args, "O&pLpp", parse_view, &view, &descending, &keep, &values,
+    if (!PyArg_ParseTuple(args, "O&pLpp", cm_parse_view, &view, &descending, &keep, &values,
                           &positions))
         return NULL;
     if (!values && !positions) return PyTuple_New(0);
@@ -103,7 +103,8 @@ static PyObject *search(PyObject *module, PyObject *args) {
     (void)module;
     const cm_view *haystack, *needles;
     int right;
-    if (!PyArg_ParseTuple(args, "O&O&p", parse_view, &haystack, parse_view, &needles, &right) ||
+    if (!PyArg_ParseTuple(args, "O&O&p", cm_parse_view, &haystack, cm_parse_view, &needles,
+                          &right) ||
         !share_device("searchsorted", args, 2))
         return NULL;
     cm_view result;
@@ -113,7 +114,7 @@ static PyObject *search(PyObject *module, PyObject *args) {
 static PyObject *gather(PyObject *module, PyObject *args) {
     (void)module;
     const cm_view *array, *positions;
-    if (!PyArg_ParseTuple(args, "O&O&", parse_view, &array, parse_view, &positions) ||
+    if (!PyArg_ParseTuple(args, "O&O&", cm_parse_view, &array, cm_parse_view, &positions) ||
         !share_device("indexing", args, 2))
         return NULL;
     cm_view result;
@@ -123,8 +124,8 @@ static PyObject *gather(PyObject *module, PyObject *args) {
 static PyObject *scatter(PyObject *module, PyObject *args) {
     (void)module;
     const cm_view *array, *positions, *values;
-    if (!PyArg_ParseTuple(args, "O&O&O&", parse_view, &array, parse_view, &positions, parse_view,
-                          &values) ||
+    if (!PyArg_ParseTuple(args, "O&O&O&", cm_parse_view, &array, cm_parse_view, &positions,
+                          cm_parse_view, &values) ||
         !share_device("assignment", args, 3))
         return NULL;
     return cm_check(cm_scatter(array, positions, values)) ? Py_NewRef(Py_None) : NULL;
@@ -137,7 +138,7 @@ static PyObject *draw(PyObject *module, PyObject *args) {
     cm_shape shape;
     cm_optional_dtype dtype;
     unsigned long long low, span;
-    if (!PyArg_ParseTuple(args, "O&iO&O&KK", parse_view, &state, &distribution, cm_parse_shape,
+    if (!PyArg_ParseTuple(args, "O&iO&O&KK", cm_parse_view, &state, &distribution, cm_parse_shape,
                           &shape, cm_parse_dtype, &dtype, &low, &span))
         return NULL;
     cm_view result;

@@ -35,6 +35,7 @@
 #include "common/math_arithmetic.glsl"
 #include "common/math_exponentials.glsl"
 #include "common/activations.glsl"
+#include "common/slopes.glsl"
 #undef real
 #undef IS_FLOAT
 

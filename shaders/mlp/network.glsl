@@ -1,25 +1,22 @@
 // What the fused network kernels share: their arguments, and moving rows in and out.
-// Defines: X_T (the input's dtype), NET_T; INPUTS, OUTPUTS; WIDTH (room for the widest layer);
-// X_ALIGNED; SOFTMAX_LAYER (its id, or -1; its logits stay float32); and the list LAYERS of
+// Defines: those of rows.glsl; OUTPUTS; WIDTH (room for the widest layer); SOFTMAX_LAYER (its id,
+// or -1; its logits stay float32); and the list LAYERS of
 // LAYER(id, repeats, inputs, outputs, activation, bias).
-//
-// A layer's weights are padded with zeros to blocks of 16 outputs x 16 inputs, stored one after
-// another, inputs fastest. Its float32 biases are padded alike.
 #include "common/prelude.glsl"
 #include "common/math.glsl"
+#if ENCODED
+#include "encoding/arguments.glsl"
+#endif
 
 struct Arguments {
     address x, y, weights, biases;
+#if ENCODED
+    Encoding encoding;
+#endif
     index rows, row_stride, column_stride;
 };
 #include "common/arguments.glsl"
-
-const int BLOCK = 16;
-
-int weight_offset(int inputs, int output_index, int input_index) {
-    int block = output_index / BLOCK * CEIL_DIV(inputs, BLOCK) + input_index / BLOCK;
-    return (block * BLOCK + output_index % BLOCK) * BLOCK + input_index % BLOCK;
-}
+#include "mlp/rows.glsl"
 
 float activate(const int layer, float x) {
 #define LAYER(id, repeats, inputs, outputs, name, bias) if (layer == id) return ACTIVATE(name, x);
@@ -28,32 +25,12 @@ float activate(const int layer, float x) {
     return x;
 }
 
-// Rows move in chunks: 16 bytes of the network's dtype.
-const int CHUNK = 16 / SIZE(NET_T);
-
 // The kernel defines these. `row` counts within the rows that it holds in shared memory.
 void put_chunk(int row, int chunk, uvec4 bytes);
 uvec4 get_chunk(int row, int chunk);
 float get_logit(int row, int column);
 void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
                address weights, address biases);
-
-// Zero past the last input.
-uvec4 load_chunk(index row, int column) {
-    if (column >= INPUTS) return uvec4(0);
-    index offset = min(row, args.rows - 1) * args.row_stride;
-#if X_ALIGNED
-    uvec4 bytes = load_bytes(advance(args.x, offset + column, SIZE(X_T)), 16);
-    return INPUTS % CHUNK == 0 ? bytes : keep_bytes(bytes, (INPUTS - column) * SIZE(X_T));
-#else
-    uvec4 bytes = uvec4(0);
-    [[unroll]] for (int e = 0; e < MIN(CHUNK, INPUTS); e++)
-        if (column + e < INPUTS)
-            set_lane(bytes, SIZE(NET_T), e,
-                     ENCODE(NET_T, LOAD(X_T, args.x, offset + (column + e) * args.column_stride)));
-    return bytes;
-#endif
-}
 
 void store_chunk(index row, int column, uvec4 bytes) {
     const int size = SIZE(NET_T);
@@ -84,9 +61,6 @@ void store_softmax(index first_row, int row) {
 // Takes ROWS rows through the network on TEAM threads, of which this is `member`.
 void run_network(index first_row, uint member) {
     const uint IN_CHUNKS = ROUND_UP(INPUTS, BLOCK) / CHUNK, OUT_CHUNKS = CEIL_DIV(OUTPUTS, CHUNK);
-#define FOR_EACH_OF(count)                                             \
-    UNROLL_TILE for (uint first = 0; first < (count); first += TEAM)   \
-        if (id = first + member, (count) % TEAM == 0 || id < (count))
     uint id;
     FOR_EACH_OF(ROWS * IN_CHUNKS) {
         int row = int(id / IN_CHUNKS), chunk = int(id % IN_CHUNKS);

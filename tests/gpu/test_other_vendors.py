@@ -26,6 +26,7 @@ MATRIX_FILES = {
     "matmul/pack.comp",
     "matmul/packed.comp",
     "mlp/coopmat.comp",
+    "train/coopmat.comp",
 }
 PRODUCTS_A_TILE = 2
 

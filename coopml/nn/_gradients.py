@@ -1,0 +1,227 @@
+"""Gradients and optimiser steps on the device, in fused kernels or layer by layer.
+
+Callers have checked shapes, dtypes and labels.
+"""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .. import _core
+from .._core import Array
+from .._creation import zeros
+from .._jit import jit
+from .._products import linear, matmul
+
+Layers: TypeAlias = tuple[tuple[int, int, bool, str], ...]
+
+*_PUBLIC_LOSSES, _GIVEN_GRADIENT = _core.LOSSES
+LOSSES = tuple(_PUBLIC_LOSSES)
+_RULES = {"sgd": 0, "nesterov": 1, "adam": 2, "adamw": 3}
+# As in shaders/train/summary.glsl.
+_SHRINK = _TOP_EXPONENT = 2
+# Their outputs tell their slopes, so their sums need not be kept.
+_PIECEWISE_LINEAR = ("none", "relu", "leaky_relu")
+
+
+class Model(NamedTuple):
+    """A network on one device. A step rewrites `packed`, `parameters` and `table` in place."""
+
+    packed: _core.Network
+    parameters: Array
+    layers: Layers  # inputs, outputs, whether it has a bias, activation
+    dtype: np.dtype[Any]
+    encoding: _core.Encoding | None
+    table: Array | None
+
+
+class Batch(NamedTuple):
+    x: Array
+    target: Array
+    weight: Array | None
+    loss: str
+    huber_delta: float
+
+
+class Rule(NamedTuple):
+    kind: Literal["sgd", "nesterov", "adam", "adamw"]
+    lr: float
+    beta1: float  # SGD's momentum
+    beta2: float
+    eps: float
+    weight_decay: float
+    ema: float  # 0 for none, like the next
+    clip_norm: float
+    table_weight_decay: float | None = None  # None for the same as the network's
+
+
+class State(NamedTuple):
+    counters: Array  # steps applied, steps skipped, and two for the scaling of the loss
+    moments: Array  # the first, Adam's second, then any moving average; of the table too
+
+
+def new_state(model: Model, rule: Rule) -> State:
+    count = 1 + (rule.kind in ("adam", "adamw")) + (rule.ema > 0)
+    shape = count, model.parameters.size + (0 if model.table is None else model.table.size)
+    device = model.parameters.device
+    counters = _core.upload(np.zeros(4, np.int32), device)
+    if _core.is_tracing():  # It must outlast the trace, and not be cleared by each run.
+        return State(counters, _core.upload(np.zeros(shape, np.float32), device))
+    return State(counters, zeros(shape, np.float32, device=device))
+
+
+def step(
+    model: Model,
+    batch: Batch,
+    rule: Rule,
+    state: State,
+    deterministic: bool,
+    loss_out: Array | None = None,
+) -> Array:
+    """One optimiser step on at least one row. It returns the loss before it."""
+    gradient, summary, dx = _backward(model, batch, state.counters, model.table is not None)
+    table_gradient = _table_gradient(model, batch.x, dx, deterministic)
+    # The fused kernel has checked its partial sums, and the update can add them up.
+    if gradient.ndim == 2 and rule.clip_norm:
+        gradient = model.packed.collect(gradient, summary)
+    norm = _squared_norm(gradient, table_gradient) if gradient.ndim == 1 else None
+    loss = _core.empty((), np.float32, batch.x.device) if loss_out is None else loss_out
+    _apply(model, rule, state, gradient, summary, table_gradient, norm, loss)
+    return loss
+
+
+def update(
+    model: Model, gradient: Array, table_gradient: Array | None, rule: Rule, state: State
+) -> None:
+    """One optimiser step on flat float32 gradients."""
+    # A loss of NaN would skip the step, and this one leaves the scaling of the loss to `step`.
+    norm = _squared_norm(gradient, table_gradient)
+    _apply(model, rule, state, gradient, _summary(state.counters, norm), table_gradient, norm, None)
+
+
+def pull_back(
+    model: Model, x: Array, dy: Array, deterministic: bool
+) -> tuple[Array, Array, Array | None]:
+    """The gradients of sum(dy * output) by x, by the parameters and by any table."""
+    if not len(x):
+        like = (zeros(each.shape, np.float32, device=x.device) for each in (x, model.parameters))
+        table = model.table
+        return (
+            next(like),
+            next(like),
+            None if table is None else zeros(table.shape, np.float32, device=x.device),
+        )
+    gradient, summary, dx = _backward(model, Batch(x, dy, None, _GIVEN_GRADIENT, 0.0), None, True)
+    assert dx is not None
+    if gradient.ndim == 2:
+        gradient = model.packed.collect(gradient, summary)
+    table_gradient = _table_gradient(model, x, dx, deterministic)
+    if model.encoding is not None:
+        dx = model.encoding.input_gradient(x, dx)
+    return dx, gradient, table_gradient
+
+
+def _backward(
+    model: Model, batch: Batch, counters: Array | None, wants_dx: bool
+) -> tuple[Array, Array, Array | None]:
+    """The gradient or its partial sums, their summary, and the gradient by the first layer's input."""
+    x, target, weight, name, delta = batch
+    objective = target, weight, _core.LOSSES.index(name), delta
+    if model.packed.trains_fused():
+        results = model.packed.gradients(x, model.encoding, objective, counters, wants_dx)
+        return results[0], results[1], results[2] if wants_dx else None
+    if model.encoding is not None:
+        x = model.encoding(x, model.dtype)
+    return _by_layers(model.parameters, model.layers, model.dtype, x, objective, counters, wants_dx)
+
+
+def _table_gradient(model: Model, x: Array, dx: Array | None, deterministic: bool) -> Array | None:
+    if model.encoding is None or model.table is None or dx is None:
+        return None
+    return model.encoding.table_gradient(x, dx, deterministic)
+
+
+def _apply(
+    model: Model,
+    rule: Rule,
+    state: State,
+    gradient: Array,
+    summary: Array,
+    table_gradient: Array | None,
+    norm: Array | None,
+    loss: Array | None,
+) -> None:
+    arrays = gradient, summary, model.parameters, state.moments, state.counters
+    optional = model.table, table_gradient, norm, loss
+    decay = rule.weight_decay if rule.table_weight_decay is None else rule.table_weight_decay
+    model.packed.update(_RULES[rule.kind], (*rule[1:-1], decay), *arrays, *optional)
+
+
+@jit
+def _squared_norm(gradient: Array, table_gradient: Array | None) -> Array:
+    total: Array = (gradient * gradient).sum()
+    return total if table_gradient is None else total + (table_gradient * table_gradient).sum()
+
+
+@jit
+def _summary(counters: Array | None, loss: Array) -> Array:
+    """The summary of a whole gradient, as shaders/train/summary.glsl describes it."""
+    summary = zeros((2, 4), np.int32, device=loss.device)
+    if counters is not None:
+        summary[0] = counters
+    summary.view(np.float32)[1, 0] = loss
+    return summary
+
+
+@jit
+def _by_layers(
+    parameters: Array,
+    layers: Layers,
+    dtype: np.dtype[Any],
+    x: Array,
+    objective: tuple[Array, Array | None, int, float],
+    counters: Array | None,
+    wants_dx: bool,
+) -> tuple[Array, Array, Array | None]:
+    weights = [(w.astype(dtype, copy=False), b) for w, b in _split(parameters, layers)]
+    names = [layer[3] for layer in layers]
+    inputs, kept = [x.astype(dtype, copy=False)], []
+    for (weight, bias), name in zip(weights[:-1], names, strict=False):
+        fuses = name in _PIECEWISE_LINEAR
+        kept.append(linear(inputs[-1], weight, bias, name if fuses else None))
+        inputs.append(kept[-1] if fuses else _core.activate(kept[-1], name, False))
+    logits = linear(inputs[-1], *weights[-1], dtype=np.float32)
+    delta, losses = _core.loss_gradient(logits, names[-1], objective)
+
+    scale = _loss_scale(delta, counters) if dtype == np.float16 else 1.0
+    delta, unscale = (delta * scale).astype(dtype, copy=False), 1 / scale
+    gradient, dx = _core.empty(parameters.shape, np.float32, x.device), None
+    for number, (of_weight, of_bias) in reversed(list(enumerate(_split(gradient, layers)))):
+        _core.multiply(matmul(delta.T, inputs[number], dtype=np.float32), unscale, out=of_weight)
+        if of_bias is not None:
+            _core.multiply(delta.sum(0, np.float32), unscale, out=of_bias)
+        if number > 0:
+            slope = _core.activate(kept[number - 1], names[number - 1], True)
+            delta = delta @ weights[number][0] * slope
+        elif wants_dx:
+            dx = matmul(delta, weights[0][0], dtype=np.float32) * unscale
+    return gradient, _summary(counters, losses.sum()), dx
+
+
+def _loss_scale(gradient: Array, counters: Array | None) -> Array:
+    """The power of two that takes the largest gradient well inside float16's range."""
+    exponent = _core.floor(_core.log2(abs(gradient).max()))
+    if counters is not None:
+        exponent += counters[_SHRINK].astype(np.float32)
+    return _core.exp2(_core.fmin(_core.fmax(_TOP_EXPONENT - exponent, -126), 126))
+
+
+def _split(vector: Array, layers: Layers) -> list[tuple[Array, Array | None]]:
+    """Views of each layer's weight and bias."""
+    pairs, start = [], 0
+    for inputs, outputs, has_bias, _ in layers:
+        end = start + inputs * outputs
+        bias = vector[end : end + outputs] if has_bias else None
+        pairs.append((vector[start:end].reshape(outputs, inputs), bias))
+        start = end + outputs * has_bias
+    return pairs

@@ -1,0 +1,57 @@
+// Training a network: its gradients, and the optimiser's step. All views are on its device.
+//
+// A network's parameters are a float32 vector: each layer's weight, row-major, then any bias.
+// A summary is an int32 matrix with 4 columns, which shaders/train/summary.glsl describes.
+#pragma once
+
+#include "ops/mlp.h"
+
+// As in shaders/train/losses.glsl.
+typedef int cm_loss;
+enum { CM_CROSS_ENTROPY = 8, CM_BINARY_CROSS_ENTROPY, CM_GIVEN_GRADIENT, CM_LOSS_COUNT };
+extern const char *const cm_loss_names[CM_LOSS_COUNT];
+
+typedef struct {
+    cm_loss loss;
+    const cm_view *target;  // (rows, outputs), or (rows,) of labels
+    const cm_view *weights; // float32 (rows,), or NULL
+    double huber_delta;
+} cm_objective;
+
+// The gradient of the loss by row-major float32 logits, which are the last layer's sums, and
+// float32 parts that add up to the loss. Both are new views.
+cm_status cm_loss_gradient(const cm_objective *objective, cm_activation activation,
+                           const cm_view *logits, cm_view out_views[2]);
+
+// Whether cm_network_gradients can run it.
+bool cm_network_trains_fused(const cm_network *network);
+
+// Forward pass, loss and backward pass in one kernel, on at least one row. The new views are the
+// partial sums of the gradient, their summary, and if asked, the float32 gradient by the first
+// layer's input. `encoding` and `counters` may be NULL.
+cm_status cm_network_gradients(const cm_network *network, const cm_encoding *encoding,
+                               const cm_view *x, const cm_objective *objective,
+                               const cm_view *counters, bool input_gradient, cm_view out_views[3]);
+
+// Adds up partial sums into a new vector, laid out like the parameters.
+cm_status cm_network_collect(const cm_network *network, const cm_view *partials,
+                             const cm_view *summary, cm_view *out_view);
+
+// As in shaders/train/update.comp.
+typedef enum { CM_SGD, CM_NESTEROV, CM_ADAM, CM_ADAMW } cm_rule;
+
+// The views are row-major, and those after `counters` may be NULL.
+typedef struct {
+    cm_rule rule;
+    double lr, beta1, beta2, eps, weight_decay, table_weight_decay;
+    double ema, clip_norm; // 0 for none
+
+    const cm_view *gradient; // partial sums, or a vector
+    const cm_view *summary, *parameters, *moments, *counters;
+    const cm_view *table, *table_gradient;
+    const cm_view *squared_norm; // of both gradients, which are not finite if this is not
+    const cm_view *loss;         // takes the summary's
+} cm_update;
+
+// Steps the parameters and the network's own copies of them, unless a gradient is not finite.
+cm_status cm_network_update(const cm_network *network, const cm_update *update);

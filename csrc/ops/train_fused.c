@@ -1,0 +1,182 @@
+// Planning the fused training kernels of shaders/train.
+#include "ops/mlp_internal.h"
+#include "ops/tiers.h"
+#include "ops/train_loss.h"
+
+enum {
+    DEEPEST = 12, // every layer is compiled by itself, and its input takes registers
+    PORTABLE_THREADS = 128,
+    PORTABLE_VALUES = 4096, // in a tile
+    MOST_RESIDENT = 12,     // fragments of sums that a subgroup keeps in registers
+    SMALL_SHARED_MEMORY = 64,
+};
+
+// For subgroups of 32 and 16 x 16 fragments. `resident` workgroups fit a compute unit.
+static const struct {
+    int widest, rows, subgroups, resident;
+} coopmat_tiles[] = {
+    {.widest = 32, .rows = 32, .subgroups = 4, .resident = 3},
+    {.widest = 64, .rows = 16, .subgroups = 8, .resident = 1},
+    {.widest = 128, .rows = 16, .subgroups = 8, .resident = 1},
+};
+
+typedef struct {
+    int rows, resident; // of a workgroup
+    double cost_of_flop;
+} plan;
+
+bool cm_network_trains_fused(const cm_network *network) {
+    return network->transposed_offset && network->count <= DEEPEST;
+}
+
+static int power_of_two_from(int least, int64_t value) {
+    while (least < value) least *= 2;
+    return least;
+}
+
+static plan begin_portable(cm_launch *launch, const cm_network *network) {
+    cm_device *device = network->weights.device;
+    int width = power_of_two_from(CM_WEIGHT_BLOCK, cm_network_width(network)),
+        rows = PORTABLE_VALUES / width;
+    if (4 * width * (rows + 1) + 4 * PORTABLE_THREADS + SMALL_SHARED_MEMORY >
+        cm_device_describe(device)->max_shared_memory)
+        rows /= 2;
+    cm_launch_begin(launch, device, "train/portable.comp", "train", CM_TIER_PORTABLE,
+                    PORTABLE_THREADS);
+    cm_define(launch, "WIDTH", width);
+    return (plan){.rows = rows, .resident = 2, .cost_of_flop = 2};
+}
+
+// As share_of() in the shader shares the blocks out.
+static int resident_fragments(const cm_network *network, int side, int places) {
+    int count = 0;
+    for (const cm_packed_layer *layer = network->layers; layer < network->layers + network->count;
+         layer++) {
+        int lines = places / power_of_two_from(1, CM_CEIL_DIV(layer->inputs, side));
+        count += (int)CM_CEIL_DIV(CM_CEIL_DIV(layer->outputs, side), lines) + layer->has_bias;
+    }
+    return count;
+}
+
+// False, with no launch begun, if the device cannot run it.
+static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *out_plan) {
+    cm_device *device = network->weights.device;
+    const cm_device_info *info = cm_device_describe(device);
+    const cm_matrix_shape *shape = cm_network_matrix_shape(network);
+    if (!shape || shape->m != shape->n || shape->m != shape->k) return false;
+    int width = CM_ROUND_UP((int)cm_network_width(network), CM_WEIGHT_BLOCK), side = shape->m,
+        tile = 0;
+    while (coopmat_tiles[tile].widest < width) tile++;
+    int subgroups = (int)cm_debug_option("sg", coopmat_tiles[tile].subgroups);
+    int team_rows = (int)cm_debug_option("rs", coopmat_tiles[tile].rows) * side / 16, tiles = 0;
+    for (; subgroups > 0; subgroups /= 2) {
+        int threads = subgroups * info->subgroup_size;
+        tiles = (info->max_shared_memory - 4 * threads - SMALL_SHARED_MEMORY) /
+                (subgroups * team_rows * (2 * width + 16));
+        if (tiles > 0 && threads <= info->max_workgroup_size) break;
+    }
+    if (subgroups == 0) return false;
+    int places = power_of_two_from(subgroups, width / side), turns = places / subgroups;
+
+    bool converts = cm_allowed_tiers(device) >> CM_TIER_COOPMAT2 & 1;
+    cm_launch_begin(launch, device, "train/coopmat.comp", "train",
+                    converts ? CM_TIER_COOPMAT2 : CM_TIER_COOPMAT, subgroups * info->subgroup_size);
+    cm_define_matrix_shape(launch, shape);
+    cm_define(launch, "WIDTH", width);
+    cm_define(launch, "TURNS", turns);
+    cm_define(launch, "TEAM_ROWS", team_rows);
+    cm_define(launch, "TILES", CM_MIN(tiles, (int)cm_debug_option("tiles", 2)));
+    cm_define(launch, "RESIDENT",
+              turns * resident_fragments(network, side, places) <=
+                  cm_debug_option("res", MOST_RESIDENT));
+    cm_define(launch, "CONVERTS", converts && cm_debug_option("conv", 1));
+    cm_define(launch, "AHEAD", (int)cm_debug_option("ahead", 2));
+    *out_plan = (plan){.rows = subgroups * team_rows,
+                       .resident = (int)cm_debug_option("occ", coopmat_tiles[tile].resident),
+                       .cost_of_flop = CM_COST_OF_MATRIX_FLOP};
+    return true;
+}
+
+static void define_layers(cm_launch *launch, const cm_network *network) {
+    cm_define(launch, "DEPTH", network->count);
+    cm_define_text(launch, "LAYERS", "");
+    for (int i = 0; i < network->count; i++) {
+        const cm_packed_layer *layer = &network->layers[i];
+        // The loss applies the last one.
+        cm_activation inner = i + 1 < network->count ? layer->activation : CM_NO_ACTIVATION;
+        cm_define_entry(launch, "LAYER", "iiisii", i, (int)layer->inputs, (int)layer->outputs,
+                        cm_activation_names[inner], layer->has_bias, inner <= CM_LEAKY_RELU);
+    }
+}
+
+// A workgroup cannot be cut into pieces, so on a slow device or a huge batch there are more.
+static int64_t count_groups(const cm_device_info *info, const plan *chosen, int64_t rows,
+                            double cost) {
+    double most_cost = info->kind == CM_DISCRETE ? 2e9 : 1e8;
+    int64_t tiles = CM_CEIL_DIV(rows, chosen->rows),
+            wave = (int64_t)chosen->resident * info->compute_units;
+    return CM_MIN(tiles, wave * (1 + (int64_t)(cost / most_cost / (double)wave)));
+}
+
+static cm_status launch_step(const cm_network *network, const cm_encoding *encoding,
+                             const cm_view *x, const cm_objective *objective,
+                             const cm_view *counters, bool input_gradient, cm_view results[3]) {
+    cm_device *device = x->device;
+    cm_launch launch;
+    plan chosen;
+    if (!begin_coopmat(&launch, network, &chosen)) chosen = begin_portable(&launch, network);
+    int64_t rows = x->shape.dims[0], inputs = network->layers[0].inputs;
+    const cm_packed_layer *last = &network->layers[network->count - 1];
+    double cost = (double)rows * (6 * (double)network->transposed_offset * chosen.cost_of_flop +
+                                  (double)(inputs + last->outputs) * 4 * CM_COST_OF_BYTE);
+    int64_t groups = count_groups(cm_device_describe(device), &chosen, rows, cost);
+    CM_TRY(cm_view_create(device, CM_FLOAT32, &(cm_shape){2, {groups, network->partial_size}},
+                          &results[0]));
+    CM_TRY(cm_view_create(device, CM_INT32, &(cm_shape){2, {1 + groups, 4}}, &results[1]));
+    if (input_gradient)
+        CM_TRY(cm_view_create(device, CM_FLOAT32, &(cm_shape){2, {rows, inputs}}, &results[2]));
+
+    cm_define(&launch, "ROWS", chosen.rows);
+    cm_define(&launch, "INPUT_GRADIENT", input_gradient);
+    cm_define_network_input(&launch, network, encoding, x);
+    define_layers(&launch, network);
+    const int64_t spans[] = {cm_view_span(x), cm_objective_span(objective),
+                             cm_view_span(&results[0]),
+                             (rows + groups * chosen.rows) * (input_gradient ? inputs : 1)};
+    bool wide;
+    CM_TRY(cm_choose_index(&launch, CM_MAX(CM_MAX(spans[0], spans[1]), CM_MAX(spans[2], spans[3])),
+                           &wide));
+    cm_pass_objective(&launch, wide, objective, last->activation, last->outputs);
+    const cm_view *read[] = {x, &network->weights, &network->biases, counters};
+    for (int i = 0; i < CM_COUNT(read); i++) cm_pass_view(&launch, read[i], false);
+    for (int i = 0; i < 3; i++) cm_pass_output(&launch, results[i].buffer, 0);
+    if (encoding) cm_pass_encoding(&launch, encoding);
+    cm_pass_index(&launch, wide, rows);
+    cm_pass_index(&launch, wide, x->strides[0]);
+    cm_pass_index(&launch, wide, x->strides[1]);
+    cm_pass_u32(&launch, (uint32_t)groups);
+    return cm_launch_run(&launch, groups, cost);
+}
+
+cm_status cm_network_gradients(const cm_network *network, const cm_encoding *encoding,
+                               const cm_view *x, const cm_objective *objective,
+                               const cm_view *counters, bool input_gradient, cm_view out_views[3]) {
+    CM_TRY(cm_check_network_input(network, encoding, x));
+    if (!cm_network_trains_fused(network) || x->shape.ndim != 2 ||
+        (counters && (cm_view_bytes(counters) != 16 || counters->offset != 0)))
+        return cm_fail(CM_BAD_VALUE, "this network or this input cannot train in one kernel");
+    CM_TRY(cm_check_objective(objective, x->shape.dims[0],
+                              network->layers[network->count - 1].outputs));
+    for (int i = 0; i < 3; i++) out_views[i].buffer = NULL;
+    cm_view features = {0};
+    if (encoding && !cm_network_fuses_encoding(network, encoding, x->shape.dims[0], true)) {
+        CM_TRY(cm_encode(encoding, x, CM_FLOAT16, &features));
+        x = &features;
+        encoding = NULL;
+    }
+    cm_status status =
+        launch_step(network, encoding, x, objective, counters, input_gradient, out_views);
+    cm_buffer_release(features.buffer);
+    for (int i = 0; i < 3; i++) cm_keep_if_ok(status, &out_views[i]);
+    return status;
+}

@@ -1,0 +1,125 @@
+// The methods and functions that train a Network. coopml.nn checks what users pass.
+#include "ops/train.h"
+#include "python/network.h"
+
+static const cm_network *network_of(PyObject *self) {
+    return ((cm_network_object *)self)->network;
+}
+
+// Converters for "O&".
+static int parse_optional_view(PyObject *object, void *out_view) {
+    *(const cm_view **)out_view = NULL;
+    return object == Py_None || cm_parse_view(object, out_view);
+}
+
+static int parse_objective(PyObject *object, void *out_objective) {
+    cm_objective *objective = out_objective;
+    return PyArg_ParseTuple(object, "O&O&id", cm_parse_view, &objective->target,
+                            parse_optional_view, &objective->weights, &objective->loss,
+                            &objective->huber_delta);
+}
+
+// NULL views are skipped.
+static bool all_on(const cm_device *device, const cm_view *const *views, int count) {
+    for (int i = 0; i < count; i++) {
+        if (!views[i] || views[i]->device == device) continue;
+        PyErr_Format(PyExc_ValueError, "the network trains on %s, but an array is on %s",
+                     cm_device_describe(device)->name, cm_device_describe(views[i]->device)->name);
+        return false;
+    }
+    return true;
+}
+
+static PyObject *trains_fused(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return PyBool_FromLong(cm_network_trains_fused(network_of(self)));
+}
+
+static PyObject *gradients(PyObject *self, PyObject *args) {
+    const cm_view *x, *counters;
+    const cm_encoding *encoding;
+    cm_objective objective;
+    int input_gradient;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&p", cm_parse_view, &x, cm_parse_encoding, &encoding,
+                          parse_objective, &objective, parse_optional_view, &counters,
+                          &input_gradient))
+        return NULL;
+    const cm_view *views[] = {x, counters, objective.target, objective.weights};
+    if (!all_on(cm_network_device(network_of(self)), views, CM_COUNT(views))) return NULL;
+    cm_view results[3];
+    cm_status status = cm_network_gradients(network_of(self), encoding, x, &objective, counters,
+                                            input_gradient, results);
+    return cm_arrays_from_results(status, results, 2 + input_gradient);
+}
+
+static PyObject *collect(PyObject *self, PyObject *args) {
+    const cm_view *views[2];
+    if (!PyArg_ParseTuple(args, "O&O&", cm_parse_view, &views[0], cm_parse_view, &views[1]) ||
+        !all_on(cm_network_device(network_of(self)), views, CM_COUNT(views)))
+        return NULL;
+    cm_view result;
+    return cm_array_from_result(cm_network_collect(network_of(self), views[0], views[1], &result),
+                                &result);
+}
+
+static PyObject *update(PyObject *self, PyObject *args) {
+    cm_update u;
+    int rule;
+    if (!PyArg_ParseTuple(args, "i(dddddddd)O&O&O&O&O&O&O&O&O&", &rule, &u.lr, &u.beta1, &u.beta2,
+                          &u.eps, &u.weight_decay, &u.ema, &u.clip_norm, &u.table_weight_decay,
+                          cm_parse_view, &u.gradient, cm_parse_view, &u.summary, cm_parse_view,
+                          &u.parameters, cm_parse_view, &u.moments, cm_parse_view, &u.counters,
+                          parse_optional_view, &u.table, parse_optional_view, &u.table_gradient,
+                          parse_optional_view, &u.squared_norm, parse_optional_view, &u.loss))
+        return NULL;
+    u.rule = (cm_rule)rule;
+    const cm_view *views[] = {u.gradient, u.summary,        u.parameters,   u.moments, u.counters,
+                              u.table,    u.table_gradient, u.squared_norm, u.loss};
+    bool updated = all_on(cm_network_device(network_of(self)), views, CM_COUNT(views)) &&
+                   cm_check(cm_network_update(network_of(self), &u));
+    return updated ? Py_NewRef(Py_None) : NULL;
+}
+
+PyMethodDef cm_training_methods[] = {
+    {"trains_fused", trains_fused, METH_NOARGS, NULL},
+    {"gradients", gradients, METH_VARARGS, NULL},
+    {"collect", collect, METH_VARARGS, NULL},
+    {"update", update, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyObject *activate(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *view;
+    cm_activation activation;
+    int slope;
+    if (!PyArg_ParseTuple(args, "O&O&p", cm_parse_view, &view, cm_parse_activation, &activation,
+                          &slope))
+        return NULL;
+    cm_view result;
+    return cm_array_from_result(cm_activate(view, activation, slope, &result), &result);
+}
+
+static PyObject *loss_gradient(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *logits;
+    cm_activation activation;
+    cm_objective objective;
+    if (!PyArg_ParseTuple(args, "O&O&O&", cm_parse_view, &logits, cm_parse_activation, &activation,
+                          parse_objective, &objective) ||
+        !all_on(logits->device, (const cm_view *[]){objective.target, objective.weights}, 2))
+        return NULL;
+    cm_view results[2];
+    return cm_arrays_from_results(cm_loss_gradient(&objective, activation, logits, results),
+                                  results, 2);
+}
+
+bool cm_add_training(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"activate", activate, METH_VARARGS, NULL},
+        {"loss_gradient", loss_gradient, METH_VARARGS, NULL},
+        {0},
+    };
+    return PyModule_AddFunctions(module, functions) == 0 &&
+           cm_add_names(module, "LOSSES", cm_loss_names, CM_LOSS_COUNT);
+}

@@ -1,0 +1,109 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// A training step in plain arithmetic. A thread owns PART_ROWS rows x 8 columns of every layer, and
+// adjacent threads take adjacent rows, so they read the same weights. For a weight gradient it takes
+// blocks of 8 inputs x a few outputs, over all ROWS rows, and adds them to the sums in memory.
+#define TEAM THREADS
+#define TEAM_ROWS ROWS
+#define TEAM_BARRIER barrier
+#include "train/step.glsl"
+
+const int ROW_THREADS = THREADS / (WIDTH / 8), PART_ROWS = ROWS / ROW_THREADS;
+// Pairs of outputs in a block. Narrow layers need small blocks to have enough of them.
+const int PAIRS = MAX(WIDTH / 32, 1);
+#define FOR_EACH_ROW [[unroll]] for (int i = 0; i < PART_ROWS; i++)
+#define FOR_EIGHT(e) [[unroll]] for (int e = 0; e < 8; e++)
+#define OWN_CHUNK int(gl_LocalInvocationIndex / ROW_THREADS)
+#define OWN(tile, chunk) tiles[tile][chunk][gl_LocalInvocationIndex % ROW_THREADS + i * ROW_THREADS]
+
+// A layer's inputs, and its outputs' gradients. The extra row spreads the chunks over the banks.
+shared uvec4 tiles[2][WIDTH / 8][ROWS + 1];
+uvec4 kept[DEPTH + 1][PART_ROWS];
+float sums[PART_ROWS][8];
+
+void put_chunk(int row, int chunk, uvec4 bytes) { tiles[0][chunk][row] = bytes; }
+uvec4 get_chunk(int row, int chunk) { return tiles[0][chunk][row]; }
+void put_kept(int layer) { FOR_EACH_ROW OWN(0, OWN_CHUNK) = kept[layer][i]; }
+void get_kept(int layer) { FOR_EACH_ROW kept[layer][i] = OWN(0, OWN_CHUNK); }
+
+// Adds the thread's part of tile * weights.T to its sums.
+void multiply(int tile, address weights, int inputs, int outputs) {
+    [[dont_unroll]] for (int k = 0; k < inputs && 8 * OWN_CHUNK < outputs; k += 8) {
+        uvec4 x[PART_ROWS];
+        FOR_EACH_ROW x[i] = OWN(tile, k / 8);
+        address block = advance(weights, weight_offset(inputs, 8 * OWN_CHUNK, k), 2);
+        FOR_EIGHT(j) {
+            uvec4 w = load_bytes(advance(block, j * BLOCK, 2), 16);
+            FOR_EACH_ROW FOR_EIGHT(e) sums[i][j] += LANE(f16, x[i], e) * LANE(f16, w, e);
+        }
+    }
+}
+
+#define PACK(bytes, value) { uvec4 packing = uvec4(0); FOR_EIGHT(e) set_lane(packing, 2, e, ENCODE(f16, value)); bytes = packing; }
+
+void forward(int layer) {
+    bool biased = has_bias(layer) && 8 * OWN_CHUNK < width_of(layer + 1);
+    FOR_EIGHT(e) {
+        float bias = biased ? LOAD(f32, biases_of(layer), 8 * OWN_CHUNK + e) : 0;
+        FOR_EACH_ROW sums[i][e] = bias;
+    }
+    multiply(0, weights_of(layer, false), width_of(layer), width_of(layer + 1));
+    barrier();
+    FOR_EACH_ROW {
+        uvec4 result;
+        PACK(result, activate(layer, sums[i][e]))
+        OWN(0, OWN_CHUNK) = kept[layer + 1][i] = result;
+        if (!keeps_output(layer)) PACK(kept[layer + 1][i], sums[i][e])
+    }
+    barrier();
+}
+
+// The chunk after the last input's stands for the bias, whose input is 1.
+void add_block(int layer, int chunk, int first_pair) {
+    int inputs = width_of(layer);
+    bool is_bias = 8 * chunk >= inputs;
+    float block[2 * PAIRS][8];
+    [[unroll]] for (int j = 0; j < 2 * PAIRS; j++) FOR_EIGHT(e) block[j][e] = 0;
+    [[dont_unroll]] for (int row = 0; row < ROWS; row++) {
+        uvec4 x = is_bias ? uvec4(0x3C00, 0, 0, 0) : tiles[0][chunk][row];
+        [[unroll]] for (int j = 0; j < 2 * PAIRS; j++) {
+            float gradient = LANE(f16, uvec4(tiles[1][first_pair / 4][row][first_pair % 4 + j / 2]), j % 2);
+            FOR_EIGHT(e) block[j][e] += gradient * LANE(f16, x, e);
+        }
+    }
+
+    int at = weight_offset(PADDED(inputs) + BLOCK, 2 * first_pair, is_bias ? PADDED(inputs) : 8 * chunk);
+    [[unroll]] for (int j = 0; j < 2 * PAIRS; j++) {
+        [[unroll]] for (int e = 0; e < 8; e += 4) {
+            Bytes16 stored = Bytes16(advance(partials_of(layer), at + j * BLOCK + e, 4));
+            vec4 total = vec4(block[j][e], block[j][e + 1], block[j][e + 2], block[j][e + 3]);
+            if (!first_tile) total += uintBitsToFloat(stored.value) * rescale;
+            stored.value = floatBitsToUint(total);
+            if (last_tile) check(dot(abs(total), vec4(1)));
+        }
+    }
+}
+
+void backward(int layer) {
+    int inputs = width_of(layer), outputs = width_of(layer + 1);
+    FOR_EACH_ROW {
+        uvec4 x = kept[layer][i];
+        if (!keeps_output(layer - 1)) PACK(x, activate(layer - 1, LANE(f16, x, e)))
+        OWN(0, OWN_CHUNK) = x;
+        OWN(1, OWN_CHUNK) = kept[layer + 1][i];
+    }
+    barrier();
+    if (layer > 0 || INPUT_GRADIENT != 0) {
+        FOR_EACH_ROW FOR_EIGHT(e) sums[i][e] = 0;
+        multiply(1, weights_of(layer, true), outputs, inputs);
+        FOR_EACH_ROW PACK(kept[layer][i], sums[i][e] * slope(layer - 1, LANE(f16, kept[layer][i], e)))
+    }
+    int chunks = CEIL_DIV(inputs, 8) + int(has_bias(layer)), count = chunks * CEIL_DIV(outputs, 2 * PAIRS);
+    [[dont_unroll]] for (int id = int(gl_LocalInvocationIndex); id < count; id += THREADS)
+        add_block(layer, id % chunks, id / chunks * PAIRS);
+    barrier();
+}
+
+void main() {
+    train(0, gl_LocalInvocationIndex);
+}

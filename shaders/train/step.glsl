@@ -1,0 +1,207 @@
+// What the fused training kernels share: forward pass, loss and backward pass of a float16 network.
+// A workgroup takes every `groups`-th tile of ROWS rows, and sums the weights' gradients by itself.
+// Activations stay in registers, and pass through shared memory; they never reach device memory.
+//
+// Gradients travel in float16, scaled by a power of two that each workgroup chooses from the largest
+// gradient of the loss that it has met. When that grows, it scales its sums down to match.
+//
+// Defines: those of mlp/rows.glsl and losses.glsl; DEPTH; WIDTH (room for the widest layer); ROWS;
+// the list LAYERS of LAYER(id, inputs, outputs, activation, bias, whether it is piecewise linear);
+// INPUT_GRADIENT. The kernel defines TEAM, TEAM_ROWS and TEAM_BARRIER.
+#include "common/prelude.glsl"
+#include "common/math.glsl"
+#include "train/objective.glsl"
+#include "train/summary.glsl"
+#if ENCODED
+#include "encoding/arguments.glsl"
+#endif
+
+struct Arguments {
+    Objective objective;
+    address x, weights, biases;
+    address counters;  // may be null
+    address partials, summary, input_gradient;
+#if ENCODED
+    Encoding encoding;
+#endif
+    index rows, row_stride, column_stride;
+    int groups;
+};
+#include "common/arguments.glsl"
+#include "mlp/rows.glsl"
+#include "train/losses.glsl"
+
+// With the loop over layers unrolled, all of these fold to constants.
+#define PADDED(width) ROUND_UP(width, BLOCK)
+#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return inputs;
+int width_of(int layer) { LAYERS return OUTPUTS; }
+#undef LAYER
+#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return bias != 0;
+bool has_bias(int layer) { LAYERS return false; }
+#undef LAYER
+// A layer's output is kept for the backward pass if it tells the slope, and else its sums are.
+#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return linear != 0;
+bool keeps_output(int layer) { LAYERS return true; }
+#undef LAYER
+#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return ACTIVATE(name, x);
+float activate(int layer, float x) { LAYERS return x; }
+#undef LAYER
+#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return SLOPE(name, x);
+float slope(int layer, float x) { LAYERS return 1; }
+#undef LAYER
+
+// Where a layer starts among the weights, the biases and the gradients. The gradients are laid out
+// like weights with one more block of inputs, whose first is the bias.
+#define LAYER(id, inputs, outputs, name, bias, linear) \
+    if (id < layer) starts += PADDED(outputs) * ivec3(PADDED(inputs), 1, PADDED(inputs) + BLOCK);
+ivec3 starts_of(int layer) { ivec3 starts = ivec3(0); LAYERS return starts; }
+#undef LAYER
+
+address weights_of(int layer, const bool transposed) {
+    return advance(args.weights, starts_of(layer).x + (transposed ? starts_of(DEPTH).x : 0), 2);
+}
+
+address biases_of(int layer) {
+    return advance(args.biases, starts_of(layer).y, 4);
+}
+
+address partials_of(int layer) {
+    return advance(args.partials, index(group_index()) * starts_of(DEPTH).z + starts_of(layer).z, 4);
+}
+
+bool first_tile, last_tile;
+float rescale;  // for the sums of the tiles before this one
+float unscale;  // from this tile's gradients to the true ones
+bool overflowed = false;
+
+// The square of a gradient must be finite too.
+void check(float scaled) {
+    overflowed = overflowed || !(abs(scaled * unscale) < 1e18);
+}
+
+// The kernel defines these. Its registers hold `kept[layer]`: on the way forward, what the backward
+// pass needs of that layer's input, and on the way back, the gradient by the sums before it.
+// `row` counts within the team's rows in shared memory.
+void put_chunk(int row, int chunk, uvec4 bytes);
+uvec4 get_chunk(int row, int chunk);
+void put_kept(int layer);
+void get_kept(int layer);
+// The first finds the network's input in shared memory. Neither may be using that when it returns.
+void forward(int layer);
+void backward(int layer);
+
+Eight get_logits(Row row, int eight) {
+    Eight logits;
+    uvec4 bytes = get_chunk(row.place, eight);
+    [[unroll]] for (int e = 0; e < 8; e++) logits[e] = LANE(f16, bytes, e);
+    return logits;
+}
+
+shared uint largest_gradient, any_overflow;
+shared float losses[THREADS];
+
+// Replaces the logits by their scaled gradient, and returns the team member's part of the loss.
+float apply_loss(index first_row, uint member, float scale, float limit) {
+    const uint PARTS = COUPLED ? 1 : EIGHTS;
+    float loss = 0, largest = 0;
+    uint id;
+    FOR_EACH_OF(TEAM_ROWS * PARTS) {
+        Row row = begin_row(first_row + int(id / PARTS), args.rows, int(id / PARTS));
+        for (int k = 0; k < EIGHTS / PARTS; k++) {
+            int eight = int(id % PARTS) + k;
+            Eight gradient = gradient_of(row, eight, loss);
+            uvec4 bytes = uvec4(0);
+            FOR_EACH_OUTPUT {
+                largest = max(largest, abs(gradient[e]));
+                set_lane(bytes, 2, e, ENCODE(f16, gradient[e] * scale));
+            }
+            put_chunk(row.place, eight, bytes);
+        }
+    }
+    if (largest >= limit && largest < INFINITY) atomicMax(largest_gradient, floatBitsToUint(largest));
+    return loss;
+}
+
+void store_input_gradient(index first_row, uint member) {
+    const uint CHUNKS = CEIL_DIV(INPUTS, 8);
+    uint id;
+    FOR_EACH_OF(TEAM_ROWS * CHUNKS) {
+        index row = first_row + int(id / CHUNKS);
+        int column = int(id % CHUNKS) * 8;
+        uvec4 bytes = get_chunk(int(id / CHUNKS), column / 8), values[2];
+        [[unroll]] for (int e = 0; e < 8; e++) {
+            check(LANE(f16, bytes, e));
+            values[e / 4][e % 4] = floatBitsToUint(LANE(f16, bytes, e) * unscale);
+        }
+        address at = advance(args.input_gradient, row * INPUTS + column, 4);
+        const int RUN = INPUTS % 4 == 0 ? 4 : 1;
+        [[unroll]] for (int e = 0; e < MIN(8, INPUTS); e += RUN)
+            if (row < args.rows && column + e < INPUTS)
+                store_bytes(advance(at, e, 4), 4 * RUN, RUN == 4 ? values[e / 4] : uvec4(values[e / 4][e % 4]));
+    }
+}
+
+void write_summary(float loss, uvec4 counters) {
+    uint thread = gl_LocalInvocationIndex;
+    if (overflowed) any_overflow = 1;
+    for (uint half_group = THREADS / 2; half_group > 0; half_group /= 2) {
+        if (thread >= half_group && thread < 2 * half_group) losses[thread] = loss;
+        barrier();
+        if (thread < half_group) loss += losses[thread + half_group];
+    }
+    if (thread != 0) return;
+    if (group_index() == 0) store_bytes(args.summary, 16, counters);
+    store_bytes(advance(args.summary, 1 + group_index(), 16), 16, floatBitsToUint(vec4(loss, unscale, any_overflow, 0)));
+}
+
+void train(int team, uint member) {
+    uvec4 counters = load_optional(args.counters, 16, args.biases);
+    int top = TOP_EXPONENT - int(counters[SHRINK]), exponent = -127, shift = 126;
+    if (gl_LocalInvocationIndex == 0) largest_gradient = any_overflow = 0;
+    barrier();
+
+    float loss = 0;
+    index step = index(args.groups) * ROWS, start = index(group_index()) * ROWS;
+    [[dont_unroll]] for (index tile = start; tile < args.rows; tile += step) {
+        first_tile = tile == start;
+        last_tile = step >= args.rows - tile;
+        index first_row = tile + team * TEAM_ROWS;
+        const uint IN_CHUNKS = PADDED(INPUTS) / 8;
+        uint id;
+        FOR_EACH_OF(TEAM_ROWS * IN_CHUNKS) {
+            int row = int(id / IN_CHUNKS), chunk = int(id % IN_CHUNKS);
+            put_chunk(row, chunk, load_chunk(first_row + row, chunk * 8));
+        }
+        TEAM_BARRIER();
+        get_kept(0);
+        UNROLL_TILE for (int layer = 0; layer < DEPTH; layer++) forward(layer);
+
+        // It is tried with the scale so far, and made again in the rare case that this is too large.
+        int old_shift = shift;
+        float part;
+        [[dont_unroll]] for (int attempt = 0; attempt < 2; attempt++) {
+            put_kept(DEPTH);
+            TEAM_BARRIER();
+            part = apply_loss(first_row, member, power_of_two(shift, 0.0),
+                              attempt > 0 || exponent > 127 - SLACK ? INFINITY : power_of_two(exponent + SLACK, 0.0));
+            barrier();
+            int found = int(largest_gradient >> 23) - 127;
+            if (found == exponent) break;
+            exponent = found;
+            shift = clamp(top - exponent, -126, 126);
+        }
+        loss += part;
+        rescale = power_of_two(max(shift - old_shift, -126), 0.0);
+        unscale = power_of_two(-shift, 0.0);
+        get_kept(DEPTH);
+        TEAM_BARRIER();
+        UNROLL_TILE for (int layer = DEPTH - 1; layer >= 0; layer--) backward(layer);
+#if INPUT_GRADIENT
+        put_kept(0);
+        TEAM_BARRIER();
+        store_input_gradient(first_row, member);
+        TEAM_BARRIER();
+#endif
+    }
+    write_summary(loss, counters);
+}

@@ -1,0 +1,17 @@
+// What passes from a backward pass to the update, besides gradients: rows of 16 bytes. The first
+// is a copy of the trainer's counters, because the update overwrites those while it runs. Each
+// other one describes a set of partial sums, in floats: their part of the loss, the factor that
+// makes them true gradients, and whether any of them overflowed.
+#define APPLIED 0
+#define SKIPPED 1
+#define SHRINK 2  // powers of two by which gradients are scaled less, after overflows
+#define STREAK 3  // steps since that last changed
+
+// lavapipe makes a load that is the same for all threads even in a branch that none takes.
+uvec4 load_optional(address at, const int size, address readable) {
+    bool given = at != address(0);
+    return load_bytes(given ? at : readable, size) * uint(given);
+}
+
+// The largest gradient of the loss is scaled to this power of two, and may grow by SLACK more.
+const int TOP_EXPONENT = 2, SLACK = 2;
