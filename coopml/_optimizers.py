@@ -4,11 +4,12 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ._storage import Description, fields
 
 Rate: TypeAlias = float | Callable[[int], float]
+Kind: TypeAlias = Literal["sgd", "nesterov", "adam", "adamw"]
 
 # The kernels compute in float32.
 _LARGEST = 3.4e38
@@ -53,8 +54,8 @@ def _betas(value: Any, name: str) -> tuple[float, float]:
     return _fraction(value[0], f"{name}[0]"), _fraction(value[1], f"{name}[1]")
 
 
-def _optional_count(value: Any, name: str) -> int | None:
-    return None if value is None else count(value, name)
+def _optional(check: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    return lambda value, name: None if value is None else check(value, name)
 
 
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
@@ -64,13 +65,14 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "betas": _betas,
     "eps": number,
     "weight_decay": number,
+    "table_weight_decay": _optional(number),
     "steps": lambda value, name: count(value, name, 1),
     "final": number,
     "warmup": count,
     "decay": number,
     "interval": lambda value, name: count(value, name, 1),
-    "start": _optional_count,
-    "end": _optional_count,
+    "start": _optional(count),
+    "end": _optional(count),
 }
 
 
@@ -90,8 +92,8 @@ class _Options:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
-        return f"{type(self).__name__}({options})"
+        options = [f"{name}={value!r}" for name, value in vars(self).items() if value is not None]
+        return f"{type(self).__name__}({', '.join(options)})"
 
     def _checked(self, name: str, value: object) -> object:
         return _CHECKS[name](value, name)
@@ -164,8 +166,11 @@ class Exponential(_Options):
 
 
 class Optimizer(_Options):
+    """`table_weight_decay` is the decay of an encoding's table: by default, `weight_decay`."""
+
     lr: Rate
     weight_decay: float
+    table_weight_decay: float | None
     _moments: tuple[str, ...]
 
     def _checked(self, name: str, value: object) -> object:
@@ -173,8 +178,8 @@ class Optimizer(_Options):
             return value
         return super()._checked(name, value)
 
-    def _rule(self, lr: float) -> tuple[str, float, float, float, float, float]:
-        """The update's kind, lr, beta1, beta2, eps and weight decay."""
+    def _rule(self) -> tuple[Kind, float, float, float]:
+        """The update's kind, beta1, beta2 and eps."""
         raise NotImplementedError
 
 
@@ -191,14 +196,21 @@ class SGD(Optimizer):
         momentum: float = 0.0,
         weight_decay: float = 0.0,
         nesterov: bool = False,
+        *,
+        table_weight_decay: float | None = None,
     ) -> None:
-        super().__init__(lr=lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov)
+        super().__init__(
+            lr=lr,
+            momentum=momentum,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            table_weight_decay=table_weight_decay,
+        )
         if nesterov and not momentum:
             raise ValueError("nesterov needs a momentum above 0")
 
-    def _rule(self, lr: float) -> tuple[str, float, float, float, float, float]:
-        kind = "nesterov" if self.nesterov else "sgd"
-        return kind, lr, self.momentum, 0.0, 0.0, self.weight_decay
+    def _rule(self) -> tuple[Kind, float, float, float]:
+        return "nesterov" if self.nesterov else "sgd", self.momentum, 0.0, 0.0
 
 
 class Adam(Optimizer):
@@ -207,7 +219,7 @@ class Adam(Optimizer):
     betas: tuple[float, float]
     eps: float
     _moments = ("first_moment", "second_moment")
-    _update = "adam"
+    _update: Kind = "adam"
 
     def __init__(
         self,
@@ -215,11 +227,19 @@ class Adam(Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
+        *,
+        table_weight_decay: float | None = None,
     ) -> None:
-        super().__init__(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        super().__init__(
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            table_weight_decay=table_weight_decay,
+        )
 
-    def _rule(self, lr: float) -> tuple[str, float, float, float, float, float]:
-        return self._update, lr, *self.betas, self.eps, self.weight_decay
+    def _rule(self) -> tuple[Kind, float, float, float]:
+        return self._update, *self.betas, self.eps
 
 
 class AdamW(Adam):
@@ -233,8 +253,10 @@ class AdamW(Adam):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        *,
+        table_weight_decay: float | None = None,
     ) -> None:
-        super().__init__(lr, betas, eps, weight_decay)
+        super().__init__(lr, betas, eps, weight_decay, table_weight_decay=table_weight_decay)
 
 
 _KINDS: dict[str, Any] = {

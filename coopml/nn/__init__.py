@@ -9,10 +9,12 @@ from ._encodings import (
     SphericalHarmonics,
     TriangleWave,
 )
+from ._from_config import from_config
 from ._grid import DenseGrid, HashGrid, TiledGrid
 from ._linear import Linear
 from ._mlp import MLP
 from ._sequential import Sequential
+from ._trainer import Trainer
 
 __all__ = [
     "MLP",
@@ -27,7 +29,9 @@ __all__ = [
     "Sequential",
     "SphericalHarmonics",
     "TiledGrid",
+    "Trainer",
     "TriangleWave",
+    "from_config",
 ]
 
 # Pickles and messages then name the public module, and survive a move of the private ones.

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -17,6 +17,7 @@ Floats: TypeAlias = NDArray[np.float32]
 Weights: TypeAlias = list[tuple[Floats, Floats | None]]
 WeightsLike: TypeAlias = Iterable[tuple[Array | ArrayLike, Array | ArrayLike | None]]
 Seed: TypeAlias = "int | np.random.Generator | None"
+Values = TypeVar("Values", Floats, Array)
 
 # These keep about half of a signal's variance, which He's initialisation makes up for.
 _HALVING = {"relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "softplus", "squareplus", "sine"}
@@ -25,9 +26,22 @@ _HALVING = {"relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "softplus", "squa
 class Layer(NamedTuple):
     """`activation(x @ weight.T + bias)`."""
 
-    weight: Floats
-    bias: Floats | None
+    inputs: int
+    outputs: int
+    has_bias: bool
     activation: str
+
+
+def split(flat: Values, layers: Iterable[Layer]) -> list[tuple[Values, Values | None]]:
+    """Views of each layer's weight and bias, in a vector that holds them one after another."""
+    pairs: list[tuple[Values, Values | None]] = []
+    end = 0
+    for inputs, outputs, has_bias, _ in layers:
+        start, middle = end, end + outputs * inputs
+        end = middle + outputs * has_bias
+        weight = flat[start:middle].reshape(outputs, inputs)
+        pairs.append((weight, flat[middle:end] if has_bias else None))
+    return pairs
 
 
 def network_dtype(dtype: DTypeLike) -> np.dtype[Any]:

@@ -11,6 +11,7 @@ from .._core import Array
 from .._devices import DeviceLike
 from .._storage import Description, Reader
 from ._dense import DenseNetwork
+from ._encodings import Encoding
 from ._layers import Seed, activation_names, checked_widths, random_weights
 
 
@@ -28,11 +29,12 @@ class Linear(DenseNetwork):
         activation: str | None = None,
         dtype: DTypeLike = np.float16,
         seed: Seed = 0,
+        encoding: Encoding | None = None,
         device: DeviceLike | None = None,
     ) -> None:
         widths = checked_widths([in_features, out_features])
         weights = random_weights(widths, activation_names(None, activation, 1), bias, seed)
-        super().__init__(weights, None, activation, dtype, device)
+        super().__init__(weights, None, activation, dtype, device, encoding)
 
     @classmethod
     def from_weights(
@@ -42,10 +44,11 @@ class Linear(DenseNetwork):
         *,
         activation: str | None = None,
         dtype: DTypeLike = np.float32,
+        encoding: Encoding | None = None,
         device: DeviceLike | None = None,
     ) -> Self:
         """A layer with copies of an (out, in) weight and an (out,) bias."""
-        return cls._from_layers([(weight, bias)], None, activation, dtype, device)
+        return cls._from_layers([(weight, bias)], None, activation, dtype, device, encoding)
 
     @property
     def activation(self) -> str | None:
@@ -54,7 +57,8 @@ class Linear(DenseNetwork):
         return None if name == "none" else name
 
     def __repr__(self) -> str:
-        return self._repr(f"{self.in_features}, {self.out_features}", activation=self.activation)
+        inputs, outputs, *_ = self._layers[0]
+        return self._repr(f"{inputs}, {outputs}", activation=self.activation)
 
     @classmethod
     def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:

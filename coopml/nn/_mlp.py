@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from .._devices import DeviceLike
 from ._dense import DenseNetwork
+from ._encodings import Encoding
 from ._from_sklearn import read_sklearn
 from ._from_torch import read_torch
 from ._layers import Seed, WeightsLike, activation_names, checked_widths, random_weights
@@ -20,7 +21,8 @@ class MLP(DenseNetwork):
 
     `widths` runs from the input's to the output's. `activation` follows each hidden layer: one
     name for all, or a sequence with one for each. `output_activation` follows the last layer.
-    `dtype` is float16, which runs on the matrix cores, or float32.
+    `dtype` is float16, which runs on the matrix cores, or float32. With an `encoding`, the input
+    passes through that first, and `widths[0]` is its width.
 
     With no width above 128, the whole network is one kernel.
     """
@@ -36,12 +38,13 @@ class MLP(DenseNetwork):
         dtype: DTypeLike = np.float16,
         seed: Seed = 0,
         *,
+        encoding: Encoding | None = None,
         device: DeviceLike | None = None,
     ) -> None:
         sizes = checked_widths(widths)
         names = activation_names(activation, output_activation, len(sizes) - 1)
         weights = random_weights(sizes, names, bias, seed)
-        super().__init__(weights, names[:-1], names[-1], dtype, device)
+        super().__init__(weights, names[:-1], names[-1], dtype, device, encoding)
 
     @classmethod
     def from_weights(
@@ -51,14 +54,15 @@ class MLP(DenseNetwork):
         output_activation: str | None = None,
         dtype: DTypeLike = np.float32,
         *,
+        encoding: Encoding | None = None,
         device: DeviceLike | None = None,
     ) -> Self:
         """A network with copies of these (weight, bias) pairs.
 
         Each weight is (out, in), and each bias is (out,) or None. A finite value too large for
-        `dtype` raises ValueError.
+        `dtype` raises ValueError. The encoding is not copied.
         """
-        return cls._from_layers(weights, activation, output_activation, dtype, device)
+        return cls._from_layers(weights, activation, output_activation, dtype, device, encoding)
 
     @classmethod
     def from_sklearn(
@@ -85,8 +89,8 @@ class MLP(DenseNetwork):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """The width of the input, and of each layer's output."""
-        return (self.in_features, *(len(layer.weight) for layer in self._layers))
+        """The width of the first layer's input, and of each layer's output."""
+        return (self._layers[0].inputs, *(layer.outputs for layer in self._layers))
 
     @property
     def activation(self) -> str | tuple[str, ...] | None:

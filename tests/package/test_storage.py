@@ -131,7 +131,7 @@ def test_foreign_files_are_refused(path):
         ("object", {"kind": "Transformer"}, "unknown kind 'Transformer'"),
         ("object", {"kind": "Linear"}, "one layer, not 2"),
         ("object", {"kind": "Sequential", "modules": [], "layers": None}, "unknown field"),
-        ("object", {"encoding": {}}, "unknown field 'encoding'.*upgrade coopml"),
+        ("object", {"dropout": 0.5}, "unknown field 'dropout'.*upgrade coopml"),
         ("object", {"dtype": "int8"}, "not int8"),
         ("object", {"layers": []}, "at least one layer"),
         ("object", {"layers": [3]}, "needs a field 'inputs'"),

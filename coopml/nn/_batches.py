@@ -1,0 +1,128 @@
+"""Checking a user's data, and bringing it to the device as rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .._core import Array, Device
+from .._creation import Operand, asarray
+from .._dlpack import host_values, is_foreign
+from .._indexing import take
+from .._jit import jit
+from .._random import Generator
+
+if TYPE_CHECKING:
+    from ._dense import DenseNetwork
+
+Data: TypeAlias = Array | NDArray[Any]
+FLOAT32 = np.dtype(np.float32)
+
+
+class LabelError(IndexError, ValueError):
+    """A label is no class of the network. NumPy's AxisError has both these bases too."""
+
+
+class Sampler:
+    """Draws batches on the device, from a generator that starts in this state."""
+
+    def __init__(self, state: NDArray[Any], device: Device) -> None:
+        generator = self._generator = Generator(0, device=device)
+        generator._state[...] = state
+
+        def draw_batch(size: int, *arrays: Array | None) -> Any:
+            """The same random rows of each array."""
+            total = next(len(x) for x in arrays if x is not None)
+            rows = generator.integers(total, size=size, dtype=np.int32 if total < 2**31 else None)
+            return tuple(None if x is None else take(x, rows, 0, mode="clip") for x in arrays)
+
+        self.draw = jit(draw_batch)
+
+    def state(self) -> NDArray[Any]:
+        return self._generator._state.numpy()
+
+
+def as_data(values: Operand, name: str, device: Device) -> Data:
+    """An Array on this device, or else real numbers on the host. Nothing is uploaded."""
+    if isinstance(values, Array):
+        if values.device is not device:
+            raise ValueError(
+                f"{name} is on device {values.device.index} ({values.device.name}), but the work "
+                f"is on device {device.index} ({device.name}); move it with to_device"
+            )
+        return values
+    if type(values) is not np.ndarray:
+        values = np.asarray(host_values(values) if is_foreign(values) else values)
+    if values.dtype.kind not in "fiub" and values.dtype.name != "bfloat16":
+        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+    return values
+
+
+def as_input(net: DenseNetwork, x: Operand, device: Device) -> Data:
+    data = as_data(x, "x", device)
+    if data.shape[-1:] != (net.in_features,):
+        raise ValueError(f"the network takes (..., {net.in_features}), but x is {data.shape}")
+    return data
+
+
+def upload(data: Data, shape: tuple[int, ...], dtype: DTypeLike | None, device: Device) -> Array:
+    """`data` with this shape and dtype, on the device. An Array that has both is not copied."""
+    if type(data) is not Array or (dtype is not None and data.dtype != dtype):
+        data = asarray(data, dtype, device=device)
+    return data if data.shape == shape else data.reshape(shape)
+
+
+def check_labels(labels: Data, classes: int) -> None:
+    """Waits for labels that are on the device."""
+    for label in int(labels.min()), int(labels.max()):
+        if not 0 <= label < classes:
+            raise LabelError(
+                f"the label {label} is out of range: the network's {classes} outputs stand for "
+                f"labels 0 to {classes - 1}"
+            )
+
+
+def as_rows(
+    net: DenseNetwork,
+    x: Operand,
+    target: Operand,
+    sample_weight: Operand | None,
+    has_labels: bool,
+    device: Device,
+) -> tuple[Array, Array, Array | None]:
+    """The input, target and sample weight on the device, each with one leading axis."""
+    x, target = as_input(net, x, device), as_data(target, "target", device)
+    shape, outputs = x.shape, net.out_features
+    leading, rows = shape[:-1], x.size // shape[-1]
+    if has_labels and target.dtype.kind not in "iu":
+        raise TypeError(f"cross_entropy takes integer labels, not {target.dtype}")
+    expected = leading if has_labels else (*leading, outputs)
+    if target.shape != expected and not (target.shape == leading and outputs == 1):
+        what = "one label for each row: " if has_labels else ""
+        raise ValueError(
+            f"for x of shape {shape}, target must be {what}{expected}, not {target.shape}"
+        )
+    if not rows:
+        raise ValueError(f"a batch needs at least one row, but x is {shape}")
+
+    weight = None
+    if sample_weight is not None:
+        given = as_data(sample_weight, "sample_weight", device)
+        if given.shape != leading:
+            raise ValueError(
+                f"for x of shape {shape}, sample_weight must be {leading}, not {given.shape}"
+            )
+        weight = upload(given, (rows,), FLOAT32, device)
+    # The kernels convert an Array's values as they load them.
+    on_host = type(target) is not Array
+    if has_labels:
+        if on_host:
+            check_labels(target, outputs)
+        target = upload(target, (rows,), np.int32 if on_host else None, device)
+    else:
+        target = upload(target, (rows, outputs), FLOAT32 if on_host else None, device)
+    as_it_is = type(x) is Array and net._encoding is None
+    x = upload(x, (rows, shape[-1]), None if as_it_is else net._input_dtype, device)
+    return x, target, weight

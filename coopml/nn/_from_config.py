@@ -1,0 +1,336 @@
+"""Reading tiny-cuda-nn's JSON configuration."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .._devices import DeviceLike
+from .._optimizers import SGD, Adam, Exponential, Optimizer, count
+from .._storage import FilePath
+from ._encodings import (
+    Composite,
+    Encoding,
+    Frequency,
+    Identity,
+    OneBlob,
+    SphericalHarmonics,
+    TriangleWave,
+)
+from ._grid import DenseGrid, HashGrid, TiledGrid
+from ._mlp import MLP
+from ._trainer import Trainer
+
+T = TypeVar("T")
+
+_NETWORKS = ("FullyFusedMLP", "CutlassMLP", "MLP", "MegakernelMLP")
+_ACTIVATIONS = {
+    "None": "none",
+    "ReLU": "relu",
+    "LeakyReLU": "leaky_relu",
+    "SiLU": "silu",
+    "Exponential": "exp",
+    "Sine": "sine",
+    "Sigmoid": "sigmoid",
+    "Tanh": "tanh",
+}
+_LOSSES = {
+    "L1": "l1",
+    "L2": "l2",
+    "RelativeL1": "relative_l1",
+    "RelativeL2": "relative_l2",
+    "RelativeL2Luminance": "relative_l2_luminance",
+    "MAPE": "mape",
+    "SMAPE": "smape",
+}
+_GRID_OTYPES = {"Grid": "Hash", "HashGrid": "Hash", "DenseGrid": "Dense", "TiledGrid": "Tiled"}
+_GRIDS = {"Hash": HashGrid, "Dense": DenseGrid, "Tiled": TiledGrid, "Tile": TiledGrid}
+# Each encoding's options, in the order that its class takes them after `dims`, with defaults.
+_PLAIN_ENCODINGS: dict[str, tuple[Callable[..., Encoding], dict[str, Any]]] = {
+    "Frequency": (Frequency, {"n_frequencies": 12}),
+    "TriangleWave": (TriangleWave, {"n_frequencies": 12}),
+    "OneBlob": (OneBlob, {"n_bins": 16}),
+    "Identity": (Identity, {"scale": 1.0, "offset": 0.0}),
+}
+_ENCODINGS = (*_GRID_OTYPES, *_PLAIN_ENCODINGS, "SphericalHarmonics", "Composite")
+# Options that are supported only with these values, which are their defaults.
+_GRID_FIXED = {"stochastic_interpolation": False, "fixed_point_pos": False, "hash": "CoherentPrime"}
+_ADAM_FIXED = {
+    "adabound": False,
+    "relative_decay": 0,
+    "absolute_decay": 0,
+    "clipping_magnitude": 0,
+    "gradient_clipping_magnitude": 0,
+    "non_matrix_learning_rate_factor": 1,
+    "optimize_matrix_params": True,
+    "optimize_non_matrix_params": True,
+    "skip_zero_grad_non_matrix_params": True,
+}
+# Names that coopml has too, for something else.
+_LOOKALIKES = {
+    "squareplus": "it is squareplus(10 x) / 10 there",
+    "softplus": "it is softplus(10 x) / 10 there",
+    "crossentropy": "it is a loss on densities there, and one on labels here",
+}
+_STRING = r'("(?:\\.|[^"\\])*")'
+
+
+def from_config(
+    config: Mapping[str, Any] | FilePath,
+    n_input_dims: int,
+    n_output_dims: int,
+    *,
+    seed: int | None = 0,
+    device: DeviceLike | None = None,
+) -> Trainer:
+    """A Trainer for a tiny-cuda-nn configuration: a dict, a JSON text, or the path of one.
+
+    One ValueError names every option that coopml does not support.
+    """
+    inputs = count(n_input_dims, "n_input_dims", 1)
+    outputs = count(n_output_dims, "n_output_dims", 1)
+    seed = None if seed is None else count(seed, "seed")
+    problems: list[str] = []
+    with _Section(_parsed(config), "", problems) as root:
+        encoding = _encoding(root.section("encoding"), inputs, seed)
+        hidden, activation, output_activation = _network(root.section("network"))
+        with root.section("loss") as section:
+            loss = _LOSSES.get(section.otype(_LOSSES, "RelativeL2"), "")
+        optimizer, ema = _optimizer(root.section("optimizer"))
+    if problems or encoding is None:
+        listing = "".join(f"\n  {problem}" for problem in problems)
+        raise ValueError(f"from_config does not support these options:{listing}")
+    widths = [encoding.width, *hidden, outputs]
+    net = MLP(
+        widths, activation, output_activation, False, seed=seed, encoding=encoding, device=device
+    )
+    return Trainer(net, loss, optimizer, ema=ema, seed=seed)
+
+
+class _Section:
+    """One JSON object. It notes what is wrong, and at the end of its block what was not read."""
+
+    def __init__(self, values: object, path: str, problems: list[str]) -> None:
+        self._path, self._problems = path, problems
+        self.unread = dict(values) if isinstance(values, Mapping) else {}
+        if not isinstance(values, Mapping):
+            self.refuse("", f"expected an object, not {values!r}")
+
+    def __enter__(self) -> _Section:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name in self.unread:
+            self.refuse(name, "unknown option")
+
+    def refuse(self, name: str, reason: str) -> None:
+        self._problems.append(f"{f'{self._path}.{name}'.strip('.')}: {reason}")
+
+    def section(self, name: str) -> _Section:
+        return self.child(name, self.unread.pop(name, {}))
+
+    def child(self, name: str, values: object) -> _Section:
+        return _Section(values, f"{self._path}.{name}", self._problems)
+
+    def get(self, name: str, default: Any, least: int = 0) -> Any:
+        """A value of the default's type. Integers, which count things, start at `least`."""
+        value = self.unread.pop(name, default)
+        if type(default) is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        try:
+            if type(default) is int:
+                return count(value, "it", least)
+            if isinstance(value, str | bool) or not hasattr(value, "__float__"):
+                raise TypeError(f"it must be a number, not {value!r}")
+        except (TypeError, ValueError) as error:
+            self.refuse(name, str(error))
+            return default
+        return float(value)
+
+    def choice(self, name: str, choices: Any, default: str) -> str:
+        """One of `choices`, whatever the case of its letters, or "" for another value."""
+        value = self.unread.pop(name, default)
+        for each in choices:
+            if isinstance(value, str) and value.lower() == each.lower():
+                return str(each)
+        reason = _LOOKALIKES.get(str(value).lower(), f"choose from {', '.join(choices)}")
+        self.refuse(name, f"{value!r} ({reason})")
+        return ""
+
+    def otype(self, choices: Any, default: str) -> str:
+        name = self.choice("otype", choices, default)
+        if not name:  # Its options mean nothing then, but what it wraps has its own.
+            self.unread = {key: self.unread[key] for key in self.unread.keys() & {"nested"}}
+        return name
+
+    def only(self, supported: Mapping[str, object]) -> None:
+        for name, default in supported.items():
+            value = self.unread.pop(name, default)
+            if value != default and str(value).lower() != str(default).lower():
+                self.refuse(name, f"{value!r} (only {default!r} is supported)")
+
+    def build(self, make: Callable[..., T], *args: Any, **options: Any) -> T | None:
+        try:
+            return make(*args, **options)
+        except (TypeError, ValueError) as error:
+            self.refuse("", str(error))
+            return None
+
+
+def _parsed(config: object) -> Mapping[str, Any]:
+    import json
+
+    if isinstance(config, Mapping):
+        return config
+    if not isinstance(config, str | os.PathLike):
+        raise TypeError(f"config must be a dict, a JSON text or a path, not {config!r}")
+    if isinstance(config, str) and _plain_json(config).lstrip().startswith(("{", "[")):
+        source, text = "the configuration", config
+    else:
+        source, text = os.fspath(config), Path(config).read_text("utf-8", "replace")
+    try:
+        values = json.loads(_plain_json(text))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"from_config: {source} is not JSON: {error}") from None
+    if not isinstance(values, dict):
+        raise ValueError(f"from_config: {source} must hold a JSON object")
+    return values
+
+
+def _plain_json(text: str) -> str:
+    """Comments and trailing commas become spaces, so that errors give the right line."""
+
+    def blank(match: re.Match[str]) -> str:
+        return match[1] or re.sub(r"\S", " ", match[0])
+
+    text = re.sub(_STRING + r"|//[^\n]*|/\*[\s\S]*?\*/", blank, text.removeprefix("\ufeff"))
+    return re.sub(_STRING + r"|,(?=\s*[}\]])", blank, text)
+
+
+def _network(section: _Section) -> tuple[list[int], str | None, str | None]:
+    """The hidden layers' widths, their activation, and the output's."""
+    with section:
+        section.otype(_NETWORKS, "MLP")
+        section.only({"feedback_alignment": False})
+        return (
+            [section.get("n_neurons", 128, 1)] * section.get("n_hidden_layers", 5),
+            _ACTIVATIONS.get(section.choice("activation", _ACTIVATIONS, "ReLU")),
+            _ACTIVATIONS.get(section.choice("output_activation", _ACTIVATIONS, "None")),
+        )
+
+
+def _encoding(section: _Section, dims: int, seed: int | None) -> Encoding | None:
+    with section:
+        if section.get("n_dims_to_encode", dims) != dims:
+            section.refuse("n_dims_to_encode", f"it differs from n_input_dims, {dims}")
+        otype = section.otype(_ENCODINGS, "OneBlob")
+        if otype in _GRID_OTYPES:
+            return _grid(section, _GRID_OTYPES[otype], dims, seed)
+        if otype in _PLAIN_ENCODINGS:
+            cls, options = _PLAIN_ENCODINGS[otype]
+            return section.build(cls, dims, *(section.get(*each) for each in options.items()))
+        if otype == "SphericalHarmonics":
+            if dims != 3:
+                section.refuse("", f"SphericalHarmonics takes 3 inputs, not {dims}")
+            return section.build(SphericalHarmonics, section.get("degree", 4), unit_cube=True)
+        return _composite(section, dims, seed) if otype else None
+
+
+def _grid(section: _Section, default_type: str, dims: int, seed: int | None) -> Encoding | None:
+    section.only(_GRID_FIXED)
+    cls = _GRIDS.get(section.choice("type", _GRIDS, default_type), HashGrid)
+    features = section.get("n_features_per_level", 2, 1)
+    totals = [name for name in ("n_features", "n_grid_features") if name in section.unread]
+    if totals and "n_levels" in section.unread:
+        section.refuse(totals[0], "give either it or n_levels")
+    levels = section.get("n_levels", 16, 1)
+    if totals:
+        levels, spare = divmod(section.get(totals[0], features), features)
+        if spare:
+            section.refuse(totals[0], "it must be a multiple of n_features_per_level")
+    base = section.get("base_resolution", 16, 1)
+    # A dense grid's finest level is 256 wide by default.
+    scale = (256 / base) ** (1 / (levels - 1)) if cls is DenseGrid and levels > 1 else 2.0
+    log2_size = section.get("log2_hashmap_size", 19)
+    interpolation = section.choice("interpolation", ("Nearest", "Linear", "Smoothstep"), "Linear")
+    return section.build(
+        cls,
+        dims,
+        levels,
+        features,
+        **({"log2_size": log2_size} if cls is HashGrid else {}),
+        base_resolution=base,
+        scale=section.get("per_level_scale", scale),
+        interpolation=interpolation.lower() or "linear",
+        seed=seed,
+    )
+
+
+def _composite(section: _Section, dims: int, seed: int | None) -> Encoding | None:
+    section.only({"reduction": "Concatenation"})
+    nested = section.unread.pop("nested", None)
+    if not isinstance(nested, list | tuple):
+        section.refuse("nested", "a Composite needs a list of encodings")
+        return None
+    children = [section.child(f"nested[{index}]", each) for index, each in enumerate(nested)]
+    sizes = [
+        child.get("n_dims_to_encode", 0) if "n_dims_to_encode" in child.unread else None
+        for child in children
+    ]
+    rest = dims - sum(filter(None, sizes))
+    if sizes.count(None) > 1:
+        section.refuse("nested", "only one part may leave out n_dims_to_encode")
+    elif rest < 0 or (rest > 0 and None not in sizes):
+        section.refuse("nested", f"the parts take {dims - rest} inputs, but there are {dims}")
+    parts, start = [], 0
+    for child, given in zip(children, sizes, strict=True):
+        size = max(rest, 0) if given is None else given
+        child.only({"dims_to_encode_begin": start})
+        start += size
+        if size:
+            parts.append(_encoding(child, size, seed))
+    return None if None in parts else section.build(Composite, *parts)
+
+
+def _optimizer(section: _Section) -> tuple[Optimizer | None, float | None]:
+    """The innermost optimiser with its schedule, and the decay of the moving average."""
+    wrappers: dict[str, Any] = {}
+    while True:
+        with section:
+            otype = section.otype(("Adam", "SGD", "ExponentialDecay", "Ema"), "Adam")
+            if otype in wrappers:
+                section.refuse("otype", f"a second {otype}")
+            if otype in ("Adam", "SGD"):
+                return _innermost(section, otype, wrappers), wrappers.get("Ema") or None
+            if otype == "Ema":
+                section.unread.pop("full_precision", None)  # The average is always float32.
+                wrappers[otype] = section.get("decay", 0.99)
+                if not 0 <= wrappers[otype] < 1:
+                    section.refuse("decay", "it must be at least 0 and below 1")
+            elif otype:
+                wrappers[otype] = {
+                    "decay": section.get("decay_base", 0.1),
+                    "start": section.get("decay_start", 10_000),
+                    "end": section.get("decay_end", 10_000_000),
+                    "interval": section.get("decay_interval", 10_000, 1),
+                }
+            elif not isinstance(section.unread.get("nested"), Mapping):
+                section.unread.clear()
+                return None, None
+            inner = section.section("nested")
+        section = inner
+
+
+def _innermost(section: _Section, otype: str, wrappers: dict[str, Any]) -> Optimizer | None:
+    lr, decay = section.get("learning_rate", 1e-3), section.get("l2_reg", 1e-8)
+    if "ExponentialDecay" in wrappers:
+        lr = section.build(Exponential, lr, **wrappers["ExponentialDecay"]) or 0.0
+    if otype == "SGD":
+        return section.build(SGD, lr, weight_decay=decay)
+    section.only(_ADAM_FIXED)
+    betas = section.get("beta1", 0.9), section.get("beta2", 0.999)
+    eps, table_decay = section.get("epsilon", 1e-8), section.get("non_matrix_l2_reg", 0.0)
+    return section.build(Adam, lr, betas, eps, decay, table_weight_decay=table_decay)

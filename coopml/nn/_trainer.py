@@ -1,0 +1,325 @@
+"""Training a network: one step at a time, or on a whole set."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from copy import deepcopy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._core import Array, Device
+from .._creation import Operand
+from .._dtypes import device_of
+from .._optimizers import Adam, Optimizer, count, describe_options, flag, number, restore_options
+from .._storage import Description, Reader, Storable, Tensors, describe, fields
+from . import _gradients
+from ._batches import FLOAT32, Sampler, as_rows, check_labels
+from ._dense import DenseNetwork
+from ._gradients import LOSSES, Batch, Model, Rule, State
+from ._layers import WeightsLike
+from ._parameters import Parameters
+from ._progress import progress_bar, stretches
+from ._vjp import flatten
+
+
+class Trainer(Storable):
+    """Trains an MLP or a Linear in place, with its encoding's table.
+
+    `optimizer` is `optim.Adam()` by default. `clip_norm` limits the norm of the whole gradient,
+    and `ema` is the decay of the moving average that `averaged` gives. `deterministic` makes runs
+    on one device and tier repeat bit for bit. `seed` decides which rows `fit` draws.
+    """
+
+    _kind = "Trainer"
+
+    def __init__(
+        self,
+        net: DenseNetwork,
+        loss: str = "l2",
+        optimizer: Optimizer | None = None,
+        *,
+        clip_norm: float | None = None,
+        ema: float | None = None,
+        huber_delta: float = 1.0,
+        deterministic: bool = False,
+        seed: int | None = 0,
+    ) -> None:
+        if not isinstance(net, DenseNetwork):
+            raise TypeError(f"a Trainer takes an MLP or a Linear, not {type(net).__name__}")
+        if optimizer is not None and not isinstance(optimizer, Optimizer):
+            raise TypeError(f"optimizer must be like coopml.optim.Adam(), not {optimizer!r}")
+        _check_loss(loss, net)
+        self._net, self._loss = net, loss
+        self._optimizer = Adam() if optimizer is None else optimizer
+        # 0 stands for none in both.
+        self._clip_norm = (
+            0.0 if clip_norm is None else number(clip_norm, "clip_norm", positive=True)
+        )
+        self._ema = 0.0 if ema is None else number(ema, "ema", positive=True, below=1)
+        self._huber_delta = number(huber_delta, "huber_delta", positive=True)
+        self._deterministic = flag(deterministic, "deterministic")
+        entropy = None if seed is None else count(seed, "seed")
+        self._hold(
+            counters=np.zeros(4, np.int32),
+            moments=np.zeros((len(self._moment_names()), self._size()), FLOAT32),
+            generator=np.random.SeedSequence(entropy).generate_state(4),
+        )
+
+    @property
+    def net(self) -> DenseNetwork:
+        """The network that it trains."""
+        return self._net
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Its options, such as `lr`, may be changed between steps."""
+        return self._optimizer
+
+    @property
+    def steps(self) -> int:
+        """How many steps it has taken, skipped ones included. After a use under jit, it waits."""
+        if self._steps is None or self._traced:
+            self._steps = sum(self._read("counters")[:2].tolist())
+        return self._steps
+
+    @property
+    def skipped(self) -> int:
+        """How many steps changed nothing because their gradient was not finite. It waits."""
+        return int(self._read("counters")[1])
+
+    def step(self, x: Operand, target: Operand, *, sample_weight: Operand | None = None) -> Array:
+        """One step on this batch. It gives the loss before the update, and does not wait.
+
+        `x` is (..., in) and `target` is (..., out), or (...) for one output or for labels.
+        `sample_weight` is (...).
+        """
+        device = self._device or device_of(x, target, sample_weight) or self._net.device
+        rows = as_rows(self._net, x, target, sample_weight, self._loss == "cross_entropy", device)
+        return self._step(device, *rows, None)
+
+    def apply(self, grads: WeightsLike) -> None:
+        """One step of the optimiser, on gradients from `net.vjp`. It does not wait."""
+        device = self._device or _first_device(grads) or self._net.device
+        gradient, table_gradient = flatten(self._net, grads, device)
+        model, rule, state, steps = self._begin(device)
+        _gradients.update(model, gradient, table_gradient, rule, state)
+        self._steps = steps
+
+    def fit(
+        self,
+        x: Operand,
+        target: Operand,
+        steps: int = 1000,
+        batch_size: int | None = 4096,
+        *,
+        sample_weight: Operand | None = None,
+        progress: bool = True,
+    ) -> list[float]:
+        """Take `steps` steps on batches drawn from these rows, and return each step's loss.
+
+        Rows are drawn with replacement. A `batch_size` of None, or one that is no smaller than
+        the set, takes the whole set each time. After Ctrl-C, the steps so far are kept.
+        """
+        if _core.is_tracing():
+            raise TypeError("fit reads its losses, so it cannot run under jit; use step")
+        steps = count(steps, "steps")
+        size = None if batch_size is None else count(batch_size, "batch_size", 1)
+        device = self._device or device_of(x, target, sample_weight) or self._net.device
+        has_labels = self._loss == "cross_entropy"
+        inputs, targets, weight = as_rows(self._net, x, target, sample_weight, has_labels, device)
+        if has_labels and isinstance(target, Array):
+            check_labels(targets, self._net.out_features)
+        inputs = inputs.astype(self._net._input_dtype, copy=False)
+        targets = targets.astype(np.int32 if has_labels else FLOAT32, copy=False)
+        whole = inputs, targets, weight
+        if size is not None and size >= len(inputs):
+            size = None
+
+        skipped = self.skipped
+        self._state_on(device)
+        sampler = self._sampler = self._sampler or Sampler(self._host["generator"], device)
+        losses = _core.empty(steps, FLOAT32, device)
+        history: list[float] = []
+        with progress_bar(steps) if progress and steps else contextlib.nullcontext() as bar:
+            for stretch in stretches(steps):
+                for index in stretch:
+                    batch = whole if size is None else sampler.draw(size, *whole)
+                    self._step(device, *batch, losses[index, ...])
+                history += losses[stretch.start : stretch.stop].tolist()
+                if bar is not None:
+                    bar.set_postfix_str(f"loss={history[-1]:.4g}", refresh=False)
+                    bar.update(len(stretch))
+        if skipped := self.skipped - skipped:
+            warnings.warn(
+                f"fit skipped {skipped} of {steps} steps, whose gradients were not finite. Look "
+                "for NaN or infinity in the data, scale it, or lower the learning rate",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return history
+
+    def averaged(self) -> DenseNetwork:
+        """A new network whose weights and table are the moving average. It waits."""
+        if not self._ema:
+            raise ValueError("this Trainer keeps no moving average; make it with ema=0.99 or so")
+        net = deepcopy(self._net)
+        if self._read("counters")[0]:
+            average = self._host["moments"][-1] if self._state is None else self._state.moments[-1]
+            weights, table = np.split(np.array(average), [net._parameters.size])
+            net._parameters = Parameters(weights)
+            if net.encoding is not None and table.size:
+                net.encoding._hold(table)
+        return net
+
+    def __repr__(self) -> str:
+        options = {
+            "clip_norm": self._clip_norm,
+            "ema": self._ema,
+            "huber_delta": self._loss == "huber" and self._huber_delta,
+            "deterministic": self._deterministic,
+        }
+        rest = "".join(f", {name}={value}" for name, value in options.items() if value)
+        return f"{type(self).__name__}({self._net!r}, {self._loss!r}, {self._optimizer!r}{rest})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in _OF_ONE_PROCESS}
+        return {**state, "_host": {name: self._read(name) for name in _STATE}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._hold(**state["_host"])
+
+    def _step(
+        self, device: Device, x: Array, target: Array, weight: Array | None, out: Array | None
+    ) -> Array:
+        model, rule, state, steps = self._begin(device)
+        batch = Batch(x, target, weight, self._loss, self._huber_delta)
+        loss = _gradients.step(model, batch, rule, state, self._deterministic, out)
+        self._steps = steps
+        return loss
+
+    def _begin(self, device: Device) -> tuple[Model, Rule, State, int | None]:
+        """What a step needs, and the count of steps to set once it is queued."""
+        lr, is_tracing = self._optimizer.lr, _core.is_tracing()
+        if callable(lr):
+            if is_tracing:
+                raise TypeError(
+                    "under jit, every call would repeat the schedule's first learning rate. Give "
+                    "the optimiser a constant lr, or call step and apply outside jit"
+                )
+            step = self.steps
+            lr = number(lr(step), f"the learning rate for step {step}")
+        state, model = self._state_on(device), self._net._model(device, training=True)
+        # If the step is interrupted, only the device can tell whether it counts.
+        steps, self._steps = self._steps, None
+        self._traced |= is_tracing
+        return model, self._rule(lr), state, None if steps is None else steps + 1
+
+    def _rule(self, lr: float) -> Rule:
+        kind, beta1, beta2, eps = self._optimizer._rule()
+        decay, table_decay = self._optimizer.weight_decay, self._optimizer.table_weight_decay
+        return Rule(kind, lr, beta1, beta2, eps, decay, self._ema, self._clip_norm, table_decay)
+
+    def _hold(self, **arrays: NDArray[Any]) -> None:
+        """Keep the state on the host, until a step chooses the device."""
+        self._host = arrays
+        self._device: Device | None = None
+        self._state: State | None = None
+        self._sampler: Sampler | None = None
+        self._steps: int | None = sum(arrays["counters"][:2].tolist())
+        # Replays of a function under jit take steps that Python does not see.
+        self._traced = False
+
+    def _state_on(self, device: Device) -> State:
+        if self._state is None:
+            counters, moments = self._host["counters"], self._host["moments"]
+            if counters.any():
+                state = State(_core.upload(counters, device), _core.upload(moments, device))
+            else:
+                state = _gradients.new_state(self._net._model(device), self._rule(0.0))
+            self._device, self._state = device, state
+            del self._host["counters"], self._host["moments"]
+        return self._state
+
+    def _read(self, name: str) -> NDArray[Any]:
+        if name == "generator":
+            return self._host[name] if self._sampler is None else self._sampler.state()
+        return self._host[name] if self._state is None else getattr(self._state, name).numpy()
+
+    def _moment_names(self) -> tuple[str, ...]:
+        return self._optimizer._moments + (("average",) if self._ema else ())
+
+    def _size(self) -> int:
+        table = self._net._table
+        return self._net._parameters.size + (0 if table is None else table.size)
+
+    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+        description = {
+            "optimizer": describe_options(self._optimizer),
+            "net": describe(self._net, tensors, f"{prefix}net."),
+            "loss": self._loss,
+            "clip_norm": self._clip_norm,
+            "ema": self._ema,
+            "huber_delta": self._huber_delta,
+            "deterministic": self._deterministic,
+        }
+        for name in "counters", "generator":
+            tensors[prefix + name] = self._read(name)
+        for name, values in zip(self._moment_names(), self._read("moments"), strict=True):
+            tensors[prefix + name] = values
+        return description
+
+    @classmethod
+    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+        stored, optimizer, loss, clip_norm, ema, huber_delta, deterministic = fields(
+            description,
+            net=dict,
+            optimizer=dict,
+            loss=str,
+            clip_norm=float,
+            ema=float,
+            huber_delta=float,
+            deterministic=bool,
+        )
+        net: Any = reader.restore(stored, f"{prefix}net.")
+        self = cls(
+            net,
+            loss,
+            restore_options(optimizer),
+            clip_norm=clip_norm or None,
+            ema=ema or None,
+            huber_delta=huber_delta,
+            deterministic=deterministic,
+        )
+        counters = reader.tensor(f"{prefix}counters", (4,), "I32")
+        if min(counters[:2]) < 0:
+            raise ValueError(f"its counts of steps are negative: {counters[:2].tolist()}")
+        moments = [reader.tensor(prefix + name, (self._size(),)) for name in self._moment_names()]
+        generator = reader.tensor(f"{prefix}generator", (4,), "U32")
+        self._hold(counters=counters, moments=np.stack(moments), generator=generator)
+        return self
+
+
+_STATE = ("counters", "moments", "generator")
+_OF_ONE_PROCESS = ("_device", "_state", "_sampler", "_steps", "_traced")
+
+
+def _check_loss(loss: object, net: DenseNetwork) -> None:
+    if not isinstance(loss, str):
+        raise TypeError(f"loss must be a name, not {loss!r}; for a loss of your own, use net.vjp")
+    if loss not in LOSSES:
+        raise ValueError(f"unknown loss {loss!r}; choose from {', '.join(LOSSES)}")
+    if loss == "relative_l2_luminance" and net.out_features < 3:
+        raise ValueError(f"{loss} needs three or more outputs, not {net.out_features}")
+    if loss == "binary_cross_entropy" and net._layers[-1].activation == "softmax":
+        raise ValueError(f"{loss} cannot follow a softmax; use cross_entropy, or a sigmoid")
+
+
+def _first_device(grads: Any) -> Device | None:
+    with contextlib.suppress(TypeError, LookupError):  # `flatten` says what is wrong.
+        return device_of(grads[0][0])
+    return None

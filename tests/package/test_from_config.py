@@ -1,0 +1,150 @@
+"""tiny-cuda-nn's JSON configuration: what it maps to, and what is refused."""
+
+import copy
+import re
+
+import pytest
+
+from coopml import nn, optim
+from training import POINTS, TARGET, file_of, grid
+
+TEXT = """\ufeff// A comment, with a "quote.
+{
+    "loss": {"otype": "l2"}, /* another
+    one */
+    "optimizer": {"otype": "EMA", "decay": 0.9, "nested": {
+        "otype": "ExponentialDecay", "decay_start": 2e1, "decay_interval": 5, "decay_base": 0.5,
+        "nested": {"otype": "adam", "learning_rate": 1e-2, "beta2": 0.99, "epsilon": 1e-15,
+                   "l2_reg": 1e-6, "adabound": false}
+    }},
+    "encoding": {"otype": "HashGrid", "n_levels": 2, "log2_hashmap_size": 6,
+                 "base_resolution": 4, "per_level_scale": 4, "fixed_point_pos": false},
+    "network": {"otype": "FullyFusedMLP", "n_neurons": 16, "n_hidden_layers": 1,}  // The end.
+}
+"""
+
+
+def test_text_and_files_give_the_trainer_that_one_would_write(tmp_path):
+    schedule = optim.Exponential(1e-2, 0.5, interval=5, start=20, end=10**7)
+    net = nn.MLP([4, 16, 3], bias=False, encoding=grid())
+    adam = optim.Adam(schedule, (0.9, 0.99), 1e-15, 1e-6, table_weight_decay=0)
+    expected = nn.Trainer(net, "l2", adam, ema=0.9)
+    path = tmp_path / "config.json"
+    path.write_text(TEXT, "utf-8")
+    for config in TEXT, path, str(path):
+        trainer = nn.from_config(config, 2, 3)
+        assert file_of(trainer, tmp_path) == file_of(expected, tmp_path)
+    assert file_of(nn.from_config(TEXT, 2, 3, seed=1), tmp_path) != file_of(expected, tmp_path)
+    history = trainer.fit(POINTS, TARGET, 50, progress=False)
+    assert history[-1] < 0.8 * history[0]
+
+
+def test_defaults():
+    net = nn.MLP([32, *[128] * 5, 3], bias=False, encoding=nn.OneBlob(2, 16))
+    expected = nn.Trainer(net, "relative_l2", optim.Adam(weight_decay=1e-8, table_weight_decay=0))
+    assert repr(nn.from_config({}, 2, 3)) == repr(expected)
+    sgd = nn.from_config({"optimizer": {"otype": "SGD"}}, 2, 3).optimizer
+    assert repr(sgd) == repr(optim.SGD(1e-3, weight_decay=1e-8))
+    rate = nn.from_config({"optimizer": {"otype": "ExponentialDecay"}}, 2, 3).optimizer.lr
+    assert [rate(s) for s in (9999, 10_000, 20_000)] == pytest.approx([1e-3, 1e-4, 1e-5])
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({"otype": "Grid", "log2_hashmap_size": 8}, nn.HashGrid(3, log2_size=8, scale=2)),
+        (
+            {"otype": "Grid", "type": "tiled", "n_features": 8, "n_features_per_level": 4},
+            nn.TiledGrid(3, 2, 4, scale=2),
+        ),
+        (
+            {"otype": "DenseGrid", "n_levels": 1, "interpolation": "Smoothstep"},
+            nn.DenseGrid(3, 1, scale=2, interpolation="smoothstep"),
+        ),
+        ({"otype": "DenseGrid", "n_levels": 3}, nn.DenseGrid(1, 3, scale=4)),
+        ({"otype": "Frequency"}, nn.Frequency(3, 12)),
+        ({"otype": "Identity", "scale": 2, "offset": -1}, nn.Identity(3, 2, -1)),
+        ({"otype": "SphericalHarmonics", "degree": 2}, nn.SphericalHarmonics(2, unit_cube=True)),
+        (
+            {
+                "otype": "Composite",
+                "nested": [
+                    {"n_dims_to_encode": 3, "otype": "TriangleWave", "n_frequencies": 5},
+                    {"otype": "Identity"},
+                    {"n_dims_to_encode": 0, "otype": "Frequency"},
+                    {"n_dims_to_encode": 1, "n_bins": 4},
+                ],
+            },
+            nn.Composite(nn.TriangleWave(3, 5), nn.Identity(2), nn.OneBlob(1, 4)),
+        ),
+    ],
+)
+def test_encodings(config, expected):
+    untouched = copy.deepcopy(config)
+    network = {"n_hidden_layers": 0, "output_activation": "exponential"}
+    net = nn.from_config({"encoding": config, "network": network}, expected.dims, 1).net
+    assert repr(net.encoding) == repr(expected)
+    assert (net.widths, net.output_activation) == ((expected.width, 1), "exp")
+    assert config == untouched
+
+
+def test_one_error_names_every_unsupported_option():
+    config = {
+        "loss": {"otype": "CrossEntropy"},
+        "optimizer": {
+            "otype": "Lookahead",
+            "alpha": 0.5,
+            "nested": {"otype": "Adam", "adabound": True, "beta1": "high", "relative_decay": 0},
+        },
+        "encoding": {
+            "otype": "Composite",
+            "reduction": "Sum",
+            "nested": [
+                {"otype": "HashGrid", "n_dims_to_encode": 1, "n_levels": 1, "hash": "Rng"},
+                {"otype": "SphericalHarmonics", "dims_to_encode_begin": 0},
+            ],
+        },
+        "network": {"activation": "Squareplus", "n_neurons": 0, "n_layers": 2},
+        "rgb_network": {},
+    }
+    with pytest.raises(ValueError, match="does not support") as caught:
+        nn.from_config(config, 3, 3)
+    assert sorted(re.findall(r"^  (\S+):", str(caught.value), re.MULTILINE)) == [
+        "encoding.nested[0].hash",
+        "encoding.nested[1]",
+        "encoding.nested[1].dims_to_encode_begin",
+        "encoding.reduction",
+        "loss.otype",
+        "network.activation",
+        "network.n_layers",
+        "network.n_neurons",
+        "optimizer.nested.adabound",
+        "optimizer.nested.beta1",
+        "optimizer.otype",
+        "rgb_network",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("config", "error", "text"),
+    [
+        ('{\n/* a\nb */ "loss" {}}', ValueError, "not JSON.*line 3"),
+        ('{"loss": {"otype": "a//b,}"}}', ValueError, "'a//b,}'"),
+        ("[]", ValueError, "JSON object"),
+        ("missing.json", FileNotFoundError, "missing.json"),
+        (None, TypeError, "dict"),
+        ({"loss": "L2"}, ValueError, "loss: expected an object"),
+        ({"optimizer": {"beta1": 1}}, ValueError, "optimizer: betas"),
+        ({"optimizer": {"otype": "Ema", "nested": {"otype": "Ema"}}}, ValueError, "second Ema"),
+        ({"encoding": {"otype": "Composite"}}, ValueError, "list of encodings"),
+        ({"encoding": {"otype": "Composite", "nested": [{}, {}]}}, ValueError, "only one part"),
+        (
+            {"encoding": {"otype": "Composite", "nested": [{"n_dims_to_encode": 1}]}},
+            ValueError,
+            "take 1 inputs, but there are 2",
+        ),
+    ],
+)
+def test_bad_configurations(config, error, text):
+    with pytest.raises(error, match=text):
+        nn.from_config(config, 2, 3)
