@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._dense import DenseNetwork
 
 Data: TypeAlias = Array | NDArray[Any]
+Rows: TypeAlias = tuple[Array, Array, Array | None]
 FLOAT32 = np.dtype(np.float32)
 
 
@@ -91,7 +92,7 @@ def as_rows(
     sample_weight: Operand | None,
     has_labels: bool,
     device: Device,
-) -> tuple[Array, Array, Array | None]:
+) -> Rows:
     """The input, target and sample weight on the device, each with one leading axis."""
     x, target = as_input(net, x, device), as_data(target, "target", device)
     shape, outputs = x.shape, net.out_features

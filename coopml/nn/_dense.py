@@ -111,9 +111,8 @@ class DenseNetwork(Storable):
 
     def __getstate__(self) -> dict[str, Any]:
         # Devices belong to one process. Plain tuples keep private names out of pickles.
-        state = {**vars(self), "_layers": self._host_layers(), "_device": None, "_packed": {}}
-        del state["_parameters"]
-        return state
+        state = {name: value for name, value in vars(self).items() if name != "_parameters"}
+        return {**state, "_layers": self._host_layers(), "_device": None, "_packed": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_encoding": None, **state})

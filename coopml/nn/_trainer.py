@@ -17,7 +17,7 @@ from .._dtypes import device_of
 from .._optimizers import Adam, Optimizer, count, describe_options, flag, number, restore_options
 from .._storage import Description, Reader, Storable, Tensors, describe, fields
 from . import _gradients
-from ._batches import FLOAT32, Sampler, as_rows, check_labels
+from ._batches import FLOAT32, Rows, Sampler, as_rows, check_labels
 from ._dense import DenseNetwork
 from ._gradients import LOSSES, Batch, Model, Rule, State
 from ._layers import WeightsLike
@@ -35,6 +35,11 @@ class Trainer(Storable):
     """
 
     _kind = "Trainer"
+    _device: Device | None
+    _state: State | None
+    _sampler: Sampler | None
+    _steps: int | None  # None while only the device knows
+    _traced: bool  # Replays of a function under jit take steps that Python does not see.
 
     def __init__(
         self,
@@ -99,7 +104,7 @@ class Trainer(Storable):
         """
         device = self._device or device_of(x, target, sample_weight) or self._net.device
         rows = as_rows(self._net, x, target, sample_weight, self._loss == "cross_entropy", device)
-        return self._step(device, *rows, None)
+        return self._step(device, rows, None)
 
     def apply(self, grads: WeightsLike) -> None:
         """One step of the optimiser, on gradients from `net.vjp`. It does not wait."""
@@ -147,8 +152,8 @@ class Trainer(Storable):
         with progress_bar(steps) if progress and steps else contextlib.nullcontext() as bar:
             for stretch in stretches(steps):
                 for index in stretch:
-                    batch = whole if size is None else sampler.draw(size, *whole)
-                    self._step(device, *batch, losses[index, ...])
+                    rows = whole if size is None else sampler.draw(size, *whole)
+                    self._step(device, rows, losses[index, ...])
                 history += losses[stretch.start : stretch.stop].tolist()
                 if bar is not None:
                     bar.set_postfix_str(f"loss={history[-1]:.4g}", refresh=False)
@@ -193,11 +198,9 @@ class Trainer(Storable):
         vars(self).update(state)
         self._hold(**state["_host"])
 
-    def _step(
-        self, device: Device, x: Array, target: Array, weight: Array | None, out: Array | None
-    ) -> Array:
+    def _step(self, device: Device, rows: Rows, out: Array | None) -> Array:
         model, rule, state, steps = self._begin(device)
-        batch = Batch(x, target, weight, self._loss, self._huber_delta)
+        batch = Batch(*rows, self._loss, self._huber_delta)
         loss = _gradients.step(model, batch, rule, state, self._deterministic, out)
         self._steps = steps
         return loss
@@ -227,12 +230,8 @@ class Trainer(Storable):
     def _hold(self, **arrays: NDArray[Any]) -> None:
         """Keep the state on the host, until a step chooses the device."""
         self._host = arrays
-        self._device: Device | None = None
-        self._state: State | None = None
-        self._sampler: Sampler | None = None
-        self._steps: int | None = sum(arrays["counters"][:2].tolist())
-        # Replays of a function under jit take steps that Python does not see.
-        self._traced = False
+        self._device = self._state = self._sampler = None
+        self._steps, self._traced = sum(arrays["counters"][:2].tolist()), False
 
     def _state_on(self, device: Device) -> State:
         if self._state is None:

@@ -89,7 +89,10 @@ def _table_gradient(net: DenseNetwork, grads: Any, device: Device) -> Array | No
     if table is not None and given is None:
         return zeros(table.size, FLOAT32, device=device)
     part = _part(given, None if table is None else _table_shape(net), "grads.encoding", device)
-    return None if part is None else upload(part, (part.size,), FLOAT32, device)
+    if part is None:
+        return None
+    flat = upload(part, (part.size,), FLOAT32, device)
+    return flat if flat.strides == (flat.itemsize,) else flat.copy()
 
 
 def _part(values: Any, shape: tuple[int, ...] | None, name: str, device: Device) -> Data | None:

@@ -18,7 +18,9 @@ from processes import run_isolated, run_script
 from reference import assert_same
 from training import LABELS, POINTS, TARGET, X, file_of, grid, network, values
 
-both_networks = pytest.mark.parametrize(("encoded", "x"), [(False, X), (True, POINTS)], ids=str)
+both_networks = pytest.mark.parametrize(
+    ("encoded", "x"), [(False, X), (True, POINTS)], ids=["plain", "grid"]
+)
 
 
 def trainer_of(encoded=False, loss="l2", optimizer=None, **options):
@@ -271,7 +273,7 @@ def test_the_progress_bar_is_imported_late_and_needs_no_widgets():
     assert "Warning" not in run_script(source).stderr
 
 
-def interrupt_a_fit():
+def test_ctrl_c_stops_fit_within_a_second(request):
     trainer = trainer_of()
     trainer.fit(X, TARGET, 2, 32, progress=False)
     sent = []
@@ -280,21 +282,20 @@ def interrupt_a_fit():
         sent.append(time.monotonic())
         os.kill(os.getpid(), signal.SIGINT)
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.7, press_ctrl_c).start()
+    # A process that was started in the background ignores SIGINT.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+    timer = threading.Timer(0.7, press_ctrl_c)
+    request.addfinalizer(timer.cancel)
+    timer.start()
     with pytest.raises(KeyboardInterrupt):
         trainer.fit(X, TARGET, 10**7, 32, progress=False)
     cm.synchronize()
-    delay = time.monotonic() - sent[0]
+    assert time.monotonic() - sent[0] < 1
     # A copy takes its count from the device.
     assert 2 < trainer.steps == copy.deepcopy(trainer).steps
     assert_same(trainer.net(X), rebuilt(trainer.net)(X))
     assert np.isfinite(trainer.fit(X, TARGET, 2, 32, progress=False)).all()
-    return delay
-
-
-def test_ctrl_c_stops_fit_within_a_second():
-    assert run_isolated(interrupt_a_fit) < 1
 
 
 def train_in_one_cell():
@@ -401,7 +402,8 @@ def test_vjp_keeps_shapes_and_its_own_x():
 def test_the_table_has_its_own_weight_decay(table_decay, kept):
     trainer = trainer_of(True, optimizer=optim.SGD(1, 0, 0.5, table_weight_decay=table_decay))
     before, (_, grads) = values(trainer.net), trainer.net.vjp(POINTS)[1](0 * TARGET, True)
-    grads.encoding[...] = 2**-100  # Not 0, which would hold the table still.
+    # Not 0, which would hold the table still.
+    grads.encoding = cm.broadcast_to(cm.asarray(2**-100, cm.float32), grads.encoding.shape)
     trainer.apply(grads)
     factors = np.repeat([0.5, kept], [before.size - grads.encoding.size, grads.encoding.size])
     np.testing.assert_allclose(values(trainer.net), before * factors, rtol=1e-6)
