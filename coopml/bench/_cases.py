@@ -9,6 +9,7 @@ from .._core import Device
 from ._array_cases import FORMULAS
 from ._formula import Formula
 from ._matmul import Linear, Matmul
+from ._training import Grid, Training
 from ._work import Chain, Download, Network, Product, Upload, Work
 
 
@@ -52,12 +53,19 @@ def _network(width: int) -> Case:
     return Case(f"mlp/{width}", full, small)
 
 
+def _training(name: str, work: Training, caps: tuple[str, ...] = ()) -> Case:
+    grid = work.grid and work.grid._replace(log2_size=13)
+    return Case(f"train/{name}", work, replace(work, rows=2**9, grid=grid), caps)
+
+
 def _formula(name: str, work: Formula) -> Case:
     return Case(name, work, replace(work, rows=min(work.rows, 2**16 // work.columns)))
 
 
 _FLOAT16 = Matmul(4096, 4096, 4096, dtype="float16")
 _FLOAT32 = replace(_FLOAT16, dtype="float32")
+_CAPS = "coopmat", "portable"
+_GRID = Grid(dims=3, levels=16, features=2, log2_size=19, base_resolution=16, scale=1.5)
 
 # x @ W.T, as (rows, out, in).
 _MODEL_SHAPES = {
@@ -91,7 +99,7 @@ _MODEL_SHAPES = {
 MODEL_GROUP = "model"
 
 CASES = (
-    _product("matmul/float16", _FLOAT16, caps=("coopmat", "portable")),
+    _product("matmul/float16", _FLOAT16, caps=_CAPS),
     _product("matmul/float16-8192", Matmul(8192, 8192, 8192, dtype="float16"), caps=("coopmat",)),
     _beside_float16("matmul/bfloat16", replace(_FLOAT16, dtype="bfloat16")),
     _product("matmul/float32", _FLOAT32),
@@ -122,6 +130,12 @@ CASES = (
     _network(32),
     _network(64),
     _network(128),
+    *(_training(f"{w}", Training(2**20, (w,) * 5, dtype="float16"), _CAPS) for w in (32, 64, 128)),
+    *(
+        _training(f"{w}-4096", Training(4096, (w,) * 5, replayed=True, dtype="float16"))
+        for w in (32, 64, 128)
+    ),
+    _training("hash-grid", Training(2**18, (32, 64, 64, 3), _GRID, dtype="float16")),
     *(_formula(name, work) for name, work in FORMULAS.items()),
     Case("overhead/chain", Chain(256, steps=50), Chain(256, steps=50)),
     Case("transfer/upload", Upload(256 * 1024), Upload(4 * 1024)),

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ._cases import Case
 from ._inputs import Inputs
 from ._timing import Schedule, time_call
+from ._training import CHECKED_STEPS, Training
 from ._work import Errors, Work
 
 Call: TypeAlias = Callable[[], Any]
@@ -73,6 +74,11 @@ class Contender(ABC):
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
         result, tier = self.trace(call)
         return Check(tier, work.errors(inputs, result), work.bound)
+
+    def check_training(self, step: Call, work: Training, inputs: Inputs) -> Check:
+        """Checks the first losses of `step`, which trains a new model on the checked inputs."""
+        losses, tiers = zip(*(self.trace(step) for _ in range(CHECKED_STEPS)), strict=True)
+        return Check(tiers[-1], work.errors(inputs, np.array(losses)), work.bound)
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
         """One call's result on the host, and the highest tier that it used, if it has tiers."""

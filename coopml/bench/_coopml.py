@@ -14,7 +14,32 @@ from ._contender import Call, Check, Contender
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
+from ._training import BETAS, EPS, Training
 from ._work import Chain, Download, Network, RowSum, Upload, Work
+
+
+class _Step:
+    """A model of its own. A call trains it, and returns the loss before."""
+
+    def __init__(self, device: cm.Device, work: Training, inputs: Inputs) -> None:
+        x, target, *parameters = inputs
+        self._batch = cm.asarray(x, device=device), cm.asarray(target, device=device)
+        grid = cm.nn.HashGrid(*work.grid, table=parameters[-1]) if work.grid else None
+        layers, output = work.layers(parameters), None if grid else "relu"
+        net = cm.nn.MLP.from_weights(
+            layers, "relu", output, work.dtype, encoding=grid, device=device
+        )
+        self._trainer = cm.nn.Trainer(net, "l2", cm.optim.Adam(work.lr, BETAS, EPS))
+
+    def __call__(self) -> cm.Array:
+        return self._trainer.step(*self._batch)
+
+    def describe(self) -> str:
+        """A skipped step may take less time than a whole one, so they are counted."""
+        with cm.profile() as profile:
+            self()
+        skipped, steps = self._trainer.skipped, self._trainer.steps
+        return f"kernels: {len(profile.kernels)}, skipped steps: {skipped} of {steps}"
 
 
 class Coopml(Contender):
@@ -31,6 +56,8 @@ class Coopml(Contender):
     def prepare(self, work: Work, inputs: Inputs) -> Call:
         if isinstance(work, Upload):
             return lambda: cm.asarray(inputs[0], device=self._device)
+        if isinstance(work, Training):
+            return _Step(self._device, work, inputs)
         x, *rest = (cm.asarray(each, device=self._device) for each in inputs)
         match work:
             case Linear():
@@ -63,6 +90,10 @@ class Coopml(Contender):
         return cm.max_tier(self.max_tier) if self.max_tier else super().settings()
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
+        if isinstance(work, Training):
+            assert isinstance(call, _Step)
+            step = self.prepare(work, work.checked_inputs(inputs))
+            return self.check_training(step, work, inputs)._replace(note=call.describe())
         check = super().check(call, work, inputs)
         if isinstance(work, Formula) and work.jit:
             # A new trace, so that memory which it keeps between calls is counted too.

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._cases import Case
 from ._contender import Call, Contender
 from ._formula import NUMPY, Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
+from ._training import Training
 from ._work import Chain, Network, Product, Work
 
 # Enough for BLAS to reach its full rate, without calls that take seconds.
@@ -28,6 +30,9 @@ class NumPy(Contender):
 
     def describe(self) -> str:
         return f"{np.__version__} on {_processor()} ({_cores()} cores)"
+
+    def enters(self, case: Case) -> bool:
+        return not isinstance(case.full, Training)
 
     def adapt(self, work: Work) -> Work:
         if isinstance(work, Formula):

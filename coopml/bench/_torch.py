@@ -1,20 +1,39 @@
 """PyTorch in eager mode, as a peer."""
 
 import importlib
+import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._contender import Call, Contender, UnavailableError
+from ._contender import Call, Check, Contender, UnavailableError
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
+from ._timing import Schedule
+from ._torch_training import FORMS, TorchStep
+from ._training import Training
 from ._work import Chain, Download, Network, Upload, Work
+
+
+@dataclass
+class _Forms:
+    """Ways to do the same work. Each is timed, and the fastest counts."""
+
+    steps: dict[str, TorchStep]
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def __call__(self) -> None:
+        for step in self.steps.values():
+            step()
+
+    def ranking(self) -> list[str]:
+        return sorted(self.seconds, key=self.seconds.__getitem__)
 
 
 class Torch(Contender):
@@ -39,6 +58,8 @@ class Torch(Contender):
         return replace(work, precision="highest") if isinstance(work, Matmul) else work
 
     def prepare(self, work: Work, inputs: Inputs) -> Call | None:
+        if isinstance(work, Training):
+            return _Forms({form: self._step(work, inputs, form) for form in FORMS})
         tensors = [self._from_numpy(each) for each in inputs]
         # From and to a GPU, these copies are .cuda() and .cpu().
         if isinstance(work, Upload):
@@ -86,11 +107,30 @@ class Torch(Contender):
             for name, value in before.items():
                 setattr(flags, name, value)
 
+    def time(self, call: Call, schedule: Schedule) -> list[float]:
+        if not isinstance(call, _Forms):
+            return super().time(call, schedule)
+        rounds = {form: self.time(step, schedule) for form, step in call.steps.items()}
+        call.seconds = {form: statistics.median(each) for form, each in rounds.items()}
+        return rounds[call.ranking()[0]]
+
+    def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
+        if not isinstance(work, Training):
+            return super().check(call, work, inputs)
+        assert isinstance(call, _Forms)
+        best, other = call.ranking()
+        step = self._step(work, work.checked_inputs(inputs), best)
+        note = f"{step.note}; {other}: {call.seconds[other] / call.seconds[best]:.2f}x the time"
+        return self.check_training(step, work, inputs)._replace(note=note)
+
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
         result = call()
         if result.dtype == self._torch.bfloat16:
             result = result.float()
         return result.cpu().numpy(), None
+
+    def _step(self, work: Training, inputs: Inputs, form: str) -> TorchStep:
+        return TorchStep(self._torch, self._device, work, inputs, form)
 
     def _from_numpy(self, array: NDArray[Any]) -> Any:
         if array.dtype.name == "bfloat16":  # PyTorch does not know ml_dtypes.

@@ -21,6 +21,16 @@ class Errors(NamedTuple):
     largest: float
     frobenius: float
 
+    @classmethod
+    def between(cls, found: NDArray[Any] | None, exact: NDArray[np.float64]) -> Self:
+        if found is None or found.shape != exact.shape:
+            return cls(math.inf, math.inf)
+        difference = found.astype(np.float64) - exact
+        return cls(
+            largest=float(np.abs(difference).max() / np.abs(exact).max()),
+            frobenius=float(np.linalg.norm(difference) / np.linalg.norm(exact)),
+        )
+
 
 @dataclass(frozen=True)
 class Work(ABC):
@@ -52,14 +62,7 @@ class Work(ABC):
     def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
         """The errors in a sample of the result."""
         sampled, found = self._sample(inputs, result)
-        exact = self.exact(*(x.astype(np.float64) for x in sampled))
-        if found is None or found.shape != exact.shape:
-            return Errors(math.inf, math.inf)
-        difference = found.astype(np.float64) - exact
-        return Errors(
-            largest=float(np.abs(difference).max() / np.abs(exact).max()),
-            frobenius=float(np.linalg.norm(difference) / np.linalg.norm(exact)),
-        )
+        return Errors.between(found, self.exact(*(x.astype(np.float64) for x in sampled)))
 
     def _sample(self, inputs: Inputs, result: NDArray[Any]) -> tuple[Inputs, NDArray[Any] | None]:
         """Arguments for `exact`, and the result's matching part unless its shape is wrong."""

@@ -24,6 +24,8 @@ from coopml.bench._runner import Result, run_case
 from coopml.bench._summary import summarise
 from coopml.bench._timing import Schedule, time_call
 from coopml.bench._torch import Torch
+from coopml.bench._torch_training import FORMS
+from coopml.bench._training import Training
 from coopml.bench._work import Errors
 
 RIGHT = Check(None, Errors(0, 0), bound=0)
@@ -89,6 +91,7 @@ def test_every_case_passes_beside_numpy(capsys):
     assert rows["matmul/int8", "coopml"]["bound"] == 0
     assert 0 < rows["matmul/float32-high", "coopml"]["frobenius_error"] < 1e-6
     assert rows["jit/chain", "coopml"]["note"].startswith("kernels: 1,")
+    assert rows["train/64", "coopml"]["note"].startswith("kernels: 2, skipped steps: 0 of")
     assert rows["array/softmax-float16", "numpy"]["work"].startswith("float32")
     assert {(each["peer"], each["cases"]) for each in report["summaries"]} == {("numpy", 20)}
 
@@ -236,6 +239,33 @@ def test_a_formulas_check_notices_a_wrong_or_missing_last_row(name):
     assert not work.errors(inputs, np.atleast_1d(result)[:-1]).largest <= work.bound
     result[(-1,) * min(result.ndim, 1)] += 1
     assert work.errors(inputs, result).largest > work.bound
+
+
+@pytest.mark.parametrize(("name", "frozen"), [("train/32", 0), ("train/hash-grid", -1)])
+def test_the_training_check_notices_a_weight_or_a_table_that_stands_still(
+    name, frozen, monkeypatch
+):
+    (case,) = select_cases([name])
+    work, inputs, true_gradients = case.small, case.small.inputs(), Training._gradients
+
+    def gradients(*arguments):
+        loss, found = true_gradients(*arguments)
+        found[frozen] *= 0
+        return loss, found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, "_gradients", gradients)
+        losses = work.exact(*map(np.float64, inputs))
+    assert work.errors(inputs, losses).largest > work.bound
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_both_forms_of_torch_train_correctly(form):
+    pytest.importorskip("torch")
+    peer, (case,) = Torch("cpu"), select_cases(["train/hash-grid"])
+    work, inputs = case.small, case.small.inputs()
+    with peer.settings():
+        assert peer.check_training(peer._step(work, inputs, form), work, inputs).passed
 
 
 def test_positions_must_be_a_permutation():

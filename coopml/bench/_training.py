@@ -1,0 +1,170 @@
+"""A training step as a kind of work."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._inputs import Inputs, random_inputs
+from ._work import Errors, Product
+
+Doubles = NDArray[np.float64]
+
+CHECKED_STEPS = 4
+BETAS, EPS = (0.9, 0.999), 1e-8
+HASH_PRIMES = 1, 2654435761, 805459861
+_CHECKED_ROWS = 512
+
+
+class Grid(NamedTuple):
+    """The arguments of `nn.HashGrid`."""
+
+    dims: int
+    levels: int
+    features: int
+    log2_size: int
+    base_resolution: int
+    scale: float
+
+    @property
+    def resolutions(self) -> list[int]:
+        """Each level's cells along an axis."""
+        return [int(self.base_resolution * self.scale**level) for level in range(self.levels)]
+
+    @property
+    def sizes(self) -> list[int]:
+        """Each level's entries. One with more vertices than entries is hashed."""
+        return [min((cells + 1) ** self.dims, 1 << self.log2_size) for cells in self.resolutions]
+
+    def corners(self, x: Doubles) -> tuple[NDArray[np.int64], Doubles]:
+        """The entries around each point, and their weights, as (rows, levels, corners)."""
+        cells, sizes = np.array(self.resolutions), np.array(self.sizes)
+        fraction, near = np.modf(x[:, None, None] * cells[:, None, None])
+        far = np.array(list(itertools.product((0, 1), repeat=self.dims)))
+        vertices, sides = near.astype(np.int64) + far, cells[:, None] + 1
+        dense = (vertices * (sides ** np.arange(self.dims))[:, None]).sum(-1)
+        hashed = np.bitwise_xor.reduce(vertices * HASH_PRIMES[: self.dims], -1) % sizes[:, None]
+        entries = np.where(sides**self.dims > sizes[:, None], hashed, dense)
+        weights = np.where(far, fraction, 1 - fraction).prod(-1)
+        return entries + (sizes.cumsum() - sizes)[:, None], weights
+
+
+@dataclass(frozen=True)
+class Training(Product):
+    """One step of Adam on the mean squared error of ReLU layers with biases.
+
+    The inputs are x, the target, each layer's weight and bias, and the grid's table if any. With a
+    grid, the last layer has no ReLU. With `replayed`, PyTorch runs the step as a CUDA graph.
+    """
+
+    widths: tuple[int, ...]
+    grid: Grid | None = None
+    replayed: bool = False
+
+    unit = "M rows/s"
+
+    def __str__(self) -> str:
+        grid = f"{self.grid.levels}-level {self.grid.dims}-D hash grid and " if self.grid else ""
+        widths = "-".join(map(str, self.widths))
+        return f"Adam step of a {grid}{self.dtype} MLP {widths}, {self.rows} rows"
+
+    @property
+    def lr(self) -> float:
+        return 1e-2 if self.grid else 1e-3
+
+    @property
+    def flops(self) -> int:
+        return 6 * self.rows * sum(a * b for a, b in pairwise(self.widths))
+
+    @property
+    def amount(self) -> float:
+        return self.rows / 1e6
+
+    @property
+    def bound(self) -> float:
+        return sum(map(self._sum_bound, self.widths[:-1]))
+
+    def inputs(self) -> Inputs:
+        first, *_, last = self.widths
+        x, target = random_inputs(self.dtype, ((self.rows, first), 1), ((self.rows, last), 1))
+        generator = np.random.default_rng(0)
+        shapes: list[tuple[tuple[int, ...], float]] = []
+        for a, b in pairwise(self.widths):
+            shapes += [((b, a), math.sqrt(2 / a)), ((b,), 0.1)]
+        if self.grid:
+            x = generator.random((self.rows, self.grid.dims), np.float32)
+            shapes.append(((sum(self.grid.sizes), self.grid.features), 0.1))
+        # Targets below zero would teach the last ReLU to shut, and then all gradients would be 0.
+        return [
+            x,
+            np.abs(target),
+            *(generator.standard_normal(n, np.float32) * s for n, s in shapes),
+        ]
+
+    def checked_inputs(self, inputs: Inputs) -> Inputs:
+        """The first rows repeated to the whole size, which changes no mean and so no step."""
+        x, target, *parameters = inputs
+        return [*(np.resize(each[:_CHECKED_ROWS], each.shape) for each in (x, target)), *parameters]
+
+    def layers(self, parameters: list[Any]) -> list[tuple[Any, Any]]:
+        """The (weight, bias) pairs."""
+        return list(zip(parameters[:-1:2], parameters[1::2], strict=True))
+
+    def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
+        """`result` has the losses of the first steps on `checked_inputs`."""
+        x, target, *parameters = inputs
+        sampled = x[:_CHECKED_ROWS], target[:_CHECKED_ROWS], *parameters
+        return Errors.between(result, self.exact(*(each.astype(np.float64) for each in sampled)))
+
+    def exact(self, *inputs: Doubles) -> Doubles:
+        """The losses of the first steps."""
+        x, target, *parameters = inputs
+        lookup = None
+        if self.grid:
+            # The other entries never move.
+            entries, weights = self.grid.corners(x)
+            used, places = np.unique(entries, return_inverse=True)
+            parameters[-1], lookup = parameters[-1][used], (places.reshape(entries.shape), weights)
+        moments = [np.zeros((2, *each.shape)) for each in parameters]
+        losses = []
+        for step in range(1, CHECKED_STEPS + 1):
+            loss, gradients = self._gradients(x, target, parameters, lookup)
+            losses.append(loss)
+            for i, (gradient, (mean, square)) in enumerate(zip(gradients, moments, strict=True)):
+                mean += (1 - BETAS[0]) * (gradient - mean)
+                square += (1 - BETAS[1]) * (gradient**2 - square)
+                size = np.sqrt(square / (1 - BETAS[1] ** step)) + EPS
+                parameters[i] = parameters[i] - self.lr * mean / (1 - BETAS[0] ** step) / size
+        return np.array(losses)
+
+    def _gradients(
+        self,
+        x: Doubles,
+        target: Doubles,
+        parameters: list[Doubles],
+        lookup: tuple[NDArray[np.intp], Doubles] | None,
+    ) -> tuple[float, list[Doubles]]:
+        if lookup:
+            entries, weights = lookup
+            x = np.einsum("rlcf,rlc->rlf", parameters[-1][entries], weights).reshape(len(x), -1)
+        layers, stages = self.layers(parameters), []
+        for count, (weight, bias) in enumerate(layers, 1):
+            z = x @ weight.T + bias
+            slope = 1.0 if self.grid and count == len(layers) else z > 0
+            stages.append((x, weight, slope))
+            x = z * slope
+        delta = 2 * (x - target) / x.size
+        gradients: list[Doubles] = []
+        for given, weight, slope in reversed(stages):
+            delta = delta * slope
+            gradients[:0] = delta.T @ given, delta.sum(0)
+            delta = delta @ weight
+        if lookup:
+            gradients.append(np.zeros_like(parameters[-1]))
+            by_level = delta.reshape(*entries.shape[:2], 1, -1)
+            np.add.at(gradients[-1], entries, weights[..., None] * by_level)
+        return float(np.mean((x - target) ** 2)), gradients
