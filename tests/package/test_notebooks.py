@@ -1,6 +1,7 @@
 """Every notebook runs from top to bottom."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import coopml as cm
 from processes import environment
 
 ROOT = Path(__file__).parents[2]
+FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 each_notebook = pytest.mark.parametrize(
     "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
 )
@@ -18,6 +20,10 @@ each_notebook = pytest.mark.parametrize(
 def test_notebook_runs(path, tmp_path):
     nbclient = pytest.importorskip("nbclient")
     nbformat = pytest.importorskip("nbformat")
+    if path.stem == "photograph":
+        pytest.importorskip("skimage")
+    if path.stem == "fashion_mnist" and not FASHION_MNIST.is_dir():
+        pytest.skip("needs Debian's dataset-fashion-mnist, or its folder in FASHION_MNIST")
     client = nbclient.NotebookClient(
         nbformat.read(path, as_version=4), timeout=300, resources={"metadata": {"path": tmp_path}}
     )
