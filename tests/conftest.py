@@ -17,6 +17,7 @@ _validation_records = logging.handlers.BufferingHandler(capacity=sys.maxsize)
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "one_tier_on_a_cpu: slow to compile, and alike on all tiers")
     logging.getLogger("coopml.vulkan").addHandler(_validation_records)
     if not hasattr(config, "workerinput"):  # pytest-xdist's workers start after this has run.
         _provide_driver()
@@ -57,7 +58,9 @@ def pytest_report_header():
 
 def pytest_generate_tests(metafunc):
     if "tier" in metafunc.fixturenames:
-        metafunc.parametrize("tier", cm.get_device().tiers, indirect=True)
+        device = cm.get_device()
+        once = device.kind == "cpu" and metafunc.definition.get_closest_marker("one_tier_on_a_cpu")
+        metafunc.parametrize("tier", device.tiers[-1:] if once else device.tiers, indirect=True)
 
 
 @pytest.hookimpl(wrapper=True)
