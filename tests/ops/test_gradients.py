@@ -127,8 +127,8 @@ def test_steps_of_mixed_layers(tier, widths, dtype):
 @pytest.mark.parametrize("name", HIDDEN)
 @pytest.mark.parametrize("dtype", more_on_a_gpu([np.float32], [np.float16]))
 def test_activations(tier, name, dtype):
-    for output in more_on_a_gpu([None], [name]):
-        assert_vjp(network(SMALL, name, output, dtype=dtype))
+    for hidden, output in more_on_a_gpu([(name, None)], [("tanh", name)]):
+        assert_vjp(network(SMALL, hidden, output, dtype=dtype))
 
 
 @pytest.mark.parametrize("outputs", more_on_a_gpu([4], [19, 128, 130]))
