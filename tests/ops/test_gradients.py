@@ -184,7 +184,7 @@ def test_upstream_gradients_of_any_size(tier, widths, dtype, size):
 @each_path
 @pytest.mark.parametrize("growth", [1e6, 1e-6])
 def test_gradients_that_change_size_along_the_batch(tier, widths, dtype, growth):
-    rows = max(more_on_a_gpu([3000], [100_000]))
+    rows = max(more_on_a_gpu([6000], [100_000]))
     net = network(widths, dtype=dtype)
     x, dy = smooth_inputs(net, rows), normal((rows, 4), seed=2)
     # A jump shows sums that were not rescaled, and a slope shows sums that were dropped.

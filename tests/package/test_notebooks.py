@@ -27,7 +27,11 @@ def test_notebook_runs(path, tmp_path):
     client = nbclient.NotebookClient(
         nbformat.read(path, as_version=4), timeout=300, resources={"metadata": {"path": tmp_path}}
     )
-    client.execute(env=environment(COOPML_DEVICE=cm.get_device().index))
+    device = cm.get_device()
+    # A CPU driver takes a second to compile each of its nine products for the matrix units.
+    slow = path.stem == "fashion_mnist" and device.kind == "cpu"
+    cap = {"COOPML_MAX_TIER": "portable"} if slow else {}
+    client.execute(env=environment(COOPML_DEVICE=device.index, **cap))
 
 
 @each_notebook
