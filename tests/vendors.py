@@ -132,7 +132,10 @@ DEVICES = {
     ),
     "nvidia-coopmat2": Description(
         (*_MATRICES, "coopmat2"),
-        _NVIDIA | _BFLOAT16 | _COOPMAT2 | {"shaderSMCount": 132, "shaderWarpsPerSM": 64},
+        _NVIDIA
+        | _BFLOAT16
+        | _COOPMAT2
+        | {"same_layouts": 1, "shaderSMCount": 132, "shaderWarpsPerSM": 64},
         _NVIDIA_SHAPES + _shapes((16, 16, 16), "bf16>f32") + _WORKGROUP_SHAPES,
     ),
     "minimal": Description(_PORTABLE, _limits(16, 128, 128) | {"subgroupSize": 4}),

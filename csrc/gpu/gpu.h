@@ -53,7 +53,7 @@ void cm_shut_down(void);
 //   max_groups, max_push, budget, max_kernels, max_cache_bytes   lower a limit
 //   no_float16, no_int64, no_float64, no_small_storage,          hide a feature
 //     no_float_atomics
-//   staging, wide_index, plain_fragments                         force a path
+//   staging, wide_index, plain_fragments, same_layouts           force a path
 //   matrix_n, matrix_k                                           prefer a matrix shape
 //   wrong_tier, broken_tier                                      spoil a tier's results or source
 //   mimic                                                        compile for another device

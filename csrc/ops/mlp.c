@@ -53,13 +53,18 @@ static void pack_weights(const cm_layer *layer, bool in_blocks, int64_t size, ch
     }
 }
 
-static void pack_transposed(const cm_layer *layer, uint16_t *out) {
-    const int64_t side = CM_WEIGHT_BLOCK, pitch = padded(layer->outputs);
+static void pack_fragments(const cm_layer *layer, const cm_weight_order *order, bool transposed,
+                           uint16_t *out) {
+    const int64_t side = CM_WEIGHT_BLOCK,
+                  pitch = padded(transposed ? layer->outputs : layer->inputs);
     const uint16_t *weight = layer->weight;
-    for (int64_t row = 0; row < layer->inputs; row++)
-        for (int64_t column = 0; column < layer->outputs; column++)
-            out[(row - row % side) * pitch + (column - column % side + row % side) * side +
-                column % side] = weight[column * layer->inputs + row];
+    for (int64_t output = 0; output < layer->outputs; output++) {
+        for (int64_t input = 0; input < layer->inputs; input++) {
+            int64_t row = transposed ? input : output, column = transposed ? output : input;
+            int64_t block = (row - row % side) * pitch + (column - column % side) * side;
+            out[block + order->place[row % side * side + column % side]] = *weight++;
+        }
+    }
 }
 
 // Sets the offsets, and returns the numbers of weights and biases with their padding.
@@ -90,12 +95,15 @@ static cm_shape lay_out(cm_network *network, const cm_layer *layers,
 
 static cm_status pack(cm_network *network, cm_device *device, const cm_layer *layers,
                       cm_dtype dtype) {
-    int32_t (*places)[PLACE_WORDS] = calloc((size_t)network->count + 1, sizeof *places);
+    CM_TRY(cm_find_weight_order(device, &network->order));
+    enum { ORDER_ROWS = sizeof network->order->place / sizeof(int32_t) / PLACE_WORDS };
+    int32_t (*places)[PLACE_WORDS] = calloc((size_t)network->count + ORDER_ROWS, sizeof *places);
     if (!places) return cm_no_host_memory();
-    cm_shape counts = lay_out(network, layers, places);
+    memcpy(places, network->order->place, sizeof network->order->place);
+    cm_shape counts = lay_out(network, layers, places + ORDER_ROWS);
     network->fused = cm_network_can_fuse(network);
-    network->transposed_offset = network->fused && dtype == CM_FLOAT16 ? counts.dims[0] : 0;
-    int64_t weight_count = counts.dims[0] + network->transposed_offset, bias_count = counts.dims[1];
+    network->copy_size = network->fused && dtype == CM_FLOAT16 ? counts.dims[0] : 0;
+    int64_t weight_count = counts.dims[0] + 2 * network->copy_size, bias_count = counts.dims[1];
     int64_t size = cm_dtypes[dtype].size;
 
     char *weights = calloc((size_t)weight_count + 1, (size_t)size);
@@ -104,9 +112,9 @@ static cm_status pack(cm_network *network, cm_device *device, const cm_layer *la
     for (int i = 0; i < network->count && status == CM_OK; i++) {
         const cm_packed_layer *layer = &network->layers[i];
         pack_weights(&layers[i], network->fused, size, weights + layer->weight_offset * size);
-        if (network->transposed_offset)
-            pack_transposed(&layers[i], (uint16_t *)weights + network->transposed_offset +
-                                            layer->weight_offset);
+        for (int copy = 1; copy <= 2 && network->copy_size; copy++)
+            pack_fragments(&layers[i], network->order, copy == 2,
+                           (uint16_t *)weights + copy * network->copy_size + layer->weight_offset);
         if (layers[i].bias)
             memcpy(biases + layer->bias_offset, layers[i].bias,
                    (size_t)layer->outputs * sizeof *biases);
@@ -118,8 +126,9 @@ static cm_status pack(cm_network *network, cm_device *device, const cm_layer *la
         status =
             cm_upload(device, CM_FLOAT32, &(cm_shape){1, {bias_count}}, biases, &network->biases);
     if (status == CM_OK)
-        status = cm_upload(device, CM_INT32, &(cm_shape){2, {network->count, PLACE_WORDS}}, places,
-                           &network->places);
+        status =
+            cm_upload(device, CM_INT32, &(cm_shape){2, {ORDER_ROWS + network->count, PLACE_WORDS}},
+                      places, &network->places);
     free(weights);
     free(biases);
     free(places);

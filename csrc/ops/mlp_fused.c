@@ -1,4 +1,6 @@
 // Planning the kernels of shaders/mlp.
+#include <string.h>
+
 #include "ops/layout.h"
 #include "ops/mlp_internal.h"
 #include "ops/tiers.h"
@@ -52,6 +54,17 @@ const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network) {
     return fits_blocks && shape->m <= 64 && cm_has_matrix_shape(device, narrow) ? shape : NULL;
 }
 
+void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
+                                 const cm_matrix_shape *shape) {
+    cm_define_matrix_shape(launch, shape);
+    cm_define(launch, "BY_THREAD", network->order->by_thread);
+    // There the hardware's instructions fix both layouts.
+    bool nvidia = strcmp(cm_device_describe(launch->device)->vendor, "NVIDIA") == 0;
+    cm_define(launch, "SAME_LAYOUTS",
+              network->order->by_thread && shape->m == shape->n &&
+                  cm_debug_option("same_layouts", nvidia));
+}
+
 // Each of these starts the launch, and returns the rows of one workgroup.
 
 static int begin_portable(cm_launch *launch, const cm_network *network) {
@@ -84,7 +97,7 @@ static int begin_coopmat(cm_launch *launch, const cm_network *network,
     }
     cm_launch_begin(launch, network->weights.device, "mlp/coopmat.comp", "mlp", CM_TIER_COOPMAT,
                     subgroups * info->subgroup_size);
-    cm_define_matrix_shape(launch, shape);
+    cm_define_network_fragments(launch, network, shape);
     cm_define(launch, "WIDTH", width);
     cm_define(launch, "ROWS", rows);
     return rows * subgroups;
@@ -135,7 +148,7 @@ cm_status cm_network_run_fused(const cm_network *network, const cm_encoding *enc
     CM_TRY(cm_choose_index(&launch, CM_MAX(cm_view_span(x), cm_view_span(y)), &wide));
     cm_pass_input(&launch, x->buffer, cm_view_byte_offset(x));
     cm_pass_output(&launch, y->buffer, 0);
-    cm_pass_input(&launch, network->weights.buffer, 0);
+    cm_pass_input(&launch, network->weights.buffer, shape ? 2 * network->copy_size : 0);
     cm_pass_input(&launch, network->biases.buffer, 0);
     if (encoding) cm_pass_encoding(&launch, encoding);
     cm_pass_index(&launch, wide, rows);

@@ -6,8 +6,10 @@
 enum {
     DEEPEST = 12, // every layer is compiled by itself, and its input takes registers
     PORTABLE_THREADS = 128,
-    PORTABLE_VALUES = 4096, // in a tile
-    MOST_RESIDENT = 12,     // fragments of sums that a subgroup keeps in registers
+    PORTABLE_VALUES = 4096,  // in a tile
+    FETCHED_AHEAD = 4,       // jobs
+    MOST_RESIDENT = 8,       // fragments of sums that a subgroup keeps in registers
+    WIDEST_WRITTEN_OUT = 64, // wider layers would take the driver many seconds to compile
     SMALL_SHARED_MEMORY = 64,
 };
 
@@ -15,8 +17,7 @@ enum {
 static const struct {
     int widest, rows, subgroups, resident;
 } coopmat_tiles[] = {
-    {.widest = 32, .rows = 32, .subgroups = 4, .resident = 3},
-    {.widest = 64, .rows = 16, .subgroups = 8, .resident = 1},
+    {.widest = 64, .rows = 32, .subgroups = 4, .resident = 2},
     {.widest = 128, .rows = 16, .subgroups = 8, .resident = 1},
 };
 
@@ -26,7 +27,7 @@ typedef struct {
 } plan;
 
 bool cm_network_trains_fused(const cm_network *network) {
-    return network->transposed_offset && network->count <= DEEPEST;
+    return network->copy_size && network->count <= DEEPEST;
 }
 
 static int power_of_two_from(int least, int64_t value) {
@@ -47,15 +48,21 @@ static plan begin_portable(cm_launch *launch, const cm_network *network) {
     return (plan){.rows = rows, .resident = 2, .cost_of_flop = 2};
 }
 
-// As share_of() in the shader shares the blocks out.
-static int resident_fragments(const cm_network *network, int side, int places) {
-    int count = 0;
-    for (const cm_packed_layer *layer = network->layers; layer < network->layers + network->count;
-         layer++) {
+// As share_of() in shaders/train/weight_gradient.glsl gives the jobs out.
+static void define_jobs(cm_launch *launch, const cm_network *network, int side, int subgroups) {
+    int places = power_of_two_from(subgroups, CM_CEIL_DIV(cm_network_width(network), side));
+    int most = 0, fragments = 0, turns = places / subgroups;
+    for (int i = 0; i < network->count; i++) {
+        const cm_packed_layer *layer = &network->layers[i];
         int lines = places / power_of_two_from(1, CM_CEIL_DIV(layer->inputs, side));
-        count += (int)CM_CEIL_DIV(CM_CEIL_DIV(layer->outputs, side), lines) + layer->has_bias;
+        int jobs = (int)CM_CEIL_DIV(CM_CEIL_DIV(layer->outputs, side), lines);
+        most = CM_MAX(most, jobs);
+        fragments += turns * (jobs + layer->has_bias);
     }
-    return count;
+    cm_define(launch, "TURNS", turns);
+    cm_define(launch, "JOBS", most);
+    cm_define(launch, "RESIDENT", fragments <= MOST_RESIDENT);
+    cm_define(launch, "AHEAD", FETCHED_AHEAD);
 }
 
 // False, with no launch begun, if the device cannot run it.
@@ -67,8 +74,8 @@ static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *ou
     int width = CM_ROUND_UP((int)cm_network_width(network), CM_WEIGHT_BLOCK), side = shape->m,
         tile = 0;
     while (coopmat_tiles[tile].widest < width) tile++;
-    int subgroups = (int)cm_debug_option("sg", coopmat_tiles[tile].subgroups);
-    int team_rows = (int)cm_debug_option("rs", coopmat_tiles[tile].rows) * side / 16, tiles = 0;
+    int subgroups = coopmat_tiles[tile].subgroups;
+    int team_rows = coopmat_tiles[tile].rows * side / 16, tiles = 0;
     for (; subgroups > 0; subgroups /= 2) {
         int threads = subgroups * info->subgroup_size;
         tiles = (info->max_shared_memory - 4 * threads - SMALL_SHARED_MEMORY) /
@@ -76,23 +83,26 @@ static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *ou
         if (tiles > 0 && threads <= info->max_workgroup_size) break;
     }
     if (subgroups == 0) return false;
-    int places = power_of_two_from(subgroups, width / side), turns = places / subgroups;
 
     bool converts = cm_allowed_tiers(device) >> CM_TIER_COOPMAT2 & 1;
     cm_launch_begin(launch, device, "train/coopmat.comp", "train",
                     converts ? CM_TIER_COOPMAT2 : CM_TIER_COOPMAT, subgroups * info->subgroup_size);
-    cm_define_matrix_shape(launch, shape);
+    cm_define_network_fragments(launch, network, shape);
     cm_define(launch, "WIDTH", width);
-    cm_define(launch, "TURNS", turns);
+    cm_define(launch, "ACROSS", width / side);
     cm_define(launch, "TEAM_ROWS", team_rows);
-    cm_define(launch, "TILES", CM_MIN(tiles, (int)cm_debug_option("tiles", 2)));
-    cm_define(launch, "RESIDENT",
-              turns * resident_fragments(network, side, places) <=
-                  cm_debug_option("res", MOST_RESIDENT));
-    cm_define(launch, "CONVERTS", converts && cm_debug_option("conv", 1));
-    cm_define(launch, "AHEAD", (int)cm_debug_option("ahead", 2));
+    cm_define(launch, "TILES", CM_MIN(tiles, 2));
+    cm_define(launch, "DOWN", team_rows / side);
+    cm_define(launch, "ALL_DOWN", subgroups * team_rows / side);
+    define_jobs(launch, network, side, subgroups);
+    cm_define(launch, "ROLLED", width > WIDEST_WRITTEN_OUT);
+    bool only_relu = true;
+    for (int i = 0; i + 1 < network->count; i++)
+        only_relu &= network->layers[i].activation < CM_LEAKY_RELU;
+    cm_define(launch, "ONLY_RELU", only_relu);
+    cm_define(launch, "CONVERTS", converts);
     *out_plan = (plan){.rows = subgroups * team_rows,
-                       .resident = (int)cm_debug_option("occ", coopmat_tiles[tile].resident),
+                       .resident = coopmat_tiles[tile].resident,
                        .cost_of_flop = CM_COST_OF_MATRIX_FLOP};
     return true;
 }
@@ -105,7 +115,7 @@ static void define_layers(cm_launch *launch, const cm_network *network) {
         // The loss applies the last one.
         cm_activation inner = i + 1 < network->count ? layer->activation : CM_NO_ACTIVATION;
         cm_define_entry(launch, "LAYER", "iiisii", i, (int)layer->inputs, (int)layer->outputs,
-                        cm_activation_names[inner], layer->has_bias, inner <= CM_LEAKY_RELU);
+                        cm_activation_names[inner], layer->has_bias, inner);
     }
 }
 
@@ -127,7 +137,7 @@ static cm_status launch_step(const cm_network *network, const cm_encoding *encod
     if (!begin_coopmat(&launch, network, &chosen)) chosen = begin_portable(&launch, network);
     int64_t rows = x->shape.dims[0], inputs = network->layers[0].inputs;
     const cm_packed_layer *last = &network->layers[network->count - 1];
-    double cost = (double)rows * (6 * (double)network->transposed_offset * chosen.cost_of_flop +
+    double cost = (double)rows * (6 * (double)network->copy_size * chosen.cost_of_flop +
                                   (double)(inputs + last->outputs) * 4 * CM_COST_OF_BYTE);
     int64_t groups = count_groups(cm_device_describe(device), &chosen, rows, cost);
     CM_TRY(cm_view_create(device, CM_FLOAT32, &(cm_shape){2, {groups, network->partial_size}},

@@ -60,7 +60,7 @@ static cm_status launch_update(const cm_network *network, int rule, const cm_upd
     cm_pass_index(&launch, wide, size_of(update->table));
     cm_pass_index(&launch, wide, network->partial_size);
     cm_pass_u32(&launch, (uint32_t)partials);
-    cm_pass_u32(&launch, (uint32_t)network->transposed_offset);
+    cm_pass_u32(&launch, (uint32_t)network->copy_size);
     const double numbers[] = {update->lr,           update->beta1,
                               1 - update->beta1,    update->beta2,
                               1 - update->beta2,    update->eps,

@@ -7,14 +7,7 @@
 #define TEAM_BARRIER subgroup_barrier
 void subgroup_barrier();
 #include "mlp/network.glsl"
-#include "common/matrices.glsl"
-
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Halves {
-    float16_t values[];
-};
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Floats {
-    float values[];
-};
+#include "mlp/fragments.glsl"
 
 const int SUBGROUPS = THREADS / SUBGROUP_SIZE, FRAGMENTS_M = ROWS / MMA_M;
 // An odd pitch puts the rows of a fragment in different banks.
@@ -57,22 +50,18 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
 
     [[dont_unroll]] for (int column = 0; column < outputs; column += MMA_N) {
         FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0), sums[FRAGMENTS_M];
-        if (has_bias) coopMatLoad(bias, Floats(biases).values, column, 0, ROW_MAJOR);
+        if (has_bias) bias = load_biases(biases, column);
         FOR_EACH_FRAGMENT sums[i] = bias;
-        int first = weight_offset(inputs, column, 0);
         FOR_EACH_STEP {
-            FRAGMENT_B(f16) w;
-            coopMatLoad(w, Halves(weights).values, first + weight_offset(inputs, 0, k), BLOCK,
-                        COLUMN_MAJOR);
+            FRAGMENT_B(f16) w = load_weights(weights, inputs, int(uint(column) & ~uint(MMA_N - 1)), k);
             FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k / MMA_K], w, sums[i]);
         }
         FOR_EACH_FRAGMENT {
-            UNROLL_TILE for (int e = 0; e < bias.length(); e++)
-                sums[i][e] = activate(layer, sums[i][e]);
+            FOR_EACH_ELEMENT(bias, sums[i][e] = activate(layer, sums[i][e]))
             if (layer == SOFTMAX_LAYER)
                 coopMatStore(sums[i], activations, slot(i * MMA_M, column / 4), PITCH, ROW_MAJOR);
             else
-                coopMatStore(FRAGMENT_C(f16)(sums[i]), activations, slot(i * MMA_M, column / CHUNK),
+                coopMatStore(as_matrix(narrowed(sums[i])), activations, slot(i * MMA_M, column / CHUNK),
                              PITCH, ROW_MAJOR);
         }
     }

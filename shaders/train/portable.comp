@@ -26,15 +26,16 @@ uvec4 get_chunk(int row, int chunk) { return tiles[0][chunk][row]; }
 void put_kept(int layer) { FOR_EACH_ROW OWN(0, OWN_CHUNK) = kept[layer][i]; }
 void get_kept(int layer) { FOR_EACH_ROW kept[layer][i] = OWN(0, OWN_CHUNK); }
 
-// Adds the thread's part of tile * weights.T to its sums.
-void multiply(int tile, address weights, int inputs, int outputs) {
-    [[dont_unroll]] for (int k = 0; k < inputs && 8 * OWN_CHUNK < outputs; k += 8) {
+// Adds the thread's part of inputs * weights.T to its sums, or going back, of gradients * weights.
+void multiply(int layer, const bool back) {
+    int inputs = width_of(layer), outputs = width_of(layer + 1), own = 8 * OWN_CHUNK;
+    [[dont_unroll]] for (int k = 0; k < (back ? outputs : inputs) && own < (back ? inputs : outputs); k += 8) {
         uvec4 x[PART_ROWS];
-        FOR_EACH_ROW x[i] = OWN(tile, k / 8);
-        address block = advance(weights, weight_offset(inputs, 8 * OWN_CHUNK, k), 2);
+        FOR_EACH_ROW x[i] = OWN(int(back), k / 8);
+        address block = advance(weights_of(layer, PLAIN), weight_offset(inputs, back ? k : own, back ? own : k), 2);
         FOR_EIGHT(j) {
             uvec4 w = load_bytes(advance(block, j * BLOCK, 2), 16);
-            FOR_EACH_ROW FOR_EIGHT(e) sums[i][j] += LANE(f16, x[i], e) * LANE(f16, w, e);
+            FOR_EACH_ROW FOR_EIGHT(e) sums[i][back ? e : j] += LANE(f16, x[i], back ? j : e) * LANE(f16, w, e);
         }
     }
 }
@@ -47,7 +48,7 @@ void forward(int layer) {
         float bias = biased ? LOAD(f32, biases_of(layer), 8 * OWN_CHUNK + e) : 0;
         FOR_EACH_ROW sums[i][e] = bias;
     }
-    multiply(0, weights_of(layer, false), width_of(layer), width_of(layer + 1));
+    multiply(layer, false);
     barrier();
     FOR_EACH_ROW {
         uvec4 result;
@@ -95,7 +96,7 @@ void backward(int layer) {
     barrier();
     if (layer > 0 || INPUT_GRADIENT != 0) {
         FOR_EACH_ROW FOR_EIGHT(e) sums[i][e] = 0;
-        multiply(1, weights_of(layer, true), outputs, inputs);
+        multiply(layer, true);
         FOR_EACH_ROW PACK(kept[layer][i], sums[i][e] * slope(layer - 1, LANE(f16, kept[layer][i], e)))
     }
     int chunks = CEIL_DIV(inputs, 8) + int(has_bias(layer)), count = chunks * CEIL_DIV(outputs, 2 * PAIRS);

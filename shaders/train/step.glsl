@@ -6,7 +6,7 @@
 // gradient of the loss that it has met. When that grows, it scales its sums down to match.
 //
 // Defines: those of mlp/rows.glsl and losses.glsl; DEPTH; WIDTH (room for the widest layer); ROWS;
-// the list LAYERS of LAYER(id, inputs, outputs, activation, bias, whether it is piecewise linear);
+// the list LAYERS of LAYER(id, inputs, outputs, activation, bias, its cm_activation);
 // INPUT_GRADIENT. The kernel defines TEAM, TEAM_ROWS and TEAM_BARRIER.
 #include "common/prelude.glsl"
 #include "common/math.glsl"
@@ -33,32 +33,37 @@ struct Arguments {
 
 // With the loop over layers unrolled, all of these fold to constants.
 #define PADDED(width) ROUND_UP(width, BLOCK)
-#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return inputs;
+#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return inputs;
 int width_of(int layer) { LAYERS return OUTPUTS; }
 #undef LAYER
-#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return bias != 0;
+#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return bias != 0;
 bool has_bias(int layer) { LAYERS return false; }
 #undef LAYER
-// A layer's output is kept for the backward pass if it tells the slope, and else its sums are.
-#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return linear != 0;
-bool keeps_output(int layer) { LAYERS return true; }
+#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return number;
+int activation_of(int layer) { LAYERS return 0; }
 #undef LAYER
-#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return ACTIVATE(name, x);
+#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return ACTIVATE(name, x);
 float activate(int layer, float x) { LAYERS return x; }
 #undef LAYER
-#define LAYER(id, inputs, outputs, name, bias, linear) if (layer == id) return SLOPE(name, x);
+#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return SLOPE(name, x);
 float slope(int layer, float x) { LAYERS return 1; }
 #undef LAYER
 
+bool is_relu(int layer) { return activation_of(layer) == 1; }
+// A layer's output is kept for the backward pass if it tells the slope, and else its sums are.
+bool keeps_output(int layer) { return activation_of(layer) <= 2; }
+
 // Where a layer starts among the weights, the biases and the gradients. The gradients are laid out
 // like weights with one more block of inputs, whose first is the bias.
-#define LAYER(id, inputs, outputs, name, bias, linear) \
+#define LAYER(id, inputs, outputs, name, bias, number) \
     if (id < layer) starts += PADDED(outputs) * ivec3(PADDED(inputs), 1, PADDED(inputs) + BLOCK);
 ivec3 starts_of(int layer) { ivec3 starts = ivec3(0); LAYERS return starts; }
 #undef LAYER
 
-address weights_of(int layer, const bool transposed) {
-    return advance(args.weights, starts_of(layer).x + (transposed ? starts_of(DEPTH).x : 0), 2);
+// The copies of the weights, as in csrc/ops/mlp_internal.h.
+const int PLAIN = 0, FRAGMENTS = 1, TRANSPOSED_FRAGMENTS = 2;
+address weights_of(int layer, const int copy) {
+    return advance(args.weights, starts_of(layer).x + copy * starts_of(DEPTH).x, 2);
 }
 
 address biases_of(int layer) {
@@ -154,6 +159,19 @@ void write_summary(float loss, uvec4 counters) {
     store_bytes(advance(args.summary, 1 + group_index(), 16), 16, floatBitsToUint(vec4(loss, unscale, any_overflow, 0)));
 }
 
+// Written out, because a driver may decline to unroll a loop over so much code.
+#if IS_CPU
+void all_forward() { [[dont_unroll]] for (int id = 0; id < DEPTH; id++) forward(id); }
+void all_backward() { [[dont_unroll]] for (int id = DEPTH - 1; id >= 0; id--) backward(id); }
+#else
+#define LAYER(id, inputs, outputs, name, bias, number) forward(id);
+void all_forward() { LAYERS }
+#undef LAYER
+#define LAYER(id, inputs, outputs, name, bias, number) backward(DEPTH - 1 - id);
+void all_backward() { LAYERS }
+#undef LAYER
+#endif
+
 void train(int team, uint member) {
     uvec4 counters = load_optional(args.counters, 16, args.biases);
     int top = TOP_EXPONENT - int(counters[SHRINK]), exponent = -127, shift = 126;
@@ -174,7 +192,7 @@ void train(int team, uint member) {
         }
         TEAM_BARRIER();
         get_kept(0);
-        UNROLL_TILE for (int layer = 0; layer < DEPTH; layer++) forward(layer);
+        all_forward();
 
         // It is tried with the scale so far, and made again in the rare case that this is too large.
         int old_shift = shift;
@@ -195,7 +213,7 @@ void train(int team, uint member) {
         unscale = power_of_two(-shift, 0.0);
         get_kept(DEPTH);
         TEAM_BARRIER();
-        UNROLL_TILE for (int layer = DEPTH - 1; layer >= 0; layer--) backward(layer);
+        all_backward();
 #if INPUT_GRADIENT
         put_kept(0);
         TEAM_BARRIER();

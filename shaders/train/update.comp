@@ -19,7 +19,7 @@ struct Arguments {
     address weights, biases, table, table_gradient, moments, counters;
     address squared_norm, loss;  // either may be null
     index count, table_count, partial_size;
-    int partials, transposed;
+    int partials, copy_size;  // the last is 0 without copies for the matrix units
     float lr, beta1, rest1, beta2, rest2;  // a rest is 1 - beta, which float would round
     float eps, weight_decay, ema_rest, clip_norm, table_weight_decay;
 };
@@ -40,9 +40,14 @@ int in_blocks(int columns, int row, int column) {
     return ((row / BLOCK * columns + column) / BLOCK * BLOCK + row % BLOCK) * BLOCK + column % BLOCK;
 }
 
+// `layers` starts with where the matrix units' copies have each weight of a block.
+int reordered(int at) {
+    return at - at % (BLOCK * BLOCK) + int(LOAD(u8, args.layers, at % (BLOCK * BLOCK)));
+}
+
 // A layer is its first parameter and the next layer's, its inputs and outputs, and its starts.
 Place locate(int parameter) {
-    address layer = args.layers;
+    address layer = advance(args.layers, BLOCK * BLOCK, 1);
     ivec4 sizes = ivec4(load_bytes(layer, 16));
     while (parameter >= sizes.y) sizes = ivec4(load_bytes(layer = advance(layer, 1, 32), 16));
     ivec4 starts = ivec4(load_bytes(advance(layer, 1, 16), 16));
@@ -51,7 +56,7 @@ Place locate(int parameter) {
     int row = is_bias ? own - inputs * sizes.w : own / inputs, column = is_bias ? pitch : own - row * inputs;
     int copy = is_bias ? starts.y + row : starts.x + (IN_BLOCKS != 0 ? in_blocks(pitch, row, column) : row * pitch + column);
     return Place(is_bias, starts.z + in_blocks(pitch + BLOCK, row, column), copy,
-                 args.transposed + starts.x + in_blocks(ROUND_UP(sizes.w, BLOCK), column, row));
+                 starts.x + in_blocks(ROUND_UP(sizes.w, BLOCK), column, row));
 }
 
 vec4 summary_of(int partial) {
@@ -188,6 +193,8 @@ void main() {
     if (averaging != 0) average(value, at);
     if (place.is_bias) STORE(f32, args.biases, place.copy, value);
     else STORE(NET_T, args.weights, place.copy, value);
-    if (!place.is_bias && args.transposed > 0) STORE(NET_T, args.weights, place.transposed_copy, value);
+    if (place.is_bias || args.copy_size == 0) return;
+    STORE(NET_T, args.weights, args.copy_size + reordered(place.copy), value);
+    STORE(NET_T, args.weights, 2 * args.copy_size + reordered(place.transposed_copy), value);
 #endif
 }

@@ -26,6 +26,7 @@ MATRIX_FILES = {
     "matmul/pack.comp",
     "matmul/packed.comp",
     "mlp/coopmat.comp",
+    "mlp/probe.comp",
     "train/coopmat.comp",
 }
 PRODUCTS_A_TILE = 2
@@ -138,6 +139,22 @@ def use_encodings(rng):
         core.table_gradient(x, dfeatures, deterministic)
 
 
+def train_networks():
+    for widths, activation, loss in [
+        ([32, 32, 32], "relu", "l2"),
+        ([100, 128, 10], "gelu", "cross_entropy"),
+        ([200, 3], None, "huber"),
+    ]:
+        target = (
+            cm.empty(1000, cm.int32)
+            if loss == "cross_entropy"
+            else cm.empty((1000, widths[-1]), cm.float16)
+        )
+        nn.Trainer(nn.MLP(widths, activation), loss).step(
+            cm.empty((1000, widths[0]), cm.float16), target
+        )
+
+
 def use_arrays(rng):
     dtypes = device_dtypes()
     x = cm.empty((1000, 1000), pick(rng, dtypes))
@@ -165,7 +182,10 @@ def use_everything(seed, portable):
     rng = np.random.default_rng(seed)
     multiply_as_planned()
     evaluate_networks()
+    train_networks()
     if portable:
+        with cm.max_tier("portable"):
+            train_networks()
         use_arrays(rng)
         use_encodings(rng)
     return force_every_tile(rng, cm.get_device().tiers[0 if portable else 1 :])
@@ -185,6 +205,13 @@ def files_out_of_reach(device):
     files = set() if "coopmat2" in device.tiers else {"matmul/coopmat2.comp"}
     if not any(shape.accumulator == "f16" for shape in device.shapes):
         files |= {"mlp/coopmat.comp"}
+    # Training needs square fragments, and the probe square weights.
+    first = next(shape for shape in device.shapes if shape.operand == "f16")
+    m, n, k = first.m, device.facts.get("matrix_n", first.n), device.facts.get("matrix_k", first.k)
+    if not m == n == k or "mlp/coopmat.comp" in files:
+        files |= {"train/coopmat.comp"}
+    if n * k != 256:
+        files |= {"mlp/probe.comp"}
     return files
 
 

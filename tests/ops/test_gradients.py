@@ -229,10 +229,15 @@ def test_training_recovers_from_an_overflow_by_itself(tier, widths):
         assert_near((old - new) / rate, gradient, twin.tolerance * np.linalg.norm(gradient))
 
 
-@pytest.mark.xfail(reason="vjp has no state from which to lower its scale")
 @pytest.mark.parametrize("widths", [SMALL, WIDE], ids=str)
-def test_vjp_of_a_steep_network_does_not_overflow(tier, widths):
-    assert_vjp(steep_network(widths), normal((150, 5)))
+def test_an_overflow_in_vjp_shows_and_is_never_applied(tier, widths):
+    net, x = steep_network(widths), normal((150, 5))
+    y, backward = net.vjp(x)
+    _, grads = backward(normal(y.shape, seed=1))
+    assert not np.isfinite(grads[0][0].numpy()).all()
+    trainer = nn.Trainer(net)
+    trainer.apply(grads)
+    assert trainer.skipped == 1
 
 
 @each_path
@@ -327,3 +332,15 @@ def test_a_fused_step_keeps_nothing_for_each_row(tier):
     twin = Twin(network(SMALL), normal((1, 5)))
     expected = mean_loss("l2", twin, normal((1, 4))).item()
     assert found == pytest.approx(expected, rel=twin.tolerance)
+
+
+def check_small_network():
+    net = network(SMALL)
+    assert_vjp(net, smooth_inputs(net, 150))
+
+
+@pytest.mark.parametrize("debug", ["same_layouts=1", "plain_fragments=1,wide_index=1,max_push=32"])
+def test_the_paths_of_other_devices(debug):
+    if "same_layouts" in debug and cm.get_device().vendor not in ("NVIDIA", "Mesa"):
+        pytest.skip("this device's accumulators may differ in layout")
+    run_isolated(check_small_network, debug=debug)

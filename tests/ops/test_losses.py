@@ -105,16 +105,11 @@ def test_cross_entropies_stay_finite_at_large_logits(tier, loss, dtype):
 
 @pytest.mark.parametrize("loss", more_on_a_gpu(["l2"], ["cross_entropy"]))
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
-@pytest.mark.parametrize(
-    "part", ["target", pytest.param("inputs", marks=pytest.mark.xfail(reason="0 * NaN is NaN"))]
-)
-def test_a_row_of_weight_0_counts_as_0_whatever_it_holds(tier, loss, dtype, part):
+def test_a_row_of_weight_0_counts_as_0_whatever_its_target(tier, loss, dtype):
     x, target = batch(network(SMALL), loss)
     weights, results = sample_weights(), []
     for spoilt in (False, True):
-        if spoilt and part == "inputs":
-            x[weights == 0] = [np.nan, np.inf, 0, 1e4, 0]
-        elif spoilt:
+        if spoilt:
             target[weights == 0] = np.nan if loss == "l2" else 0
         net = network(SMALL, dtype=dtype)
         trainer = nn.Trainer(net, loss, optim.SGD(1), deterministic=True)

@@ -1,0 +1,78 @@
+// The order in which a device's subgroups hold a block of weights.
+#include "gpu/program.h"
+#include "ops/elementwise.h"
+#include "ops/mlp_internal.h"
+#include "ops/tiers.h"
+
+enum { SIZE = CM_WEIGHT_BLOCK * CM_WEIGHT_BLOCK };
+
+static uint16_t float16_of(int whole) {
+    int exponent = 31 - __builtin_clz((unsigned)whole | 1);
+    return whole ? (uint16_t)(((exponent + 14) << 10) + (whole << (10 - exponent))) : 0;
+}
+
+// Leaves `held` as it is if a thread does not hold eight elements.
+static cm_status probe(cm_device *device, const cm_matrix_shape *shape, uint32_t held[SIZE]) {
+    uint16_t positions[SIZE];
+    for (int i = 0; i < SIZE; i++) positions[i] = float16_of(i);
+    cm_view from, to;
+    CM_TRY(cm_upload(device, CM_FLOAT16, &(cm_shape){1, {SIZE}}, positions, &from));
+    cm_status status = cm_upload(device, CM_UINT32, &(cm_shape){1, {SIZE}}, held, &to);
+    if (status == CM_OK) {
+        cm_launch launch;
+        cm_launch_begin(&launch, device, "mlp/probe.comp", "probe", CM_TIER_COOPMAT,
+                        cm_device_describe(device)->subgroup_size);
+        cm_define_matrix_shape(&launch, shape);
+        cm_pass_input(&launch, from.buffer, 0);
+        cm_pass_output(&launch, to.buffer, 0);
+        status = cm_launch_run(&launch, 1, 0);
+    }
+    if (status == CM_OK) status = cm_download(&to, held);
+    cm_buffer_release(from.buffer);
+    cm_buffer_release(to.buffer);
+    return status;
+}
+
+static cm_status find_order(cm_device *device, cm_weight_order *out_order) {
+    *out_order = (cm_weight_order){0};
+    for (int i = 0; i < SIZE; i++) out_order->place[i] = (uint8_t)i;
+    if (!(cm_working_tiers(device) >> CM_TIER_COOPMAT & 1) || cm_debug_option("plain_fragments", 0))
+        return CM_OK;
+    const cm_matrix_shape *shape = cm_find_matrix_shape(device, CM_FLOAT16, CM_FLOAT32);
+    if (shape->n != shape->k || shape->k > CM_WEIGHT_BLOCK ||
+        shape->n * shape->k != 8 * cm_device_describe(device)->subgroup_size)
+        return CM_OK;
+
+    // It is not the user's work, so it stays out of profiles and traces.
+    uint32_t held[SIZE] = {0};
+    bool profiling = cm_set_profiling(false);
+    cm_capture *capture = cm_swap_capture(NULL);
+    cm_status status = probe(device, shape, held);
+    cm_swap_capture(capture);
+    if (profiling) cm_set_profiling(true);
+    CM_TRY(status);
+    out_order->by_thread = cm_debug_option("mimic", 0); // which runs nothing
+
+    cm_weight_order found = {.by_thread = true};
+    for (int i = 0; i < SIZE; i++) found.place[held[i] % SIZE] = (uint8_t)i;
+    for (int i = 0; i < SIZE; i++)
+        if (held[found.place[i]] != (uint32_t)i) return CM_OK;
+    *out_order = found;
+    return CM_OK;
+}
+
+cm_status cm_find_weight_order(cm_device *device, const cm_weight_order **out_order) {
+    static struct {
+        bool known;
+        cm_weight_order order;
+    } orders[CM_MAX_DEVICES];
+    int index = cm_device_describe(device)->index;
+    if (!orders[index].known) {
+        cm_weight_order order;
+        CM_TRY(find_order(device, &order));
+        orders[index].order = order;
+        orders[index].known = true;
+    }
+    *out_order = &orders[index].order;
+    return CM_OK;
+}

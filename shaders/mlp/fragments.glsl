@@ -1,0 +1,73 @@
+// What running and training a network on cooperative matrices share.
+// Defines: BY_THREAD (each thread's elements of a fragment of weights lie side by side);
+// SAME_LAYOUTS (float16 and float32 sums keep a thread's eight elements in the same places).
+#include "common/matrices.glsl"
+#include "common/repeat.glsl"
+
+layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Vectors {
+    uvec4 values[];
+};
+
+#if SAME_LAYOUTS
+#define FOR_EACH_ELEMENT(matrix, statement) REPEAT(8, e, statement)
+#else
+#define FOR_EACH_ELEMENT(matrix, statement) UNROLL_TILE for (int e = 0; e < matrix.length(); e++) { statement; }
+#endif
+#define FROM_WORDS(matrix, words) WRITE_OUT(8, e, matrix[e] = unpackFloat2x16(words[e / 2])[e % 2])
+
+FRAGMENT_B(f16) load_weights(address weights, int inputs, int first_output, int first_input) {
+    FRAGMENT_B(f16) w;
+#if BY_THREAD
+    // One wide load, where NVIDIA's driver would read each element by itself.
+    int part = first_output % BLOCK / MMA_N * (BLOCK / MMA_K) + first_input % BLOCK / MMA_K;
+    int block = weight_offset(inputs, first_output - first_output % BLOCK, first_input - first_input % BLOCK);
+    address own = advance(weights, int(gl_SubgroupInvocationID), 16);
+    uvec4 words = load_bytes(advance(own, block + part * MMA_N * MMA_K, 2), 16);
+    FROM_WORDS(w, words);
+#else
+    coopMatLoad(w, Vectors(weights).values, weight_offset(inputs, first_output, first_input) / 8, BLOCK / 8, COLUMN_MAJOR);
+#endif
+    return w;
+}
+
+FRAGMENT_C(f32) load_biases(address biases, int first) {
+    FRAGMENT_C(f32) b;
+    coopMatLoad(b, Vectors(biases).values, first / 4, 0, ROW_MAJOR);
+    return b;
+}
+
+// Sums narrowed to float16. NVIDIA's driver converts a matrix element by element, at a sixteenth
+// of the rate of pairs, so there they are plain words.
+#if SAME_LAYOUTS
+#define Narrow uvec4
+
+Narrow narrowed(FRAGMENT_C(f32) sums) {
+    Narrow words;
+    WRITE_OUT(4, k, words[k] = packHalf2x16(vec2(sums[2 * k], sums[2 * k + 1])))
+    return words;
+}
+
+FRAGMENT_C(f32) widened(Narrow words) {
+    FRAGMENT_C(f32) sums;
+    FROM_WORDS(sums, words)
+    return sums;
+}
+
+FRAGMENT_C(f16) as_matrix(Narrow words) {
+    FRAGMENT_C(f16) matrix;
+    FROM_WORDS(matrix, words);
+    return matrix;
+}
+
+Narrow from_matrix(FRAGMENT_C(f16) matrix) {
+    Narrow words;
+    WRITE_OUT(4, k, words[k] = packFloat2x16(f16vec2(matrix[2 * k], matrix[2 * k + 1])))
+    return words;
+}
+#else
+#define Narrow FRAGMENT_C(f16)
+Narrow narrowed(FRAGMENT_C(f32) sums) { return Narrow(sums); }
+FRAGMENT_C(f32) widened(Narrow narrow) { return FRAGMENT_C(f32)(narrow); }
+#define as_matrix(narrow) narrow
+#define from_matrix(matrix) matrix
+#endif

@@ -1,0 +1,26 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// Finds the order in which a subgroup holds a block of weights. It reads a block that holds its own
+// positions, and writes each thread's eight elements side by side; or nothing, if it has not eight.
+#include "common/prelude.glsl"
+
+struct Arguments {
+    address positions, order;
+};
+#include "common/arguments.glsl"
+#include "common/matrices.glsl"
+
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Halves {
+    float16_t values[];
+};
+
+void main() {
+    const int BLOCK = 16, ACROSS = BLOCK / MMA_K;
+    for (int part = 0; part < ACROSS * ACROSS; part++) {
+        FRAGMENT_B(f16) w;
+        coopMatLoad(w, Halves(args.positions).values, (part / ACROSS * BLOCK + part % ACROSS) * MMA_K, BLOCK,
+                    COLUMN_MAJOR);
+        for (int e = 0; e < 8 && w.length() == 8; e++)
+            STORE(u32, args.order, (part * SUBGROUP_SIZE + int(gl_SubgroupInvocationID)) * 8 + e, uint(w[e]));
+    }
+}

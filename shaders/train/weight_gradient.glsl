@@ -1,0 +1,122 @@
+// For coopmat.comp: adds a tile's gradients.T * inputs to the workgroup's sums.
+// The subgroups form a grid, with a column for each block of inputs. If there are too few, each
+// takes TURNS places in it. Places beyond the layer's edge repeat the work of another, and do not
+// store it. JOBS is the most blocks of outputs of one place. With RESIDENT the sums stay in
+// registers, and else they go to memory after each tile.
+layout(buffer_reference, std430, buffer_reference_align = 16) subgroupcoherent buffer Partials {
+    uvec4 values[];
+};
+
+struct Share {
+    int column, line, lines, jobs;  // a job is a block of outputs
+    int first_input;
+};
+
+Share share_of(int layer, int turn) {
+    int columns = 1 << findMSB(2 * blocks_of(layer) - 1);
+    int lines = TURNS * THREADS / SUBGROUP_SIZE / columns;
+    uint place = gl_SubgroupID + turn * (THREADS / SUBGROUP_SIZE);
+    int column = int(place % columns);
+    return Share(column, int(place / columns), lines, CEIL_DIV(blocks_of(layer + 1), lines),
+                 min(column, blocks_of(layer) - 1) * SIDE);
+}
+
+// Each column starts on another block, so that its first job can sum that block's bias too.
+int block_of(Share share, int job) {
+    return share.line + int(uint(job + share.column) % share.jobs) * share.lines;
+}
+
+int first_output(int layer, Share share, int job) {
+    return min(block_of(share, job), blocks_of(layer + 1) - 1) * SIDE;
+}
+
+// In vectors of four sums.
+int sums_offset(int layer, Share share, int job, const bool bias) {
+    uint row = first_output(layer, share, job), column = bias ? PADDED(width_of(layer)) : share.first_input;
+    uint block = row / BLOCK * (PADDED(width_of(layer)) / BLOCK + 1) + column / BLOCK;
+    return int(((block * BLOCK + row % BLOCK) * BLOCK + column % BLOCK) / 4);
+}
+
+void store_sums(int layer, Share share, int job, const bool bias, FRAGMENT_C(f32) sums) {
+    if (block_of(share, job) >= blocks_of(layer + 1) || share.column >= (bias ? share.jobs : blocks_of(layer)))
+        return;
+    coopMatStore(sums, Partials(partials_of(layer)).values, sums_offset(layer, share, job, bias), BLOCK / 4, ROW_MAJOR);
+    if (last_tile) FOR_EACH_ELEMENT(sums, check(sums[e]))
+}
+
+FRAGMENT_B(f16) columns[TURNS][ALL_DOWN];
+
+void load_columns(int layer) {
+    REPEAT(TURNS, turn,
+        int at = slot(0, 0, share_of(layer, turn).first_input);
+        REPEAT(ALL_DOWN, k, coopMatLoad(columns[turn][k], tiles, at + k * SIDE * PITCH, PITCH, ROW_MAJOR)))
+}
+
+FRAGMENT_A(f16) load_gradients(int first_output, int k) {
+    FRAGMENT_A(f16) gradients;
+    coopMatLoad(gradients, tiles, slot(TILES - 1, 0, first_output) + k * SIDE * PITCH, PITCH, COLUMN_MAJOR);
+    return gradients;
+}
+
+#define ADD(sums, gradients, inputs) sums = coopMatMulAdd(gradients, inputs, sums)
+FRAGMENT_B(f16) ones() { return FRAGMENT_B(f16)(1); }
+
+// The sums of each job, and last the bias's.
+#if RESIDENT
+FRAGMENT_C(f32) all_sums[DEPTH][TURNS][JOBS + 1];
+#define SUMS(job) all_sums[layer][turn][job]
+#define FOR_ALL_SUMS(change) \
+    REPEAT(DEPTH, layer, REPEAT(TURNS, turn, SUMS(JOBS) change; REPEAT(JOBS, job, SUMS(job) change)))
+
+void clear_sums() { FOR_ALL_SUMS(= zeros()) }
+void begin_tile_sums() { if (rescale != 1) FOR_ALL_SUMS(*= rescale) }
+void fetch_sums(int layer, int turn, int job, const bool bias) {}
+#else
+FRAGMENT_C(f32) all_sums[TURNS][JOBS + 1];
+#define SUMS(job) all_sums[turn][job]
+
+void clear_sums() {}
+
+// A subgroup reads back what it stored for the tile before.
+void begin_tile_sums() {
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease);
+}
+
+void fetch_sums(int layer, int turn, int job, const bool bias) {
+    FRAGMENT_C(f32) sums = zeros();
+    int at = sums_offset(layer, share_of(layer, turn), job, bias);
+    if (!first_tile) coopMatLoad(sums, Partials(partials_of(layer)).values, at, BLOCK / 4, ROW_MAJOR);
+    SUMS(bias ? JOBS : job) = sums;
+}
+#endif
+
+// Memory is slow to answer, so AHEAD jobs' sums are on their way at any time.
+void prefetch_sums(int layer, int turn) {
+    if (has_bias(layer)) fetch_sums(layer, turn, 0, true);
+    REPEAT(JOBS, job, if (job < min(AHEAD, share_of(layer, turn).jobs)) fetch_sums(layer, turn, job, false))
+}
+
+void run_job(int layer, int turn, int job) {
+    Share share = share_of(layer, turn);
+    if (job + AHEAD < share.jobs) fetch_sums(layer, turn, (job + AHEAD) % JOBS, false);
+    int first = first_output(layer, share, job);
+    bool with_bias = job == 0 && has_bias(layer);
+    if (RESIDENT == 0) SUMS(job) *= rescale;
+    if (RESIDENT == 0 && with_bias) SUMS(JOBS) *= rescale;
+    FRAGMENT_A(f16) gradients;
+    REPEAT(ALL_DOWN, k,
+        gradients = load_gradients(first, k);
+        ADD(SUMS(job), gradients, columns[turn][k]);
+        if (with_bias) ADD(SUMS(JOBS), gradients, ones()))
+    if (RESIDENT != 0) return;
+    store_sums(layer, share, job, false, SUMS(job));
+    if (with_bias) store_sums(layer, share, 0, true, SUMS(JOBS));
+}
+
+void add_weight_gradient(int layer, int turn) {
+    Share share = share_of(layer, turn);
+    REPEAT(JOBS, job, if (job < share.jobs) run_job(layer, turn, job))
+    if (RESIDENT == 0 || !last_tile) return;
+    REPEAT(JOBS, job, if (job < share.jobs) store_sums(layer, share, job, false, SUMS(job)))
+    if (has_bias(layer)) store_sums(layer, share, 0, true, SUMS(JOBS));
+}
