@@ -328,7 +328,6 @@ class Network:
     def gradients(
         self,
         x: Array,
-        encoding: Encoding | None,
         objective: _Objective,
         counters: Array | None,
         input_gradient: bool,

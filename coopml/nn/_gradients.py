@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Array
-from .._creation import zeros
+from .._creation import zeros, zeros_like
 from .._jit import jit
 from .._products import linear, matmul
 
@@ -94,7 +94,7 @@ def update(
     model: Model, gradient: Array, table_gradient: Array | None, rule: Rule, state: State
 ) -> None:
     """One optimiser step on flat float32 gradients."""
-    # A loss of NaN would skip the step, and this one leaves the scaling of the loss to `step`.
+    # The norm stands in for the loss, so that an overflow here leaves the loss's scale alone.
     norm = _squared_norm(gradient, table_gradient)
     _apply(model, rule, state, gradient, _summary(state.counters, norm), table_gradient, norm, None)
 
@@ -104,13 +104,8 @@ def pull_back(
 ) -> tuple[Array, Array, Array | None]:
     """The gradients of sum(dy * output) by x, by the parameters and by any table."""
     if not len(x):
-        like = (zeros(each.shape, np.float32, device=x.device) for each in (x, model.parameters))
-        table = model.table
-        return (
-            next(like),
-            next(like),
-            None if table is None else zeros(table.shape, np.float32, device=x.device),
-        )
+        table = None if model.table is None else zeros_like(model.table)
+        return zeros_like(x, np.float32), zeros_like(model.parameters), table
     gradient, summary, dx = _backward(model, Batch(x, dy, None, _GIVEN_GRADIENT, 0.0), None, True)
     assert dx is not None
     if gradient.ndim == 2:
@@ -124,14 +119,14 @@ def pull_back(
 def _backward(
     model: Model, batch: Batch, counters: Array | None, wants_dx: bool
 ) -> tuple[Array, Array, Array | None]:
-    """The gradient or its partial sums, their summary, and the gradient by the first layer's input."""
+    """The gradient or its partial sums, their summary, and the gradient by the layers' input."""
     x, target, weight, name, delta = batch
     objective = target, weight, _core.LOSSES.index(name), delta
-    if model.packed.trains_fused():
-        results = model.packed.gradients(x, model.encoding, objective, counters, wants_dx)
-        return results[0], results[1], results[2] if wants_dx else None
     if model.encoding is not None:
         x = model.encoding(x, model.dtype)
+    if model.packed.trains_fused():
+        results = model.packed.gradients(x, objective, counters, wants_dx)
+        return results[0], results[1], results[2] if wants_dx else None
     return _by_layers(model.parameters, model.layers, model.dtype, x, objective, counters, wants_dx)
 
 

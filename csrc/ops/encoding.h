@@ -1,5 +1,5 @@
 // Input encodings: parts over consecutive coordinates, whose features lie side by side.
-// shaders/encoding/encodings.glsl computes them, in these kernels or in any other.
+// shaders/encoding/encodings.glsl computes them.
 #pragma once
 
 #include "ops/view.h"

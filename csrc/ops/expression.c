@@ -137,11 +137,12 @@ static void define_step(cm_launch *launch, const cm_expression *expression, int 
     } else if (node->kind == CM_NODE_CONSTANT) {
         cm_define_entry(launch, "CONSTANT", "isi", n, tag, node->source);
     } else {
-        static const char *const entries[] = {"UNARY", "BINARY", "TERNARY", "FOLD", "FIND"};
         static const char *const types[] = {"issi", "issii", "issiii"};
         int last = (args[1] >= 0) + (args[2] >= 0);
-        cm_define_entry(launch, entries[last + (node->kind == CM_NODE_FOLD ? CM_MAX_ARITY : 0)],
-                        types[last], n, tag, node->function, args[0], args[1], args[2]);
+        const char *applies = last == 0 ? "UNARY" : last == 1 ? "BINARY" : "TERNARY";
+        const char *entry = node->kind != CM_NODE_FOLD ? applies : last ? "FIND" : "FOLD";
+        cm_define_entry(launch, entry, types[last], n, tag, node->function, args[0], args[1],
+                        args[2]);
     }
 }
 

@@ -1,5 +1,6 @@
 // Turning a product into the form that runs fastest.
 #include <stdlib.h>
+#include <string.h>
 
 #include "ops/matmul_plan.h"
 #include "ops/tiers.h"
@@ -131,6 +132,7 @@ cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue,
     while (epilogue->nodes[sums].kind != CM_NODE_PRODUCT) sums++;
 
     cm_product product;
+    memset(product.matrices, 0, sizeof product.matrices);
     product.device = out->device;
     product.m = shape->dims[shape->ndim - 2];
     product.n = shape->dims[shape->ndim - 1];

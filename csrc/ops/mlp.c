@@ -183,59 +183,51 @@ static cm_status run_layers(const cm_network *network, const cm_view *x, cm_view
     return CM_OK;
 }
 
-cm_status cm_check_network_input(const cm_network *network, const cm_encoding *encoding,
-                                 const cm_view *x) {
-    int64_t inputs = network->layers[0].inputs;
-    if (encoding && (cm_encoding_width(encoding) != inputs || x->dtype != CM_FLOAT32 ||
-                     cm_encoding_device(encoding) != x->device))
-        return cm_fail(CM_BAD_VALUE, "the encoding does not fit the network, or its input");
-    if (encoding) inputs = cm_encoding_inputs(encoding);
-    if (x->shape.ndim == 0 || x->shape.dims[x->shape.ndim - 1] != inputs)
-        return cm_fail(CM_BAD_VALUE, "the network takes inputs of shape (..., %" PRId64 "), not %s",
-                       inputs, cm_format_shape(&x->shape).text);
-    return CM_OK;
+static cm_status check_input(const cm_view *x, int64_t inputs) {
+    if (x->shape.ndim > 0 && x->shape.dims[x->shape.ndim - 1] == inputs) return CM_OK;
+    return cm_fail(CM_BAD_VALUE, "the network takes inputs of shape (..., %" PRId64 "), not %s",
+                   inputs, cm_format_shape(&x->shape).text);
 }
 
-bool cm_network_fuses_encoding(const cm_network *network, const cm_encoding *encoding, int64_t rows,
-                               bool training) {
-    (void)rows, (void)training;
-    return network->fused && cm_debug_option("fuse_encoding", !cm_encoding_has_table(encoding));
+cm_status cm_check_network_input(const cm_network *network, const cm_view *x) {
+    return check_input(x, network->layers[0].inputs);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): once, without the encoding
-static cm_status run_rows(const cm_network *network, const cm_encoding *encoding, const cm_view *x,
-                          cm_view *out_view) {
-    cm_dtype dtype = network->weights.dtype;
-    if (encoding && !cm_network_fuses_encoding(network, encoding, x->shape.dims[0], false)) {
-        cm_view features;
-        CM_TRY(cm_encode(encoding, x, dtype, &features));
-        cm_status status = run_rows(network, NULL, &features, out_view);
-        cm_buffer_release(features.buffer);
-        return status;
-    }
+static cm_status run_rows(const cm_network *network, const cm_view *x, cm_view *out_view) {
+    CM_TRY(cm_check_network_input(network, x));
     if (!network->fused) return run_layers(network, x, out_view);
     cm_shape shape = {2, {x->shape.dims[0], network->layers[network->count - 1].outputs}};
-    CM_TRY(cm_view_create(x->device, dtype, &shape, out_view));
-    return cm_keep_if_ok(cm_network_run_fused(network, encoding, x, out_view), out_view);
+    CM_TRY(cm_view_create(x->device, network->weights.dtype, &shape, out_view));
+    return cm_keep_if_ok(cm_network_run_fused(network, x, out_view), out_view);
+}
+
+// Inside the network's kernel, which has few threads in flight, every encoding measured slower.
+static cm_status run_encoded(const cm_network *network, const cm_encoding *encoding,
+                             const cm_view *x, cm_view *out_view) {
+    cm_view features;
+    CM_TRY(cm_encode(encoding, x, network->weights.dtype, &features));
+    cm_status status = run_rows(network, &features, out_view);
+    cm_buffer_release(features.buffer);
+    return status;
 }
 
 cm_status cm_network_run(const cm_network *network, const cm_encoding *encoding, const cm_view *x,
                          cm_view *out_view) {
-    CM_TRY(cm_check_network_input(network, encoding, x));
+    int64_t inputs = encoding ? cm_encoding_inputs(encoding) : network->layers[0].inputs;
+    CM_TRY(check_input(x, inputs));
     if (!network->fused && !encoding) return run_layers(network, x, out_view);
 
-    cm_shape shape = x->shape;
-    int64_t *width = &shape.dims[shape.ndim - 1];
-    cm_shape flat = {2, {cm_shape_size(&shape) / *width, *width}};
+    cm_shape shape = x->shape, flat = {2, {cm_shape_size(&shape) / inputs, inputs}};
     cm_view rows = *x;
     bool copies = !cm_view_reshape(&rows, &flat);
     if (copies) {
         CM_TRY(cm_copy(x, encoding ? x->dtype : network->weights.dtype, &rows));
         cm_view_reshape(&rows, &flat);
     }
-    cm_status status = run_rows(network, encoding, &rows, out_view);
+    cm_status status = encoding ? run_encoded(network, encoding, &rows, out_view)
+                                : run_rows(network, &rows, out_view);
     if (copies) cm_buffer_release(rows.buffer);
-    *width = network->layers[network->count - 1].outputs;
+    shape.dims[shape.ndim - 1] = network->layers[network->count - 1].outputs;
     if (status == CM_OK) cm_view_reshape(out_view, &shape);
     return status;
 }

@@ -22,10 +22,6 @@ void cm_network_destroy(cm_network *network);
 
 cm_device *cm_network_device(const cm_network *network);
 
-// Whether the encoding is quicker inside the network's kernel than in one of its own.
-bool cm_network_fuses_encoding(const cm_network *network, const cm_encoding *encoding, int64_t rows,
-                               bool training);
-
 // `x` is (..., in), of any dtype; with an encoding, float32 coordinates. The new view is
 // (..., out), of the network's dtype.
 cm_status cm_network_run(const cm_network *network, const cm_encoding *encoding, const cm_view *x,

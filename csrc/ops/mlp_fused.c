@@ -118,8 +118,7 @@ static void define_layers(cm_launch *launch, const cm_network *network) {
     cm_define(launch, "SOFTMAX_LAYER", last->activation == CM_SOFTMAX ? id - 1 : -1);
 }
 
-void cm_define_network_input(cm_launch *launch, const cm_network *network,
-                             const cm_encoding *encoding, const cm_view *x) {
+void cm_define_network_input(cm_launch *launch, const cm_network *network, const cm_view *x) {
     cm_dtype dtype = network->weights.dtype;
     int64_t chunk = 16 / cm_dtypes[dtype].size;
     cm_define(launch, "INPUTS", (int)network->layers[0].inputs);
@@ -127,21 +126,17 @@ void cm_define_network_input(cm_launch *launch, const cm_network *network,
     cm_define_text(launch, "NET_T", cm_dtypes[dtype].tag);
     cm_define(launch, "FAST_MATH", dtype == CM_FLOAT16);
     cm_define(launch, "X_ALIGNED",
-              !encoding && x->dtype == dtype && x->strides[1] == 1 && x->strides[0] % chunk == 0 &&
+              x->dtype == dtype && x->strides[1] == 1 && x->strides[0] % chunk == 0 &&
                   x->offset % chunk == 0);
-    if (!encoding) return;
-    cm_define(launch, "ENCODED", 1);
-    cm_define_encoding(launch, encoding);
 }
 
-cm_status cm_network_run_fused(const cm_network *network, const cm_encoding *encoding,
-                               const cm_view *x, const cm_view *y) {
+cm_status cm_network_run_fused(const cm_network *network, const cm_view *x, const cm_view *y) {
     const cm_matrix_shape *shape = cm_network_matrix_shape(network);
     cm_launch launch;
     int rows_a_group =
         shape ? begin_coopmat(&launch, network, shape) : begin_portable(&launch, network);
     define_layers(&launch, network);
-    cm_define_network_input(&launch, network, encoding, x);
+    cm_define_network_input(&launch, network, x);
 
     int64_t rows = x->shape.dims[0];
     bool wide;
@@ -150,7 +145,6 @@ cm_status cm_network_run_fused(const cm_network *network, const cm_encoding *enc
     cm_pass_output(&launch, y->buffer, 0);
     cm_pass_input(&launch, network->weights.buffer, shape ? 2 * network->copy_size : 0);
     cm_pass_input(&launch, network->biases.buffer, 0);
-    if (encoding) cm_pass_encoding(&launch, encoding);
     cm_pass_index(&launch, wide, rows);
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);

@@ -45,12 +45,8 @@ const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network);
 void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
                                  const cm_matrix_shape *shape);
 
-// `encoding` may be NULL, in these three.
-cm_status cm_check_network_input(const cm_network *network, const cm_encoding *encoding,
-                                 const cm_view *x);
+cm_status cm_check_network_input(const cm_network *network, const cm_view *x);
 // The defines of shaders/mlp/rows.glsl.
-void cm_define_network_input(cm_launch *launch, const cm_network *network,
-                             const cm_encoding *encoding, const cm_view *x);
+void cm_define_network_input(cm_launch *launch, const cm_network *network, const cm_view *x);
 // `x` is (rows, in) with any strides, and `y` is row-major.
-cm_status cm_network_run_fused(const cm_network *network, const cm_encoding *encoding,
-                               const cm_view *x, const cm_view *y);
+cm_status cm_network_run_fused(const cm_network *network, const cm_view *x, const cm_view *y);

@@ -28,10 +28,10 @@ bool cm_network_trains_fused(const cm_network *network);
 
 // Forward pass, loss and backward pass in one kernel, on at least one row. The new views are the
 // partial sums of the gradient, their summary, and if asked, the float32 gradient by the first
-// layer's input. `encoding` and `counters` may be NULL.
-cm_status cm_network_gradients(const cm_network *network, const cm_encoding *encoding,
-                               const cm_view *x, const cm_objective *objective,
-                               const cm_view *counters, bool input_gradient, cm_view out_views[3]);
+// layer's input. `counters` may be NULL.
+cm_status cm_network_gradients(const cm_network *network, const cm_view *x,
+                               const cm_objective *objective, const cm_view *counters,
+                               bool input_gradient, cm_view out_views[3]);
 
 // Adds up partial sums into a new vector, laid out like the parameters.
 cm_status cm_network_collect(const cm_network *network, const cm_view *partials,

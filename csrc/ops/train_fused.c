@@ -128,9 +128,9 @@ static int64_t count_groups(const cm_device_info *info, const plan *chosen, int6
     return CM_MIN(tiles, wave * (1 + (int64_t)(cost / most_cost / (double)wave)));
 }
 
-static cm_status launch_step(const cm_network *network, const cm_encoding *encoding,
-                             const cm_view *x, const cm_objective *objective,
-                             const cm_view *counters, bool input_gradient, cm_view results[3]) {
+static cm_status launch_step(const cm_network *network, const cm_view *x,
+                             const cm_objective *objective, const cm_view *counters,
+                             bool input_gradient, cm_view results[3]) {
     cm_device *device = x->device;
     cm_launch launch;
     plan chosen;
@@ -148,7 +148,7 @@ static cm_status launch_step(const cm_network *network, const cm_encoding *encod
 
     cm_define(&launch, "ROWS", chosen.rows);
     cm_define(&launch, "INPUT_GRADIENT", input_gradient);
-    cm_define_network_input(&launch, network, encoding, x);
+    cm_define_network_input(&launch, network, x);
     define_layers(&launch, network);
     const int64_t spans[] = {cm_view_span(x), cm_objective_span(objective),
                              cm_view_span(&results[0]),
@@ -160,7 +160,6 @@ static cm_status launch_step(const cm_network *network, const cm_encoding *encod
     const cm_view *read[] = {x, &network->weights, &network->biases, counters};
     for (int i = 0; i < CM_COUNT(read); i++) cm_pass_view(&launch, read[i], false);
     for (int i = 0; i < 3; i++) cm_pass_output(&launch, results[i].buffer, 0);
-    if (encoding) cm_pass_encoding(&launch, encoding);
     cm_pass_index(&launch, wide, rows);
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
@@ -168,25 +167,17 @@ static cm_status launch_step(const cm_network *network, const cm_encoding *encod
     return cm_launch_run(&launch, groups, cost);
 }
 
-cm_status cm_network_gradients(const cm_network *network, const cm_encoding *encoding,
-                               const cm_view *x, const cm_objective *objective,
-                               const cm_view *counters, bool input_gradient, cm_view out_views[3]) {
-    CM_TRY(cm_check_network_input(network, encoding, x));
+cm_status cm_network_gradients(const cm_network *network, const cm_view *x,
+                               const cm_objective *objective, const cm_view *counters,
+                               bool input_gradient, cm_view out_views[3]) {
+    CM_TRY(cm_check_network_input(network, x));
     if (!cm_network_trains_fused(network) || x->shape.ndim != 2 ||
         (counters && (cm_view_bytes(counters) != 16 || counters->offset != 0)))
         return cm_fail(CM_BAD_VALUE, "this network or this input cannot train in one kernel");
     CM_TRY(cm_check_objective(objective, x->shape.dims[0],
                               network->layers[network->count - 1].outputs));
     for (int i = 0; i < 3; i++) out_views[i].buffer = NULL;
-    cm_view features = {0};
-    if (encoding && !cm_network_fuses_encoding(network, encoding, x->shape.dims[0], true)) {
-        CM_TRY(cm_encode(encoding, x, CM_FLOAT16, &features));
-        x = &features;
-        encoding = NULL;
-    }
-    cm_status status =
-        launch_step(network, encoding, x, objective, counters, input_gradient, out_views);
-    cm_buffer_release(features.buffer);
+    cm_status status = launch_step(network, x, objective, counters, input_gradient, out_views);
     for (int i = 0; i < 3; i++) cm_keep_if_ok(status, &out_views[i]);
     return status;
 }

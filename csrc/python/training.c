@@ -37,18 +37,16 @@ static PyObject *trains_fused(PyObject *self, PyObject *unused) {
 
 static PyObject *gradients(PyObject *self, PyObject *args) {
     const cm_view *x, *counters;
-    const cm_encoding *encoding;
     cm_objective objective;
     int input_gradient;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&p", cm_parse_view, &x, cm_parse_encoding, &encoding,
-                          parse_objective, &objective, parse_optional_view, &counters,
-                          &input_gradient))
+    if (!PyArg_ParseTuple(args, "O&O&O&p", cm_parse_view, &x, parse_objective, &objective,
+                          parse_optional_view, &counters, &input_gradient))
         return NULL;
     const cm_view *views[] = {x, counters, objective.target, objective.weights};
     if (!all_on(cm_network_device(network_of(self)), views, CM_COUNT(views))) return NULL;
     cm_view results[3];
-    cm_status status = cm_network_gradients(network_of(self), encoding, x, &objective, counters,
-                                            input_gradient, results);
+    cm_status status =
+        cm_network_gradients(network_of(self), x, &objective, counters, input_gradient, results);
     return cm_arrays_from_results(status, results, 2 + input_gradient);
 }
 

@@ -5,7 +5,8 @@ const int KEY_SIZE = SIZE(KEY_T), KEY_WORDS = KEY_SIZE == 8 ? 2 : 1, TOP = KEY_W
 const uint SIGN = 1u << 8 * MIN(KEY_SIZE, 4) - 1;
 
 uvec2 key_of(uvec2 bits) {
-    if (KEY_ID == id_i8 || KEY_ID == id_i16 || KEY_ID == id_i32 || KEY_ID == id_i64) bits[TOP] ^= SIGN;
+    if (KEY_ID == id_i8 || KEY_ID == id_i16 || KEY_ID == id_i32 || KEY_ID == id_i64)
+        bits[TOP] ^= SIGN;
     if (KEY_ID < id_f16) return bits;
 
     const uint INFINITE = KEY_ID == id_f16 ? 0x7C00u : KEY_ID == id_bf16 ? 0x7F80u

@@ -1,9 +1,9 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // Folds TERM_STEPS over the dimensions from KEPT_RANK on, and stores what STEPS make of the fold.
-// Each output's terms are cut into `splits` stretches, and a team of `team` threads (a power of two)
-// folds one, and then combines it as a tree. Adjacent threads read adjacent memory: along a row they share a team
-// and their lanes are terms, while across rows their lanes are outputs.
+// Each output's terms are cut into `splits` stretches. A team of `team` threads, a power of two,
+// folds one, and then combines it as a tree. Adjacent threads read adjacent memory: along a row
+// they share a team and their lanes are terms, while across rows their lanes are outputs.
 // Defines: COMBINE; TERM_T; UNROLL; POSITION_T where COMBINE is a comparison that finds a position.
 #define OWN_ARGUMENTS                                                       \
     index outputs, terms, stretch;                                          \

@@ -10,7 +10,8 @@ const int WIDTH = ITEMS * LANES;
 #define NODE(n) JOIN(node, n)[JOIN(width, n) == 1 ? 0 : e]
 #define ARRAY(n, T, count) const int width##n = count; VALUE(T) node##n[width##n];
 #define FOR_EACH(count) UNROLL_TILE for (int e = 0; e < count; e++)
-#define DECLARE(n, T, a, b, c) ARRAY(n, T, MAX(width##a, MAX(width##b, width##c))) FOR_EACH(width##n)
+#define DECLARE(n, T, a, b, c) \
+    ARRAY(n, T, MAX(width##a, MAX(width##b, width##c))) FOR_EACH(width##n)
 #include "array/steps.glsl"
 #include "array/team.glsl"
 
@@ -19,7 +20,8 @@ int member;
 
 // Items past the end of the row repeat its last group.
 Place item_at(int item) {
-    return locate(row, min(index(member + item * TEAM), args.shape[RANK - 1] - 1), RANK - 1, RANK - 1);
+    return locate(row, min(index(member + item * TEAM), args.shape[RANK - 1] - 1), RANK - 1,
+                  RANK - 1);
 }
 
 bool exists(int e) {

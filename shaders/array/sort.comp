@@ -31,7 +31,8 @@ Element load_element(index row, int column) {
     index at = row * args.row_length + column;
     Element element = Element(load_key_bits(args.values, at), 0);
     if (POSITIONS != 0)
-        element[KEY_WORDS] = args.positions == address(0) ? uint(column) : LOAD(u32, args.positions, at);
+        element[KEY_WORDS] =
+            args.positions == address(0) ? uint(column) : LOAD(u32, args.positions, at);
     return element;
 }
 
@@ -79,13 +80,15 @@ void main() {
     int thread = int(gl_LocalInvocationIndex), tile = group_index() % args.tiles;
     index row = group_index() / args.tiles;
     int start = tile * TILE, count = min(args.row_length - start, TILE);
-    FOR_EACH_ITEM elements[item] = load_element(row, start + min(item * THREADS + thread, count - 1));
+    FOR_EACH_ITEM
+        elements[item] = load_element(row, start + min(item * THREADS + thread, count - 1));
 
 #if STAGE == SORT_TILES
     sort_tile(count, 0, 8 * KEY_SIZE);
     FOR_EACH_ITEM {
         int slot = item * THREADS + thread;
-        if (slot < min(count, args.keep)) store_element(row, tile * args.keep + slot, elements[item]);
+        if (slot < min(count, args.keep))
+            store_element(row, tile * args.keep + slot, elements[item]);
     }
 #else
     const int OWN_DIGITS = DIGITS / THREADS;

@@ -36,13 +36,15 @@ void rank_by_digit(int count, int first_bit, out int slots[ITEMS]) {
     barrier();
 
     uint starts[ROWS], total = 0, before;
-    int column = thread * ROWS % THREADS, own = thread * ROWS / THREADS * PITCH + column + (column >> 5);
+    int column = thread * ROWS % THREADS,
+        own = thread * ROWS / THREADS * PITCH + column + (column >> 5);
     UNROLL_TILE for (int k = 0; k < ROWS; k++) {
         starts[k] = total;
         total += storage[own + k];
     }
     TEAM_SCAN(u32, op_add, thread, total, before)
-    UNROLL_TILE for (int k = 0; k < ROWS; k++) storage[own + k] = starts[k] + before + (total << 16);
+    UNROLL_TILE for (int k = 0; k < ROWS; k++)
+        storage[own + k] = starts[k] + before + (total << 16);
     barrier();
     FOR_EACH_ITEM slots[item] = int(bitfieldExtract(uint(slots[item]) + COUNTER(digits[item]),
                                                     2 * digits[item] & 16, 16));

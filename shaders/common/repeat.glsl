@@ -1,5 +1,5 @@
-// Loops that the preprocessor writes out. `count` is a literal, and the statement has no bare comma.
-// NVIDIA's driver unrolls only so much code in time to keep the arrays that it indexes in registers.
+// Loops that the preprocessor writes out. `count` is a literal, and the statement has no bare
+// comma. NVIDIA's driver unrolls only so much code in time to keep its arrays in registers.
 #define WRITE_OUT(count, i, statement) { JOIN(REPEAT_, count)(i, statement) }
 
 // A CPU driver compiles real loops far sooner.

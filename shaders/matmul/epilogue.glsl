@@ -1,6 +1,6 @@
 // From sums to C, in runs of four adjacent columns.
-// Defines: EPILOGUE, RESULT_NODE and RESULT_T, unless the sums are only cast; C_ALIGNED (a run is one
-// store).
+// Defines: EPILOGUE, RESULT_NODE and RESULT_T, unless the sums are only cast; C_ALIGNED (a run is
+// one store).
 #ifdef EPILOGUE
 #include "array/steps.glsl"
 #else

@@ -53,7 +53,7 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
         if (has_bias) bias = load_biases(biases, column);
         FOR_EACH_FRAGMENT sums[i] = bias;
         FOR_EACH_STEP {
-            FRAGMENT_B(f16) w = load_weights(weights, inputs, int(uint(column) & ~uint(MMA_N - 1)), k);
+            FRAGMENT_B(f16) w = load_weights(weights, inputs, column & -MMA_N, k);
             FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k / MMA_K], w, sums[i]);
         }
         FOR_EACH_FRAGMENT {
@@ -61,7 +61,8 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
             if (layer == SOFTMAX_LAYER)
                 coopMatStore(sums[i], activations, slot(i * MMA_M, column / 4), PITCH, ROW_MAJOR);
             else
-                coopMatStore(as_matrix(narrowed(sums[i])), activations, slot(i * MMA_M, column / CHUNK),
+                coopMatStore(as_matrix(narrowed(sums[i])), activations,
+                             slot(i * MMA_M, column / CHUNK),
                              PITCH, ROW_MAJOR);
         }
     }

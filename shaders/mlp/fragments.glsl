@@ -11,7 +11,8 @@ layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly 
 #if SAME_LAYOUTS
 #define FOR_EACH_ELEMENT(matrix, statement) REPEAT(8, e, statement)
 #else
-#define FOR_EACH_ELEMENT(matrix, statement) UNROLL_TILE for (int e = 0; e < matrix.length(); e++) { statement; }
+#define FOR_EACH_ELEMENT(matrix, statement) \
+    UNROLL_TILE for (int e = 0; e < matrix.length(); e++) { statement; }
 #endif
 #define FROM_WORDS(matrix, words) WRITE_OUT(8, e, matrix[e] = unpackFloat2x16(words[e / 2])[e % 2])
 
@@ -20,12 +21,14 @@ FRAGMENT_B(f16) load_weights(address weights, int inputs, int first_output, int 
 #if BY_THREAD
     // One wide load, where NVIDIA's driver would read each element by itself.
     int part = first_output % BLOCK / MMA_N * (BLOCK / MMA_K) + first_input % BLOCK / MMA_K;
-    int block = weight_offset(inputs, first_output - first_output % BLOCK, first_input - first_input % BLOCK);
+    int block = weight_offset(inputs, first_output - first_output % BLOCK,
+                              first_input - first_input % BLOCK);
     address own = advance(weights, int(gl_SubgroupInvocationID), 16);
     uvec4 words = load_bytes(advance(own, block + part * MMA_N * MMA_K, 2), 16);
     FROM_WORDS(w, words);
 #else
-    coopMatLoad(w, Vectors(weights).values, weight_offset(inputs, first_output, first_input) / 8, BLOCK / 8, COLUMN_MAJOR);
+    coopMatLoad(w, Vectors(weights).values, weight_offset(inputs, first_output, first_input) / 8,
+                BLOCK / 8, COLUMN_MAJOR);
 #endif
     return w;
 }

@@ -4,15 +4,9 @@
 // LAYER(id, repeats, inputs, outputs, activation, bias).
 #include "common/prelude.glsl"
 #include "common/math.glsl"
-#if ENCODED
-#include "encoding/arguments.glsl"
-#endif
 
 struct Arguments {
     address x, y, weights, biases;
-#if ENCODED
-    Encoding encoding;
-#endif
     index rows, row_stride, column_stride;
 };
 #include "common/arguments.glsl"

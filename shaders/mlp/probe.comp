@@ -18,9 +18,11 @@ void main() {
     const int BLOCK = 16, ACROSS = BLOCK / MMA_K;
     for (int part = 0; part < ACROSS * ACROSS; part++) {
         FRAGMENT_B(f16) w;
-        coopMatLoad(w, Halves(args.positions).values, (part / ACROSS * BLOCK + part % ACROSS) * MMA_K, BLOCK,
+        coopMatLoad(w, Halves(args.positions).values,
+                    (part / ACROSS * BLOCK + part % ACROSS) * MMA_K, BLOCK,
                     COLUMN_MAJOR);
         for (int e = 0; e < 8 && w.length() == 8; e++)
-            STORE(u32, args.order, (part * SUBGROUP_SIZE + int(gl_SubgroupInvocationID)) * 8 + e, uint(w[e]));
+            STORE(u32, args.order, (part * SUBGROUP_SIZE + int(gl_SubgroupInvocationID)) * 8 + e,
+                  uint(w[e]));
     }
 }

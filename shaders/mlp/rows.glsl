@@ -1,12 +1,9 @@
 // What running and training a network share: the layout of its weights, and reading its input.
-// `args` must have x, rows, row_stride, column_stride and, if ENCODED, encoding.
-// Defines: X_T (the input's dtype), NET_T; INPUTS (the first layer's); X_ALIGNED; ENCODED.
+// `args` must have x, rows, row_stride and column_stride.
+// Defines: X_T (the input's dtype), NET_T; INPUTS (the first layer's); X_ALIGNED.
 //
 // A layer's weights are padded with zeros to blocks of 16 outputs x 16 inputs, stored one after
 // another, inputs fastest. Its float32 biases are padded alike.
-#if ENCODED
-#include "encoding/encodings.glsl"
-#endif
 
 const int BLOCK = 16;
 
@@ -23,13 +20,7 @@ uvec4 load_chunk(index row, int column) {
     if (column >= INPUTS) return uvec4(0);
     index offset = min(row, args.rows - 1) * args.row_stride;
     uvec4 bytes = uvec4(0);
-#if ENCODED
-    [[dont_unroll]] for (int e = 0; e < min(CHUNK, INPUTS - column); e++) {
-        float feature = encode(args.encoding, advance(args.x, offset, 4), args.column_stride, column + e);
-        uint bits = ENCODE(NET_T, feature).x << 8 * (e * SIZE(NET_T) % 4);
-        bytes |= mix(uvec4(0), uvec4(bits), equal(ivec4(0, 1, 2, 3), ivec4(e * SIZE(NET_T) / 4)));
-    }
-#elif X_ALIGNED
+#if X_ALIGNED
     bytes = load_bytes(advance(args.x, offset + column, SIZE(X_T)), 16);
     if (INPUTS % CHUNK != 0) bytes = keep_bytes(bytes, (INPUTS - column) * SIZE(X_T));
 #else

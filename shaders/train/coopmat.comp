@@ -24,7 +24,8 @@ FRAGMENT_A(f16) operands[DOWN][ACROSS];
 int blocks_of(int layer) {
     return CEIL_DIV(width_of(layer), SIDE);
 }
-#define FOR_EACH_BLOCK(j, layer, statement) REPEAT(ACROSS, j, if (j < blocks_of(layer)) { statement; })
+#define FOR_EACH_BLOCK(j, layer, statement) \
+    REPEAT(ACROSS, j, if (j < blocks_of(layer)) { statement; })
 #define FOR_EACH_OWN(layer, statement) FOR_EACH_BLOCK(j, layer, REPEAT(DOWN, i, statement))
 
 int slot(int tile, int row, int column) {
@@ -70,7 +71,8 @@ void set_operand(int i, int j, Narrow values) {
 
 void load_operands(int tile, int layer) {
     subgroup_barrier();
-    FOR_EACH_OWN(layer, coopMatLoad(operands[i][j], tiles, own_slot(tile, i * SIDE, j * SIDE), PITCH, ROW_MAJOR))
+    FOR_EACH_OWN(layer,
+        coopMatLoad(operands[i][j], tiles, own_slot(tile, i * SIDE, j * SIDE), PITCH, ROW_MAJOR))
     subgroup_barrier();
 }
 
@@ -102,7 +104,8 @@ void multiply(int from, int to) {
     FOR_EACH_OWN(to, results[i][j] = get_own(i, j))
     subgroup_barrier();
 #else
-    FOR_EACH_BLOCK(j, to, multiply_block(from, to, weights, j); REPEAT(DOWN, i, results[i][j] = narrowed(sums[i])))
+    FOR_EACH_BLOCK(j, to, multiply_block(from, to, weights, j);
+                   REPEAT(DOWN, i, results[i][j] = narrowed(sums[i])))
 #endif
 }
 

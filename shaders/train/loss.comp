@@ -1,7 +1,8 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // The loss of row-major float32 logits, for networks that train layer by layer. A thread owns eight
-// outputs, or a whole row if they are coupled. It writes their gradient, and their part of the loss.
+// outputs, or a whole row if they are coupled. It writes their gradient, and their part of the
+// loss.
 #include "common/prelude.glsl"
 #include "common/math.glsl"
 #include "train/objective.glsl"
@@ -16,7 +17,8 @@ struct Arguments {
 
 Eight get_logits(Row row, int eight) {
     Eight logits;
-    FOR_EACH_OUTPUT logits[e] = LOAD(f32, args.logits, row.number * OUTPUTS + min(8 * eight + e, OUTPUTS - 1));
+    FOR_EACH_OUTPUT logits[e] =
+        LOAD(f32, args.logits, row.number * OUTPUTS + min(8 * eight + e, OUTPUTS - 1));
     return logits;
 }
 
@@ -29,7 +31,8 @@ void main() {
     for (int k = 0; k < EIGHTS / PARTS; k++) {
         int eight = int(id % PARTS) + k;
         Eight gradient = gradient_of(row, eight, loss);
-        FOR_EACH_OUTPUT if (IS_OUTPUT) STORE(f32, args.gradient, row.number * OUTPUTS + 8 * eight + e, gradient[e]);
+        FOR_EACH_OUTPUT if (IS_OUTPUT)
+            STORE(f32, args.gradient, row.number * OUTPUTS + 8 * eight + e, gradient[e]);
     }
     STORE(f32, args.parts, id, loss);
 }

@@ -36,7 +36,8 @@ Eight load_targets(Row row, int eight) {
 #if TARGET_ALIGNED
     const int PER_LOAD = 16 / SIZE(TARGET_T);
     [[unroll]] for (int first = 0; first < 8; first += PER_LOAD) {
-        uvec4 bytes = load_bytes(advance(args.objective.target, start + 8 * eight + first, SIZE(TARGET_T)), 16);
+        uvec4 bytes = load_bytes(advance(args.objective.target, start + 8 * eight + first,
+                                         SIZE(TARGET_T)), 16);
         [[unroll]] for (int e = 0; e < PER_LOAD; e++) targets[first + e] = LANE(TARGET_T, bytes, e);
     }
 #else
@@ -49,7 +50,8 @@ Eight load_targets(Row row, int eight) {
 }
 
 float output_of(Row row, float logit) {
-    return SOFTMAX != 0 ? activate_exp(logit - row.largest) / row.total : ACTIVATE(OUTPUT_ACTIVATION, logit);
+    return SOFTMAX != 0 ? activate_exp(logit - row.largest) / row.total
+        : ACTIVATE(OUTPUT_ACTIVATION, logit);
 }
 
 // One output's term, and its derivative. Denominators count as constants, as in tiny-cuda-nn.
@@ -66,15 +68,18 @@ vec2 term_of(Row row, float p, float t) {
     case SMAPE: return absolute / ((abs(p) + abs(t)) / 2 + 0.01);
     case HUBER: return abs(d) < delta ? squared / 2 : delta * (absolute - vec2(delta / 2, 0));
     case BINARY_CROSS_ENTROPY:
-        return vec2(activate_relu(p) - p * t + softplus_tail(activate_exp(-abs(p))), activate_sigmoid(p) - t);
+        return vec2(activate_relu(p) - p * t + softplus_tail(activate_exp(-abs(p))),
+                    activate_sigmoid(p) - t);
     default: return vec2(0, t);
     }
 }
 
 // A row past the end of the batch has no weight.
 Row begin_row(index number, index rows, int place) {
-    Row row = Row(min(number, rows - 1), place, number < rows ? args.objective.share : 0, -INFINITY, 0, 0, 0, 0);
-    if (args.objective.weights != address(0)) row.weight *= LOAD(f32, args.objective.weights, row.number * args.objective.weight_stride);
+    Row row = Row(min(number, rows - 1), place, number < rows ? args.objective.share : 0,
+                  -INFINITY, 0, 0, 0, 0);
+    if (args.objective.weights != address(0))
+        row.weight *= LOAD(f32, args.objective.weights, row.number * args.objective.weight_stride);
 #define FOR_EACH_LOGIT(statement)                                 \
     for (int eight = 0; eight < EIGHTS; eight++) {                \
         Eight logits = get_logits(row, eight);                    \
@@ -85,12 +90,14 @@ Row begin_row(index number, index rows, int place) {
     FOR_EACH_LOGIT(row.total += activate_exp(ACTIVATE(OUTPUT_ACTIVATION, logits[e]) - row.largest))
 #endif
 #if LOSS == CROSS_ENTROPY
-    VALUE(TARGET_T) label = LOAD(TARGET_T, args.objective.target, row.number * args.objective.row_stride);
+    VALUE(TARGET_T) label =
+        LOAD(TARGET_T, args.objective.target, row.number * args.objective.row_stride);
     row.label = int(label);
     if (row.weight != 0 && (label < 0 || label >= OUTPUTS)) row.weight = NAN;
 #elif LOSS == RELATIVE_L2_LUMINANCE
     Eight rgb = get_logits(row, 0);
-    row.luminance = 0.299 * output_of(row, rgb[0]) + 0.587 * output_of(row, rgb[1]) + 0.114 * output_of(row, rgb[2]);
+    row.luminance = 0.299 * output_of(row, rgb[0]) + 0.587 * output_of(row, rgb[1]) +
+        0.114 * output_of(row, rgb[2]);
 #endif
 #if SOFTMAX
     for (int eight = 0; eight < EIGHTS; eight++) {
@@ -120,7 +127,8 @@ Eight gradient_of(Row row, int eight, inout float loss) {
 #else
         vec2 term = term_of(row, p, targets[e]);
 #endif
-        float slope = SOFTMAX != 0 ? p * (term.y - row.projection) : term.y * SLOPE(OUTPUT_ACTIVATION, logits[e]);
+        float slope = SOFTMAX != 0 ? p * (term.y - row.projection)
+            : term.y * SLOPE(OUTPUT_ACTIVATION, logits[e]);
         if (IS_OUTPUT) sum += term.x;
         if (IS_OUTPUT && row.weight != 0) gradient[e] = row.weight * slope;
     }

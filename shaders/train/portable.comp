@@ -1,8 +1,9 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // A training step in plain arithmetic. A thread owns PART_ROWS rows x 8 columns of every layer, and
-// adjacent threads take adjacent rows, so they read the same weights. For a weight gradient it takes
-// blocks of 8 inputs x a few outputs, over all ROWS rows, and adds them to the sums in memory.
+// adjacent threads take adjacent rows, so they read the same weights. For a weight gradient it
+// takes blocks of 8 inputs x a few outputs, over all ROWS rows, and adds them to the sums in
+// memory.
 #define TEAM THREADS
 #define TEAM_ROWS ROWS
 #define TEAM_BARRIER barrier
@@ -29,18 +30,23 @@ void get_kept(int layer) { FOR_EACH_ROW kept[layer][i] = OWN(0, OWN_CHUNK); }
 // Adds the thread's part of inputs * weights.T to its sums, or going back, of gradients * weights.
 void multiply(int layer, const bool back) {
     int inputs = width_of(layer), outputs = width_of(layer + 1), own = 8 * OWN_CHUNK;
-    [[dont_unroll]] for (int k = 0; k < (back ? outputs : inputs) && own < (back ? inputs : outputs); k += 8) {
+    [[dont_unroll]] for (int k = 0;
+                         k < (back ? outputs : inputs) && own < (back ? inputs : outputs); k += 8) {
         uvec4 x[PART_ROWS];
         FOR_EACH_ROW x[i] = OWN(int(back), k / 8);
-        address block = advance(weights_of(layer, PLAIN), weight_offset(inputs, back ? k : own, back ? own : k), 2);
+        address block = advance(weights_of(layer, PLAIN),
+                                weight_offset(inputs, back ? k : own, back ? own : k), 2);
         FOR_EIGHT(j) {
             uvec4 w = load_bytes(advance(block, j * BLOCK, 2), 16);
-            FOR_EACH_ROW FOR_EIGHT(e) sums[i][back ? e : j] += LANE(f16, x[i], back ? j : e) * LANE(f16, w, e);
+            FOR_EACH_ROW FOR_EIGHT(e)
+                sums[i][back ? e : j] += LANE(f16, x[i], back ? j : e) * LANE(f16, w, e);
         }
     }
 }
 
-#define PACK(bytes, value) { uvec4 packing = uvec4(0); FOR_EIGHT(e) set_lane(packing, 2, e, ENCODE(f16, value)); bytes = packing; }
+#define PACK(bytes, value) \
+    { uvec4 packing = uvec4(0); \
+      FOR_EIGHT(e) set_lane(packing, 2, e, ENCODE(f16, value)); bytes = packing; }
 
 void forward(int layer) {
     bool biased = has_bias(layer) && 8 * OWN_CHUNK < width_of(layer + 1);
@@ -68,12 +74,14 @@ void add_block(int layer, int chunk, int first_pair) {
     [[dont_unroll]] for (int row = 0; row < ROWS; row++) {
         uvec4 x = is_bias ? uvec4(0x3C00, 0, 0, 0) : tiles[0][chunk][row];
         [[unroll]] for (int j = 0; j < 2 * PAIRS; j++) {
-            float gradient = LANE(f16, uvec4(tiles[1][first_pair / 4][row][first_pair % 4 + j / 2]), j % 2);
+            float gradient =
+                LANE(f16, uvec4(tiles[1][first_pair / 4][row][first_pair % 4 + j / 2]), j % 2);
             FOR_EIGHT(e) block[j][e] += gradient * LANE(f16, x, e);
         }
     }
 
-    int at = weight_offset(PADDED(inputs) + BLOCK, 2 * first_pair, is_bias ? PADDED(inputs) : 8 * chunk);
+    int at =
+        weight_offset(PADDED(inputs) + BLOCK, 2 * first_pair, is_bias ? PADDED(inputs) : 8 * chunk);
     [[unroll]] for (int j = 0; j < 2 * PAIRS; j++) {
         [[unroll]] for (int e = 0; e < 8; e += 4) {
             Bytes16 stored = Bytes16(advance(partials_of(layer), at + j * BLOCK + e, 4));
@@ -97,9 +105,11 @@ void backward(int layer) {
     if (layer > 0 || INPUT_GRADIENT != 0) {
         FOR_EACH_ROW FOR_EIGHT(e) sums[i][e] = 0;
         multiply(layer, true);
-        FOR_EACH_ROW PACK(kept[layer][i], sums[i][e] * slope(layer - 1, LANE(f16, kept[layer][i], e)))
+        FOR_EACH_ROW PACK(kept[layer][i],
+                          sums[i][e] * slope(layer - 1, LANE(f16, kept[layer][i], e)))
     }
-    int chunks = CEIL_DIV(inputs, 8) + int(has_bias(layer)), count = chunks * CEIL_DIV(outputs, 2 * PAIRS);
+    int chunks = CEIL_DIV(inputs, 8) + int(has_bias(layer)),
+        count = chunks * CEIL_DIV(outputs, 2 * PAIRS);
     [[dont_unroll]] for (int id = int(gl_LocalInvocationIndex); id < count; id += THREADS)
         add_block(layer, id % chunks, id / chunks * PAIRS);
     barrier();

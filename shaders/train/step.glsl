@@ -2,8 +2,8 @@
 // A workgroup takes every `groups`-th tile of ROWS rows, and sums the weights' gradients by itself.
 // Activations stay in registers, and pass through shared memory; they never reach device memory.
 //
-// Gradients travel in float16, scaled by a power of two that each workgroup chooses from the largest
-// gradient of the loss that it has met. When that grows, it scales its sums down to match.
+// Gradients travel in float16, scaled by a power of two that each workgroup chooses from the
+// largest gradient of the loss that it has met. When that grows, it scales its sums down to match.
 //
 // Defines: those of mlp/rows.glsl and losses.glsl; DEPTH; WIDTH (room for the widest layer); ROWS;
 // the list LAYERS of LAYER(id, inputs, outputs, activation, bias, its cm_activation);
@@ -12,18 +12,12 @@
 #include "common/math.glsl"
 #include "train/objective.glsl"
 #include "train/summary.glsl"
-#if ENCODED
-#include "encoding/arguments.glsl"
-#endif
 
 struct Arguments {
     Objective objective;
     address x, weights, biases;
     address counters;  // may be null
     address partials, summary, input_gradient;
-#if ENCODED
-    Encoding encoding;
-#endif
     index rows, row_stride, column_stride;
     int groups;
 };
@@ -71,7 +65,8 @@ address biases_of(int layer) {
 }
 
 address partials_of(int layer) {
-    return advance(args.partials, index(group_index()) * starts_of(DEPTH).z + starts_of(layer).z, 4);
+    return advance(args.partials, index(group_index()) * starts_of(DEPTH).z + starts_of(layer).z,
+                   4);
 }
 
 bool first_tile, last_tile;
@@ -123,7 +118,8 @@ float apply_loss(index first_row, uint member, float scale, float limit) {
             put_chunk(row.place, eight, bytes);
         }
     }
-    if (largest >= limit && largest < INFINITY) atomicMax(largest_gradient, floatBitsToUint(largest));
+    if (largest >= limit && largest < INFINITY)
+        atomicMax(largest_gradient, floatBitsToUint(largest));
     return loss;
 }
 
@@ -142,7 +138,8 @@ void store_input_gradient(index first_row, uint member) {
         const int RUN = INPUTS % 4 == 0 ? 4 : 1;
         [[unroll]] for (int e = 0; e < MIN(8, INPUTS); e += RUN)
             if (row < args.rows && column + e < INPUTS)
-                store_bytes(advance(at, e, 4), 4 * RUN, RUN == 4 ? values[e / 4] : uvec4(values[e / 4][e % 4]));
+                store_bytes(advance(at, e, 4), 4 * RUN,
+                            RUN == 4 ? values[e / 4] : uvec4(values[e / 4][e % 4]));
     }
 }
 
@@ -156,7 +153,8 @@ void write_summary(float loss, uvec4 counters) {
     }
     if (thread != 0) return;
     if (group_index() == 0) store_bytes(args.summary, 16, counters);
-    store_bytes(advance(args.summary, 1 + group_index(), 16), 16, floatBitsToUint(vec4(loss, unscale, any_overflow, 0)));
+    store_bytes(advance(args.summary, 1 + group_index(), 16), 16,
+                floatBitsToUint(vec4(loss, unscale, any_overflow, 0)));
 }
 
 // Written out, because a driver may decline to unroll a loop over so much code.
@@ -194,14 +192,15 @@ void train(int team, uint member) {
         get_kept(0);
         all_forward();
 
-        // It is tried with the scale so far, and made again in the rare case that this is too large.
+        // The scale so far is tried first. Only rarely is it too large.
         int old_shift = shift;
         float part;
         [[dont_unroll]] for (int attempt = 0; attempt < 2; attempt++) {
             put_kept(DEPTH);
             TEAM_BARRIER();
             part = apply_loss(first_row, member, power_of_two(shift, 0.0),
-                              attempt > 0 || exponent > 127 - SLACK ? INFINITY : power_of_two(exponent + SLACK, 0.0));
+                              attempt > 0 || exponent > 127 - SLACK ? INFINITY
+                                  : power_of_two(exponent + SLACK, 0.0));
             barrier();
             int found = int(largest_gradient >> 23) - 127;
             if (found == exponent) break;

@@ -37,7 +37,8 @@ struct Place {
 };
 
 int in_blocks(int columns, int row, int column) {
-    return ((row / BLOCK * columns + column) / BLOCK * BLOCK + row % BLOCK) * BLOCK + column % BLOCK;
+    return ((row / BLOCK * columns + column) / BLOCK * BLOCK + row % BLOCK) * BLOCK +
+        column % BLOCK;
 }
 
 // `layers` starts with where the matrix units' copies have each weight of a block.
@@ -53,8 +54,10 @@ Place locate(int parameter) {
     ivec4 starts = ivec4(load_bytes(advance(layer, 1, 16), 16));
     int own = parameter - sizes.x, inputs = sizes.z, pitch = ROUND_UP(inputs, BLOCK);
     bool is_bias = own >= inputs * sizes.w;
-    int row = is_bias ? own - inputs * sizes.w : own / inputs, column = is_bias ? pitch : own - row * inputs;
-    int copy = is_bias ? starts.y + row : starts.x + (IN_BLOCKS != 0 ? in_blocks(pitch, row, column) : row * pitch + column);
+    int row = is_bias ? own - inputs * sizes.w : own / inputs,
+        column = is_bias ? pitch : own - row * inputs;
+    int copy = is_bias ? starts.y + row
+        : starts.x + (IN_BLOCKS != 0 ? in_blocks(pitch, row, column) : row * pitch + column);
     return Place(is_bias, starts.z + in_blocks(pitch + BLOCK, row, column), copy,
                  starts.x + in_blocks(ROUND_UP(sizes.w, BLOCK), column, row));
 }
@@ -72,7 +75,8 @@ float add_partials(int at) {
     for (int first = thread / PER_GROUP; first < args.partials; first += 4 * SHARERS) {
         [[unroll]] for (int k = 0; k < 4; k++) {
             int partial = min(first + k * SHARERS, args.partials - 1);
-            float term = LOAD(f32, args.gradient, partial * args.partial_size + at) * summary_of(partial).y;
+            float term =
+                LOAD(f32, args.gradient, partial * args.partial_size + at) * summary_of(partial).y;
             if (first + k * SHARERS < args.partials) sums[k] += term;
         }
     }
@@ -154,14 +158,16 @@ bool begin_step() {
     clipping = args.clip_norm > 0 ? min(args.clip_norm / (sqrt(squared_norm) + 1e-6), 1) : 1;
     correction1 = warmed(args.rest1, steps);
     correction2 = warmed(args.rest2, steps);
-    averaging = args.ema_rest == 0 ? 0 : steps == 1 ? 1 : args.ema_rest / warmed(args.ema_rest, steps);
+    averaging =
+        args.ema_rest == 0 ? 0 : steps == 1 ? 1 : args.ema_rest / warmed(args.ema_rest, steps);
     return !skips;
 }
 
 void update_table(index first) {
     float gradients[TABLE_ITEMS];
     [[unroll]] for (int item = 0; item < TABLE_ITEMS; item++)
-        gradients[item] = LOAD(f32, args.table_gradient, min(first + item * THREADS, args.table_count - 1));
+        gradients[item] =
+            LOAD(f32, args.table_gradient, min(first + item * THREADS, args.table_count - 1));
     UNROLL_TILE for (int item = 0; item < TABLE_ITEMS; item++) {
         index at = first + item * THREADS;
         if (at >= args.table_count || (gradients[item] == 0 && averaging == 0)) continue;
@@ -175,12 +181,15 @@ void update_table(index first) {
 }
 
 void main() {
-    int thread = int(gl_LocalInvocationIndex), network_groups = int(CEIL_DIV(args.count, PER_GROUP));
+    int thread = int(gl_LocalInvocationIndex),
+        network_groups = int(CEIL_DIV(args.count, PER_GROUP));
     if (group_index() >= network_groups) {
-        if (begin_step()) update_table(index(group_index() - network_groups) * (THREADS * TABLE_ITEMS) + thread);
+        if (begin_step())
+            update_table(index(group_index() - network_groups) * (THREADS * TABLE_ITEMS) + thread);
         return;
     }
-    int wanted = group_index() * PER_GROUP + thread % PER_GROUP, at = min(wanted, int(args.count) - 1);
+    int wanted = group_index() * PER_GROUP + thread % PER_GROUP,
+        at = min(wanted, int(args.count) - 1);
     Place place = locate(at);
     float gradient = SHARERS > 1 ? add_partials(place.partial) : LOAD(f32, args.gradient, at);
     bool owns = wanted == at && thread < PER_GROUP;

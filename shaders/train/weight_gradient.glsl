@@ -32,15 +32,18 @@ int first_output(int layer, Share share, int job) {
 
 // In vectors of four sums.
 int sums_offset(int layer, Share share, int job, const bool bias) {
-    uint row = first_output(layer, share, job), column = bias ? PADDED(width_of(layer)) : share.first_input;
+    uint row = first_output(layer, share, job),
+        column = bias ? PADDED(width_of(layer)) : share.first_input;
     uint block = row / BLOCK * (PADDED(width_of(layer)) / BLOCK + 1) + column / BLOCK;
     return int(((block * BLOCK + row % BLOCK) * BLOCK + column % BLOCK) / 4);
 }
 
 void store_sums(int layer, Share share, int job, const bool bias, FRAGMENT_C(f32) sums) {
-    if (block_of(share, job) >= blocks_of(layer + 1) || share.column >= (bias ? share.jobs : blocks_of(layer)))
+    if (block_of(share, job) >= blocks_of(layer + 1) ||
+        share.column >= (bias ? share.jobs : blocks_of(layer)))
         return;
-    coopMatStore(sums, Partials(partials_of(layer)).values, sums_offset(layer, share, job, bias), BLOCK / 4, ROW_MAJOR);
+    coopMatStore(sums, Partials(partials_of(layer)).values, sums_offset(layer, share, job, bias),
+                 BLOCK / 4, ROW_MAJOR);
     if (last_tile) FOR_EACH_ELEMENT(sums, check(sums[e]))
 }
 
@@ -49,12 +52,14 @@ FRAGMENT_B(f16) columns[TURNS][ALL_DOWN];
 void load_columns(int layer) {
     REPEAT(TURNS, turn,
         int at = slot(0, 0, share_of(layer, turn).first_input);
-        REPEAT(ALL_DOWN, k, coopMatLoad(columns[turn][k], tiles, at + k * SIDE * PITCH, PITCH, ROW_MAJOR)))
+        REPEAT(ALL_DOWN, k,
+               coopMatLoad(columns[turn][k], tiles, at + k * SIDE * PITCH, PITCH, ROW_MAJOR)))
 }
 
 FRAGMENT_A(f16) load_gradients(int first_output, int k) {
     FRAGMENT_A(f16) gradients;
-    coopMatLoad(gradients, tiles, slot(TILES - 1, 0, first_output) + k * SIDE * PITCH, PITCH, COLUMN_MAJOR);
+    coopMatLoad(gradients, tiles, slot(TILES - 1, 0, first_output) + k * SIDE * PITCH, PITCH,
+                COLUMN_MAJOR);
     return gradients;
 }
 
@@ -66,7 +71,8 @@ FRAGMENT_B(f16) ones() { return FRAGMENT_B(f16)(1); }
 FRAGMENT_C(f32) all_sums[DEPTH][TURNS][JOBS + 1];
 #define SUMS(job) all_sums[layer][turn][job]
 #define FOR_ALL_SUMS(change) \
-    REPEAT(DEPTH, layer, REPEAT(TURNS, turn, SUMS(JOBS) change; REPEAT(JOBS, job, SUMS(job) change)))
+    REPEAT(DEPTH, layer,
+           REPEAT(TURNS, turn, SUMS(JOBS) change; REPEAT(JOBS, job, SUMS(job) change)))
 
 void clear_sums() { FOR_ALL_SUMS(= zeros()) }
 void begin_tile_sums() { if (rescale != 1) FOR_ALL_SUMS(*= rescale) }
@@ -79,13 +85,15 @@ void clear_sums() {}
 
 // A subgroup reads back what it stored for the tile before.
 void begin_tile_sums() {
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease);
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsBuffer,
+                   gl_SemanticsAcquireRelease);
 }
 
 void fetch_sums(int layer, int turn, int job, const bool bias) {
     FRAGMENT_C(f32) sums = zeros();
     int at = sums_offset(layer, share_of(layer, turn), job, bias);
-    if (!first_tile) coopMatLoad(sums, Partials(partials_of(layer)).values, at, BLOCK / 4, ROW_MAJOR);
+    if (!first_tile)
+        coopMatLoad(sums, Partials(partials_of(layer)).values, at, BLOCK / 4, ROW_MAJOR);
     SUMS(bias ? JOBS : job) = sums;
 }
 #endif
@@ -93,7 +101,8 @@ void fetch_sums(int layer, int turn, int job, const bool bias) {
 // Memory is slow to answer, so AHEAD jobs' sums are on their way at any time.
 void prefetch_sums(int layer, int turn) {
     if (has_bias(layer)) fetch_sums(layer, turn, 0, true);
-    REPEAT(JOBS, job, if (job < min(AHEAD, share_of(layer, turn).jobs)) fetch_sums(layer, turn, job, false))
+    REPEAT(JOBS, job,
+           if (job < min(AHEAD, share_of(layer, turn).jobs)) fetch_sums(layer, turn, job, false))
 }
 
 void run_job(int layer, int turn, int job) {

@@ -358,7 +358,7 @@ def test_past_four_gibibytes_or_31_bits(huge):
     assert [cm.max(x).item(), cm.min(x).item(), cm.sum(x, dtype=dtype).item()] == [7, -2, 5]
     assert cm.sum(x[1:].reshape(2**15, -1), axis=0, dtype=dtype)[-2:].tolist() == [0, 7]
     assert (x + x[::-1])[:2].tolist() == [7, -2]
-    assert x.astype(cm.int16)[-2:].tolist() == [0, 7]
+    assert x.astype(cm.uint8)[-2:].tolist() == [0, 7]
     if "int64" in device.features:
         assert [cm.argmax(x).item(), cm.argmin(x[::-1]).item()] == [length - 1, length - 2]
         places = cm.asarray([length - 1, 1, -2])
