@@ -71,7 +71,7 @@ FRAGMENT_B(f16) ones() { return FRAGMENT_B(f16)(1); }
 FRAGMENT_C(f32) all_sums[DEPTH][TURNS][JOBS + 1];
 #define SUMS(job) all_sums[layer][turn][job]
 #define FOR_ALL_SUMS(change) \
-    REPEAT(DEPTH, layer,
+    REPEAT(DEPTH, layer,     \
            REPEAT(TURNS, turn, SUMS(JOBS) change; REPEAT(JOBS, job, SUMS(job) change)))
 
 void clear_sums() { FOR_ALL_SUMS(= zeros()) }
