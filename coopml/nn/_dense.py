@@ -182,8 +182,13 @@ class DenseNetwork(Storable):
         return f"{type(self).__name__}({sizes}, {', '.join(parts)})"
 
     def _describe(self, tensors: Tensors, prefix: str) -> Description:
-        layers = []
-        for index, (weight, bias, name) in enumerate(self._host_layers()):
+        layers, host_layers = [], self._host_layers()
+        # Training can outgrow the dtype. A file that would not load must not replace a good one.
+        try:
+            checked_weights([layer[:2] for layer in host_layers], self._dtype)
+        except ValueError as error:
+            raise ValueError(f"cannot save a network that has diverged: {error}") from None
+        for index, (weight, bias, name) in enumerate(host_layers):
             tensors[f"{prefix}layers.{index}.weight"] = weight
             if bias is not None:
                 tensors[f"{prefix}layers.{index}.bias"] = bias

@@ -116,6 +116,15 @@ def test_a_function_as_the_rate_cannot_be_saved(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_diverged_trainer_does_not_replace_its_checkpoint(tmp_path):
+    trainer = nn.Trainer(network(), optimizer=optim.SGD(1e9))
+    trainer.save(tmp_path / "trainer")
+    trainer.step(X, TARGET)
+    with pytest.raises(ValueError, match=r"diverged.*overflows float16"):
+        trainer.save(tmp_path / "trainer")
+    assert_same(values(cm.load(tmp_path / "trainer").net), values(network()))
+
+
 @pytest.mark.parametrize(
     ("part", "changes", "message"),
     [
