@@ -4,9 +4,9 @@
 #include "ops/evaluate.h"
 #include "ops/loop.h"
 
-// The columns of a grid that are worked on together. Their float32 features fill a sector, and
-// their levels, at the usual 2 MiB a column, fit a large GPU's cache.
-enum { BAND_COLUMNS = 8 };
+// The columns of a grid that are worked on together, so that their levels, at the usual 2 MiB a
+// column, stay in a large GPU's cache. Sums take more, to spread coarse levels' atomics.
+enum { READ_COLUMNS = 4, SUMMED_COLUMNS = 8 };
 
 static cm_status check_rows(const cm_encoding *encoding, const cm_view *x,
                             const cm_view *dfeatures) {
@@ -62,7 +62,7 @@ static cm_status launch_forward(const cm_encoding *encoding, const cm_view *x, c
     int width = cm_encoding_width(encoding);
     row_launch rows;
     CM_TRY(begin_rows(&rows, "encoding/forward.comp", "encode", encoding, x, width,
-                      cm_encoding_has_table(encoding) ? BAND_COLUMNS : width));
+                      cm_encoding_has_table(encoding) ? READ_COLUMNS : width));
     cm_define_text(&rows.launch, "OUT_T", cm_dtypes[out->dtype].tag);
     cm_pass_output(&rows.launch, out->buffer, 0);
     return cm_launch_run(&rows.launch, rows.groups, rows.cost);
@@ -110,7 +110,7 @@ static cm_status sum_terms(const cm_encoding *encoding, const cm_view *x, const 
     CM_TRY(cm_assign(sums, (cm_input){.dtype = sums->dtype}));
     row_launch rows;
     CM_TRY(begin_rows(&rows, "encoding/table_gradient.comp", "table_gradient", encoding, x,
-                      2 * cm_encoding_width(encoding), 2 * BAND_COLUMNS));
+                      2 * cm_encoding_width(encoding), 2 * SUMMED_COLUMNS));
     cm_define(&rows.launch, "FIXED_POINT", largest != NULL);
     cm_pass_input(&rows.launch, dfeatures->buffer, cm_view_byte_offset(dfeatures));
     cm_pass_output(&rows.launch, sums->buffer, 0);
