@@ -327,7 +327,8 @@ def step_on_one_row_repeated(tier, rows):
 
 @pytest.mark.one_tier_on_a_cpu
 def test_a_fused_step_keeps_nothing_for_each_row(tier):
-    rows = 2**16  # The limit has no room for one float32 a row.
+    # The limit has no room for one float32 a row. Each workgroup's sums take some of it.
+    rows = 2**16 if cm.get_device().kind == "cpu" else 2**24
     found = run_isolated(step_on_one_row_repeated, tier, rows, COOPML_MEMORY_LIMIT=4 * rows)
     twin = Twin(network(SMALL), normal((1, 5)))
     expected = mean_loss("l2", twin, normal((1, 4))).item()
