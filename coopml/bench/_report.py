@@ -8,7 +8,7 @@ from ._cases import Case
 from ._summary import Measured, Summary, baseline_ratio, peer_ratios
 from ._tuning import Tuning
 
-_ROW = "  {:<20}{:<12}{:>9}{:>18}{:>11}{:>11}  {:<7}{}"
+_ROW = "  {:<20}{:<12}{:>9}{:>20}{:>11}{:>11}  {:<7}{}"
 HEADING = _ROW.format("", "tier", "per call", "rate", "max error", "Frobenius", "check", "ratios")
 LEGEND = "ratios: that row's rate over the named one's, so above 1 coopml is faster"
 _SUMMARY_ROW = "  {:<20}{:<20}{:>6}{:>16}{:>10}  {}"
