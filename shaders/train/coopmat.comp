@@ -110,7 +110,8 @@ void multiply(int from, int to) {
 }
 
 #if SAME_LAYOUTS
-// ReLU and its slope work on pairs. The product keeps NaN, which max may drop.
+// ReLU and its slope work on pairs. The product keeps NaN, which max may drop. It also makes NaN
+// of -infinity, and so skips the step, but selecting instead costs a fifth of the speed.
 uint rectified(uint word) {
     f16vec2 pair = unpackFloat2x16(word);
     return packFloat2x16(fma(pair, f16vec2(0), max(pair, f16vec2(0))));
