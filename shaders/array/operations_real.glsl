@@ -53,8 +53,10 @@ precise real op_remainder(real a, real b) {
 }
 
 precise real op_floor_divide(real a, real b) {
-    real rest = op_fmod(a, b), quotient = math_divide(b == 0 ? a : a - rest, b);
-    if (b == 0) return quotient;
+    // An infinity stays one, as the Array API has it. NumPy gives NaN.
+    bool plain = b == 0 || !op_isfinite(a);
+    real rest = op_fmod(a, b), quotient = math_divide(plain ? a : a - rest, b);
+    if (plain) return quotient;
     if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;
     real whole = floor(quotient), fraction = quotient - whole;
     return negated_if(sign_bit(a) != sign_bit(b), abs(fraction > 0.5 ? whole + 1 : whole));

@@ -87,6 +87,8 @@ def test_unary_floats(name, dtype):
 def test_binary_floats(name, dtype):
     a, b = pairs(dtype)
     exact = getattr(np, name)(wide(a), wide(b))
+    if name == "floor_divide":  # The Array API keeps an infinity, where NumPy gives NaN.
+        exact = np.where(np.isinf(a), wide(a) / wide(b), exact)
     assert_rounds_to(getattr(cm, name)(a, b), exact, BINARY[name], dtype)
 
 
