@@ -1,8 +1,12 @@
-// The input encodings, one feature at a time, for any thread of any kernel.
+// The input encodings, one feature at a time, for any thread.
 // Defines: ENCODING_INPUTS, ENCODING_WIDTH; ENCODING_PARTS, a list of ENCODING_PART(a Part's
 // members). Those are constants once these functions are inlined, so only what is used is compiled.
 #include "common/math.glsl"
-#include "encoding/arguments.glsl"
+
+// A member of a kernel's `Arguments`, which cm_pass_encoding fills.
+struct Encoding {
+    address constants, table;
+};
 
 // As in csrc/ops/encoding.h.
 const int IDENTITY_PART = 0, FREQUENCY_PART = 1, TRIANGLE_WAVE_PART = 2, ONE_BLOB_PART = 3;
