@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._inputs import Inputs, random_inputs
-from ._work import Errors, Product
+from ._work import Errors, Network
 
 Doubles = NDArray[np.float64]
 
@@ -54,18 +54,15 @@ class Grid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Training(Product):
+class Training(Network):
     """One step of Adam on the mean squared error of ReLU layers with biases.
 
     The inputs are x, the target, each layer's weight and bias, and the grid's table if any. With a
     grid, the last layer has no ReLU. With `replayed`, PyTorch runs the step as a CUDA graph.
     """
 
-    widths: tuple[int, ...]
     grid: Grid | None = None
     replayed: bool = False
-
-    unit = "M rows/s"
 
     def __str__(self) -> str:
         grid = f"{self.grid.levels}-level {self.grid.dims}-D hash grid and " if self.grid else ""
@@ -78,15 +75,7 @@ class Training(Product):
 
     @property
     def flops(self) -> int:
-        return 6 * self.rows * sum(a * b for a, b in pairwise(self.widths))
-
-    @property
-    def amount(self) -> float:
-        return self.rows / 1e6
-
-    @property
-    def bound(self) -> float:
-        return sum(map(self._sum_bound, self.widths[:-1]))
+        return 3 * super().flops
 
     def inputs(self) -> Inputs:
         first, *_, last = self.widths
