@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 _METADATA_KEY = "coopml"
 # The module that defines each kind. A file can name nothing else, so loading runs no foreign code.
 _KINDS = {
-    **dict.fromkeys(["Linear", "MLP", "Sequential", "Trainer"], ".nn"),
+    **dict.fromkeys(["Linear", "MLP", "MLPBank", "Sequential", "Trainer"], ".nn"),
     **dict.fromkeys(["Identity", "Frequency", "TriangleWave", "OneBlob", "Composite"], ".nn"),
     **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid"], ".nn"),
 }

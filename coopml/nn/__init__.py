@@ -1,5 +1,6 @@
 """Small neural networks. One that is at most 128 wide runs in a single kernel."""
 
+from ._bank import MLPBank
 from ._encodings import (
     Composite,
     Encoding,
@@ -25,6 +26,7 @@ __all__ = [
     "HashGrid",
     "Identity",
     "Linear",
+    "MLPBank",
     "OneBlob",
     "Sequential",
     "SphericalHarmonics",

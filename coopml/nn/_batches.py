@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -13,9 +14,10 @@ from .._dlpack import host_values, is_foreign
 from .._indexing import take
 from .._jit import jit
 from .._random import Generator
+from .._views import broadcast_to
 
 if TYPE_CHECKING:
-    from ._dense import DenseNetwork
+    from ._trainable import Trainable
 
 Data: TypeAlias = Array | NDArray[Any]
 Rows: TypeAlias = tuple[Array, Array, Array | None]
@@ -61,7 +63,7 @@ def as_data(values: Operand, name: str, device: Device) -> Data:
     return values
 
 
-def as_input(net: DenseNetwork, x: Operand, device: Device) -> Data:
+def as_input(net: Trainable, x: Operand, device: Device) -> Data:
     data = as_data(x, "x", device)
     if data.shape[-1:] != (net.in_features,):
         raise ValueError(f"the network takes (..., {net.in_features}), but x is {data.shape}")
@@ -75,6 +77,41 @@ def upload(data: Data, shape: tuple[int, ...], dtype: DTypeLike | None, device: 
     return data if data.shape == shape else data.reshape(shape)
 
 
+def input_rows(net: Trainable, x: Data, rows: int, device: Device) -> Array:
+    """A checked input as (rows, in). The layers convert an Array's values as they load them."""
+    as_it_is = type(x) is Array and net._encoding is None
+    return upload(x, (rows, x.shape[-1]), None if as_it_is else net._input_dtype, device)
+
+
+def as_ids(ids: Operand, count: int, leading: tuple[int, ...], device: Device) -> Array:
+    """One id for each row, on the device. Those that come from the host are checked."""
+    data = as_data(ids, "ids", device)
+    if data.dtype.kind not in "iu" and (data.size or isinstance(data, Array)):  # [] is float64.
+        raise TypeError(f"ids must be integers, not {data.dtype}")
+    if not isinstance(data, Array):
+        if data.size:
+            check_ids(data, count)
+        data = asarray(data, np.int32, device=device)
+    if data.shape != leading:
+        try:
+            data = broadcast_to(data, leading)
+        except ValueError:
+            raise ValueError(
+                f"ids must be {leading}, one for each row of x, or broadcast to that, not "
+                f"{data.shape}"
+            ) from None
+    return data if len(leading) == 1 else data.reshape(math.prod(leading))
+
+
+def check_ids(ids: Data, count: int) -> None:
+    """Waits for ids that are on the device."""
+    for number in int(ids.min()), int(ids.max()):
+        if not 0 <= number < count:
+            raise IndexError(
+                f"the id {number} is out of range: the bank's networks have ids 0 to {count - 1}"
+            )
+
+
 def check_labels(labels: Data, classes: int) -> None:
     """Waits for labels that are on the device."""
     for label in int(labels.min()), int(labels.max()):
@@ -86,7 +123,7 @@ def check_labels(labels: Data, classes: int) -> None:
 
 
 def as_rows(
-    net: DenseNetwork,
+    net: Trainable,
     x: Operand,
     target: Operand,
     sample_weight: Operand | None,
@@ -124,6 +161,4 @@ def as_rows(
         target = upload(target, (rows,), np.int32 if on_host else None, device)
     else:
         target = upload(target, (rows, outputs), FLOAT32 if on_host else None, device)
-    as_it_is = type(x) is Array and net._encoding is None
-    x = upload(x, (rows, shape[-1]), None if as_it_is else net._input_dtype, device)
-    return x, target, weight
+    return input_rows(net, x, rows, device), target, weight

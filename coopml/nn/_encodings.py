@@ -109,6 +109,15 @@ class Encoding(Storable):
         """The flat table. Nothing ever changes these arrays, so copies may share them."""
         return None if self._parameters is None else self._parameters.numpy()
 
+    def _equals(self, other: Encoding) -> bool:
+        """Whether the two compute the same features."""
+        if self._layout() != other._layout():
+            return False
+        mine, theirs = self._values(), other._values()
+        if mine is None or theirs is None or mine.ctypes.data == theirs.ctypes.data:
+            return True
+        return np.array_equal(mine.view(np.int32), theirs.view(np.int32))
+
     def _hold(self, table: Floats | None) -> None:
         self._parameters = None if table is None else Parameters(table.reshape(-1))
         self._cores = {}

@@ -60,10 +60,8 @@ class State(NamedTuple):
     moments: Array  # the first, Adam's second, then any moving average; of the table too
 
 
-def new_state(model: Model, rule: Rule) -> State:
-    count = 1 + (rule.kind in ("adam", "adamw")) + (rule.ema > 0)
-    shape = count, model.parameters.size + (0 if model.table is None else model.table.size)
-    device = model.parameters.device
+def new_state(shape: tuple[int, ...], device: _core.Device) -> State:
+    """All zeros, with moments of this shape."""
     counters = _core.upload(np.zeros(4, np.int32), device)
     if _core.is_tracing():  # It must outlast the trace, and not be cleared by each run.
         return State(counters, _core.upload(np.zeros(shape, np.float32), device))

@@ -31,17 +31,36 @@ class Layer(NamedTuple):
     has_bias: bool
     activation: str
 
+    @property
+    def size(self) -> int:
+        return self.outputs * (self.inputs + self.has_bias)
+
+
+Layers: TypeAlias = tuple[Layer, ...]
+
 
 def split(flat: Values, layers: Iterable[Layer]) -> list[tuple[Values, Values | None]]:
-    """Views of each layer's weight and bias, in a vector that holds them one after another."""
+    """Views of each layer's weight and bias, in vectors that hold them one after another."""
     pairs: list[tuple[Values, Values | None]] = []
     end = 0
     for inputs, outputs, has_bias, _ in layers:
         start, middle = end, end + outputs * inputs
         end = middle + outputs * has_bias
-        weight = flat[start:middle].reshape(outputs, inputs)
-        pairs.append((weight, flat[middle:end] if has_bias else None))
+        weight = flat[..., start:middle].reshape(*flat.shape[:-1], outputs, inputs)
+        pairs.append((weight, flat[..., middle:end] if has_bias else None))
     return pairs
+
+
+def join(pairs: Weights, activations: Sequence[str]) -> tuple[Layers, Floats]:
+    """The inverse of `split`, in new memory."""
+    layers = tuple(
+        Layer(w.shape[-1], w.shape[-2], b is not None, name)
+        for (w, b), name in zip(pairs, activations, strict=True)
+    )
+    leading = pairs[0][0].shape[:-2]
+    parts = [part.reshape(*leading, -1) for pair in pairs for part in pair if part is not None]
+    flat = np.empty((*leading, sum(layer.size for layer in layers)), np.float32)
+    return layers, np.concatenate(parts, axis=-1, out=flat)
 
 
 def network_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -80,9 +99,16 @@ def checked_widths(widths: Iterable[int]) -> list[int]:
 
 
 def random_weights(
-    widths: Sequence[int], activations: Sequence[str], bias: bool | Sequence[bool], seed: Seed
+    widths: Sequence[int],
+    activations: Sequence[str],
+    bias: bool | Sequence[bool],
+    seed: Seed,
+    *count: int,
 ) -> Weights:
-    """Uniform weights that keep the signal's variance (He's or Glorot's), and zero biases."""
+    """Uniform weights that keep the signal's variance (He's or Glorot's), and zero biases.
+
+    With a `count`, they are those of that many networks, stacked.
+    """
     biases = list(bias) if isinstance(bias, list | tuple) else [bias] * len(activations)
     if len(biases) != len(activations) or not all(isinstance(b, bool | np.bool) for b in biases):
         raise TypeError(f"bias must be True, False, or one of them for each layer, not {bias!r}")
@@ -92,32 +118,39 @@ def random_weights(
         pairwise(widths), activations, biases, strict=True
     ):
         limit = math.sqrt(6 / (inputs if activation in _HALVING else inputs + outputs))
-        weight = generator.uniform(-limit, limit, (outputs, inputs)).astype(np.float32)
-        weights.append((weight, np.zeros(outputs, np.float32) if has_bias else None))
+        weight = generator.uniform(-limit, limit, (*count, outputs, inputs)).astype(np.float32)
+        weights.append((weight, np.zeros((*count, outputs), np.float32) if has_bias else None))
     return weights
 
 
-def checked_weights(weights: WeightsLike, dtype: np.dtype[Any]) -> Weights:
-    """float32 copies of weights whose shapes chain and whose values fit `dtype`."""
+def checked_weights(weights: WeightsLike, dtype: np.dtype[Any], stacked: bool = False) -> Weights:
+    """Weights whose shapes chain and whose values fit `dtype`, in float32. They may be no copies.
+
+    `stacked` ones have a leading axis, along which lie the networks of a bank.
+    """
+    matrix, vector = "(out, in)", "(out,)"
+    if stacked:
+        matrix, vector = "(networks, out, in)", "(networks, out)"
     result: Weights = []
     for index, pair in enumerate(weights):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"layer {index} must be a pair: (weight, bias) or (weight, None)")
-        weight = _master_copy(pair[0], dtype, f"layer {index}'s weight")
-        bias = None if pair[1] is None else _master_copy(pair[1], dtype, f"layer {index}'s bias")
-        if weight.ndim != 2 or weight.size == 0:
+        weight = _as_float32(pair[0], dtype, f"layer {index}'s weight")
+        bias = None if pair[1] is None else _as_float32(pair[1], dtype, f"layer {index}'s bias")
+        if weight.ndim != 2 + stacked or weight.size == 0:
             raise ValueError(
-                f"layer {index}'s weight must be a non-empty (out, in) matrix, not {weight.shape}"
+                f"layer {index}'s weight must be a non-empty {matrix} "
+                f"{'array' if stacked else 'matrix'}, not {weight.shape}"
             )
-        if result and weight.shape[1] != len(result[-1][0]):
+        if result and (*weight.shape[:-2], weight.shape[-1]) != result[-1][0].shape[:-1]:
             raise ValueError(
                 f"layer {index}'s weight {weight.shape} does not follow layer {index - 1}'s "
-                f"{result[-1][0].shape}; each weight is (out, in)"
+                f"{result[-1][0].shape}; each weight is {matrix}"
             )
-        if bias is not None and bias.shape != weight.shape[:1]:
+        if bias is not None and bias.shape != weight.shape[:-1]:
             raise ValueError(
                 f"layer {index}'s bias {bias.shape} does not match its weight {weight.shape}; "
-                "a weight is (out, in) and its bias is (out,)"
+                f"a weight is {matrix} and its bias is {vector}"
             )
         result.append((weight, bias))
     if not result:
@@ -135,12 +168,15 @@ def _activation_name(name: object) -> str:
     return str(name)
 
 
-def _master_copy(values: Array | ArrayLike, dtype: np.dtype[Any], what: str) -> Floats:
+def _as_float32(values: Array | ArrayLike, dtype: np.dtype[Any], what: str) -> Floats:
     given = np.asarray(values)
     if not np.can_cast(given.dtype, np.float64, "same_kind"):
         raise TypeError(f"{what} must hold real numbers, not {given.dtype}")
     with np.errstate(over="ignore", under="ignore"):
-        master = given.astype(np.float32, order="C")
+        master = given.astype(np.float32, copy=False)
+        # Two quick passes spare most weights the slow conversion to float16.
+        if max(master.max(initial=0), -master.min(initial=0)) <= np.finfo(dtype).max:
+            return master
         overflows = np.isinf(master.astype(dtype, copy=False)) & np.isfinite(given)
     if overflows.any():
         advice = "; use dtype=coopml.float32" if dtype == np.float16 else ""

@@ -21,6 +21,10 @@ class Parameters:
         """The values, which the caller must not change. It waits for training to catch up."""
         return self._host if self.home is None else self._copies[self.home].numpy()
 
+    def part(self, where: slice) -> NDArray[np.float32]:
+        """`numpy()[where]`, without reading the rest from a device."""
+        return self._host[where] if self.home is None else self._copies[self.home][where].numpy()
+
     def is_current_on(self, device: Device) -> bool:
         """Whether a copy on this device stays current. Any other has to be made for each use."""
         return self.home in (None, device)

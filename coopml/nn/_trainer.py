@@ -1,11 +1,12 @@
-"""Training a network: one step at a time, or on a whole set."""
+"""Training a network or a bank: one step at a time, or on a whole set."""
 
 from __future__ import annotations
 
 import contextlib
 import warnings
+from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,18 +17,30 @@ from .._creation import Operand
 from .._dtypes import device_of
 from .._optimizers import Adam, Optimizer, count, describe_options, flag, number, restore_options
 from .._storage import Description, Reader, Storable, Tensors, describe, fields
-from . import _gradients
-from ._batches import FLOAT32, Rows, Sampler, as_rows, check_labels
+from . import _bank_vjp, _gradients, _vjp
+from ._bank import MLPBank
+from ._bank_vjp import BankGradients
+from ._batches import FLOAT32, Rows, Sampler, as_ids, as_input, as_rows, check_ids, check_labels
 from ._dense import DenseNetwork
-from ._gradients import LOSSES, Batch, Model, Rule, State
+from ._gradients import LOSSES, Batch, Rule, State
 from ._layers import WeightsLike
 from ._parameters import Parameters
 from ._progress import progress_bar, stretches
-from ._vjp import flatten
+from ._trainable import Trainable
+
+with contextlib.suppress(ImportError):
+    from . import _bank_gradients
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Net = typing_extensions.TypeVar("Net", bound=DenseNetwork | MLPBank, default=DenseNetwork)
+else:  # A default needs Python 3.13.
+    Net = TypeVar("Net")
 
 
-class Trainer(Storable):
-    """Trains an MLP or a Linear in place, with its encoding's table.
+class Trainer(Storable, Generic[Net]):
+    """Trains an MLP or a Linear, or an MLPBank, in place, with its encoding's table.
 
     `optimizer` is `optim.Adam()` by default. `clip_norm` limits the norm of the whole gradient,
     and `ema` is the decay of the moving average that `averaged` gives. `deterministic` makes runs
@@ -43,7 +56,7 @@ class Trainer(Storable):
 
     def __init__(
         self,
-        net: DenseNetwork,
+        net: Net,
         loss: str = "l2",
         optimizer: Optimizer | None = None,
         *,
@@ -53,12 +66,17 @@ class Trainer(Storable):
         deterministic: bool = False,
         seed: int | None = 0,
     ) -> None:
-        if not isinstance(net, DenseNetwork):
-            raise TypeError(f"a Trainer takes an MLP or a Linear, not {type(net).__name__}")
+        if not isinstance(net, DenseNetwork | MLPBank):
+            raise TypeError(
+                f"a Trainer takes an MLP or a Linear, or an MLPBank, not {type(net).__name__}"
+            )
+        if isinstance(net, MLPBank):
+            net._layout.check_trainable()
         if optimizer is not None and not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be like coopml.optim.Adam(), not {optimizer!r}")
         _check_loss(loss, net)
-        self._net, self._loss = net, loss
+        self._net: Net = net
+        self._loss = loss
         self._optimizer = Adam() if optimizer is None else optimizer
         # 0 stands for none in both.
         self._clip_norm = (
@@ -75,8 +93,8 @@ class Trainer(Storable):
         )
 
     @property
-    def net(self) -> DenseNetwork:
-        """The network that it trains."""
+    def net(self) -> Net:
+        """The network or bank that it trains."""
         return self._net
 
     @property
@@ -96,22 +114,33 @@ class Trainer(Storable):
         """How many steps changed nothing because their gradient was not finite. It waits."""
         return int(self._read("counters")[1])
 
-    def step(self, x: Operand, target: Operand, *, sample_weight: Operand | None = None) -> Array:
+    def step(
+        self,
+        x: Operand,
+        target: Operand,
+        *,
+        ids: Operand | None = None,
+        sample_weight: Operand | None = None,
+    ) -> Array:
         """One step on this batch. It gives the loss before the update, and does not wait.
 
         `x` is (..., in) and `target` is (..., out), or (...) for one output or for labels.
-        `sample_weight` is (...).
+        `sample_weight` is (...). A bank needs `ids`, as it does to run; its networks that have no
+        row stay as they are.
         """
-        device = self._device or device_of(x, target, sample_weight) or self._net.device
-        rows = as_rows(self._net, x, target, sample_weight, self._loss == "cross_entropy", device)
-        return self._step(device, rows, None)
+        return self._step(*self._rows(x, target, sample_weight, ids), None)
 
-    def apply(self, grads: WeightsLike) -> None:
+    def apply(self, grads: WeightsLike | BankGradients | Sequence[WeightsLike]) -> None:
         """One step of the optimiser, on gradients from `net.vjp`. It does not wait."""
         device = self._device or _first_device(grads) or self._net.device
-        gradient, table_gradient = flatten(self._net, grads, device)
-        model, rule, state, steps = self._begin(device)
-        _gradients.update(model, gradient, table_gradient, rule, state)
+        if isinstance(self._net, MLPBank):
+            gradient, table_gradient, starts = _bank_vjp.flatten(self._net, grads, device)
+            model, rule, state, steps = self._begin(device)
+            _bank_gradients.update(model, gradient, table_gradient, starts, rule, state)
+        else:
+            gradient, table_gradient = _vjp.flatten(self._net, grads, device)
+            model, rule, state, steps = self._begin(device)
+            _gradients.update(model, gradient, table_gradient, rule, state)
         self._steps = steps
 
     def fit(
@@ -121,6 +150,7 @@ class Trainer(Storable):
         steps: int = 1000,
         batch_size: int | None = 4096,
         *,
+        ids: Operand | None = None,
         sample_weight: Operand | None = None,
         progress: bool = True,
     ) -> list[float]:
@@ -133,14 +163,16 @@ class Trainer(Storable):
             raise TypeError("fit reads its losses, so it cannot run under jit; use step")
         steps = count(steps, "steps")
         size = None if batch_size is None else count(batch_size, "batch_size", 1)
-        device = self._device or device_of(x, target, sample_weight) or self._net.device
         has_labels = self._loss == "cross_entropy"
-        inputs, targets, weight = as_rows(self._net, x, target, sample_weight, has_labels, device)
+        device, (inputs, targets, weight), row_ids = self._rows(x, target, sample_weight, ids)
+        if isinstance(self._net, MLPBank) and isinstance(ids, Array):
+            check_ids(ids, len(self._net))
         if has_labels and isinstance(target, Array):
             check_labels(targets, self._net.out_features)
         inputs = inputs.astype(self._net._input_dtype, copy=False)
         targets = targets.astype(np.int32 if has_labels else FLOAT32, copy=False)
-        whole = inputs, targets, weight
+        row_ids = None if row_ids is None else row_ids.astype(np.int32, copy=False)
+        whole = inputs, targets, weight, row_ids
         if size is not None and size >= len(inputs):
             size = None
 
@@ -152,8 +184,8 @@ class Trainer(Storable):
         with progress_bar(steps) if progress and steps else contextlib.nullcontext() as bar:
             for stretch in stretches(steps):
                 for index in stretch:
-                    rows = whole if size is None else sampler.draw(size, *whole)
-                    self._step(device, rows, losses[index, ...])
+                    batch = whole if size is None else sampler.draw(size, *whole)
+                    self._step(device, batch[:3], batch[3], losses[index, ...])
                 history += losses[stretch.start : stretch.stop].tolist()
                 if bar is not None:
                     bar.set_postfix_str(f"loss={history[-1]:.4g}", refresh=False)
@@ -167,8 +199,8 @@ class Trainer(Storable):
             )
         return history
 
-    def averaged(self) -> DenseNetwork:
-        """A new network whose weights and table are the moving average. It waits."""
+    def averaged(self) -> Net:
+        """A new network or bank whose weights and table are the moving average. It waits."""
         if not self._ema:
             raise ValueError("this Trainer keeps no moving average; make it with ema=0.99 or so")
         net = deepcopy(self._net)
@@ -198,15 +230,34 @@ class Trainer(Storable):
         vars(self).update(state)
         self._hold(**state["_host"])
 
-    def _step(self, device: Device, rows: Rows, out: Array | None) -> Array:
+    def _rows(
+        self, x: Operand, target: Operand, weight: Operand | None, ids: Operand | None
+    ) -> tuple[Device, Rows, Array | None]:
+        """The device, and on it the checked rows and a bank's ids."""
+        net, row_ids = self._net, None
+        device = self._device or device_of(x, target, weight, ids) or net.device
+        if isinstance(net, MLPBank):
+            if ids is None:
+                raise TypeError("a bank needs ids=, which names the network of each row")
+            x = as_input(net, x, device)
+            row_ids = as_ids(ids, len(net), x.shape[:-1], device)
+        elif ids is not None:
+            raise TypeError("ids are for an MLPBank, and this Trainer has a single network")
+        rows = as_rows(net, x, target, weight, self._loss == "cross_entropy", device)
+        return device, rows, row_ids
+
+    def _step(self, device: Device, rows: Rows, ids: Array | None, out: Array | None) -> Array:
         model, rule, state, steps = self._begin(device)
         batch = Batch(*rows, self._loss, self._huber_delta)
-        loss = _gradients.step(model, batch, rule, state, self._deterministic, out)
+        if ids is None:
+            loss = _gradients.step(model, batch, rule, state, self._deterministic, out)
+        else:
+            loss = _bank_gradients.step(model, batch, ids, rule, state, self._deterministic, out)
         self._steps = steps
         return loss
 
-    def _begin(self, device: Device) -> tuple[Model, Rule, State, int | None]:
-        """What a step needs, and the count of steps to set once it is queued."""
+    def _begin(self, device: Device) -> tuple[Any, Rule, State, int | None]:
+        """The model, what else a step needs, and the count of steps to set once it is queued."""
         lr, is_tracing = self._optimizer.lr, _core.is_tracing()
         if callable(lr):
             if is_tracing:
@@ -239,7 +290,7 @@ class Trainer(Storable):
             if counters.any():
                 state = State(_core.upload(counters, device), _core.upload(moments, device))
             else:
-                state = _gradients.new_state(self._net._model(device), self._rule(0.0))
+                state = _gradients.new_state(moments.shape, device)
             self._device, self._state = device, state
             del self._host["counters"], self._host["moments"]
         return self._state
@@ -307,18 +358,20 @@ _STATE = ("counters", "moments", "generator")
 _OF_ONE_PROCESS = ("_device", "_state", "_sampler", "_steps", "_traced")
 
 
-def _check_loss(loss: object, net: DenseNetwork) -> None:
+def _check_loss(loss: object, net: Trainable) -> None:
     if not isinstance(loss, str):
         raise TypeError(f"loss must be a name, not {loss!r}; for a loss of your own, use net.vjp")
     if loss not in LOSSES:
         raise ValueError(f"unknown loss {loss!r}; choose from {', '.join(LOSSES)}")
     if loss == "relative_l2_luminance" and net.out_features < 3:
         raise ValueError(f"{loss} needs three or more outputs, not {net.out_features}")
-    if loss == "binary_cross_entropy" and net._layers[-1].activation == "softmax":
+    if loss == "binary_cross_entropy" and any(s[-1].activation == "softmax" for s in net._shapes):
         raise ValueError(f"{loss} cannot follow a softmax; use cross_entropy, or a sigmoid")
 
 
 def _first_device(grads: Any) -> Device | None:
     with contextlib.suppress(TypeError, LookupError):  # `flatten` says what is wrong.
-        return device_of(grads[0][0])
+        first = grads._flat if isinstance(grads, BankGradients) else grads[0][0]
+        # A list for a bank is one level deeper.
+        return device_of(first[0] if isinstance(first, tuple) else first)
     return None

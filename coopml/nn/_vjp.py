@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from .._core import Array, Device
 from .._creation import Operand, asarray, zeros
 from .._manipulation import concat
 from . import _gradients
 from ._batches import FLOAT32, Data, as_data, as_input, upload
-from ._layers import split
+from ._layers import Layers, split
 
 if TYPE_CHECKING:
     from ._dense import DenseNetwork
+    from ._trainable import Trainable
+
+Grads_co = TypeVar("Grads_co", covariant=True)
 
 
 class Gradients(list[tuple[Array, Array | None]]):
@@ -24,61 +27,69 @@ class Gradients(list[tuple[Array, Array | None]]):
     _source: tuple[Array, tuple[object, ...]] | None = None
 
 
-class Backward(Protocol):
-    def __call__(self, dy: Operand, deterministic: bool = False) -> tuple[Array, Gradients]: ...
+class Backward(Protocol[Grads_co]):
+    def __call__(self, dy: Operand, deterministic: bool = False) -> tuple[Array, Grads_co]: ...
 
 
-def vjp(net: DenseNetwork, x: Operand) -> tuple[Array, Backward]:
+class Recording:
+    """What a `backward` remembers of its `vjp`."""
+
+    def __init__(self, net: Trainable, x: Operand, device: Device) -> None:
+        # `backward` repeats the forward pass, so it needs x as it is now.
+        self.x = asarray(as_input(net, x, device), net._input_dtype, device=device, copy=True)
+        self._net, self._version = net, _version(net)
+
+    def rows(self, dy: Operand) -> tuple[Array, Array]:
+        """x and the checked dy, each with one leading axis."""
+        if _version(self._net) != self._version:
+            raise RuntimeError("the network has been trained since this vjp; call vjp again")
+        (*leading, inputs), outputs, device = self.x.shape, self._net.out_features, self.x.device
+        given = as_data(dy, "dy", device)
+        if given.shape != (*leading, outputs):
+            raise ValueError(f"dy must have y's shape, {(*leading, outputs)}, not {given.shape}")
+        rows = self.x.size // inputs
+        return self.x.reshape(rows, inputs), upload(given, (rows, outputs), FLOAT32, device)
+
+
+def vjp(net: DenseNetwork, x: Operand) -> tuple[Array, Backward[Gradients]]:
     device = x.device if isinstance(x, Array) else net.device
-    data = as_input(net, x, device)
-    shape, outputs = data.shape, net.out_features
-    # `backward` repeats the forward pass, so it needs x as it is now.
-    kept = asarray(data, net._input_dtype, device=device, copy=True)
-    y, version = net(kept), _version(net)
+    recording = Recording(net, x, device)
 
     def backward(dy: Operand, deterministic: bool = False) -> tuple[Array, Gradients]:
-        if _version(net) != version:
-            raise RuntimeError("the network has been trained since this vjp; call vjp again")
-        given = as_data(dy, "dy", device)
-        if given.shape != (*shape[:-1], outputs):
-            raise ValueError(f"dy must have y's shape, {(*shape[:-1], outputs)}, not {given.shape}")
-        rows = kept.size // shape[-1]
-        dx, flat, table = _gradients.pull_back(
-            net._model(device),
-            kept.reshape(rows, shape[-1]),
-            upload(given, (rows, outputs), FLOAT32, device),
-            bool(deterministic),
-        )
+        rows = recording.rows(dy)
+        dx, flat, table = _gradients.pull_back(net._model(device), *rows, bool(deterministic))
         grads = Gradients(split(flat, net._layers))
-        grads.encoding = None if table is None else table.reshape(_table_shape(net))
+        grads.encoding = shaped_table(net, table)
         grads._source = flat, tuple(grads)
-        return dx.reshape(shape), grads
+        return dx.reshape(recording.x.shape), grads
 
-    return y, backward
+    return net(recording.x), backward
 
 
 def flatten(net: DenseNetwork, grads: Any, device: Device) -> tuple[Array, Array | None]:
     """The gradients of the layers and of the table, checked, each as a float32 vector."""
-    if not isinstance(grads, Sequence) or not all(
-        isinstance(pair, tuple | list) and len(pair) == 2 for pair in grads
-    ):
-        raise TypeError("grads must be a list of (weight, bias) pairs, as vjp's backward gives")
-    if len(grads) != len(net._layers):
-        raise ValueError(f"the network has {len(net._layers)} layers, but grads has {len(grads)}")
-    parts = []
-    for index, (layer, (weight, bias)) in enumerate(zip(net._layers, grads, strict=True)):
-        parts.append(_part(weight, (layer.outputs, layer.inputs), f"grads[{index}][0]", device))
-        shape = (layer.outputs,) if layer.has_bias else None
-        parts.append(_part(bias, shape, f"grads[{index}][1]", device))
-    table = _table_gradient(net, grads, device)
-
-    flat, pairs = getattr(grads, "_source", None) or (None, ())
-    if flat is None or [*map(id, pairs)] != [*map(id, grads)]:
-        flat = concat([upload(p, (p.size,), FLOAT32, device) for p in parts if p is not None])
+    parts = _checked_parts(net._layers, grads, "grads", device)
+    table = flat_table_gradient(net, grads, device)
+    flat, views = getattr(grads, "_source", None) or (None, None)
+    if flat is None or not is_unchanged(grads, views):
+        flat = _joined(parts, device)
     return flat, table
 
 
-def _table_gradient(net: DenseNetwork, grads: Any, device: Device) -> Array | None:
+def flat_pairs(layers: Layers, pairs: Any, name: str, device: Device) -> Array:
+    """One network's gradients, checked, as a new float32 vector."""
+    return _joined(_checked_parts(layers, pairs, name, device), device)
+
+
+def is_unchanged(pairs: Sequence[object], views: tuple[object, ...] | None) -> bool:
+    return views is not None and [*map(id, views)] == [*map(id, pairs)]
+
+
+def shaped_table(net: Trainable, table: Array | None) -> Array | None:
+    return None if table is None else table.reshape(_table_shape(net))
+
+
+def flat_table_gradient(net: Trainable, grads: Any, device: Device) -> Array | None:
     given, table = getattr(grads, "encoding", None), net._table
     if table is not None and not hasattr(grads, "encoding"):
         raise ValueError(
@@ -95,6 +106,25 @@ def _table_gradient(net: DenseNetwork, grads: Any, device: Device) -> Array | No
     return flat if flat.strides == (flat.itemsize,) else flat.copy()
 
 
+def _checked_parts(layers: Layers, pairs: Any, name: str, device: Device) -> list[Data | None]:
+    if not isinstance(pairs, Sequence) or not all(
+        isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs
+    ):
+        raise TypeError(f"{name} must be a list of (weight, bias) pairs, as vjp's backward gives")
+    if len(pairs) != len(layers):
+        raise ValueError(f"the network has {len(layers)} layers, but {name} has {len(pairs)}")
+    parts = []
+    for index, (layer, (weight, bias)) in enumerate(zip(layers, pairs, strict=True)):
+        parts.append(_part(weight, (layer.outputs, layer.inputs), f"{name}[{index}][0]", device))
+        shape = (layer.outputs,) if layer.has_bias else None
+        parts.append(_part(bias, shape, f"{name}[{index}][1]", device))
+    return parts
+
+
+def _joined(parts: list[Data | None], device: Device) -> Array:
+    return concat([upload(p, (p.size,), FLOAT32, device) for p in parts if p is not None])
+
+
 def _part(values: Any, shape: tuple[int, ...] | None, name: str, device: Device) -> Data | None:
     data = None if values is None else as_data(values, name, device)
     found = None if data is None else data.shape
@@ -103,11 +133,11 @@ def _part(values: Any, shape: tuple[int, ...] | None, name: str, device: Device)
     return data
 
 
-def _table_shape(net: DenseNetwork) -> tuple[int, ...]:
+def _table_shape(net: Trainable) -> tuple[int, ...]:
     assert net.encoding is not None
     return net.encoding._table_shape
 
 
-def _version(net: DenseNetwork) -> tuple[int, int]:
+def _version(net: Trainable) -> tuple[int, int]:
     # Another network may train the same encoding.
     return net._parameters.version, 0 if net._table is None else net._table.version
