@@ -9,8 +9,8 @@ import math
 import numpy as np
 import pytest
 
-import coopml as cm
 from coopml import nn, optim
+from kernels import more_on_a_gpu as more_on_a_gpu
 from reference import epsilon, normal, random_layers, rounded, wide
 
 torch = pytest.importorskip("torch")
@@ -32,11 +32,6 @@ ACTIVATIONS = {
     "sine": torch.sin,
     "softmax": lambda x: F.softmax(x, -1),
 }
-
-
-def more_on_a_gpu(few, more):
-    """A CPU driver takes seconds to compile each network, so it runs only the `few`."""
-    return [*few, *([] if cm.get_device().kind == "cpu" else more)]
 
 
 def tensor(values):

@@ -3,6 +3,7 @@
 import json
 import logging
 import logging.handlers
+import os
 import subprocess
 import sys
 
@@ -18,6 +19,8 @@ _validation_records = logging.handlers.BufferingHandler(capacity=sys.maxsize)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "one_tier_on_a_cpu: slow to compile, and alike on all tiers")
+    # Most kernels run once, so lavapipe spends more on LLVM's optimiser than that saves.
+    os.environ.setdefault("GALLIVM_PERF", "nopt")
     logging.getLogger("coopml.vulkan").addHandler(_validation_records)
     if not hasattr(config, "workerinput"):  # pytest-xdist's workers start after this has run.
         _provide_driver()

@@ -33,3 +33,8 @@ def dirty_the_pool():
 def allocation(nbytes):
     """The memory that an array of this size takes."""
     return -(-nbytes // 256) * 256
+
+
+def more_on_a_gpu(few, more):
+    """A CPU driver takes seconds to compile each network, so it runs only the `few`."""
+    return [*few, *([] if cm.get_device().kind == "cpu" else more)]

@@ -37,7 +37,7 @@ def run_every_kind_of_kernel():
 
 @pytest.mark.parametrize(
     "debug",
-    ["max_groups=3", "max_push=16", "budget=100000", "staging=1", "wide_index=1,max_kernels=2"],
+    ["max_groups=3", "max_push=16", "budget=100000,staging=1", "wide_index=1,max_kernels=2"],
 )
 def test_tight_limits(debug):
     run_isolated(run_every_kind_of_kernel, debug=debug)

@@ -127,5 +127,6 @@ def peaks_without_reading(steps):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_levels_off_when_results_are_never_read():
     steps = 1000 if cm.get_device().kind == "cpu" else 10_000
-    early, late = np.array(run_isolated(peaks_without_reading, steps))
+    # Its one kernel runs for long enough to repay lavapipe's optimiser.
+    early, late = np.array(run_isolated(peaks_without_reading, steps, GALLIVM_PERF=None))
     assert (late - early < 256 * MIB).all(), (early, late)

@@ -6,11 +6,13 @@ import pytest
 import coopml as cm
 import reference
 from coopml import _core
-from kernels import running
+from kernels import more_on_a_gpu, running
 from layouts import embed
 from reference import ACTIVATIONS, assert_same, assert_within, bfloat16, normal, whole, wide
 
 POINTWISE = [name for name in ACTIVATIONS if name != "softmax"]
+# Every tier's epilogue calls the one function that the test of the whole range checks.
+TYPICAL = ["relu", "gelu", "exp"]
 
 
 def layer(rows, inputs, outputs, dtype):
@@ -29,7 +31,7 @@ def test_every_activation_has_a_reference():
     assert set(_core.ACTIVATIONS) == set(ACTIVATIONS)
 
 
-@pytest.mark.parametrize("activation", POINTWISE)
+@pytest.mark.parametrize("activation", more_on_a_gpu(TYPICAL, sorted({*POINTWISE} - {*TYPICAL})))
 def test_activations_share_the_kernel(tier, activation):
     host = layer((70,), 64, 67, np.float16)
     device = [cm.asarray(each) for each in host]
@@ -69,7 +71,7 @@ def test_activations_of_infinity(activation):
         assert_same(activate(z, activation), ACTIVATIONS[activation](z))
 
 
-@pytest.mark.parametrize("outputs", [1, 10, 1000])
+@pytest.mark.parametrize("outputs", more_on_a_gpu([1, 1000], [10]))
 def test_softmax_covers_whole_rows(tier, outputs):
     host = layer((2, 35), 64, outputs, np.float16)
     assert_linear(cm.linear(*host, "softmax"), *host, "softmax")
@@ -100,7 +102,9 @@ def test_no_inputs_leave_the_activated_bias():
     assert cm.linear(x, weight, np.float32([-1, 3]), "relu").tolist() == [[0, 3], [0, 3]]
 
 
-@pytest.mark.parametrize("shape", [(2, 70, 67), (70, 67), (67,), (2, 1, 1)], ids=str)
+@pytest.mark.parametrize(
+    "shape", more_on_a_gpu([(2, 70, 67), (67,), (2, 1, 1)], [(70, 67)]), ids=str
+)
 def test_the_residual_broadcasts_and_follows_the_activation(tier, shape):
     host, residual = layer((2, 70), 64, 67, np.float16), normal(shape, np.float16, seed=3)
     assert_linear(cm.linear(*host, "relu", residual=residual), *host, "relu", residual)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from kernels import dirty_the_pool, running
+from kernels import dirty_the_pool, more_on_a_gpu, running
 from layouts import broadcastable, embed, random_shape, scatter
 from reference import assert_same, whole, wide
 
@@ -102,7 +102,7 @@ def test_fresh_arrays_in_memory_that_held_nan(tier, size):
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_random_batches_and_strides(tier, dtype):
     rng = np.random.default_rng(0)
-    for _ in range(12):
+    for _ in more_on_a_gpu(range(6), range(6, 24)):
         batch = random_shape(rng, rng.integers(3), (1, 2, 3))
         m, n, k = random_shape(rng, 3, (1, 5, 24, 65, 72))
         shapes = (*broadcastable(batch, rng), m, k), (*broadcastable(batch, rng), k, n)

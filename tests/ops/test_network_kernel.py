@@ -6,7 +6,7 @@ import pytest
 import coopml as cm
 import reference
 from coopml import nn
-from kernels import allocation, dirty_the_pool, running
+from kernels import allocation, dirty_the_pool, more_on_a_gpu, running
 from layouts import embed
 from reference import ACTIVATIONS, assert_same, assert_within, normal, random_layers
 
@@ -48,6 +48,7 @@ def test_float32_networks_stay_float32(tier, widths):
 
 
 @pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if name != "softmax"])
+@pytest.mark.one_tier_on_a_cpu
 def test_activations(tier, activation):
     assert_fused(tier, random_layers([5, 11, 3]), activation, activation)
 
@@ -143,7 +144,7 @@ def test_a_fused_network_allocates_only_its_output(tier):
     assert x.device.memory().in_use - before == allocation(result.nbytes)
 
 
-@pytest.mark.parametrize("widths", [[70, 129, 67], [300, 64, 10]], ids=str)
+@pytest.mark.parametrize("widths", more_on_a_gpu([[70, 129, 67]], [[300, 64, 10]]), ids=str)
 def test_wider_networks_give_the_same_numbers(tier, widths):
     layers, x = random_layers(widths), normal((150, widths[0]))
     assert_output(network(layers, "relu", "softmax")(x), x, layers, "relu", "softmax")

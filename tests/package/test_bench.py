@@ -1,6 +1,8 @@
 """`coopml bench`: its checks catch wrong answers, and its timing waits for the device."""
 
+import importlib.util
 import json
+import re
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -69,19 +71,30 @@ class Peer(Contender):
         return RIGHT
 
 
-def test_every_case_passes_beside_numpy(capsys):
-    report, rows = bench(capsys, "--peers", "numpy")
+def affordable_cases():
+    """All on a GPU. A CPU driver leaves out those that differ from another only in a size."""
+    device = cm.get_device()
+    repeats = r"(mlp|train)/(64|128).*|model/(bert|llama).*" if device.kind == "cpu" else ""
+    return [
+        case.name for case in runnable_cases(CASES, device) if not re.fullmatch(repeats, case.name)
+    ]
+
+
+def test_every_case_passes_beside_the_peers(capsys, monkeypatch):
+    monkeypatch.setitem(PEERS, "torch", lambda: Torch("cpu"))
+    names = affordable_cases()
+    report, rows = bench(capsys, *names)
     device = cm.get_device()
     assert report["passed"]
     assert report["small"]
     assert report["device"]["name"] == device.name
     cases = {case["name"]: case for case in report["cases"]}
-    assert list(cases) == [case.name for case in runnable_cases(CASES, device)]
+    assert list(cases) == names
     ours, numpy = rows["matmul/float16", "coopml"], rows["matmul/float16", "numpy"]
     assert (ours["tier"] != "portable") == (len(device.tiers) > 1)
     assert 0 < ours["error"] < ours["bound"]
     assert ours["rate"] == pytest.approx(2 * 256**3 / 1e12 / ours["seconds"])
-    assert ours["ratios"] == pytest.approx({"numpy": numpy["seconds"] / ours["seconds"]})
+    assert ours["ratios"]["numpy"] == pytest.approx(numpy["seconds"] / ours["seconds"])
     assert numpy["work"].startswith("float32")
     for tier in {"portable", "coopmat"}.intersection(device.tiers[:-1]):
         assert rows["matmul/float16", f"coopml <= {tier}"]["tier"] == tier
@@ -91,18 +104,17 @@ def test_every_case_passes_beside_numpy(capsys):
     assert rows["matmul/int8", "coopml"]["bound"] == 0
     assert 0 < rows["matmul/float32-high", "coopml"]["frobenius_error"] < 1e-6
     assert rows["jit/chain", "coopml"]["note"].startswith("kernels: 1,")
-    assert rows["train/64", "coopml"]["note"].startswith("kernels: 2, skipped steps: 0 of")
+    assert rows["train/32", "coopml"]["note"].startswith("kernels: 2, skipped steps: 0 of")
     assert rows["array/softmax-float16", "numpy"]["work"].startswith("float32")
-    assert {(each["peer"], each["cases"]) for each in report["summaries"]} == {("numpy", 20)}
-
-
-def test_every_case_passes_beside_torch(capsys, monkeypatch):
-    torch = pytest.importorskip("torch")
-    monkeypatch.setitem(PEERS, "torch", lambda: Torch("cpu"))
-    report, rows = bench(capsys, "--peers", "torch")
-    assert torch.__version__ in report["contenders"]["torch"]
-    assert all(rows[case["name"], "torch"]["passed"] for case in report["cases"])
-    assert rows["matmul/float32-half", "torch"]["work"] == rows["matmul/float32", "torch"]["work"]
+    models = sum(name.startswith("model/") for name in names)
+    summaries = {each["peer"]: each["cases"] for each in report["summaries"]}
+    assert summaries == dict.fromkeys(PEERS.keys() - report["absent"].keys(), models)
+    if importlib.util.find_spec("torch"):
+        assert sys.modules["torch"].__version__ in report["contenders"]["torch"]
+        assert all(rows[name, "torch"]["passed"] for name in names)
+        assert (
+            rows["matmul/float32-half", "torch"]["work"] == rows["matmul/float32", "torch"]["work"]
+        )
 
 
 def test_coopml_is_asked_for_the_cases_precision(monkeypatch):
@@ -148,6 +160,7 @@ def test_the_summary_pairs_each_cap_with_a_peer_under_the_same_cap():
 
 def test_a_whole_name_selects_one_case_and_float64_needs_the_feature():
     assert [case.name for case in select_cases(["matmul/int8"])] == ["matmul/int8"]
+    assert select_cases([]) == list(CASES)
     assert [case.name for case in select_cases(["int8"])] == ["matmul/int8", "matmul/int8-nt"]
     device = SimpleNamespace(name="a GPU", features=())
     with pytest.warns(UserWarning, match="matmul/float64 is left out"):
