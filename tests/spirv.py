@@ -9,6 +9,10 @@ _CAPABILITIES = {
     "Shader": [],
     "PhysicalStorageBufferAddresses": [],
     "GroupNonUniform": [],
+    "GroupNonUniformArithmetic": ["cooperativeVector"],  # That tier asks for these two.
+    "GroupNonUniformVote": ["cooperativeVector"],
+    "CooperativeVectorNV": ["cooperativeVector"],
+    "CooperativeVectorTrainingNV": ["cooperativeVectorTraining"],
     "DenormPreserve": [],  # These three are checked for each width, with the execution modes.
     "SignedZeroInfNanPreserve": [],
     "RoundingModeRTE": [],
@@ -33,6 +37,7 @@ _CAPABILITIES = {
 }
 _VENDOR_EXTENSIONS = {
     "SPV_NV_cooperative_matrix2",
+    "SPV_NV_cooperative_vector",
     "SPV_NV_tensor_addressing",
     "SPV_EXT_shader_atomic_float_add",
 }

@@ -93,6 +93,9 @@ _COOPMAT2 = _having(
     "cooperativeMatrixPerElementOperations",
     "cooperativeMatrixTensorAddressing",
 ) | {"cooperativeMatrixWorkgroupScopeReservedSharedMemory": 8192}
+_COOPVEC = _having(
+    "cooperativeVector", "cooperativeVectorTraining", "cooperativeVectorTrainingFloat32Accumulation"
+) | {"cooperativeVectorSupportedStages": _COMPUTE_STAGE, "maxCooperativeVectorComponents": 128}
 _WORKGROUP_SHAPES = tuple(
     shape
     for threads, m, n in [(32, 16, 16), (64, 16, 16), (128, 32, 16), (256, 32, 32)]
@@ -131,10 +134,11 @@ DEVICES = {
         _MATRICES, _GEFORCE | {"matrix_n": 8, "matrix_k": 8}, _NVIDIA_SHAPES
     ),
     "nvidia-coopmat2": Description(
-        (*_MATRICES, "coopmat2"),
+        (*_MATRICES, "coopmat2", "coopvec"),
         _NVIDIA
         | _BFLOAT16
         | _COOPMAT2
+        | _COOPVEC
         | {"same_layouts": 1, "shaderSMCount": 132, "shaderWarpsPerSM": 64},
         _NVIDIA_SHAPES + _shapes((16, 16, 16), "bf16>f32") + _WORKGROUP_SHAPES,
     ),

@@ -114,12 +114,7 @@ class DenseNetwork(Trainable):
         return [(*pair, each.activation) for pair, each in zip(pairs, self._layers, strict=True)]
 
     def _pack(self, device: Device) -> Network:
-        with np.errstate(over="ignore", under="ignore"):
-            layers = tuple(
-                (np.ascontiguousarray(w, self._dtype), b, name)
-                for w, b, name in self._host_layers()
-            )
-        packed = Network(layers, self._dtype, device)
+        packed = Network(self._layers, self._dtype, device, self._parameters.numpy())
         if self._parameters.is_current_on(device):
             return self._packed.setdefault(device, packed)
         return packed

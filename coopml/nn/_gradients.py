@@ -3,7 +3,7 @@
 Callers have checked shapes, dtypes and labels.
 """
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,9 +13,12 @@ from .._creation import zeros, zeros_like
 from .._jit import jit
 from .._products import linear, matmul
 
+if TYPE_CHECKING:
+    from ._bank_gradients import BankModel
+
 Layers: TypeAlias = tuple[tuple[int, int, bool, str], ...]
 
-*_PUBLIC_LOSSES, _GIVEN_GRADIENT = _core.LOSSES
+*_PUBLIC_LOSSES, GIVEN_GRADIENT = _core.LOSSES
 LOSSES = tuple(_PUBLIC_LOSSES)
 _RULES = {"sgd": 0, "nesterov": 1, "adam": 2, "adamw": 3}
 # As in shaders/train/summary.glsl.
@@ -78,11 +81,11 @@ def step(
 ) -> Array:
     """One optimiser step on at least one row. It returns the loss before it."""
     gradient, summary, dx = _backward(model, batch, state.counters, model.table is not None)
-    table_gradient = _table_gradient(model, batch.x, dx, deterministic)
+    table_gradient = table_gradient_of(model, batch.x, dx, deterministic)
     # The fused kernel has checked its partial sums, and the update can add them up.
     if gradient.ndim == 2 and rule.clip_norm:
         gradient = model.packed.collect(gradient, summary)
-    norm = _squared_norm(gradient, table_gradient) if gradient.ndim == 1 else None
+    norm = squared_norm(gradient, table_gradient) if gradient.ndim == 1 else None
     loss = _core.empty((), np.float32, batch.x.device) if loss_out is None else loss_out
     _apply(model, rule, state, gradient, summary, table_gradient, norm, loss)
     return loss
@@ -93,8 +96,8 @@ def update(
 ) -> None:
     """One optimiser step on flat float32 gradients."""
     # The norm stands in for the loss, so that an overflow here leaves the loss's scale alone.
-    norm = _squared_norm(gradient, table_gradient)
-    _apply(model, rule, state, gradient, _summary(state.counters, norm), table_gradient, norm, None)
+    norm = squared_norm(gradient, table_gradient)
+    _apply(model, rule, state, gradient, whole_summary(state.counters, norm), table_gradient, norm, None)
 
 
 def pull_back(
@@ -104,11 +107,11 @@ def pull_back(
     if not len(x):
         table = None if model.table is None else zeros_like(model.table)
         return zeros_like(x, np.float32), zeros_like(model.parameters), table
-    gradient, summary, dx = _backward(model, Batch(x, dy, None, _GIVEN_GRADIENT, 0.0), None, True)
+    gradient, summary, dx = _backward(model, Batch(x, dy, None, GIVEN_GRADIENT, 0.0), None, True)
     assert dx is not None
     if gradient.ndim == 2:
         gradient = model.packed.collect(gradient, summary)
-    table_gradient = _table_gradient(model, x, dx, deterministic)
+    table_gradient = table_gradient_of(model, x, dx, deterministic)
     if model.encoding is not None:
         dx = model.encoding.input_gradient(x, dx)
     return dx, gradient, table_gradient
@@ -118,8 +121,7 @@ def _backward(
     model: Model, batch: Batch, counters: Array | None, wants_dx: bool
 ) -> tuple[Array, Array, Array | None]:
     """The gradient or its partial sums, their summary, and the gradient by the layers' input."""
-    x, target, weight, name, delta = batch
-    objective = target, weight, _core.LOSSES.index(name), delta
+    x, objective = batch.x, objective_of(batch)
     if model.encoding is not None:
         x = model.encoding(x, model.dtype)
     if model.packed.trains_fused():
@@ -128,7 +130,11 @@ def _backward(
     return _by_layers(model.parameters, model.layers, model.dtype, x, objective, counters, wants_dx)
 
 
-def _table_gradient(model: Model, x: Array, dx: Array | None, deterministic: bool) -> Array | None:
+def objective_of(batch: Batch) -> tuple[Array, Array | None, int, float]:
+    return batch.target, batch.weight, _core.LOSSES.index(batch.loss), batch.huber_delta
+
+
+def table_gradient_of(model: "Model | BankModel", x: Array, dx: Array | None, deterministic: bool) -> Array | None:
     if model.encoding is None or model.table is None or dx is None:
         return None
     return model.encoding.table_gradient(x, dx, deterministic)
@@ -145,19 +151,23 @@ def _apply(
     loss: Array | None,
 ) -> None:
     arrays = gradient, summary, model.parameters, state.moments, state.counters
-    optional = model.table, table_gradient, norm, loss
+    apply_rule(model.packed, rule, *arrays, model.table, table_gradient, norm, loss, None)
+
+
+def apply_rule(network: _core.Network, rule: Rule, *arrays: Array | None) -> None:
+    """The arrays are those of cm_update in csrc/ops/train.h."""
     decay = rule.weight_decay if rule.table_weight_decay is None else rule.table_weight_decay
-    model.packed.update(_RULES[rule.kind], (*rule[1:-1], decay), *arrays, *optional)
+    network.update(_RULES[rule.kind], (*rule[1:-1], decay), *arrays)
 
 
 @jit
-def _squared_norm(gradient: Array, table_gradient: Array | None) -> Array:
+def squared_norm(gradient: Array, table_gradient: Array | None) -> Array:
     total: Array = (gradient * gradient).sum()
     return total if table_gradient is None else total + (table_gradient * table_gradient).sum()
 
 
 @jit
-def _summary(counters: Array | None, loss: Array) -> Array:
+def whole_summary(counters: Array | None, loss: Array) -> Array:
     """The summary of a whole gradient, as shaders/train/summary.glsl describes it."""
     summary = zeros((2, 4), np.int32, device=loss.device)
     if counters is not None:
@@ -198,7 +208,7 @@ def _by_layers(
             delta = delta @ weights[number][0] * slope
         elif wants_dx:
             dx = matmul(delta, weights[0][0], dtype=np.float32) * unscale
-    return gradient, _summary(counters, losses.sum()), dx
+    return gradient, whole_summary(counters, losses.sum()), dx
 
 
 def _loss_scale(gradient: Array, counters: Array | None) -> Array:

@@ -4,6 +4,7 @@
 #include "gpu/internal.h"
 
 static _Thread_local cm_capture *current;
+static _Thread_local int asides;
 
 void cm_capture_begin(cm_capture *capture) {
     static uint64_t serial;
@@ -19,6 +20,20 @@ cm_capture *cm_swap_capture(cm_capture *capture) {
 
 cm_capture *cm_current_capture(void) {
     return current;
+}
+
+cm_capture *cm_begin_aside(void) {
+    asides++;
+    return cm_swap_capture(NULL);
+}
+
+void cm_end_aside(cm_capture *capture) {
+    asides--;
+    cm_swap_capture(capture);
+}
+
+bool cm_is_aside(void) {
+    return asides > 0;
 }
 
 cm_status cm_placeholder_create(cm_device *device, uint64_t size, cm_buffer **out_buffer) {

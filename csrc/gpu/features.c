@@ -7,7 +7,8 @@
 
 // The extensions that are present, and allowed by the configuration.
 typedef struct {
-    bool vulkan13, coopmat, coopmat2, bfloat16, float_atomics, portability, nvidia_units, amd_units;
+    bool vulkan13, coopmat, coopmat2, coopvec, bfloat16, float_atomics, portability;
+    bool nvidia_units, amd_units;
 } extensions;
 
 #define PORTABILITY_SUBSET "VK_KHR_portability_subset"
@@ -35,6 +36,8 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
                    HAS(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
     out->coopmat2 = out->coopmat && cm_settings.max_tier >= CM_TIER_COOPMAT2 &&
                     HAS(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME);
+    out->coopvec = out->coopmat && cm_settings.max_tier >= CM_TIER_COOPVEC &&
+                   HAS(VK_NV_COOPERATIVE_VECTOR_EXTENSION_NAME);
     out->bfloat16 = out->coopmat && HAS(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
     out->float_atomics = HAS(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
     out->portability = HAS(PORTABILITY_SUBSET);
@@ -51,6 +54,7 @@ static void query_properties(VkPhysicalDevice physical, const extensions *has, c
     LINK(all, v12, VULKAN_1_2_PROPERTIES);
     if (has->vulkan13) LINK(all, v13, VULKAN_1_3_PROPERTIES);
     if (has->coopmat2) LINK(all, coopmat2, COOPERATIVE_MATRIX_2_PROPERTIES_NV);
+    if (has->coopvec) LINK(all, coopvec, COOPERATIVE_VECTOR_PROPERTIES_NV);
     if (has->nvidia_units) LINK(all, nvidia_units, SHADER_SM_BUILTINS_PROPERTIES_NV);
     if (has->amd_units) LINK(all, amd_units, SHADER_CORE_PROPERTIES_2_AMD);
     vkGetPhysicalDeviceProperties2(physical, &all->core);
@@ -68,6 +72,10 @@ static void link_features(cm_features *all, const extensions *has) {
     if (has->coopmat2) {
         LINK(all, coopmat2, COOPERATIVE_MATRIX_2_FEATURES_NV);
         all->extensions[all->extension_count++] = VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME;
+    }
+    if (has->coopvec) {
+        LINK(all, coopvec, COOPERATIVE_VECTOR_FEATURES_NV);
+        all->extensions[all->extension_count++] = VK_NV_COOPERATIVE_VECTOR_EXTENSION_NAME;
     }
     if (has->bfloat16) {
         LINK(all, bfloat16, SHADER_BFLOAT16_FEATURES_KHR);
@@ -111,6 +119,8 @@ static void choose_features(cm_device *device, const extensions *has, bool mimic
     TAKE(coopmat2.cooperativeMatrixConversions);
     TAKE(coopmat2.cooperativeMatrixPerElementOperations);
     TAKE(coopmat2.cooperativeMatrixTensorAddressing);
+    TAKE(coopvec.cooperativeVector);
+    TAKE(coopvec.cooperativeVectorTraining);
     TAKE(bfloat16.shaderBFloat16Type);
     TAKE(bfloat16.shaderBFloat16CooperativeMatrix);
 #undef TAKE
@@ -249,6 +259,7 @@ static void describe_tiers(cm_device *device, const cm_properties *all) {
     cm_list_matrix_shapes(device, false);
     if (!has_float16_shape(info, false)) return;
     info->tiers |= 1U << CM_TIER_COOPMAT;
+    cm_describe_vectors(device, all);
 
     const VkPhysicalDeviceCooperativeMatrix2FeaturesNV *second = &features->coopmat2;
     if (!second->cooperativeMatrixWorkgroupScope || !second->cooperativeMatrixFlexibleDimensions ||

@@ -53,7 +53,8 @@ void cm_shut_down(void);
 //   max_groups, max_push, budget, max_kernels, max_cache_bytes   lower a limit
 //   no_float16, no_int64, no_float64, no_small_storage,          hide a feature
 //     no_float_atomics
-//   staging, wide_index, plain_fragments, same_layouts           force a path
+//   staging, wide_index, plain_fragments, same_layouts,          force a path
+//     vector_inference, vector_training
 //   matrix_n, matrix_k                                           prefer a matrix shape
 //   wrong_tier, broken_tier                                      spoil a tier's results or source
 //   mimic                                                        compile for another device
@@ -88,6 +89,7 @@ typedef struct {
     bool storage8, storage16;           // loads and stores of that many bits
     bool float_atomics;                 // atomic additions to float32 in buffers
 
+    bool trains_vectors; // the coopvec tier can add outer products to float32 sums
     bool data_centre; // its matrix units are many times faster than its plain arithmetic
 
     int subgroup_size; // exact on the matrix tiers
@@ -110,6 +112,19 @@ cm_status cm_device_open(cm_device *device);
 
 // Blocks until all work recorded so far is done.
 cm_status cm_device_synchronize(cm_device *device);
+
+// A float16 or float32 matrix for the coopvec tier, at most 128 x 128.
+typedef struct {
+    cm_dtype dtype;
+    int rows, columns;
+    bool training; // the training-optimal layout, not the inferencing-optimal one
+} cm_vector_matrix;
+enum { CM_VECTOR_ALIGNMENT = 64 };
+
+// Where the driver's layout has each element, and its size in bytes, the rest of which is zeros.
+// With that, any kernel can write the layout. CM_FAILED if it is more than a reordering.
+cm_status cm_find_vector_layout(const cm_device *device, const cm_vector_matrix *matrix,
+                                int32_t *out_places, int *out_size);
 
 // ---- Memory ----
 
@@ -205,9 +220,8 @@ typedef struct {
     int compiled;
 } cm_profile;
 
-// While this is on, kernels on every device run one at a time between timestamps. Returns the
-// previous setting.
-bool cm_set_profiling(bool enabled);
+// While this is on, kernels on every device run one at a time between timestamps.
+void cm_set_profiling(bool enabled);
 
 // Hands over what was timed since the last call; the caller frees `timings`. The device may be
 // closed. Blocks.

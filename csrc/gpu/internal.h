@@ -26,6 +26,7 @@ typedef struct {
     VkPhysicalDeviceVulkan13Features v13;
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR coopmat;
     VkPhysicalDeviceCooperativeMatrix2FeaturesNV coopmat2;
+    VkPhysicalDeviceCooperativeVectorFeaturesNV coopvec;
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
     VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics;
     const char *extensions[8];
@@ -38,6 +39,7 @@ typedef struct {
     VkPhysicalDeviceVulkan12Properties v12;
     VkPhysicalDeviceVulkan13Properties v13;
     VkPhysicalDeviceCooperativeMatrix2PropertiesNV coopmat2;
+    VkPhysicalDeviceCooperativeVectorPropertiesNV coopvec;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_units;
     VkPhysicalDeviceShaderCoreProperties2AMD amd_units;
 } cm_properties;
@@ -50,6 +52,11 @@ cm_status cm_device_inspect(cm_device *device);
 
 // Adds the shapes of one scope, a workgroup's or a subgroup's, to the device's description.
 void cm_list_matrix_shapes(cm_device *device, bool workgroup);
+
+// ---- vectors.c ----
+
+// Adds the coopvec tier to the description of a device that has it.
+void cm_describe_vectors(cm_device *device, const cm_properties *all);
 
 // ---- mimic.c ----
 
@@ -105,6 +112,7 @@ typedef struct {
 
 // ---- capture.c ----
 
+bool cm_is_aside(void);
 // The calling thread must have a capture.
 cm_status cm_placeholder_create(cm_device *device, uint64_t size, cm_buffer **out_buffer);
 

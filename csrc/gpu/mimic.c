@@ -31,6 +31,8 @@ void cm_mimic_features(cm_features *all) {
     SET(all->coopmat2, cooperativeMatrixConversions);
     SET(all->coopmat2, cooperativeMatrixPerElementOperations);
     SET(all->coopmat2, cooperativeMatrixTensorAddressing);
+    SET(all->coopvec, cooperativeVector);
+    SET(all->coopvec, cooperativeVectorTraining);
     SET(all->bfloat16, shaderBFloat16Type);
     SET(all->bfloat16, shaderBFloat16CooperativeMatrix);
     SET(all->float_atomics, shaderBufferFloat32AtomicAdd);
@@ -50,6 +52,9 @@ void cm_mimic_properties(cm_properties *all) {
     SET(all->v13, maxSubgroupSize);
     SET(all->v13, requiredSubgroupSizeStages);
     SET(all->coopmat2, cooperativeMatrixWorkgroupScopeReservedSharedMemory);
+    SET(all->coopvec, cooperativeVectorSupportedStages);
+    SET(all->coopvec, cooperativeVectorTrainingFloat32Accumulation);
+    SET(all->coopvec, maxCooperativeVectorComponents);
     SET(all->nvidia_units, shaderSMCount);
     SET(all->nvidia_units, shaderWarpsPerSM);
     SET(all->amd_units, activeComputeUnitCount);

@@ -19,6 +19,11 @@ void cm_capture_begin(cm_capture *capture);
 cm_capture *cm_swap_capture(cm_capture *capture);
 cm_capture *cm_current_capture(void);
 
+// Work between these is not the user's, so it stays out of captures and profiles. The second takes
+// what the first returned.
+cm_capture *cm_begin_aside(void);
+void cm_end_aside(cm_capture *capture);
+
 // Placeholders are numbered from 0 within their capture. -1 for a real buffer, and for NULL.
 int cm_placeholder_number(const cm_buffer *buffer);
 // Fails for a placeholder of any capture but the calling thread's. Accepts NULL.

@@ -5,14 +5,12 @@
 
 static bool profiling;
 
-bool cm_set_profiling(bool enabled) {
-    bool previous = profiling;
+void cm_set_profiling(bool enabled) {
     profiling = enabled;
-    return previous;
 }
 
 bool cm_profiling(void) {
-    return profiling;
+    return profiling && !cm_is_aside();
 }
 
 static void stamp(const cm_device *device, const cm_batch *batch, uint32_t query) {

@@ -36,3 +36,9 @@ cm_status cm_choose_index(cm_launch *launch, int64_t largest, bool *out_wide);
 void cm_pass_index(cm_launch *launch, bool wide, int64_t value);
 // Passes shape[rank] and strides[operands][rank].
 void cm_pass_layout(cm_launch *launch, bool wide, const cm_layout *layout);
+
+// NULL passes a null address.
+static inline void cm_pass_view(cm_launch *launch, const cm_view *view, bool written) {
+    (written ? cm_pass_output : cm_pass_input)(launch, view ? view->buffer : NULL,
+                                               view ? cm_view_byte_offset(view) : 0);
+}

@@ -45,7 +45,7 @@ bool cm_network_can_fuse(const cm_network *network) {
 // The kernel narrows its sums in a matrix, so the shape must exist with float16 sums too.
 const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network) {
     const cm_device *device = network->weights.device;
-    if (network->weights.dtype != CM_FLOAT16 || !(cm_allowed_tiers(device) >> CM_TIER_COOPMAT & 1))
+    if (!network->for_matrices || !(cm_allowed_tiers(device) >> CM_TIER_COOPMAT & 1))
         return NULL;
     const cm_matrix_shape *shape = cm_find_matrix_shape(device, CM_FLOAT16, CM_FLOAT32);
     cm_matrix_shape narrow = *shape;
@@ -65,29 +65,32 @@ void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
                   cm_debug_option("same_layouts", nvidia));
 }
 
-// Each of these starts the launch, and returns the rows of one workgroup.
+// A team of threads takes `rows` rows through the network.
+typedef struct {
+    const cm_matrix_shape *shape; // NULL on the portable tier
+    int width, rows, teams;
+    bool converts;
+} plan;
 
-static int begin_portable(cm_launch *launch, const cm_network *network) {
+static plan plan_portable(const cm_network *network) {
     int width = CM_WEIGHT_BLOCK;
     while (width < cm_network_width(network)) width *= 2;
-    cm_launch_begin(launch, network->weights.device, "mlp/portable.comp", "mlp", CM_TIER_PORTABLE,
-                    PORTABLE_THREADS);
-    cm_define(launch, "WIDTH", width);
-    cm_define(launch, "ROWS", PORTABLE_ACTIVATIONS / width);
-    return PORTABLE_ACTIVATIONS / width;
+    return (plan){.width = width, .rows = PORTABLE_ACTIVATIONS / width, .teams = 1};
 }
 
-static int begin_coopmat(cm_launch *launch, const cm_network *network,
-                         const cm_matrix_shape *shape) {
-    const cm_device_info *info = cm_device_describe(network->weights.device);
-    int width = CM_ROUND_UP((int)cm_network_width(network), CM_WEIGHT_BLOCK), tile = 0;
+static plan plan_fused(const cm_network *network) {
+    const cm_matrix_shape *shape = cm_network_matrix_shape(network);
+    if (!shape) return plan_portable(network);
+    const cm_device *device = network->weights.device;
+    const cm_device_info *info = cm_device_describe(device);
+    int width = (int)cm_padded(cm_network_width(network)), tile = 0;
     while (tile + 1 < CM_COUNT(coopmat_tiles) && coopmat_tiles[tile].widest < width) tile++;
     // The table is for subgroups of 32; smaller ones have fewer registers.
     int rows = CM_MAX(coopmat_tiles[tile].rows * CM_MIN(info->subgroup_size, 32) / 32, shape->m);
     int subgroups = coopmat_tiles[tile].subgroups;
-    const cm_packed_layer *last = &network->layers[network->count - 1];
-    int logits =
-        last->activation == CM_SOFTMAX ? CM_ROUND_UP((int)last->outputs, CM_WEIGHT_BLOCK) : 0;
+    rows = (int)cm_debug_option("m_rows", rows), subgroups = (int)cm_debug_option("m_subgroups", subgroups); // TRIAL
+    const cm_packed_layer *last = cm_last_layer(network);
+    int logits = last->activation == CM_SOFTMAX ? (int)cm_padded(last->outputs) : 0;
     while (subgroups * rows * (CM_MAX(2 * width, 4 * logits) + 16) > info->max_shared_memory ||
            subgroups * info->subgroup_size > info->max_workgroup_size) {
         if (subgroups > 1)
@@ -95,16 +98,35 @@ static int begin_coopmat(cm_launch *launch, const cm_network *network,
         else
             rows /= 2;
     }
-    cm_launch_begin(launch, network->weights.device, "mlp/coopmat.comp", "mlp", CM_TIER_COOPMAT,
-                    subgroups * info->subgroup_size);
-    cm_define_network_fragments(launch, network, shape);
-    cm_define(launch, "WIDTH", width);
-    cm_define(launch, "ROWS", rows);
-    return rows * subgroups;
+    bool converts = cm_allowed_tiers(device) >> CM_TIER_COOPMAT2 & 1 && shape->n == shape->k;
+    converts = cm_debug_option("m_converts", converts); // TRIAL
+    return (plan){shape, width, rows, subgroups, converts};
+}
+
+int cm_network_tile_rows(const cm_network *network) {
+    return plan_fused(network).rows;
+}
+
+static void begin_fused(cm_launch *launch, const cm_network *network, const plan *chosen) {
+    cm_device *device = network->weights.device;
+    if (chosen->shape) {
+        cm_launch_begin(launch, device, "mlp/coopmat.comp", "mlp",
+                        chosen->converts ? CM_TIER_COOPMAT2 : CM_TIER_COOPMAT,
+                        chosen->teams * cm_device_describe(device)->subgroup_size);
+        cm_define_network_fragments(launch, network, chosen->shape);
+        cm_define(launch, "CONVERTS", chosen->converts);
+        cm_define(launch, "ACROSS", chosen->width / chosen->shape->n);
+        cm_define(launch, "RELU_BITS", (int)cm_debug_option("m_bits", 0)); // TRIAL
+    } else {
+        cm_launch_begin(launch, device, "mlp/portable.comp", "mlp", CM_TIER_PORTABLE,
+                        PORTABLE_THREADS);
+    }
+    cm_define(launch, "WIDTH", chosen->width);
+    cm_define(launch, "ROWS", chosen->rows);
 }
 
 static void define_layers(cm_launch *launch, const cm_network *network) {
-    const cm_packed_layer *last = &network->layers[network->count - 1];
+    const cm_packed_layer *last = cm_last_layer(network);
     cm_define(launch, "OUTPUTS", (int)last->outputs);
     cm_define_text(launch, "LAYERS", "");
     int id = 0;
@@ -124,33 +146,48 @@ void cm_define_network_input(cm_launch *launch, const cm_network *network, const
     cm_define(launch, "INPUTS", (int)network->layers[0].inputs);
     cm_define_text(launch, "X_T", cm_dtypes[x->dtype].tag);
     cm_define_text(launch, "NET_T", cm_dtypes[dtype].tag);
+    cm_define(launch, "NET_SIZE", cm_dtypes[dtype].size);
     cm_define(launch, "FAST_MATH", dtype == CM_FLOAT16);
     cm_define(launch, "X_ALIGNED",
               x->dtype == dtype && x->strides[1] == 1 && x->strides[0] % chunk == 0 &&
                   x->offset % chunk == 0);
 }
 
-cm_status cm_network_run_fused(const cm_network *network, const cm_view *x, const cm_view *y) {
-    const cm_matrix_shape *shape = cm_network_matrix_shape(network);
+double cm_network_cost(const cm_network *network, int64_t rows, bool on_matrix_units) {
+    double flops = 2 * (double)network->parameter_count;
+    double bytes = 2 * (double)(network->layers[0].inputs + cm_last_layer(network)->outputs);
+    return (double)rows *
+           (flops * (on_matrix_units ? CM_COST_OF_MATRIX_FLOP : 1) + bytes * CM_COST_OF_BYTE);
+}
+
+cm_status cm_network_run_fused(const cm_network *network, const cm_grouping *grouping,
+                               int first_slot, const cm_view *x, const cm_view *y) {
+    plan chosen = plan_fused(network);
     cm_launch launch;
-    int rows_a_group =
-        shape ? begin_coopmat(&launch, network, shape) : begin_portable(&launch, network);
+    begin_fused(&launch, network, &chosen);
     define_layers(&launch, network);
     cm_define_network_input(&launch, network, x);
 
-    int64_t rows = x->shape.dims[0];
+    int64_t rows = x->shape.dims[0], tiles = CM_CEIL_DIV(rows, chosen.rows);
     bool wide;
     CM_TRY(cm_choose_index(&launch, CM_MAX(cm_view_span(x), cm_view_span(y)), &wide));
-    cm_pass_input(&launch, x->buffer, cm_view_byte_offset(x));
-    cm_pass_output(&launch, y->buffer, 0);
-    cm_pass_input(&launch, network->weights.buffer, shape ? 2 * network->copy_size : 0);
-    cm_pass_input(&launch, network->biases.buffer, 0);
+    if (grouping) {
+        tiles = cm_most_tiles(rows, grouping->tile_rows, network->members);
+        cm_define(&launch, "GROUPED", 1);
+        cm_pass_input(&launch, grouping->order.buffer, 0);
+        cm_pass_input(&launch, grouping->tiles.buffer, 0);
+        cm_pass_input(&launch, grouping->first_tiles.buffer, 4 * (int64_t)first_slot);
+        cm_pass_u32(&launch, (uint32_t)first_slot);
+        cm_pass_u32(&launch, (uint32_t)network->members);
+        cm_pass_u32(&launch, (uint32_t)network->member_size);
+    }
+    cm_pass_view(&launch, x, false);
+    cm_pass_view(&launch, y, true);
+    cm_pass_input(&launch, network->weights.buffer, chosen.shape ? 2 * network->weight_count : 0);
+    cm_pass_view(&launch, &network->biases, false);
     cm_pass_index(&launch, wide, rows);
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
-
-    double flops = 2 * (double)rows * (double)network->parameter_count;
-    double bytes = (double)(cm_shape_size(&x->shape) + cm_shape_size(&y->shape)) * 2;
-    return cm_launch_run(&launch, CM_CEIL_DIV(rows, rows_a_group),
-                         flops * (shape ? CM_COST_OF_MATRIX_FLOP : 1) + bytes * CM_COST_OF_BYTE);
+    return cm_launch_run(&launch, CM_CEIL_DIV(tiles, chosen.teams),
+                         cm_network_cost(network, tiles * chosen.rows, chosen.shape != NULL));
 }

@@ -1,15 +1,21 @@
 // What the files that run and train a network share.
 #pragma once
 
+#include "ops/group.h"
 #include "ops/mlp.h"
 
-enum { CM_WEIGHT_BLOCK = 16 }; // BLOCK in shaders/mlp/rows.glsl
+enum {
+    CM_WEIGHT_BLOCK = 16, // BLOCK in shaders/mlp/blocks.glsl
+    CM_MOST_THREAD_LAYERS = 64,
+};
 
 typedef struct {
     int64_t inputs, outputs;
-    int64_t weight_offset, bias_offset; // in elements
     bool has_bias;
     cm_activation activation;
+    int64_t first_parameter, weight_offset, bias_offset, partial_offset; // in elements
+    int vector_weights, vector_biases; // in bytes, from the start of the member
+    int vector_sums, vector_bias_sums; // in bytes
 } cm_packed_layer;
 
 // Where each weight of a block goes, so that a thread's part of a fragment is one load.
@@ -21,32 +27,86 @@ typedef struct {
 // The order lasts for good. Blocks.
 cm_status cm_find_weight_order(cm_device *device, const cm_weight_order **out_order);
 
-// Both sides of each layer are padded with zeros to whole blocks. The weights are stored block by
-// block if the network is fused, and else as row-major matrices.
+// One buffer holds each member's copies of its parameters, in this order:
+//   the weights, with both sides of each layer padded with zeros to whole blocks; block by block if
+//     the network is fused, and else as row-major matrices
+//   for cooperative matrices: the same with each block in their order, and again transposed
+//   the float32 biases, padded alike
+//   for cooperative vectors: each layer's weights in the driver's layout, and its float16 biases
 struct cm_network {
-    cm_view weights, biases;
-    cm_view places; // the order below, then each layer: see shaders/train/update.comp
-    // A fused float16 network has two more copies of its weights, each this many elements further
-    // on, for the matrix units: with its blocks in their order, and the same transposed. Else 0.
-    int64_t copy_size;
+    cm_view weights, biases; // the first member's; the first owns the buffer
+    int members;
+    int64_t member_size;                                   // in bytes
+    int64_t parameter_count, weight_count, partial_size;   // of one member
+    bool fused, for_matrices, for_vectors, trains_vectors; // the last changes the vectors' layout
     const cm_weight_order *order;
-    int64_t parameter_count, partial_size;
-    bool fused;
+    cm_view places;        // the order, then each layer: see shaders/mlp/places.glsl
+    cm_view vector_places; // for each parameter; in float16 elements
+    // With `trains_vectors`: where each parameter's gradient is among the vectors' sums, and where
+    // it goes among the partial ones.
+    cm_view sum_places;
+    int sum_count;
     int count;
     cm_packed_layer layers[];
 };
 
-bool cm_network_can_fuse(const cm_network *network);
+static inline int64_t cm_padded(int64_t width) {
+    return CM_ROUND_UP(width, CM_WEIGHT_BLOCK);
+}
 
+static inline const cm_packed_layer *cm_last_layer(const cm_network *network) {
+    return &network->layers[network->count - 1];
+}
+
+// ---- mlp.c ----
+
+cm_status cm_check_network_input(const cm_network *network, const cm_view *x);
+
+// ---- mlp_pack.c ----
+
+// The defines of shaders/mlp/places.glsl, and its `Copies`.
+void cm_pass_copies(cm_launch *launch, const cm_network *network, bool written);
+// For a network that is not fused.
+cm_view cm_layer_weight(const cm_network *network, const cm_packed_layer *layer);
+cm_view cm_layer_bias(const cm_network *network, const cm_packed_layer *layer);
+
+// ---- mlp_vectors.c ----
+
+// Adds the copy for cooperative vectors to the end of a member, if the device can use one. Blocks.
+cm_status cm_lay_out_vectors(cm_network *network, cm_device *device);
+
+// ---- mlp_fused.c ----
+
+bool cm_network_can_fuse(const cm_network *network);
 int64_t cm_network_width(const cm_network *network);
 // NULL if it cannot run on the matrix units.
 const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network);
 // The defines of shaders/mlp/fragments.glsl.
 void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
                                  const cm_matrix_shape *shape);
-
-cm_status cm_check_network_input(const cm_network *network, const cm_view *x);
 // The defines of shaders/mlp/rows.glsl.
 void cm_define_network_input(cm_launch *launch, const cm_network *network, const cm_view *x);
-// `x` is (rows, in) with any strides, and `y` is row-major.
-cm_status cm_network_run_fused(const cm_network *network, const cm_view *x, const cm_view *y);
+double cm_network_cost(const cm_network *network, int64_t rows, bool on_matrix_units);
+
+// The most rows of a tile in a grouping that it runs on.
+int cm_network_tile_rows(const cm_network *network);
+// `x` is (rows, in) with any strides, and `y` is row-major. With a grouping, in which the members
+// have the slots from `first_slot` on, each takes its own rows.
+cm_status cm_network_run_fused(const cm_network *network, const cm_grouping *grouping,
+                               int first_slot, const cm_view *x, const cm_view *y);
+
+// ---- train_update.c ----
+
+// Adds up partial sums into `gradient`. In a family, `starts` and `segment_rows` tell whose they are.
+cm_status cm_collect_partials(const cm_network *network, const cm_view *partials,
+                              const cm_view *summary, const cm_view *starts, int segment_rows,
+                              const cm_view *gradient);
+
+// ---- mlp_thread.c ----
+
+// THREAD_LAYERS alone.
+void cm_define_thread_layers(cm_launch *launch, const cm_network *network);
+// The same on cooperative vectors. With ids it takes only coherent stretches of rows, one subgroup
+// long, and writes to `left` whether it left each one.
+cm_status cm_network_run_vectors(const cm_network *network, const cm_ids *ids, int first_slot,
+                                 const cm_view *left, const cm_view *x, const cm_view *y);

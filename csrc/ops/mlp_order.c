@@ -43,13 +43,10 @@ static cm_status find_order(cm_device *device, cm_weight_order *out_order) {
         shape->n * shape->k != 8 * cm_device_describe(device)->subgroup_size)
         return CM_OK;
 
-    // It is not the user's work, so it stays out of profiles and traces.
     uint32_t held[SIZE] = {0};
-    bool profiling = cm_set_profiling(false);
-    cm_capture *capture = cm_swap_capture(NULL);
+    cm_capture *capture = cm_begin_aside();
     cm_status status = probe(device, shape, held);
-    cm_swap_capture(capture);
-    if (profiling) cm_set_profiling(true);
+    cm_end_aside(capture);
     CM_TRY(status);
     out_order->by_thread = cm_debug_option("mimic", 0); // which runs nothing
 

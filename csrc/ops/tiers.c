@@ -62,9 +62,46 @@ static int pattern(int position) {
     return (int)((unsigned)position * 2654435761U >> 16) % VALUES;
 }
 
+// `values` holds A, and then B transposed.
+static cm_status multiply_on_vectors(cm_device *device, const uint16_t *values,
+                                     float out_sums[M][N]) {
+    int32_t places[N * K];
+    int size;
+    CM_TRY(cm_find_vector_layout(device, &(cm_vector_matrix){CM_FLOAT16, N, K, false}, places,
+                                 &size));
+    int64_t start = CM_ROUND_UP((int64_t)M * K, CM_VECTOR_ALIGNMENT), count = start + size / 2;
+    uint16_t *laid_out = calloc((size_t)count, sizeof *laid_out);
+    if (!laid_out) return cm_no_host_memory();
+    memcpy(laid_out, values, sizeof *values * M * K);
+    for (int i = 0; i < N * K; i++) laid_out[start + places[i]] = values[M * K + i];
+    cm_view operands, c;
+    cm_status status = cm_upload(device, CM_FLOAT16, &(cm_shape){1, {count}}, laid_out, &operands);
+    free(laid_out);
+    CM_TRY(status);
+
+    status = cm_view_create(device, CM_FLOAT32, &(cm_shape){2, {M, N}}, &c);
+    if (status == CM_OK) {
+        int threads = cm_device_describe(device)->subgroup_size;
+        cm_launch launch;
+        cm_launch_begin(&launch, device, "mlp/vector_test.comp", "test", CM_TIER_COOPVEC, threads);
+        cm_define(&launch, "M", M);
+        cm_define(&launch, "N", N);
+        cm_define(&launch, "K", K);
+        cm_pass_input(&launch, operands.buffer, 0);
+        cm_pass_input(&launch, operands.buffer, 2 * start);
+        cm_pass_output(&launch, c.buffer, 0);
+        status = cm_launch_run(&launch, CM_CEIL_DIV(M, threads), 0);
+    }
+    if (status == CM_OK) status = cm_download(&c, out_sums);
+    cm_buffer_release(operands.buffer);
+    cm_buffer_release(c.buffer);
+    return status;
+}
+
 static cm_status multiply_pattern(cm_device *device, unsigned tiers, float out_sums[M][N]) {
     uint16_t values[(M + N) * K];
     for (int i = 0; i < CM_COUNT(values); i++) values[i] = float16_of[pattern(i)];
+    if (tiers == 1U << CM_TIER_COOPVEC) return multiply_on_vectors(device, values, out_sums);
     cm_view a, b, c;
     CM_TRY(cm_upload(device, CM_FLOAT16, &(cm_shape){2, {M + N, K}}, values, &a));
     b = a;
@@ -90,13 +127,10 @@ static cm_status test_kernels(cm_device *device, unsigned tiers, const char *nam
         free(passed_before);
         return CM_OK;
     }
-    // The tests are not the user's work, so they stay out of profiles and traces.
     float sums[M][N];
-    bool profiling = cm_set_profiling(false);
-    cm_capture *capture = cm_swap_capture(NULL);
+    cm_capture *capture = cm_begin_aside();
     cm_status status = multiply_pattern(device, tiers, sums);
-    cm_swap_capture(capture);
-    if (profiling) cm_set_profiling(true);
+    cm_end_aside(capture);
     if (status != CM_OK || cm_debug_option("mimic", 0)) return status; // a mimic runs nothing
 
     int64_t spoiled = cm_debug_option("wrong_tier", -1);

@@ -1,6 +1,6 @@
 // Training a network: its gradients, and the optimiser's step. All views are on its device.
 //
-// A network's parameters are a float32 vector: each layer's weight, row-major, then any bias.
+// Parameters are a float32 vector, as cm_network_create takes them.
 // A summary is an int32 matrix with 4 columns, which shaders/train/summary.glsl describes.
 #pragma once
 
@@ -23,7 +23,7 @@ typedef struct {
 cm_status cm_loss_gradient(const cm_objective *objective, cm_activation activation,
                            const cm_view *logits, cm_view out_views[2]);
 
-// Whether cm_network_gradients can run it.
+// Whether one kernel is the best way to its gradients.
 bool cm_network_trains_fused(const cm_network *network);
 
 // Forward pass, loss and backward pass in one kernel, on at least one row. The new views are the
@@ -33,6 +33,14 @@ cm_status cm_network_gradients(const cm_network *network, const cm_view *x,
                                const cm_objective *objective, const cm_view *counters,
                                bool input_gradient, cm_view out_views[3]);
 
+// The same for a family of any dtype, whose members take the rows that `order` and `starts` give
+// them, as in a cm_grouping; `starts` begins at the first member. It writes the members' gradients,
+// and those rows of a row-major `input_gradient` that is not NULL. The new view is the summary.
+cm_status cm_family_gradients(const cm_network *network, const cm_view *x,
+                              const cm_objective *objective, const cm_view *counters,
+                              const cm_view *order, const cm_view *starts, const cm_view *gradient,
+                              const cm_view *input_gradient, cm_view *out_summary);
+
 // Adds up partial sums into a new vector, laid out like the parameters.
 cm_status cm_network_collect(const cm_network *network, const cm_view *partials,
                              const cm_view *summary, cm_view *out_view);
@@ -40,7 +48,8 @@ cm_status cm_network_collect(const cm_network *network, const cm_view *partials,
 // As in shaders/train/update.comp.
 typedef enum { CM_SGD, CM_NESTEROV, CM_ADAM, CM_ADAMW } cm_rule;
 
-// The views are row-major, and those after `counters` may be NULL.
+// The views are row-major, but for gaps between the moments' rows. Those after `counters` may be
+// NULL.
 typedef struct {
     cm_rule rule;
     double lr, beta1, beta2, eps, weight_decay, table_weight_decay;
@@ -51,6 +60,7 @@ typedef struct {
     const cm_view *table, *table_gradient;
     const cm_view *squared_norm; // of both gradients, which are not finite if this is not
     const cm_view *loss;         // takes the summary's
+    const cm_view *starts;       // of a family's rows; a member without any is left alone
 } cm_update;
 
 // Steps the parameters and the network's own copies of them, unless a gradient is not finite.

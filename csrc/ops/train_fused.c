@@ -6,6 +6,7 @@
 enum {
     DEEPEST = 12, // every layer is compiled by itself, and its input takes registers
     PORTABLE_THREADS = 128,
+    VECTOR_SUBGROUPS = 4,
     PORTABLE_VALUES = 4096,  // in a tile
     FETCHED_AHEAD = 4,       // jobs
     MOST_RESIDENT = 8,       // fragments of sums that a subgroup keeps in registers
@@ -24,10 +25,11 @@ static const struct {
 typedef struct {
     int rows, resident; // of a workgroup
     double cost_of_flop;
+    bool on_vectors;
 } plan;
 
 bool cm_network_trains_fused(const cm_network *network) {
-    return network->copy_size && network->count <= DEEPEST;
+    return network->fused && network->weights.dtype == CM_FLOAT16 && network->count <= DEEPEST;
 }
 
 static int power_of_two_from(int least, int64_t value) {
@@ -39,7 +41,9 @@ static plan begin_portable(cm_launch *launch, const cm_network *network) {
     cm_device *device = network->weights.device;
     int width = power_of_two_from(CM_WEIGHT_BLOCK, cm_network_width(network)),
         rows = PORTABLE_VALUES / width;
-    if (4 * width * (rows + 1) + 4 * PORTABLE_THREADS + SMALL_SHARED_MEMORY >
+    int size = cm_dtypes[network->weights.dtype].size;
+    if (size == 4) rows /= 2;
+    if (2 * size * width * (rows + 1) + 4 * PORTABLE_THREADS + SMALL_SHARED_MEMORY >
         cm_device_describe(device)->max_shared_memory)
         rows /= 2;
     cm_launch_begin(launch, device, "train/portable.comp", "train", CM_TIER_PORTABLE,
@@ -107,6 +111,27 @@ static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *ou
     return true;
 }
 
+static plan begin_vectors(cm_launch *launch, const cm_network *network) {
+    cm_device *device = network->weights.device;
+    int threads = VECTOR_SUBGROUPS * cm_device_describe(device)->subgroup_size;
+    cm_launch_begin(launch, device, "train/coopvec.comp", "train", CM_TIER_COOPVEC, threads);
+    cm_define(launch, "WIDTH", (int)cm_padded(cm_network_width(network)));
+    cm_define(launch, "PARAMETER_COUNT", (int)network->parameter_count);
+    cm_define(launch, "SUM_COUNT", network->sum_count);
+    cm_define_thread_layers(launch, network);
+    cm_define_text(launch, "SUMS_AT", "");
+    for (const cm_packed_layer *layer = network->layers; layer <= cm_last_layer(network); layer++)
+        cm_define_entry(launch, "SUMS", "ii", layer->vector_sums, layer->vector_bias_sums);
+    return (plan){.rows = threads, .resident = 4, .cost_of_flop = 2, .on_vectors = true};
+}
+
+static plan begin_step(cm_launch *launch, const cm_network *network) {
+    if (network->trains_vectors && cm_network_has_vectors(network))
+        return begin_vectors(launch, network);
+    plan chosen;
+    return begin_coopmat(launch, network, &chosen) ? chosen : begin_portable(launch, network);
+}
+
 static void define_layers(cm_launch *launch, const cm_network *network) {
     cm_define(launch, "DEPTH", network->count);
     cm_define_text(launch, "LAYERS", "");
@@ -128,56 +153,124 @@ static int64_t count_groups(const cm_device_info *info, const plan *chosen, int6
     return CM_MIN(tiles, wave * (1 + (int64_t)(cost / most_cost / (double)wave)));
 }
 
-static cm_status launch_step(const cm_network *network, const cm_view *x,
-                             const cm_objective *objective, const cm_view *counters,
-                             bool input_gradient, cm_view results[3]) {
-    cm_device *device = x->device;
+// One run of the kernel. The first three views may be NULL.
+typedef struct {
+    const cm_view *counters, *order, *input_gradient, *starts, *x;
+    const cm_objective *objective;
+    cm_view partials, summary, vector_sums; // made by the run
+    int segment_rows;
+} step;
+
+static cm_status create_sums(const cm_network *network, const plan *chosen, int64_t groups,
+                             step *run) {
+    cm_device *device = network->weights.device;
+    cm_shape partials = {2, {groups, network->partial_size}}, sums = {2, {groups, network->sum_count}};
+    CM_TRY(cm_view_create(device, CM_FLOAT32, &partials, &run->partials));
+    CM_TRY(cm_view_create(device, CM_INT32, &(cm_shape){2, {1 + groups, 4}}, &run->summary));
+    return chosen->on_vectors ? cm_view_create(device, CM_FLOAT32, &sums, &run->vector_sums) : CM_OK;
+}
+
+static cm_status launch_step(const cm_network *network, step *run) {
+    const cm_view *x = run->x;
     cm_launch launch;
-    plan chosen;
-    if (!begin_coopmat(&launch, network, &chosen)) chosen = begin_portable(&launch, network);
+    plan chosen = begin_step(&launch, network);
     int64_t rows = x->shape.dims[0], inputs = network->layers[0].inputs;
-    const cm_packed_layer *last = &network->layers[network->count - 1];
-    double cost = (double)rows * (6 * (double)network->copy_size * chosen.cost_of_flop +
-                                  (double)(inputs + last->outputs) * 4 * CM_COST_OF_BYTE);
-    int64_t groups = count_groups(cm_device_describe(device), &chosen, rows, cost);
-    CM_TRY(cm_view_create(device, CM_FLOAT32, &(cm_shape){2, {groups, network->partial_size}},
-                          &results[0]));
-    CM_TRY(cm_view_create(device, CM_INT32, &(cm_shape){2, {1 + groups, 4}}, &results[1]));
-    if (input_gradient)
-        CM_TRY(cm_view_create(device, CM_FLOAT32, &(cm_shape){2, {rows, inputs}}, &results[2]));
+    const cm_packed_layer *last = cm_last_layer(network);
+    double row_cost = 6 * (double)network->weight_count * chosen.cost_of_flop +
+                      (double)(inputs + last->outputs) * 4 * CM_COST_OF_BYTE;
+    int64_t groups =
+        count_groups(cm_device_describe(x->device), &chosen, rows, (double)rows * row_cost);
+    int64_t reach = rows + groups * chosen.rows;
+    if (run->order) {
+        // Segments differ in length, so shorter ones share the work out more evenly.
+        int64_t length = CM_CEIL_DIV(rows, cm_debug_option("t_waves", 2) * groups); // TRIAL
+        run->segment_rows = (int)CM_ROUND_UP(length, chosen.rows);
+        groups = rows / run->segment_rows + network->members;
+        reach = rows + groups * chosen.rows;
+    }
+    CM_TRY(create_sums(network, &chosen, groups, run));
 
     cm_define(&launch, "ROWS", chosen.rows);
-    cm_define(&launch, "INPUT_GRADIENT", input_gradient);
+    cm_define(&launch, "INPUT_GRADIENT", run->input_gradient != NULL);
     cm_define_network_input(&launch, network, x);
     define_layers(&launch, network);
-    const int64_t spans[] = {cm_view_span(x), cm_objective_span(objective),
-                             cm_view_span(&results[0]),
-                             (rows + groups * chosen.rows) * (input_gradient ? inputs : 1)};
+    const int64_t spans[] = {cm_view_span(x), cm_objective_span(run->objective),
+                             cm_view_span(&run->partials),
+                             reach * (run->input_gradient ? inputs : 1)};
     bool wide;
     CM_TRY(cm_choose_index(&launch, CM_MAX(CM_MAX(spans[0], spans[1]), CM_MAX(spans[2], spans[3])),
                            &wide));
-    cm_pass_objective(&launch, wide, objective, last->activation, last->outputs);
-    const cm_view *read[] = {x, &network->weights, &network->biases, counters};
+    cm_pass_objective(&launch, wide, run->objective, last->activation, last->outputs);
+    if (run->order) {
+        cm_define(&launch, "GROUPED", 1);
+        cm_pass_view(&launch, run->order, false);
+        cm_pass_view(&launch, run->starts, false);
+        cm_pass_u32(&launch, (uint32_t)network->members);
+        cm_pass_u32(&launch, (uint32_t)network->member_size);
+    }
+    const cm_view *read[] = {x, &network->weights, &network->biases, run->counters};
+    const cm_view *written[] = {&run->partials, &run->summary, run->input_gradient};
     for (int i = 0; i < CM_COUNT(read); i++) cm_pass_view(&launch, read[i], false);
-    for (int i = 0; i < 3; i++) cm_pass_output(&launch, results[i].buffer, 0);
+    for (int i = 0; i < CM_COUNT(written); i++) cm_pass_view(&launch, written[i], true);
     cm_pass_index(&launch, wide, rows);
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
-    cm_pass_u32(&launch, (uint32_t)groups);
-    return cm_launch_run(&launch, groups, cost);
+    cm_pass_u32(&launch, (uint32_t)(run->order ? run->segment_rows : groups));
+    if (chosen.on_vectors) {
+        cm_pass_view(&launch, &run->vector_sums, true);
+        cm_pass_view(&launch, &network->sum_places, false);
+    }
+    return cm_launch_run(&launch, groups, (double)reach * row_cost);
+}
+
+static cm_status check_step(const cm_network *network, const step *run) {
+    const cm_view *counters = run->counters;
+    CM_TRY(cm_check_network_input(network, run->x));
+    if (network->count > DEEPEST)
+        return cm_fail(CM_BAD_VALUE, "a bank that trains has networks of at most %d layers, not %d",
+                       DEEPEST, network->count);
+    if (!network->fused || run->x->shape.ndim != 2 ||
+        (counters && (cm_view_bytes(counters) != 16 || counters->offset != 0)))
+        return cm_fail(CM_BAD_VALUE, "this network or this input cannot train in one kernel");
+    return cm_check_objective(run->objective, run->x->shape.dims[0],
+                              cm_last_layer(network)->outputs);
 }
 
 cm_status cm_network_gradients(const cm_network *network, const cm_view *x,
                                const cm_objective *objective, const cm_view *counters,
                                bool input_gradient, cm_view out_views[3]) {
-    CM_TRY(cm_check_network_input(network, x));
-    if (!cm_network_trains_fused(network) || x->shape.ndim != 2 ||
-        (counters && (cm_view_bytes(counters) != 16 || counters->offset != 0)))
-        return cm_fail(CM_BAD_VALUE, "this network or this input cannot train in one kernel");
-    CM_TRY(cm_check_objective(objective, x->shape.dims[0],
-                              network->layers[network->count - 1].outputs));
-    for (int i = 0; i < 3; i++) out_views[i].buffer = NULL;
-    cm_status status = launch_step(network, x, objective, counters, input_gradient, out_views);
+    step run = {.x = x, .objective = objective, .counters = counters};
+    CM_TRY(check_step(network, &run));
+    out_views[2].buffer = NULL;
+    if (input_gradient) {
+        CM_TRY(cm_view_create(x->device, CM_FLOAT32, &x->shape, &out_views[2]));
+        run.input_gradient = &out_views[2];
+    }
+    cm_status status = launch_step(network, &run);
+    cm_buffer_release(run.vector_sums.buffer);
+    out_views[0] = run.partials;
+    out_views[1] = run.summary;
     for (int i = 0; i < 3; i++) cm_keep_if_ok(status, &out_views[i]);
     return status;
+}
+
+cm_status cm_family_gradients(const cm_network *network, const cm_view *x,
+                              const cm_objective *objective, const cm_view *counters,
+                              const cm_view *order, const cm_view *starts, const cm_view *gradient,
+                              const cm_view *input_gradient, cm_view *out_summary) {
+    step run = {counters, order, input_gradient, starts, x, objective, .segment_rows = 0};
+    CM_TRY(check_step(network, &run));
+    int64_t rows = x->shape.dims[0];
+    if (!cm_view_holds(order, CM_INT32, rows) ||
+        !cm_view_holds(starts, CM_INT32, network->members + 1) ||
+        (input_gradient && !cm_view_holds(input_gradient, CM_FLOAT32, cm_shape_size(&x->shape))))
+        return cm_fail(CM_BAD_VALUE, "the grouping does not fit the family or its rows");
+    cm_status status = launch_step(network, &run);
+    if (status == CM_OK)
+        status = cm_collect_partials(network, &run.partials, &run.summary, starts, run.segment_rows,
+                                     gradient);
+    cm_buffer_release(run.partials.buffer);
+    cm_buffer_release(run.vector_sums.buffer);
+    *out_summary = run.summary;
+    return cm_keep_if_ok(status, out_summary);
 }

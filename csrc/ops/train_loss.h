@@ -18,9 +18,3 @@ static inline void cm_pass_float(cm_launch *launch, double value) {
     } both = {(float)value};
     cm_pass_u32(launch, both.bits);
 }
-
-// NULL passes a null address.
-static inline void cm_pass_view(cm_launch *launch, const cm_view *view, bool written) {
-    (written ? cm_pass_output : cm_pass_input)(launch, view ? view->buffer : NULL,
-                                               view ? cm_view_byte_offset(view) : 0);
-}

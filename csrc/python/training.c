@@ -2,12 +2,7 @@
 #include "ops/train.h"
 #include "python/network.h"
 
-static const cm_network *network_of(PyObject *self) {
-    return ((cm_network_object *)self)->network;
-}
-
-// Converters for "O&".
-static int parse_optional_view(PyObject *object, void *out_view) {
+int cm_parse_optional_view(PyObject *object, void *out_view) {
     *(const cm_view **)out_view = NULL;
     return object == Py_None || cm_parse_view(object, out_view);
 }
@@ -15,7 +10,7 @@ static int parse_optional_view(PyObject *object, void *out_view) {
 static int parse_objective(PyObject *object, void *out_objective) {
     cm_objective *objective = out_objective;
     return PyArg_ParseTuple(object, "O&O&id", cm_parse_view, &objective->target,
-                            parse_optional_view, &objective->weights, &objective->loss,
+                            cm_parse_optional_view, &objective->weights, &objective->loss,
                             &objective->huber_delta);
 }
 
@@ -32,7 +27,7 @@ static bool all_on(const cm_device *device, const cm_view *const *views, int cou
 
 static PyObject *trains_fused(PyObject *self, PyObject *unused) {
     (void)unused;
-    return PyBool_FromLong(cm_network_trains_fused(network_of(self)));
+    return PyBool_FromLong(cm_network_trains_fused(cm_network_of(self)));
 }
 
 static PyObject *gradients(PyObject *self, PyObject *args) {
@@ -40,45 +35,61 @@ static PyObject *gradients(PyObject *self, PyObject *args) {
     cm_objective objective;
     int input_gradient;
     if (!PyArg_ParseTuple(args, "O&O&O&p", cm_parse_view, &x, parse_objective, &objective,
-                          parse_optional_view, &counters, &input_gradient))
+                          cm_parse_optional_view, &counters, &input_gradient))
         return NULL;
     const cm_view *views[] = {x, counters, objective.target, objective.weights};
-    if (!all_on(cm_network_device(network_of(self)), views, CM_COUNT(views))) return NULL;
+    if (!all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views))) return NULL;
     cm_view results[3];
     cm_status status =
-        cm_network_gradients(network_of(self), x, &objective, counters, input_gradient, results);
+        cm_network_gradients(cm_network_of(self), x, &objective, counters, input_gradient, results);
     return cm_arrays_from_results(status, results, 2 + input_gradient);
+}
+
+static PyObject *family_gradients(PyObject *self, PyObject *args) {
+    const cm_view *x, *counters, *order, *starts, *gradient, *input_gradient;
+    cm_objective objective;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&", cm_parse_view, &x, parse_objective, &objective,
+                          cm_parse_optional_view, &counters, cm_parse_view, &order, cm_parse_view,
+                          &starts, cm_parse_view, &gradient, cm_parse_optional_view, &input_gradient))
+        return NULL;
+    const cm_view *views[] = {x, counters, objective.target, objective.weights, order, starts, gradient, input_gradient};
+    if (!all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views))) return NULL;
+    cm_view summary;
+    return cm_array_from_result(cm_family_gradients(cm_network_of(self), x, &objective, counters, order, starts, gradient, input_gradient, &summary), &summary);
 }
 
 static PyObject *collect(PyObject *self, PyObject *args) {
     const cm_view *views[2];
     if (!PyArg_ParseTuple(args, "O&O&", cm_parse_view, &views[0], cm_parse_view, &views[1]) ||
-        !all_on(cm_network_device(network_of(self)), views, CM_COUNT(views)))
+        !all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views)))
         return NULL;
     cm_view result;
-    return cm_array_from_result(cm_network_collect(network_of(self), views[0], views[1], &result),
+    return cm_array_from_result(cm_network_collect(cm_network_of(self), views[0], views[1], &result),
                                 &result);
 }
 
 static PyObject *update(PyObject *self, PyObject *args) {
     cm_update u;
     int rule;
-    if (!PyArg_ParseTuple(args, "i(dddddddd)O&O&O&O&O&O&O&O&O&", &rule, &u.lr, &u.beta1, &u.beta2,
+    if (!PyArg_ParseTuple(args, "i(dddddddd)O&O&O&O&O&O&O&O&O&O&", &rule, &u.lr, &u.beta1, &u.beta2,
                           &u.eps, &u.weight_decay, &u.ema, &u.clip_norm, &u.table_weight_decay,
                           cm_parse_view, &u.gradient, cm_parse_view, &u.summary, cm_parse_view,
                           &u.parameters, cm_parse_view, &u.moments, cm_parse_view, &u.counters,
-                          parse_optional_view, &u.table, parse_optional_view, &u.table_gradient,
-                          parse_optional_view, &u.squared_norm, parse_optional_view, &u.loss))
+                          cm_parse_optional_view, &u.table, cm_parse_optional_view, &u.table_gradient,
+                          cm_parse_optional_view, &u.squared_norm, cm_parse_optional_view, &u.loss, cm_parse_optional_view, &u.starts))
         return NULL;
     u.rule = (cm_rule)rule;
     const cm_view *views[] = {u.gradient, u.summary,        u.parameters,   u.moments, u.counters,
-                              u.table,    u.table_gradient, u.squared_norm, u.loss};
-    bool updated = all_on(cm_network_device(network_of(self)), views, CM_COUNT(views)) &&
-                   cm_check(cm_network_update(network_of(self), &u));
+                              u.table,    u.table_gradient, u.squared_norm, u.loss, u.starts};
+    bool updated = all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views)) &&
+                   cm_check(cm_network_update(cm_network_of(self), &u));
     return updated ? Py_NewRef(Py_None) : NULL;
 }
 
-PyMethodDef cm_training_methods[] = {
+PyMethodDef cm_network_methods[] = {
+    {"memory", cm_network_memory_method, METH_NOARGS, NULL},
+    {"thread_defines", cm_thread_defines_method, METH_NOARGS, NULL},
+    {"family_gradients", family_gradients, METH_VARARGS, NULL},
     {"trains_fused", trains_fused, METH_NOARGS, NULL},
     {"gradients", gradients, METH_VARARGS, NULL},
     {"collect", collect, METH_VARARGS, NULL},

@@ -27,6 +27,12 @@
 #extension GL_NV_cooperative_matrix2 : require
 #pragma use_vulkan_memory_model
 #endif
+#define HAS_VECTORS (MATRIX_TIER == 3)
+#if HAS_VECTORS
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_vote : require
+#extension GL_NV_cooperative_vector : require
+#endif
 
 // Unless asked, a driver may assume that there is no NaN, flush denormals and round as it likes.
 #define KEEP_DENORMALS(bits) spirv_execution_mode(capabilities = [4464], 4459, bits);

@@ -4,13 +4,19 @@
 // LAYER(id, repeats, inputs, outputs, activation, bias).
 #include "common/prelude.glsl"
 #include "common/math.glsl"
+#include "mlp/vector_activations.glsl"
 
 struct Arguments {
+#if GROUPED
+    address order, tiles, first_tiles;  // the last from this family's first network on
+    int first_slot, members, member_size;
+#endif
     address x, y, weights, biases;
     index rows, row_stride, column_stride;
 };
 #include "common/arguments.glsl"
 #include "mlp/rows.glsl"
+#include "mlp/results.glsl"
 
 float activate(const int layer, float x) {
 #define LAYER(id, repeats, inputs, outputs, name, bias) if (layer == id) return ACTIVATE(name, x);
@@ -19,22 +25,22 @@ float activate(const int layer, float x) {
     return x;
 }
 
+bool is_relu(const int layer) {
+#define LAYER(id, repeats, inputs, outputs, name, bias) if (layer == id) return WHOLE_##name == WHOLE_relu;
+    LAYERS
+#undef LAYER
+    return false;
+}
+
 // The kernel defines these. `row` counts within the rows that it holds in shared memory.
 void put_chunk(int row, int chunk, uvec4 bytes);
 uvec4 get_chunk(int row, int chunk);
 float get_logit(int row, int column);
 void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
                address weights, address biases);
-
-void store_chunk(index row, int column, uvec4 bytes) {
-    const int size = SIZE(NET_T);
-    if (row >= args.rows) return;
-    address at = advance(args.y, row * OUTPUTS + column, size);
-    if (OUTPUTS % CHUNK == 0) store_bytes(at, 16, bytes);
-    else [[unroll]] for (int e = 0; e < MIN(CHUNK, OUTPUTS); e++)
-        if (column + e < OUTPUTS)
-            store_bytes(advance(at, e, size), size, uvec4(get_lane(bytes, size, e), 0, 0));
-}
+// Before the first layer and after the last, for a kernel that keeps the rows elsewhere between.
+void begin_layers();
+void end_layers();
 
 void store_softmax(index first_row, int row) {
 #define FOR_EACH_CHUNK for (int chunk = 0; chunk * CHUNK < OUTPUTS; chunk++)
@@ -52,8 +58,21 @@ void store_softmax(index first_row, int row) {
     }
 }
 
-// Takes ROWS rows through the network on TEAM threads, of which this is `member`.
-void run_network(index first_row, uint member) {
+// Takes a tile of ROWS rows through the network on each of the workgroup's teams of TEAM threads.
+void run_network(int team, uint member) {
+    index tile = index(group_index()) * (THREADS / TEAM) + team, first_row = tile * ROWS;
+    address weights = args.weights, biases = args.biases;
+#if GROUPED
+    // A team past the end runs too: on lavapipe, one that returns early stops the others.
+    int first = LOAD(i32, args.first_tiles, 0), end = LOAD(i32, args.first_tiles, args.members);
+    if (group_index() * (THREADS / TEAM) >= end - first) return;
+    uvec4 words = load_bytes(advance(args.tiles, clamp(first + int(tile), 0, max(end - 1, 0)), 8), 8);
+    END_PLACE = int(words.x + (words.y >> 16));
+    first_row = first + tile < end ? int(words.x) : END_PLACE;
+    int chosen = int(words.y & 0xFFFF) - args.first_slot;
+    weights = advance(weights, chosen, args.member_size);
+    biases = advance(biases, chosen, args.member_size);
+#endif
     const uint IN_CHUNKS = ROUND_UP(INPUTS, BLOCK) / CHUNK, OUT_CHUNKS = CEIL_DIV(OUTPUTS, CHUNK);
     uint id;
     FOR_EACH_OF(ROWS * IN_CHUNKS) {
@@ -62,16 +81,16 @@ void run_network(index first_row, uint member) {
     }
     TEAM_BARRIER();
 
-    address weights = args.weights, biases = args.biases;
+    begin_layers();
 #define LAYER(id, repeats, inputs, outputs, name, bias)                                       \
     [[dont_unroll]] for (int repeat = 0; repeat < repeats; repeat++) {                        \
         run_layer(id, inputs, outputs, bias != 0, weights, biases);                           \
-        TEAM_BARRIER();                                                                       \
         weights = advance(weights, ROUND_UP(inputs, BLOCK) * ROUND_UP(outputs, BLOCK),        \
                           SIZE(NET_T));                                                       \
         biases = advance(biases, ROUND_UP(outputs, BLOCK), 4);                                \
     }
     LAYERS
+    end_layers();
 
 #if SOFTMAX_LAYER >= 0
     FOR_EACH_OF(ROWS) store_softmax(first_row, int(id));

@@ -59,7 +59,6 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
         }
     }
     barrier();
-    if (!busy) return;
 
     [[unroll]] for (int i = 0; i < PART_ROWS; i++)
         [[unroll]] for (int j = 0; j < PART_COLUMNS; j += 4)
@@ -67,7 +66,7 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
                 vec4(sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]);
 
     // From shared memory, so that the loop can stay rolled and the activation is compiled once.
-    [[dont_unroll]] for (int part = 0; part < PART_ROWS * PART_COLUMNS / 4; part++) {
+    [[dont_unroll]] for (int part = 0; busy && part < PART_ROWS * PART_COLUMNS / 4; part++) {
         int row = first_row + part % PART_ROWS * ROW_THREADS;
         int column = first_column + part / PART_ROWS * 4;
         vec4 y = activations[column / 4][row];
@@ -79,8 +78,12 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
         }
         activations[column / 4][row] = y;
     }
+    barrier();
 }
 
+void begin_layers() {}
+void end_layers() {}
+
 void main() {
-    run_network(index(group_index()) * ROWS, gl_LocalInvocationIndex);
+    run_network(0, gl_LocalInvocationIndex);
 }

@@ -1,24 +1,25 @@
-// What running and training a network share: the layout of its weights, and reading its input.
+// What running and training a network share: reading its input.
 // `args` must have x, rows, row_stride and column_stride.
-// Defines: X_T (the input's dtype), NET_T; INPUTS (the first layer's); X_ALIGNED.
-//
-// A layer's weights are padded with zeros to blocks of 16 outputs x 16 inputs, stored one after
-// another, inputs fastest. Its float32 biases are padded alike.
+// Defines: X_T (the input's dtype), NET_T, NET_SIZE; INPUTS (the first layer's); X_ALIGNED; GROUPED (the kernel
+// takes places in `args.order`, which lists rows network by network, and sets END_PLACE).
+#include "mlp/blocks.glsl"
 
-const int BLOCK = 16;
-
-int weight_offset(int inputs, int output_index, int input_index) {
-    int block = output_index / BLOCK * CEIL_DIV(inputs, BLOCK) + input_index / BLOCK;
-    return (block * BLOCK + output_index % BLOCK) * BLOCK + input_index % BLOCK;
-}
+// Places past the end repeat the last row.
+#if GROUPED
+index END_PLACE;
+index row_at(index place) { return LOAD(i32, args.order, min(place, END_PLACE - 1)); }
+#else
+#define END_PLACE args.rows
+index row_at(index place) { return min(place, END_PLACE - 1); }
+#endif
 
 // Rows move in chunks: 16 bytes of the network's dtype.
 const int CHUNK = 16 / SIZE(NET_T);
 
-// Zero past the last input. Rows past the last repeat it.
-uvec4 load_chunk(index row, int column) {
+// Zero past the last input.
+uvec4 load_chunk(index place, int column) {
     if (column >= INPUTS) return uvec4(0);
-    index offset = min(row, args.rows - 1) * args.row_stride;
+    index offset = row_at(place) * args.row_stride;
     uvec4 bytes = uvec4(0);
 #if X_ALIGNED
     bytes = load_bytes(advance(args.x, offset + column, SIZE(X_T)), 16);

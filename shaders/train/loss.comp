@@ -26,7 +26,7 @@ void main() {
     const int PARTS = COUPLED ? 1 : EIGHTS;
     index id = index(group_index()) * THREADS + int(gl_LocalInvocationIndex);
     if (id >= args.rows * PARTS) return;
-    Row row = begin_row(id / PARTS, args.rows, 0);
+    Row row = begin_row(id / PARTS, true, 0);
     float loss = 0;
     for (int k = 0; k < EIGHTS / PARTS; k++) {
         int eight = int(id % PARTS) + k;

@@ -74,10 +74,9 @@ vec2 term_of(Row row, float p, float t) {
     }
 }
 
-// A row past the end of the batch has no weight.
-Row begin_row(index number, index rows, int place) {
-    Row row = Row(min(number, rows - 1), place, number < rows ? args.objective.share : 0,
-                  -INFINITY, 0, 0, 0, 0);
+// A row that only fills a tile has no weight.
+Row begin_row(index number, bool counts, int place) {
+    Row row = Row(number, place, counts ? args.objective.share : 0, -INFINITY, 0, 0, 0, 0);
     if (args.objective.weights != address(0))
         row.weight *= LOAD(f32, args.objective.weights, row.number * args.objective.weight_stride);
 #define FOR_EACH_LOGIT(statement)                                 \

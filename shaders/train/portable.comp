@@ -18,12 +18,12 @@ const int PAIRS = MAX(WIDTH / 32, 1);
 #define OWN(tile, chunk) tiles[tile][chunk][gl_LocalInvocationIndex % ROW_THREADS + i * ROW_THREADS]
 
 // A layer's inputs, and its outputs' gradients. The extra row spreads the chunks over the banks.
-shared uvec4 tiles[2][WIDTH / 8][ROWS + 1];
-uvec4 kept[DEPTH + 1][PART_ROWS];
+shared Packed tiles[2][WIDTH / 8][ROWS + 1];
+Packed kept[DEPTH + 1][PART_ROWS];
 float sums[PART_ROWS][8];
 
-void put_chunk(int row, int chunk, uvec4 bytes) { tiles[0][chunk][row] = bytes; }
-uvec4 get_chunk(int row, int chunk) { return tiles[0][chunk][row]; }
+void put_chunk(int row, int chunk, Packed bytes) { tiles[0][chunk][row] = bytes; }
+Packed get_chunk(int row, int chunk) { return tiles[0][chunk][row]; }
 void put_kept(int layer) { FOR_EACH_ROW OWN(0, OWN_CHUNK) = kept[layer][i]; }
 void get_kept(int layer) { FOR_EACH_ROW kept[layer][i] = OWN(0, OWN_CHUNK); }
 
@@ -32,21 +32,20 @@ void multiply(int layer, const bool back) {
     int inputs = width_of(layer), outputs = width_of(layer + 1), own = 8 * OWN_CHUNK;
     [[dont_unroll]] for (int k = 0;
                          k < (back ? outputs : inputs) && own < (back ? inputs : outputs); k += 8) {
-        uvec4 x[PART_ROWS];
+        Packed x[PART_ROWS];
         FOR_EACH_ROW x[i] = OWN(int(back), k / 8);
         address block = advance(weights_of(layer, PLAIN),
-                                weight_offset(inputs, back ? k : own, back ? own : k), 2);
+                                weight_offset(inputs, back ? k : own, back ? own : k),
+                                SIZE(NET_T));
         FOR_EIGHT(j) {
-            uvec4 w = load_bytes(advance(block, j * BLOCK, 2), 16);
+            Packed w;
+            FOR_EACH_PART(part)
+                PART(w, part) = load_bytes(advance(block, j * BLOCK + part * CHUNK, SIZE(NET_T)), 16);
             FOR_EACH_ROW FOR_EIGHT(e)
-                sums[i][back ? e : j] += LANE(f16, x[i], back ? j : e) * LANE(f16, w, e);
+                sums[i][back ? e : j] += UNPACK(x[i], back ? j : e) * UNPACK(w, e);
         }
     }
 }
-
-#define PACK(bytes, value) \
-    { uvec4 packing = uvec4(0); \
-      FOR_EIGHT(e) set_lane(packing, 2, e, ENCODE(f16, value)); bytes = packing; }
 
 void forward(int layer) {
     bool biased = has_bias(layer) && 8 * OWN_CHUNK < width_of(layer + 1);
@@ -57,7 +56,7 @@ void forward(int layer) {
     multiply(layer, false);
     barrier();
     FOR_EACH_ROW {
-        uvec4 result;
+        Packed result;
         PACK(result, activate(layer, sums[i][e]))
         OWN(0, OWN_CHUNK) = kept[layer + 1][i] = result;
         if (!keeps_output(layer)) PACK(kept[layer + 1][i], sums[i][e])
@@ -72,11 +71,13 @@ void add_block(int layer, int chunk, int first_pair) {
     float block[2 * PAIRS][8];
     [[unroll]] for (int j = 0; j < 2 * PAIRS; j++) FOR_EIGHT(e) block[j][e] = 0;
     [[dont_unroll]] for (int row = 0; row < ROWS; row++) {
-        uvec4 x = is_bias ? uvec4(0x3C00, 0, 0, 0) : tiles[0][chunk][row];
+        Packed x = tiles[0][min(chunk, WIDTH / 8 - 1)][row];
+        if (is_bias) PACK(x, float(e == 0))
         [[unroll]] for (int j = 0; j < 2 * PAIRS; j++) {
-            float gradient =
-                LANE(f16, uvec4(tiles[1][first_pair / 4][row][first_pair % 4 + j / 2]), j % 2);
-            FOR_EIGHT(e) block[j][e] += gradient * LANE(f16, x, e);
+            const int PER_WORD = 4 / SIZE(NET_T);
+            int word = first_pair % 4 * 2 / PER_WORD + j / PER_WORD;
+            uint bits = PART(tiles[1][first_pair / 4][row], word / 4)[word % 4];
+            FOR_EIGHT(e) block[j][e] += LANE(NET_T, uvec4(bits), j % PER_WORD) * UNPACK(x, e);
         }
     }
 
@@ -96,8 +97,8 @@ void add_block(int layer, int chunk, int first_pair) {
 void backward(int layer) {
     int inputs = width_of(layer), outputs = width_of(layer + 1);
     FOR_EACH_ROW {
-        uvec4 x = kept[layer][i];
-        if (!keeps_output(layer - 1)) PACK(x, activate(layer - 1, LANE(f16, x, e)))
+        Packed x = kept[layer][i];
+        if (!keeps_output(layer - 1)) PACK(x, activate(layer - 1, UNPACK(x, e)))
         OWN(0, OWN_CHUNK) = x;
         OWN(1, OWN_CHUNK) = kept[layer + 1][i];
     }
@@ -106,7 +107,7 @@ void backward(int layer) {
         FOR_EACH_ROW FOR_EIGHT(e) sums[i][e] = 0;
         multiply(layer, true);
         FOR_EACH_ROW PACK(kept[layer][i],
-                          sums[i][e] * slope(layer - 1, LANE(f16, kept[layer][i], e)))
+                          sums[i][e] * slope(layer - 1, UNPACK(kept[layer][i], e)))
     }
     int chunks = CEIL_DIV(inputs, 8) + int(has_bias(layer)),
         count = chunks * CEIL_DIV(outputs, 2 * PAIRS);

@@ -1,8 +1,9 @@
-// What the fused training kernels share: forward pass, loss and backward pass of a float16 network.
+// What the fused training kernels share: forward pass, loss and backward pass of a network.
 // A workgroup takes every `groups`-th tile of ROWS rows, and sums the weights' gradients by itself.
+// In a bank, those are the tiles of one member's rows.
 // Activations stay in registers, and pass through shared memory; they never reach device memory.
 //
-// Gradients travel in float16, scaled by a power of two that each workgroup chooses from the
+// Gradients travel in NET_T, scaled by a power of two that each workgroup chooses from the
 // largest gradient of the loss that it has met. When that grows, it scales its sums down to match.
 //
 // Defines: those of mlp/rows.glsl and losses.glsl; DEPTH; WIDTH (room for the widest layer); ROWS;
@@ -15,15 +16,42 @@
 
 struct Arguments {
     Objective objective;
+#if GROUPED
+    address order, starts;  // the last from this family's first network on
+    int members, member_size;
+#endif
     address x, weights, biases;
     address counters;  // may be null
     address partials, summary, input_gradient;
     index rows, row_stride, column_stride;
-    int groups;
+    int groups;  // or in a bank, the rows of a segment
+#ifdef OWN_ARGUMENTS
+    OWN_ARGUMENTS
+#endif
 };
 #include "common/arguments.glsl"
 #include "mlp/rows.glsl"
 #include "train/losses.glsl"
+
+// Eight values of the network's dtype.
+#if NET_SIZE == 2
+#define Packed uvec4
+#define PART(packed, k) packed
+#else
+#define Packed uvec4[2]
+#define PART(packed, k) packed[k]
+#endif
+#define FOR_EACH_PART(k) [[unroll]] for (int k = 0; k < 8 / CHUNK; k++)
+#define UNPACK(packed, e) LANE(NET_T, PART(packed, (e) / CHUNK), (e) % CHUNK)
+// `value` may use e, and the target.
+#define PACK(target, value)                                                                 \
+    {                                                                                       \
+        Packed packing;                                                                     \
+        FOR_EACH_PART(k) PART(packing, k) = uvec4(0);                                       \
+        [[unroll]] for (int e = 0; e < 8; e++)                                              \
+            set_lane(PART(packing, e / CHUNK), SIZE(NET_T), e % CHUNK, ENCODE(NET_T, value)); \
+        target = packing;                                                                   \
+    }
 
 // With the loop over layers unrolled, all of these fold to constants.
 #define PADDED(width) ROUND_UP(width, BLOCK)
@@ -56,12 +84,20 @@ ivec3 starts_of(int layer) { ivec3 starts = ivec3(0); LAYERS return starts; }
 
 // The copies of the weights, as in csrc/ops/mlp_internal.h.
 const int PLAIN = 0, FRAGMENTS = 1, TRANSPOSED_FRAGMENTS = 2;
+#if GROUPED
+int chosen;
+#define OF_MEMBER(base) advance(base, chosen, args.member_size)
+#else
+#define OF_MEMBER(base) base
+#endif
+
 address weights_of(int layer, const int copy) {
-    return advance(args.weights, starts_of(layer).x + copy * starts_of(DEPTH).x, 2);
+    return advance(OF_MEMBER(args.weights), starts_of(layer).x + copy * starts_of(DEPTH).x,
+                   SIZE(NET_T));
 }
 
 address biases_of(int layer) {
-    return advance(args.biases, starts_of(layer).y, 4);
+    return advance(OF_MEMBER(args.biases), starts_of(layer).y, 4);
 }
 
 address partials_of(int layer) {
@@ -82,8 +118,8 @@ void check(float scaled) {
 // The kernel defines these. Its registers hold `kept[layer]`: on the way forward, what the backward
 // pass needs of that layer's input, and on the way back, the gradient by the sums before it.
 // `row` counts within the team's rows in shared memory.
-void put_chunk(int row, int chunk, uvec4 bytes);
-uvec4 get_chunk(int row, int chunk);
+void put_chunk(int row, int chunk, Packed bytes);
+Packed get_chunk(int row, int chunk);
 void put_kept(int layer);
 void get_kept(int layer);
 // The first finds the network's input in shared memory. Neither may be using that when it returns.
@@ -92,8 +128,8 @@ void backward(int layer);
 
 Eight get_logits(Row row, int eight) {
     Eight logits;
-    uvec4 bytes = get_chunk(row.place, eight);
-    [[unroll]] for (int e = 0; e < 8; e++) logits[e] = LANE(f16, bytes, e);
+    Packed bytes = get_chunk(row.place, eight);
+    [[unroll]] for (int e = 0; e < 8; e++) logits[e] = UNPACK(bytes, e);
     return logits;
 }
 
@@ -106,15 +142,14 @@ float apply_loss(index first_row, uint member, float scale, float limit) {
     float loss = 0, largest = 0;
     uint id;
     FOR_EACH_OF(TEAM_ROWS * PARTS) {
-        Row row = begin_row(first_row + int(id / PARTS), args.rows, int(id / PARTS));
+        index place = first_row + int(id / PARTS);
+        Row row = begin_row(row_at(place), place < END_PLACE, int(id / PARTS));
         for (int k = 0; k < EIGHTS / PARTS; k++) {
             int eight = int(id % PARTS) + k;
             Eight gradient = gradient_of(row, eight, loss);
-            uvec4 bytes = uvec4(0);
-            FOR_EACH_OUTPUT {
-                largest = max(largest, abs(gradient[e]));
-                set_lane(bytes, 2, e, ENCODE(f16, gradient[e] * scale));
-            }
+            FOR_EACH_OUTPUT largest = max(largest, abs(gradient[e]));
+            Packed bytes;
+            PACK(bytes, e < OUTPUTS ? gradient[e] * scale : 0)
             put_chunk(row.place, eight, bytes);
         }
     }
@@ -127,17 +162,18 @@ void store_input_gradient(index first_row, uint member) {
     const uint CHUNKS = CEIL_DIV(INPUTS, 8);
     uint id;
     FOR_EACH_OF(TEAM_ROWS * CHUNKS) {
-        index row = first_row + int(id / CHUNKS);
+        index place = first_row + int(id / CHUNKS);
         int column = int(id % CHUNKS) * 8;
-        uvec4 bytes = get_chunk(int(id / CHUNKS), column / 8), values[2];
+        Packed bytes = get_chunk(int(id / CHUNKS), column / 8);
+        uvec4 values[2];
         [[unroll]] for (int e = 0; e < 8; e++) {
-            check(LANE(f16, bytes, e));
-            values[e / 4][e % 4] = floatBitsToUint(LANE(f16, bytes, e) * unscale);
+            check(UNPACK(bytes, e));
+            values[e / 4][e % 4] = floatBitsToUint(UNPACK(bytes, e) * unscale);
         }
-        address at = advance(args.input_gradient, row * INPUTS + column, 4);
+        address at = advance(args.input_gradient, row_at(place) * INPUTS + column, 4);
         const int RUN = INPUTS % 4 == 0 ? 4 : 1;
         [[unroll]] for (int e = 0; e < MIN(8, INPUTS); e += RUN)
-            if (row < args.rows && column + e < INPUTS)
+            if (place < END_PLACE && column + e < INPUTS)
                 store_bytes(advance(at, e, 4), 4 * RUN,
                             RUN == 4 ? values[e / 4] : uvec4(values[e / 4][e % 4]));
     }
@@ -170,6 +206,28 @@ void all_backward() { LAYERS }
 #undef LAYER
 #endif
 
+// The workgroup's first row, and the distance between its tiles. False if it has none.
+bool find_tiles(out index start, out index step) {
+#if GROUPED
+    chosen = 0;
+    for (int end = args.members; end - chosen > 1;) {
+        int middle = (chosen + end) / 2;
+        if (segments_of(args.starts, middle, args.groups).first <= group_index()) chosen = middle;
+        else end = middle;
+    }
+    Segments own = segments_of(args.starts, chosen, args.groups);
+    int number = group_index() - own.first;
+    END_PLACE = own.end;
+    start = own.start + index(number) * ROWS;
+    step = index(own.count) * ROWS;
+    return number >= 0 && number < own.count;
+#else
+    start = index(group_index()) * ROWS;
+    step = index(args.groups) * ROWS;
+    return true;
+#endif
+}
+
 void train(int team, uint member) {
     uvec4 counters = load_optional(args.counters, 16, args.biases);
     int top = TOP_EXPONENT - int(counters[SHRINK]), exponent = -127, shift = 126;
@@ -177,16 +235,20 @@ void train(int team, uint member) {
     barrier();
 
     float loss = 0;
-    index step = index(args.groups) * ROWS, start = index(group_index()) * ROWS;
-    [[dont_unroll]] for (index tile = start; tile < args.rows; tile += step) {
+    index start, step;
+    if (!find_tiles(start, step)) start = END_PLACE;
+    unscale = 0;
+    [[dont_unroll]] for (index tile = start; tile < END_PLACE; tile += step) {
         first_tile = tile == start;
-        last_tile = step >= args.rows - tile;
+        last_tile = step >= END_PLACE - tile;
         index first_row = tile + team * TEAM_ROWS;
         const uint IN_CHUNKS = PADDED(INPUTS) / 8;
         uint id;
         FOR_EACH_OF(TEAM_ROWS * IN_CHUNKS) {
             int row = int(id / IN_CHUNKS), chunk = int(id % IN_CHUNKS);
-            put_chunk(row, chunk, load_chunk(first_row + row, chunk * 8));
+            Packed bytes;
+            FOR_EACH_PART(k) PART(bytes, k) = load_chunk(first_row + row, chunk * 8 + k * CHUNK);
+            put_chunk(row, chunk, bytes);
         }
         TEAM_BARRIER();
         get_kept(0);

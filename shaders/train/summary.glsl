@@ -15,3 +15,16 @@ uvec4 load_optional(address at, const int size, address readable) {
 
 // The largest gradient of the loss is scaled to this power of two, and may grow by SLACK more.
 const int TOP_EXPONENT = 2, SLACK = 2;
+
+// In a bank, each set of partial sums is a segment of one member's rows. Numbering a member's from
+// `first` leaves gaps, and so needs no running count of segments.
+struct Segments {
+    int first, count;
+    int start, end;  // in the order of the rows
+};
+
+Segments segments_of(address starts, int member, int segment_rows) {
+    int start = LOAD(i32, starts, member), end = LOAD(i32, starts, member + 1);
+    return Segments(start / segment_rows + member, int(CEIL_DIV(uint(end - start), segment_rows)),
+                    start, end);
+}

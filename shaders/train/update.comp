@@ -1,11 +1,13 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // One step of an optimiser, on the float32 parameters, and on the copies that the network runs on.
-// The first workgroups take the network's parameters, and the others an encoding's table.
-// Defines: RULE; NET_T; IN_BLOCKS (the layout of the copies); SHARERS (with partial sums, the
-// threads that add up those of one parameter, and else 1); TABLE_ITEMS (values a thread).
+// The first workgroups take each member's parameters, and the others an encoding's table.
+// Defines: RULE; those of mlp/places.glsl; PARTIALS (the gradient is partial sums); SHARERS (the
+// threads that add up those of one parameter); TABLE_ITEMS (values a thread); GROUPED (`starts` tells
+// each member's rows, and so its partial sums; one without rows is left alone).
 #include "common/prelude.glsl"
 #include "array/operations.glsl"
+#include "mlp/copies.glsl"
 #include "train/summary.glsl"
 
 #define SGD 0
@@ -15,52 +17,21 @@
 #define COLLECT 4  // no step: the summed gradient goes to `parameters`
 
 struct Arguments {
-    address gradient, summary, layers, parameters;
-    address weights, biases, table, table_gradient, moments, counters;
+    Copies copies;
+    address gradient, summary, starts, parameters, table, table_gradient, moments, counters;
     address squared_norm, loss;  // either may be null
-    index count, table_count, partial_size;
-    int partials, copy_size;  // the last is 0 without copies for the matrix units
+    index count, table_count, moment_stride, partial_size;
+    int partials, segment_rows;
     float lr, beta1, rest1, beta2, rest2;  // a rest is 1 - beta, which float would round
     float eps, weight_decay, ema_rest, clip_norm, table_weight_decay;
 };
 #include "common/arguments.glsl"
 #define TEAM THREADS
 #include "array/team.glsl"
+#include "mlp/places.glsl"
 
-const int BLOCK = 16, PER_GROUP = THREADS / SHARERS;
+const int PER_GROUP = THREADS / SHARERS;
 const int MOST_SHRINK = 12, SHRINK_STEP = 4, RECOVERY = 200;
-
-// Where one parameter lies in each layout.
-struct Place {
-    bool is_bias;
-    int partial, copy, transposed_copy;
-};
-
-int in_blocks(int columns, int row, int column) {
-    return ((row / BLOCK * columns + column) / BLOCK * BLOCK + row % BLOCK) * BLOCK +
-        column % BLOCK;
-}
-
-// `layers` starts with where the matrix units' copies have each weight of a block.
-int reordered(int at) {
-    return at - at % (BLOCK * BLOCK) + int(LOAD(u8, args.layers, at % (BLOCK * BLOCK)));
-}
-
-// A layer is its first parameter and the next layer's, its inputs and outputs, and its starts.
-Place locate(int parameter) {
-    address layer = advance(args.layers, BLOCK * BLOCK, 1);
-    ivec4 sizes = ivec4(load_bytes(layer, 16));
-    while (parameter >= sizes.y) sizes = ivec4(load_bytes(layer = advance(layer, 1, 32), 16));
-    ivec4 starts = ivec4(load_bytes(advance(layer, 1, 16), 16));
-    int own = parameter - sizes.x, inputs = sizes.z, pitch = ROUND_UP(inputs, BLOCK);
-    bool is_bias = own >= inputs * sizes.w;
-    int row = is_bias ? own - inputs * sizes.w : own / inputs,
-        column = is_bias ? pitch : own - row * inputs;
-    int copy = is_bias ? starts.y + row
-        : starts.x + (IN_BLOCKS != 0 ? in_blocks(pitch, row, column) : row * pitch + column);
-    return Place(is_bias, starts.z + in_blocks(pitch + BLOCK, row, column), copy,
-                 starts.x + in_blocks(ROUND_UP(sizes.w, BLOCK), column, row));
-}
 
 vec4 summary_of(int partial) {
     return uintBitsToFloat(load_bytes(advance(args.summary, 1 + partial, 16), 16));
@@ -69,15 +40,15 @@ vec4 summary_of(int partial) {
 shared float shares[THREADS];
 
 // In a fixed order. Only the first of a parameter's threads gets the sum.
-float add_partials(int at) {
+float add_partials(int at, int start, int end) {
     int thread = int(gl_LocalInvocationIndex);
     float sums[4] = {0, 0, 0, 0};
-    for (int first = thread / PER_GROUP; first < args.partials; first += 4 * SHARERS) {
+    for (int first = start + thread / PER_GROUP; first < end; first += 4 * SHARERS) {
         [[unroll]] for (int k = 0; k < 4; k++) {
-            int partial = min(first + k * SHARERS, args.partials - 1);
+            int partial = min(first + k * SHARERS, end - 1);
             float term =
                 LOAD(f32, args.gradient, partial * args.partial_size + at) * summary_of(partial).y;
-            if (first + k * SHARERS < args.partials) sums[k] += term;
+            if (first + k * SHARERS < end) sums[k] += term;
         }
     }
     shares[thread] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -110,7 +81,7 @@ float warmed(float rest, float steps) {
 }
 
 #define VALUE_AT(base, at) uintBitsToFloat(Bytes4(advance(base, at, 4)).value)
-#define MOMENT_AT(k, at) (k * (args.count + args.table_count) + at)
+#define MOMENT_AT(k, at) (k * args.moment_stride + at)
 
 float blend(int k, index at, float keep, float addend) {
     float moment = keep * VALUE_AT(args.moments, MOMENT_AT(k, at)) + addend;
@@ -181,29 +152,34 @@ void update_table(index first) {
 }
 
 void main() {
-    int thread = int(gl_LocalInvocationIndex),
-        network_groups = int(CEIL_DIV(args.count, PER_GROUP));
-    if (group_index() >= network_groups) {
-        if (begin_step())
-            update_table(index(group_index() - network_groups) * (THREADS * TABLE_ITEMS) + thread);
+    int thread = int(gl_LocalInvocationIndex), count = args.copies.parameter_count;
+    int member_groups = CEIL_DIV(count, PER_GROUP), member = group_index() / member_groups;
+    if (member >= args.copies.members) {
+        index group = group_index() - args.copies.members * member_groups;
+        if (begin_step()) update_table(group * (THREADS * TABLE_ITEMS) + thread);
         return;
     }
-    int wanted = group_index() * PER_GROUP + thread % PER_GROUP,
-        at = min(wanted, int(args.count) - 1);
-    Place place = locate(at);
-    float gradient = SHARERS > 1 ? add_partials(place.partial) : LOAD(f32, args.gradient, at);
-    bool owns = wanted == at && thread < PER_GROUP;
+    int wanted = group_index() % member_groups * PER_GROUP + thread % PER_GROUP;
+    int parameter = min(wanted, count - 1);
+    index at = index(member) * count + parameter;
+    Place place = locate(parameter);
+    Segments own = Segments(0, args.partials, 0, 1);
+#if GROUPED
+    own = segments_of(args.starts, member, args.segment_rows);
+#endif
+    float gradient = PARTIALS != 0 ? add_partials(place.partial, own.first, own.first + own.count)
+                                   : LOAD(f32, args.gradient, at);
+    bool owns = wanted == parameter && thread < PER_GROUP;
 #if RULE == COLLECT
     if (owns) STORE(f32, args.parameters, at, gradient);
 #else
     if (!begin_step() || !owns) return;
-    float value = stepped(VALUE_AT(args.parameters, at), gradient, args.weight_decay, at);
-    STORE(f32, args.parameters, at, value);
+    float value = VALUE_AT(args.parameters, at);
+    if (own.start != own.end) {
+        value = stepped(value, gradient, args.weight_decay, at);
+        STORE(f32, args.parameters, at, value);
+        store_copies(member, parameter, place, value);
+    }
     if (averaging != 0) average(value, at);
-    if (place.is_bias) STORE(f32, args.biases, place.copy, value);
-    else STORE(NET_T, args.weights, place.copy, value);
-    if (place.is_bias || args.copy_size == 0) return;
-    STORE(NET_T, args.weights, args.copy_size + reordered(place.copy), value);
-    STORE(NET_T, args.weights, 2 * args.copy_size + reordered(place.transposed_copy), value);
 #endif
 }

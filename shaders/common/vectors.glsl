@@ -1,0 +1,33 @@
+// Cooperative vectors of float16. Every call of the extension is made here.
+#ifndef VECTORS_INCLUDED
+#define VECTORS_INCLUDED
+#define VECTOR(length) coopvecNV<float16_t, length>
+#define INFERENCING_OPTIMAL gl_CooperativeVectorMatrixLayoutInferencingOptimalNV
+#define TRAINING_OPTIMAL gl_CooperativeVectorMatrixLayoutTrainingOptimalNV
+
+layout(buffer_reference, std430, buffer_reference_align = 64) restrict readonly buffer VectorWeights {
+    float16_t values[];
+};
+layout(buffer_reference, std430, buffer_reference_align = 64) queuefamilycoherent buffer VectorSums {
+    float values[];
+};
+
+// Offsets are in bytes from `base`.
+#define VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs, order, transposed)                     \
+    coopVecMatMulNV(y, x, gl_ComponentTypeFloat16NV, VectorWeights(base).values, matrix,           \
+                    gl_ComponentTypeFloat16NV, outputs, inputs, order, transposed, 0)
+#define VECTOR_LAYER(y, x, base, matrix, has_bias, bias, outputs, inputs, order)                   \
+    if (has_bias != 0)                                                                             \
+        coopVecMatMulAddNV(y, x, gl_ComponentTypeFloat16NV, VectorWeights(base).values, matrix,    \
+                           gl_ComponentTypeFloat16NV, VectorWeights(base).values, bias,            \
+                           gl_ComponentTypeFloat16NV, outputs, inputs, order, false, 0);           \
+    else                                                                                           \
+        VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs, order, false)
+
+// These add to float32 sums, atomically.
+#define ADD_OUTER_PRODUCT(base, offset, column, row)                                               \
+    coopVecOuterProductAccumulateNV(column, row, VectorSums(base).values, offset, 0,               \
+                                    TRAINING_OPTIMAL, gl_ComponentTypeFloat32NV)
+#define ADD_VECTOR(base, offset, vector, length)                                                   \
+    coopVecReduceSumAccumulateNV(coopvecNV<float, length>(vector), VectorSums(base).values, offset)
+#endif

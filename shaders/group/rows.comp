@@ -1,0 +1,89 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// The two passes of a counting sort of rows by network. The first counts. The second, after
+// starts.comp has turned the counts into cursors, gives each row its place in the order.
+// Defines: PLACES (the second pass); ITEMS (rows a thread); LOCAL_SLOTS (if not 0, there are no
+// more networks than this, and a workgroup adds up its own rows first); STRETCH (if not 0, only
+// stretches of this many rows that are marked as left take part); NAN_T (the results' dtype, if the
+// rows of bad ids are to be filled).
+#include "common/prelude.glsl"
+#include "group/ids.glsl"
+
+struct Arguments {
+    Ids ids;
+    address counts, left, order, results;
+    address starts, first_tiles, tiles;
+    int rows, outputs, tile_rows, tile_groups;
+};
+#include "common/arguments.glsl"
+
+#define FOR_EACH_ITEM UNROLL_TILE for (int item = 0; item < ITEMS; item++)
+#define FOR_EACH_SLOT for (int slot = thread; slot < args.ids.count; slot += THREADS)
+#define COUNT_OF(slot) Bytes4(advance(args.counts, slot, 4)).value
+const int NO_ROW = -2;
+
+shared uint local_counts[MAX(LOCAL_SLOTS, 1)];
+
+// A tile is up to `tile_rows` rows of one network: where they start in the order, and in one word
+// their slot and how many they are.
+void describe_tile(int tile) {
+    int slot = 0, end = args.ids.count;
+    if (tile >= LOAD(i32, args.first_tiles, end)) return;
+    while (end - slot > 1) {
+        int middle = (slot + end) / 2;
+        if (LOAD(i32, args.first_tiles, middle) <= tile) slot = middle;
+        else end = middle;
+    }
+    int start = LOAD(i32, args.starts, slot) +
+        (tile - LOAD(i32, args.first_tiles, slot)) * args.tile_rows;
+    int rows = min(LOAD(i32, args.starts, slot + 1) - start, args.tile_rows);
+    store_bytes(advance(args.tiles, tile, 8), 8, uvec4(start, slot | rows << 16, 0, 0));
+}
+
+bool takes_part(uint row) {
+    if (row >= args.rows) return false;
+    return STRETCH == 0 || LOAD(u32, args.left, int(min(row, args.rows - 1) / MAX(STRETCH, 1))) != 0;
+}
+
+void main() {
+    int thread = int(gl_LocalInvocationIndex), group = group_index() - args.tile_groups;
+    if (PLACES != 0 && group < 0) {
+        describe_tile(group_index() * THREADS + thread);
+        return;
+    }
+#define ROW (uint(group * ITEMS + item) * THREADS + thread)
+    int slots[ITEMS];
+    FOR_EACH_ITEM {
+        int slot = slot_of(args.ids, int(min(ROW, args.rows - 1)));
+        slots[item] = takes_part(ROW) ? slot : NO_ROW;
+    }
+
+    uint places[ITEMS];
+#if LOCAL_SLOTS
+    FOR_EACH_SLOT local_counts[slot] = 0;
+    barrier();
+    FOR_EACH_ITEM if (slots[item] >= 0) places[item] = atomicAdd(local_counts[slots[item]], 1);
+    barrier();
+    FOR_EACH_SLOT {
+        if (local_counts[slot] == 0) continue;
+        uint before = atomicAdd(COUNT_OF(slot), local_counts[slot]);
+        if (PLACES != 0) local_counts[slot] = before;
+    }
+    if (PLACES == 0) return;
+    barrier();
+    FOR_EACH_ITEM if (slots[item] >= 0) places[item] += local_counts[slots[item]];
+#else
+    FOR_EACH_ITEM if (slots[item] >= 0) places[item] = atomicAdd(COUNT_OF(slots[item]), 1);
+#endif
+    if (PLACES == 0) return;
+    FOR_EACH_ITEM if (slots[item] >= 0) STORE(u32, args.order, int(places[item]), ROW);
+#ifdef NAN_T
+    uint bad = 0;
+    FOR_EACH_ITEM bad |= uint(slots[item] == -1) << item;
+    for (; bad != 0; bad &= bad - 1) {
+        int item = findLSB(bad);
+        address row = advance(args.results, int(ROW), args.outputs * SIZE(NAN_T));
+        for (int j = 0; j < args.outputs; j++) STORE(NAN_T, row, j, uintBitsToFloat(0x7FC00000u));
+    }
+#endif
+}

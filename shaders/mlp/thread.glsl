@@ -1,0 +1,134 @@
+// A network as a function of one thread, under any control flow:
+//   void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS])
+// On cooperative vectors, sums are float16. A thread whose sums are not all finite starts again in
+// plain arithmetic, so that NaN and infinity come out only where float32 sums give them.
+//
+// It may be included once for each of several networks, and undefines all of these.
+// Defines: NETWORK; THREAD_T (its dtype); THREAD_INPUTS, THREAD_OUTPUTS, THREAD_WIDTH (the widest),
+// THREAD_DEPTH; THREAD_IN_BLOCKS (else weights are row-major); THREAD_SOFTMAX; THREAD_MEMBER_SIZE;
+// THREAD_VECTORS, and their THREAD_ORDER; the list THREAD_LAYERS of LAYER(id, id + 1, inputs,
+// outputs, activation, bias, and in bytes: weights, biases, the vectors' weights, their biases).
+#include "mlp/blocks.glsl"
+#define OWN(name) JOIN(NETWORK, name)
+
+// Written out, the values stay in registers. That pays only where this is the usual path.
+#if THREAD_VECTORS || THREAD_WIDTH > 64 || IS_CPU
+#define EACH_INPUT [[dont_unroll]]
+#else
+#define EACH_INPUT [[unroll]]
+#endif
+
+float OWN(_values)[THREAD_WIDTH], OWN(_results)[THREAD_WIDTH];
+
+float OWN(_activate)(const int layer, float x) {
+#define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b) \
+    if (layer == id) x = ACTIVATE(name, x);
+    THREAD_LAYERS
+#undef LAYER
+    return x;
+}
+
+// From the values to the results, without the activation of the last layer.
+void OWN(_layer)(const int layer, const int inputs, const int outputs, const bool has_bias,
+                 address weights, address biases) {
+    const int PER_LOAD = 16 / SIZE(THREAD_T), AT_ONCE = 4;
+    [[dont_unroll]] for (int first = 0; first < outputs; first += AT_ONCE) {
+        vec4 sums = has_bias ? uintBitsToFloat(load_bytes(advance(biases, first, 4), 16)) : vec4(0);
+        EACH_INPUT for (int k = 0; k < THREAD_WIDTH; k += PER_LOAD) {
+            if (k >= inputs) break;
+            [[unroll]] for (int j = 0; j < AT_ONCE; j++) {
+                int at = THREAD_IN_BLOCKS != 0
+                    ? weight_offset(inputs, first, 0) + weight_offset(inputs, j, k)
+                    : (first + j) * ROUND_UP(inputs, BLOCK) + k;
+                uvec4 w = load_bytes(advance(weights, at, SIZE(THREAD_T)), 16);
+                [[unroll]] for (int e = 0; e < PER_LOAD; e++)
+                    if (k + e < inputs)
+                        sums[j] += OWN(_values)[min(k + e, THREAD_WIDTH - 1)] * LANE(THREAD_T, w, e);
+            }
+        }
+        UNROLL_TILE for (int j = 0; j < AT_ONCE; j++)
+            if (first + j < outputs)
+                OWN(_results)[first + j] = layer == THREAD_DEPTH - 1
+                    ? sums[j] : CONVERT(THREAD_T, OWN(_activate)(layer, sums[j]));
+    }
+    if (layer == THREAD_DEPTH - 1) return;
+    EACH_INPUT for (int k = 0; k < THREAD_WIDTH; k++)
+        if (k < outputs) OWN(_values)[k] = OWN(_results)[k];
+}
+
+void OWN(_plainly)(address memory) {
+#define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b) \
+    OWN(_layer)(id, inputs, outputs, bias != 0, advance(memory, w, 1), advance(memory, b, 1));
+    THREAD_LAYERS
+#undef LAYER
+}
+
+#if THREAD_VECTORS
+#include "common/vectors.glsl"
+#include "mlp/vector_activations.glsl"
+
+// The last layer's sums.
+VECTOR(THREAD_OUTPUTS) OWN(_on_vectors)(address memory, VECTOR(THREAD_INPUTS) v0) {
+#define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b)                     \
+    VECTOR(outputs) v##next;                                                                       \
+    VECTOR_LAYER(v##next, v##id, memory, vector_w, bias, vector_b, outputs, inputs, THREAD_ORDER); \
+    if (next < THREAD_DEPTH) ACTIVATE_VECTOR(name, v##next, outputs)
+    THREAD_LAYERS
+#undef LAYER
+    return JOIN(v, THREAD_DEPTH);
+}
+#endif
+
+#if THREAD_OUTPUTS > 128
+#define EACH_OUTPUT [[dont_unroll]] for (int j = 0; j < THREAD_OUTPUTS; j++)
+#else
+#define EACH_OUTPUT UNROLL_TILE for (int j = 0; j < THREAD_OUTPUTS; j++)
+#endif
+
+void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
+    memory = advance(memory, member, THREAD_MEMBER_SIZE);
+#if THREAD_VECTORS
+    VECTOR(THREAD_INPUTS) inputs;
+    [[unroll]] for (int k = 0; k < THREAD_INPUTS; k++) inputs[k] = float16_t(x[k]);
+    VECTOR(THREAD_OUTPUTS) sums = OWN(_on_vectors)(memory, inputs);
+    f16vec2 poison = f16vec2(0);
+    [[unroll]] for (int j = 0; j < THREAD_OUTPUTS; j += 2)
+        poison = fma(f16vec2(sums[j], sums[min(j + 1, THREAD_OUTPUTS - 1)]), f16vec2(0), poison);
+    if (isnan(poison.x + poison.y)) {
+        [[unroll]] for (int k = 0; k < THREAD_INPUTS; k++) OWN(_values)[k] = CONVERT(f16, x[k]);
+        OWN(_plainly)(memory);
+        EACH_OUTPUT y[j] = OWN(_results)[j];
+    } else {
+        EACH_OUTPUT y[j] = float(sums[j]);
+    }
+#else
+    EACH_INPUT for (int k = 0; k < THREAD_INPUTS; k++) OWN(_values)[k] = CONVERT(THREAD_T, x[k]);
+    OWN(_plainly)(memory);
+    EACH_OUTPUT y[j] = OWN(_results)[j];
+#endif
+
+#if THREAD_SOFTMAX
+    float largest = -INFINITY, total = 0;
+    EACH_OUTPUT largest = max(largest, y[j]);
+    EACH_OUTPUT total += y[j] = activate_exp(y[j] - largest);
+    EACH_OUTPUT y[j] /= total;
+#else
+    EACH_OUTPUT y[j] = OWN(_activate)(THREAD_DEPTH - 1, y[j]);
+#endif
+}
+
+#undef OWN
+#undef EACH_INPUT
+#undef EACH_OUTPUT
+#undef NETWORK
+#undef THREAD_T
+#undef THREAD_INPUTS
+#undef THREAD_OUTPUTS
+#undef THREAD_WIDTH
+#undef THREAD_DEPTH
+#undef THREAD_IN_BLOCKS
+#undef THREAD_SOFTMAX
+#undef THREAD_MEMBER_SIZE
+#undef THREAD_VECTORS
+#undef THREAD_ORDER
+#undef THREAD_LAYERS
