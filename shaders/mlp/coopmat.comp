@@ -69,39 +69,39 @@ void compute(const int layer, const int inputs, const bool has_bias, address wei
 }
 
 #if CONVERTS
-Narrow held[FRAGMENTS_M][WIDTH / MMA_N];
+Narrow carried[FRAGMENTS_M][WIDTH / MMA_N];
 
-void get_held(const int inputs) {
+void get_carried(const int inputs) {
     FOR_EACH_STEP FOR_EACH_FRAGMENT {
         FRAGMENT_C(f16) matrix;
         coopMatLoad(matrix, activations, AT(i, k));
-        held[i][k / MMA_K] = from_matrix(matrix);
+        carried[i][k / MMA_K] = from_matrix(matrix);
     }
     subgroup_barrier();
 }
 
-void put_held(const int inputs) {
-    FOR_EACH_STEP FOR_EACH_FRAGMENT coopMatStore(as_matrix(held[i][k / MMA_K]), activations, AT(i, k));
+void put_carried(const int inputs) {
+    FOR_EACH_STEP FOR_EACH_FRAGMENT coopMatStore(as_matrix(carried[i][k / MMA_K]), activations, AT(i, k));
 }
 
 void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
                address weights, address biases) {
-    FOR_EACH_STEP FOR_EACH_FRAGMENT x[i][k / MMA_K] = FRAGMENT_A(f16)(as_matrix(held[i][k / MMA_K]));
+    FOR_EACH_STEP FOR_EACH_FRAGMENT x[i][k / MMA_K] = FRAGMENT_A(f16)(as_matrix(carried[i][k / MMA_K]));
     REPEAT(ACROSS, j, if (j * MMA_N < outputs) {
         compute(layer, inputs, has_bias, weights, biases, j * MMA_N);
-        FOR_EACH_FRAGMENT held[i][j] = results[i];
+        FOR_EACH_FRAGMENT carried[i][j] = results[i];
     })
     if (outputs % BLOCK == 0 || layer == SOFTMAX_LAYER) return;
-    put_held(outputs);
+    put_carried(outputs);
     clear_padding(outputs);
     subgroup_barrier();
-    get_held(outputs);
+    get_carried(outputs);
 }
 
-void begin_layers() { get_held(INPUTS); }
+void begin_layers() { get_carried(INPUTS); }
 
 void end_layers() {
-    if (SOFTMAX_LAYER < 0) put_held(OUTPUTS);
+    if (SOFTMAX_LAYER < 0) put_carried(OUTPUTS);
     subgroup_barrier();
 }
 #else

@@ -41,10 +41,10 @@ void main() {
     int member = 0;
 #ifdef ID_T
     int slot = slot_of(args.ids, row_at(row)), low = subgroupMin(slot), high = subgroupMax(slot);
-    bool coherent = low >= 0 && subgroupAll(slot == low || slot == high);
-    if (row == first_row) STORE(u32, args.left, first_row / SUBGROUP_SIZE, uint(!coherent));
+    bool few = low >= 0 && subgroupAll(slot == low || slot == high);
+    if (row == first_row) STORE(u32, args.left, first_row / SUBGROUP_SIZE, uint(!few));
     member = slot - args.first_slot;
-    if (!coherent || member < 0 || member >= args.members) return;
+    if (!few || member < 0 || member >= args.members) return;
 #endif
 #if IO >= 2
     int base = int(gl_SubgroupID) * SUBGROUP_SIZE, own = (base + int(gl_SubgroupInvocationID)) * PITCH;
