@@ -179,6 +179,7 @@ from ._grids import (
 from ._indexing import nonzero as nonzero, take as take, take_along_axis as take_along_axis
 from ._info import __array_namespace_info__ as __array_namespace_info__
 from ._jit import jit as jit
+from ._kernel import Kernel as Kernel, KernelFunction as KernelFunction
 from ._manipulation import (
     concat as concat,
     diff as diff,

@@ -312,6 +312,10 @@ class Encoding:
     def __call__(self, x: Array, dtype: DTypeLike, /) -> Array: ...
     def input_gradient(self, x: Array, dfeatures: Array, /) -> Array: ...
     def table_gradient(self, x: Array, dfeatures: Array, deterministic: bool, /) -> Array: ...
+    def memory(self) -> tuple[Array, Array]:
+        """The members of an `Encoding` in shaders/encoding/encodings.glsl."""
+    def describe(self) -> tuple[list[tuple[int, ...]], float]:
+        """The members of each `Part` there, and the cost of encoding a row."""
 
 @final
 class Network:
@@ -346,7 +350,9 @@ class Network:
     def collect(self, partials: Array, summary: Array, /) -> Array: ...
     def update(self, rule: int, numbers: tuple[float, ...], /, *arrays: Array | None) -> None: ...
 
-def run_bank(families: tuple[Network, ...], slots: Array | None, x: Array, ids: Array, /) -> Array: ...
+def run_bank(
+    families: tuple[Network, ...], slots: Array | None, x: Array, ids: Array, /
+) -> Array: ...
 def group_rows(ids: Array, slots: Array | None, count: int, /) -> tuple[Array, Array]: ...
 
 @final
@@ -355,6 +361,21 @@ class Graph:
         """The inputs must have the traced signature. None if they alias memory that it writes."""
     def writes(self, input: int, /) -> bool: ...
 
+@final
+class UserKernel:
+    """shaders/user/kernel.comp around a source. Bit k of `written` is for array k."""
+
+    def __new__(
+        cls, name: str, source: str, digest: str, tier: int, written: int, device: Device, /
+    ) -> Self: ...
+    def compile(self, arrays: list[Array], scalars: bytes, /) -> None: ...
+    def run(self, arrays: list[Array], scalars: bytes, threads: int, cost: float, /) -> None:
+        """The arrays must have the layouts that the source was made for. `cost` is a thread's."""
+
+def user_layouts(arrays: list[Array], device: Device, /) -> bytes:
+    """A bit for each allowed tier, then each array's cm_user_layout. All must be on the device."""
+
+def preprocess(text: str, /) -> str: ...
 def set_hooks(
     default_device: Callable[[], Device],
     format_array: Callable[[Array], str],
@@ -381,7 +402,7 @@ def set_profiling(enabled: bool, /) -> None: ...
 def asarray(
     obj: object, dtype: DTypeLike | None, device: Device | None, copy: bool | None, /
 ) -> Array: ...
-def upload(values: NDArray[Any], device: Device, /) -> Array:
+def upload(values: object, device: Device, /) -> Array:
     """asarray, but never traced: the result has values of its own, under jit too."""
 
 def empty(shape: _Shape, dtype: DTypeLike | None, device: Device | None, /) -> Array: ...

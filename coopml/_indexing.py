@@ -260,7 +260,7 @@ def _check_range(positions: Any, length: int, axis: int) -> None:
     if isinstance(positions, Array):
         fault = _any_outside(positions, length)
         if _core.is_tracing():
-            raise_after_run(fault, f"an index {complaint}")
+            raise_after_run(fault, lambda _: f"an index {complaint}")
             return
         if not fault:
             return

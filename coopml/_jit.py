@@ -20,9 +20,9 @@ _tracing = threading.local()
 
 class _Trace(NamedTuple):
     graph: _core.Graph
-    # What the function returned. The graph gives its Arrays, then the flags of these complaints.
+    # What the function returned. The graph gives its Arrays, then each check's evidence and flag.
     result: object
-    complaints: tuple[str, ...]
+    complaints: tuple[Callable[[Array], str], ...]
     written_inputs: tuple[int, ...]
     locks: tuple[threading.Lock, ...]
 
@@ -71,17 +71,24 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
             args, kwargs = _refill((args, kwargs), iter(inputs))
             return function(*args, **kwargs)
         if trace.complaints and outputs[-1]:
-            flags = outputs[-len(trace.complaints) :]
-            raise IndexError(trace.complaints[[*map(bool, flags)].index(True)])
+            checks = outputs[-2 * len(trace.complaints) :]
+            first = [*map(bool, checks[1::2])].index(True)
+            raise IndexError(trace.complaints[first](checks[2 * first]))
         return _refill(trace.result, iter(outputs), Array)
 
     return replay
 
 
-def raise_after_run(flag: Array, complaint: str) -> None:
-    """While tracing: each run is to wait for this 0-d flag, and raise IndexError if it is set."""
+def raise_after_run(
+    flag: Array, complaint: Callable[[Array], str], evidence: Array | None = None
+) -> None:
+    """While tracing: each run is to wait for this 0-d flag, and raise IndexError if it is set.
+
+    The message is `complaint` of that run's `evidence`.
+    """
     earlier = fault_so_far()
-    _tracing.checks.append((flag if earlier is None else flag | earlier, complaint))
+    flag = flag if earlier is None else flag | earlier
+    _tracing.checks.append((flag, flag if evidence is None else evidence, complaint))
 
 
 def fault_so_far() -> Array | None:
@@ -103,7 +110,7 @@ def _run_locked(trace: _Trace, inputs: tuple[Array, ...]) -> tuple[Array, ...] |
 
 
 def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ...]) -> _Trace:
-    checks: list[tuple[Array, str]] = []
+    checks: list[tuple[Array, Array, Callable[[Array], str]]] = []
     locks: set[threading.Lock] = set()
     results = []
 
@@ -121,11 +128,11 @@ def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ..
             raise TypeError("jit: an iterator cannot be replayed. Return a tuple or a list")
         outputs: list[Any] = []
         _flatten(results[0], outputs, Array)
-        return *outputs, *(flag for flag, _ in checks)
+        return *outputs, *(each for flag, evidence, _ in checks for each in (evidence, flag))
 
     name = getattr(function, "__name__", "fused").lstrip("_")
     graph = _core.trace(name, run, inputs)
-    complaints = tuple(complaint for _, complaint in checks)
+    complaints = tuple(complaint for *_, complaint in checks)
     written = tuple(filter(graph.writes, range(len(inputs))))
     # All runs take their locks in one order, so none waits for another in a circle.
     return _Trace(graph, results[0], complaints, written, tuple(sorted(locks, key=id)))

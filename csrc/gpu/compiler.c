@@ -12,7 +12,8 @@
     X(initialize_process) X(shader_create) X(shader_delete) X(shader_set_preamble)                 \
     X(shader_preprocess) X(shader_parse) X(shader_get_info_log) X(program_create)                  \
     X(program_delete) X(program_add_shader) X(program_link) X(program_get_info_log)                \
-    X(program_SPIRV_generate) X(program_SPIRV_get_size) X(program_SPIRV_get)
+    X(program_SPIRV_generate) X(program_SPIRV_get_size) X(program_SPIRV_get)                       \
+    X(shader_get_preprocessed_code)
 // clang-format on
 
 static struct {
@@ -44,10 +45,13 @@ static const cm_shader_file *find_file(const char *path) {
     return NULL;
 }
 
+// `context` is the launch's source, or NULL.
 static glsl_include_result_t *include_file(void *context, const char *path, const char *includer,
                                            size_t depth) {
-    (void)context, (void)includer, (void)depth;
-    const cm_shader_file *file = find_file(path);
+    (void)includer, (void)depth;
+    const cm_shader_file source = {"source", context};
+    const cm_shader_file *file =
+        context && strcmp(path, source.path) == 0 ? &source : find_file(path);
     glsl_include_result_t *result = file ? malloc(sizeof *result) : NULL;
     if (result) *result = (glsl_include_result_t){file->path, file->text, strlen(file->text)};
     return result;
@@ -59,22 +63,28 @@ static int free_include(void *context, glsl_include_result_t *result) {
     return 0;
 }
 
-static cm_status translate(const cm_shader_file *file, const char *preamble, bool vulkan13,
-                           uint32_t **out_words, size_t *out_size) {
-    const glslang_input_t input = {
+static glslang_input_t describe_input(const char *text, const char *source, bool vulkan13) {
+    return (glslang_input_t){
         .language = GLSLANG_SOURCE_GLSL,
         .stage = GLSLANG_STAGE_COMPUTE,
         .client = GLSLANG_CLIENT_VULKAN,
         .client_version = vulkan13 ? GLSLANG_TARGET_VULKAN_1_3 : GLSLANG_TARGET_VULKAN_1_2,
         .target_language = GLSLANG_TARGET_SPV,
         .target_language_version = vulkan13 ? GLSLANG_TARGET_SPV_1_6 : GLSLANG_TARGET_SPV_1_5,
-        .code = file->text,
+        .code = text,
         .default_version = 460,
         .default_profile = GLSLANG_NO_PROFILE,
         .messages = GLSLANG_MSG_DEFAULT_BIT,
         .resource = glslang.default_resource(),
         .callbacks = {include_file, include_file, free_include},
+        .callbacks_ctx = (void *)source,
     };
+}
+
+static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
+                           const char *preamble, uint32_t **out_words, size_t *out_size) {
+    const glslang_input_t input =
+        describe_input(file->text, launch->source, launch->tier != CM_TIER_PORTABLE);
     glslang_shader_t *shader = glslang.shader_create(&input);
     glslang_program_t *program = glslang.program_create();
     glslang.shader_set_preamble(shader, preamble);
@@ -104,14 +114,36 @@ done:
     return status;
 }
 
-cm_status cm_compile(const char *file, const char *preamble, bool vulkan13, uint32_t **out_words,
+cm_status cm_compile(const cm_launch *launch, const char *preamble, uint32_t **out_words,
                      size_t *out_size) {
-    const cm_shader_file *source = find_file(file);
-    if (!source) return cm_fail(CM_COMPILE_FAILED, "there is no shader %s", file);
+    const cm_shader_file *file = find_file(launch->file);
+    if (!file) return cm_fail(CM_COMPILE_FAILED, "there is no shader %s", launch->file);
     // glslang's C interface promises nothing about threads.
     cm_mutex_lock(CM_COMPILER_MUTEX);
     cm_status status = load_glslang();
-    if (status == CM_OK) status = translate(source, preamble, vulkan13, out_words, out_size);
+    if (status == CM_OK) status = translate(launch, file, preamble, out_words, out_size);
+    cm_mutex_unlock(CM_COMPILER_MUTEX);
+    return status;
+}
+
+static cm_status expand(const char *text, char **out_text) {
+    const glslang_input_t input = describe_input(text, NULL, false);
+    glslang_shader_t *shader = glslang.shader_create(&input);
+    cm_status status = CM_OK;
+    if (glslang.shader_preprocess(shader, &input)) {
+        *out_text = cm_copy_text(glslang.shader_get_preprocessed_code(shader));
+        if (!*out_text) status = cm_no_host_memory();
+    } else {
+        status = cm_fail(CM_COMPILE_FAILED, "%s", glslang.shader_get_info_log(shader));
+    }
+    glslang.shader_delete(shader);
+    return status;
+}
+
+cm_status cm_expand_macros(const char *text, char **out_text) {
+    cm_mutex_lock(CM_COMPILER_MUTEX);
+    cm_status status = load_glslang();
+    if (status == CM_OK) status = expand(text, out_text);
     cm_mutex_unlock(CM_COMPILER_MUTEX);
     return status;
 }

@@ -90,7 +90,7 @@ typedef struct {
     bool float_atomics;                 // atomic additions to float32 in buffers
 
     bool trains_vectors; // the coopvec tier can add outer products to float32 sums
-    bool data_centre; // its matrix units are many times faster than its plain arithmetic
+    bool data_centre;    // its matrix units are many times faster than its plain arithmetic
 
     int subgroup_size; // exact on the matrix tiers
     int max_workgroup_size;
@@ -159,7 +159,7 @@ cm_status cm_device_trim(cm_device *device);
 
 // ---- Kernels ----
 
-enum { CM_MAX_DEFINES_SIZE = 8192, CM_MAX_ARGUMENTS_SIZE = 4096, CM_MAX_ACCESSES = 16 };
+enum { CM_MAX_DEFINES_SIZE = 8192, CM_MAX_ARGUMENTS_SIZE = 4096, CM_MAX_ACCESSES = 32 };
 
 typedef struct {
     cm_buffer *buffer;
@@ -172,6 +172,7 @@ typedef struct {
 typedef struct {
     cm_device *device;
     const char *file, *name;
+    const char *source; // see cm_define_source
     cm_tier tier;
     bool overflowed;
     int access_count;
@@ -191,6 +192,10 @@ void cm_define_text(cm_launch *launch, const char *name, const char *text);
 // `types` takes a string and each 'i' an int.
 void cm_define_entry(cm_launch *launch, const char *entry, const char *types, ...);
 
+// Gives the shader a text of any length, which it includes as "source". Only `digest` goes into the
+// kernel's key, so it must tell this text from all others. The text must outlive the launch.
+void cm_define_source(cm_launch *launch, const char *text, const char *digest);
+
 // These append the next member of the shader's `Arguments`, at its natural alignment.
 void cm_pass_u32(cm_launch *launch, uint32_t value);
 void cm_pass_u64(cm_launch *launch, uint64_t value);
@@ -205,6 +210,13 @@ void cm_pass_output(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset);
 // Records `groups` independent workgroups, in as many pieces as the device's limits and the cost
 // ask for, and returns before they run. Blocks to compile, and when far ahead of the device.
 cm_status cm_launch_run(cm_launch *launch, int64_t groups, double cost);
+
+// Only builds the kernel, during a capture too. The launch cannot be run afterwards. Blocks.
+cm_status cm_launch_compile(cm_launch *launch);
+
+// Runs GLSL's preprocessor alone, once devices have been found. The caller frees the result.
+// Blocks.
+cm_status cm_preprocess(const char *text, char **out_text);
 
 // ---- Profiles ----
 

@@ -190,9 +190,11 @@ void cm_staging_trim(cm_device *device);
 
 // ---- compiler.c ----
 
-// Compiles a file of shaders/ after `preamble`. The caller frees the words. Needs no lock.
-cm_status cm_compile(const char *file, const char *preamble, bool vulkan13, uint32_t **out_words,
+// Compiles the launch's file after `preamble`. The caller frees the words. Needs no lock.
+cm_status cm_compile(const cm_launch *launch, const char *preamble, uint32_t **out_words,
                      size_t *out_size);
+// The same for cm_preprocess.
+cm_status cm_expand_macros(const char *text, char **out_text);
 
 // ---- kernels.c ----
 

@@ -77,7 +77,7 @@ static cm_status build_from_source(const cm_launch *launch, VkPipeline *out_pipe
              device->feature_defines, launch->defines);
     uint32_t *words;
     size_t size;
-    CM_TRY(cm_compile(launch->file, preamble, launch->tier != CM_TIER_PORTABLE, &words, &size));
+    CM_TRY(cm_compile(launch, preamble, &words, &size));
     binary code = {.spirv = words, .spirv_size = size};
     cm_status status = device->mimics ? cm_mimic_pipeline(launch, words, size, out_pipeline)
                                       : create_pipeline(launch, &code, out_pipeline);
@@ -127,6 +127,15 @@ static atomic_int builds_in_progress;
 
 void cm_wait_for_builds(void) {
     while (builds_in_progress > 0) cm_sleep_briefly();
+}
+
+cm_status cm_preprocess(const char *text, char **out_text) {
+    builds_in_progress++;
+    void *token = cm_settings.host.unlock();
+    cm_status status = cm_expand_macros(text, out_text);
+    builds_in_progress--;
+    cm_settings.host.lock(token);
+    return status;
 }
 
 cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel) {

@@ -33,6 +33,7 @@ void cm_launch_begin(cm_launch *launch, cm_device *device, const char *file, con
     launch->device = device;
     launch->file = file;
     launch->name = name;
+    launch->source = NULL;
     launch->tier = tier;
     launch->overflowed = false;
     launch->access_count = 0;
@@ -57,6 +58,12 @@ void cm_define_text(cm_launch *launch, const char *name, const char *text) {
 void cm_define(cm_launch *launch, const char *name, int value) {
     cm_define_text(launch, name, "");
     append_int(launch, value);
+}
+
+void cm_define_source(cm_launch *launch, const char *text, const char *digest) {
+    launch->source = text;
+    append(launch, "\n// ");
+    append(launch, digest);
 }
 
 void cm_define_entry(cm_launch *launch, const char *entry, const char *types, ...) {
@@ -186,6 +193,12 @@ cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_acces
     command->kernel->users--;
     cm_buffer_release(spilled);
     return status;
+}
+
+cm_status cm_launch_compile(cm_launch *launch) {
+    CM_TRY(cm_device_usable(launch->device));
+    cm_command command;
+    return cm_command_prepare(launch, 0, 0, &command);
 }
 
 cm_status cm_launch_run(cm_launch *launch, int64_t groups, double cost) {

@@ -28,3 +28,9 @@ cm_status cm_grow(void **items, int count, size_t item_size) {
     *items = grown;
     return CM_OK;
 }
+
+char *cm_copy_text(const char *text) {
+    size_t size = strlen(text) + 1;
+    char *copy = malloc(size);
+    return copy ? memcpy(copy, text, size) : NULL;
+}

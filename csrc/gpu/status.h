@@ -32,6 +32,9 @@ const char *cm_error(void);
 // Makes room for one more item in an array of `count` that only this call has ever allocated.
 cm_status cm_grow(void **items, int count, size_t item_size);
 
+// For the caller to free. NULL without memory.
+char *cm_copy_text(const char *text);
+
 #define CM_TRY(call)                                                                               \
     do {                                                                                           \
         cm_status tried = (call);                                                                  \

@@ -159,6 +159,21 @@ double cm_encoding_cost(const cm_encoding *encoding) {
     return encoding->cost;
 }
 
+int cm_encoding_part_count(const cm_encoding *encoding) {
+    return encoding->part_count;
+}
+
+void cm_encoding_describe_part(const cm_encoding *encoding, int part,
+                               int out_members[CM_PART_MEMBERS]) {
+    _Static_assert(sizeof(placed_part) == CM_PART_MEMBERS * sizeof(int), "");
+    memcpy(out_members, &encoding->parts[part], sizeof(placed_part));
+}
+
+void cm_encoding_memory(const cm_encoding *encoding, const cm_view *out_views[2]) {
+    out_views[0] = &encoding->constants;
+    out_views[1] = cm_encoding_has_table(encoding) ? &encoding->table : &encoding->constants;
+}
+
 void cm_define_encoding(cm_launch *launch, const cm_encoding *encoding) {
     cm_define(launch, "ENCODING_INPUTS", encoding->inputs);
     cm_define(launch, "ENCODING_WIDTH", encoding->width);

@@ -48,6 +48,14 @@ int cm_encoding_table_size(const cm_encoding *encoding);
 // Of encoding one row, for cm_launch_run.
 double cm_encoding_cost(const cm_encoding *encoding);
 
+// For kernels whose text is made elsewhere: the members of a `Part` of encodings.glsl, and the two
+// arrays of an `Encoding`. Without a table, the second is the first again.
+enum { CM_PART_MEMBERS = 8 };
+int cm_encoding_part_count(const cm_encoding *encoding);
+void cm_encoding_describe_part(const cm_encoding *encoding, int part,
+                               int out_members[CM_PART_MEMBERS]);
+void cm_encoding_memory(const cm_encoding *encoding, const cm_view *out_views[2]);
+
 // The defines of encodings.glsl, and the two addresses of an `Encoding` among the arguments.
 void cm_define_encoding(cm_launch *launch, const cm_encoding *encoding);
 void cm_pass_encoding(cm_launch *launch, const cm_encoding *encoding);

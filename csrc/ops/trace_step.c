@@ -49,10 +49,14 @@ cm_status cm_step_from_launch(const cm_launch *launch, int64_t groups, double co
     cm_step *step = malloc(sizeof *step);
     if (!step) return cm_no_host_memory();
     *step = (cm_step){.launch = malloc(sizeof *launch), .groups = groups, .cost = cost};
-    if (step->launch) *step->launch = *launch;
+    if (launch->source) step->source = cm_copy_text(launch->source);
+    if (step->launch) {
+        *step->launch = *launch;
+        step->launch->source = step->source;
+    }
     for (int i = 0; i < launch->access_count; i++)
         hold(step, launch->accesses[i].buffer, launch->accesses[i].writes);
-    return keep_if_whole(step, step->launch, out_step);
+    return keep_if_whole(step, step->launch && (step->source || !launch->source), out_step);
 }
 
 void cm_step_destroy(cm_step *step) {
@@ -60,6 +64,7 @@ void cm_step_destroy(cm_step *step) {
     for (int i = 0; i < step->access_count; i++) cm_buffer_release(step->accesses[i].buffer);
     free(step->factors);
     free(step->launch);
+    free(step->source);
     free(step);
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     cm_view out;
     cm_factors *factors;
     cm_launch *launch;
+    char *source; // the launch's
     int64_t groups;
     double cost;
 

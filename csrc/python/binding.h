@@ -142,6 +142,12 @@ int cm_parse_view(PyObject *object, void *out_view);
 // ---- graph.c ----
 
 bool cm_add_graphs(PyObject *module);
+// Profiles keep pointers to kernels' names, so each distinct one is kept for good.
+const char *cm_lasting_name(PyObject *name);
+
+// ---- user_kernel.c ----
+
+bool cm_add_user_kernels(PyObject *module);
 
 // ---- arithmetic.c ----
 

@@ -95,8 +95,28 @@ static PyObject *table_gradient(PyObject *self, PyObject *args) {
     return cm_array_from_result(status, &view);
 }
 
+static PyObject *memory(PyObject *self, PyObject *unused) {
+    (void)unused;
+    const cm_view *views[2];
+    cm_encoding_memory(encoding_of(self), views);
+    return Py_BuildValue("NN", cm_array_sharing(views[0]), cm_array_sharing(views[1]));
+}
+
+static PyObject *describe(PyObject *self, PyObject *unused) {
+    (void)unused;
+    PyObject *parts = PyList_New(0);
+    for (int i = 0, m[CM_PART_MEMBERS]; i < cm_encoding_part_count(encoding_of(self)); i++) {
+        cm_encoding_describe_part(encoding_of(self), i, m);
+        cm_append(&parts,
+                  Py_BuildValue("iiiiiiii", m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7]));
+    }
+    return Py_BuildValue("Nd", parts, cm_encoding_cost(encoding_of(self)));
+}
+
 static PyMethodDef methods[] = {{"input_gradient", input_gradient, METH_VARARGS, NULL},
                                 {"table_gradient", table_gradient, METH_VARARGS, NULL},
+                                {"memory", memory, METH_NOARGS, NULL},
+                                {"describe", describe, METH_NOARGS, NULL},
                                 {0}};
 
 bool cm_add_encoding(PyObject *module) {

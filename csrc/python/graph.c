@@ -25,8 +25,7 @@ static const cm_view **views_of(PyObject *arrays) {
     return views;
 }
 
-// Profiles keep pointers to kernels' names, so each distinct one is kept for good.
-static const char *lasting_name(PyObject *name) {
+const char *cm_lasting_name(PyObject *name) {
     static PyObject *names;
     if (!names) names = PyDict_New();
     PyObject *kept = names ? PyObject_CallMethod(names, "setdefault", "OO", name, name) : NULL;
@@ -53,7 +52,7 @@ static PyObject *trace(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *name, *function, *inputs, *graph = NULL;
     if (!PyArg_ParseTuple(args, "UOO", &name, &function, &inputs)) return NULL;
-    const char *text = lasting_name(name);
+    const char *text = cm_lasting_name(name);
     const cm_view **views = text ? views_of(inputs) : NULL;
     if (!views) return NULL;
     int count = (int)PyTuple_Size(inputs);

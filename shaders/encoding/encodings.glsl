@@ -1,6 +1,7 @@
 // The input encodings, one feature at a time, for any thread.
 // Defines: ENCODING_INPUTS, ENCODING_WIDTH; ENCODING_PARTS, a list of ENCODING_PART(a Part's
 // members). Those are constants once these functions are inlined, so only what is used is compiled.
+// CONSTANT_COLUMNS says that the features' numbers are constants too.
 #include "common/math.glsl"
 
 // A member of a kernel's `Arguments`, which cm_pass_encoding fills.
@@ -30,8 +31,12 @@ uvec4 part_constant(Encoding e, const Part part, int number) {
     return load_bytes(advance(e.constants, part.first_constant + number, 16), 16);
 }
 
-float part_input(const Part part, address x, index stride, int axis) {
-    return LOAD(f32, x, (part.first_input + axis) * stride);
+// A feature depends on a point of up to four consecutive coordinates. `column` is the part's own.
+int point_size(const Part part) { return part.kind < HARMONICS_PART ? 1 : part.inputs; }
+
+int point_start(const Part part, int column) {
+    if (part.kind >= HARMONICS_PART) return part.first_input;
+    return part.first_input + int(column / uint(part.width / part.inputs));
 }
 
 #include "encoding/fixed.glsl"
@@ -39,34 +44,19 @@ float part_input(const Part part, address x, index stride, int axis) {
 
 // The part's own feature `column`, and its derivative by the part's own input `by`, which must be
 // one that the feature depends on.
-vec2 part_feature(Encoding e, const Part part, address x, index stride, int column, int by) {
-    if (part.kind >= GRID_PART) return grid_feature(e, part, x, stride, column, by);
+vec2 part_feature(Encoding e, const Part part, vec4 point, int column, int by) {
+    if (part.kind >= GRID_PART) return grid_feature(e, part, point, column, by);
 
     if (part.kind == HARMONICS_PART || part.kind == IDENTITY_PART) {
         vec2 map = uintBitsToFloat(part_constant(e, part, 0).xy);  // a scale and an offset
-        if (part.kind == IDENTITY_PART)
-            return vec2(part_input(part, x, stride, column) * map.x + map.y, map.x);
-        vec3 direction = vec3(part_input(part, x, stride, 0), part_input(part, x, stride, 1),
-                              part_input(part, x, stride, 2));
+        if (part.kind == IDENTITY_PART) return vec2(point.x * map.x + map.y, map.x);
         vec3 change = vec3(equal(ivec3(by), ivec3(0, 1, 2))) * map.x;
-        return spherical_harmonic(direction * map.x + map.y, change, column);
+        return spherical_harmonic(point.xyz * map.x + map.y, change, column);
     }
 
     uint each = part.width / part.inputs;
-    float value = part_input(part, x, stride, int(column / each));
     int number = int(column % each);
-    if (part.kind == FREQUENCY_PART) return sinusoid(value, number >> 1, number & 1);
-    if (part.kind == TRIANGLE_WAVE_PART) return triangle_wave(value, number);
-    return one_blob(value, number, int(each));
-}
-
-// One feature of the row whose float32 coordinates start at `x`, `stride` elements apart. It is 0
-// from ENCODING_WIDTH on.
-float encode(Encoding e, address x, index stride, int column) {
-#define FOR_PART(part)            \
-    if (has_column(part, column)) \
-        return part_feature(e, part, x, stride, column - part.first_column, 0).x;
-    ENCODING_PARTS
-#undef FOR_PART
-    return 0;
+    if (part.kind == FREQUENCY_PART) return sinusoid(point.x, number >> 1, number & 1);
+    if (part.kind == TRIANGLE_WAVE_PART) return triangle_wave(point.x, number);
+    return one_blob(point.x, number, int(each));
 }

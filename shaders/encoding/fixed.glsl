@@ -50,19 +50,25 @@ vec2 complex_product(vec2 a, vec2 b) {
     return vec2(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x);
 }
 
+#if CONSTANT_COLUMNS
+#define BAND_LOOP UNROLL_TILE
+#else
+#define BAND_LOOP [[dont_unroll]]
+#endif
+
 // The real harmonic `number` = l (l + 1) + m, with the Condon-Shortley phase, and its derivative
 // along `change`. It is a polynomial in z, times the real or imaginary part of (x + iy)^|m|.
 vec2 spherical_harmonic(vec3 direction, vec3 change, int number) {
     int band = int(sqrt(float(number) + 0.5)), order = number - band * (band + 1), m = abs(order);
     vec2 power = vec2(1, 0), power_change = vec2(0);
     vec2 legendre = vec2(0.28209479177387814 * (m == 0 ? 1 : sqrt(2.0)), 0), before = vec2(0);
-    [[dont_unroll]] for (int l = 1; l <= m; l++) {
+    BAND_LOOP for (int l = 1; l <= m; l++) {
         power_change = complex_product(power_change, direction.xy) +
                        complex_product(power, change.xy);
         power = complex_product(power, direction.xy);
         legendre *= -sqrt(1 + 0.5 / float(l));
     }
-    [[dont_unroll]] for (int l = m + 1; l <= band; l++) {
+    BAND_LOOP for (int l = m + 1; l <= band; l++) {
         float factor = sqrt(float(4 * l * l - 1) / float(l * l - m * m));
         vec2 next = factor * (legendre * direction.z + vec2(0, legendre.x * change.z) - before);
         before = legendre / factor;

@@ -24,7 +24,7 @@ precise uint place_in_level(float x, uint cells, out float fraction, out bool cl
     return cell;
 }
 
-GridCell grid_cell(Encoding e, const Part part, address x, index stride, int column) {
+GridCell grid_cell(Encoding e, const Part part, vec4 point, int column) {
     const uvec4 primes = uvec4(1u, 2654435761u, 805459861u, 3674653429u);
     uvec4 level = part_constant(e, part, int(uint(column) / part.features));
     uint side = level.z, pitch = 1;
@@ -34,7 +34,7 @@ GridCell grid_cell(Encoding e, const Part part, address x, index stride, int col
         if (axis >= part.inputs) continue;
         float t;
         bool clamped;
-        uint near = place_in_level(part_input(part, x, stride, axis), level.x, t, clamped);
+        uint near = place_in_level(point[axis], level.x, t, clamped);
         if (part.interpolation == NEAREST_VERTEX) {
             near += uint(t >= 0.5);
         } else {
@@ -77,8 +77,8 @@ vec2 corner_weight(GridCell cell, int corner, int by) {
     return vec2(w.x * w.y * w.z * w.w, d.x * d.y * d.z * d.w);
 }
 
-vec2 grid_feature(Encoding e, const Part part, address x, index stride, int column, int by) {
-    GridCell cell = grid_cell(e, part, x, stride, column);
+vec2 grid_feature(Encoding e, const Part part, vec4 point, int column, int by) {
+    GridCell cell = grid_cell(e, part, point, column);
     vec2 sum = vec2(0);
     UNROLL_TILE for (int corner = 0; corner < corner_count(part); corner++)
         sum += corner_weight(cell, corner, by) *

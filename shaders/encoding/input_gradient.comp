@@ -9,7 +9,7 @@ float pull_back(const Part part, index row, address x, int by) {
     int count = apart ? part.width / part.inputs : part.width, first = apart ? by * count : 0;
     float sum = 0;
     [[dont_unroll]] for (int column = first; column < first + count; column++) {
-        float slope = part_feature(args.encoding, part, x, args.stride, column, by).y;
+        float slope = part_feature(args.encoding, part, load_point(part, x, column), column, by).y;
         sum += slope * LOAD(f32, args.dfeatures, row * ENCODING_WIDTH + part.first_column + column);
     }
     return sum;

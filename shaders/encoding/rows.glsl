@@ -13,6 +13,15 @@ struct Arguments {
 };
 #include "common/arguments.glsl"
 
+// The point of the part's own feature `column`, in the row that starts at `x`.
+vec4 load_point(const Part part, address x, int column) {
+    vec4 point = vec4(0);
+    [[unroll]] for (int axis = 0; axis < 4; axis++)
+        if (axis < point_size(part))
+            point[axis] = LOAD(f32, x, (point_start(part, column) + axis) * args.stride);
+    return point;
+}
+
 // False if the thread has nothing to do.
 bool find_task(out index row, out int task, out address x) {
     int band = TASKS > BAND ? group_index() / args.groups_a_band : 0;

@@ -20,7 +20,8 @@ void spread(const Part part, index row, address x, int column, int side) {
     if (!is_finite(largest)) return;
     gradient = scale(gradient, fixed_point_shift(largest, args.row_bits));
 #endif
-    GridCell cell = grid_cell(args.encoding, part, x, args.stride, column - part.first_column);
+    int own = column - part.first_column;
+    GridCell cell = grid_cell(args.encoding, part, load_point(part, x, own), own);
     UNROLL_TILE for (int pair = 0; pair < corner_count(part); pair += 2) {
         int corner = pair | side;
         float term = gradient * corner_weight(cell, corner, 0).x;

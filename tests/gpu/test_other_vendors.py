@@ -178,6 +178,12 @@ def use_arrays(rng):
     cm.jit(lambda a: cm.sin(a @ a) * a.T > 0)(cm.empty((512, 512), cm.float16))
 
 
+def use_own_kernels():
+    arrays = {f"x{k}": cm.empty((9, 9), dtype).T for k, dtype in enumerate(device_dtypes())}
+    body = "".join(f"{name}[i] = {name}[i + 1];" for name in arrays) + "atomicAdd(sums[i], gain);"
+    cm.Kernel(body, debug=True)(9, sums=cm.empty(9, cm.float32), gain=2.0, **arrays)
+
+
 def use_everything(seed, portable):
     rng = np.random.default_rng(seed)
     multiply_as_planned()
@@ -188,6 +194,7 @@ def use_everything(seed, portable):
             train_networks()
         use_arrays(rng)
         use_encodings(rng)
+        use_own_kernels()
     return force_every_tile(rng, cm.get_device().tiers[0 if portable else 1 :])
 
 

@@ -1,0 +1,28 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// A user's kernel: thread `cm_thread` runs `cm_body`, which "source" defines. That text comes from
+// coopml/_kernel_source.py, which has renamed the user's names and rewritten the array accesses.
+// Defines: ARRAYS, WORDS, HAS_FLOAT_ATOMICS.
+#if HAS_FLOAT_ATOMICS
+#extension GL_EXT_shader_atomic_float : require
+#endif
+#include "common/prelude.glsl"
+
+// The words are each array's length, with its shape and strides if it is not contiguous, and then
+// the scalars. The last array is the `Spare` of arrays.glsl.
+struct Arguments {
+    address arrays[ARRAYS];
+    uint threads;
+    uint words[WORDS];
+};
+#include "common/arguments.glsl"
+
+int cm_thread;
+
+#include "source"
+
+void main() {
+    uint thread = uint(group_index()) * THREADS + gl_LocalInvocationIndex;
+    cm_thread = int(thread);
+    if (thread < args.threads) cm_body();
+}
