@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._core import Device
 from ._array_cases import FORMULAS
+from ._bank import Bank, BankTraining
 from ._formula import Formula
 from ._matmul import Linear, Matmul
 from ._training import Grid, Training
@@ -16,8 +17,8 @@ from ._work import Chain, Download, Network, Product, Upload, Work
 class Case(NamedTuple):
     """`small` stands in for `full` on a slow device.
 
-    coopml also runs capped at each tier in `caps`, and is compared with itself in the case
-    `baseline`, which comes earlier in the table.
+    coopml also runs capped at each tier in `caps`, and is compared with itself, under the same cap,
+    in the case `baseline`, which comes earlier in the table.
     """
 
     name: str
@@ -48,9 +49,20 @@ def _beside_float16(name: str, work: Matmul) -> Case:
     return _product(name, work, baseline="matmul/float16")
 
 
-def _network(width: int) -> Case:
-    full, small = (Network(rows, (width,) * 5, dtype="float16") for rows in (2**20, 2**10))
-    return Case(f"mlp/{width}", full, small)
+def _network(name: str, work: Network, baseline: str | None = None) -> Case:
+    small = replace(work, rows=2**10)
+    if isinstance(work, BankTraining):
+        small = replace(work, rows=2**9, networks=8)
+    return Case(name, work, small, ("coopmat",), baseline)
+
+
+def _beside_one_network(name: str, work: Network) -> Case:
+    width, single = work.widths[0], "train" if isinstance(work, Training) else "mlp"
+    return _network(f"{name}-{width}", work, f"{single}/{width}")
+
+
+def _four_layers(kind: type[Network], width: int, **options: Any) -> Network:
+    return kind(2**20, (width,) * 5, dtype="float16", **options)
 
 
 def _training(name: str, work: Training, caps: tuple[str, ...] = ()) -> Case:
@@ -98,6 +110,14 @@ _MODEL_SHAPES = {
 }
 MODEL_GROUP = "model"
 
+_BESIDE_ONE_NETWORK: dict[str, tuple[type[Network], dict[str, int]]] = {
+    "bank/runs": (Bank, {"networks": 16, "run": 64}),
+    "bank/random": (Bank, {"networks": 256}),
+    "bank/train": (BankTraining, {"networks": 256}),
+    "kernel/network": (Network, {"in_kernel": True}),
+    "kernel/random": (Bank, {"networks": 256, "in_kernel": True}),
+}
+
 CASES = (
     _product("matmul/float16", _FLOAT16, caps=_CAPS),
     _product("matmul/float16-8192", Matmul(8192, 8192, 8192, dtype="float16"), caps=("coopmat",)),
@@ -127,15 +147,18 @@ CASES = (
         for model, shapes in _MODEL_SHAPES.items()
         for rows, columns, inner in shapes
     ),
-    _network(32),
-    _network(64),
-    _network(128),
+    *(_network(f"mlp/{w}", _four_layers(Network, w)) for w in (32, 64, 128)),
     *(_training(f"{w}", Training(2**20, (w,) * 5, dtype="float16"), _CAPS) for w in (32, 64, 128)),
     *(
         _training(f"{w}-4096", Training(4096, (w,) * 5, replayed=True, dtype="float16"))
         for w in (32, 64, 128)
     ),
     _training("hash-grid", Training(2**18, (32, 64, 64, 3), _GRID, dtype="float16")),
+    *(
+        _beside_one_network(name, _four_layers(kind, width, **options))
+        for name, (kind, options) in _BESIDE_ONE_NETWORK.items()
+        for width in (32, 64)
+    ),
     *(_formula(name, work) for name, work in FORMULAS.items()),
     Case("overhead/chain", Chain(256, steps=50), Chain(256, steps=50)),
     Case("transfer/upload", Upload(256 * 1024), Upload(4 * 1024)),
@@ -144,7 +167,10 @@ CASES = (
 
 
 def select_cases(filters: Sequence[str]) -> list[Case]:
-    """A case's whole name selects that case, and other text every case with it in its name."""
+    """A case's whole name selects that case, and other text every case with it in its name.
+
+    A bank or a kernel is measured against the single network, so that comes along.
+    """
     names = [case.name for case in CASES]
     chosen = set() if filters else set(names)
     for text in filters:
@@ -152,6 +178,8 @@ def select_cases(filters: Sequence[str]) -> list[Case]:
         if not matches:
             raise ValueError(f"no case matches {text!r}; `coopml bench --list` names them")
         chosen.update(matches)
+    networks = [case for case in CASES if case.name in chosen and isinstance(case.full, Network)]
+    chosen.update(case.baseline for case in networks if case.baseline)
     return [case for case in CASES if case.name in chosen]
 
 

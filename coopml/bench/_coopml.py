@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
+from ._bank import Bank, BankTraining
 from ._contender import Call, Check, Contender
 from ._formula import Formula
 from ._inputs import Inputs
@@ -17,22 +18,29 @@ from ._matmul import Linear, Matmul
 from ._training import BETAS, EPS, Training
 from ._work import Chain, Download, Network, RowSum, Upload, Work
 
+_KERNEL_BODY = """
+    float x[INPUTS], y[OUTPUTS];
+    for (int k = 0; k < INPUTS; k++) x[k] = inputs[i * INPUTS + k];
+    EVALUATE;
+    for (int k = 0; k < OUTPUTS; k++) outputs[i * OUTPUTS + k] = y[k];
+"""
+
 
 class _Step:
     """A model of its own. A call trains it, and returns the loss before."""
 
     def __init__(self, device: cm.Device, work: Training, inputs: Inputs) -> None:
-        x, target, *parameters = inputs
-        self._batch = cm.asarray(x, device=device), cm.asarray(target, device=device)
+        batch, parameters = inputs[: work.row_inputs], inputs[work.row_inputs :]
+        x, target, *ids = (cm.asarray(each, device=device) for each in batch)
         grid = cm.nn.HashGrid(*work.grid, table=parameters[-1]) if work.grid else None
         layers, output = work.layers(parameters), None if grid else "relu"
-        net = cm.nn.MLP.from_weights(
-            layers, "relu", output, work.dtype, encoding=grid, device=device
-        )
+        kind = cm.nn.MLPBank if isinstance(work, BankTraining) else cm.nn.MLP
+        net = kind.from_weights(layers, "relu", output, work.dtype, encoding=grid, device=device)
         self._trainer = cm.nn.Trainer(net, "l2", cm.optim.Adam(work.lr, BETAS, EPS))
+        self._step = partial(self._trainer.step, x, target, ids=ids[0] if ids else None)
 
     def __call__(self) -> cm.Array:
-        return self._trainer.step(*self._batch)
+        return self._step()
 
     def describe(self) -> str:
         """A skipped step may take less time than a whole one, so they are counted."""
@@ -58,6 +66,8 @@ class Coopml(Contender):
             return lambda: cm.asarray(inputs[0], device=self._device)
         if isinstance(work, Training):
             return _Step(self._device, work, inputs)
+        if isinstance(work, Network):
+            return self._network(work, inputs)
         x, *rest = (cm.asarray(each, device=self._device) for each in inputs)
         match work:
             case Linear():
@@ -69,9 +79,6 @@ class Coopml(Contender):
                 if dtype is None and precision == "highest":
                     return lambda: a @ b
                 return lambda: cm.matmul(a, b, dtype=dtype, precision=precision)
-            case Network():
-                net = cm.nn.MLP.from_weights([(w, None) for w in rest], "relu", "relu", work.dtype)
-                return lambda: net(x)
             case Formula():
                 function: Callable[..., Any] = partial(work.function, cm)
                 return partial(cm.jit(function) if work.jit else function, x, *rest)
@@ -106,6 +113,29 @@ class Coopml(Contender):
         used = {kernel.tier for kernel in profile.kernels}
         highest = next((tier for tier in reversed(self._device.tiers) if tier in used), None)
         return np.asarray(result), highest
+
+    def _network(self, work: Network, inputs: Inputs) -> Call:
+        x, *ids = (cm.asarray(each, device=self._device) for each in inputs[: work.row_inputs])
+        layers = [(weight, None) for weight in inputs[work.row_inputs :]]
+        kind = cm.nn.MLPBank if isinstance(work, Bank) else cm.nn.MLP
+        net = kind.from_weights(layers, "relu", "relu", work.dtype)
+        if not work.in_kernel:
+            return partial(net, x, *ids)
+        macros = {
+            "INPUTS": work.widths[0],
+            "OUTPUTS": work.widths[-1],
+            "EVALUATE": "net(ids[i], x, y)" if ids else "net(x, y)",
+        }
+        header = "".join(f"#define {name} {text}\n" for name, text in macros.items())
+        kernel = cm.Kernel(_KERNEL_BODY, header=header, networks={"net": net})
+        chosen = {"ids": ids[0]} if ids else {}
+
+        def call() -> cm.Array:
+            y = cm.empty((work.rows, work.widths[-1]), x.dtype, device=self._device)
+            kernel(work.rows, inputs=x, outputs=y, **chosen)
+            return y
+
+        return call
 
     def _cost(self, call: Call) -> str:
         """The kernels of a call, and by how much more than its result the emptied pool grows."""

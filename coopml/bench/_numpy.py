@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._bank import Bank
 from ._cases import Case
 from ._contender import Call, Contender
 from ._formula import NUMPY, Formula
@@ -41,6 +42,8 @@ class NumPy(Contender):
             return work
         if isinstance(work, Matmul):
             work = replace(work, precision="highest")
+        if isinstance(work, Network):
+            work = replace(work, in_kernel=False)
         # BLAS has only these dtypes, and NumPy's own loops are hundreds of times slower.
         dtype = "float64" if work.dtype == "float64" else "float32"
         most = _MOST_NETWORK_FLOPS if isinstance(work, Network) else _MOST_MATMUL_FLOPS
@@ -53,6 +56,8 @@ class NumPy(Contender):
             case Matmul():
                 a, b = work.operands(*inputs)
                 return lambda: a @ b
+            case Bank():
+                return lambda: _bank(*inputs)
             case Network():
                 return lambda: _network(*inputs)
             case Formula():
@@ -70,6 +75,14 @@ def _network(x: NDArray[Any], *weights: NDArray[Any]) -> NDArray[Any]:
         x = x @ weight.T
         np.maximum(x, 0, out=x)
     return x
+
+
+def _bank(x: NDArray[Any], ids: NDArray[Any], *weights: NDArray[Any]) -> NDArray[Any]:
+    y = np.empty((len(x), weights[-1].shape[1]), x.dtype)
+    groups = np.split(np.argsort(ids), np.bincount(ids).cumsum()[:-1])
+    for index, rows in enumerate(groups):
+        y[rows] = _network(x[rows], *(weight[index] for weight in weights))
+    return y
 
 
 def _processor() -> str:

@@ -21,7 +21,7 @@ def case_text(case: Case, measured: Measured) -> str:
     for result in results:
         check = result.check
         ratios = peer_ratios(result, results)
-        if result is ours and (ratio := baseline_ratio(case, measured)):
+        if ratio := baseline_ratio(case, result, measured):
             ratios[f"own {case.baseline}"] = ratio
         remarks = [f"{_figure(ratio)}x {name}" for name, ratio in ratios.items()]
         if not check.passed:
@@ -55,6 +55,7 @@ def case_json(case: Case, measured: Measured) -> dict[str, Any]:
             "rounds": result.rounds,
             "rate": result.rate,
             "ratios": peer_ratios(result, results),
+            "baseline_ratio": baseline_ratio(case, result, measured),
             "error": _finite(result.check.errors.largest),
             "frobenius_error": _finite(result.check.errors.frobenius),
             "bound": result.check.bound,
@@ -66,7 +67,7 @@ def case_json(case: Case, measured: Measured) -> dict[str, Any]:
         "name": case.name,
         "unit": case.full.unit,
         "baseline": case.baseline,
-        "baseline_ratio": baseline_ratio(case, measured),
+        "baseline_ratio": baseline_ratio(case, results[0], measured),
         "results": rows,
     }
 

@@ -38,11 +38,13 @@ def peer_ratios(result: Result, results: Sequence[Result]) -> dict[str, float]:
     return {rival.contender.name: result.rate / rival.rate for rival in rivals.values()}
 
 
-def baseline_ratio(case: Case, measured: Measured) -> float | None:
-    """coopml's rate in this case over its rate in the baseline, if that ran too."""
-    if case.baseline is None or case.baseline not in measured:
+def baseline_ratio(case: Case, result: Result, measured: Measured) -> float | None:
+    """A coopml result's rate over that in the baseline under the same cap, if that ran too."""
+    if case.baseline is None or not isinstance(result.contender, Coopml):
         return None
-    return measured[case.name][0].rate / measured[case.baseline][0].rate
+    rates = {each.contender.name: each.rate for each in measured.get(case.baseline, ())}
+    rate = rates.get(result.contender.name)
+    return None if rate is None else result.rate / rate
 
 
 def summarise(cases: Sequence[Case], measured: Measured) -> list[Summary]:

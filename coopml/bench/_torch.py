@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._bank import Bank, BankTraining
 from ._contender import Call, Check, Contender, UnavailableError
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
 from ._timing import Schedule
+from ._torch_bank import BFLOAT16_WAY, TorchBank
 from ._torch_training import FORMS, TorchStep
 from ._training import Training
 from ._work import Chain, Download, Network, Upload, Work
@@ -25,15 +27,23 @@ from ._work import Chain, Download, Network, Upload, Work
 class _Forms:
     """Ways to do the same work. Each is timed, and the fastest counts."""
 
-    steps: dict[str, TorchStep]
+    calls: dict[str, Call]
+    failures: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
 
     def __call__(self) -> None:
-        for step in self.steps.values():
-            step()
+        for call in self.calls.values():
+            call()
 
     def ranking(self) -> list[str]:
         return sorted(self.seconds, key=self.seconds.__getitem__)
+
+    def note(self, winner: str) -> str:
+        """How the others fared beside the fastest, which `winner` describes."""
+        best, *others = self.ranking()
+        slower = (f"{n}: {self.seconds[n] / self.seconds[best]:.2f}x the time" for n in others)
+        skipped = (f"{name}: skipped after {error}" for name, error in self.failures.items())
+        return "; ".join([winner, *slower, *skipped])
 
 
 class Torch(Contender):
@@ -58,6 +68,8 @@ class Torch(Contender):
         return replace(work, precision="highest") if isinstance(work, Matmul) else work
 
     def prepare(self, work: Work, inputs: Inputs) -> Call | None:
+        if isinstance(work, BankTraining):
+            return None
         if isinstance(work, Training):
             return _Forms({form: self._step(work, inputs, form) for form in FORMS})
         tensors = [self._from_numpy(each) for each in inputs]
@@ -74,6 +86,8 @@ class Torch(Contender):
                 if work.dtype == "int8":
                     return lambda: self._torch._int_mm(a, b)
                 return lambda: a @ b
+            case Bank():
+                return self._working(TorchBank(self._torch, work, x, *rest).ways())
             case Network():
                 return lambda: self._network(x, rest)
             case Formula():
@@ -110,24 +124,40 @@ class Torch(Contender):
     def time(self, call: Call, schedule: Schedule) -> list[float]:
         if not isinstance(call, _Forms):
             return super().time(call, schedule)
-        rounds = {form: self.time(step, schedule) for form, step in call.steps.items()}
+        rounds = {form: self.time(each, schedule) for form, each in call.calls.items()}
         call.seconds = {form: statistics.median(each) for form, each in rounds.items()}
         return rounds[call.ranking()[0]]
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
-        if not isinstance(work, Training):
+        if not isinstance(call, _Forms):
             return super().check(call, work, inputs)
-        assert isinstance(call, _Forms)
-        best, other = call.ranking()
-        step = self._step(work, work.checked_inputs(inputs), best)
-        note = f"{step.note}; {other}: {call.seconds[other] / call.seconds[best]:.2f}x the time"
-        return self.check_training(step, work, inputs)._replace(note=note)
+        best = call.ranking()[0]
+        if isinstance(work, Training):
+            step = self._step(work, work.checked_inputs(inputs), best)
+            return self.check_training(step, work, inputs)._replace(note=call.note(step.note))
+        assert isinstance(work, Bank)
+        done = replace(work, dtype="bfloat16") if best == BFLOAT16_WAY else work
+        return super().check(call.calls[best], done, inputs)._replace(note=call.note(best))
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
         result = call()
         if result.dtype == self._torch.bfloat16:
             result = result.float()
         return result.cpu().numpy(), None
+
+    def _working(self, ways: dict[str, Call]) -> _Forms:
+        """Those that this version of PyTorch can run on this device."""
+        forms = _Forms({})
+        for name, call in ways.items():
+            try:
+                call()
+                self.synchronize()
+                forms.calls[name] = call
+            except (RuntimeError, AttributeError, TypeError, ValueError) as error:
+                forms.failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+        if not forms.calls:
+            raise UnavailableError(f"PyTorch can run a bank in no way: {forms.failures}")
+        return forms
 
     def _step(self, work: Training, inputs: Inputs, form: str) -> TorchStep:
         return TorchStep(self._torch, self._device, work, inputs, form)

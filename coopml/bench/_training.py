@@ -14,10 +14,9 @@ from ._work import Errors, Network
 
 Doubles = NDArray[np.float64]
 
-CHECKED_STEPS = 4
+CHECKED_ROWS, CHECKED_STEPS = 512, 4
 BETAS, EPS = (0.9, 0.999), 1e-8
 HASH_PRIMES = 1, 2654435761, 805459861
-_CHECKED_ROWS = 512
 
 
 class Grid(NamedTuple):
@@ -64,6 +63,8 @@ class Training(Network):
     grid: Grid | None = None
     replayed: bool = False
 
+    row_inputs = 2
+
     def __str__(self) -> str:
         grid = f"{self.grid.levels}-level {self.grid.dims}-D hash grid and " if self.grid else ""
         widths = "-".join(map(str, self.widths))
@@ -96,8 +97,8 @@ class Training(Network):
 
     def checked_inputs(self, inputs: Inputs) -> Inputs:
         """The first rows repeated to the whole size, which changes no mean and so no step."""
-        x, target, *parameters = inputs
-        return [*(np.resize(each[:_CHECKED_ROWS], each.shape) for each in (x, target)), *parameters]
+        batch, parameters = inputs[: self.row_inputs], inputs[self.row_inputs :]
+        return [*(np.resize(each[:CHECKED_ROWS], each.shape) for each in batch), *parameters]
 
     def layers(self, parameters: list[Any]) -> list[tuple[Any, Any]]:
         """The (weight, bias) pairs."""
@@ -106,11 +107,11 @@ class Training(Network):
     def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
         """`result` has the losses of the first steps on `checked_inputs`."""
         x, target, *parameters = inputs
-        sampled = x[:_CHECKED_ROWS], target[:_CHECKED_ROWS], *parameters
+        sampled = x[:CHECKED_ROWS], target[:CHECKED_ROWS], *parameters
         return Errors.between(result, self.exact(*(each.astype(np.float64) for each in sampled)))
 
-    def exact(self, *inputs: Doubles) -> Doubles:
-        """The losses of the first steps."""
+    def exact(self, *inputs: Doubles, share: float = 1.0) -> Doubles:
+        """What these rows, a `share` of the batch, add to the losses of the first steps."""
         x, target, *parameters = inputs
         lookup = None
         if self.grid:
@@ -122,10 +123,10 @@ class Training(Network):
         losses = []
         for step in range(1, CHECKED_STEPS + 1):
             loss, gradients = self._gradients(x, target, parameters, lookup)
-            losses.append(loss)
+            losses.append(share * loss)
             for i, (gradient, (mean, square)) in enumerate(zip(gradients, moments, strict=True)):
-                mean += (1 - BETAS[0]) * (gradient - mean)
-                square += (1 - BETAS[1]) * (gradient**2 - square)
+                mean += (1 - BETAS[0]) * (share * gradient - mean)
+                square += (1 - BETAS[1]) * ((share * gradient) ** 2 - square)
                 size = np.sqrt(square / (1 - BETAS[1] ** step)) + EPS
                 parameters[i] = parameters[i] - self.lr * mean / (1 - BETAS[0] ** step) / size
         return np.array(losses)

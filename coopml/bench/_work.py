@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -97,14 +97,19 @@ class Product(Work):
 
 @dataclass(frozen=True)
 class Network(Product):
-    """Layers without biases, each followed by ReLU. The inputs are x, then (out, in) weights."""
+    """Layers without biases, each followed by ReLU. The inputs are x, then (out, in) weights.
+
+    With `in_kernel`, coopml calls the network from a `Kernel`.
+    """
 
     widths: tuple[int, ...]
+    in_kernel: bool = field(default=False, kw_only=True)
 
     unit = "M rows/s"
 
     def __str__(self) -> str:
-        return f"{self.dtype} MLP {'-'.join(map(str, self.widths))}, {self.rows} rows"
+        where = " in a Kernel" if self.in_kernel else ""
+        return f"{self.dtype} MLP {'-'.join(map(str, self.widths))}{where}, {self.rows} rows"
 
     @property
     def flops(self) -> int:

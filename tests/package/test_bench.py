@@ -27,7 +27,7 @@ from coopml.bench._summary import summarise
 from coopml.bench._timing import Schedule, time_call
 from coopml.bench._torch import Torch
 from coopml.bench._torch_training import FORMS
-from coopml.bench._training import Training
+from coopml.bench._training import CHECKED_ROWS, Training
 from coopml.bench._work import Errors
 
 RIGHT = Check(None, Errors(0, 0), bound=0)
@@ -74,7 +74,11 @@ class Peer(Contender):
 def affordable_cases():
     """All on a GPU. A CPU driver leaves out those that differ from another only in a size."""
     device = cm.get_device()
-    repeats = r"(mlp|train)/(64|128).*|model/(bert|llama).*" if device.kind == "cpu" else ""
+    repeats = (
+        r"(mlp|train)/(64|128).*|(bank|kernel)/.*-64|model/(bert|llama).*"
+        if device.kind == "cpu"
+        else ""
+    )
     return [
         case.name for case in runnable_cases(CASES, device) if not re.fullmatch(repeats, case.name)
     ]
@@ -105,13 +109,18 @@ def test_every_case_passes_beside_the_peers(capsys, monkeypatch):
     assert 0 < rows["matmul/float32-high", "coopml"]["frobenius_error"] < 1e-6
     assert rows["jit/chain", "coopml"]["note"].startswith("kernels: 1,")
     assert rows["train/32", "coopml"]["note"].startswith("kernels: 2, skipped steps: 0 of")
+    for name, single in ("bank/random-32", "mlp/32"), ("bank/train-32", "train/32"):
+        for who in ["coopml", *["coopml <= coopmat"] * ("coopmat" in device.tiers[:-1])]:
+            ratio = rows[name, who]["rate"] / rows[single, who]["rate"]
+            assert rows[name, who]["baseline_ratio"] == pytest.approx(ratio)
     assert rows["array/softmax-float16", "numpy"]["work"].startswith("float32")
     models = sum(name.startswith("model/") for name in names)
     summaries = {each["peer"]: each["cases"] for each in report["summaries"]}
     assert summaries == dict.fromkeys(PEERS.keys() - report["absent"].keys(), models)
     if importlib.util.find_spec("torch"):
         assert sys.modules["torch"].__version__ in report["contenders"]["torch"]
-        assert all(rows[name, "torch"]["passed"] for name in names)
+        assert all(rows[name, "torch"]["passed"] for name in names if "bank/train" not in name)
+        assert "x the time" in rows["bank/random-32", "torch"]["note"]
         assert (
             rows["matmul/float32-half", "torch"]["work"] == rows["matmul/float32", "torch"]["work"]
         )
@@ -279,6 +288,48 @@ def test_both_forms_of_torch_train_correctly(form):
     work, inputs = case.small, case.small.inputs()
     with peer.settings():
         assert peer.check_training(peer._step(work, inputs, form), work, inputs).passed
+
+
+@pytest.mark.parametrize("name", ["bank/runs-32", "bank/random-32"])
+def test_every_way_of_torch_runs_a_bank_correctly(name):
+    pytest.importorskip("torch")
+    peer, (_, case) = Torch("cpu"), select_cases([name])
+    work, inputs = case.small, case.small.inputs()
+    with peer.settings():
+        forms = peer.prepare(work, inputs)
+        assert all("_grouped_mm" in way for way in forms.failures)
+        for way in forms.calls:
+            forms.seconds = {way: 1.0}
+            check = peer.check(forms, work, inputs)
+            assert check.passed, way
+            assert (check.bound == work.bound) == ("bfloat16" not in way)
+
+
+def test_a_way_that_torch_lacks_is_skipped_and_named(monkeypatch):
+    monkeypatch.delattr(pytest.importorskip("torch"), "_grouped_mm", raising=False)
+    peer, (_, case) = Torch("cpu"), select_cases(["bank/runs-32"])
+    work, inputs = case.small, case.small.inputs()
+    forms = peer.prepare(work, inputs)
+    peer.time(forms, Schedule(0, 1e-4, rounds=1))
+    check = peer.check(forms, work, inputs)
+    assert check.passed
+    assert check.note.startswith(min(forms.seconds, key=forms.seconds.get))
+    assert "sort and _grouped_mm: skipped after AttributeError" in check.note
+
+
+def test_the_bank_checks_notice_another_networks_rows():
+    _, _, evaluation, training = select_cases(["bank/random-32", "bank/train-32"])
+    work, inputs = evaluation.small, evaluation.small.inputs()
+    x, ids, *weights = inputs
+    assert len(set(ids)) > 240
+    result = work.exact(np.float64(x), np.append(ids[:-1], ids[-1] ^ 1), *weights)
+    assert work.errors(inputs, result).largest > work.bound
+
+    work, (x, target, ids, *parameters) = training.small, training.small.inputs()
+    batch = [np.float64(each[:CHECKED_ROWS]) for each in (x, target)]
+    losses = work.exact(*batch, *(np.float64(each[0]) for each in parameters))
+    assert work.errors([x, target, 0 * ids, *parameters], losses).largest < 1e-12
+    assert work.errors([x, target, ids, *parameters], losses).largest > work.bound
 
 
 def test_positions_must_be_a_permutation():
