@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
@@ -18,6 +17,7 @@ from .._creation import Operand
 from .._devices import DeviceLike
 from .._dtypes import device_of
 from .._storage import Description, Reader, Tensors, fields
+from ._bank_gradients import BankModel
 from ._bank_layout import MAX_NETWORKS, Layout, checked_count
 from ._bank_vjp import BankGradients, vjp
 from ._batches import as_ids, as_input, input_rows
@@ -42,9 +42,6 @@ from ._layers import (
 from ._mlp import MLP
 from ._trainable import Trainable
 from ._vjp import Backward
-
-with contextlib.suppress(ImportError):
-    from ._bank_gradients import BankModel
 
 # A packed network for each shape, and the slot of each id unless the two are the same.
 Families: TypeAlias = tuple[tuple[_core.Network, ...], Array | None]
@@ -211,10 +208,9 @@ class MLPBank(Trainable):
             for layers, values in self._layout.families(self._parameters.numpy())
         )
         slots = self._layout.slots
-        packed = families, None if slots is None else _core.upload(slots, device)
-        if self._parameters.is_current_on(device):
-            return self._packed.setdefault(device, packed)
-        return packed
+        return self._keep(
+            device, (families, None if slots is None else _core.upload(slots, device))
+        )
 
     def _model(self, device: Device, *, training: bool = False) -> BankModel:
         """What the gradient kernels take. With `training`, it becomes the one true copy."""

@@ -14,7 +14,7 @@ from ._layers import Layers, Values
 
 MAX_NETWORKS = 1 << 16
 # The limits of the kernels that hold a whole network.
-_MAX_WIDTH, _MAX_TRAINED_LAYERS = 128, 12
+_MAX_WIDTH, _MAX_LAYERS, _MAX_TRAINED_LAYERS = 128, 64, 12
 
 
 class Layout:
@@ -86,6 +86,8 @@ def _fault(layers: Layers, first: Layers) -> str | None:
     width = max(layers[0].inputs, *(layer.outputs for layer in layers))
     if width > _MAX_WIDTH:
         return f"is {width} wide, and a bank's networks are at most {_MAX_WIDTH} wide"
+    if len(layers) > _MAX_LAYERS:
+        return f"has {len(layers)} layers, and a bank's networks have at most {_MAX_LAYERS}"
     ends, expected = ((each[0].inputs, each[-1].outputs) for each in (layers, first))
     if ends != expected:
         return (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
@@ -13,13 +12,11 @@ from .._creation import Operand
 from .._dtypes import device_of
 from .._manipulation import concat
 from .._reductions import cumulative_sum
+from . import _bank_gradients
 from ._bank_layout import Layout
 from ._batches import as_data, as_ids
 from ._layers import split
 from ._vjp import Backward, Recording, flat_pairs, flat_table_gradient, is_unchanged, shaped_table
-
-with contextlib.suppress(ImportError):
-    from . import _bank_gradients
 
 if TYPE_CHECKING:
     from ._bank import MLPBank

@@ -115,9 +115,7 @@ class DenseNetwork(Trainable):
 
     def _pack(self, device: Device) -> Network:
         packed = Network(self._layers, self._dtype, device, self._parameters.numpy())
-        if self._parameters.is_current_on(device):
-            return self._packed.setdefault(device, packed)
-        return packed
+        return self._keep(device, packed)
 
     def _model(self, device: Device, *, training: bool = False) -> Model:
         """What the gradient kernels take. With `training`, it becomes the one true copy."""

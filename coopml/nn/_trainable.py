@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from .._storage import Description, Reader, Storable, Tensors, describe, fields
 from ._encodings import Encoding
 from ._layers import Floats, Layers
 from ._parameters import Parameters
+
+Packed = TypeVar("Packed")
 
 
 class Trainable(Storable):
@@ -90,7 +92,13 @@ class Trainable(Storable):
 
     @abstractmethod
     def _pack(self, device: Device) -> Any:
-        """The copy that runs on a device. It is kept in `_packed` if it will stay current."""
+        """The copy that runs on a device, passed through `_keep`."""
+
+    def _keep(self, device: Device, packed: Packed) -> Packed:
+        """Caches a copy that will stay current. Another thread's may have come first."""
+        if self._parameters.is_current_on(device):
+            return cast("Packed", self._packed.setdefault(device, packed))
+        return packed
 
     def _parts_on(
         self, device: Device, training: bool

@@ -17,7 +17,7 @@ from .._creation import Operand
 from .._dtypes import device_of
 from .._optimizers import Adam, Optimizer, count, describe_options, flag, number, restore_options
 from .._storage import Description, Reader, Storable, Tensors, describe, fields
-from . import _bank_vjp, _gradients, _vjp
+from . import _bank_gradients, _bank_vjp, _gradients, _vjp
 from ._bank import MLPBank
 from ._bank_vjp import BankGradients
 from ._batches import FLOAT32, Rows, Sampler, as_ids, as_input, as_rows, check_ids, check_labels
@@ -27,9 +27,6 @@ from ._layers import WeightsLike
 from ._parameters import Parameters
 from ._progress import progress_bar, stretches
 from ._trainable import Trainable
-
-with contextlib.suppress(ImportError):
-    from . import _bank_gradients
 
 if TYPE_CHECKING:
     import typing_extensions

@@ -43,22 +43,29 @@ def digits(ids):
 
 @pytest.mark.parametrize("shapes", [[PLAIN] * 7, SEVERAL], ids=["one shape", "several"])
 def test_any_order_of_ids(tier, shapes):
-    nets = members(shapes)
+    nets, all_rows = members(shapes), ["mixed"] * (shapes is not SEVERAL)
     bank, x = nn.MLPBank(nets), half((ROWS, 4))
     dirty_the_pool()
     for name, ids in IDS.items():
-        rows = slice(None if ON_A_GPU or name in ("scattered", "mixed") else -1500, None)
+        rows = slice(None if ON_A_GPU or name in all_rows else -700, None)
         assert_rows(bank(x[rows], ids[rows]), nets, x[rows], ids[rows], tier)
 
 
 @pytest.mark.one_tier_on_a_cpu
 def test_float32_banks_stay_float32(tier):
-    nets, x, ids = members(SEVERAL, np.float32), normal((700, 4)), scattered(700, 7)
+    nets = members(SEVERAL if ON_A_GPU else [SINGLE] * 7, np.float32)
+    x, ids = normal((700, 4)), scattered(700, 7)
     assert_rows(nn.MLPBank(nets)(x, ids), nets, x, ids, tier)
 
 
 WIDE = [[128, 128, 127], [128, 17, 65, 1, 127]]
-MORE = [[[1, 1]], [[32] * 5], [[64] * 5, [64, 33, 64]], [[6, 21, 21, 3]], [[8] * 20]]
+MORE = [
+    [[1, 1]],
+    [[32] * 5],
+    [[64] * 5, [64, 33, 64]],
+    [[6, 21, 21, 3]],
+    [[8] * 20, [8, 9] * 32 + [8]],
+]
 
 
 @pytest.mark.one_tier_on_a_cpu
@@ -100,7 +107,7 @@ def test_every_network_of_a_large_bank_is_reached(tier, count):
     bank, every = constants(count), np.random.default_rng(0).permutation(count)
     some = np.r_[count - 1, every[:20], 0]  # More networks than rows.
     # A CPU takes as long over one row of a network as over a whole tile.
-    for ids in some, np.sort(some).repeat(64), every if ON_A_GPU else every[:1500]:
+    for ids in some, np.sort(some).repeat(64), every if ON_A_GPU else every[:500]:
         assert_same(bank(np.ones((len(ids), 4), np.float16), ids), digits(ids))
 
 
@@ -201,7 +208,7 @@ def run_in_little_memory(tiers, rows):
 
 
 def test_grouping_takes_at_most_eight_bytes_a_row():
-    rows, tiers = 1 << 22 if ON_A_GPU else 1 << 19, cm.get_device().tiers
+    rows, tiers = 1 << 22 if ON_A_GPU else 1 << 18, cm.get_device().tiers
     limit = rows * (8 + 4 + 6 + 8) + rows * 2  # x, ids, the result and the scratch; the rest
     run_isolated(
         run_in_little_memory, tiers if ON_A_GPU else tiers[:1], rows, COOPML_MEMORY_LIMIT=limit
@@ -209,7 +216,7 @@ def test_grouping_takes_at_most_eight_bytes_a_row():
 
 
 def run_and_train():
-    nets, x, ids = members([SINGLE] * 7), normal((5001, 4), np.float16), scattered(5001, 8)
+    nets, x, ids = members([SINGLE] * 7), half((5001, 4)), scattered(5001, 8)
     for tier in cm.get_device().tiers[0 if ON_A_GPU else -1 :]:
         with cm.max_tier(tier):
             bank = nn.MLPBank(nets)

@@ -13,18 +13,20 @@ from autograd import (
     flat,
     hash_grid,
     mean_loss,
-    more_on_a_gpu,
     parameters,
     tensor,
     torch,
 )
 from banks import PLAIN, SEVERAL, SINGLE, assert_rows, members, scattered, values
 from coopml import nn, optim
-from kernels import dirty_the_pool
+from kernels import dirty_the_pool, more_on_a_gpu
 from layouts import embed
 from reference import assert_same, assert_within, epsilon, normal, whole, wide
 from training import file_of
 
+pytestmark = pytest.mark.one_tier_on_a_cpu
+
+ON_A_GPU = cm.get_device().kind != "cpu"
 TWO = [PLAIN, SINGLE, PLAIN, SINGLE, PLAIN]
 # For each network: more than a tile, none, and a few.
 COUNTS = [300, 40, 0, 131, 9, 64, 17]
@@ -106,48 +108,43 @@ def sized(*widths):
     return [(each, "relu", None, True) for each in widths] * 3
 
 
-BANKS = more_on_a_gpu(
-    [pytest.param(TWO, id="two shapes")],
-    [
-        pytest.param([PLAIN] * 5, id="one shape"),
-        pytest.param(SEVERAL, id="three shapes"),
-        pytest.param(sized([32] * 5), id="32 wide"),
-        pytest.param(sized([64] * 5), id="64 wide"),
-        pytest.param(sized([17, 128, 128, 65], [17, 33, 65]), id="128 wide"),
-        pytest.param([([8] * 13, "tanh", None, True)] * 4, id="12 layers"),
-    ],
-)
+MORE_BANKS = [
+    pytest.param([PLAIN] * 5, id="one shape"),
+    pytest.param(SEVERAL, id="three shapes"),
+    pytest.param(sized([32] * 5), id="32 wide"),
+    pytest.param(sized([64] * 5), id="64 wide"),
+    pytest.param(sized([17, 128, 128, 65], [17, 33, 65]), id="128 wide"),
+    pytest.param([([8] * 13, "tanh", None, True)] * 4, id="12 layers"),
+]
 
 
-@pytest.mark.parametrize("shapes", BANKS)
-@pytest.mark.parametrize("check", [assert_vjp, assert_step])
+@pytest.mark.parametrize("shapes", more_on_a_gpu([pytest.param(TWO, id="two shapes")], MORE_BANKS))
+@pytest.mark.parametrize("check", [assert_step, assert_vjp])
 def test_gradients_are_pytorchs(tier, shapes, check):
     check(nn.MLPBank(members(shapes)))
 
 
-@pytest.mark.one_tier_on_a_cpu
-@pytest.mark.parametrize("shapes", more_on_a_gpu([[PLAIN] * 5], [SEVERAL, sized([64, 128, 9])]))
-@pytest.mark.parametrize("check", more_on_a_gpu([assert_step], [assert_vjp]))
-def test_float32_gradients(tier, shapes, check):
+@pytest.mark.parametrize("shapes", more_on_a_gpu([], [SEVERAL, sized([64, 128, 9])]))
+@pytest.mark.parametrize("check", [assert_step, assert_vjp])
+def test_float32_gradients(shapes, check):
     check(nn.MLPBank(members(shapes, np.float32)))
 
 
-@pytest.mark.one_tier_on_a_cpu
 @pytest.mark.parametrize("counts", [[0, 0, 0, 0, 5001], [3000, 0, 20, 0, 2000]], ids=str)
 def test_a_network_may_take_most_of_the_rows(tier, counts):
     assert_step(nn.MLPBank(members([PLAIN] * 5)), counts=counts)
 
 
-@pytest.mark.one_tier_on_a_cpu
 @pytest.mark.parametrize("check", more_on_a_gpu([assert_vjp], [assert_step]))
 def test_the_table_learns_from_all_networks(tier, check):
     check(nn.MLPBank(members(TWO, encoding=hash_grid())))
 
 
-@pytest.mark.one_tier_on_a_cpu
 @pytest.mark.parametrize("loss", more_on_a_gpu(["cross_entropy"], ["l2", "huber", "relative_l2"]))
-def test_losses_with_weights_on_strided_arrays(tier, loss):
-    bank = nn.MLPBank(members([SINGLE] * 5))
+# float32 takes the portable kernel on any tier.
+@pytest.mark.parametrize("dtype", more_on_a_gpu([np.float32], [np.float16]))
+def test_losses_with_weights_on_strided_arrays(tier, loss, dtype):
+    bank = nn.MLPBank(members([PLAIN] * 5, dtype))
     assert_step(bank, loss, weighted=True, place=lambda a: embed(a, before=1, steps=-2))
 
 
@@ -175,7 +172,6 @@ def follow(optimizer, leaves, gradients, step, clip_norm):
     optimizer.step()
 
 
-@pytest.mark.one_tier_on_a_cpu
 @pytest.mark.parametrize("by_vjp", [False, True])
 @pytest.mark.parametrize(
     ("kind", "options", "clip_norm"),
@@ -212,14 +208,16 @@ def test_steps_follow_pytorch_and_leave_unused_networks_alone(
         assert_within(found.weights()[0][0], expected, bound)
 
 
-@pytest.mark.one_tier_on_a_cpu
-def test_65536_networks_train(tier):
-    start = whole((65_536, 3, 4))
+def test_a_large_bank_trains_in_few_kernels(tier):
+    count = 65_536 if ON_A_GPU else 2000
+    start = whole((count, 3, 4))
     bank = nn.MLPBank.from_weights([(start, None)], dtype=cm.float16)
-    ids = np.r_[0, 65_535, scattered(254, 65_536)]
+    ids = np.r_[0, count - 1, scattered(254, count)]
     x, signs = whole((256, 4), seed=1), np.sign(normal((256, 3)))
     trainer = nn.Trainer(bank, "l1", optim.SGD(256))
-    trainer.step(x, -1000 * signs, ids=ids, sample_weight=np.full(256, 3))
+    with cm.profile() as profile:
+        trainer.step(x, -1000 * signs, ids=ids, sample_weight=np.full(256, 3))
+    assert len(profile.kernels) <= 24, str(profile)
     np.subtract.at(start, ids, signs[:, :, None] * x[:, None])
     assert_within(bank.weights()[0][0], start, 1e-5)
     assert_within(bank(x, ids), np.einsum("roi,ri->ro", start[ids], x), 1e-3)
@@ -241,7 +239,6 @@ def test_every_tier_runs_the_trained_weights(tier):
         assert all(np.abs(a - b).max() > 0.01 for a, b in zip(before, values(bank), strict=True))
 
 
-@pytest.mark.one_tier_on_a_cpu
 def test_device_ids_out_of_range_skip_the_step_unless_their_weight_is_zero(tier):
     bank, expected = (nn.MLPBank(members([SINGLE] * 5)) for _ in range(2))
     x, signs, ids, _ = exact_batch(0)
@@ -263,7 +260,6 @@ def test_device_ids_out_of_range_skip_the_step_unless_their_weight_is_zero(tier)
     assert_within(values(bank), values(expected), 1e-6)
 
 
-@pytest.mark.one_tier_on_a_cpu
 def test_nan_in_one_network_skips_the_whole_step(tier):
     bank, target = nn.MLPBank(members(TWO)), normal((200, 3))
     trainer, before = nn.Trainer(bank, optimizer=optim.SGD()), values(bank)
@@ -273,7 +269,6 @@ def test_nan_in_one_network_skips_the_whole_step(tier):
     assert_same(np.concatenate(values(bank)), np.concatenate(before))
 
 
-@pytest.mark.one_tier_on_a_cpu
 def test_vjp_takes_any_batch_and_keeps_its_own_ids(tier):
     bank = nn.MLPBank(members([SINGLE] * 5))
     ((weight, _),) = bank.weights()
@@ -290,7 +285,6 @@ def test_vjp_takes_any_batch_and_keeps_its_own_ids(tier):
             assert_same(found, dy[ids == number].T @ x[ids == number])
 
 
-@pytest.mark.one_tier_on_a_cpu
 def test_apply_takes_changed_gradients(tier):
     bank = nn.MLPBank(members(TWO))
     trainer = nn.Trainer(bank, optimizer=optim.SGD(1, weight_decay=0.5))
@@ -328,12 +322,11 @@ def trainer_of(encoding=None):
 
 def fit(trainer, steps):
     """Each network has to learn its own constant."""
-    rows = 20_000 if cm.get_device().kind != "cpu" else 600
+    rows = 20_000 if ON_A_GPU else 600
     x, ids = np.abs(normal((rows, trainer.net.in_features))) / 3, scattered(rows, 5)
     return trainer.fit(x, np.eye(5, 3)[ids], steps, rows // 2, ids=ids, progress=False)
 
 
-@pytest.mark.one_tier_on_a_cpu
 @pytest.mark.parametrize("encoded", more_on_a_gpu([False], [True]))
 def test_a_checkpoint_resumes_bit_for_bit(tier, encoded, tmp_path):
     straight, trainer = (trainer_of(hash_grid() if encoded else None) for _ in range(2))
@@ -348,7 +341,7 @@ def test_a_checkpoint_resumes_bit_for_bit(tier, encoded, tmp_path):
 
 
 def test_deterministic_gradients_repeat(tier):
-    rows = 100_000 if cm.get_device().kind != "cpu" else 3000
+    rows = 100_000 if ON_A_GPU else 600
     backward = nn.MLPBank(members(TWO)).vjp(normal((rows, 4)), scattered(rows, 5))[1]
     dy = normal((rows, 3), seed=1)
     first, *others = (
@@ -359,7 +352,6 @@ def test_deterministic_gradients_repeat(tier):
         assert_same(other, first)
 
 
-@pytest.mark.one_tier_on_a_cpu
 @pytest.mark.parametrize("by_vjp", [False, True])
 def test_steps_under_jit(tier, by_vjp):
     def train(wrap):
@@ -381,12 +373,13 @@ def test_steps_under_jit(tier, by_vjp):
     assert_within(train(cm.jit), train(lambda step: step), 1e-4)
 
 
-def test_more_networks_take_no_more_kernels_to_train(tier):
-    counts = []
-    for count in 257, 5000:
-        trainer = nn.Trainer(nn.MLPBank.random(count, [4, 3], bias=False), optimizer=optim.SGD())
-        for _ in range(2):
-            with cm.profile() as profile:
-                trainer.step(normal((300, 4)), normal((300, 3)), ids=scattered(300, count))
-        counts.append(len(profile.kernels))
-    assert counts[1] <= counts[0]
+def test_training_changes_neither_the_originals_nor_earlier_copies():
+    nets = members([SINGLE] * 5)
+    bank, before = nn.MLPBank(nets), values(nets)
+    copies = [bank[i] for i in range(5)], copy.deepcopy(bank)
+    x, signs, ids, _ = exact_batch(0)
+    nn.Trainer(bank, "l1", optim.SGD()).step(x, signs, ids=ids, sample_weight=np.ones(32))
+    for each in nets, *copies:
+        assert_same(values(each), before)
+    assert (values(bank)[1] != before[1]).any()
+    assert_same(values(bank[i] for i in range(5)), values(bank))

@@ -13,9 +13,8 @@ import safetensors
 import safetensors.numpy
 
 import coopml as cm
-from banks import PLAIN, SEVERAL, SINGLE, members, scattered, values
-from coopml import nn, optim
-from processes import run_isolated
+from banks import PLAIN, SEVERAL, SINGLE, members, values
+from coopml import nn
 from reference import assert_same, normal
 from training import file_of, grid
 
@@ -104,6 +103,7 @@ def encoded(*encodings):
         ([nn.Linear(1, 1), nn.Linear(2, 1)], ValueError, "network 1 maps 2 features to 1"),
         ([nn.Linear(1, 1), nn.Linear(1, 2)], ValueError, "network 1 maps 1 features to 2"),
         ([nn.Linear(1, 1)] * 2 + [nn.MLP([1, 129, 1])], ValueError, "network 2 is 129 wide"),
+        ([nn.MLP([1] * 66)], ValueError, "network 0 has 65 layers"),
         (encoded(None, grid()), ValueError, "network 1 has HashGrid"),
         (encoded(grid(), None), ValueError, "network 1 has None"),
         (encoded(grid(), other_grid()), ValueError, "network 1 has another table"),
@@ -204,17 +204,6 @@ def test_copies_hold_the_same_networks(tmp_path):
     assert repr(bank[0]).endswith(f"device={device.index})")
 
 
-def test_training_changes_neither_the_originals_nor_earlier_copies():
-    nets = members([SINGLE] * 3)
-    bank = nn.MLPBank(nets)
-    copies = [bank[i] for i in range(3)], copy.deepcopy(bank)
-    nn.Trainer(bank, optimizer=optim.SGD()).step(X, np.ones((6, 3)), ids=scattered(6, 3))
-    for each in nets, *copies:
-        assert_holds(each, members([SINGLE] * 3))
-    assert (values(bank)[1] != values(nets)[1]).all()
-    assert_holds([bank[i] for i in range(3)], bank)
-
-
 def stored_bank():
     """What tests/data/bank-v1.safetensors holds. That file is never written again."""
     deep = [([[1, 0], [0, 1], [1, -1]], [0, 1, 2]), ([[1, 2, 4]], None)]
@@ -258,15 +247,11 @@ def test_inconsistent_files_are_refused(part, changes, message, tmp_path):
         cm.load(tmp_path / "bad")
 
 
-def handle_a_full_bank(folder):
-    start = time.process_time()
+def test_a_full_bank_needs_no_device_memory_and_little_time(tmp_path):
+    start, memory = time.process_time(), cm.get_device().memory().in_use
     bank = nn.MLPBank.random(65_536, [4, 5, 3])
-    nn.Trainer(bank).save(Path(folder, "full"))
-    loaded = pickle.loads(pickle.dumps(cm.load(Path(folder, "full")).net))
+    bank.save(tmp_path / "full")
+    loaded = pickle.loads(pickle.dumps(cm.load(tmp_path / "full")))
     assert_holds([loaded[0], loaded[-1]], [bank[0], bank[65_535]])
-    assert not cm._devices.known_devices()
-    return time.process_time() - start
-
-
-def test_a_full_bank_needs_no_device_and_little_time(tmp_path):
-    assert run_isolated(handle_a_full_bank, str(tmp_path)) < 3
+    assert cm.get_device().memory().in_use <= memory
+    assert time.process_time() - start < 2

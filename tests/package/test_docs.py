@@ -9,7 +9,15 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/arrays.md", "docs/numpy.md", "docs/networks.md", "docs/training.md"]
+    "page",
+    [
+        "README.md",
+        "docs/arrays.md",
+        "docs/numpy.md",
+        "docs/networks.md",
+        "docs/training.md",
+        "docs/banks.md",
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
