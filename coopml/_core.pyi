@@ -375,6 +375,7 @@ class UserKernel:
 def user_layouts(arrays: list[Array], device: Device, /) -> bytes:
     """A bit for each allowed tier, then each array's cm_user_layout. All must be on the device."""
 
+def shader_text(path: str, /) -> str: ...
 def preprocess(text: str, /) -> str: ...
 def set_hooks(
     default_device: Callable[[], Device],

@@ -1,25 +1,9 @@
 """Kernels that users write themselves."""
 
-from __future__ import annotations
-
 import math
 import operator
-from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
-
-from . import _core
-from ._core import Array, Device
-from ._devices import get_device
-from ._jit import raise_after_run
-from ._kernel_arguments import pack, split, upload
-
-if TYPE_CHECKING:
-    from ._kernel_source import Variant
-
-# A `Spare` of shaders/user/arrays.glsl, and its word that tells of a fault.
-_SPARE, _FAULT_WORD = np.zeros(10, np.uint32), 6
+from collections.abc import Mapping
+from typing import Any, Self
 
 
 class KernelFunction:
@@ -71,73 +55,41 @@ class Kernel:
         cost: float | None = None,
     ) -> None:
         # Imported here, to keep `import coopml` quick.
-        from ._kernel_functions import as_functions
-        from ._kernel_source import Program
+        from ._kernel_program import Program
 
         if cost is not None and not 0 < cost < math.inf:
             raise ValueError(f"cost must be a positive number or None, not {cost!r}")
-        self._networks = _checked_mapping(networks, "networks")
-        self._options: dict[str, Any] = {"body": body, "header": header, "name": name}
-        self._options = {key: _checked_text(text, key) for key, text in self._options.items()}
-        self._options |= {"debug": bool(debug), "cost": cost}
-        self._program = Program(functions=as_functions(self._networks), **self._options)
-        self._variants: dict[Hashable, Variant] = {}
-        self._spares: dict[Device, Array] = {}
+        self._options: dict[str, Any] = {
+            "body": _checked_text(body, "body"),
+            "networks": _checked_mapping(networks, "networks"),
+            "header": _checked_text(header, "header"),
+            "debug": bool(debug),
+            "name": _checked_text(name, "name"),
+            "cost": cost,
+        }
+        self._program = Program(**self._options)
 
     def __call__(self, n: int, /, **arguments: object) -> None:
         """Run `n` threads, without waiting. New dtypes or layouts compile; new values do not."""
-        if not 0 <= operator.index(n) < 2**31:
+        n = operator.index(n)
+        if not 0 <= n < 2**31:
             raise ValueError(f"a kernel runs 0 to {2**31 - 1} threads, not {n}")
-        program = self._program
-        kinds, arrays, scalars = split(arguments)
-        device = self._choose_device(arrays)
-        if np.ndarray in kinds:
-            arrays = upload(arguments, kinds, device)
-        for function in program.functions.values():
-            arrays += function.arrays(device)
-        arrays.append(self._spare(device))
-
-        layouts = _core.user_layouts(arrays, device)
-        key = device, layouts, *arguments, *kinds
-        variant = self._variants.get(key)
-        if variant is None:
-            named = dict(zip(arguments, kinds, strict=True))
-            variant = self._variants[key] = program.compile(named, arrays, layouts, device)
-        words = pack(variant.format, scalars, arguments) + variant.fixed_scalars
-        variant.kernel.run(arrays, words, n, variant.cost(arguments))
-
-        if program.debug:
-            spare, report = arrays[-1], variant.reporter(arrays)
-            if _core.is_tracing():
-                raise_after_run(spare[_FAULT_WORD] != 0, report, spare)
-            elif spare[_FAULT_WORD]:
-                raise IndexError(report(spare))
+        self._program.run(n, arguments)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self._options, "networks": self._networks}
+        return self._options
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Kernel.__init__(self, **state)
 
     def __repr__(self) -> str:
-        calls = f", calling {', '.join(self._networks)}" if self._networks else ""
+        networks = self._options["networks"]
+        calls = f", calling {', '.join(networks)}" if networks else ""
         return f"<coopml.Kernel {self._options['name']!r}{calls}>"
 
-    def _choose_device(self, arrays: list[Any]) -> Device:
-        for array in arrays:
-            if type(array) is Array:
-                return array.device
-        for network in self._networks.values():
-            if isinstance(device := getattr(network, "device", None), Device):
-                return device
-        return get_device()
 
-    def _spare(self, device: Device) -> Array:
-        if self._program.debug:
-            return _core.asarray(_SPARE, None, device, None)  # under jit, a copy for each run
-        if device not in self._spares:
-            self._spares[device] = _core.upload(_SPARE, device)
-        return self._spares[device]
+# Pickles then name the public module, and survive a move of this one.
+Kernel.__module__ = KernelFunction.__module__ = "coopml"
 
 
 def _checked_text(text: object, what: str) -> str:

@@ -67,6 +67,10 @@ def _chain(name: str, sequential: Sequential) -> KernelFunction:
     return KernelFunction("chain", "\n".join([*lines, "}"]), networks=stages)
 
 
+def _single_family(network: DenseNetwork, device: Device) -> tuple[tuple[Network], None]:
+    return (network._packed.get(device) or network._pack(device),), None
+
+
 class _Encoder:
     def __init__(self, name: str, encoding: Encoding) -> None:
         _check_width(name, encoding.width)
@@ -78,6 +82,7 @@ class _Encoder:
     def emit(self, source: Source, name: str) -> tuple[float, set[int]]:
         parts, cost = self._encoding._on(source.device).describe()
         source.include_once("encoding/encodings.glsl", CONSTANT_COLUMNS=1)
+        source.signatures[name] = f"float[{self._encoding.dims}], out float[{self._encoding.width}]"
         constants, _ = source.take_array(), source.take_array()
         source.include(
             "user/encode.glsl",
@@ -97,6 +102,11 @@ class _Layers:
         layers = [layer for shape in network._shapes for layer in shape]
         _check_width(name, max(max(layer.inputs, layer.outputs) for layer in layers))
         self._network = network
+        self._families = (
+            network._families_on
+            if isinstance(network, MLPBank)
+            else functools.partial(_single_family, network)
+        )
         self._encoder = None if network.encoding is None else _Encoder(name, network.encoding)
 
     def arrays(self, device: Device) -> list[Array]:
@@ -120,6 +130,9 @@ class _Layers:
             source.add(defines)
             source.include("mlp/thread.glsl", NETWORK=function)
             entries.append(f"FAMILY({function}, {source.take_array()}, {first}, {family.members})")
+        members = len(network) if isinstance(network, MLPBank) else None
+        signature = f"float[{network.in_features}], out float[{network.out_features}]"
+        source.signatures[name] = f"int id, {signature}" if members else signature
         source.include(
             "user/network.glsl",
             FUNCTION=name,
@@ -128,18 +141,12 @@ class _Layers:
             WIDTH=network._shapes[0][0].inputs,
             ENCODER=encoder,
             FAMILIES=" ".join(entries),
-            MEMBERS=len(network) if isinstance(network, MLPBank) else None,
+            MEMBERS=members,
             SLOTS=None if slots is None else source.take_array(),
         )
         # Each weight is loaded as well as used, and neighbouring threads may take every branch.
         weights = sum(layer.inputs * layer.outputs for shape in network._shapes for layer in shape)
         return cost + 8 * weights, set()
-
-    def _families(self, device: Device) -> tuple[tuple[Network, ...], Array | None]:
-        network = self._network
-        if isinstance(network, MLPBank):
-            return network._families_on(device)
-        return (network._packed.get(device) or network._pack(device),), None
 
 
 class _Written:
@@ -171,7 +178,7 @@ class _Written:
     def emit(self, source: Source, name: str) -> tuple[float, set[int]]:
         kinds = dict(zip(self._arguments, self._kinds, strict=True))
         place = len(source.fixed_scalars)
-        unit = source.add_text(self._text, kinds, self._functions, (self._entry, name))
+        cost, layout = source.add_text(self._text, kinds, self._functions, (self._entry, name))
         # Its scalars come before those of the functions that it calls.
-        source.fixed_scalars[place:place] = pack(unit.format, self._scalars, self._arguments)
-        return evaluate(unit.cost, self._arguments), self._text.out_parameters(self._entry)
+        source.fixed_scalars[place:place] = pack(layout, self._scalars, self._arguments)
+        return evaluate(cost, self._arguments), self._text.out_parameters(self._entry)

@@ -1,18 +1,17 @@
 """Putting together and compiling the source of a user's kernel, for one set of argument types."""
 
-import functools
 import hashlib
 import re
 import struct
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 
 from . import _core
 from ._core import TIERS, Array, CompileError, Device
 from ._kernel_arguments import DTYPES, ArrayArgument, Dtype, Kind, ScalarArgument, describe_scalar
-from ._kernel_cost import Cost, estimate, evaluate
+from ._kernel_cost import Cost, estimate
 from ._kernel_rewrite import PREFIX, Callee, Rewriter, Site
 from ._kernel_text import ArgumentError, Part, Text, explain_log, is_reserved
 
@@ -39,13 +38,6 @@ class Function(Protocol):
         """Define it, taking its arrays in order. Gives its cost and its `out` parameters."""
 
 
-class Unit(NamedTuple):
-    """What became of one text."""
-
-    cost: Cost
-    format: str  # of its scalars, for the struct module
-
-
 class Source:
     """Collects the definitions. `layouts` is what `_core.user_layouts` gave for all the arrays."""
 
@@ -54,6 +46,7 @@ class Source:
         self.tier = 0
         self.sites: list[Site] = []
         self.fixed_scalars = bytearray()  # they follow those of the call
+        self.signatures: dict[str, str] = {}  # of the networks, for errors
         self._allowed_tiers = layouts[0]
         self._arrays: list[ArrayArgument] = []
         self._word = 0
@@ -102,8 +95,11 @@ class Source:
         kinds: Mapping[str, Kind],
         functions: Mapping[str, Function],
         entry: tuple[str, str] | None = None,
-    ) -> Unit:
-        """Add the kernel's own text, or one whose function `entry[0]` is to be named `entry[1]`."""
+    ) -> tuple[Cost, str]:
+        """Add the kernel's own text, or one whose function `entry[0]` is to be named `entry[1]`.
+
+        Gives its cost, and the format of its scalars for the struct module.
+        """
         check_names(kinds, "an argument")
         arguments = {name: self._take(name, kind) for name, kind in kinds.items()}
         codes = (each.format for each in arguments.values() if isinstance(each, ScalarArgument))
@@ -129,7 +125,7 @@ class Source:
                     f"the kernel writes to {array.name}, which is on the host, so only a copy "
                     f"would change. Pass coopml.asarray({array.name}), and read that afterwards"
                 )
-        return Unit(estimate(text, arguments, costs, entry and entry[0]), scalar_format)
+        return estimate(text, arguments, costs, entry and entry[0]), scalar_format
 
     def compile(self, name: str, arrays: list[Array]) -> _core.UserKernel:
         code = "\n".join([*self._pieces, ""])
@@ -139,7 +135,7 @@ class Source:
         try:
             kernel.compile(arrays, bytes(4 * words))
         except CompileError as error:
-            raise self._explained(PREFIX.sub("", str(error))) from None
+            raise self._explained(str(error)) from None
         # Only now, because a syntax error can hide a use or feign one.
         if self._unused:
             names = ", ".join(map(repr, self._unused))
@@ -176,7 +172,8 @@ class Source:
                     raise text.error(at, f"{self.device.name} has no float64")
 
     def _explained(self, log: str) -> CompileError:
-        explained = explain_log(log, self._parts)
+        called = re.search(r"'(\w+)' : no matching overloaded function", log)
+        explained = explain_log(PREFIX.sub("", log), self._parts)
         if explained is None:
             return CompileError(log)
         message, place = explained
@@ -185,6 +182,9 @@ class Source:
             kind, message = ArgumentError, f"{missing[1]!r} is neither declared nor an argument"
             if self._unused:
                 message += f" (given but not used: {', '.join(map(repr, self._unused))})"
+        elif called and called[1] in self.signatures and "no matching" in message:
+            name = PREFIX.sub("", called[1])
+            message = f"these arguments do not fit {name}({self.signatures[called[1]]})"
         elif message.startswith("'cm_locate'"):
             message = "an index must be an integer"
         elif stored := re.match(r"'cm_store_(\w+)'", message):
@@ -192,58 +192,3 @@ class Source:
             message = f"a {dtype} element takes a {DTYPES[dtype].glsl}: convert the value first"
         listing = f"\nThe arguments are: {', '.join(self._declarations)}" * bool(self._declarations)
         return kind(f"{message}\nin {place}{listing}")
-
-
-class Variant(NamedTuple):
-    """A kernel, compiled for one device and one set of argument types."""
-
-    kernel: _core.UserKernel
-    format: str
-    fixed_scalars: bytes
-    cost: Callable[[Mapping[str, Any]], float]
-    sites: list[Site]
-
-    def reporter(self, arrays: list[Array]) -> Callable[[Array], str]:
-        """A function that describes the fault in a `Spare` of shaders/user/arrays.glsl."""
-        lengths = [array.size for array in arrays]
-
-        def report(spare: Array) -> str:
-            position, site, thread, is_signed = struct.unpack_from("=16xQIiI", spare.numpy().data)
-            position -= (is_signed and position >> 63) << 64
-            array, part, line = self.sites[site - 1]
-            return (
-                f"index {position} is out of bounds for {array.name} with length "
-                f"{lengths[array.number]}, in thread {thread}\nin {part.quote(line, array.name)}"
-            )
-
-        return report
-
-
-class Program:
-    """A kernel's text and functions, from which its variants are made."""
-
-    def __init__(
-        self,
-        body: str,
-        header: str,
-        functions: dict[str, Function],
-        name: str,
-        debug: bool,
-        cost: float | None,
-    ) -> None:
-        self.functions, self.debug = functions, debug
-        self._parts = Part("the header", header), Part("the body", body)
-        self._name, self._cost = name, cost
-
-    @functools.cached_property
-    def _text(self) -> Text:
-        return Text(*self._parts)
-
-    def compile(
-        self, kinds: Mapping[str, Kind], arrays: list[Array], layouts: bytes, device: Device
-    ) -> Variant:
-        source = Source(device, layouts, self.debug)
-        unit = source.add_text(self._text, kinds, self.functions)
-        cost = functools.partial(evaluate, unit.cost if self._cost is None else {(): self._cost})
-        kernel = source.compile(self._name, arrays)
-        return Variant(kernel, unit.format, bytes(source.fixed_scalars), cost, source.sites)

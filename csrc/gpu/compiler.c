@@ -45,6 +45,11 @@ static const cm_shader_file *find_file(const char *path) {
     return NULL;
 }
 
+const char *cm_shader_text(const char *path) {
+    const cm_shader_file *file = find_file(path);
+    return file ? file->text : NULL;
+}
+
 // `context` is the launch's source, or NULL.
 static glsl_include_result_t *include_file(void *context, const char *path, const char *includer,
                                            size_t depth) {

@@ -214,6 +214,9 @@ cm_status cm_launch_run(cm_launch *launch, int64_t groups, double cost);
 // Only builds the kernel, during a capture too. The launch cannot be run afterwards. Blocks.
 cm_status cm_launch_compile(cm_launch *launch);
 
+// The text of a file of shaders/, or NULL. It needs no device.
+const char *cm_shader_text(const char *path);
+
 // Runs GLSL's preprocessor alone, once devices have been found. The caller frees the result.
 // Blocks.
 cm_status cm_preprocess(const char *text, char **out_text);

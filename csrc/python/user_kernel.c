@@ -119,11 +119,21 @@ static PyObject *preprocess(PyObject *module, PyObject *args) {
     return result;
 }
 
+static PyObject *shader_text(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *path;
+    if (!PyArg_ParseTuple(args, "s", &path)) return NULL;
+    const char *text = cm_shader_text(path);
+    return text ? PyUnicode_FromString(text)
+                : PyErr_Format(PyExc_ValueError, "there is no shader %s", path);
+}
+
 static PyMethodDef methods[] = {
     {"compile", kernel_compile, METH_VARARGS, NULL}, {"run", kernel_run, METH_VARARGS, NULL}, {0}};
 
 static PyMethodDef functions[] = {{"user_layouts", user_layouts, METH_VARARGS, NULL},
                                   {"preprocess", preprocess, METH_VARARGS, NULL},
+                                  {"shader_text", shader_text, METH_VARARGS, NULL},
                                   {0}};
 
 bool cm_add_user_kernels(PyObject *module) {

@@ -27,9 +27,9 @@ address cm_locate_bits(const cm_Access access, uvec2 position, const bool is_sig
     }
     offset += int(access.rank == 0 ? rest : rest * args.words[access.word + 1 + access.rank]);
 
-    bool inside = position.y == 0 && position.x < args.words[access.word];
+    bool inside = cm_runs && position.y == 0 && position.x < args.words[access.word];
 #if DEBUG
-    if (!inside && atomicCompSwap(Spare(SPARE).site, 0, access.site) == 0) {
+    if (cm_runs && !inside && atomicCompSwap(Spare(SPARE).site, 0, access.site) == 0) {
         Spare(SPARE).position = position;
         Spare(SPARE).thread = cm_thread;
         Spare(SPARE).is_signed = is_signed;

@@ -17,12 +17,13 @@ struct Arguments {
 };
 #include "common/arguments.glsl"
 
-int cm_thread;
+int cm_thread = group_index() * THREADS + int(gl_LocalInvocationIndex);
+
+// The threads past the last one still initialise the user's globals, which must have no effect.
+bool cm_runs = uint(cm_thread) < args.threads;
 
 #include "source"
 
 void main() {
-    uint thread = uint(group_index()) * THREADS + gl_LocalInvocationIndex;
-    cm_thread = int(thread);
-    if (thread < args.threads) cm_body();
+    if (cm_runs) cm_body();
 }

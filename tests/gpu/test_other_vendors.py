@@ -184,11 +184,31 @@ def use_own_kernels():
     cm.Kernel(body, debug=True)(9, sums=cm.empty(9, cm.float32), gain=2.0, **arrays)
 
 
+def call_networks_in_own_kernels():
+    shapes = [([3, 32, 32, 3], "relu"), ([3, 100, 3], "gelu"), ([3, 32, 32, 3], "relu")]
+    grid = nn.Composite(nn.HashGrid(2, 2, log2_size=8), nn.Frequency(1))
+    networks = {
+        "bank": nn.MLPBank([nn.MLP(*shape) for shape in shapes]),
+        "encoded": nn.MLP([grid.width, 16, 3], None, "softmax", False, encoding=grid),
+        "exact": nn.Linear(3, 3, dtype=cm.float32),
+    }
+    header, calls = "", "bank(i, v, v); if (v[0] > 0) encoded(v, v); else exact(v, v);"
+    arrays = {"x": cm.empty(3, cm.float32)}
+    if "coopvec" in cm.get_device().tiers:
+        source, weights = nn.MLP([3, 20, 20, 3], ["relu", "tanh"]).to_glsl(cooperative=True)
+        header, calls = f"#define network_WEIGHTS weights\n{source}", f"{calls} network(v, v);"
+        arrays["weights"] = np.frombuffer(weights, np.uint32)
+    body = f"float v[3] = float[](x[0], x[1], x[2]); {calls} atomicMax(x[i], v[0]);"
+    cm.Kernel(body, networks, header=header)(3, **arrays)
+
+
 def use_everything(seed, portable):
     rng = np.random.default_rng(seed)
     multiply_as_planned()
     evaluate_networks()
     train_networks()
+    if portable or "coopvec" in cm.get_device().tiers:
+        call_networks_in_own_kernels()
     if portable:
         with cm.max_tier("portable"):
             train_networks()

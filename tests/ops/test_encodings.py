@@ -5,6 +5,7 @@ import pytest
 
 import coopml as cm
 from coopml import _core, nn
+from kernels import more_on_a_gpu
 from processes import run_script
 
 torch = pytest.importorskip("torch")
@@ -265,3 +266,18 @@ def test_the_core_refuses_arrays_that_do_not_fit():
             core(HASHED).input_gradient(*arrays)
     with pytest.raises(TypeError, match="float32"):
         core(HASHED).table_gradient(x, cm.empty(dfeatures.shape, cm.float16), False)
+
+
+@pytest.mark.parametrize("name", more_on_a_gpu(["mixed", "frequency"], ["triangle", "harmonics"]))
+def test_a_kernel_encodes_a_threads_coordinates(name):
+    encoding = ENCODINGS[name]
+    x = points(encoding)
+    features = cm.empty((len(x), encoding.width), cm.float32)
+    body = f"""
+        float point[{encoding.dims}], y[{encoding.width}];
+        for (int k = 0; k < point.length(); k++) point[k] = x[i * point.length() + k];
+        encode(point, y);
+        for (int k = 0; k < y.length(); k++) features[i * y.length() + k] = y[k];
+    """
+    cm.Kernel(body, {"encode": encoding})(len(x), x=x, features=features)
+    np.testing.assert_allclose(features, expected(encoding, x), rtol=0, atol=64 * EPS)

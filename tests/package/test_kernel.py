@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from processes import run_isolated
+from processes import run_isolated, run_script
 from reference import DTYPES, assert_same, bfloat16, normal, sample, whole
 
 AXPY = "out[i] = a * x[i] + y[i];"
@@ -150,6 +150,7 @@ def test_a_scalar_that_does_not_fit_is_refused(value):
         lambda x: x[1:, :, 2:5],
         lambda x: x.T,
         lambda x: x[:0, ::2],
+        lambda x: x[:0].reshape(3, 0),
     ],
 )
 def test_views_are_flattened_in_place(view):
@@ -382,18 +383,22 @@ def test_launches_are_ordered_by_what_they_write():
 
 
 def test_a_long_text():
-    terms = whole(1500, np.int32, limit=1000)
-    out = ints(1)
-    cm.Kernel(
-        "".join(f"if (i == {k}) out[0] = {x};\nelse " for k, x in enumerate(terms[:3])) + ";"
-    )(1, out=out)
-    body = "int sum = 0;\n" + "".join(f"sum += {x};\n" for x in terms) + "out[0] += sum;"
+    terms, out = whole(1500, np.int32, limit=1000), ints(1)
+    body = "int sum = 0;\n" + "".join(f"sum += {x};\n" for x in terms) + "out[0] = sum;"
     cm.Kernel(body)(1, out=out)
-    assert int(out[0]) == terms[0] + terms.sum()
+    assert int(out[0]) == terms.sum()
+
+
+def test_a_headers_globals_belong_to_the_threads_that_run():
+    x, out, count = whole(5), floats(5), ints(1)
+    header = "float own = x[i]; int ticket = atomicAdd(count[0], 1);"
+    cm.Kernel("out[i] = own;", header=header, debug=True)(5, x=x, out=out, count=count)
+    assert_same(out, x)
+    assert int(count[0]) == 5
 
 
 def count_pieces():
-    """The dispatches of some launches, of which a thread can see only its own."""
+    """A launch's dispatches, counted by the threads that find themselves in a first workgroup."""
     loop = "float sum = 0; for (int j = 0; j < %s; j++) sum += x[j];"
     ending = "out[i] = int(gl_WorkGroupID.x) + min(n, int(sum));"
     out, x, counts = ints(128 * 2048), floats(30), []
@@ -404,22 +409,22 @@ def count_pieces():
 
 
 def test_long_launches_are_cut_into_pieces():
-    short, *long = run_isolated(count_pieces, debug="budget=100000000")
+    short, *long = run_isolated(count_pieces, debug="budget=100000000", COOPML_MAX_TIER="portable")
     assert short == 1
     assert min(long) >= 4
 
 
-def compile_count():
-    out = ints(1)
-    cm.Kernel("out[0] = 41;")(1, out=out)
-    cm.Kernel("out[0] += 1;")(1, out=out)
-    return int(out[0])
-
-
-def test_kernels_are_cached_on_disk(empty_cache_dir):
+def test_each_text_is_cached_on_disk(empty_cache_dir):
+    script = """
+        import coopml as cm
+        out = cm.asarray([1], cm.int32)
+        cm.Kernel("out[0] *= 6;")(1, out=out)
+        cm.Kernel("out[0] *= 7;")(1, out=out)
+        assert out.numpy()[0] == 42
+    """
     stamps = []
     for _ in range(2):
-        assert run_isolated(compile_count, COOPML_CACHE_DIR=empty_cache_dir) == 42
+        run_script(script, COOPML_CACHE_DIR=empty_cache_dir, COOPML_MAX_TIER="portable")
         files = [p for p in (empty_cache_dir / "kernels").iterdir() if b"user/" in p.read_bytes()]
         stamps.append({path: path.stat().st_ino for path in files})
     assert len(stamps[0]) == 2

@@ -1,0 +1,145 @@
+"""Networks and banks as functions in a user's kernel. Encodings are in ops/test_encodings.py."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import coopml as cm
+import reference
+from coopml import nn, optim
+from kernels import more_on_a_gpu
+from reference import assert_within, normal, random_layers
+
+pytestmark = pytest.mark.one_tier_on_a_cpu
+
+ROWS = 301
+
+
+def calling(call, inputs, outputs, networks, **options):
+    """A function of rows, in which `call` gets from `x` to `y`."""
+    body = f"""
+        float x[{inputs}], y[{outputs}];
+        for (int k = 0; k < {inputs}; k++) x[k] = rows[i * {inputs} + k];
+        {call}
+        for (int k = 0; k < {outputs}; k++) results[i * {outputs} + k] = y[k];
+    """
+    kernel = cm.Kernel(body, networks, **options)
+
+    def run(rows, **arguments):
+        results = cm.empty((len(rows), outputs), cm.float32)
+        kernel(len(rows), rows=rows, results=results, **arguments)
+        return results
+
+    run.kernel = kernel
+    return run
+
+
+def answer(tier, x, layers, activation="relu", last=None, dtype=np.float16):
+    """The float64 result, and its bound. Cooperative vectors round sums and biases as well."""
+    options = x, layers, activation, last, dtype
+    slack = 4 if tier == "coopvec" and dtype == np.float16 else 1
+    return reference.mlp(*options), slack * reference.mlp_bound(*options)
+
+
+@pytest.mark.parametrize(
+    ("widths", "activation", "last", "dtype"),
+    more_on_a_gpu(
+        [([5, 19, 3], "gelu", "softmax", np.float16), ([130, 7, 2], "relu", "exp", np.float32)],
+        [
+            ([1, 1], "relu", None, np.float16),
+            ([32, 64, 64, 64, 32], "relu", None, np.float16),
+            ([128, 128, 128], "leaky_relu", "sigmoid", np.float16),
+            ([17, 200, 3], "sine", None, np.float16),
+            ([6, 33, 33, 3], "tanh", "softmax", np.float32),
+        ],
+    ),
+)
+def test_a_network_is_a_function(tier, widths, activation, last, dtype):
+    layers, x = random_layers(widths), normal((ROWS, widths[0]))
+    net = nn.MLP.from_weights(layers, activation, last, dtype)
+    run = calling("net(x, y);", widths[0], widths[-1], {"net": net})
+    with cm.profile() as profile:
+        y = run(x)
+    assert_within(y, *answer(tier, x, layers, activation, last, dtype))
+    if max(widths) <= 128:
+        vectors = tier == "coopvec" and dtype == np.float16
+        assert [each.tier for each in profile.kernels] == ["coopvec" if vectors else "portable"]
+
+
+def test_networks_under_branches_and_loops(tier):
+    metal, cloth = random_layers([3, 16, 3], 1), random_layers([3, 3], 2, bias=False)
+    networks = {
+        "metal": nn.MLP.from_weights(metal, dtype=cm.float16),
+        "index": nn.Linear.from_weights(*cloth[0]),
+    }
+    call = "if (i % 3 == 0) metal(x, y); else { y = x; for (int k = 0; k < i % 3; k++) again(y); }"
+    header = "void again(inout float v[3]) { index(v, v); }"
+    x = normal((ROWS, 3))
+    y = calling(call, 3, 3, networks, header=header)(x)
+    assert_within(y[::3], *answer(tier, x[::3], metal))
+    for times in 1, 2:
+        assert_within(
+            y[times::3], *answer(tier, x[times::3], cloth * times, None, None, np.float32)
+        )
+
+
+@pytest.mark.parametrize("hidden", more_on_a_gpu([[16, 5, 16, 5]], [[16] * 4, [64, 64, 128, 1]]))
+def test_a_bank_takes_an_id(tier, hidden):
+    members = [random_layers([3, width, 2], seed) for seed, width in enumerate(hidden)]
+    bank = nn.MLPBank([nn.MLP.from_weights(layers, dtype=cm.float16) for layers in members])
+    x, ids = normal((ROWS, 3)), np.random.default_rng(0).integers(-1, 5, ROWS)
+    if "int64" in cm.get_device().features:
+        ids[:2] = 2**32, -(2**32) + 1
+    else:
+        ids = ids.astype(np.int32)
+    call = "if (i < 100) bank(ids[i], x, y); else bank(int(ids[i]), x, y);"
+    y = calling(call, 3, 2, {"bank": bank})(x, ids=ids).numpy()
+    for number, layers in enumerate(members):
+        assert_within(y[ids == number], *answer(tier, x[ids == number], layers))
+    assert np.isnan(y[(ids < 0) | (ids > 3)]).all()
+
+
+def test_a_sequential_is_a_function(tier):
+    first, second = random_layers([3, 8, 5], 1), random_layers([5, 2], 2)
+    stages = nn.MLP.from_weights(first, "relu", "relu"), nn.Linear.from_weights(*second[0])
+    x = normal((ROWS, 3))
+    y = calling("net(x, y);", 3, 2, {"net": nn.Sequential(nn.Sequential(stages[0]), stages[1])})(x)
+    assert_within(y, *answer(tier, x, first + second, dtype=np.float32))
+
+
+@pytest.mark.parametrize("banked", more_on_a_gpu([False], [True]))
+def test_weights_stay_current_as_they_train(tier, banked):
+    grid = nn.DenseGrid(2, 1, base_resolution=2)
+    net = nn.MLP([grid.width, 16, 3], encoding=grid)
+    ids = {"ids": np.ones(ROWS, np.int32)} if banked else {}
+    net = nn.MLPBank([net, net]) if banked else net
+    run = calling("net(1, x, y);" if banked else "net(x, y);", 2, 3, {"net": net})
+    x, replay = np.abs(normal((ROWS, 2), scale=0.3)), cm.jit(run)
+    before = replay(x).numpy()
+    trainer = nn.Trainer(net, optimizer=optim.Adam(lr=0.1))
+    for _ in range(3):
+        trainer.step(x, np.ones((ROWS, 3), np.float32), **ids)
+    trained = net[1] if banked else net
+    expected, bound = answer(tier, trained.encoding(x).numpy(), trained.weights())
+    assert (np.abs(expected - before) > 10 * bound).mean() > 0.9
+    assert_within(run(x), expected, bound)
+    assert_within(replay(x), expected, bound)
+
+    results = cm.empty((ROWS, 3), cm.float32)
+    pickle.loads(pickle.dumps(run.kernel))(ROWS, rows=x, results=results)
+    assert_within(results, expected, bound)
+
+
+def test_bad_networks_and_calls_are_refused():
+    net = nn.Linear(3, 3)
+    with pytest.raises(ValueError, match="'float' cannot name a network"):
+        cm.Kernel("", {"float": net})
+    with pytest.raises(TypeError, match="dict"):
+        cm.Kernel("", [net])
+    with pytest.raises(ValueError, match="1025 wide"):
+        cm.Kernel("", {"net": nn.Linear(1025, 1)})
+    with pytest.raises(TypeError, match="which a kernel cannot call"):
+        cm.Kernel("", {"net": nn.Sequential(net, cm.tanh)})
+    with pytest.raises(cm.CompileError, match=r"net\(float\[3\], out float\[3\]\)\n.* line 3"):
+        cm.Kernel("\nfloat x[4], y[3];\nnet(x, y);", {"net": net})(1)
