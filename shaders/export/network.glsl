@@ -80,7 +80,8 @@ void $name(uint offset, float x[$inputs], out float y[$outputs]) {
                     ${name}_WEIGHTS, offset + matrices[$number], gl_ComponentTypeFloat16NV,
                     $rows, $columns, ${name}_LAYOUT, false, ${stride}u);
 //// cooperative relu
-    $result = max($result, coopvecNV<float16_t, $rows>(0.0hf));
+    // A constant vector would need VK_EXT_shader_replicated_composites.
+    $result = max($result, $result * 0.0hf);
 //// cooperative leaky_relu
     $result = max($result, $result * 0.01hf);
 //// cooperative activation

@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[2]
         "docs/networks.md",
         "docs/training.md",
         "docs/banks.md",
+        "docs/kernels.md",
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):

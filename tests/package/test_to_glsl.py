@@ -110,7 +110,8 @@ def test_a_renderer_compiles_several_exports(stage, cooperative, tmp_path):
     ]:
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
-    assert (b"SPV_NV_cooperative_vector" in binary.read_bytes()) == cooperative
+    extensions = set(re.findall(rb"SPV_\w+", binary.read_bytes())) - {b"SPV_KHR_ray_tracing"}
+    assert extensions == ({b"SPV_NV_cooperative_vector"} if cooperative else set())
 
 
 def test_the_cooperative_form_finds_its_matrices_and_biases():
