@@ -109,8 +109,8 @@ float ${name}_leaky_relu(float x) { return x < 0.0 ? 0.01 * x : x; }
 // The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun.
 float ${name}_gelu(float x) {
     float t = 1.0 / (1.0 + 0.23164189 * abs(x));
-    float p = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
-    float tail = 0.5 * t * p * exp(-0.5 * x * x);
+    float p = 1.421413741 + t * (-1.453152027 + t * 1.061405429);
+    float tail = 0.5 * t * (0.254829592 + t * (-0.284496736 + t * p)) * exp(-0.5 * x * x);
     return x * (x < 0.0 ? tail : 1.0 - tail);
 }
 //// gelu_tanh

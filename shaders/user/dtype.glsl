@@ -1,5 +1,5 @@
-// A user's scalars and arrays of one dtype. Defines, and undefines: T (its tag), BYTES and TYPE (what
-// the user's text sees).
+// A user's scalars and arrays of one dtype. Defines, and undefines: T (its tag), BYTES and TYPE
+// (what the user's text sees).
 #define TAGGED(name) JOIN(name, T)
 
 TYPE TAGGED(cm_scalar_)(const int word) {
