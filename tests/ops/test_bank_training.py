@@ -272,8 +272,9 @@ def test_nan_in_one_network_skips_the_whole_step(tier):
 def test_vjp_takes_any_batch_and_keeps_its_own_ids(tier):
     bank = nn.MLPBank(members([SINGLE] * 5))
     ((weight, _),) = bank.weights()
-    for rows in (0,), (), (2, 3):
-        x, dy, ids = whole((*rows, 4)), whole((*rows, 3), seed=1), scattered(rows, 5)
+    weight = np.r_[weight, np.full((1, 3, 4), np.nan)]  # The id 5 is out of range.
+    for rows in (0,), (), (4, 9):
+        x, dy, ids = whole((*rows, 4)), whole((*rows, 3), seed=1), scattered(rows, 6)
         on_device = cm.asarray(ids)
         y, backward = bank.vjp(x, on_device)
         on_device[...] = 0
