@@ -31,6 +31,7 @@ _KINDS = {
     **dict.fromkeys(["Linear", "MLP", "MLPBank", "Sequential", "Trainer"], ".nn"),
     **dict.fromkeys(["Identity", "Frequency", "TriangleWave", "OneBlob", "Composite"], ".nn"),
     **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid"], ".nn"),
+    "NeuralBRDF": ".graphics",
 }
 _DTYPES = {
     "BOOL": "bool",

@@ -97,7 +97,16 @@ def update(
     """One optimiser step on flat float32 gradients."""
     # The norm stands in for the loss, so that an overflow here leaves the loss's scale alone.
     norm = squared_norm(gradient, table_gradient)
-    _apply(model, rule, state, gradient, whole_summary(state.counters, norm), table_gradient, norm, None)
+    _apply(
+        model,
+        rule,
+        state,
+        gradient,
+        whole_summary(state.counters, norm),
+        table_gradient,
+        norm,
+        None,
+    )
 
 
 def pull_back(
@@ -134,7 +143,9 @@ def objective_of(batch: Batch) -> tuple[Array, Array | None, int, float]:
     return batch.target, batch.weight, _core.LOSSES.index(batch.loss), batch.huber_delta
 
 
-def table_gradient_of(model: "Model | BankModel", x: Array, dx: Array | None, deterministic: bool) -> Array | None:
+def table_gradient_of(
+    model: "Model | BankModel", x: Array, dx: Array | None, deterministic: bool
+) -> Array | None:
     if model.encoding is None or model.table is None or dx is None:
         return None
     return model.encoding.table_gradient(x, dx, deterministic)

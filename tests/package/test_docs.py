@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
         "docs/training.md",
         "docs/banks.md",
         "docs/kernels.md",
+        "docs/graphics.md",
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -1,0 +1,5 @@
+"""Neural parts for renderers."""
+
+from ._brdf import NeuralBRDF
+
+__all__ = ["NeuralBRDF"]
