@@ -89,7 +89,7 @@ typedef struct {
     bool storage8, storage16;           // loads and stores of that many bits
     bool float_atomics;                 // atomic additions to float32 in buffers
 
-    bool trains_vectors; // the coopvec tier can add outer products to float32 sums
+    bool trains_vectors; // the coopvec tier can add outer products to float16 sums
     bool data_centre;    // its matrix units are many times faster than its plain arithmetic
 
     int subgroup_size; // exact on the matrix tiers
@@ -113,18 +113,13 @@ cm_status cm_device_open(cm_device *device);
 // Blocks until all work recorded so far is done.
 cm_status cm_device_synchronize(cm_device *device);
 
-// A float16 or float32 matrix for the coopvec tier, at most 128 x 128.
-typedef struct {
-    cm_dtype dtype;
-    int rows, columns;
-    bool training; // the training-optimal layout, not the inferencing-optimal one
-} cm_vector_matrix;
-enum { CM_VECTOR_ALIGNMENT = 64 };
+enum { CM_VECTOR_ALIGNMENT = 64 }; // of a matrix for the coopvec tier, in bytes
 
-// Where the driver's layout has each element, and its size in bytes, the rest of which is zeros.
-// With that, any kernel can write the layout. CM_FAILED if it is more than a reordering.
-cm_status cm_find_vector_layout(const cm_device *device, const cm_vector_matrix *matrix,
-                                int32_t *out_places, int *out_size);
+// Where the driver's inferencing-optimal or training-optimal layout has each element of a float16
+// matrix up to 128 x 128, and its length in elements, the rest of which are zeros. With that, any
+// kernel can write the layout. CM_FAILED if it is more than a reordering.
+cm_status cm_find_vector_layout(const cm_device *device, int rows, int columns, bool training,
+                                int32_t *out_places, int *out_length);
 
 // ---- Memory ----
 

@@ -53,7 +53,7 @@ void cm_mimic_properties(cm_properties *all) {
     SET(all->v13, requiredSubgroupSizeStages);
     SET(all->coopmat2, cooperativeMatrixWorkgroupScopeReservedSharedMemory);
     SET(all->coopvec, cooperativeVectorSupportedStages);
-    SET(all->coopvec, cooperativeVectorTrainingFloat32Accumulation);
+    SET(all->coopvec, cooperativeVectorTrainingFloat16Accumulation);
     SET(all->coopvec, maxCooperativeVectorComponents);
     SET(all->nvidia_units, shaderSMCount);
     SET(all->nvidia_units, shaderWarpsPerSM);

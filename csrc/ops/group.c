@@ -5,7 +5,7 @@
 #include "ops/loop.h"
 #include "ops/promotion.h"
 
-enum { ITEMS = 16, LOCAL_SLOTS = 2048, MOST_ROWS = INT32_MAX / 2 };
+enum { ITEMS = 16, LOCAL_SLOTS = 1024, MOST_ROWS = INT32_MAX / 2 };
 
 cm_status cm_check_ids(const cm_ids *ids) {
     const cm_view *values = ids->values, *slots = ids->slots;
@@ -65,6 +65,7 @@ static cm_status pass_over_rows(const cm_grouping *grouping, const cm_ids *ids, 
                                 const cm_view *left, int stretch, const cm_view *results) {
     cm_device *device = ids->values->device;
     int threads = (int)cm_debug_option("g_threads", cm_streaming_threads(device)), items = (int)cm_debug_option("g_items", ITEMS); // TRIAL
+    while (4 * (threads * items + 2 * LOCAL_SLOTS + 1) > cm_device_describe(device)->max_shared_memory) items /= 2;
     int64_t rows = ids->values->shape.dims[0];
     int64_t tile_groups = places ? CM_CEIL_DIV(grouping->tiles.shape.dims[0] / 2, threads) : 0;
     cm_launch launch;

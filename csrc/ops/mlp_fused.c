@@ -62,14 +62,14 @@ void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
     bool nvidia = strcmp(cm_device_describe(launch->device)->vendor, "NVIDIA") == 0;
     cm_define(launch, "SAME_LAYOUTS",
               network->order->by_thread && shape->m == shape->n &&
-                  cm_debug_option("same_layouts", nvidia));
+                  cm_debug_option("same_layouts", nvidia || network->order->in_quads));
 }
 
 // A team of threads takes `rows` rows through the network.
 typedef struct {
     const cm_matrix_shape *shape; // NULL on the portable tier
     int width, rows, teams;
-    bool converts;
+    bool in_quads;
 } plan;
 
 static plan plan_portable(const cm_network *network) {
@@ -88,8 +88,9 @@ static plan plan_fused(const cm_network *network) {
     // The table is for subgroups of 32; smaller ones have fewer registers.
     int rows = CM_MAX(coopmat_tiles[tile].rows * CM_MIN(info->subgroup_size, 32) / 32, shape->m);
     int subgroups = coopmat_tiles[tile].subgroups;
-    rows = (int)cm_debug_option("m_rows", rows), subgroups = (int)cm_debug_option("m_subgroups", subgroups); // TRIAL
     const cm_packed_layer *last = cm_last_layer(network);
+    if (network->order->in_quads && last->activation != CM_SOFTMAX && cm_debug_option("q", 1)) // TRIAL
+        return (plan){shape, width, (int)cm_debug_option("q_rows", 32), (int)cm_debug_option("q_sub", 4), true};
     int logits = last->activation == CM_SOFTMAX ? (int)cm_padded(last->outputs) : 0;
     while (subgroups * rows * (CM_MAX(2 * width, 4 * logits) + 16) > info->max_shared_memory ||
            subgroups * info->subgroup_size > info->max_workgroup_size) {
@@ -98,9 +99,7 @@ static plan plan_fused(const cm_network *network) {
         else
             rows /= 2;
     }
-    bool converts = cm_allowed_tiers(device) >> CM_TIER_COOPMAT2 & 1 && shape->n == shape->k;
-    converts = cm_debug_option("m_converts", converts); // TRIAL
-    return (plan){shape, width, rows, subgroups, converts};
+    return (plan){shape, width, rows, subgroups, false};
 }
 
 int cm_network_tile_rows(const cm_network *network) {
@@ -110,13 +109,13 @@ int cm_network_tile_rows(const cm_network *network) {
 static void begin_fused(cm_launch *launch, const cm_network *network, const plan *chosen) {
     cm_device *device = network->weights.device;
     if (chosen->shape) {
-        cm_launch_begin(launch, device, "mlp/coopmat.comp", "mlp",
-                        chosen->converts ? CM_TIER_COOPMAT2 : CM_TIER_COOPMAT,
+        cm_launch_begin(launch, device, chosen->in_quads ? "mlp/quads.comp" : "mlp/coopmat.comp", "mlp", CM_TIER_COOPMAT,
                         chosen->teams * cm_device_describe(device)->subgroup_size);
         cm_define_network_fragments(launch, network, chosen->shape);
-        cm_define(launch, "CONVERTS", chosen->converts);
         cm_define(launch, "ACROSS", chosen->width / chosen->shape->n);
-        cm_define(launch, "RELU_BITS", (int)cm_debug_option("m_bits", 0)); // TRIAL
+        cm_define(launch, "RESIDENT", cm_debug_option("q_res", 0) ? (int)network->weight_count / 256 : 0); // TRIAL
+        cm_define(launch, "AHEAD", (int)cm_debug_option("q_ahead", 1)); // TRIAL
+        cm_define(launch, "WRITTEN_OUT", (int)cm_debug_option("q_out", 0)); // TRIAL
     } else {
         cm_launch_begin(launch, device, "mlp/portable.comp", "mlp", CM_TIER_PORTABLE,
                         PORTABLE_THREADS);
@@ -183,11 +182,13 @@ cm_status cm_network_run_fused(const cm_network *network, const cm_grouping *gro
     }
     cm_pass_view(&launch, x, false);
     cm_pass_view(&launch, y, true);
-    cm_pass_input(&launch, network->weights.buffer, chosen.shape ? 2 * network->weight_count : 0);
+    cm_pass_input(&launch, network->weights.buffer, 2 * network->weight_count * (chosen.in_quads ? 3 : chosen.shape != NULL));
     cm_pass_view(&launch, &network->biases, false);
     cm_pass_index(&launch, wide, rows);
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
-    return cm_launch_run(&launch, CM_CEIL_DIV(tiles, chosen.teams),
+    int tiles_a_group = chosen.teams * (chosen.in_quads ? (int)cm_debug_option("q_turns", 4) : 1); // TRIAL
+    cm_pass_u32(&launch, (uint32_t)tiles_a_group);
+    return cm_launch_run(&launch, CM_CEIL_DIV(tiles, tiles_a_group),
                          cm_network_cost(network, tiles * chosen.rows, chosen.shape != NULL));
 }

@@ -15,12 +15,12 @@ typedef struct {
     cm_activation activation;
     int64_t first_parameter, weight_offset, bias_offset, partial_offset; // in elements
     int vector_weights, vector_biases; // in bytes, from the start of the member
-    int vector_sums, vector_bias_sums; // in bytes
 } cm_packed_layer;
 
 // Where each weight of a block goes, so that a thread's part of a fragment is one load.
 typedef struct {
     bool by_thread; // else they stay in place
+    bool in_quads;  // operands and sums have the layout of shaders/mlp/quads.comp
     uint8_t place[CM_WEIGHT_BLOCK * CM_WEIGHT_BLOCK];
 } cm_weight_order;
 
@@ -30,7 +30,8 @@ cm_status cm_find_weight_order(cm_device *device, const cm_weight_order **out_or
 // One buffer holds each member's copies of its parameters, in this order:
 //   the weights, with both sides of each layer padded with zeros to whole blocks; block by block if
 //     the network is fused, and else as row-major matrices
-//   for cooperative matrices: the same with each block in their order, and again transposed
+//   for cooperative matrices: the same with each block in their order, and again transposed;
+//     with `in_quads`, once more with its rows and columns as in shaders/mlp/quads.glsl
 //   the float32 biases, padded alike
 //   for cooperative vectors: each layer's weights in the driver's layout, and its float16 biases
 struct cm_network {
@@ -41,11 +42,9 @@ struct cm_network {
     bool fused, for_matrices, for_vectors, trains_vectors; // the last changes the vectors' layout
     const cm_weight_order *order;
     cm_view places;        // the order, then each layer: see shaders/mlp/places.glsl
-    cm_view vector_places; // for each parameter; in float16 elements
-    // With `trains_vectors`: where each parameter's gradient is among the vectors' sums, and where
-    // it goes among the partial ones.
-    cm_view sum_places;
-    int sum_count;
+    // Each parameter's place in the vectors' copy, in float16 elements from the member's start. With
+    // `trains_vectors`, a second row has its place among the partial sums.
+    cm_view vector_places;
     int count;
     cm_packed_layer layers[];
 };

@@ -11,23 +11,33 @@ static uint16_t float16_of(int whole) {
     return whole ? (uint16_t)(((exponent + 14) << 10) + (whole << (10 - exponent))) : 0;
 }
 
-// Leaves `held` as it is if a thread does not hold eight elements.
-static cm_status probe(cm_device *device, const cm_matrix_shape *shape, uint32_t held[SIZE]) {
+typedef struct {
+    uint32_t held[SIZE];
+    float quads[SIZE];
+} findings;
+
+static bool may_have_quads(const cm_matrix_shape *shape) {
+    return shape->m == CM_WEIGHT_BLOCK && shape->n == CM_WEIGHT_BLOCK;
+}
+
+// Leaves them as they are if a thread does not hold eight elements.
+static cm_status probe(cm_device *device, const cm_matrix_shape *shape, findings *found) {
     uint16_t positions[SIZE];
     for (int i = 0; i < SIZE; i++) positions[i] = float16_of(i);
     cm_view from, to;
     CM_TRY(cm_upload(device, CM_FLOAT16, &(cm_shape){1, {SIZE}}, positions, &from));
-    cm_status status = cm_upload(device, CM_UINT32, &(cm_shape){1, {SIZE}}, held, &to);
+    cm_status status = cm_upload(device, CM_UINT32, &(cm_shape){2, {2, SIZE}}, found, &to);
     if (status == CM_OK) {
         cm_launch launch;
         cm_launch_begin(&launch, device, "mlp/probe.comp", "probe", CM_TIER_COOPMAT,
                         cm_device_describe(device)->subgroup_size);
         cm_define_matrix_shape(&launch, shape);
+        cm_define(&launch, "TRY_QUADS", may_have_quads(shape));
         cm_pass_input(&launch, from.buffer, 0);
         cm_pass_output(&launch, to.buffer, 0);
         status = cm_launch_run(&launch, 1, 0);
     }
-    if (status == CM_OK) status = cm_download(&to, held);
+    if (status == CM_OK) status = cm_download(&to, found);
     cm_buffer_release(from.buffer);
     cm_buffer_release(to.buffer);
     return status;
@@ -43,14 +53,17 @@ static cm_status find_order(cm_device *device, cm_weight_order *out_order) {
         shape->n * shape->k != 8 * cm_device_describe(device)->subgroup_size)
         return CM_OK;
 
-    uint32_t held[SIZE] = {0};
+    findings probed = {0};
+    const uint32_t *held = probed.held;
     cm_capture *capture = cm_begin_aside();
-    cm_status status = probe(device, shape, held);
+    cm_status status = probe(device, shape, &probed);
     cm_end_aside(capture);
     CM_TRY(status);
     out_order->by_thread = cm_debug_option("mimic", 0); // which runs nothing
+    out_order->in_quads = out_order->by_thread && may_have_quads(shape) && cm_debug_option("same_layouts", 0);
 
-    cm_weight_order found = {.by_thread = true};
+    cm_weight_order found = {.by_thread = true, .in_quads = !cm_debug_option("no_quads", 0)};
+    for (int i = 0; i < SIZE; i++) found.in_quads &= probed.quads[i] == (float)i;
     for (int i = 0; i < SIZE; i++) found.place[held[i] % SIZE] = (uint8_t)i;
     for (int i = 0; i < SIZE; i++)
         if (held[found.place[i]] != (uint32_t)i) return CM_OK;

@@ -89,6 +89,7 @@ void cm_pass_copies(cm_launch *launch, const cm_network *network, bool written) 
     cm_define_text(launch, "NET_T", cm_dtypes[network->weights.dtype].tag);
     cm_define(launch, "IN_BLOCKS", network->fused);
     cm_define(launch, "FOR_MATRICES", network->for_matrices);
+    cm_define(launch, "FOR_QUADS", network->for_matrices && network->order->in_quads);
     cm_define(launch, "FOR_VECTORS", network->for_vectors);
     cm_pass_input(launch, network->places.buffer, 0);
     cm_pass_input(launch, network->vector_places.buffer, 0);
@@ -163,7 +164,8 @@ static cm_status build(cm_network *network, cm_device *device, const cm_layer *l
     network->for_matrices = network->fused && dtype == CM_FLOAT16 &&
                             cm_working_tiers(device) >> CM_TIER_COOPMAT & 1;
     int size = cm_dtypes[dtype].size;
-    int64_t bias_start = network->weight_count * size * (network->for_matrices ? 3 : 1);
+    int copies = network->for_matrices ? 3 + network->order->in_quads : 1;
+    int64_t bias_start = network->weight_count * size * copies;
     network->member_size = bias_start + 4 * bias_count;
     CM_TRY(cm_lay_out_vectors(network, device));
     network->member_size = CM_ROUND_UP(network->member_size, MEMBER_ALIGNMENT);
@@ -208,6 +210,5 @@ void cm_network_destroy(cm_network *network) {
     cm_buffer_release(network->weights.buffer);
     cm_buffer_release(network->places.buffer);
     cm_buffer_release(network->vector_places.buffer);
-    cm_buffer_release(network->sum_places.buffer);
     free(network);
 }

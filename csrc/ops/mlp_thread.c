@@ -56,8 +56,9 @@ cm_status cm_network_run_vectors(const cm_network *network, const cm_ids *ids, i
     CM_TRY(cm_define_network_thread(&launch, network));
     cm_define_network_input(&launch, network, x);
     cm_define(&launch, "OUTPUTS", (int)cm_last_layer(network)->outputs);
-    cm_define(&launch, "IO", (int)cm_debug_option("v_io", 0)); // TRIAL
-    cm_define(&launch, "MSIZE", (int)network->member_size); // TRIAL
+    cm_define(&launch, "STAGED", (int)cm_debug_option("v_staged", 0)); // TRIAL
+    int turns = (int)cm_debug_option("v_turns", 1); // TRIAL
+    cm_define(&launch, "TURNS", turns);
     bool wide;
     CM_TRY(cm_choose_index(&launch, CM_MAX(span, ids ? cm_view_span(ids->values) : 0), &wide));
     if (ids) {
@@ -73,5 +74,5 @@ cm_status cm_network_run_vectors(const cm_network *network, const cm_ids *ids, i
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
     // Rows that are not finite take plain arithmetic, so that is the bound.
-    return cm_launch_run(&launch, CM_CEIL_DIV(rows, threads), cm_network_cost(network, rows, false));
+    return cm_launch_run(&launch, CM_CEIL_DIV(rows, (int64_t)threads * turns), cm_network_cost(network, rows, false));
 }

@@ -66,10 +66,9 @@ static int pattern(int position) {
 static cm_status multiply_on_vectors(cm_device *device, const uint16_t *values,
                                      float out_sums[M][N]) {
     int32_t places[N * K];
-    int size;
-    CM_TRY(cm_find_vector_layout(device, &(cm_vector_matrix){CM_FLOAT16, N, K, false}, places,
-                                 &size));
-    int64_t start = CM_ROUND_UP((int64_t)M * K, CM_VECTOR_ALIGNMENT), count = start + size / 2;
+    int length;
+    CM_TRY(cm_find_vector_layout(device, N, K, false, places, &length));
+    int64_t start = CM_ROUND_UP((int64_t)M * K, CM_VECTOR_ALIGNMENT), count = start + length;
     uint16_t *laid_out = calloc((size_t)count, sizeof *laid_out);
     if (!laid_out) return cm_no_host_memory();
     memcpy(laid_out, values, sizeof *values * M * K);

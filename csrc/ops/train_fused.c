@@ -25,7 +25,7 @@ static const struct {
 typedef struct {
     int rows, resident; // of a workgroup
     double cost_of_flop;
-    bool on_vectors;
+    int vector_sums; // a workgroup's, on that tier
 } plan;
 
 bool cm_network_trains_fused(const cm_network *network) {
@@ -117,12 +117,11 @@ static plan begin_vectors(cm_launch *launch, const cm_network *network) {
     cm_launch_begin(launch, device, "train/coopvec.comp", "train", CM_TIER_COOPVEC, threads);
     cm_define(launch, "WIDTH", (int)cm_padded(cm_network_width(network)));
     cm_define(launch, "PARAMETER_COUNT", (int)network->parameter_count);
-    cm_define(launch, "SUM_COUNT", network->sum_count);
+    int start = network->layers[0].vector_weights, size = (int)network->member_size - start;
+    cm_define(launch, "SUMS_START", start);
+    cm_define(launch, "SUMS_SIZE", size);
     cm_define_thread_layers(launch, network);
-    cm_define_text(launch, "SUMS_AT", "");
-    for (const cm_packed_layer *layer = network->layers; layer <= cm_last_layer(network); layer++)
-        cm_define_entry(launch, "SUMS", "ii", layer->vector_sums, layer->vector_bias_sums);
-    return (plan){.rows = threads, .resident = 4, .cost_of_flop = 2, .on_vectors = true};
+    return (plan){.rows = threads, .resident = 4, .cost_of_flop = 2, .vector_sums = size / 2};
 }
 
 static plan begin_step(cm_launch *launch, const cm_network *network) {
@@ -164,10 +163,10 @@ typedef struct {
 static cm_status create_sums(const cm_network *network, const plan *chosen, int64_t groups,
                              step *run) {
     cm_device *device = network->weights.device;
-    cm_shape partials = {2, {groups, network->partial_size}}, sums = {2, {groups, network->sum_count}};
+    cm_shape partials = {2, {groups, network->partial_size}}, sums = {2, {groups, chosen->vector_sums}};
     CM_TRY(cm_view_create(device, CM_FLOAT32, &partials, &run->partials));
     CM_TRY(cm_view_create(device, CM_INT32, &(cm_shape){2, {1 + groups, 4}}, &run->summary));
-    return chosen->on_vectors ? cm_view_create(device, CM_FLOAT32, &sums, &run->vector_sums) : CM_OK;
+    return chosen->vector_sums ? cm_view_create(device, CM_FLOAT16, &sums, &run->vector_sums) : CM_OK;
 }
 
 static cm_status launch_step(const cm_network *network, step *run) {
@@ -216,9 +215,10 @@ static cm_status launch_step(const cm_network *network, step *run) {
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
     cm_pass_u32(&launch, (uint32_t)(run->order ? run->segment_rows : groups));
-    if (chosen.on_vectors) {
+    if (chosen.vector_sums) {
         cm_pass_view(&launch, &run->vector_sums, true);
-        cm_pass_view(&launch, &network->sum_places, false);
+        cm_pass_input(&launch, network->vector_places.buffer, 0);
+        cm_pass_input(&launch, network->vector_places.buffer, 4 * network->parameter_count);
     }
     return cm_launch_run(&launch, groups, (double)reach * row_cost);
 }

@@ -9,7 +9,7 @@ layout(buffer_reference, std430, buffer_reference_align = 64) restrict readonly 
     float16_t values[];
 };
 layout(buffer_reference, std430, buffer_reference_align = 64) queuefamilycoherent buffer VectorSums {
-    float values[];
+    float16_t values[];
 };
 
 // Offsets are in bytes from `base`.
@@ -24,10 +24,10 @@ layout(buffer_reference, std430, buffer_reference_align = 64) queuefamilycoheren
     else                                                                                           \
         VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs, order, false)
 
-// These add to float32 sums, atomically.
+// These add to float16 sums, atomically. NVIDIA's drivers offer no float32 ones.
 #define ADD_OUTER_PRODUCT(base, offset, column, row)                                               \
     coopVecOuterProductAccumulateNV(column, row, VectorSums(base).values, offset, 0,               \
-                                    TRAINING_OPTIMAL, gl_ComponentTypeFloat32NV)
-#define ADD_VECTOR(base, offset, vector, length)                                                   \
-    coopVecReduceSumAccumulateNV(coopvecNV<float, length>(vector), VectorSums(base).values, offset)
+                                    TRAINING_OPTIMAL, gl_ComponentTypeFloat16NV)
+#define ADD_VECTOR(base, offset, vector) \
+    coopVecReduceSumAccumulateNV(vector, VectorSums(base).values, offset)
 #endif

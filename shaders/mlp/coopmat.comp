@@ -6,7 +6,7 @@
 #define TEAM SUBGROUP_SIZE
 #define TEAM_BARRIER subgroup_barrier
 void subgroup_barrier();
-#include "mlp/network.glsl"
+#include "mlp/staged.glsl"
 #include "mlp/fragments.glsl"
 
 const int SUBGROUPS = THREADS / SUBGROUP_SIZE, FRAGMENTS_M = ROWS / MMA_M;
@@ -39,88 +39,35 @@ void clear_padding(const int outputs) {
             put_chunk(row, chunk, keep_bytes(get_chunk(row, chunk), 2 * (outputs - chunk * CHUNK)));
 }
 
+void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
+               address weights, address biases) {
 #define FOR_EACH_FRAGMENT UNROLL_TILE for (int i = 0; i < FRAGMENTS_M; i++)
 #define FOR_EACH_STEP UNROLL_TILE for (int k = 0; k < WIDTH; k += MMA_K) if (k < inputs)
-#define AT(i, column) slot(i * MMA_M, (column) / CHUNK), PITCH, ROW_MAJOR
-
-FRAGMENT_A(f16) x[FRAGMENTS_M][WIDTH / MMA_K];
-Narrow results[FRAGMENTS_M];
-
-// One fragment's width of outputs, into `results`, or for a softmax into shared memory.
-void compute(const int layer, const int inputs, const bool has_bias, address weights,
-             address biases, int column) {
-    FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0), sums[FRAGMENTS_M];
-    if (has_bias) bias = load_biases(biases, column);
-    FOR_EACH_FRAGMENT sums[i] = bias;
-    FOR_EACH_STEP {
-        FRAGMENT_B(f16) w = load_weights(weights, inputs, column & -MMA_N, k);
-        FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k / MMA_K], w, sums[i]);
-    }
-    FOR_EACH_FRAGMENT {
-#if RELU_BITS
-        if (is_relu(layer)) FOR_EACH_ELEMENT(bias, sums[i][e] = intBitsToFloat(max(floatBitsToInt(sums[i][e]), 0))) else
-#endif
-        FOR_EACH_ELEMENT(bias, sums[i][e] = activate(layer, sums[i][e]))
-        if (layer == SOFTMAX_LAYER)
-            coopMatStore(sums[i], activations, slot(i * MMA_M, column / 4), PITCH, ROW_MAJOR);
-        else
-            results[i] = narrowed(sums[i]);
-    }
-}
-
-#if CONVERTS
-Narrow carried[FRAGMENTS_M][WIDTH / MMA_N];
-
-void get_carried(const int inputs) {
-    FOR_EACH_STEP FOR_EACH_FRAGMENT {
-        FRAGMENT_C(f16) matrix;
-        coopMatLoad(matrix, activations, AT(i, k));
-        carried[i][k / MMA_K] = from_matrix(matrix);
-    }
+    FRAGMENT_A(f16) x[FRAGMENTS_M][WIDTH / MMA_K];
+    FOR_EACH_STEP FOR_EACH_FRAGMENT
+        coopMatLoad(x[i][k / MMA_K], activations, slot(i * MMA_M, k / CHUNK), PITCH, ROW_MAJOR);
     subgroup_barrier();
-}
 
-void put_carried(const int inputs) {
-    FOR_EACH_STEP FOR_EACH_FRAGMENT coopMatStore(as_matrix(carried[i][k / MMA_K]), activations, AT(i, k));
-}
-
-void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
-               address weights, address biases) {
-    FOR_EACH_STEP FOR_EACH_FRAGMENT x[i][k / MMA_K] = FRAGMENT_A(f16)(as_matrix(carried[i][k / MMA_K]));
-    REPEAT(ACROSS, j, if (j * MMA_N < outputs) {
-        compute(layer, inputs, has_bias, weights, biases, j * MMA_N);
-        FOR_EACH_FRAGMENT carried[i][j] = results[i];
-    })
-    if (outputs % BLOCK == 0 || layer == SOFTMAX_LAYER) return;
-    put_carried(outputs);
-    clear_padding(outputs);
-    subgroup_barrier();
-    get_carried(outputs);
-}
-
-void begin_layers() { get_carried(INPUTS); }
-
-void end_layers() {
-    if (SOFTMAX_LAYER < 0) put_carried(OUTPUTS);
-    subgroup_barrier();
-}
-#else
-void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
-               address weights, address biases) {
-    FOR_EACH_STEP FOR_EACH_FRAGMENT coopMatLoad(x[i][k / MMA_K], activations, AT(i, k));
-    subgroup_barrier();
     [[dont_unroll]] for (int column = 0; column < outputs; column += MMA_N) {
-        compute(layer, inputs, has_bias, weights, biases, column);
-        if (layer != SOFTMAX_LAYER)
-            FOR_EACH_FRAGMENT coopMatStore(as_matrix(results[i]), activations, AT(i, column));
+        FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0), sums[FRAGMENTS_M];
+        if (has_bias) bias = load_biases(biases, column);
+        FOR_EACH_FRAGMENT sums[i] = bias;
+        FOR_EACH_STEP {
+            FRAGMENT_B(f16) w = load_weights(weights, inputs, column & -MMA_N, k);
+            FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k / MMA_K], w, sums[i]);
+        }
+        FOR_EACH_FRAGMENT {
+            FOR_EACH_ELEMENT(bias, sums[i][e] = activate(layer, sums[i][e]))
+            if (layer == SOFTMAX_LAYER)
+                coopMatStore(sums[i], activations, slot(i * MMA_M, column / 4), PITCH, ROW_MAJOR);
+            else
+                coopMatStore(as_matrix(narrowed(sums[i])), activations,
+                             slot(i * MMA_M, column / CHUNK),
+                             PITCH, ROW_MAJOR);
+        }
     }
     if (outputs % BLOCK != 0 && layer != SOFTMAX_LAYER) clear_padding(outputs);
-    subgroup_barrier();
 }
-
-void begin_layers() {}
-void end_layers() {}
-#endif
 
 void main() {
     run_network(int(gl_SubgroupID), gl_SubgroupInvocationID);

@@ -1,8 +1,9 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// A float16 network on cooperative vectors, with a row for each thread. In a bank, a subgroup whose
-// rows ask for one or two networks runs those of this family. Any other leaves its rows, and marks
-// them to be grouped. Defines: those of rows.glsl and thread.glsl; for a bank, those of ids.glsl.
+// A float16 network on cooperative vectors, with a row for each thread. A subgroup takes TURNS
+// stretches of rows. In a bank it takes only those that ask for one or two networks, and marks the
+// others as left to be grouped, with those whose sums are not all finite.
+// Defines: those of rows.glsl and thread.glsl; TURNS; for a bank, those of ids.glsl.
 #include "common/prelude.glsl"
 #include "common/math.glsl"
 #ifdef ID_T
@@ -19,74 +20,82 @@ struct Arguments {
     index rows, row_stride, column_stride;
 };
 #include "common/arguments.glsl"
+#include "common/matrices.glsl"
 #include "mlp/rows.glsl"
 #include "mlp/results.glsl"
 #define NETWORK network
 #include "mlp/thread.glsl"
 
-#if IO == 1
-layout(buffer_reference, std430, buffer_reference_align = 16) buffer Raw { uvec4 values[]; };
-#endif
-#if IO >= 2
-const int PITCH = ROUND_UP(MAX(INPUTS, OUTPUTS), 8) / 8 | 1;
-shared uvec4 staged[THREADS * PITCH];
 #define TEAM SUBGROUP_SIZE
-void sync() { controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease); }
+const uint IN_CHUNKS = CEIL_DIV(INPUTS, CHUNK), OUT_CHUNKS = CEIL_DIV(OUTPUTS, CHUNK);
+const uint PITCH = MAX(IN_CHUNKS, OUT_CHUNKS) | 1;
+#if STAGED
+shared uvec4 staged[THREADS * PITCH];
 #endif
+#define STAGED_AT(row, chunk) staged[(gl_SubgroupID * TEAM + row) * PITCH + chunk]
 
-void main() {
-    index first_row = index(group_index()) * THREADS + int(gl_SubgroupID) * SUBGROUP_SIZE;
-    index row = first_row + int(gl_SubgroupInvocationID);
-    if (first_row >= args.rows) return;
-    int member = 0;
-#ifdef ID_T
-    int slot = slot_of(args.ids, row_at(row)), low = subgroupMin(slot), high = subgroupMax(slot);
-    bool few = low >= 0 && subgroupAll(slot == low || slot == high);
-    if (row == first_row) STORE(u32, args.left, first_row / SUBGROUP_SIZE, uint(!few));
-    member = slot - args.first_slot;
-    if (!few || member < 0 || member >= args.members) return;
+// False if its sums are not finite.
+bool run_stretch(index start, int chosen) {
+    uint member = gl_SubgroupInvocationID, id;
+    index row = start + int(member);
+#if STAGED
+    FOR_EACH_OF(TEAM * IN_CHUNKS)
+        STAGED_AT(id / IN_CHUNKS, id % IN_CHUNKS) = load_run(row_at(start + int(id / IN_CHUNKS), args.rows), int(id % IN_CHUNKS) * CHUNK, CHUNK);
+    subgroup_barrier();
 #endif
-#if IO >= 2
-    int base = int(gl_SubgroupID) * SUBGROUP_SIZE, own = (base + int(gl_SubgroupInvocationID)) * PITCH;
-    uint id;
-    { uint member = gl_SubgroupInvocationID; const uint C = CEIL_DIV(INPUTS, 8);
-    FOR_EACH_OF(SUBGROUP_SIZE * C) staged[(base + id / C) * PITCH + id % C] = load_chunk(first_row + int(id / C), int(id % C) * 8); }
-    sync();
-#endif
-#if IO == 1
-    VECTOR(INPUTS) v; coopVecLoadNV(v, Raw(args.x).values, uint(row * INPUTS * 2));
-    VECTOR(OUTPUTS) w = network_on_vectors(advance(args.memory, member, MSIZE), v);
-    coopVecStoreNV(w, Raw(args.y).values, uint(row * OUTPUTS * 2));
-#elif IO == 3
-    VECTOR(INPUTS) v; coopVecLoadNV(v, staged, own * 16);
-    VECTOR(OUTPUTS) w = network_on_vectors(advance(args.memory, member, MSIZE), v);
-    coopVecStoreNV(w, staged, own * 16);
-#else
     float x[INPUTS], y[OUTPUTS];
     [[unroll]] for (int column = 0; column < INPUTS; column += CHUNK) {
-#if IO == 2
-        uvec4 bytes = staged[own + column / 8];
+#if STAGED
+        uvec4 bytes = STAGED_AT(member, column / CHUNK);
 #else
-        uvec4 bytes = load_chunk(row, column);
+        uvec4 bytes = load_run(row_at(row, args.rows), column, CHUNK);
 #endif
         [[unroll]] for (int e = 0; e < CHUNK; e++)
             if (column + e < INPUTS) x[column + e] = LANE(f16, bytes, e);
     }
-    network(args.memory, member, x, y);
+#ifdef ID_T
+    bool finite = network_on_vectors(args.memory, chosen, x, y);
+    network_finish(y);
+#else
+    bool finite = true;
+    network(args.memory, chosen, x, y);
+#endif
     [[unroll]] for (int column = 0; column < OUTPUTS; column += CHUNK) {
         uvec4 bytes;
         [[unroll]] for (int e = 0; e < CHUNK; e += 2)
             bytes[e / 2] = packFloat2x16(f16vec2(y[min(column + e, OUTPUTS - 1)], y[min(column + e + 1, OUTPUTS - 1)]));
-#if IO == 2
-        staged[own + column / 8] = bytes;
+#if STAGED
+        STAGED_AT(member, column / CHUNK) = bytes;
 #else
-        store_chunk(row, column, bytes);
+        if (row < args.rows) store_run(row, column, CHUNK, bytes);
 #endif
     }
+#if STAGED
+    subgroup_barrier();
+    FOR_EACH_OF(TEAM * OUT_CHUNKS)
+        if (start + int(id / OUT_CHUNKS) < args.rows)
+            store_run(start + int(id / OUT_CHUNKS), int(id % OUT_CHUNKS) * CHUNK, CHUNK, STAGED_AT(id / OUT_CHUNKS, id % OUT_CHUNKS));
+    subgroup_barrier();
 #endif
-#if IO >= 2
-    sync();
-    { uint member = gl_SubgroupInvocationID; const uint C = CEIL_DIV(OUTPUTS, 8);
-    FOR_EACH_OF(SUBGROUP_SIZE * C) store_chunk(first_row + int(id / C), int(id % C) * 8, staged[(base + id / C) * PITCH + id % C]); }
+    return subgroupAll(finite);
+}
+
+void main() {
+    index first = (index(group_index()) * (THREADS / TEAM) + int(gl_SubgroupID)) * TURNS;
+#ifdef ID_T
+    int slot = slot_of(args.ids, row_at(first * TEAM + int(gl_SubgroupInvocationID), args.rows));
 #endif
+    [[dont_unroll]] for (index stretch = first; stretch < first + TURNS && stretch * TEAM < args.rows; stretch++) {
+#ifdef ID_T
+        int own = slot, low = subgroupMin(own), high = subgroupMax(own);
+        if (TURNS > 1) slot = slot_of(args.ids, row_at((stretch + 1) * TEAM + int(gl_SubgroupInvocationID), args.rows));
+        // The family of its lowest slot decides, or the first family if an id is bad.
+        if (uint(max(low, 0) - args.first_slot) >= args.members) continue;
+        bool done = subgroupAll(own == low || own == high) && low >= 0 && high < args.first_slot + args.members;
+        if (done) done = run_stretch(stretch * TEAM, own - args.first_slot);
+        if (subgroupElect()) STORE(u32, args.left, stretch, uint(!done));
+#else
+        run_stretch(stretch * TEAM, 0);
+#endif
+    }
 }

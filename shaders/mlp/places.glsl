@@ -1,12 +1,13 @@
 // Where each float32 parameter goes in the copies that a network runs on (csrc/ops/mlp_internal.h).
 // `args` must have Copies `copies`. Defines: NET_T; IN_BLOCKS (else weights are row-major);
-// FOR_MATRICES and FOR_VECTORS (whether it has those copies).
+// FOR_MATRICES, FOR_QUADS and FOR_VECTORS (whether it has those copies).
 #include "mlp/blocks.glsl"
+#include "mlp/quads.glsl"
 
 // Offsets in one member's partial sums, and in its weights or biases.
 struct Place {
     bool is_bias;
-    int partial, copy, transposed_copy;
+    int partial, copy, transposed_copy, quad_copy;
 };
 
 // `places` starts with where the matrix units' copies have each weight of a block.
@@ -27,7 +28,8 @@ Place locate(int parameter) {
     int copy = is_bias ? starts.y + row
         : starts.x + (IN_BLOCKS != 0 ? weight_offset(inputs, row, column) : row * pitch + column);
     return Place(is_bias, starts.z + weight_offset(pitch + BLOCK, row, column), copy,
-                 starts.x + weight_offset(sizes.w, column, row));
+                 starts.x + weight_offset(sizes.w, column, row),
+                 starts.x + weight_offset(inputs, quad_place(sizes.w, row), quad_place(inputs, column)));
 }
 
 void store_copies(int member, int parameter, Place place, float value) {
@@ -42,5 +44,8 @@ void store_copies(int member, int parameter, Place place, float value) {
     if (place.is_bias) return;
     STORE(f16, weights, args.copies.weight_count + reordered(place.copy), value);
     STORE(f16, weights, 2 * args.copies.weight_count + reordered(place.transposed_copy), value);
+#endif
+#if FOR_QUADS
+    STORE(f16, weights, 3 * args.copies.weight_count + reordered(place.quad_copy), value);
 #endif
 }

@@ -5,7 +5,7 @@
 // rows, so they read the same weights.
 #define TEAM THREADS
 #define TEAM_BARRIER barrier
-#include "mlp/network.glsl"
+#include "mlp/staged.glsl"
 
 const int PART_COLUMNS = 8, ROW_THREADS = THREADS / (WIDTH / PART_COLUMNS);
 const int PART_ROWS = ROWS / ROW_THREADS;
@@ -59,6 +59,7 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
         }
     }
     barrier();
+    if (!busy) return;
 
     [[unroll]] for (int i = 0; i < PART_ROWS; i++)
         [[unroll]] for (int j = 0; j < PART_COLUMNS; j += 4)
@@ -66,7 +67,7 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
                 vec4(sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]);
 
     // From shared memory, so that the loop can stay rolled and the activation is compiled once.
-    [[dont_unroll]] for (int part = 0; busy && part < PART_ROWS * PART_COLUMNS / 4; part++) {
+    [[dont_unroll]] for (int part = 0; part < PART_ROWS * PART_COLUMNS / 4; part++) {
         int row = first_row + part % PART_ROWS * ROW_THREADS;
         int column = first_column + part / PART_ROWS * 4;
         vec4 y = activations[column / 4][row];
@@ -78,11 +79,7 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
         }
         activations[column / 4][row] = y;
     }
-    barrier();
 }
-
-void begin_layers() {}
-void end_layers() {}
 
 void main() {
     run_network(0, gl_LocalInvocationIndex);

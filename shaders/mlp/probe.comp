@@ -2,6 +2,8 @@
 #extension GL_GOOGLE_include_directive : require
 // Finds the order in which a subgroup holds a block of weights. It reads a block that holds its own
 // positions, and writes each thread's eight elements side by side; or nothing, if it has not eight.
+// After those it writes the positions again, if operands and sums have the layout of quads.comp.
+// Defines: TRY_QUADS.
 #include "common/prelude.glsl"
 
 struct Arguments {
@@ -12,6 +14,10 @@ struct Arguments {
 
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Halves {
     float16_t values[];
+};
+
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer Floats {
+    float values[];
 };
 
 void main() {
@@ -25,4 +31,15 @@ void main() {
             STORE(u32, args.order, (part * SUBGROUP_SIZE + int(gl_SubgroupInvocationID)) * 8 + e,
                   uint(w[e]));
     }
+#if TRY_QUADS
+    FRAGMENT_A(f16) x;
+    FRAGMENT_C(f32) sums = FRAGMENT_C(f32)(0);
+    coopMatLoad(x, Halves(args.positions).values, 0, BLOCK, ROW_MAJOR);
+    uint lane = gl_SubgroupInvocationID;
+    for (int e = 0; e < 8 && x.length() == 8 && sums.length() == 8; e++) {
+        uint expected = (lane / 4 + e / 2 % 2 * 8) * BLOCK + lane % 4 * 2 + e % 2 + e / 4 * 8;
+        if (uint(x[e]) == expected) sums[e] = expected;
+    }
+    coopMatStore(sums, Floats(args.order).values, BLOCK * BLOCK, BLOCK, ROW_MAJOR);
+#endif
 }

@@ -1,32 +1,32 @@
 // What running and training a network share: reading its input.
-// `args` must have x, rows, row_stride and column_stride.
-// Defines: X_T (the input's dtype), NET_T, NET_SIZE; INPUTS (the first layer's); X_ALIGNED; GROUPED (the kernel
-// takes places in `args.order`, which lists rows network by network, and sets END_PLACE).
+// `args` must have x, row_stride and column_stride.
+// Defines: X_T (the input's dtype), NET_T, NET_SIZE; INPUTS (the first layer's); X_ALIGNED; GROUPED
+// (the kernel takes places in `args.order`, which lists the rows network by network).
 #include "mlp/blocks.glsl"
 
-// Places past the end repeat the last row.
+// Places from `end` on repeat the last row.
+index row_at(index place, index end) {
 #if GROUPED
-index END_PLACE;
-index row_at(index place) { return LOAD(i32, args.order, min(place, END_PLACE - 1)); }
+    return LOAD(i32, args.order, min(place, end - 1));
 #else
-#define END_PLACE args.rows
-index row_at(index place) { return min(place, END_PLACE - 1); }
+    return min(place, end - 1);
 #endif
+}
 
 // Rows move in chunks: 16 bytes of the network's dtype.
 const int CHUNK = 16 / SIZE(NET_T);
 
-// Zero past the last input.
-uvec4 load_chunk(index place, int column) {
-    if (column >= INPUTS) return uvec4(0);
-    index offset = row_at(place) * args.row_stride;
+// A chunk or half of one. It is zero past the last input.
+uvec4 load_run(index row, int column, const int length) {
+    index offset = row * args.row_stride;
     uvec4 bytes = uvec4(0);
+    if (INPUTS % (4 * length) != 0 && column >= INPUTS) return bytes;
 #if X_ALIGNED
-    bytes = load_bytes(advance(args.x, offset + column, SIZE(X_T)), 16);
-    if (INPUTS % CHUNK != 0) bytes = keep_bytes(bytes, (INPUTS - column) * SIZE(X_T));
+    bytes = load_bytes(advance(args.x, offset + column, SIZE(X_T)), length * SIZE(X_T));
+    if (INPUTS % length != 0) bytes = keep_bytes(bytes, (INPUTS - column) * SIZE(X_T));
 #else
     [[unroll]] for (int e = 0; e < MIN(CHUNK, INPUTS); e++)
-        if (column + e < INPUTS)
+        if (e < length && column + e < INPUTS)
             set_lane(bytes, SIZE(NET_T), e,
                      ENCODE(NET_T, LOAD(X_T, args.x, offset + (column + e) * args.column_stride)));
 #endif

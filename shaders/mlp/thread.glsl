@@ -10,12 +10,17 @@
 // outputs, activation, bias, and in bytes: weights, biases, the vectors' weights, their biases).
 #include "mlp/blocks.glsl"
 #define OWN(name) JOIN(NETWORK, name)
+#if THREAD_VECTORS
+#define ROUNDED(value) unpackHalf2x16(float16_bits(value)).x
+#else
+#define ROUNDED(x) CONVERT(THREAD_T, x)
+#endif
 
 // Written out, the values stay in registers. That pays only where this is the usual path.
 #if THREAD_VECTORS || THREAD_WIDTH > 64 || IS_CPU
-#define EACH_INPUT [[dont_unroll]]
+#define EACH_INPUT(k, zero, step) [[dont_unroll]] for (int k = zero; k < THREAD_WIDTH; k += step)
 #else
-#define EACH_INPUT [[unroll]]
+#define EACH_INPUT(k, zero, step) [[unroll]] for (int k = 0; k < THREAD_WIDTH; k += step)
 #endif
 
 float OWN(_values)[THREAD_WIDTH], OWN(_results)[THREAD_WIDTH];
@@ -32,9 +37,11 @@ float OWN(_activate)(const int layer, float x) {
 void OWN(_layer)(const int layer, const int inputs, const int outputs, const bool has_bias,
                  address weights, address biases) {
     const int PER_LOAD = 16 / SIZE(THREAD_T), AT_ONCE = 4;
-    [[dont_unroll]] for (int first = 0; first < outputs; first += AT_ONCE) {
+    // NVIDIA's driver writes out any loop whose bounds it knows.
+    int zero = int(weights.x & 1);
+    [[dont_unroll]] for (int first = zero; first < outputs; first += AT_ONCE) {
         vec4 sums = has_bias ? uintBitsToFloat(load_bytes(advance(biases, first, 4), 16)) : vec4(0);
-        EACH_INPUT for (int k = 0; k < THREAD_WIDTH; k += PER_LOAD) {
+        EACH_INPUT(k, zero, PER_LOAD) {
             if (k >= inputs) break;
             [[unroll]] for (int j = 0; j < AT_ONCE; j++) {
                 int at = THREAD_IN_BLOCKS != 0
@@ -49,11 +56,10 @@ void OWN(_layer)(const int layer, const int inputs, const int outputs, const boo
         UNROLL_TILE for (int j = 0; j < AT_ONCE; j++)
             if (first + j < outputs)
                 OWN(_results)[first + j] = layer == THREAD_DEPTH - 1
-                    ? sums[j] : CONVERT(THREAD_T, OWN(_activate)(layer, sums[j]));
+                    ? sums[j] : ROUNDED(OWN(_activate)(layer, sums[j]));
     }
     if (layer == THREAD_DEPTH - 1) return;
-    EACH_INPUT for (int k = 0; k < THREAD_WIDTH; k++)
-        if (k < outputs) OWN(_values)[k] = OWN(_results)[k];
+    EACH_INPUT(k, zero, 1) if (k < outputs) OWN(_values)[k] = OWN(_results)[k];
 }
 
 void OWN(_plainly)(address memory) {
@@ -63,50 +69,39 @@ void OWN(_plainly)(address memory) {
 #undef LAYER
 }
 
-#if THREAD_VECTORS
-#include "common/vectors.glsl"
-#include "mlp/vector_activations.glsl"
-
-// The last layer's sums.
-VECTOR(THREAD_OUTPUTS) OWN(_on_vectors)(address memory, VECTOR(THREAD_INPUTS) v0) {
-#define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b)                     \
-    VECTOR(outputs) v##next;                                                                       \
-    VECTOR_LAYER(v##next, v##id, memory, vector_w, bias, vector_b, outputs, inputs, THREAD_ORDER); \
-    if (next < THREAD_DEPTH) ACTIVATE_VECTOR(name, v##next, outputs)
-    THREAD_LAYERS
-#undef LAYER
-    return JOIN(v, THREAD_DEPTH);
-}
-#endif
-
 #if THREAD_OUTPUTS > 128
 #define EACH_OUTPUT [[dont_unroll]] for (int j = 0; j < THREAD_OUTPUTS; j++)
 #else
 #define EACH_OUTPUT UNROLL_TILE for (int j = 0; j < THREAD_OUTPUTS; j++)
 #endif
 
-void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
-    memory = advance(memory, member, THREAD_MEMBER_SIZE);
 #if THREAD_VECTORS
-    VECTOR(THREAD_INPUTS) inputs;
-    [[unroll]] for (int k = 0; k < THREAD_INPUTS; k++) inputs[k] = float16_t(x[k]);
-    VECTOR(THREAD_OUTPUTS) sums = OWN(_on_vectors)(memory, inputs);
+#include "common/vectors.glsl"
+#include "mlp/vector_activations.glsl"
+
+// Gives the last layer's sums, and whether they are finite.
+bool OWN(_on_vectors)(address memory, int member, float x[THREAD_INPUTS],
+                      out float y[THREAD_OUTPUTS]) {
+    memory = advance(memory, member, THREAD_MEMBER_SIZE);
+    VECTOR(THREAD_INPUTS) v0;
+    [[unroll]] for (int k = 0; k < THREAD_INPUTS; k++) v0[k] = float16_t(x[k]);
+#define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b)                     \
+    VECTOR(outputs) v##next;                                                                       \
+    VECTOR_LAYER(v##next, v##id, memory, vector_w, bias, vector_b, outputs, inputs, THREAD_ORDER); \
+    if (next < THREAD_DEPTH) ACTIVATE_VECTOR(name, v##next, outputs)
+    THREAD_LAYERS
+#undef LAYER
+    VECTOR(THREAD_OUTPUTS) sums = JOIN(v, THREAD_DEPTH);
     f16vec2 poison = f16vec2(0);
     [[unroll]] for (int j = 0; j < THREAD_OUTPUTS; j += 2)
         poison = fma(f16vec2(sums[j], sums[min(j + 1, THREAD_OUTPUTS - 1)]), f16vec2(0), poison);
-    if (isnan(poison.x + poison.y)) {
-        [[unroll]] for (int k = 0; k < THREAD_INPUTS; k++) OWN(_values)[k] = CONVERT(f16, x[k]);
-        OWN(_plainly)(memory);
-        EACH_OUTPUT y[j] = OWN(_results)[j];
-    } else {
-        EACH_OUTPUT y[j] = float(sums[j]);
-    }
-#else
-    EACH_INPUT for (int k = 0; k < THREAD_INPUTS; k++) OWN(_values)[k] = CONVERT(THREAD_T, x[k]);
-    OWN(_plainly)(memory);
-    EACH_OUTPUT y[j] = OWN(_results)[j];
+    EACH_OUTPUT y[j] = float(sums[j]);
+    return !isnan(poison.x + poison.y);
+}
 #endif
 
+// The last layer's activation.
+void OWN(_finish)(inout float y[THREAD_OUTPUTS]) {
 #if THREAD_SOFTMAX
     float largest = -INFINITY, total = 0;
     EACH_OUTPUT largest = max(largest, y[j]);
@@ -117,6 +112,19 @@ void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THR
 #endif
 }
 
+void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
+#if THREAD_VECTORS
+    if (!OWN(_on_vectors)(memory, member, x, y))
+#endif
+    {
+        UNROLL_TILE for (int k = 0; k < THREAD_INPUTS; k++) OWN(_values)[k] = ROUNDED(x[k]);
+        OWN(_plainly)(advance(memory, member, THREAD_MEMBER_SIZE));
+        EACH_OUTPUT y[j] = OWN(_results)[j];
+    }
+    OWN(_finish)(y);
+}
+
+#undef ROUNDED
 #undef OWN
 #undef EACH_INPUT
 #undef EACH_OUTPUT

@@ -18,8 +18,7 @@
 
 #define ACTIVATE_VECTOR(name, v, length)                                      \
     {                                                                         \
-        VECTOR(length) zeros = VECTOR(length)(0.0hf);                         \
-        if (WHOLE_##name == WHOLE_relu) v = fma(v, zeros, max(v, zeros));     \
+        if (WHOLE_##name == WHOLE_relu) v = max(v, v * 0.0hf);                \
         if (WHOLE_##name == WHOLE_leaky_relu) v = max(v, v * 0.01hf);         \
         if (WHOLE_##name == 0)                                                \
             [[unroll]] for (int e = 0; e < length; e++)                       \

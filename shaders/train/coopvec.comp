@@ -1,18 +1,17 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// A training step on cooperative vectors, with a row for each thread. A workgroup adds outer
-// products to float32 sums of its own, in the training-optimal layout, and reorders them at the end.
-// Defines: THREAD_LAYERS, as in mlp/thread.glsl; SUMS_AT, a list of where each layer's sums start,
-// in bytes, for its weights and for its bias; SUM_COUNT; PARAMETER_COUNT.
+// A training step on cooperative vectors, with a row for each thread. A workgroup adds a tile's
+// outer products to float16 sums of its own, which are laid out like the vectors' copy of the
+// parameters. After each tile it moves them to its float32 partial sums.
+// Defines: THREAD_LAYERS, as in mlp/thread.glsl; SUMS_START and SUMS_SIZE (that copy's, in bytes);
+// PARAMETER_COUNT.
 #define TEAM SUBGROUP_SIZE
 #define TEAM_ROWS SUBGROUP_SIZE
 #define TEAM_BARRIER barrier
-#define OWN_ARGUMENTS address vector_sums, sum_places;
+#define OWN_ARGUMENTS address vector_sums, vector_places, partial_places;
 #include "train/step.glsl"
 #include "common/vectors.glsl"
 
-#define SUMS(weights, bias) ivec2(weights, bias),
-const ivec2 sums_at[] = {SUMS_AT};
 const int PITCH = WIDTH / 8 | 1;
 
 shared uvec4 tile[THREADS * PITCH];
@@ -38,7 +37,6 @@ void get_kept(int layer) {
     else coopVecLoadNV(JOIN(kept, DEPTH), OWN_ROW);
 }
 
-#define ZEROS(length) VECTOR(length)(0.0hf)
 #define EACH(length) [[unroll]] for (int e = 0; e < length; e++)
 // Declares x, a layer's input.
 #define INPUT_OF(id, inputs)       \
@@ -52,7 +50,7 @@ void forward(int layer) {
         VECTOR(outputs) y;                                                                       \
         VECTOR_LAYER(y, x, OF_MEMBER(args.weights), vector_w, bias, vector_b, outputs, inputs,   \
                      TRAINING_OPTIMAL);                                                          \
-        if (is_relu(id)) y = fma(y, ZEROS(outputs), max(y, ZEROS(outputs)));                     \
+        if (is_relu(id)) y = max(y, y * 0.0hf);                                                  \
         else if (keeps_output(id)) EACH(outputs) y[e] = float16_t(activate(id, float(y[e])));    \
         kept##next = y;                                                                          \
     }
@@ -66,47 +64,47 @@ void wait_for_sums() {
 }
 
 address own_sums() {
-    return advance(args.vector_sums, group_index(), 4 * SUM_COUNT);
+    return advance(args.vector_sums, group_index(), SUMS_SIZE);
 }
 
-// The layout is a flat array too, as long as its padding stays finite.
-void begin_tile_sums() {
-    if (!first_tile && rescale == 1) return;
-    wait_for_sums();
-    for (uint at = gl_LocalInvocationIndex; at < SUM_COUNT; at += THREADS)
-        VectorSums(own_sums()).values[at] =
-            first_tile ? 0 : VectorSums(own_sums()).values[at] * rescale;
+// All zeros are a zero matrix in any layout.
+void clear_sums() {
+    for (uint at = gl_LocalInvocationIndex; at < SUMS_SIZE / 2; at += THREADS)
+        VectorSums(own_sums()).values[at] = 0.0hf;
     wait_for_sums();
 }
 
-void reorder_sums() {
+void move_sums() {
     wait_for_sums();
     for (int at = int(gl_LocalInvocationIndex); at < PARAMETER_COUNT; at += THREADS) {
-        float sum = VectorSums(own_sums()).values[LOAD(i32, args.sum_places, at)];
-        check(sum);
-        STORE(f32, partials_of(0), LOAD(i32, args.sum_places, PARAMETER_COUNT + at), sum);
+        int from = LOAD(i32, args.vector_places, at) - SUMS_START / 2;
+        Bytes4 partial = Bytes4(advance(partials_of(0), LOAD(i32, args.partial_places, at), 4));
+        float sum = float(VectorSums(own_sums()).values[from]);
+        if (!first_tile) sum += uintBitsToFloat(partial.value) * rescale;
+        partial.value = floatBitsToUint(sum);
+        if (last_tile) check(sum);
     }
+    wait_for_sums();
 }
 
 void backward(int layer) {
-    if (layer == DEPTH - 1) begin_tile_sums();
+    if (layer == DEPTH - 1) clear_sums();
 #define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b)                   \
     if (layer == id) {                                                                           \
         INPUT_OF(id, inputs)                                                                     \
-        ADD_OUTER_PRODUCT(own_sums(), sums_at[id].x, kept##next, x);                             \
-        if (bias != 0) ADD_VECTOR(own_sums(), sums_at[id].y, kept##next, outputs);               \
+        ADD_OUTER_PRODUCT(own_sums(), vector_w - SUMS_START, kept##next, x);                             \
+        if (bias != 0) ADD_VECTOR(own_sums(), vector_b - SUMS_START, kept##next);               \
         if (id > 0 || INPUT_GRADIENT != 0) {                                                     \
             VECTOR_PRODUCT(x, kept##next, OF_MEMBER(args.weights), vector_w, inputs, outputs,    \
                            TRAINING_OPTIMAL, true);                                              \
-            if (is_relu(id - 1)) x = x - x * step(kept##id, ZEROS(inputs));                      \
+            if (is_relu(id - 1)) x = x - x * step(kept##id, kept##id * 0.0hf);                      \
             else EACH(inputs) x[e] = float16_t(x[e] * slope(id - 1, float(kept##id[e])));        \
             kept##id = x;                                                                        \
         }                                                                                        \
     }
     THREAD_LAYERS
 #undef LAYER
-    if (layer == 0 && last_tile) reorder_sums();
-    if (layer == 0) barrier();
+    if (layer == 0) move_sums();
 }
 
 void main() {

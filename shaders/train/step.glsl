@@ -86,8 +86,10 @@ ivec3 starts_of(int layer) { ivec3 starts = ivec3(0); LAYERS return starts; }
 const int PLAIN = 0, FRAGMENTS = 1, TRANSPOSED_FRAGMENTS = 2;
 #if GROUPED
 int chosen;
+index END_PLACE;
 #define OF_MEMBER(base) advance(base, chosen, args.member_size)
 #else
+#define END_PLACE args.rows
 #define OF_MEMBER(base) base
 #endif
 
@@ -143,7 +145,7 @@ float apply_loss(index first_row, uint member, float scale, float limit) {
     uint id;
     FOR_EACH_OF(TEAM_ROWS * PARTS) {
         index place = first_row + int(id / PARTS);
-        Row row = begin_row(row_at(place), place < END_PLACE, int(id / PARTS));
+        Row row = begin_row(row_at(place, END_PLACE), place < END_PLACE, int(id / PARTS));
         for (int k = 0; k < EIGHTS / PARTS; k++) {
             int eight = int(id % PARTS) + k;
             Eight gradient = gradient_of(row, eight, loss);
@@ -170,7 +172,7 @@ void store_input_gradient(index first_row, uint member) {
             check(UNPACK(bytes, e));
             values[e / 4][e % 4] = floatBitsToUint(UNPACK(bytes, e) * unscale);
         }
-        address at = advance(args.input_gradient, row_at(place) * INPUTS + column, 4);
+        address at = advance(args.input_gradient, row_at(place, END_PLACE) * INPUTS + column, 4);
         const int RUN = INPUTS % 4 == 0 ? 4 : 1;
         [[unroll]] for (int e = 0; e < MIN(8, INPUTS); e += RUN)
             if (place < END_PLACE && column + e < INPUTS)
@@ -228,16 +230,10 @@ bool find_tiles(out index start, out index step) {
 #endif
 }
 
-void train(int team, uint member) {
-    uvec4 counters = load_optional(args.counters, 16, args.biases);
-    int top = TOP_EXPONENT - int(counters[SHRINK]), exponent = -127, shift = 126;
-    if (gl_LocalInvocationIndex == 0) largest_gradient = any_overflow = 0;
-    barrier();
-
+// Returns the thread's part of the loss.
+float take_tiles(index start, index step, int top, int team, uint member) {
+    int exponent = -127, shift = 126;
     float loss = 0;
-    index start, step;
-    if (!find_tiles(start, step)) start = END_PLACE;
-    unscale = 0;
     [[dont_unroll]] for (index tile = start; tile < END_PLACE; tile += step) {
         first_tile = tile == start;
         last_tile = step >= END_PLACE - tile;
@@ -247,7 +243,8 @@ void train(int team, uint member) {
         FOR_EACH_OF(TEAM_ROWS * IN_CHUNKS) {
             int row = int(id / IN_CHUNKS), chunk = int(id % IN_CHUNKS);
             Packed bytes;
-            FOR_EACH_PART(k) PART(bytes, k) = load_chunk(first_row + row, chunk * 8 + k * CHUNK);
+            FOR_EACH_PART(k) PART(bytes, k) =
+                load_run(row_at(first_row + row, END_PLACE), chunk * 8 + k * CHUNK, CHUNK);
             put_chunk(row, chunk, bytes);
         }
         TEAM_BARRIER();
@@ -282,5 +279,16 @@ void train(int team, uint member) {
         TEAM_BARRIER();
 #endif
     }
+    return loss;
+}
+
+void train(int team, uint member) {
+    uvec4 counters = load_optional(args.counters, 16, args.biases);
+    if (gl_LocalInvocationIndex == 0) largest_gradient = any_overflow = 0;
+    barrier();
+    index start, step;
+    float loss = unscale = 0;
+    if (find_tiles(start, step))
+        loss = take_tiles(start, step, TOP_EXPONENT - int(counters[SHRINK]), team, member);
     write_summary(loss, counters);
 }
