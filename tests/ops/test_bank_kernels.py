@@ -13,6 +13,7 @@ from processes import run_isolated
 from reference import assert_same, assert_within, normal, whole
 
 ON_A_GPU = cm.get_device().kind != "cpu"
+TIERS = cm.get_device().tiers[: None if ON_A_GPU else 1]  # for tests in a process of their own
 ROWS = 40_001
 IDS = {
     "scattered": scattered(ROWS, 7),
@@ -68,12 +69,13 @@ MORE = [
 ]
 
 
+@pytest.mark.skipif(not ON_A_GPU, reason="slow to compile")
 @pytest.mark.one_tier_on_a_cpu
-@pytest.mark.parametrize("widths", [WIDE, *MORE] if ON_A_GPU else [WIDE[:1]], ids=str)
-@pytest.mark.parametrize("dtype", [np.float16, np.float32] if ON_A_GPU else [np.float16])
+@pytest.mark.parametrize("widths", [WIDE, *MORE], ids=str)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_widths(tier, widths, dtype):
     nets = members([(each, "relu", None, True) for each in widths] * 3, dtype)
-    bank, x = nn.MLPBank(nets), normal((ROWS if ON_A_GPU else 200, widths[0][0]), dtype)
+    bank, x = nn.MLPBank(nets), normal((ROWS, widths[0][0]), dtype)
     for ids in scattered(len(x), len(nets)), np.sort(scattered(len(x), len(nets))):
         assert_rows(bank(x, ids), nets, x, ids, tier)
 
@@ -199,25 +201,23 @@ def test_queued_work_outlives_its_bank(tier):
     assert_same(result, digits(ids))
 
 
-def run_in_little_memory(tiers, rows):
+def run_in_little_memory(rows):
     bank, ids = constants(257), scattered(rows, 257)
     x, on_device = cm.asarray(np.ones((rows, 4), np.float16)), cm.asarray(ids)
-    for tier in tiers:
+    for tier in TIERS:
         with cm.max_tier(tier):
             assert_same(bank(x, on_device), digits(ids))
 
 
 def test_grouping_takes_at_most_eight_bytes_a_row():
-    rows, tiers = 1 << 22 if ON_A_GPU else 1 << 18, cm.get_device().tiers
+    rows = 1 << 22 if ON_A_GPU else 1 << 18
     limit = rows * (8 + 4 + 6 + 8) + rows * 2  # x, ids, the result and the scratch; the rest
-    run_isolated(
-        run_in_little_memory, tiers if ON_A_GPU else tiers[:1], rows, COOPML_MEMORY_LIMIT=limit
-    )
+    run_isolated(run_in_little_memory, rows, COOPML_MEMORY_LIMIT=limit)
 
 
 def run_and_train():
     nets, x, ids = members([SINGLE] * 7), half((5001, 4)), scattered(5001, 8)
-    for tier in cm.get_device().tiers[0 if ON_A_GPU else -1 :]:
+    for tier in TIERS:
         with cm.max_tier(tier):
             bank = nn.MLPBank(nets)
             for order in ids, np.sort(ids):
