@@ -37,7 +37,7 @@ void main() {
     coopMatLoad(x, Halves(args.positions).values, 0, BLOCK, ROW_MAJOR);
     uint lane = gl_SubgroupInvocationID;
     for (int e = 0; e < 8 && x.length() == 8 && sums.length() == 8; e++) {
-        uint expected = (lane / 4 + e / 2 % 2 * 8) * BLOCK + lane % 4 * 2 + e % 2 + e / 4 * 8;
+        uint expected = (lane / 4 + e / 4 * 8) * BLOCK + lane % 4 * 2 + e % 2 + e / 2 % 2 * 8;
         if (uint(x[e]) == expected) sums[e] = expected;
     }
     coopMatStore(sums, Floats(args.order).values, BLOCK * BLOCK, BLOCK, ROW_MAJOR);

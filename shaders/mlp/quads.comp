@@ -67,7 +67,7 @@ FRAGMENT_A(f16) x[HALVES / 2][WIDTH / BLOCK];
 void set_operands(int k) {
     FOR_EACH_FRAGMENT {
         uvec4 words;
-        WRITE_OUT(4, n, words[n] = values[2 * i + n % 2][2 * k + n / 2])
+        WRITE_OUT(4, n, words[n] = values[2 * i + n / 2][2 * k + n % 2])
         FROM_WORDS(x[i][k], words)
     }
 }
@@ -78,7 +78,7 @@ void compute_block(const int layer, const int inputs, const int outputs, const b
     vec4 bias = has_bias ? uintBitsToFloat(load_bytes(advance(biases, column, 4), 16)) : vec4(0);
     FRAGMENT_C(f32) sums[HALVES / 2];
     FRAGMENT_B(f16) w;
-    FOR_EACH_FRAGMENT WRITE_OUT(8, e, sums[i][e] = bias[e / 4 * 2 + e % 2])
+    FOR_EACH_FRAGMENT WRITE_OUT(8, e, sums[i][e] = bias[e % 4])
     REPEAT(ACROSS, k, if (k * BLOCK < inputs) {
         if (RESIDENT == 0) w = load_weights(weights, inputs, j * BLOCK, k * BLOCK);
         else w = resident[first_resident + j * CEIL_DIV(inputs, BLOCK) + k];
@@ -89,8 +89,8 @@ void compute_block(const int layer, const int inputs, const int outputs, const b
         uvec4 words = narrowed(sums[i]);
         // Computed padding is not zero: think of sigmoid, or of an infinite input times a zero weight.
         if (quad_run(outputs, j * BLOCK) == 8 ? outputs < j / 2 * 32 + 32 : outputs % BLOCK != 0)
-            words &= keep_bytes(uvec4(~0u), 2 * (outputs - column)).xxyy;
-        WRITE_OUT(4, k, values[2 * i + k % 2][2 * j + k / 2] = words[k])
+            words &= keep_bytes(uvec4(~0u), 2 * (outputs - column)).xyxy;
+        WRITE_OUT(4, k, values[2 * i + k / 2][2 * j + k % 2] = words[k])
     }
 }
 
