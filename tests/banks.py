@@ -48,20 +48,6 @@ def assert_rows(result, nets, x, ids, tier):
             with np.errstate(all="ignore"):
                 expected[rows] = reference.mlp(x[rows], *arguments)
                 finite = np.nan_to_num(x[rows], posinf=10, neginf=-10)
-                bound[rows] = reference.mlp_bound(finite, *arguments)
-                if tier == "coopvec" and dtype == np.float16:
-                    bound[rows] += _half_sums_bound(finite, *arguments)
+                bound[rows] = reference.mlp_bound(finite, *arguments, tier == "coopvec")
     assert result.dtype == dtype
     assert_within(result, expected, bound)
-
-
-def _half_sums_bound(x, layers, activation, output_activation, dtype):
-    """What float16 sums and biases add to the error."""
-    error = np.zeros(x.shape)
-    names = [activation] * (len(layers) - 1) + [output_activation]
-    for (weight, bias), name in zip(layers, names, strict=True):
-        magnitude = reference.linear(np.abs(x), np.abs(weight), None if bias is None else abs(bias))
-        error = np.sqrt(error**2 @ weight.T**2) + 2 * reference.epsilon(dtype) * magnitude
-        error = reference.activation_bound(reference.linear(x, weight, bias), error, name, dtype)
-        x = reference.linear(x, weight, bias, name)
-    return error

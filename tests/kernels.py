@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 
 import coopml as cm
+from coopml import _core
 from coopml._core import TIERS
 
 
@@ -20,6 +21,13 @@ def running(name, tier, alone=False):
     assert used & allowed, f"no {name} kernel ran on {tier}:\n{profile}"
     assert used <= allowed | {"portable"}, f"a kernel ran above {tier}:\n{profile}"
     assert not alone or len(profile.kernels) == 1, f"more than one kernel ran:\n{profile}"
+
+
+def has_half_sums():
+    """Whether a float16 network may now run on the coopvec tier."""
+    cap = _core.swap_max_tier(0)
+    _core.swap_max_tier(cap)
+    return "coopvec" in TIERS[: cap + 1] and "coopvec" in cm.get_device().tiers
 
 
 def dirty_the_pool():

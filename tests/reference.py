@@ -152,17 +152,23 @@ def linear_bound(x, weight, bias=None, activation=None):
     return activation_bound(linear(x, weight, bias), error, activation, x.dtype)
 
 
-def mlp_bound(x, layers, activation="relu", output_activation=None, dtype=np.float32):
+def mlp_bound(
+    x, layers, activation="relu", output_activation=None, dtype=np.float32, half_sums=False
+):
     """How far each output of a `dtype` network may be from `mlp` with the same arguments.
 
     The errors of a layer's inputs are independent, so they add as squares. Each stored value is
     allowed three units in the last place, which is seven standard deviations of the difference
-    between two roundings.
+    between two roundings. With `half_sums`, as on the coopvec tier, the bias and each partial sum
+    of 16 products are rounded to float16 too.
     """
     x = rounded(x, dtype)
     error = np.zeros_like(x)
     for weight, bias, name in _stages(layers, activation, output_activation, dtype):
         error = np.sqrt(error**2 @ weight.T**2) + _layer_sum_bound(x, weight, bias, dtype)
+        if half_sums and dtype == np.float16:
+            magnitude = linear(np.abs(x), np.abs(weight), None if bias is None else np.abs(bias))
+            error += (1 + math.sqrt(x.shape[-1] / 16)) * 2 * rounding_bound(magnitude, dtype)
         error = activation_bound(linear(x, weight, bias), error, name, dtype)
         x = rounded(linear(x, weight, bias, name), dtype)
         error = np.hypot(error, 6 * rounding_bound(x, dtype))

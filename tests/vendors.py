@@ -139,7 +139,7 @@ DEVICES = {
         | _BFLOAT16
         | _COOPMAT2
         | _COOPVEC
-        | {"same_layouts": 1, "shaderSMCount": 132, "shaderWarpsPerSM": 64},
+        | {"same_layouts": 1, "vector_training": 1, "shaderSMCount": 132, "shaderWarpsPerSM": 64},
         _NVIDIA_SHAPES + _shapes((16, 16, 16), "bf16>f32") + _WORKGROUP_SHAPES,
     ),
     "minimal": Description(_PORTABLE, _limits(16, 128, 128) | {"subgroupSize": 4}),

@@ -52,7 +52,7 @@ void cm_shut_down(void);
 // A switch for the tests, which makes one device behave like many:
 //   max_groups, max_push, budget, max_kernels, max_cache_bytes   lower a limit
 //   no_float16, no_int64, no_float64, no_small_storage,          hide a feature
-//     no_float_atomics
+//     no_float_atomics, no_quads
 //   staging, wide_index, plain_fragments, same_layouts,          force a path
 //     vector_inference, vector_training
 //   matrix_n, matrix_k                                           prefer a matrix shape

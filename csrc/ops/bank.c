@@ -1,5 +1,5 @@
-// Coherent rows go straight to cooperative vectors. The others are grouped, and each family then
-// runs its own in one kernel.
+// Where cooperative vectors are the fastest way to run its networks, coherent rows go straight to
+// them. All others are grouped, and each family then runs its own in one kernel.
 #include "ops/bank.h"
 
 #include "ops/mlp_internal.h"
@@ -22,16 +22,20 @@ static cm_status check_bank(const cm_network *const *families, int count, const 
     return CM_OK;
 }
 
-// `left` is NULL if there are no vectors.
+static cm_status run_families(const cm_network *const *families, int count, cm_route route,
+                              const cm_view *x, const cm_view *y) {
+    for (int i = 0; i < count; route.first_slot += families[i++]->members)
+        CM_TRY(cm_network_run_fused(families[i], &route, x, y));
+    return CM_OK;
+}
+
+// `left` is NULL if all rows are to be grouped.
 static cm_status run_rows(const cm_network *const *families, int count, const cm_ids *ids,
                           const cm_grouping *grouping, const cm_view *left, const cm_view *x,
                           const cm_view *y) {
-    for (int i = 0, slot = 0; i < count && left; slot += families[i++]->members)
-        CM_TRY(cm_network_run_vectors(families[i], ids, slot, left, x, y));
-    CM_TRY(cm_grouping_fill(grouping, ids, left, cm_device_describe(x->device)->subgroup_size, y));
-    for (int i = 0, slot = 0; i < count; slot += families[i++]->members)
-        CM_TRY(cm_network_run_fused(families[i], grouping, slot, x, y));
-    return CM_OK;
+    if (left) CM_TRY(run_families(families, count, (cm_route){.ids = ids, .left = left}, x, y));
+    CM_TRY(cm_grouping_fill(grouping, ids, left, y));
+    return run_families(families, count, (cm_route){.ids = ids, .grouping = grouping}, x, y);
 }
 
 cm_status cm_bank_run(const cm_network *const *families, int count, const cm_ids *ids,
@@ -43,16 +47,17 @@ cm_status cm_bank_run(const cm_network *const *families, int count, const cm_ids
     if (rows == 0) return CM_OK;
 
     int tile_rows = INT32_MAX;
-    bool vectors = !cm_debug_option("no_direct", 0); // TRIAL
+    bool vectors = true;
     for (int i = 0; i < count; i++) {
-        tile_rows = CM_MIN(tile_rows, cm_network_tile_rows(families[i]));
-        vectors &= cm_network_has_vectors(families[i]);
+        cm_network_plan plan = cm_plan_network(families[i], true);
+        tile_rows = CM_MIN(tile_rows, plan.rows);
+        vectors &= plan.kernel == CM_VECTOR_NETWORK;
     }
     cm_grouping grouping;
     cm_view left = {0};
-    cm_shape stretches = {1, {CM_CEIL_DIV(rows, cm_device_describe(x->device)->subgroup_size)}};
+    cm_shape tiles = {1, {CM_CEIL_DIV(rows, tile_rows)}};
     cm_status status = cm_grouping_begin(ids, tile_rows, &grouping);
-    if (status == CM_OK && vectors) status = cm_view_create(x->device, CM_UINT32, &stretches, &left);
+    if (status == CM_OK && vectors) status = cm_view_create(x->device, CM_UINT32, &tiles, &left);
     if (status == CM_OK)
         status = run_rows(families, count, ids, &grouping, vectors ? &left : NULL, x, out_view);
     cm_grouping_release(&grouping);

@@ -62,10 +62,12 @@ void cm_grouping_release(cm_grouping *grouping) {
 }
 
 static cm_status pass_over_rows(const cm_grouping *grouping, const cm_ids *ids, bool places,
-                                const cm_view *left, int stretch, const cm_view *results) {
+                                const cm_view *left, const cm_view *results) {
     cm_device *device = ids->values->device;
-    int threads = (int)cm_debug_option("g_threads", cm_streaming_threads(device)), items = (int)cm_debug_option("g_items", ITEMS); // TRIAL
-    while (4 * (threads * items + 2 * LOCAL_SLOTS + 1) > cm_device_describe(device)->max_shared_memory) items /= 2;
+    int threads = cm_streaming_threads(device), items = ITEMS;
+    while (4 * (threads * items + 2 * LOCAL_SLOTS + 2) >
+           cm_device_describe(device)->max_shared_memory)
+        items /= 2;
     int64_t rows = ids->values->shape.dims[0];
     int64_t tile_groups = places ? CM_CEIL_DIV(grouping->tiles.shape.dims[0] / 2, threads) : 0;
     cm_launch launch;
@@ -74,7 +76,7 @@ static cm_status pass_over_rows(const cm_grouping *grouping, const cm_ids *ids, 
     cm_define(&launch, "PLACES", places);
     cm_define(&launch, "ITEMS", items);
     cm_define(&launch, "LOCAL_SLOTS", ids->count <= LOCAL_SLOTS ? LOCAL_SLOTS : 0);
-    cm_define(&launch, "STRETCH", left ? stretch : 0);
+    cm_define(&launch, "STRETCH", left ? grouping->tile_rows : 0);
     if (results) cm_define_text(&launch, "NAN_T", cm_dtypes[results->dtype].tag);
     bool wide;
     CM_TRY(cm_choose_index(&launch, cm_view_span(ids->values), &wide));
@@ -107,8 +109,8 @@ static cm_status find_starts(const cm_grouping *grouping, int count) {
 }
 
 cm_status cm_grouping_fill(const cm_grouping *grouping, const cm_ids *ids, const cm_view *left,
-                           int stretch, const cm_view *results) {
-    CM_TRY(pass_over_rows(grouping, ids, false, left, stretch, NULL));
+                           const cm_view *results) {
+    CM_TRY(pass_over_rows(grouping, ids, false, left, NULL));
     CM_TRY(find_starts(grouping, ids->count));
-    return pass_over_rows(grouping, ids, true, left, stretch, results);
+    return pass_over_rows(grouping, ids, true, left, results);
 }

@@ -28,10 +28,10 @@ typedef struct {
 
 // Allocates it, so that other work can run beside this step. The caller releases it in any case.
 cm_status cm_grouping_begin(const cm_ids *ids, int tile_rows, cm_grouping *out_grouping);
-// `left` and `results` may be NULL. The first has a uint32 for each `stretch` rows, and those take
-// part only if it is not 0. The second is row-major, and gets NaN in the rows of bad ids.
+// `left` and `results` may be NULL. The first has a uint32 for each `tile_rows` rows, and those
+// take part only if it is not 0. The second is row-major, and gets NaN in the rows of bad ids.
 cm_status cm_grouping_fill(const cm_grouping *grouping, const cm_ids *ids, const cm_view *left,
-                           int stretch, const cm_view *results);
+                           const cm_view *results);
 void cm_grouping_release(cm_grouping *grouping);
 
 // No `members` slots have more tiles together.

@@ -46,19 +46,12 @@ cm_status cm_check_network_input(const cm_network *network, const cm_view *x) {
     return check_input(x, network->layers[0].inputs);
 }
 
-static bool prefers_vectors(const cm_network *network) {
-    return cm_network_has_vectors(network) && cm_debug_option("vector_inference", 0);
-}
-
 static cm_status run_rows(const cm_network *network, const cm_view *x, cm_view *out_view) {
     CM_TRY(cm_check_network_input(network, x));
     if (!network->fused) return run_layers(network, x, out_view);
     cm_shape shape = {2, {x->shape.dims[0], cm_last_layer(network)->outputs}};
     CM_TRY(cm_view_create(x->device, network->weights.dtype, &shape, out_view));
-    return cm_keep_if_ok(prefers_vectors(network)
-                             ? cm_network_run_vectors(network, NULL, 0, NULL, x, out_view)
-                             : cm_network_run_fused(network, NULL, 0, x, out_view),
-                         out_view);
+    return cm_keep_if_ok(cm_network_run_fused(network, NULL, x, out_view), out_view);
 }
 
 // Inside the network's kernel, which has few threads in flight, every encoding measured slower.

@@ -1,58 +1,20 @@
-// Planning the kernels of shaders/mlp.
+// Launching the kernels of shaders/mlp.
 #include <string.h>
 
 #include "ops/layout.h"
 #include "ops/mlp_internal.h"
 #include "ops/tiers.h"
 
-enum {
-    WIDEST = 128,
-    MOST_DISTINCT_LAYERS = 64, // each is compiled by itself
-    PORTABLE_THREADS = 128,
-    PORTABLE_ACTIVATIONS = 4096, // floats in the 16 KiB of shared memory that every device has
-};
-
-// More rows a subgroup reuse each fragment of weights more often, but take more registers.
 static const struct {
-    int widest, rows, subgroups;
-} coopmat_tiles[] = {
-    {.widest = 64, .rows = 64, .subgroups = 2},
-    {.widest = WIDEST, .rows = 32, .subgroups = 4},
+    const char *file;
+    cm_tier tier;
+    int copy; // of the weights
+} kernels[] = {
+    [CM_PORTABLE_NETWORK] = {"mlp/portable.comp", CM_TIER_PORTABLE, 0},
+    [CM_STAGED_NETWORK] = {"mlp/coopmat.comp", CM_TIER_COOPMAT, 1},
+    [CM_QUAD_NETWORK] = {"mlp/quads.comp", CM_TIER_COOPMAT, 3},
+    [CM_VECTOR_NETWORK] = {"mlp/coopvec.comp", CM_TIER_COOPVEC, 0},
 };
-
-// How many layers from `first` on are alike, so that one loop can run them.
-static int repeats_of(const cm_network *network, int first) {
-    const cm_packed_layer *layer = &network->layers[first], *next = layer + 1;
-    while (next < network->layers + network->count && next->inputs == layer->inputs &&
-           next->outputs == layer->outputs && next->activation == layer->activation &&
-           next->has_bias == layer->has_bias)
-        next++;
-    return (int)(next - layer);
-}
-
-int64_t cm_network_width(const cm_network *network) {
-    int64_t widest = network->layers[0].inputs;
-    for (int i = 0; i < network->count; i++) widest = CM_MAX(widest, network->layers[i].outputs);
-    return widest;
-}
-
-bool cm_network_can_fuse(const cm_network *network) {
-    int distinct = 0;
-    for (int i = 0; i < network->count; i += repeats_of(network, i)) distinct++;
-    return cm_network_width(network) <= WIDEST && distinct <= MOST_DISTINCT_LAYERS;
-}
-
-// The kernel narrows its sums in a matrix, so the shape must exist with float16 sums too.
-const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network) {
-    const cm_device *device = network->weights.device;
-    if (!network->for_matrices || !(cm_allowed_tiers(device) >> CM_TIER_COOPMAT & 1))
-        return NULL;
-    const cm_matrix_shape *shape = cm_find_matrix_shape(device, CM_FLOAT16, CM_FLOAT32);
-    cm_matrix_shape narrow = *shape;
-    narrow.accumulator = CM_FLOAT16;
-    bool fits_blocks = (shape->n == 8 || shape->n == 16) && (shape->k == 8 || shape->k == 16);
-    return fits_blocks && shape->m <= 64 && cm_has_matrix_shape(device, narrow) ? shape : NULL;
-}
 
 void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
                                  const cm_matrix_shape *shape) {
@@ -65,76 +27,18 @@ void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
                   cm_debug_option("same_layouts", nvidia || network->order->in_quads));
 }
 
-// A team of threads takes `rows` rows through the network.
-typedef struct {
-    const cm_matrix_shape *shape; // NULL on the portable tier
-    int width, rows, teams;
-    bool in_quads;
-} plan;
-
-static plan plan_portable(const cm_network *network) {
-    int width = CM_WEIGHT_BLOCK;
-    while (width < cm_network_width(network)) width *= 2;
-    return (plan){.width = width, .rows = PORTABLE_ACTIVATIONS / width, .teams = 1};
-}
-
-static plan plan_fused(const cm_network *network) {
-    const cm_matrix_shape *shape = cm_network_matrix_shape(network);
-    if (!shape) return plan_portable(network);
-    const cm_device *device = network->weights.device;
-    const cm_device_info *info = cm_device_describe(device);
-    int width = (int)cm_padded(cm_network_width(network)), tile = 0;
-    while (tile + 1 < CM_COUNT(coopmat_tiles) && coopmat_tiles[tile].widest < width) tile++;
-    // The table is for subgroups of 32; smaller ones have fewer registers.
-    int rows = CM_MAX(coopmat_tiles[tile].rows * CM_MIN(info->subgroup_size, 32) / 32, shape->m);
-    int subgroups = coopmat_tiles[tile].subgroups;
-    const cm_packed_layer *last = cm_last_layer(network);
-    if (network->order->in_quads && last->activation != CM_SOFTMAX && cm_debug_option("q", 1)) // TRIAL
-        return (plan){shape, width, (int)cm_debug_option("q_rows", 32), (int)cm_debug_option("q_sub", 4), true};
-    int logits = last->activation == CM_SOFTMAX ? (int)cm_padded(last->outputs) : 0;
-    while (subgroups * rows * (CM_MAX(2 * width, 4 * logits) + 16) > info->max_shared_memory ||
-           subgroups * info->subgroup_size > info->max_workgroup_size) {
-        if (subgroups > 1)
-            subgroups /= 2;
-        else
-            rows /= 2;
-    }
-    return (plan){shape, width, rows, subgroups, false};
-}
-
-int cm_network_tile_rows(const cm_network *network) {
-    return plan_fused(network).rows;
-}
-
-static void begin_fused(cm_launch *launch, const cm_network *network, const plan *chosen) {
-    cm_device *device = network->weights.device;
-    if (chosen->shape) {
-        cm_launch_begin(launch, device, chosen->in_quads ? "mlp/quads.comp" : "mlp/coopmat.comp", "mlp", CM_TIER_COOPMAT,
-                        chosen->teams * cm_device_describe(device)->subgroup_size);
-        cm_define_network_fragments(launch, network, chosen->shape);
-        cm_define(launch, "ACROSS", chosen->width / chosen->shape->n);
-        cm_define(launch, "RESIDENT", cm_debug_option("q_res", 0) ? (int)network->weight_count / 256 : 0); // TRIAL
-        cm_define(launch, "AHEAD", (int)cm_debug_option("q_ahead", 1)); // TRIAL
-        cm_define(launch, "WRITTEN_OUT", (int)cm_debug_option("q_out", 0)); // TRIAL
-    } else {
-        cm_launch_begin(launch, device, "mlp/portable.comp", "mlp", CM_TIER_PORTABLE,
-                        PORTABLE_THREADS);
-    }
-    cm_define(launch, "WIDTH", chosen->width);
-    cm_define(launch, "ROWS", chosen->rows);
-}
-
 static void define_layers(cm_launch *launch, const cm_network *network) {
     const cm_packed_layer *last = cm_last_layer(network);
     cm_define(launch, "OUTPUTS", (int)last->outputs);
     cm_define_text(launch, "LAYERS", "");
     int id = 0;
-    for (int i = 0; i < network->count; i += repeats_of(network, i), id++) {
+    for (int i = 0; i < network->count; i += cm_layer_repeats(network, i), id++) {
         const cm_packed_layer *layer = &network->layers[i];
         cm_activation inner =
             layer->activation == CM_SOFTMAX ? CM_NO_ACTIVATION : layer->activation;
-        cm_define_entry(launch, "LAYER", "iiiisi", id, repeats_of(network, i), (int)layer->inputs,
-                        (int)layer->outputs, cm_activation_names[inner], layer->has_bias);
+        cm_define_entry(launch, "LAYER", "iiiisi", id, cm_layer_repeats(network, i),
+                        (int)layer->inputs, (int)layer->outputs, cm_activation_names[inner],
+                        layer->has_bias);
     }
     cm_define(launch, "SOFTMAX_LAYER", last->activation == CM_SOFTMAX ? id - 1 : -1);
 }
@@ -152,43 +56,79 @@ void cm_define_network_input(cm_launch *launch, const cm_network *network, const
                   x->offset % chunk == 0);
 }
 
-double cm_network_cost(const cm_network *network, int64_t rows, bool on_matrix_units) {
-    double flops = 2 * (double)network->parameter_count;
-    double bytes = 2 * (double)(network->layers[0].inputs + cm_last_layer(network)->outputs);
-    return (double)rows *
-           (flops * (on_matrix_units ? CM_COST_OF_MATRIX_FLOP : 1) + bytes * CM_COST_OF_BYTE);
+static cm_status begin_network(cm_launch *launch, const cm_network *network,
+                               const cm_network_plan *plan) {
+    cm_launch_begin(launch, network->weights.device, kernels[plan->kernel].file, "mlp",
+                    kernels[plan->kernel].tier, plan->threads);
+    cm_define(launch, "WIDTH", plan->width);
+    cm_define(launch, "ROWS", plan->rows);
+    define_layers(launch, network);
+    if (plan->kernel == CM_VECTOR_NETWORK) {
+        cm_define(launch, "STAGED", plan->staged);
+        cm_define(launch, "DEPTH", network->count);
+        return cm_define_network_thread(launch, network);
+    }
+    if (plan->shape) cm_define_network_fragments(launch, network, plan->shape);
+    if (plan->kernel == CM_QUAD_NETWORK) {
+        cm_define(launch, "ACROSS", plan->width / CM_WEIGHT_BLOCK);
+        cm_define(launch, "WRITTEN_OUT", plan->written_out);
+    }
+    return CM_OK;
 }
 
-cm_status cm_network_run_fused(const cm_network *network, const cm_grouping *grouping,
-                               int first_slot, const cm_view *x, const cm_view *y) {
-    plan chosen = plan_fused(network);
+static double cost_of_row(const cm_network *network, const cm_network_plan *plan) {
+    // On vectors, rows that are not finite take plain arithmetic.
+    bool plain = !plan->shape || plan->kernel == CM_VECTOR_NETWORK;
+    double flops = 2 * (double)network->parameter_count;
+    double bytes = 2 * (double)(network->layers[0].inputs + cm_last_layer(network)->outputs);
+    return flops * (plain ? 1 : CM_COST_OF_MATRIX_FLOP) + bytes * CM_COST_OF_BYTE;
+}
+
+static void pass_route(cm_launch *launch, bool wide, const cm_network *network,
+                       const cm_route *route) {
+    const cm_grouping *grouping = route->grouping;
+    cm_define(launch, "IN_BANK", 1);
+    cm_define(launch, "GROUPED", grouping != NULL);
+    if (grouping) {
+        cm_pass_view(launch, &grouping->order, false);
+        cm_pass_view(launch, &grouping->tiles, false);
+        cm_pass_input(launch, grouping->first_tiles.buffer, 4 * (int64_t)route->first_slot);
+    } else {
+        cm_pass_ids(launch, wide, route->ids);
+        cm_pass_view(launch, route->left, true);
+    }
+    cm_pass_u32(launch, (uint32_t)route->first_slot);
+    cm_pass_u32(launch, (uint32_t)network->members);
+    cm_pass_u32(launch, (uint32_t)network->member_size);
+}
+
+cm_status cm_network_run_fused(const cm_network *network, const cm_route *route, const cm_view *x,
+                               const cm_view *y) {
+    const cm_grouping *grouping = route ? route->grouping : NULL;
+    cm_network_plan plan = cm_plan_network(network, grouping != NULL);
     cm_launch launch;
-    begin_fused(&launch, network, &chosen);
-    define_layers(&launch, network);
+    CM_TRY(begin_network(&launch, network, &plan));
     cm_define_network_input(&launch, network, x);
 
-    int64_t rows = x->shape.dims[0], tiles = CM_CEIL_DIV(rows, chosen.rows);
+    int64_t rows = x->shape.dims[0];
+    int64_t tiles = grouping ? cm_most_tiles(rows, grouping->tile_rows, network->members)
+                             : CM_CEIL_DIV(rows, plan.rows);
+    int64_t wave = 2 * (int64_t)cm_device_describe(x->device)->compute_units * plan.teams;
+    int64_t tiles_a_group = plan.teams * CM_MIN(plan.turns, tiles / wave + 1);
+    int64_t span = CM_MAX(cm_view_span(x), cm_view_span(y));
     bool wide;
-    CM_TRY(cm_choose_index(&launch, CM_MAX(cm_view_span(x), cm_view_span(y)), &wide));
-    if (grouping) {
-        tiles = cm_most_tiles(rows, grouping->tile_rows, network->members);
-        cm_define(&launch, "GROUPED", 1);
-        cm_pass_input(&launch, grouping->order.buffer, 0);
-        cm_pass_input(&launch, grouping->tiles.buffer, 0);
-        cm_pass_input(&launch, grouping->first_tiles.buffer, 4 * (int64_t)first_slot);
-        cm_pass_u32(&launch, (uint32_t)first_slot);
-        cm_pass_u32(&launch, (uint32_t)network->members);
-        cm_pass_u32(&launch, (uint32_t)network->member_size);
-    }
+    CM_TRY(cm_choose_index(&launch, CM_MAX(span, route ? cm_view_span(route->ids->values) : 0),
+                           &wide));
+    if (route) pass_route(&launch, wide, network, route);
     cm_pass_view(&launch, x, false);
     cm_pass_view(&launch, y, true);
-    cm_pass_input(&launch, network->weights.buffer, 2 * network->weight_count * (chosen.in_quads ? 3 : chosen.shape != NULL));
+    cm_pass_input(&launch, network->weights.buffer,
+                  2 * network->weight_count * kernels[plan.kernel].copy);
     cm_pass_view(&launch, &network->biases, false);
     cm_pass_index(&launch, wide, rows);
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
-    int tiles_a_group = chosen.teams * (chosen.in_quads ? (int)cm_debug_option("q_turns", 4) : 1); // TRIAL
     cm_pass_u32(&launch, (uint32_t)tiles_a_group);
     return cm_launch_run(&launch, CM_CEIL_DIV(tiles, tiles_a_group),
-                         cm_network_cost(network, tiles * chosen.rows, chosen.shape != NULL));
+                         cost_of_row(network, &plan) * (double)(tiles * plan.rows));
 }

@@ -41,9 +41,9 @@ struct cm_network {
     int64_t parameter_count, weight_count, partial_size;   // of one member
     bool fused, for_matrices, for_vectors, trains_vectors; // the last changes the vectors' layout
     const cm_weight_order *order;
-    cm_view places;        // the order, then each layer: see shaders/mlp/places.glsl
-    // Each parameter's place in the vectors' copy, in float16 elements from the member's start. With
-    // `trains_vectors`, a second row has its place among the partial sums.
+    cm_view places; // the order, then each layer: see shaders/mlp/places.glsl
+    // Each parameter's place in the vectors' copy, in float16 elements from the member's start.
+    // With `trains_vectors`, a second row has its place among the partial sums.
     cm_view vector_places;
     int count;
     cm_packed_layer layers[];
@@ -74,29 +74,50 @@ cm_view cm_layer_bias(const cm_network *network, const cm_packed_layer *layer);
 // Adds the copy for cooperative vectors to the end of a member, if the device can use one. Blocks.
 cm_status cm_lay_out_vectors(cm_network *network, cm_device *device);
 
-// ---- mlp_fused.c ----
+// ---- mlp_choose.c ----
 
 bool cm_network_can_fuse(const cm_network *network);
 int64_t cm_network_width(const cm_network *network);
+// How many layers from `first` on are alike, so that one loop can run them.
+int cm_layer_repeats(const cm_network *network, int first);
 // NULL if it cannot run on the matrix units.
 const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network);
+
+// A workgroup has several teams, and each takes up to `turns` tiles of `rows` rows.
+typedef struct {
+    enum { CM_PORTABLE_NETWORK, CM_STAGED_NETWORK, CM_QUAD_NETWORK, CM_VECTOR_NETWORK } kernel;
+    const cm_matrix_shape *shape; // NULL on the portable tier
+    int width, rows, teams, turns, threads;
+    bool written_out, staged; // as the last two kernels define them
+} cm_network_plan;
+
+cm_network_plan cm_plan_network(const cm_network *network, bool grouped);
+
+// ---- mlp_fused.c ----
+
 // The defines of shaders/mlp/fragments.glsl.
 void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
                                  const cm_matrix_shape *shape);
 // The defines of shaders/mlp/rows.glsl.
 void cm_define_network_input(cm_launch *launch, const cm_network *network, const cm_view *x);
-double cm_network_cost(const cm_network *network, int64_t rows, bool on_matrix_units);
 
-// The most rows of a tile in a grouping that it runs on.
-int cm_network_tile_rows(const cm_network *network);
-// `x` is (rows, in) with any strides, and `y` is row-major. With a grouping, in which the members
-// have the slots from `first_slot` on, each takes its own rows.
-cm_status cm_network_run_fused(const cm_network *network, const cm_grouping *grouping,
-                               int first_slot, const cm_view *x, const cm_view *y);
+// How the members of a bank's family find their rows. Without a grouping it must be planned on
+// vectors: it then takes only coherent tiles, and writes to `left` whether it left each one.
+typedef struct {
+    const cm_ids *ids;
+    int first_slot;
+    const cm_grouping *grouping;
+    const cm_view *left;
+} cm_route;
+
+// `x` is (rows, in) with any strides, and `y` is row-major. `route` is NULL outside a bank.
+cm_status cm_network_run_fused(const cm_network *network, const cm_route *route, const cm_view *x,
+                               const cm_view *y);
 
 // ---- train_update.c ----
 
-// Adds up partial sums into `gradient`. In a family, `starts` and `segment_rows` tell whose they are.
+// Adds up partial sums into `gradient`. In a family, `starts` and `segment_rows` tell whose they
+// are.
 cm_status cm_collect_partials(const cm_network *network, const cm_view *partials,
                               const cm_view *summary, const cm_view *starts, int segment_rows,
                               const cm_view *gradient);
@@ -105,7 +126,3 @@ cm_status cm_collect_partials(const cm_network *network, const cm_view *partials
 
 // THREAD_LAYERS alone.
 void cm_define_thread_layers(cm_launch *launch, const cm_network *network);
-// The same on cooperative vectors. With ids it takes only coherent stretches of rows, one subgroup
-// long, and writes to `left` whether it left each one.
-cm_status cm_network_run_vectors(const cm_network *network, const cm_ids *ids, int first_slot,
-                                 const cm_view *left, const cm_view *x, const cm_view *y);

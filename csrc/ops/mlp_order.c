@@ -60,7 +60,8 @@ static cm_status find_order(cm_device *device, cm_weight_order *out_order) {
     cm_end_aside(capture);
     CM_TRY(status);
     out_order->by_thread = cm_debug_option("mimic", 0); // which runs nothing
-    out_order->in_quads = out_order->by_thread && may_have_quads(shape) && cm_debug_option("same_layouts", 0);
+    out_order->in_quads =
+        out_order->by_thread && may_have_quads(shape) && cm_debug_option("same_layouts", 0);
 
     cm_weight_order found = {.by_thread = true, .in_quads = !cm_debug_option("no_quads", 0)};
     for (int i = 0; i < SIZE; i++) found.in_quads &= probed.quads[i] == (float)i;

@@ -161,8 +161,8 @@ static cm_status build(cm_network *network, cm_device *device, const cm_layer *l
     network->members = (int)members;
     network->weights = (cm_view){.device = device, .dtype = dtype};
     CM_TRY(cm_find_weight_order(device, &network->order));
-    network->for_matrices = network->fused && dtype == CM_FLOAT16 &&
-                            cm_working_tiers(device) >> CM_TIER_COOPMAT & 1;
+    network->for_matrices =
+        network->fused && dtype == CM_FLOAT16 && cm_working_tiers(device) >> CM_TIER_COOPMAT & 1;
     int size = cm_dtypes[dtype].size;
     int copies = network->for_matrices ? 3 + network->order->in_quads : 1;
     int64_t bias_start = network->weight_count * size * copies;

@@ -1,17 +1,13 @@
-// Networks that each thread evaluates by itself: shaders/mlp/thread.glsl and coopvec.comp.
-#include "ops/layout.h"
+// Networks that each thread evaluates by itself: shaders/mlp/thread.glsl.
 #include "ops/mlp_internal.h"
 #include "ops/tiers.h"
-
-enum { SUBGROUPS = 4 };
 
 const cm_view *cm_network_memory(const cm_network *network) {
     return &network->weights;
 }
 
 bool cm_network_has_vectors(const cm_network *network) {
-    return network->for_vectors &&
-           cm_allowed_tiers(network->weights.device) >> CM_TIER_COOPVEC & 1;
+    return network->for_vectors && cm_allowed_tiers(network->weights.device) >> CM_TIER_COOPVEC & 1;
 }
 
 void cm_define_thread_layers(cm_launch *launch, const cm_network *network) {
@@ -45,34 +41,4 @@ cm_status cm_define_network_thread(cm_launch *launch, const cm_network *network)
                    network->trains_vectors ? "TRAINING_OPTIMAL" : "INFERENCING_OPTIMAL");
     cm_define_thread_layers(launch, network);
     return CM_OK;
-}
-
-cm_status cm_network_run_vectors(const cm_network *network, const cm_ids *ids, int first_slot,
-                                 const cm_view *left, const cm_view *x, const cm_view *y) {
-    int threads = (int)cm_debug_option("v_subgroups", SUBGROUPS) * cm_device_describe(x->device)->subgroup_size; // TRIAL
-    int64_t rows = x->shape.dims[0], span = CM_MAX(cm_view_span(x), cm_view_span(y));
-    cm_launch launch;
-    cm_launch_begin(&launch, x->device, "mlp/coopvec.comp", "mlp", CM_TIER_COOPVEC, threads);
-    CM_TRY(cm_define_network_thread(&launch, network));
-    cm_define_network_input(&launch, network, x);
-    cm_define(&launch, "OUTPUTS", (int)cm_last_layer(network)->outputs);
-    cm_define(&launch, "STAGED", (int)cm_debug_option("v_staged", 0)); // TRIAL
-    int turns = (int)cm_debug_option("v_turns", 1); // TRIAL
-    cm_define(&launch, "TURNS", turns);
-    bool wide;
-    CM_TRY(cm_choose_index(&launch, CM_MAX(span, ids ? cm_view_span(ids->values) : 0), &wide));
-    if (ids) {
-        cm_pass_ids(&launch, wide, ids);
-        cm_pass_output(&launch, left->buffer, 0);
-        cm_pass_u32(&launch, (uint32_t)first_slot);
-        cm_pass_u32(&launch, (uint32_t)network->members);
-    }
-    cm_pass_input(&launch, x->buffer, cm_view_byte_offset(x));
-    cm_pass_output(&launch, y->buffer, 0);
-    cm_pass_input(&launch, network->weights.buffer, 0);
-    cm_pass_index(&launch, wide, rows);
-    cm_pass_index(&launch, wide, x->strides[0]);
-    cm_pass_index(&launch, wide, x->strides[1]);
-    // Rows that are not finite take plain arithmetic, so that is the bound.
-    return cm_launch_run(&launch, CM_CEIL_DIV(rows, (int64_t)threads * turns), cm_network_cost(network, rows, false));
 }

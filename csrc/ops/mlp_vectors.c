@@ -32,7 +32,8 @@ static int32_t partial_place(const cm_packed_layer *layer, int64_t own) {
 // `places` has room for two vectors as long as the parameters.
 static cm_status lay_out_copy(cm_network *network, cm_device *device, int32_t *places) {
     // The matrix kernels measured faster at every size, so only the tests ask for this.
-    bool trains = cm_device_describe(device)->trains_vectors && cm_debug_option("vector_training", 0);
+    bool trains =
+        cm_device_describe(device)->trains_vectors && cm_debug_option("vector_training", 0);
     int end = (int)network->member_size;
     for (cm_packed_layer *layer = network->layers; layer <= cm_last_layer(network); layer++) {
         int32_t *own = places + layer->first_parameter;

@@ -163,10 +163,12 @@ typedef struct {
 static cm_status create_sums(const cm_network *network, const plan *chosen, int64_t groups,
                              step *run) {
     cm_device *device = network->weights.device;
-    cm_shape partials = {2, {groups, network->partial_size}}, sums = {2, {groups, chosen->vector_sums}};
+    cm_shape partials = {2, {groups, network->partial_size}},
+             sums = {2, {groups, chosen->vector_sums}};
     CM_TRY(cm_view_create(device, CM_FLOAT32, &partials, &run->partials));
     CM_TRY(cm_view_create(device, CM_INT32, &(cm_shape){2, {1 + groups, 4}}, &run->summary));
-    return chosen->vector_sums ? cm_view_create(device, CM_FLOAT16, &sums, &run->vector_sums) : CM_OK;
+    return chosen->vector_sums ? cm_view_create(device, CM_FLOAT16, &sums, &run->vector_sums)
+                               : CM_OK;
 }
 
 static cm_status launch_step(const cm_network *network, step *run) {
@@ -182,7 +184,7 @@ static cm_status launch_step(const cm_network *network, step *run) {
     int64_t reach = rows + groups * chosen.rows;
     if (run->order) {
         // Segments differ in length, so shorter ones share the work out more evenly.
-        int64_t length = CM_CEIL_DIV(rows, cm_debug_option("t_waves", 2) * groups); // TRIAL
+        int64_t length = CM_CEIL_DIV(rows, 2 * groups);
         run->segment_rows = (int)CM_ROUND_UP(length, chosen.rows);
         groups = rows / run->segment_rows + network->members;
         reach = rows + groups * chosen.rows;

@@ -59,7 +59,8 @@ bool cm_view_is_contiguous(const cm_view *view);
 // Whether it is a row-major view of so many such elements. NULL holds none, of any dtype.
 static inline bool cm_view_holds(const cm_view *view, cm_dtype dtype, int64_t size) {
     if (!view) return size == 0;
-    return view->dtype == dtype && cm_shape_size(&view->shape) == size && cm_view_is_contiguous(view);
+    return view->dtype == dtype && cm_shape_size(&view->shape) == size &&
+           cm_view_is_contiguous(view);
 }
 // The distance between its lowest and highest element.
 int64_t cm_view_span(const cm_view *view);

@@ -22,7 +22,8 @@ static PyObject *network_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     PyObject *items, *where;
     cm_optional_dtype dtype;
     PyArrayObject *parameters;
-    if (!PyArg_ParseTuple(args, "O!O&OO!", &PyTuple_Type, &items, cm_parse_dtype, &dtype, &where, &PyArray_Type, &parameters))
+    if (!PyArg_ParseTuple(args, "O!O&OO!", &PyTuple_Type, &items, cm_parse_dtype, &dtype, &where,
+                          &PyArray_Type, &parameters))
         return NULL;
     if (!PyArray_ISCARRAY_RO(parameters) || PyArray_TYPE(parameters) != NPY_FLOAT32)
         return PyErr_Format(PyExc_ValueError, "parameters are a row-major float32 array");
@@ -33,9 +34,10 @@ static PyObject *network_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     cm_network_object *self =
         (cm_network_object *)(layers ? PyType_GenericAlloc(type, 0) : PyErr_NoMemory());
     bool ok = layers && self;
-    for (int i = 0; ok && i < count; i++)
-        ok = parse_layer(PyTuple_GetItem(items, i), &layers[i]);
-    if (ok && cm_check(cm_network_create(device, layers, count, dtype.value, PyArray_DATA(parameters), PyArray_SIZE(parameters), &self->network)))
+    for (int i = 0; ok && i < count; i++) ok = parse_layer(PyTuple_GetItem(items, i), &layers[i]);
+    if (ok &&
+        cm_check(cm_network_create(device, layers, count, dtype.value, PyArray_DATA(parameters),
+                                   PyArray_SIZE(parameters), &self->network)))
         self->dtype = dtype.value;
     else
         Py_CLEAR(self);
@@ -133,7 +135,7 @@ static PyObject *group_rows(PyObject *module, PyObject *args) {
         return NULL;
     cm_grouping grouping;
     cm_status status = cm_grouping_begin(&ids, 0, &grouping);
-    if (status == CM_OK) status = cm_grouping_fill(&grouping, &ids, NULL, 0, NULL);
+    if (status == CM_OK) status = cm_grouping_fill(&grouping, &ids, NULL, NULL);
     const cm_view kept[] = {grouping.order, grouping.starts};
     if (status == CM_OK) grouping.order.buffer = grouping.starts.buffer = NULL;
     cm_grouping_release(&grouping);
@@ -146,16 +148,15 @@ bool cm_add_network(PyObject *module) {
         {"group_rows", group_rows, METH_VARARGS, NULL},
         {0},
     };
-    static PyGetSetDef properties[] = {{"members", members, NULL, NULL, NULL}, {"size", size, NULL, NULL, NULL}, {0}};
-    PyType_Slot slots[] = {{Py_tp_new, network_new},
-                           {Py_tp_dealloc, network_dealloc},
-                           {Py_tp_call, network_call},
-                           {Py_tp_methods, cm_network_methods},
-{Py_tp_getset, properties},
-                           {0}};
+    static PyGetSetDef properties[] = {
+        {"members", members, NULL, NULL, NULL}, {"size", size, NULL, NULL, NULL}, {0}};
+    PyType_Slot slots[] = {{Py_tp_new, network_new},   {Py_tp_dealloc, network_dealloc},
+                           {Py_tp_call, network_call}, {Py_tp_methods, cm_network_methods},
+                           {Py_tp_getset, properties}, {0}};
     PyType_Spec spec = {.name = "coopml._core.Network",
                         .basicsize = sizeof(cm_network_object),
                         .flags = Py_TPFLAGS_DEFAULT,
                         .slots = slots};
-    return PyModule_AddFunctions(module, functions) == 0 && cm_add_type(module, &spec, &network_type);
+    return PyModule_AddFunctions(module, functions) == 0 &&
+           cm_add_type(module, &spec, &network_type);
 }

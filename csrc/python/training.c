@@ -50,12 +50,17 @@ static PyObject *family_gradients(PyObject *self, PyObject *args) {
     cm_objective objective;
     if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&", cm_parse_view, &x, parse_objective, &objective,
                           cm_parse_optional_view, &counters, cm_parse_view, &order, cm_parse_view,
-                          &starts, cm_parse_view, &gradient, cm_parse_optional_view, &input_gradient))
+                          &starts, cm_parse_view, &gradient, cm_parse_optional_view,
+                          &input_gradient))
         return NULL;
-    const cm_view *views[] = {x, counters, objective.target, objective.weights, order, starts, gradient, input_gradient};
+    const cm_view *views[] = {x,     counters, objective.target, objective.weights,
+                              order, starts,   gradient,         input_gradient};
     if (!all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views))) return NULL;
     cm_view summary;
-    return cm_array_from_result(cm_family_gradients(cm_network_of(self), x, &objective, counters, order, starts, gradient, input_gradient, &summary), &summary);
+    return cm_array_from_result(cm_family_gradients(cm_network_of(self), x, &objective, counters,
+                                                    order, starts, gradient, input_gradient,
+                                                    &summary),
+                                &summary);
 }
 
 static PyObject *collect(PyObject *self, PyObject *args) {
@@ -64,8 +69,8 @@ static PyObject *collect(PyObject *self, PyObject *args) {
         !all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views)))
         return NULL;
     cm_view result;
-    return cm_array_from_result(cm_network_collect(cm_network_of(self), views[0], views[1], &result),
-                                &result);
+    return cm_array_from_result(
+        cm_network_collect(cm_network_of(self), views[0], views[1], &result), &result);
 }
 
 static PyObject *update(PyObject *self, PyObject *args) {
@@ -75,12 +80,13 @@ static PyObject *update(PyObject *self, PyObject *args) {
                           &u.eps, &u.weight_decay, &u.ema, &u.clip_norm, &u.table_weight_decay,
                           cm_parse_view, &u.gradient, cm_parse_view, &u.summary, cm_parse_view,
                           &u.parameters, cm_parse_view, &u.moments, cm_parse_view, &u.counters,
-                          cm_parse_optional_view, &u.table, cm_parse_optional_view, &u.table_gradient,
-                          cm_parse_optional_view, &u.squared_norm, cm_parse_optional_view, &u.loss, cm_parse_optional_view, &u.starts))
+                          cm_parse_optional_view, &u.table, cm_parse_optional_view,
+                          &u.table_gradient, cm_parse_optional_view, &u.squared_norm,
+                          cm_parse_optional_view, &u.loss, cm_parse_optional_view, &u.starts))
         return NULL;
     u.rule = (cm_rule)rule;
     const cm_view *views[] = {u.gradient, u.summary,        u.parameters,   u.moments, u.counters,
-                              u.table,    u.table_gradient, u.squared_norm, u.loss, u.starts};
+                              u.table,    u.table_gradient, u.squared_norm, u.loss,    u.starts};
     bool updated = all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views)) &&
                    cm_check(cm_network_update(cm_network_of(self), &u));
     return updated ? Py_NewRef(Py_None) : NULL;

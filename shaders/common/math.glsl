@@ -29,6 +29,12 @@
     real sum = fit[0];      \
     [[unroll]] for (int k = 1; k < fit.length(); k++) sum = multiply_add(sum, x, fit[k])
 
+// For kernels that have a faster way to some activations. As in csrc/ops/activation.c.
+const int KIND_none = 0, KIND_relu = 1, KIND_leaky_relu = 2, KIND_gelu = 3, KIND_gelu_tanh = 4,
+          KIND_silu = 5, KIND_sigmoid = 6, KIND_tanh = 7, KIND_exp = 8, KIND_softplus = 9,
+          KIND_squareplus = 10, KIND_sine = 11;
+#define IS(name, kind) (KIND_##name == KIND_##kind)
+
 #define real float
 #define IS_FLOAT 1
 #include "common/math_float.glsl"

@@ -1,16 +1,14 @@
-// Cooperative vectors of float16. Every call of the extension is made here.
+// Cooperative vectors of float16.
 #ifndef VECTORS_INCLUDED
 #define VECTORS_INCLUDED
 #define VECTOR(length) coopvecNV<float16_t, length>
 #define INFERENCING_OPTIMAL gl_CooperativeVectorMatrixLayoutInferencingOptimalNV
 #define TRAINING_OPTIMAL gl_CooperativeVectorMatrixLayoutTrainingOptimalNV
 
-layout(buffer_reference, std430, buffer_reference_align = 64) restrict readonly buffer VectorWeights {
-    float16_t values[];
-};
-layout(buffer_reference, std430, buffer_reference_align = 64) queuefamilycoherent buffer VectorSums {
-    float16_t values[];
-};
+layout(buffer_reference, std430, buffer_reference_align = 64)
+    restrict readonly buffer VectorWeights { float16_t values[]; };
+layout(buffer_reference, std430, buffer_reference_align = 64)
+    queuefamilycoherent buffer VectorSums { float16_t values[]; };
 
 // Offsets are in bytes from `base`.
 #define VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs, order, transposed)                     \
@@ -23,6 +21,14 @@ layout(buffer_reference, std430, buffer_reference_align = 64) queuefamilycoheren
                            gl_ComponentTypeFloat16NV, outputs, inputs, order, false, 0);           \
     else                                                                                           \
         VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs, order, false)
+
+// In place. A sum that is not finite stays so, whatever the function makes of it, since it may have
+// overflowed. Going element by element takes a vector out of the matrix units' layout, and is slow.
+#define ACTIVATE_VECTOR(name, v, length)                                                           \
+    if (IS(name, relu)) v = max(v, v * 0.0hf);                                                     \
+    else if (IS(name, leaky_relu)) v = max(v, v * 0.01hf);                                         \
+    else if (!IS(name, none)) [[unroll]] for (int e = 0; e < length; e++)                          \
+        v[e] = fma(v[e], 0.0hf, float16_t(ACTIVATE(name, float(v[e]))))
 
 // These add to float16 sums, atomically. NVIDIA's drivers offer no float32 ones.
 #define ADD_OUTER_PRODUCT(base, offset, column, row)                                               \

@@ -44,13 +44,33 @@ void describe_tile(int tile) {
     store_bytes(advance(args.tiles, tile, 8), 8, uvec4(start, slot | rows << 16, 0, 0));
 }
 
+#if STRETCH
+shared bool any_left;
+
+bool has_rows_left(int group) {
+    const int STRETCHES = THREADS * ITEMS / STRETCH;
+    if (gl_LocalInvocationIndex == 0) any_left = false;
+    barrier();
+    for (int own = int(gl_LocalInvocationIndex); own < STRETCHES; own += THREADS)
+        if (LOAD(u32, args.left, min(group * STRETCHES + own, (args.rows - 1) / STRETCH)) != 0)
+            any_left = true;
+    barrier();
+    return any_left;
+}
+#endif
+
 void main() {
     int thread = int(gl_LocalInvocationIndex), group = group_index() - args.tile_groups;
     if (PLACES != 0 && group < 0) {
         describe_tile(group_index() * THREADS + thread);
         return;
     }
-#define ROW (uint(group * ITEMS + item) * THREADS + thread)
+#if STRETCH
+    if (!has_rows_left(group)) return;
+#endif
+#define OWN_ITEM (item * THREADS + thread)
+#define ROW (first_row + OWN_ITEM)
+    uint first_row = group * ITEMS * THREADS;
     int slots[ITEMS];
     FOR_EACH_ITEM {
         uint row = min(ROW, args.rows - 1);
@@ -83,18 +103,19 @@ void main() {
 #if PLACES
     barrier();
     FOR_EACH_ITEM if (slots[item] >= 0)
-        sorted[local_counts[slots[item]] + ranks[item]] = item * THREADS + thread | slots[item] << 16;
+        sorted[local_counts[slots[item]] + ranks[item]] = OWN_ITEM | slots[item] << 16;
     barrier();
     FOR_EACH_ITEM {
-        uint at = item * THREADS + thread, word = sorted[at];
+        uint at = OWN_ITEM, word = sorted[at];
         if (at < sorted_count)
-            STORE(u32, args.order, int(at + shifts[word >> 16]), group * ITEMS * THREADS + (word & 0xFFFF));
+            STORE(u32, args.order, int(at + shifts[word >> 16]), first_row + (word & 0xFFFF));
     }
 #endif
 #else
     uint places[ITEMS];
     FOR_EACH_ITEM if (slots[item] >= 0) places[item] = atomicAdd(COUNT_OF(slots[item]), 1);
-    FOR_EACH_ITEM if (PLACES != 0 && slots[item] >= 0) STORE(u32, args.order, int(places[item]), ROW);
+    FOR_EACH_ITEM if (PLACES != 0 && slots[item] >= 0)
+        STORE(u32, args.order, int(places[item]), ROW);
 #endif
 #ifdef NAN_T
     uint bad = 0;

@@ -24,7 +24,8 @@ void main() {
         int own = first + thread * ITEMS;
         ivec2 sizes[ITEMS], total = ivec2(0), before;
         FOR_EACH_ITEM {
-            uint rows = own + item < args.count ? Bytes4(advance(args.counts, min(own + item, args.count), 4)).value : 0;
+            uint rows = Bytes4(advance(args.counts, min(own + item, args.count), 4)).value;
+            if (own + item >= args.count) rows = 0;
             total += sizes[item] = ivec2(rows, CEIL_DIV(rows, args.tile_rows));
         }
         TEAM_SCAN(i32, op_add, thread, total.x, before.x)

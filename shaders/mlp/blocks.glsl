@@ -8,4 +8,9 @@ int weight_offset(int inputs, int output_index, int input_index) {
     int block = output_index / BLOCK * CEIL_DIV(inputs, BLOCK) + input_index / BLOCK;
     return (block * BLOCK + output_index % BLOCK) * BLOCK + input_index % BLOCK;
 }
+
+// Loops that start from this stay loops. NVIDIA's driver writes out any whose bounds it knows.
+int unknown_zero(address aligned) {
+    return int(aligned.x & 1);
+}
 #endif

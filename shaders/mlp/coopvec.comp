@@ -1,101 +1,113 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// A float16 network on cooperative vectors, with a row for each thread. A subgroup takes TURNS
-// stretches of rows. In a bank it takes only those that ask for one or two networks, and marks the
-// others as left to be grouped, with those whose sums are not all finite.
-// Defines: those of rows.glsl and thread.glsl; TURNS; for a bank, those of ids.glsl.
+// A float16 network on cooperative vectors, with a row a thread and a tile a subgroup.
+// Defines: those of network.glsl and thread.glsl; DEPTH; STAGED (rows are so long that they should
+// pass through shared memory). With those of ids.glsl it runs a bank whose rows are not grouped:
+// it takes the tiles that ask for one or two networks, and marks the others as left.
 #include "common/prelude.glsl"
-#include "common/math.glsl"
 #ifdef ID_T
 #include "group/ids.glsl"
+#define OWN_ARGUMENTS Ids ids; address left;
 #endif
-
-struct Arguments {
-#ifdef ID_T
-    Ids ids;
-    address left;
-    int first_slot, members;
-#endif
-    address x, y, memory;
-    index rows, row_stride, column_stride;
-};
-#include "common/arguments.glsl"
+#include "mlp/network.glsl"
 #include "common/matrices.glsl"
-#include "mlp/rows.glsl"
-#include "mlp/results.glsl"
 #define NETWORK network
 #include "mlp/thread.glsl"
 
 #define TEAM SUBGROUP_SIZE
 const uint IN_CHUNKS = CEIL_DIV(INPUTS, CHUNK), OUT_CHUNKS = CEIL_DIV(OUTPUTS, CHUNK);
-const uint PITCH = MAX(IN_CHUNKS, OUT_CHUNKS) | 1;
-#if STAGED
-shared uvec4 staged[THREADS * PITCH];
-#endif
-#define STAGED_AT(row, chunk) staged[(gl_SubgroupID * TEAM + row) * PITCH + chunk]
+#define FOR_EACH_CHUNK(count) [[unroll]] for (int chunk = 0; chunk < count; chunk++)
 
-// False if its sums are not finite.
-bool run_stretch(index start, int chosen) {
+bool is_finite(uvec4 bytes, int chunk) {
+    if (OUTPUTS % CHUNK != 0) bytes = keep_bytes(bytes, 2 * (OUTPUTS - chunk * CHUNK));
+    f16vec2 zeros = f16vec2(0);
+    [[unroll]] for (int k = 0; k < 4; k++)
+        zeros = fma(unpackFloat2x16(bytes[k]), f16vec2(0), zeros);
+    return !isnan(zeros.x + zeros.y);
+}
+
+// Both versions tell whether the results in the thread's own row are finite.
+#if STAGED
+const uint PITCH = MAX(IN_CHUNKS, OUT_CHUNKS) | 1;
+shared uvec4 staged[THREADS * PITCH];
+#define AT(row, chunk) ((gl_SubgroupID * TEAM + row) * PITCH + chunk)
+
+bool run_vectors(Tile tile, index own_row) {
     uint member = gl_SubgroupInvocationID, id;
-    index row = start + int(member);
-#if STAGED
-    FOR_EACH_OF(TEAM * IN_CHUNKS)
-        STAGED_AT(id / IN_CHUNKS, id % IN_CHUNKS) = load_run(row_at(start + int(id / IN_CHUNKS), args.rows), int(id % IN_CHUNKS) * CHUNK, CHUNK);
-    subgroup_barrier();
-#endif
-    float x[INPUTS], y[OUTPUTS];
-    [[unroll]] for (int column = 0; column < INPUTS; column += CHUNK) {
-#if STAGED
-        uvec4 bytes = STAGED_AT(member, column / CHUNK);
-#else
-        uvec4 bytes = load_run(row_at(row, args.rows), column, CHUNK);
-#endif
-        [[unroll]] for (int e = 0; e < CHUNK; e++)
-            if (column + e < INPUTS) x[column + e] = LANE(f16, bytes, e);
+    FOR_EACH_OF(TEAM * IN_CHUNKS) {
+        int row = int(id / IN_CHUNKS), chunk = int(id % IN_CHUNKS);
+        staged[AT(row, chunk)] = load_run(row_at(tile.start + row, tile.end), chunk * CHUNK, CHUNK);
     }
-#ifdef ID_T
-    bool finite = network_on_vectors(args.memory, chosen, x, y);
-    network_finish(y);
-#else
+    subgroup_barrier();
+    VECTOR(INPUTS) x;
+    coopVecLoadNV(x, staged, 16 * AT(member, 0));
+    coopVecStoreNV(network_on_vectors(tile.weights, x, true), staged, 16 * AT(member, 0));
+    subgroup_barrier();
+
     bool finite = true;
-    network(args.memory, chosen, x, y);
-#endif
-    [[unroll]] for (int column = 0; column < OUTPUTS; column += CHUNK) {
-        uvec4 bytes;
-        [[unroll]] for (int e = 0; e < CHUNK; e += 2)
-            bytes[e / 2] = packFloat2x16(f16vec2(y[min(column + e, OUTPUTS - 1)], y[min(column + e + 1, OUTPUTS - 1)]));
-#if STAGED
-        STAGED_AT(member, column / CHUNK) = bytes;
-#else
-        if (row < args.rows) store_run(row, column, CHUNK, bytes);
-#endif
+    FOR_EACH_OF(TEAM * OUT_CHUNKS) {
+        int row = int(id / OUT_CHUNKS), chunk = int(id % OUT_CHUNKS);
+        finite = is_finite(staged[AT(row, chunk)], chunk) && finite;
+        store_chunk(tile, row, chunk, staged[AT(row, chunk)]);
     }
-#if STAGED
-    subgroup_barrier();
-    FOR_EACH_OF(TEAM * OUT_CHUNKS)
-        if (start + int(id / OUT_CHUNKS) < args.rows)
-            store_run(start + int(id / OUT_CHUNKS), int(id % OUT_CHUNKS) * CHUNK, CHUNK, STAGED_AT(id / OUT_CHUNKS, id % OUT_CHUNKS));
-    subgroup_barrier();
+    if (subgroupAll(finite)) return true;
+    // The row's own thread may now overwrite what others have stored.
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsBuffer,
+                   gl_SemanticsAcquireRelease);
+    finite = true;
+    for (int chunk = unknown_zero(tile.weights); chunk < OUT_CHUNKS; chunk++)
+        finite = is_finite(staged[AT(member, chunk)], chunk) && finite;
+    return finite;
+}
+#else
+bool run_vectors(Tile tile, index own_row) {
+    VECTOR(INPUTS) x;
+    FOR_EACH_CHUNK(IN_CHUNKS) {
+        uvec4 bytes = load_run(own_row, chunk * CHUNK, CHUNK);
+        [[unroll]] for (int e = 0; e < CHUNK; e++)
+            if (chunk * CHUNK + e < INPUTS)
+                x[chunk * CHUNK + e] = unpackFloat2x16(bytes[e / 2])[e % 2];
+    }
+    VECTOR(OUTPUTS) y = network_on_vectors(tile.weights, x, true);
+    bool finite = true;
+    FOR_EACH_CHUNK(OUT_CHUNKS) {
+#define Y(e) y[min(chunk * CHUNK + e, OUTPUTS - 1)]
+        uvec4 bytes;
+        [[unroll]] for (int k = 0; k < 4; k++)
+            bytes[k] = packFloat2x16(f16vec2(Y(2 * k), Y(2 * k + 1)));
+        finite = is_finite(bytes, chunk) && finite;
+        store_chunk(tile, int(gl_SubgroupInvocationID), chunk, bytes);
+    }
+    return finite;
+}
 #endif
-    return subgroupAll(finite);
+
+void run_tile(Tile tile) {
+    index place = tile.start + int(gl_SubgroupInvocationID), row = row_at(place, tile.end);
+    if (run_vectors(tile, row) || place >= tile.end) return;
+    // Again with float32 sums, and in so few registers that the usual path loses none.
+    for (int k = unknown_zero(tile.weights); k < INPUTS; k++)
+        network_values[k] =
+            CONVERT(f16, LOAD(X_T, args.x, row * args.row_stride + k * args.column_stride));
+    network_plainly(tile.weights);
+    for (int j = unknown_zero(tile.weights); j < OUTPUTS; j++)
+        STORE(f16, args.y, row * OUTPUTS + j, network_activate(DEPTH - 1, network_results[j]));
 }
 
 void main() {
-    index first = (index(group_index()) * (THREADS / TEAM) + int(gl_SubgroupID)) * TURNS;
+    index number = index(group_index()) * (THREADS / TEAM) + int(gl_SubgroupID);
+    if (number >= tile_count()) return;
+    Tile tile = find_tile(number);
 #ifdef ID_T
-    int slot = slot_of(args.ids, row_at(first * TEAM + int(gl_SubgroupInvocationID), args.rows));
+    int slot = slot_of(args.ids, row_at(tile.start + int(gl_SubgroupInvocationID), tile.end));
+    int low = subgroupMin(slot), high = subgroupMax(slot);
+    // The family of its lowest slot decides, or the first family if an id is bad.
+    if (uint(max(low, 0) - args.first_slot) >= args.members) return;
+    bool takes = subgroupAll(slot == low || slot == high) && low >= 0 &&
+        high < args.first_slot + args.members;
+    if (gl_SubgroupInvocationID == 0) STORE(u32, args.left, number, uint(!takes));
+    if (!takes) return;
+    tile.weights = advance(tile.weights, slot - args.first_slot, args.member_size);
 #endif
-    [[dont_unroll]] for (index stretch = first; stretch < first + TURNS && stretch * TEAM < args.rows; stretch++) {
-#ifdef ID_T
-        int own = slot, low = subgroupMin(own), high = subgroupMax(own);
-        if (TURNS > 1) slot = slot_of(args.ids, row_at((stretch + 1) * TEAM + int(gl_SubgroupInvocationID), args.rows));
-        // The family of its lowest slot decides, or the first family if an id is bad.
-        if (uint(max(low, 0) - args.first_slot) >= args.members) continue;
-        bool done = subgroupAll(own == low || own == high) && low >= 0 && high < args.first_slot + args.members;
-        if (done) done = run_stretch(stretch * TEAM, own - args.first_slot);
-        if (subgroupElect()) STORE(u32, args.left, stretch, uint(!done));
-#else
-        run_stretch(stretch * TEAM, 0);
-#endif
-    }
+    run_tile(tile);
 }

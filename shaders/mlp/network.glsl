@@ -1,13 +1,15 @@
 // What the fused network kernels share: their arguments, their layers and their tiles of rows.
-// Defines: those of rows.glsl; OUTPUTS; WIDTH (room for the widest layer); ROWS (in a tile); and the
-// list LAYERS of LAYER(id, repeats, inputs, outputs, activation, bias).
-#include "common/prelude.glsl"
+// Defines: those of rows.glsl; OUTPUTS; WIDTH (room for the widest layer); ROWS (in a tile);
+// IN_BANK; and the list LAYERS of LAYER(id, repeats, inputs, outputs, activation, bias).
 #include "common/math.glsl"
-#include "mlp/vector_activations.glsl"
 
 struct Arguments {
 #if GROUPED
     address order, tiles, first_tiles;  // the last from this family's first network on
+#elif IN_BANK
+    OWN_ARGUMENTS
+#endif
+#if IN_BANK
     int first_slot, members, member_size;
 #endif
     address x, y, weights, biases;
@@ -16,7 +18,6 @@ struct Arguments {
 };
 #include "common/arguments.glsl"
 #include "mlp/rows.glsl"
-#include "mlp/results.glsl"
 
 float activate(const int layer, float x) {
 #define LAYER(id, repeats, inputs, outputs, name, bias) if (layer == id) return ACTIVATE(name, x);
@@ -26,22 +27,23 @@ float activate(const int layer, float x) {
 }
 
 bool is_relu(const int layer) {
-#define LAYER(id, repeats, inputs, outputs, name, bias) \
-    if (layer == id) return WHOLE_##name == WHOLE_relu;
+#define LAYER(id, repeats, inputs, outputs, name, bias) if (layer == id) return IS(name, relu);
     LAYERS
 #undef LAYER
     return false;
 }
-
-#define NEXT_LAYER(weights, biases, inputs, outputs)                                             \
-    weights = advance(weights, ROUND_UP(inputs, BLOCK) * ROUND_UP(outputs, BLOCK), SIZE(NET_T)); \
-    biases = advance(biases, ROUND_UP(outputs, BLOCK), 4);
 
 // Places from `start`, of which those before `end` count, and the network that they take.
 struct Tile {
     index start, end;
     address weights, biases;
 };
+
+void next_layer(inout Tile tile, const int inputs, const int outputs) {
+    int padded = ROUND_UP(outputs, BLOCK);
+    tile.weights = advance(tile.weights, ROUND_UP(inputs, BLOCK) * padded, SIZE(NET_T));
+    tile.biases = advance(tile.biases, padded, 4);
+}
 
 #if GROUPED
 index tile_count() {
@@ -60,3 +62,19 @@ Tile find_tile(index number) {
 index tile_count() { return (args.rows - 1) / ROWS + 1; }
 Tile find_tile(index number) { return Tile(number * ROWS, args.rows, args.weights, args.biases); }
 #endif
+
+// A chunk of the output, or half of one.
+void store_run(index row, int column, const int length, uvec4 bytes) {
+    const int size = SIZE(NET_T);
+    address at = advance(args.y, row * OUTPUTS + column, size);
+    if (OUTPUTS % BLOCK != 0 && column >= OUTPUTS) return;
+    if (OUTPUTS % length == 0) store_bytes(at, length * size, bytes);
+    else [[unroll]] for (int e = 0; e < MIN(CHUNK, OUTPUTS); e++)
+        if (e < length && column + e < OUTPUTS)
+            store_bytes(advance(at, e, size), size, uvec4(get_lane(bytes, size, e), 0, 0));
+}
+
+void store_chunk(Tile tile, int row, int chunk, uvec4 bytes) {
+    index place = tile.start + row, target = row_at(place, tile.end);
+    if (place < tile.end) store_run(target, chunk * CHUNK, CHUNK, bytes);
+}

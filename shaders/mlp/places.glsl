@@ -27,9 +27,9 @@ Place locate(int parameter) {
         column = is_bias ? pitch : own - row * inputs;
     int copy = is_bias ? starts.y + row
         : starts.x + (IN_BLOCKS != 0 ? weight_offset(inputs, row, column) : row * pitch + column);
+    int in_quads = weight_offset(inputs, quad_place(sizes.w, row), quad_place(inputs, column));
     return Place(is_bias, starts.z + weight_offset(pitch + BLOCK, row, column), copy,
-                 starts.x + weight_offset(sizes.w, column, row),
-                 starts.x + weight_offset(inputs, quad_place(sizes.w, row), quad_place(inputs, column)));
+                 starts.x + weight_offset(sizes.w, column, row), starts.x + in_quads);
 }
 
 void store_copies(int member, int parameter, Place place, float value) {

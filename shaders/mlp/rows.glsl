@@ -16,21 +16,20 @@ index row_at(index place, index end) {
 // Rows move in chunks: 16 bytes of the network's dtype.
 const int CHUNK = 16 / SIZE(NET_T);
 
-// A chunk or half of one. It is zero past the last input.
+// A chunk or half of one, zero past the last input. It has no branch, so loads overlap.
 uvec4 load_run(index row, int column, const int length) {
     index offset = row * args.row_stride;
     uvec4 bytes = uvec4(0);
-    if (INPUTS % (4 * length) != 0 && column >= INPUTS) return bytes;
 #if X_ALIGNED
-    bytes = load_bytes(advance(args.x, offset + column, SIZE(X_T)), length * SIZE(X_T));
-    if (INPUTS % length != 0) bytes = keep_bytes(bytes, (INPUTS - column) * SIZE(X_T));
+    int start = INPUTS % BLOCK == 0 ? column : min(column, (INPUTS - 1) / length * length);
+    bytes = load_bytes(advance(args.x, offset + start, SIZE(X_T)), length * SIZE(X_T));
 #else
-    [[unroll]] for (int e = 0; e < MIN(CHUNK, INPUTS); e++)
-        if (e < length && column + e < INPUTS)
-            set_lane(bytes, SIZE(NET_T), e,
-                     ENCODE(NET_T, LOAD(X_T, args.x, offset + (column + e) * args.column_stride)));
+    [[unroll]] for (int e = 0; e < MIN(CHUNK, INPUTS); e++) {
+        index at = offset + min(column + e, INPUTS - 1) * args.column_stride;
+        if (e < length) set_lane(bytes, SIZE(NET_T), e, ENCODE(NET_T, LOAD(X_T, args.x, at)));
+    }
 #endif
-    return bytes;
+    return INPUTS % BLOCK == 0 ? bytes : keep_bytes(bytes, (INPUTS - column) * SIZE(NET_T));
 }
 
 // Shares `count` items out among the TEAM threads of which this is `member`, as `id`.

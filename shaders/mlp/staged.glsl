@@ -1,6 +1,7 @@
 // For kernels that keep a tile in shared memory: moving it in, through the layers, and out.
 // Defines: SOFTMAX_LAYER (its id, or -1; its logits stay float32). The kernel defines TEAM, the
 // threads that share a tile, and TEAM_BARRIER.
+#include "common/prelude.glsl"
 #include "mlp/network.glsl"
 
 // The kernel defines these. `row` counts within the rows that it holds in shared memory.
@@ -9,11 +10,6 @@ uvec4 get_chunk(int row, int chunk);
 float get_logit(int row, int column);
 void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
                address weights, address biases);
-
-void store_chunk(Tile tile, int row, int chunk, uvec4 bytes) {
-    index place = tile.start + row, target = row_at(place, tile.end);
-    if (place < tile.end) store_run(target, chunk * CHUNK, CHUNK, bytes);
-}
 
 void store_softmax(Tile tile, int row) {
 #define FOR_EACH_CHUNK for (int chunk = 0; chunk * CHUNK < OUTPUTS; chunk++)
@@ -51,7 +47,7 @@ void run_network(int team, uint member) {
     [[dont_unroll]] for (int repeat = 0; repeat < repeats; repeat++) {        \
         run_layer(id, inputs, outputs, bias != 0, tile.weights, tile.biases); \
         TEAM_BARRIER();                                                       \
-        NEXT_LAYER(tile.weights, tile.biases, inputs, outputs)                \
+        next_layer(tile, inputs, outputs);                                    \
     }
     LAYERS
 

@@ -37,8 +37,7 @@ float OWN(_activate)(const int layer, float x) {
 void OWN(_layer)(const int layer, const int inputs, const int outputs, const bool has_bias,
                  address weights, address biases) {
     const int PER_LOAD = 16 / SIZE(THREAD_T), AT_ONCE = 4;
-    // NVIDIA's driver writes out any loop whose bounds it knows.
-    int zero = int(weights.x & 1);
+    int zero = unknown_zero(weights);
     [[dont_unroll]] for (int first = zero; first < outputs; first += AT_ONCE) {
         vec4 sums = has_bias ? uintBitsToFloat(load_bytes(advance(biases, first, 4), 16)) : vec4(0);
         EACH_INPUT(k, zero, PER_LOAD) {
@@ -48,9 +47,10 @@ void OWN(_layer)(const int layer, const int inputs, const int outputs, const boo
                     ? weight_offset(inputs, first, 0) + weight_offset(inputs, j, k)
                     : (first + j) * ROUND_UP(inputs, BLOCK) + k;
                 uvec4 w = load_bytes(advance(weights, at, SIZE(THREAD_T)), 16);
-                [[unroll]] for (int e = 0; e < PER_LOAD; e++)
-                    if (k + e < inputs)
-                        sums[j] += OWN(_values)[min(k + e, THREAD_WIDTH - 1)] * LANE(THREAD_T, w, e);
+                [[unroll]] for (int e = 0; e < PER_LOAD; e++) {
+                    float value = OWN(_values)[min(k + e, THREAD_WIDTH - 1)];
+                    if (k + e < inputs) sums[j] += value * LANE(THREAD_T, w, e);
+                }
             }
         }
         UNROLL_TILE for (int j = 0; j < AT_ONCE; j++)
@@ -77,26 +77,29 @@ void OWN(_plainly)(address memory) {
 
 #if THREAD_VECTORS
 #include "common/vectors.glsl"
-#include "mlp/vector_activations.glsl"
 
-// Gives the last layer's sums, and whether they are finite.
-bool OWN(_on_vectors)(address memory, int member, float x[THREAD_INPUTS],
-                      out float y[THREAD_OUTPUTS]) {
-    memory = advance(memory, member, THREAD_MEMBER_SIZE);
-    VECTOR(THREAD_INPUTS) v0;
-    [[unroll]] for (int k = 0; k < THREAD_INPUTS; k++) v0[k] = float16_t(x[k]);
+// Unless it `finishes`, it leaves out the last layer's activation.
+VECTOR(THREAD_OUTPUTS) OWN(_on_vectors)(address memory, VECTOR(THREAD_INPUTS) v0,
+                                        const bool finishes) {
 #define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b)                     \
     VECTOR(outputs) v##next;                                                                       \
     VECTOR_LAYER(v##next, v##id, memory, vector_w, bias, vector_b, outputs, inputs, THREAD_ORDER); \
-    if (next < THREAD_DEPTH) ACTIVATE_VECTOR(name, v##next, outputs)
+    if (next < THREAD_DEPTH || finishes) { ACTIVATE_VECTOR(name, v##next, outputs); }
     THREAD_LAYERS
 #undef LAYER
-    VECTOR(THREAD_OUTPUTS) sums = JOIN(v, THREAD_DEPTH);
-    f16vec2 poison = f16vec2(0);
+    return JOIN(v, THREAD_DEPTH);
+}
+
+// Gives the last layer's sums, and whether they are finite.
+bool OWN(_try_vectors)(address memory, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
+    VECTOR(THREAD_INPUTS) inputs;
+    [[unroll]] for (int k = 0; k < THREAD_INPUTS; k++) inputs[k] = float16_t(x[k]);
+    VECTOR(THREAD_OUTPUTS) sums = OWN(_on_vectors)(memory, inputs, false);
+    f16vec2 zeros = f16vec2(0);
     [[unroll]] for (int j = 0; j < THREAD_OUTPUTS; j += 2)
-        poison = fma(f16vec2(sums[j], sums[min(j + 1, THREAD_OUTPUTS - 1)]), f16vec2(0), poison);
+        zeros = fma(f16vec2(sums[j], sums[min(j + 1, THREAD_OUTPUTS - 1)]), f16vec2(0), zeros);
     EACH_OUTPUT y[j] = float(sums[j]);
-    return !isnan(poison.x + poison.y);
+    return !isnan(zeros.x + zeros.y);
 }
 #endif
 
@@ -113,12 +116,13 @@ void OWN(_finish)(inout float y[THREAD_OUTPUTS]) {
 }
 
 void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
+    memory = advance(memory, member, THREAD_MEMBER_SIZE);
 #if THREAD_VECTORS
-    if (!OWN(_on_vectors)(memory, member, x, y))
+    if (!OWN(_try_vectors)(memory, x, y))
 #endif
     {
         UNROLL_TILE for (int k = 0; k < THREAD_INPUTS; k++) OWN(_values)[k] = ROUNDED(x[k]);
-        OWN(_plainly)(advance(memory, member, THREAD_MEMBER_SIZE));
+        OWN(_plainly)(memory);
         EACH_OUTPUT y[j] = OWN(_results)[j];
     }
     OWN(_finish)(y);

@@ -92,12 +92,12 @@ void backward(int layer) {
 #define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b)                   \
     if (layer == id) {                                                                           \
         INPUT_OF(id, inputs)                                                                     \
-        ADD_OUTER_PRODUCT(own_sums(), vector_w - SUMS_START, kept##next, x);                             \
-        if (bias != 0) ADD_VECTOR(own_sums(), vector_b - SUMS_START, kept##next);               \
+        ADD_OUTER_PRODUCT(own_sums(), vector_w - SUMS_START, kept##next, x);                     \
+        if (bias != 0) ADD_VECTOR(own_sums(), vector_b - SUMS_START, kept##next);                \
         if (id > 0 || INPUT_GRADIENT != 0) {                                                     \
             VECTOR_PRODUCT(x, kept##next, OF_MEMBER(args.weights), vector_w, inputs, outputs,    \
                            TRAINING_OPTIMAL, true);                                              \
-            if (is_relu(id - 1)) x = x - x * step(kept##id, kept##id * 0.0hf);                      \
+            if (is_relu(id - 1)) x = x - x * step(kept##id, kept##id * 0.0hf);                   \
             else EACH(inputs) x[e] = float16_t(x[e] * slope(id - 1, float(kept##id[e])));        \
             kept##id = x;                                                                        \
         }                                                                                        \

@@ -40,7 +40,8 @@ void multiply(int layer, const bool back) {
         FOR_EIGHT(j) {
             Packed w;
             FOR_EACH_PART(part)
-                PART(w, part) = load_bytes(advance(block, j * BLOCK + part * CHUNK, SIZE(NET_T)), 16);
+                PART(w, part) =
+                    load_bytes(advance(block, j * BLOCK + part * CHUNK, SIZE(NET_T)), 16);
             FOR_EACH_ROW FOR_EIGHT(e)
                 sums[i][back ? e : j] += UNPACK(x[i], back ? j : e) * UNPACK(w, e);
         }

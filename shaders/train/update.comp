@@ -3,8 +3,8 @@
 // One step of an optimiser, on the float32 parameters, and on the copies that the network runs on.
 // The first workgroups take each member's parameters, and the others an encoding's table.
 // Defines: RULE; those of mlp/places.glsl; PARTIALS (the gradient is partial sums); SHARERS (the
-// threads that add up those of one parameter); TABLE_ITEMS (values a thread); GROUPED (`starts` tells
-// each member's rows, and so its partial sums; one without rows is left alone).
+// threads that add up those of one parameter); TABLE_ITEMS (values a thread); GROUPED (`starts`
+// tells each member's rows, and so its partial sums; one without rows is not stepped).
 #include "common/prelude.glsl"
 #include "array/operations.glsl"
 #include "mlp/copies.glsl"

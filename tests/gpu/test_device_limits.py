@@ -31,7 +31,7 @@ def run_every_kind_of_kernel():
             result = cm.linear(embed(a, after=(0, 1, 0)), b.T, bias, "relu")
             assert_same(result, np.float16(reference.linear(a, b.T, bias, "relu")))
             assert_same(cm.matmul(deep, deep.T, dtype="f4"), np.float32(wide(deep) @ wide(deep).T))
-            bound = reference.mlp_bound(inputs, layers, dtype=np.float16)
+            bound = reference.mlp_bound(inputs, layers, "relu", None, np.float16, tier == "coopvec")
             assert_within(net(inputs), reference.mlp(inputs, layers, dtype=np.float16), bound)
 
 

@@ -20,13 +20,15 @@ pytestmark = pytest.mark.skipif(
 )
 
 SHADERS = Path(__file__).parents[2] / "shaders"
-MATRIX_FILES = {
+VECTOR_FILES = {"mlp/coopvec.comp", "mlp/vector_test.comp", "train/coopvec.comp"}
+MATRIX_FILES = VECTOR_FILES | {
     "matmul/coopmat.comp",
     "matmul/coopmat2.comp",
     "matmul/pack.comp",
     "matmul/packed.comp",
     "mlp/coopmat.comp",
     "mlp/probe.comp",
+    "mlp/quads.comp",
     "train/coopmat.comp",
 }
 PRODUCTS_A_TILE = 2
@@ -128,6 +130,21 @@ def evaluate_networks():
         nn.MLP(widths, output_activation=last, dtype=dtype)(cm.empty((1000, widths[0]), dtype))
 
 
+def use_banks(shapes, dtype=cm.float16):
+    bank = nn.MLPBank([nn.MLP(widths, dtype=dtype) for widths in shapes])
+    x, ids = cm.empty((1000, bank.in_features), dtype), cm.empty(1000, cm.int32)
+    y = bank(x, ids)
+    nn.Trainer(bank).step(x, y, ids=ids)
+
+
+def use_vectors():
+    for widths in [6, 21, 3], [100, 128, 70]:
+        nn.MLP(widths, output_activation="leaky_relu")(cm.empty((1000, widths[0]), cm.float16))
+        use_banks([widths] * 2)
+    with cm.max_tier("coopmat2"):
+        train_networks()
+
+
 def use_encodings(rng):
     grid = nn.HashGrid(pick(rng, [1, 2, 3, 4]), 3, log2_size=8, interpolation="smoothstep")
     fixed = nn.Frequency(1), nn.TriangleWave(1), nn.OneBlob(1), nn.SphericalHarmonics()
@@ -207,11 +224,15 @@ def use_everything(seed, portable):
     multiply_as_planned()
     evaluate_networks()
     train_networks()
+    if "coopvec" in cm.get_device().tiers:
+        use_vectors()
     if portable or "coopvec" in cm.get_device().tiers:
+        use_banks([[20, 40, 20]] * 2)
         call_networks_in_own_kernels()
     if portable:
         with cm.max_tier("portable"):
             train_networks()
+        use_banks([[128, 128]] * 2, cm.float32)
         use_arrays(rng)
         use_encodings(rng)
         use_own_kernels()
@@ -230,6 +251,10 @@ def files_out_of_reach(device):
     if "coopmat" not in device.tiers:
         return MATRIX_FILES
     files = set() if "coopmat2" in device.tiers else {"matmul/coopmat2.comp"}
+    if "coopvec" not in device.tiers:
+        files |= VECTOR_FILES
+    if "same_layouts" not in device.facts:
+        files |= {"mlp/quads.comp"}
     if not any(shape.accumulator == "f16" for shape in device.shapes):
         files |= {"mlp/coopmat.comp"}
     # Training needs square fragments, and the probe square weights.

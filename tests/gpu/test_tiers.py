@@ -34,7 +34,7 @@ def evaluate_on(tier):
     layers, x = random_layers([6, 21, 21, 3]), normal((150, 6), np.float16)
     with running("mlp", tier):
         result = nn.MLP.from_weights(layers, dtype=cm.float16)(x)
-    bound = reference.mlp_bound(x, layers, dtype=np.float16)
+    bound = reference.mlp_bound(x, layers, dtype=np.float16, half_sums=tier == "coopvec")
     assert_within(result, reference.mlp(x, layers, dtype=np.float16), bound)
 
 

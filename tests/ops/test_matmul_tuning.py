@@ -20,7 +20,7 @@ def tune():
     a = whole((96, 200), np.float16)
     kernel_of_product()
     times = _core.tune_matmul(a, a.T, cm.float32, "highest")
-    assert {tier for _, tier, _, _ in times} == set(cm.get_device().tiers)
+    assert {tier for _, tier, _, _ in times} == set(cm.get_device().tiers) - {"coopvec"}
     assert kernel_of_product() == times[0][0]
     with cm.max_tier("portable"):
         assert kernel_of_product() == next(name for name, tier, _, _ in times if tier == "portable")

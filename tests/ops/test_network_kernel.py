@@ -6,8 +6,9 @@ import pytest
 import coopml as cm
 import reference
 from coopml import nn
-from kernels import allocation, dirty_the_pool, more_on_a_gpu, running
+from kernels import allocation, dirty_the_pool, has_half_sums, more_on_a_gpu, running
 from layouts import embed
+from processes import run_isolated
 from reference import ACTIVATIONS, assert_same, assert_within, normal, random_layers
 
 
@@ -21,7 +22,9 @@ def assert_output(result, x, layers, activation="relu", output_activation=None, 
     arguments = x, layers, activation, output_activation, dtype
     assert result.dtype == dtype
     with np.errstate(all="ignore"):
-        assert_within(result, reference.mlp(*arguments), reference.mlp_bound(*arguments))
+        assert_within(
+            result, reference.mlp(*arguments), reference.mlp_bound(*arguments, has_half_sums())
+        )
 
 
 def assert_fused(tier, layers, activation="relu", output_activation=None, dtype=np.float16):
@@ -40,6 +43,14 @@ def assert_fused(tier, layers, activation="relu", output_activation=None, dtype=
 )
 def test_float16_networks_are_one_kernel(tier, widths):
     assert_fused(tier, random_layers(widths))
+
+
+@pytest.mark.skipif(cm.get_device().kind == "cpu", reason="each shape is slow to compile")
+@pytest.mark.parametrize("seed", range(12))
+def test_any_widths(tier, seed):
+    rng = np.random.default_rng(seed)
+    widths = rng.integers(1, [33, 65, 97, 129][seed % 4], rng.integers(2, 6)).tolist()
+    assert_fused(tier, random_layers(widths), *[["relu"], ["sigmoid", "tanh"], ["relu"]][seed % 3])
 
 
 @pytest.mark.parametrize("widths", [[6, 21, 21, 3], [128, 128, 127]], ids=str)
@@ -107,6 +118,8 @@ def test_inputs_are_converted_to_the_networks_dtype(tier, dtype):
 
 
 def test_float16_networks_round_values_but_not_sums_or_biases(tier):
+    if tier == "coopvec":
+        pytest.skip("that tier rounds them")
     identity, nudged = np.eye(2), 1 + 2**-12
     amplify = np.array([[1024, -1024], [1024, 1024]]), np.array([0, -2047 - 2**-4])
     for weight, bias, x in [
@@ -130,7 +143,7 @@ def test_infinity_and_nan_stay_in_their_rows_and_out_of_the_padding(tier, activa
     with np.errstate(all="ignore"):
         expected = reference.mlp(x, layers, activation, dtype=dtype)
     ordinary = reference.mlp_bound(
-        np.nan_to_num(x, posinf=10, neginf=-10), layers, activation, None, dtype
+        np.nan_to_num(x, posinf=10, neginf=-10), layers, activation, None, dtype, has_half_sums()
     )
     assert_within(result, expected, ordinary)
 
@@ -148,6 +161,16 @@ def test_a_fused_network_allocates_only_its_output(tier):
 def test_wider_networks_give_the_same_numbers(tier, widths):
     layers, x = random_layers(widths), normal((150, widths[0]))
     assert_output(network(layers, "relu", "softmax")(x), x, layers, "relu", "softmax")
+
+
+def evaluate_without_quads():
+    for widths in [6, 21, 21, 3], [32, 64, 64, 16]:
+        assert_fused("coopmat", random_layers(widths))
+
+
+@pytest.mark.skipif(cm.get_device().vendor != "NVIDIA", reason="others run that kernel anyway")
+def test_the_kernel_for_unknown_layouts():
+    run_isolated(evaluate_without_quads, debug="no_quads=1", COOPML_MAX_TIER="coopmat")
 
 
 def test_one_network_serves_every_tier():
