@@ -56,6 +56,11 @@ class BankGradients:
     def __repr__(self) -> str:
         return f"<gradients of {len(self):,} networks>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy's pairs are no views, so the vector would miss what is written to them.
+        lists = {number: (pairs, None) for number, (pairs, _) in self._lists.items()}
+        return {**vars(self), "_lists": lists}
+
     def _current(self, device: Device) -> tuple[Array, Array]:
         """The vector with the user's changes, and the starts that say which networks to step."""
         flat = self._flat

@@ -26,6 +26,10 @@ class Gradients(list[tuple[Array, Array | None]]):
     # The vector that vjp's own pairs are views of, and those pairs.
     _source: tuple[Array, tuple[object, ...]] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy's pairs are no views, so the vector would miss what is written to them.
+        return {**vars(self), "_source": None}
+
 
 class Backward(Protocol[Grads_co]):
     def __call__(self, dy: Operand, deterministic: bool = False) -> tuple[Array, Grads_co]: ...

@@ -315,6 +315,19 @@ def test_apply_takes_changed_gradients(tier):
         nn.Trainer(nn.MLPBank(members(sorted(TWO, key=str)))).apply(grads)
 
 
+def test_apply_sees_what_is_written_to_a_copy_of_the_gradients(tier):
+    bank = nn.MLPBank(members(TWO))
+    grads, before = (
+        bank.vjp(normal((20, 4)), scattered(20, 3))[1](np.zeros((20, 3)))[1],
+        values(bank),
+    )
+    assert not grads[1][0][0].numpy().any()
+    grads = copy.deepcopy(grads)
+    grads[1][0][0][...] = 2
+    nn.Trainer(bank, optimizer=optim.SGD(1)).apply(grads)
+    assert_within(values(bank)[1], before[1] - 2, 1e-6)
+
+
 def trainer_of(encoding=None):
     optimizer = optim.AdamW(optim.Cosine(3e-2, 20, warmup=3), (0.8, 0.9))
     bank = nn.MLPBank(members(TWO, encoding=encoding))

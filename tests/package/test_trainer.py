@@ -409,6 +409,15 @@ def test_the_table_has_its_own_weight_decay(table_decay, kept):
     np.testing.assert_allclose(values(trainer.net), before * factors, rtol=1e-6)
 
 
+def test_apply_sees_what_is_written_to_a_copy_of_the_gradients():
+    trainer = trainer_of(True, optimizer=optim.SGD(1.0))
+    before = values(trainer.net)
+    grads = copy.deepcopy(trainer.net.vjp(POINTS)[1](0 * TARGET, deterministic=True)[1])
+    grads[0][0][...] = 1
+    trainer.apply(grads)
+    assert_same(values(trainer.net), before - (np.arange(before.size) < 64))
+
+
 def test_apply_takes_edited_gradients():
     trainer = trainer_of(True, optimizer=optim.SGD(1.0))
     net, before = trainer.net, values(trainer.net)
