@@ -18,7 +18,7 @@ from .._devices import DeviceLike
 from .._dtypes import device_of
 from .._storage import Description, Reader, Tensors, fields
 from ._bank_gradients import BankModel
-from ._bank_layout import MAX_NETWORKS, Layout, checked_count
+from ._bank_layout import MAX_NETWORKS, Layout, checked_count, size_fault
 from ._bank_vjp import BankGradients, vjp
 from ._batches import as_ids, as_input, input_rows
 from ._dense import DenseNetwork
@@ -112,6 +112,9 @@ class MLPBank(Trainable):
         """`count` networks of one shape, each with random weights. The rest is as in MLP."""
         count, sizes = whole_number("count", count, 1, MAX_NETWORKS), checked_widths(widths)
         names = activation_names(activation, output_activation, len(sizes) - 1)
+        # Before the weights are drawn, which could take all memory.
+        if fault := size_fault(sizes):
+            raise ValueError(f"each network {fault}")
         weights = random_weights(sizes, names, bias, seed, count)
         return cls.from_weights(
             weights, names[:-1], names[-1], dtype, encoding=encoding, device=device

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import SupportsIndex
 
@@ -82,12 +82,18 @@ def checked_count(count: int) -> int:
     return count
 
 
-def _fault(layers: Layers, first: Layers) -> str | None:
-    width = max(layers[0].inputs, *(layer.outputs for layer in layers))
+def size_fault(widths: Sequence[int]) -> str | None:
+    width, depth = max(widths), len(widths) - 1
     if width > _MAX_WIDTH:
         return f"is {width} wide, and a bank's networks are at most {_MAX_WIDTH} wide"
-    if len(layers) > _MAX_LAYERS:
-        return f"has {len(layers)} layers, and a bank's networks have at most {_MAX_LAYERS}"
+    if depth > _MAX_LAYERS:
+        return f"has {depth} layers, and a bank's networks have at most {_MAX_LAYERS}"
+    return None
+
+
+def _fault(layers: Layers, first: Layers) -> str | None:
+    if fault := size_fault([layers[0].inputs, *(layer.outputs for layer in layers)]):
+        return fault
     ends, expected = ((each[0].inputs, each[-1].outputs) for each in (layers, first))
     if ends != expected:
         return (

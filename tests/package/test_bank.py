@@ -137,6 +137,8 @@ def test_other_arguments_are_checked():
         nn.MLPBank.from_weights([([[[1]], [[-1e5]]], None)], dtype=cm.float16)
     with pytest.raises(ValueError, match="count must be from 1 to 65,536"):
         nn.MLPBank.random(0, [4, 3])
+    with pytest.raises(ValueError, match="at most 128 wide"):
+        nn.MLPBank.random(65536, [2**20, 2**20])
     with pytest.raises(ValueError, match="encoding gives 4 features"):
         nn.MLPBank.random(2, [5, 3], encoding=grid())
 
