@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -24,6 +25,11 @@ from ._brdf_split import split_bank
 Values: TypeAlias = cm.Array | ArrayLike
 Names: TypeAlias = tuple[str | None, ...]
 _NAMES_SHOWN = 4
+# What zipfile and NumPy raise for a damaged archive, and the checks here for its contents.
+_BAD_ARCHIVE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(KeyError, ValueError, TypeError),
+)
 
 
 class NeuralBRDF(Storable):
@@ -31,7 +37,7 @@ class NeuralBRDF(Storable):
 
     `networks` is a bank, or a list that makes one, and is copied. Each network maps
     Rusinkiewicz's half and difference vectors to log(1 + BRDF) in linear RGB. `names` has a name or
-    None for each. In a `Kernel`, it is the function `vec3 name(int id, vec3 wi, vec3 wo)`.
+    None for each. In a `Kernel`, it is the function `vec3 name(id, vec3 wi, vec3 wo)`.
     """
 
     _kind = "NeuralBRDF"
@@ -63,16 +69,22 @@ class NeuralBRDF(Storable):
     ) -> Self:
         """The published networks, from a NumPy archive of `names`, `w1`, `b1`, ... `w3`, `b3`.
 
-        Each weight is (materials, in, out), and each bias is (materials, out).
+        Each weight is (materials, in, out), and each bias is (materials, out). Further layers may
+        follow. A damaged archive raises ValueError.
         """
         chosen = None if device is None else cm.get_device(device)
-        try:
-            with Path(path).open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-                layers = [(file[f"w{n}"].mT, file[f"b{n}"]) for n in (1, 2, 3)]
-                names = file["names"].tolist()
-            return cls(nn.MLPBank.from_weights(layers, dtype=dtype, device=chosen), names)
-        except (KeyError, ValueError, zipfile.BadZipFile) as error:
-            raise ValueError(f"cannot load materials from {path}: {error.args[0]}") from None
+        if np.dtype(dtype) not in (np.float16, np.float32):
+            raise TypeError(f"a material is float16 or float32, not {np.dtype(dtype)}")
+        with Path(path).open("rb") as stream:
+            try:
+                with np.lib.npyio.NpzFile(stream) as file:
+                    depth = max(3, sum(key[:1] == "w" and key[1:].isdigit() for key in file))
+                    layers = [(file[f"w{n}"].mT, file[f"b{n}"]) for n in range(1, depth + 1)]
+                    names = file["names"].tolist()
+                return cls(nn.MLPBank.from_weights(layers, dtype=dtype, device=chosen), names)
+            except _BAD_ARCHIVE as error:
+                reason = str(error) or "it is cut short"
+                raise ValueError(f"cannot load materials from {path}: {reason}") from None
 
     @classmethod
     def fit(
@@ -112,12 +124,13 @@ class NeuralBRDF(Storable):
             wrong = lowest if lowest < 0 else highest
             raise IndexError(f"id {wrong} is out of range for {count} materials")
 
-        self = cls(_brdf_fit.new_bank(count, hidden, dtype, seed, device), listed)
+        bank = _brdf_fit.new_bank(count, hidden, dtype, seed, device)
         numbers = cm.broadcast_to(cm.asarray(numbers, cm.int32, device=device), wi.shape[:-1])
-        labels = [name or index for index, name in enumerate(self._names)]
+        labels = [name or index for index, name in enumerate(listed or [None] * count)]
         samples = _brdf_fit.usable_samples(wi, wo, values, numbers, labels)
-        _brdf_fit.train(self._bank, samples, steps, batch_size, lr, seed, progress)
-        return self
+        _brdf_fit.train(bank, samples, steps, batch_size, lr, seed, progress)
+        # The copy is on the host, where a first call under jit can read it.
+        return cls(bank, listed)
 
     @staticmethod
     def sample_directions(
@@ -213,6 +226,8 @@ class NeuralBRDF(Storable):
 def _checked_names(names: Iterable[str | None]) -> Names:
     if isinstance(names, str):
         raise TypeError(f"names must be a list, such as [{names!r}]")
+    if isinstance(names, set | frozenset):
+        raise TypeError("names must be in the materials' order, and a set has none")
     listed = tuple(names)
     for name, uses in Counter(name for name in listed if name is not None).items():
         if not isinstance(name, str):
@@ -239,6 +254,8 @@ def _id_of(name: str, known: dict[str, int]) -> int:
 def _as_ids(ids: Values, known: dict[str, int]) -> cm.Array | NDArray[Any]:
     """Integers, which stay on the host if they were there, so that a bank checks them."""
     data = ids if isinstance(ids, cm.Array) else np.asarray(ids)
+    if data.dtype.kind == "O" and all(isinstance(each, str) for each in np.ravel(data)):
+        data = np.asarray(data, str)  # as pandas holds text
     if data.dtype.kind in "UT":
         numbers = [_id_of(name, known) for name in data.reshape(-1).tolist()]
         return np.array(numbers, np.int32).reshape(data.shape)

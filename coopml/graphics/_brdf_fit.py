@@ -1,6 +1,6 @@
 """Training a bank of materials on samples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +56,8 @@ def new_bank(
 
     From ordinary weights, training takes many times as long to find a narrow highlight.
     """
+    if not isinstance(hidden, Iterable):
+        raise TypeError(f"hidden must be a list of widths, such as (32, 32), not {hidden!r}")
     layers = nn.MLPBank.random(count, [6, *hidden, 3], dtype=dtype, seed=seed).weights()
     if len(layers) < 2:
         raise ValueError("hidden must have the width of at least one layer")

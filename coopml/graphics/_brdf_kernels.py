@@ -16,6 +16,13 @@ vec3 evaluate(int id, vec3 wi, vec3 wo) {
     bool hidden = is_hidden(wi, wo);
     return vec3(reflectance(z[0], hidden), reflectance(z[1], hidden), reflectance(z[2], hidden));
 }
+vec3 evaluate(uint id, vec3 wi, vec3 wo) { return evaluate(int(id), wi, wo); }
+"""
+_EVALUATE_INT64 = """
+vec3 evaluate(uint64_t id, vec3 wi, vec3 wo) {
+    return evaluate(uint(id) == id ? int(id) : -1, wi, wo);
+}
+vec3 evaluate(int64_t id, vec3 wi, vec3 wo) { return evaluate(uint64_t(id), wi, wo); }
 """
 _INPUTS = """
     vec3 wi = vec3(light[3 * i], light[3 * i + 1], light[3 * i + 2]);
@@ -63,7 +70,10 @@ def spread_directions(points: cm.Array) -> tuple[cm.Array, cm.Array]:
 
 
 def kernel_function(bank: cm.nn.MLPBank) -> cm.KernelFunction:
-    return cm.KernelFunction("evaluate", _FUNCTIONS + _EVALUATE, networks={"bank": bank})
+    # The kernel's device is not known yet.
+    has_int64 = all("int64" in device.features for device in cm.devices())
+    source = _FUNCTIONS + _EVALUATE + _EVALUATE_INT64 * has_int64
+    return cm.KernelFunction("evaluate", source, networks={"bank": bank})
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """NeuralBRDF against its formulas in float64, on random networks and on the published ones."""
 
+import ast
+import contextlib
 import os
 import pickle
 from copy import deepcopy
@@ -84,7 +86,7 @@ def assert_rows(found, brdf, wi, wo, ids, bound=2e-5):
     assert_within(np.log1p(wide(found)), expected, bound)
 
 
-def shade(brdf, wi, wo, ids):
+def shade(brdf, wi, wo, ids, dtype=np.int32):
     """`brdf(wi, wo, ids)`, from a user's kernel."""
     body = """
         vec3 wi = vec3(a[3 * i], a[3 * i + 1], a[3 * i + 2]);
@@ -93,7 +95,7 @@ def shade(brdf, wi, wo, ids):
     """
     colour = cm.empty(wi.shape, cm.float32)
     kernel = cm.Kernel(body, networks={"material": brdf})
-    kernel(len(ids), a=wi, b=wo, ids=np.int32(ids), colour=colour)
+    kernel(len(ids), a=wi, b=wo, ids=np.asarray(ids, dtype), colour=colour)
     return colour
 
 
@@ -140,6 +142,13 @@ def test_each_row_has_its_own_material_in_arrays_and_in_a_kernel(tier):
     assert_rows(brdf(wi, wo, ids), brdf, wi, wo, ids)
     assert_rows(shade(brdf, wi, wo, ids), brdf, wi, wo, ids)
     assert_same(cm.jit(random_materials())(wi, wo, ids), brdf(wi, wo, ids))
+
+
+def test_a_kernel_takes_ids_of_any_integer_type():
+    brdf, wi, wo = linear_materials(np.zeros((2, 3, 6)), [[1] * 3, [2] * 3]), *hemisphere(3)
+    for ids in more_on_a_gpu([np.int64([1, 0, 2**32])], [np.uint8([1, 0, 255])]):
+        expected = np.expm1([[2] * 3, [1] * 3, [np.nan] * 3])
+        np.testing.assert_allclose(shade(brdf, wi, wo, ids, ids.dtype), expected, 1e-5)
 
 
 def test_float16_materials(tier):
@@ -260,6 +269,17 @@ def test_one_material_needs_no_ids():
     assert (len(brdf), brdf.names, brdf.networks()[0].widths) == (1, (None,), (6, 32, 32, 3))
 
 
+@pytest.mark.one_tier_on_a_cpu
+def test_the_first_call_after_a_fit_may_be_under_jit(tier):
+    wi, wo = hemisphere(10)
+    brdf = NeuralBRDF.fit(wi, wo, [0.1, 0.2, 0.3], steps=1, progress=False)
+    assert_rows(cm.jit(brdf)(wi, wo), brdf, wi, wo, np.zeros(10, int), COOPVEC_ERROR)
+
+
+def test_names_may_be_in_an_array_of_objects():
+    assert random_materials().select(np.array(["tin", "clay"], object)).names == ("tin", "clay")
+
+
 @pytest.mark.parametrize(
     ("change", "error", "cause"),
     [
@@ -274,6 +294,7 @@ def test_one_material_needs_no_ids():
         ({"ids": [0, -1]}, IndexError, "id -1"),
         ({"names": NAMES}, TypeError, "ids"),
         ({"hidden": []}, ValueError, "hidden"),
+        ({"hidden": 32}, TypeError, "hidden must be a list"),
         ({"batch_size": 0}, ValueError, "batch_size"),
     ],
 )
@@ -294,6 +315,7 @@ def test_bad_samples_are_named(change, error, cause):
         (lambda b: b([UP] * 2, UP, [0, 1, 2]), ValueError, r"\(2, 3\).*ids is \(3,\)"),
         (lambda b: b.select([3]), IndexError, "3"),
         (lambda b: NeuralBRDF(b.networks(), "abc"), TypeError, "list"),
+        (lambda b: NeuralBRDF(b.networks(), set(NAMES)), TypeError, "a set"),
         (lambda b: NeuralBRDF(b.networks(), [1, 2, 3]), TypeError, "string"),
         (lambda b: NeuralBRDF(b.networks(), ["a"]), ValueError, "1 names for 3"),
         (lambda b: NeuralBRDF([nn.MLP([5, 3])]), ValueError, "6 inputs"),
@@ -343,6 +365,21 @@ def test_archives_load_or_say_what_they_lack(tmp_path):
     assert_same_materials(NeuralBRDF.from_npz(path, cm.float32), NAMES, brdf.networks())
     assert NeuralBRDF.from_npz(path).dtype == np.float16
 
+    np.savez(path, **arrays, w4=np.ones((3, 3, 3)), b4=np.ones((3, 3)))
+    assert NeuralBRDF.from_npz(path).networks()[0].widths == (6, 21, 21, 3, 3)
+    with pytest.raises(TypeError, match="not float64"):
+        NeuralBRDF.from_npz(path, cm.float64)
+
+    np.savez_compressed(path, **arrays)
+    whole = path.read_bytes()
+    # Each byte of the first member's header and first block, and of the directory's end.
+    for place in *range(100), *range(-80, 0):
+        damaged = bytearray(whole)
+        damaged[place] ^= 0xFF
+        path.write_bytes(damaged)
+        with contextlib.suppress(ValueError):
+            assert_same_materials(NeuralBRDF.from_npz(path, cm.float32), NAMES, brdf.networks())
+
     del arrays["b2"]
     np.savez(path, **arrays)
     with pytest.raises(ValueError, match=r"materials\.npz.*b2"):
@@ -350,6 +387,18 @@ def test_archives_load_or_say_what_they_lack(tmp_path):
     path.write_text("no archive")
     with pytest.raises(ValueError, match="not a zip file"):
         NeuralBRDF.from_npz(path)
+
+
+def test_graphics_imports_nothing_private_but_the_file_format():
+    modules = {
+        "." * node.level + (node.module or "")
+        for path in Path(cm.graphics.__file__).parent.glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.ImportFrom)
+    }
+    assert {name for name in modules if name.startswith("..") or "coopml._" in name} == {
+        ".._storage"
+    }
 
 
 def test_graphics_is_imported_on_first_use():
