@@ -3,7 +3,7 @@
 Callers have checked shapes, dtypes and labels.
 """
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from .._core import Array
 from .._creation import zeros, zeros_like
 from .._jit import jit
 from .._products import linear, matmul
+from ._layers import Layers, split
 
 if TYPE_CHECKING:
     from ._bank_gradients import BankModel
-
-Layers: TypeAlias = tuple[tuple[int, int, bool, str], ...]
 
 *_PUBLIC_LOSSES, GIVEN_GRADIENT = _core.LOSSES
 LOSSES = tuple(_PUBLIC_LOSSES)
@@ -32,7 +31,7 @@ class Model(NamedTuple):
 
     packed: _core.Network
     parameters: Array
-    layers: Layers  # inputs, outputs, whether it has a bias, activation
+    layers: Layers
     dtype: np.dtype[Any]
     encoding: _core.Encoding | None
     table: Array | None
@@ -197,8 +196,8 @@ def _by_layers(
     counters: Array | None,
     wants_dx: bool,
 ) -> tuple[Array, Array, Array | None]:
-    weights = [(w.astype(dtype, copy=False), b) for w, b in _split(parameters, layers)]
-    names = [layer[3] for layer in layers]
+    weights = [(w.astype(dtype, copy=False), b) for w, b in split(parameters, layers)]
+    names = [layer.activation for layer in layers]
     inputs, kept = [x.astype(dtype, copy=False)], []
     for (weight, bias), name in zip(weights[:-1], names, strict=False):
         fuses = name in _PIECEWISE_LINEAR
@@ -210,7 +209,7 @@ def _by_layers(
     scale = _loss_scale(delta, counters) if dtype == np.float16 else 1.0
     delta, unscale = (delta * scale).astype(dtype, copy=False), 1 / scale
     gradient, dx = _core.empty(parameters.shape, np.float32, x.device), None
-    for number, (of_weight, of_bias) in reversed(list(enumerate(_split(gradient, layers)))):
+    for number, (of_weight, of_bias) in reversed(list(enumerate(split(gradient, layers)))):
         _core.multiply(matmul(delta.T, inputs[number], dtype=np.float32), unscale, out=of_weight)
         if of_bias is not None:
             _core.multiply(delta.sum(0, np.float32), unscale, out=of_bias)
@@ -228,14 +227,3 @@ def _loss_scale(gradient: Array, counters: Array | None) -> Array:
     if counters is not None:
         exponent += counters[_SHRINK].astype(np.float32)
     return _core.exp2(_core.fmin(_core.fmax(_TOP_EXPONENT - exponent, -126), 126))
-
-
-def _split(vector: Array, layers: Layers) -> list[tuple[Array, Array | None]]:
-    """Views of each layer's weight and bias."""
-    pairs, start = [], 0
-    for inputs, outputs, has_bias, _ in layers:
-        end = start + inputs * outputs
-        bias = vector[end : end + outputs] if has_bias else None
-        pairs.append((vector[start:end].reshape(outputs, inputs), bias))
-        start = end + outputs * has_bias
-    return pairs

@@ -97,9 +97,12 @@ static cm_status pass_over_rows(const cm_grouping *grouping, const cm_ids *ids, 
 
 static cm_status find_starts(const cm_grouping *grouping, int count) {
     cm_device *device = grouping->starts.device;
+    bool few = count <= LOCAL_SLOTS;
+    int threads = few ? cm_streaming_threads(device)
+                      : CM_MIN(cm_device_describe(device)->max_workgroup_size, 1024);
     cm_launch launch;
-    cm_launch_begin(&launch, device, "group/starts.comp", "starts", CM_TIER_PORTABLE,
-                    cm_streaming_threads(device));
+    cm_launch_begin(&launch, device, "group/starts.comp", "starts", CM_TIER_PORTABLE, threads);
+    cm_define(&launch, "ITEMS", few ? 4 : ITEMS);
     cm_pass_view(&launch, &grouping->cursors, true);
     cm_pass_view(&launch, &grouping->starts, true);
     cm_pass_view(&launch, &grouping->first_tiles, true);

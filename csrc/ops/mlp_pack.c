@@ -11,7 +11,7 @@
 enum {
     PLACE_WORDS = 8,
     MEMBER_ALIGNMENT = 128,  // a cache line
-    MOST_UPLOADED = 1 << 22, // parameters at a time, since they are float32 until they are packed
+    MOST_UPLOADED = 1 << 18, // parameters at a time, since they are float32 until they are packed
 };
 
 static cm_status check_layers(const cm_layer *layers, int count) {

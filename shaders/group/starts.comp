@@ -2,6 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // From each network's count of rows to where its rows and its tiles start. One workgroup does it,
 // and a thread takes ITEMS neighbours at a time. The counts become the same starts, as cursors.
+// Defines: ITEMS.
 #include "common/prelude.glsl"
 #include "array/operations.glsl"
 
@@ -13,7 +14,6 @@ struct Arguments {
 #define TEAM THREADS
 #include "array/team.glsl"
 
-const int ITEMS = 4;
 #define FOR_EACH_ITEM [[unroll]] for (int item = 0; item < ITEMS; item++)
 
 void main() {

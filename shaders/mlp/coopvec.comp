@@ -95,10 +95,17 @@ void run_tile(Tile tile) {
 }
 
 void main() {
-    index number = index(group_index()) * (THREADS / TEAM) + int(gl_SubgroupID);
-    if (number >= tile_count()) return;
+    index number, last;
+    if (!find_own_tiles(number, last)) return;
     Tile tile = find_tile(number);
-#ifdef ID_T
+#if GROUPED
+    [[dont_unroll]] for (; number <= last; number += SUBGROUPS) {
+        Tile own = tile;
+        tile = find_tile(min(number + SUBGROUPS, last));
+        run_tile(own);
+        subgroup_barrier();
+    }
+#elif IN_BANK
     int slot = slot_of(args.ids, row_at(tile.start + int(gl_SubgroupInvocationID), tile.end));
     int low = subgroupMin(slot), high = subgroupMax(slot);
     // The family of its lowest slot decides, or the first family if an id is bad.
@@ -108,6 +115,8 @@ void main() {
     if (gl_SubgroupInvocationID == 0) STORE(u32, args.left, number, uint(!takes));
     if (!takes) return;
     tile.weights = advance(tile.weights, slot - args.first_slot, args.member_size);
-#endif
     run_tile(tile);
+#else
+    run_tile(tile);
+#endif
 }
