@@ -27,7 +27,6 @@ needs_published = pytest.mark.skipif(
 
 # The largest error in log(1 + BRDF), for the median and for the worst published material.
 FLOAT16_ERRORS = 0.0093, 0.045
-COOPVEC_ERROR = 0.1
 
 NAMES = "clay", "moss", "tin"
 UP = [0, 0, 1]
@@ -115,9 +114,8 @@ def test_published_materials_are_within_float16s_error(tier, way):
         errors = np.abs(found - expected).max(axis=(1, 2))
         median, worst, used = np.median(errors), errors.max(), {k.tier for k in profile.kernels}
         print(f"{name}, on {used}: median {median:.4f}, worst {worst:.4f}")
-        limits = (COOPVEC_ERROR,) * 2 if "coopvec" in used else FLOAT16_ERRORS
-        assert median <= limits[0]
-        assert worst <= limits[1], brdf.names[errors.argmax()]
+        assert median <= FLOAT16_ERRORS[0]
+        assert worst <= FLOAT16_ERRORS[1], brdf.names[errors.argmax()]
 
 
 @needs_published
@@ -273,7 +271,7 @@ def test_one_material_needs_no_ids():
 def test_the_first_call_after_a_fit_may_be_under_jit(tier):
     wi, wo = hemisphere(10)
     brdf = NeuralBRDF.fit(wi, wo, [0.1, 0.2, 0.3], steps=1, progress=False)
-    assert_rows(cm.jit(brdf)(wi, wo), brdf, wi, wo, np.zeros(10, int), COOPVEC_ERROR)
+    assert_rows(cm.jit(brdf)(wi, wo), brdf, wi, wo, np.zeros(10, int), FLOAT16_ERRORS[1])
 
 
 def test_names_may_be_in_an_array_of_objects():
