@@ -95,7 +95,7 @@ Kernel.__module__ = KernelFunction.__module__ = "coopml"
 def _checked_text(text: object, what: str) -> str:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a str, not {type(text).__name__}")
-    return text.replace("\r\n", "\n")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _checked_mapping(items: object, what: str) -> dict[str, Any]:

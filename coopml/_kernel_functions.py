@@ -10,7 +10,8 @@ from ._kernel import KernelFunction
 from ._kernel_arguments import pack, split, upload
 from ._kernel_cost import evaluate
 from ._kernel_source import Function, Source, check_names
-from ._kernel_text import Part, Text
+from ._kernel_text import Place, Text
+from ._kernel_tokens import Part
 from .nn import Encoding, MLPBank, Sequential
 from .nn._dense import DenseNetwork
 
@@ -79,7 +80,7 @@ class _Encoder:
     def arrays(self, device: Device) -> list[Array]:
         return [*self._encoding._on(device).memory()]
 
-    def emit(self, source: Source, name: str) -> tuple[float, set[int]]:
+    def emit(self, source: Source, name: str) -> tuple[float, set[Place]]:
         parts, cost = self._encoding._on(source.device).describe()
         source.include_once("encoding/encodings.glsl", CONSTANT_COLUMNS=1)
         source.signatures[name] = f"float[{self._encoding.dims}], out float[{self._encoding.width}]"
@@ -116,7 +117,7 @@ class _Layers:
             arrays.append(family.memory())
         return arrays if slots is None else [*arrays, slots]
 
-    def emit(self, source: Source, name: str) -> tuple[float, set[int]]:
+    def emit(self, source: Source, name: str) -> tuple[float, set[Place]]:
         network, (families, slots) = self._network, self._families(source.device)
         encoder, cost = None, 0.0
         if self._encoder is not None:
@@ -175,7 +176,7 @@ class _Written:
             arrays += function.arrays(device)
         return arrays
 
-    def emit(self, source: Source, name: str) -> tuple[float, set[int]]:
+    def emit(self, source: Source, name: str) -> tuple[float, set[Place]]:
         kinds = dict(zip(self._arguments, self._kinds, strict=True))
         place = len(source.fixed_scalars)
         cost, layout = source.add_text(self._text, kinds, self._functions, (self._entry, name))

@@ -16,7 +16,8 @@ from ._kernel_cost import Cost, evaluate
 from ._kernel_functions import as_functions
 from ._kernel_rewrite import Site
 from ._kernel_source import Source
-from ._kernel_text import Part, Text
+from ._kernel_text import Text
+from ._kernel_tokens import Part
 
 # A `Spare` of shaders/user/arrays.glsl, and its word that tells of a fault.
 _SPARE, _SPARE_FORMAT, _FAULT_WORD = np.zeros(10, np.uint32), "=16xQIiI", 6

@@ -10,20 +10,23 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ._kernel_arguments import ArrayArgument, ScalarArgument
-from ._kernel_text import ArgumentError, Part, Text
+from ._kernel_text import Place, Text
+from ._kernel_tokens import ArgumentError, Part
 
 PREFIX = re.compile(r"cm\d+U")
+# All texts share it, so that one can look into a struct that another returns.
+_MEMBER_PREFIX = "cm0U"
 
 _ASSIGNMENT = re.compile(r"(<<|>>|[-+*/%&|^])?=")
 _SWIZZLE = re.compile("[xyzw]{1,4}|[rgba]{1,4}|[stpq]{1,4}")
 _ATOMIC = re.compile("atomic(Add|Min|Max|And|Or|Xor|Exchange|CompSwap)")
 _OUT_PARAMETERS = {
-    "modf": {1},
-    "frexp": {1},
-    "uaddCarry": {2},
-    "usubBorrow": {2},
-    "umulExtended": {2, 3},
-    "imulExtended": {2, 3},
+    "modf": {(1, 2)},
+    "frexp": {(1, 2)},
+    "uaddCarry": {(2, 3)},
+    "usubBorrow": {(2, 3)},
+    "umulExtended": {(2, 4), (3, 4)},
+    "imulExtended": {(2, 4), (3, 4)},
 }
 # A function of the user's with one of these names overloads GLSL's, so it keeps its name.
 _BUILT_IN = re.compile(
@@ -45,7 +48,7 @@ class Callee(NamedTuple):
     """A function that is defined outside the text."""
 
     glsl_name: str
-    out_parameters: set[int]
+    out_parameters: set[Place]
 
 
 class _Element(NamedTuple):
@@ -110,8 +113,10 @@ class Rewriter:
         text = self._text
         word, following = text.words[at : at + 2]
         if word.isidentifier() and text.is_member(at):
-            keeps = _SWIZZLE.fullmatch(word) or following == "("
-        elif not text.is_name(at):
+            return word if _SWIZZLE.fullmatch(word) or following == "(" else _MEMBER_PREFIX + word
+        if word in ("gl_GlobalInvocationID", "gl_WorkGroupID"):
+            return "cm" + word.removeprefix("gl")
+        if not text.is_name(at):
             keeps = True
         elif word in text.structs:
             keeps = False
@@ -141,7 +146,11 @@ class Rewriter:
     def _array(self, at: int, array: ArrayArgument) -> _Element | None:
         text = self._text
         if text.words[at + 1] == "[":
-            return _Element(array, at, *self._use(at, text.partner[at + 1]))
+            end = text.partner[at + 1]
+            if text.words[end + 1] == "[" or len(text.items(at + 1)) > 1:
+                message = f"{array.name} is flat whatever its shape, so it takes one index"
+                raise text.error(at, message)
+            return _Element(array, at, *self._use(at, end))
         if text.words[at + 1 : at + 5] == [".", "length", "(", ")"]:
             self._out[at : at + 5] = f"int(args.words[{array.word}])", "", "", "", ""
             return None
@@ -159,15 +168,15 @@ class Rewriter:
         self._out[at] = f"cm_Whole_{array.dtype.tag}(args.arrays[{array.number}]).values"
         return None
 
-    def _call_around(self, first: int, last: int) -> tuple[str, int]:
-        """The function that these tokens are a whole argument of, and their position."""
+    def _call_around(self, first: int, last: int) -> tuple[str, Place]:
+        """The function that these tokens are a whole argument of, and their place."""
         text = self._text
         opening, span = text.parent[first], range(first, last + 1)
         if text.words[first - 1] in ("(", ",") and text.words[last + 1] in (")", ","):
             items = text.items(opening) if text.words[opening] == "(" else []
             if span in items:
-                return text.words[opening - 1], items.index(span)
-        return "", 0
+                return text.words[opening - 1], (items.index(span), len(items))
+        return "", (0, 0)
 
     def _use(self, first: int, last: int) -> tuple[int, int, str]:
         """What is done with the variable that these tokens name, and its tokens in parentheses."""
@@ -177,7 +186,7 @@ class Rewriter:
             or (words[first - 2].isidentifier() and words[first - 2] not in ("return", "else"))
         ):
             first, last = first - 1, last + 1
-        function, position = self._call_around(first, last)
+        function, place = self._call_around(first, last)
         results = _OUT_PARAMETERS.get(function, set()) | text.out_parameters(function)
         if function in self._callees:
             results |= self._callees[function].out_parameters
@@ -187,9 +196,9 @@ class Rewriter:
             return first, last, "postfix"
         if words[first - 1] in ("++", "--"):
             return first, last, "prefix"
-        if _ATOMIC.fullmatch(function) and position == 0:
+        if _ATOMIC.fullmatch(function) and place[0] == 0:
             return first, last, "atomic"
-        return first, last, "result" if position in results else "read"
+        return first, last, "result" if place in results else "read"
 
     def _element(self, element: _Element) -> None:
         array, at, first, last, use = element
@@ -210,8 +219,7 @@ class Rewriter:
             out[function] = f"cm_{text.words[function]}"
             opening, closing = "", ""
         elif size >= 4:
-            kind = "Constant" if constant else "Writable" if array in self.written else "Aliased"
-            opening, closing = f"cm_{kind}_{tag}(", ").value"
+            opening, closing = f"cm_{'Constant' if constant else 'Writable'}_{tag}(", ").value"
         elif use == "read":
             opening, closing = f"cm_load_{'constant_' * constant}{tag}(", ")"
         else:

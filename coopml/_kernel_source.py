@@ -13,9 +13,12 @@ from ._core import TIERS, Array, CompileError, Device
 from ._kernel_arguments import DTYPES, ArrayArgument, Dtype, Kind, ScalarArgument, describe_scalar
 from ._kernel_cost import Cost, estimate
 from ._kernel_rewrite import PREFIX, Callee, Rewriter, Site
-from ._kernel_text import ArgumentError, Part, Text, explain_log, is_reserved
+from ._kernel_text import Place, Text, is_reserved
+from ._kernel_tokens import ArgumentError, Part, explain_log
 
 _COOPVEC = TIERS.index("coopvec")
+# lavapipe gives wrong results, silently, past 80 nested branches. Some are coopml's own.
+_MOST_CPU_BRANCHES = 64
 _DOUBLE = re.compile(r"double|float64_t|(d|f64)(vec|mat)[234x]+|[\d.][\d.eE+-]*(lf|LF)")
 
 
@@ -34,7 +37,7 @@ class Function(Protocol):
     def arrays(self, device: Device) -> list[Array]:
         """The arrays that it needs, as they are now."""
 
-    def emit(self, source: "Source", name: str) -> tuple[float, set[int]]:
+    def emit(self, source: "Source", name: str) -> tuple[float, set[Place]]:
         """Define it, taking its arrays in order. Gives its cost and its `out` parameters."""
 
 
@@ -166,6 +169,9 @@ class Source:
                 message = f"the coopvec tier is not available on {self.device.name}"
                 raise text.error(text.words.index("coopvecNV"), message)
             self.tier = _COOPVEC
+        if self.device.kind == "cpu" and (deep := text.nested_deeper_than(_MOST_CPU_BRANCHES)):
+            message = f"a CPU driver takes {_MOST_CPU_BRANCHES} nested branches, `else if` included"
+            raise text.error(deep, f"{message}: use a switch")
         if "float64" not in self.device.features:
             for at, word in enumerate(text.words):
                 if _DOUBLE.fullmatch(word):
@@ -175,6 +181,10 @@ class Source:
         called = re.search(r"'(\w+)' : no matching overloaded function", log)
         explained = explain_log(PREFIX.sub("", log), self._parts)
         if explained is None:
+            if linked := re.search(rf"(Recursion|No function def).*\s+{PREFIX.pattern}(\w+)", log):
+                fault = "is recursive, which GLSL forbids"
+                fault = fault if linked[1] == "Recursion" else "is declared but never defined"
+                return CompileError(f"the function {linked[2]!r} {fault}")
             return CompileError(log)
         message, place = explained
         kind = CompileError

@@ -1,34 +1,26 @@
-"""A user's GLSL as tokens: its brackets, its declarations and their scopes.
+"""A user's GLSL: its brackets, its declarations and their scopes.
 
 This is no parser. It finds only what renaming needs, and leaves all else to the compiler.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TypeAlias
 
-from . import _core
 from ._core import CompileError
+from ._kernel_tokens import Part, Token, scan
 
-_TOKEN = re.compile(
-    r"""(?P<skipped> \s+ | //[^\n]* | /\*.*?\*/ ) | (?P<directive> \#[^\n]* )
-    | [A-Za-z_]\w* | 0[xX]\w+ | \.?\d(?:[eE][-+]|[\w.])*
-    | \+\+ | -- | && | \|\| | \^\^ | (?:<<|>>|[-+*%&|^<>=!]|/(?!\*))=? | [][(){}.,;:?~]
-    | (?P<stray> /\* | . )""",
-    re.ASCII | re.DOTALL | re.VERBOSE,
-)
+_SCALAR = re.compile(r"bool|u?int|float|double|(u?int|b?float)\d+_t")
 _TYPE = re.compile(
-    r"void|bool|u?int|float|double|(u?int|b?float)\d+_t|([biud]|[iuf]\d+)?vec[234]"
-    r"|(d|f\d+)?mat[234](x[234])?|coopvecNV"
+    rf"void|{_SCALAR.pattern}|([biud]|[iuf]\d+)?vec[234]|(d|f\d+)?mat[234](x[234])?|coopvecNV"
 )
 _STATEMENTS = re.compile("if|else|for|while|do|switch|case|default|break|continue|return|struct")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_LOG_LINE = re.compile(r"^ERROR: (?:text)?(\d+):(\d+): *(.*?) *$", re.MULTILINE)
+# The compiler recurses once for each operator of an expression, until its stack overflows.
+_OPERATOR, _MOST_OPERATORS = re.compile(r"[-+*/%&|^<>=!~?.\[]+"), 2000
 
-
-class ArgumentError(CompileError, TypeError):
-    """A kernel's text and its arguments disagree, and either may be the one that is wrong."""
+# An argument's position in a call, and how many the call has.
+Place: TypeAlias = tuple[int, int]
 
 
 def is_reserved(name: str) -> bool:
@@ -41,50 +33,15 @@ def is_reserved(name: str) -> bool:
     )
 
 
-class Part(NamedTuple):
-    """One string that the user gave, such as the body."""
-
-    label: str
-    text: str
-
-    def quote(self, line: int, word: str = "") -> str:
-        """Where a line is, and the line itself with a mark under `word` if it is there once."""
-        lines = self.text.split("\n")
-        place = f"{self.label}, line {line}"
-        if not 1 <= line <= len(lines):
-            return place
-        code = lines[line - 1].expandtabs().strip()
-        pattern = rf"\b{word}\b" if word.isidentifier() else re.escape(word)
-        found = list(re.finditer(pattern, code)) if word else []
-        mark = f"\n    {' ' * found[0].start()}{'^' * len(word)}" if len(found) == 1 else ""
-        return f"{place}:\n    {code}{mark}"
-
-
-def explain_log(log: str, parts: list[Part]) -> tuple[str, str] | None:
-    """glslang's first error in the user's text: its message, and its place quoted."""
-    found = _LOG_LINE.search(log)
-    if not found or not 1 <= int(found[1]) <= len(parts):
-        return None
-    message = re.sub(r" +", " ", found[3]).removeprefix("'' : ")
-    word = re.match("'(.*?)' :", message)
-    return message, parts[int(found[1]) - 1].quote(int(found[2]), word[1] if word else "")
-
-
-class Token(NamedTuple):
-    text: str
-    part: int
-    line: int
-
-
 class Text:
     """File-scope code and then, if there is one, a body. Tokens are named by their positions."""
 
     def __init__(self, header: Part, body: Part | None = None) -> None:
         self.parts = [header] if body is None else [header, body]
-        self.extensions: list[Token] = []
-        self.tokens: list[Token] = []
-        scanned = list(self._scan())
-        self.tokens += [token for token in scanned if token.part == 0]
+        scanned = list(scan(self.parts))
+        self.extensions = [token for token in scanned if token.text[0] == "#"]
+        scanned = [token for token in scanned if token.text[0] != "#"]
+        self.tokens = [token for token in scanned if token.part == 0]
         self.body = len(self.tokens)
         if body is not None:
             inner = [token for token in scanned if token.part == 1]
@@ -95,6 +52,9 @@ class Text:
         self.partner: dict[int, int] = {}
         self.parent: list[int] = []  # the bracket that is open around each token, or -1
         self._match_brackets()
+        self._check_expressions()
+        if self.body and self.words[self.body - 1] not in (";", "}"):
+            raise self.error(self.body - 1, "a ';' is missing at the end")
 
         self.structs: set[str] = set()
         self.functions: dict[str, list[int]] = defaultdict(list)
@@ -103,7 +63,7 @@ class Text:
         self._find_declarations()
 
     def error(self, at: int, message: str, kind: type[CompileError] = CompileError) -> CompileError:
-        return self._error(self.tokens[at], message, kind)
+        return self.tokens[at].error(self.parts, message, kind)
 
     def is_name(self, at: int) -> bool:
         """Whether a token could be one of the user's names, and is no member."""
@@ -126,7 +86,8 @@ class Text:
         )
 
     def is_member(self, at: int) -> bool:
-        in_struct = self.parent[at] >= 2 and self.words[self.parent[at] - 2] == "struct"
+        opening = self.parent[at]
+        in_struct = opening > 0 and "struct" in (self.words[opening - 2], self.words[opening - 1])
         return self.words[at - 1] == "." or (in_struct and at in self.declared)
 
     def skip_to(self, at: int, *stops: str) -> int:
@@ -172,54 +133,31 @@ class Text:
                 end = self.partner[at] if words[at] == "{" else self.skip_to(at, ";")
                 return min(end, len(self.tokens))
 
-    def out_parameters(self, function: str) -> set[int]:
-        """The positions at which any overload of one of the text's functions takes a result."""
-        return {
-            position
-            for at in self.functions.get(function, ())
-            for position, item in enumerate(self.items(at + 1))
-            if {"out", "inout"} & set(self.words[item.start : item.stop - 1])
-        }
+    def nested_deeper_than(self, most: int) -> int | None:
+        """The first `if` that lies within `most` others, as in a chain of `else if`."""
+        ends: list[int] = []
+        for at, word in enumerate(self.words):
+            if word == "if":
+                ends = [end for end in ends if end > at]
+                if len(ends) == most:
+                    return at
+                ends.append(self.end_of_statement(at))
+        return None
 
-    def _error(self, token: Token, message: str, kind: type[CompileError]) -> CompileError:
-        return kind(f"{message}\nin {self.parts[token.part].quote(token.line, token.text)}")
+    def out_parameters(self, function: str) -> set[Place]:
+        """The places at which any overload of one of the text's functions gives back a scalar."""
+        places = set()
+        for at in self.functions.get(function, ()):
+            items = self.items(at + 1)
+            for position, item in enumerate(items):
+                words = self.words[item.start : item.stop]
+                is_scalar = "[" not in words and any(map(_SCALAR.fullmatch, words))
+                if is_scalar and {"out", "inout"} & set(words[:-1]):
+                    places.add((position, len(items)))
+        return places
 
     def _is_attribute(self, at: int) -> bool:
         return self.words[at] == self.words[at + 1] == "["
-
-    def _scan(self) -> Iterator[Token]:
-        """The tokens, with macros expanded."""
-        code = "".join(f"#line 1 {k + 1}\n{part.text}\n" for k, part in enumerate(self.parts))
-        if any("#" in part.text or "\\" in part.text for part in self.parts):
-            pieces = [self._preprocess(code).partition("#line 1 1\n")[2]]
-        else:
-            pieces = [part.text for part in self.parts]
-        for part, piece in enumerate(pieces):
-            line = 1
-            for match in _TOKEN.finditer(piece):
-                token = Token(match[0], part, line)
-                line += token.text.count("\n")
-                if match["stray"]:
-                    comment = token.text == "/*"
-                    message = "this comment never ends" if comment else f"stray {token.text!r}"
-                    raise self._error(token, message, CompileError)
-                if token.text == "#line 1 2" and len(self.parts) == 2:
-                    part, line = 1, 0
-                elif token.text.startswith("#line"):
-                    raise self._error(token, "a kernel cannot use #line", CompileError)
-                elif token.text.startswith("#extension"):
-                    self.extensions.append(token)
-                elif not match.lastgroup:
-                    yield token
-
-    def _preprocess(self, code: str) -> str:
-        # The extension admits literals of every type.
-        start = "#version 460\n#extension GL_EXT_shader_explicit_arithmetic_types : enable\n"
-        try:
-            return _core.preprocess(start + code)
-        except CompileError as error:
-            explained = explain_log(str(error), self.parts)
-            raise CompileError("\nin ".join(explained or [str(error)])) from None
 
     def _match_brackets(self) -> None:
         stack: list[int] = []
@@ -239,12 +177,27 @@ class Text:
         if stack:
             raise self.error(stack[-1], f"this {self.words[stack[-1]]!r} is never closed")
 
+    def _check_expressions(self) -> None:
+        counts = {-1: 0}  # of the operators so far, by the bracket around them
+        for at, opening in enumerate(self.parent):
+            if self.words[at] in (",", ";", "}"):
+                counts[opening] = counts[self.parent[opening]] if opening >= 0 else 0
+            elif _OPERATOR.fullmatch(self.words[at]):
+                counts[opening] += 1
+            if counts[opening] > _MOST_OPERATORS:
+                message = f"an expression has more than {_MOST_OPERATORS} operators: split it"
+                raise self.error(at, message)
+            if at in self.partner:
+                counts[at] = counts[opening]
+
     def _find_declarations(self) -> None:
         words = self.words
         after_type: set[int] = set()  # the tokens that a type, or a list's comma, stands before
         for at, word in enumerate(words[: len(self.tokens)]):
             if words[at - 1] == "struct" and words[at + 1] == "{":
                 self.structs.add(word)
+                after_type.add(self.partner[at + 1] + 1)
+            elif word == "struct" and words[at + 1] == "{":
                 after_type.add(self.partner[at + 1] + 1)
             elif word in self.structs or _TYPE.fullmatch(word):
                 end = self.skip_to(at, ">", ";") + 1 if words[at + 1] == "<" else at + 1
@@ -254,6 +207,8 @@ class Text:
             elif at in after_type and self.is_name(at):
                 self.declared.add(at)
                 if words[at + 1] == "(":
+                    if at > self.body and words[self.partner[at + 1] + 1] == "{":
+                        raise self.error(at, "the body holds statements: pass functions in header=")
                     self.functions[word].append(at)
                     continue
                 # A variable's scope starts after its initialiser.

@@ -7,10 +7,10 @@ TYPE TAGGED(cm_scalar_)(const int word) {
 }
 
 #if BYTES >= 4
-// An element is a variable, so every operator and `out` parameter works on it.
+// An element is a variable, so every operator and `out` parameter works on it. Drivers take
+// `readonly` to mean that nothing changes it, so an array that overlaps another is never Constant.
 #define POINTER_LAYOUT layout(buffer_reference, std430, buffer_reference_align = BYTES)
 POINTER_LAYOUT buffer TAGGED(cm_Writable_) { TYPE value; };
-POINTER_LAYOUT readonly buffer TAGGED(cm_Aliased_) { TYPE value; };
 POINTER_LAYOUT restrict readonly buffer TAGGED(cm_Constant_) { TYPE value; };
 #undef POINTER_LAYOUT
 

@@ -19,6 +19,10 @@ struct Arguments {
 
 int cm_thread = group_index() * THREADS + int(gl_LocalInvocationIndex);
 
+// These replace GLSL's own, which start again in each piece of a long launch.
+#define cm_GlobalInvocationID uvec3(cm_thread, 0, 0)
+#define cm_WorkGroupID uvec3(group_index(), 0, 0)
+
 // The threads past the last one still initialise the user's globals, which must have no effect.
 bool cm_runs = uint(cm_thread) < args.threads;
 

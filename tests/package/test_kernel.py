@@ -1,5 +1,6 @@
 """Kernel: arguments, names, errors and launches. Networks are in test_kernel_networks.py."""
 
+import contextlib
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -285,7 +286,13 @@ def test_bad_calls_are_refused():
         ("i += 1;", "cannot be changed"),
         ("x[0] = (1;", r"'\(' is never closed"),
         ("x[0] = $;", r"\$|unexpected token"),
+        ("x[0] =\xa01;", r"stray '\\xa0'"),
+        ("x[0] = 1; /* four", "this comment never ends"),
+        ("x[0][1] = 1;", "takes one index"),
+        ("x[0, 1] = 1;", "takes one index"),
+        ("x[0] = vec2(x[1]);", "of float' to 'float'"),
         ("barrier();", "one thread"),
+        ('#include "noise.glsl"', "cannot use #include"),
         ("#error stop", "stop"),
     ],
 )
@@ -299,6 +306,62 @@ def test_compile_errors_quote_the_line(line, message, macros):
         with pytest.raises(cm.CompileError, match=message) as caught:
             kernel(1, **arguments)
         assert f"in the {place}, line 4:\n    {line}" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("header", "body", "message"),
+    [
+        ("const int a = 1", "", "';' is missing at the end\nin the header"),
+        ("#if 0", "#endif", "#if in the header has no #endif"),
+        ("#line 7", "", "cannot use #line"),
+        ("", "void main() {}", "pass functions in header="),
+        ("int f(int k) { return f(k); }", "f(i);", "'f' is recursive"),
+        ("int f(int k);", "f(i);", "'f' is declared but never defined"),
+        pytest.param(
+            "", "int a = i" + "+i" * 20_000 + ";", r"2000 operators.*\n.*\n.{,300}$", id="sum"
+        ),
+    ],
+)
+def test_faults_of_structure_are_named(header, body, message):
+    with pytest.raises(cm.CompileError, match=message):
+        cm.Kernel(body, header=header)(1)
+
+
+def test_a_long_chain_of_branches_is_right_or_refused():
+    def run(branch, around="%s"):
+        body = around % "".join(branch.format(k) for k in range(85))
+        cm.Kernel(body)(85, out=(out := ints(85)))
+        assert out.numpy().tolist() == list(range(85))
+
+    run("case {0}: out[i] = {0}; break;", "switch (i) {%s}")
+    refusal = pytest.raises(cm.CompileError, match="64 nested branches")
+    with refusal if cm.get_device().kind == "cpu" else contextlib.nullcontext():
+        run("if (i == {0}) out[i] = {0}; else ", "%s;")
+
+
+def test_text_as_editors_leave_it():
+    header = "\ufeff#define HALF(v) \\\r\n ((v) / 2) // ½ \0\r\n// from C:\\shaders\\"
+    out = floats(2)
+    cm.Kernel("out[0] = HALF(3.); // π\rout[1] = 2;", header=header)(1, out=out)
+    assert out.numpy().tolist() == [1.5, 2]
+
+
+def test_an_overload_with_a_result_leaves_the_others_reading():
+    header = """
+        float f(float v) { return 2 * v; }
+        void f(out float v, int k) { v = k; }
+        void f(out vec2 v) { v = vec2(1); }
+    """
+    kernel, out = cm.Kernel("f(out[0], 5); out[1] = f(x[0]) + f(a);", header=header), floats(2)
+    kernel(1, out=out, x=np.float16([3]), a=4.0)
+    assert out.numpy().tolist() == [5, 14]
+
+
+def test_structs_without_a_name_and_from_other_texts():
+    source = "struct Hit { float depth; }; Hit trace() { return Hit(4); }"
+    body = "struct { float x, far; } s; s.x = 1; s.far = 2; out[0] = s.x + s.far + hit().depth;"
+    cm.Kernel(body, {"hit": cm.KernelFunction("trace", source)})(1, out=(out := floats(1)))
+    assert float(out[0]) == 7
 
 
 def test_out_of_bounds_reads_give_zero_and_writes_do_nothing():
@@ -384,7 +447,8 @@ def test_launches_are_ordered_by_what_they_write():
 
 def test_a_long_text():
     terms, out = whole(1500, np.int32, limit=1000), ints(1)
-    body = "int sum = 0;\n" + "".join(f"sum += {x};\n" for x in terms) + "out[0] = sum;"
+    body = f"int table[] = int[]({'-1, ' * 2500}0), sum = table[2500];\n"
+    body += "".join(f"sum += {x};\n" for x in terms) + "out[0] = sum;"
     cm.Kernel(body)(1, out=out)
     assert int(out[0]) == terms.sum()
 
@@ -398,13 +462,15 @@ def test_a_headers_globals_belong_to_the_threads_that_run():
 
 
 def count_pieces():
-    """A launch's dispatches, counted by the threads that find themselves in a first workgroup."""
+    """A launch's dispatches, counted by each thread's share of its own."""
     loop = "float sum = 0; for (int j = 0; j < %s; j++) sum += x[j];"
-    ending = "out[i] = int(gl_WorkGroupID.x) + min(n, int(sum));"
-    out, x, counts = ints(128 * 2048), floats(30), []
+    ending = """if (gl_GlobalInvocationID.x == i && gl_WorkGroupID.x == i / 128)
+        out[i] = 1.0 / (128 * gl_NumWorkGroups.x) + min(n, sum); else out[i] = -1;"""
+    out, x, counts = floats(128 * 2048), floats(30), []
     for bound, n, cost in [("n", 0, None), ("n", 30, None), ("x.length()", 0, None), ("n", 0, 3e3)]:
         cm.Kernel(loop % bound + ending, cost=cost)(out.size, x=x, out=out, n=n)
-        counts.append(int((out.numpy() == 0).sum()) // 128)
+        assert out.numpy().min() > 0
+        counts.append(round(float(out.numpy().sum(dtype=np.float64))))
     return counts
 
 

@@ -38,8 +38,7 @@ def calling(call, inputs, outputs, networks, **options):
 def answer(tier, x, layers, activation="relu", last=None, dtype=np.float16):
     """The float64 result, and its bound. Cooperative vectors round sums and biases as well."""
     options = x, layers, activation, last, dtype
-    slack = 4 if tier == "coopvec" and dtype == np.float16 else 1
-    return reference.mlp(*options), slack * reference.mlp_bound(*options)
+    return reference.mlp(*options), reference.mlp_bound(*options, half_sums=tier == "coopvec")
 
 
 @pytest.mark.parametrize(

@@ -64,10 +64,29 @@ def test_exports_agree_with_numpy(cooperative, dtype):
     }
     x = normal((100, 3), np.float16).astype(np.float32)
     for (key, case), y in zip(cases.items(), run(exports, x, 2, cooperative), strict=True):
-        bound = reference.mlp_bound(x, *case, dtype) * (4 if cooperative else 1)
+        bound = reference.mlp_bound(x, *case, dtype, half_sums=cooperative)
         # Vulkan allows sin an error of 2**-11, and exp and log a few units.
         bound += 2**-9 if key == "sine" else 2**-18
         assert_within(y, reference.mlp(x, *case, dtype), bound, key)
+
+
+def test_the_cooperative_form_takes_the_drivers_layout():
+    layers, x = random_layers([3, 33, 16, 2]), normal((100, 3), np.float16).astype(np.float32)
+    layers[1] = layers[1][0], None
+    net = nn.MLP.from_weights(layers, dtype=cm.float16)
+    export = net.to_glsl("net", cooperative=True)
+    # coopml's own copy of the network holds converted matrices, so no renderer is needed.
+    packed = net._pack(cm.get_device())
+    places = re.findall(r"LAYER\(.*?(-?\d+), *-?\d+\)", packed.thread_defines()[0])
+    offsets = [f"{len(export.weights) + int(place)}u" for place in places]
+    assert len(offsets) == len(layers)
+    weights = bytearray(export.weights) + packed.memory().numpy().tobytes()
+    for matrix in export.matrices:
+        weights[matrix.offset : matrix.offset + matrix.size] = bytes(matrix.size)
+    source = f"#define net_OPTIMAL_OFFSETS {', '.join(offsets)}\n{export.source}"
+    (y,) = run({"net": (source, weights + bytes(-len(weights) % 64))}, x, 2, cooperative=True)
+    options = x, layers, "relu", None, np.float16
+    assert_within(y, reference.mlp(*options), reference.mlp_bound(*options, half_sums=True))
 
 
 def test_activations_hold_far_from_zero():
