@@ -114,6 +114,15 @@ def test_the_memory_limit_holds():
     run_isolated(live_within_64_mib, COOPML_MEMORY_LIMIT=64 * MIB)
 
 
+def run_a_network_of_15_mib():
+    net = nn.Linear.from_weights(np.full((2800, 2800), 0.5), dtype=cm.float16)
+    assert_same(net(np.ones(2800, np.float16)), np.full(2800, 1400, np.float16))
+
+
+def test_packing_a_network_takes_little_more_than_it_does():
+    run_isolated(run_a_network_of_15_mib, COOPML_MEMORY_LIMIT=24 * MIB)
+
+
 def peaks_without_reading(steps):
     """The most host and device memory seen in each half of the run."""
     host, samples = np.ones(10**6, np.float32), []
