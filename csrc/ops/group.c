@@ -35,6 +35,7 @@ int64_t cm_most_tiles(int64_t rows, int tile_rows, int members) {
 cm_status cm_grouping_begin(const cm_ids *ids, int tile_rows, cm_grouping *out_grouping) {
     cm_device *device = ids->values->device;
     int64_t rows = ids->values->shape.dims[0];
+    int64_t padded = CM_ROUND_UP(ids->count + 1, 4);
     cm_grouping *made = out_grouping;
     made->tile_rows = tile_rows;
     const struct {
@@ -42,14 +43,15 @@ cm_status cm_grouping_begin(const cm_ids *ids, int tile_rows, cm_grouping *out_g
         int64_t words;
     } parts[] = {
         {&made->order, rows},
-        {&made->starts, ids->count + 1},
-        {&made->first_tiles, ids->count + 1},
-        {&made->cursors, ids->count + 1},
+        {&made->starts, padded},
+        {&made->first_tiles, padded},
+        {&made->cursors, padded},
         {&made->tiles, tile_rows ? 2 * cm_most_tiles(rows, tile_rows, ids->count) : 0},
     };
     for (int i = 0; i < CM_COUNT(parts); i++) parts[i].view->buffer = NULL;
     for (int i = 0; i < CM_COUNT(parts); i++)
         CM_TRY(cm_view_create(device, CM_INT32, &(cm_shape){1, {parts[i].words}}, parts[i].view));
+    made->starts.shape.dims[0] = ids->count + 1;
     return cm_assign(&made->cursors, (cm_input){.dtype = CM_INT32});
 }
 
@@ -102,7 +104,6 @@ static cm_status find_starts(const cm_grouping *grouping, int count) {
                       : CM_MIN(cm_device_describe(device)->max_workgroup_size, 1024);
     cm_launch launch;
     cm_launch_begin(&launch, device, "group/starts.comp", "starts", CM_TIER_PORTABLE, threads);
-    cm_define(&launch, "ITEMS", few ? 4 : ITEMS);
     cm_pass_view(&launch, &grouping->cursors, true);
     cm_pass_view(&launch, &grouping->starts, true);
     cm_pass_view(&launch, &grouping->first_tiles, true);

@@ -135,7 +135,6 @@ cm_network_plan cm_plan_network(const cm_network *network, bool grouped) {
         plan.rows = info->subgroup_size;
         plan.staged = last->outputs > FEW_OUTPUTS || network->layers[0].inputs > 32;
         plan.teams = plan.staged ? 2 : 4;
-        plan.turns = grouped && !plan.staged ? 4 : 1;
     } else if (network->order->in_quads && last->activation != CM_SOFTMAX &&
                (plan.width <= 96 || network->weight_count <= MOST_QUAD_WEIGHTS)) {
         plan_quads(network, grouped, &plan);

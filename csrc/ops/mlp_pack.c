@@ -152,10 +152,10 @@ static cm_status pack_matrices(const cm_network *network, const float *parameter
 static cm_status build(cm_network *network, cm_device *device, const cm_layer *layers,
                        cm_dtype dtype, const float *parameters, int64_t parameter_count) {
     int64_t bias_count = lay_out_layers(network, layers);
-    int64_t members = parameter_count / network->parameter_count;
+    int64_t members = parameter_count / CM_MAX(network->parameter_count, 1);
     network->fused = cm_network_can_fuse(network);
-    if (members < 1 || members > CM_MOST_SLOTS || parameter_count % network->parameter_count != 0 ||
-        (members > 1 && !network->fused))
+    if (members < 1 || members > CM_MOST_SLOTS ||
+        members * network->parameter_count != parameter_count || (members > 1 && !network->fused))
         return cm_fail(CM_BAD_VALUE, "the parameters do not fit the layers, or a bank cannot hold "
                                      "such networks: they must run in one kernel");
     network->members = (int)members;

@@ -1,8 +1,8 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // From each network's count of rows to where its rows and its tiles start. One workgroup does it,
-// and a thread takes ITEMS neighbours at a time. The counts become the same starts, as cursors.
-// Defines: ITEMS.
+// and a thread takes four neighbours at a time. The counts become the same starts, as cursors.
+// All three arrays are padded to whole fours past the last network, the counts with zeros.
 #include "common/prelude.glsl"
 #include "array/operations.glsl"
 
@@ -14,32 +14,29 @@ struct Arguments {
 #define TEAM THREADS
 #include "array/team.glsl"
 
-#define FOR_EACH_ITEM [[unroll]] for (int item = 0; item < ITEMS; item++)
+ivec4 before_each(ivec4 sizes) {
+    return ivec4(0, sizes.x, sizes.x + sizes.y, sizes.x + sizes.y + sizes.z);
+}
 
 void main() {
-    int thread = int(gl_LocalInvocationIndex);
+    int thread = int(gl_LocalInvocationIndex), fours = args.count / 4 + 1;
     ivec2 carried = ivec2(0);  // rows and tiles, like the others
-    // There is one more start than there are networks, and its count is 0.
-    for (int first = 0; first <= args.count; first += THREADS * ITEMS) {
-        int own = first + thread * ITEMS;
-        ivec2 sizes[ITEMS], total = ivec2(0), before;
-        FOR_EACH_ITEM {
-            uint rows = Bytes4(advance(args.counts, min(own + item, args.count), 4)).value;
-            if (own + item >= args.count) rows = 0;
-            total += sizes[item] = ivec2(rows, CEIL_DIV(rows, args.tile_rows));
-        }
+    for (int first = 0; first < fours; first += THREADS) {
+        int own = min(first + thread, fours - 1);
+        bool takes_part = own == first + thread;
+        ivec4 rows = takes_part ? ivec4(Bytes16(advance(args.counts, own, 16)).value) : ivec4(0);
+        ivec4 tiles = ivec4(CEIL_DIV(uvec4(rows), args.tile_rows));
+        ivec2 total = ivec2(before_each(rows).w + rows.w, before_each(tiles).w + tiles.w), before;
         TEAM_SCAN(i32, op_add, thread, total.x, before.x)
         barrier();
         TEAM_SCAN(i32, op_add, thread, total.y, before.y)
         barrier();
         before += carried;
         carried += total;
-        FOR_EACH_ITEM {
-            if (own + item > args.count) break;
-            STORE(i32, args.counts, own + item, before.x);
-            STORE(i32, args.starts, own + item, before.x);
-            STORE(i32, args.first_tiles, own + item, before.y);
-            before += sizes[item];
+        if (takes_part) {
+            store_bytes(advance(args.counts, own, 16), 16, before.x + before_each(rows));
+            store_bytes(advance(args.starts, own, 16), 16, before.x + before_each(rows));
+            store_bytes(advance(args.first_tiles, own, 16), 16, before.y + before_each(tiles));
         }
     }
 }

@@ -9,7 +9,7 @@ void subgroup_barrier();
 #include "mlp/staged.glsl"
 #include "mlp/fragments.glsl"
 
-const int FRAGMENTS_M = ROWS / MMA_M;
+const int SUBGROUPS = THREADS / SUBGROUP_SIZE, FRAGMENTS_M = ROWS / MMA_M;
 // An odd pitch puts the rows of a fragment in different banks.
 const int PITCH = MAX(WIDTH, SOFTMAX_LAYER < 0 ? 0 : 2 * ROUND_UP(OUTPUTS, BLOCK)) / CHUNK | 1;
 

@@ -95,17 +95,10 @@ void run_tile(Tile tile) {
 }
 
 void main() {
-    index number, last;
-    if (!find_own_tiles(number, last)) return;
+    index number = index(group_index()) * (THREADS / TEAM) + int(gl_SubgroupID);
+    if (number >= tile_count()) return;
     Tile tile = find_tile(number);
-#if GROUPED
-    [[dont_unroll]] for (; number <= last; number += SUBGROUPS) {
-        Tile own = tile;
-        tile = find_tile(min(number + SUBGROUPS, last));
-        run_tile(own);
-        subgroup_barrier();
-    }
-#elif IN_BANK
+#ifdef ID_T
     int slot = slot_of(args.ids, row_at(tile.start + int(gl_SubgroupInvocationID), tile.end));
     int low = subgroupMin(slot), high = subgroupMax(slot);
     // The family of its lowest slot decides, or the first family if an id is bad.
@@ -115,8 +108,6 @@ void main() {
     if (gl_SubgroupInvocationID == 0) STORE(u32, args.left, number, uint(!takes));
     if (!takes) return;
     tile.weights = advance(tile.weights, slot - args.first_slot, args.member_size);
-    run_tile(tile);
-#else
-    run_tile(tile);
 #endif
+    run_tile(tile);
 }

@@ -63,19 +63,6 @@ index tile_count() { return (args.rows - 1) / ROWS + 1; }
 Tile find_tile(index number) { return Tile(number * ROWS, args.rows, args.weights, args.biases); }
 #endif
 
-#ifdef MATRIX_TIER
-const int SUBGROUPS = THREADS / SUBGROUP_SIZE;
-
-// A subgroup's first tile, if it has any, and the workgroup's last. In a bank the subgroups take
-// several in turn: neighbours mostly share a network, whose weights then stay in the nearest cache.
-bool find_own_tiles(out index first, out index last) {
-    index start = index(group_index()) * args.tiles_a_group;
-    first = start + int(gl_SubgroupID);
-    last = min(start + args.tiles_a_group, tile_count()) - 1;
-    return first <= last;
-}
-#endif
-
 // A chunk of the output, or half of one.
 void store_run(index row, int column, const int length, uvec4 bytes) {
     const int size = SIZE(NET_T);

@@ -102,12 +102,15 @@ void find_rows(index number, out Tile tile, out index rows[OWN_ROWS]) {
 }
 
 void main() {
-    index number, last;
-    if (!find_own_tiles(number, last)) return;
+    const int SUBGROUPS = THREADS / SUBGROUP_SIZE;
+    index first = index(group_index()) * args.tiles_a_group, number = first + int(gl_SubgroupID);
+    index last = min(first + args.tiles_a_group, tile_count()) - 1;
+    if (number > last) return;
     Tile tile;
     index rows[OWN_ROWS];
     find_rows(number, tile, rows);
 #if GROUPED
+    // Neighbouring tiles mostly share a network, whose weights then stay in the nearest cache.
     [[dont_unroll]] for (; number <= last; number += SUBGROUPS) {
         Tile own = tile;
         index own_rows[OWN_ROWS] = rows;
