@@ -28,6 +28,7 @@ ACTIVATIONS = {
     "tanh": torch.tanh,
     "exp": torch.exp,
     "softplus": F.softplus,
+    "hardswish": torch.nn.functional.hardswish,
     "squareplus": lambda x: (x + torch.sqrt(x * x + 4)) / 2,
     "sine": torch.sin,
     "softmax": lambda x: F.softmax(x, -1),

@@ -45,6 +45,7 @@ ACTIVATIONS = {
     "exp": np.exp,
     "softplus": lambda x: np.logaddexp(0, x),
     "squareplus": _squareplus,
+    "hardswish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "sine": np.sin,
     "softmax": _softmax,
 }

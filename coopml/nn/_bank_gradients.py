@@ -24,6 +24,7 @@ from ._gradients import (
     objective_of,
     squared_norm,
     table_gradient_of,
+    through_encoding,
     whole_summary,
 )
 
@@ -54,16 +55,19 @@ def step(
     state: State,
     deterministic: bool,
     loss_out: Array | None = None,
-) -> Array:
-    """One optimiser step on at least one row. It returns the loss before it."""
-    found = _backward(model, batch, ids, state.counters, model.table is not None, deterministic)
+    wants_dx: bool = False,
+) -> tuple[Array, Array | None]:
+    """One step on at least one row: the loss before it, and if asked, its gradient by x."""
+    needs_dx = wants_dx or model.table is not None
+    found = _backward(model, batch, ids, state.counters, needs_dx, deterministic)
     table_gradient = table_gradient_of(model, batch.x, found.dx, deterministic)
+    dx = through_encoding(model, batch.x, found.dx) if wants_dx else None
     summary, norm = _verdict(
         state.counters, found, table_gradient, ids, batch.weight, _count(model)
     )
     loss = _core.empty((), np.float32, ids.device) if loss_out is None else loss_out
     _apply(model, rule, state, found.gradient, summary, table_gradient, norm, loss, found.starts)
-    return loss
+    return loss, dx
 
 
 def update(
@@ -90,10 +94,8 @@ def pull_back(
         return zeros_like(x, np.float32), zeros_like(model.parameters), table, starts
     batch = Batch(x, dy, None, GIVEN_GRADIENT, 0.0)
     gradient, _, dx, starts = _backward(model, batch, ids, None, True, deterministic)
-    assert dx is not None
     table_gradient = table_gradient_of(model, x, dx, deterministic)
-    if model.encoding is not None:
-        dx = model.encoding.input_gradient(x, dx)
+    dx = through_encoding(model, x, dx)
     return _nan_where_bad(dx, ids, _count(model)), gradient, table_gradient, starts
 
 

@@ -13,6 +13,7 @@ _ACTIVATIONS = {
     "LeakyReLU": "leaky_relu",
     "GELU": "gelu",
     "SiLU": "silu",
+    "Hardswish": "hardswish",
     "Sigmoid": "sigmoid",
     "Tanh": "tanh",
     "Softplus": "softplus",

@@ -77,17 +77,20 @@ def step(
     state: State,
     deterministic: bool,
     loss_out: Array | None = None,
-) -> Array:
-    """One optimiser step on at least one row. It returns the loss before it."""
-    gradient, summary, dx = _backward(model, batch, state.counters, model.table is not None)
+    wants_dx: bool = False,
+) -> tuple[Array, Array | None]:
+    """One step on at least one row: the loss before it, and if asked, its gradient by x."""
+    needs_dx = wants_dx or model.table is not None
+    gradient, summary, dx = _backward(model, batch, state.counters, needs_dx)
     table_gradient = table_gradient_of(model, batch.x, dx, deterministic)
+    dx = through_encoding(model, batch.x, dx) if wants_dx else None
     # The fused kernel has checked its partial sums, and the update can add them up.
     if gradient.ndim == 2 and rule.clip_norm:
         gradient = model.packed.collect(gradient, summary)
     norm = squared_norm(gradient, table_gradient) if gradient.ndim == 1 else None
     loss = _core.empty((), np.float32, batch.x.device) if loss_out is None else loss_out
     _apply(model, rule, state, gradient, summary, table_gradient, norm, loss)
-    return loss
+    return loss, dx
 
 
 def update(
@@ -116,13 +119,16 @@ def pull_back(
         table = None if model.table is None else zeros_like(model.table)
         return zeros_like(x, np.float32), zeros_like(model.parameters), table
     gradient, summary, dx = _backward(model, Batch(x, dy, None, GIVEN_GRADIENT, 0.0), None, True)
-    assert dx is not None
     if gradient.ndim == 2:
         gradient = model.packed.collect(gradient, summary)
     table_gradient = table_gradient_of(model, x, dx, deterministic)
-    if model.encoding is not None:
-        dx = model.encoding.input_gradient(x, dx)
-    return dx, gradient, table_gradient
+    return through_encoding(model, x, dx), gradient, table_gradient
+
+
+def through_encoding(model: "Model | BankModel", x: Array, dx: Array | None) -> Array:
+    """The gradient by x, from that by the layers' input."""
+    assert dx is not None
+    return dx if model.encoding is None else model.encoding.input_gradient(x, dx)
 
 
 def _backward(

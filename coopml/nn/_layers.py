@@ -20,7 +20,17 @@ Seed: TypeAlias = "int | np.random.Generator | None"
 Values = TypeVar("Values", Floats, Array)
 
 # These keep about half of a signal's variance, which He's initialisation makes up for.
-_HALVING = {"relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "softplus", "squareplus", "sine"}
+_HALVING = {
+    "relu",
+    "leaky_relu",
+    "gelu",
+    "gelu_tanh",
+    "silu",
+    "softplus",
+    "squareplus",
+    "sine",
+    "hardswish",
+}
 
 
 class Layer(NamedTuple):

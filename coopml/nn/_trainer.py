@@ -6,7 +6,7 @@ import contextlib
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,6 +111,7 @@ class Trainer(Storable, Generic[Net]):
         """How many steps changed nothing because their gradient was not finite. It waits."""
         return int(self._read("counters")[1])
 
+    @overload
     def step(
         self,
         x: Operand,
@@ -118,14 +119,36 @@ class Trainer(Storable, Generic[Net]):
         *,
         ids: Operand | None = None,
         sample_weight: Operand | None = None,
-    ) -> Array:
+        input_gradient: Literal[False] = False,
+    ) -> Array: ...
+    @overload
+    def step(
+        self,
+        x: Operand,
+        target: Operand,
+        *,
+        ids: Operand | None = None,
+        sample_weight: Operand | None = None,
+        input_gradient: Literal[True],
+    ) -> tuple[Array, Array]: ...
+    def step(
+        self,
+        x: Operand,
+        target: Operand,
+        *,
+        ids: Operand | None = None,
+        sample_weight: Operand | None = None,
+        input_gradient: bool = False,
+    ) -> Array | tuple[Array, Array]:
         """One step on this batch. It gives the loss before the update, and does not wait.
 
         `x` is (..., in) and `target` is (..., out), or (...) for one output or for labels.
         `sample_weight` is (...). A bank needs `ids`, as it does to run; its networks that have no
-        row stay as they are.
+        row stay as they are. With `input_gradient`, it also gives the loss's float32 gradient by x.
         """
-        return self._step(*self._rows(x, target, sample_weight, ids), None)
+        wants_dx = input_gradient is not False and flag(input_gradient, "input_gradient")
+        loss, dx = self._step(*self._rows(x, target, sample_weight, ids), None, wants_dx)
+        return loss if dx is None else (loss, dx.reshape(np.shape(x)))
 
     def apply(self, grads: WeightsLike | BankGradients | Sequence[WeightsLike]) -> None:
         """One step of the optimiser, on gradients from `net.vjp`. It does not wait."""
@@ -243,15 +266,23 @@ class Trainer(Storable, Generic[Net]):
         rows = as_rows(net, x, target, weight, self._loss == "cross_entropy", device)
         return device, rows, row_ids
 
-    def _step(self, device: Device, rows: Rows, ids: Array | None, out: Array | None) -> Array:
+    def _step(
+        self,
+        device: Device,
+        rows: Rows,
+        ids: Array | None,
+        out: Array | None,
+        wants_dx: bool = False,
+    ) -> tuple[Array, Array | None]:
         model, rule, state, steps = self._begin(device)
         batch = Batch(*rows, self._loss, self._huber_delta)
+        rest = rule, state, self._deterministic, out, wants_dx
         if ids is None:
-            loss = _gradients.step(model, batch, rule, state, self._deterministic, out)
+            results = _gradients.step(model, batch, *rest)
         else:
-            loss = _bank_gradients.step(model, batch, ids, rule, state, self._deterministic, out)
+            results = _bank_gradients.step(model, batch, ids, *rest)
         self._steps = steps
-        return loss
+        return results
 
     def _begin(self, device: Device) -> tuple[Any, Rule, State, int | None]:
         """The model, what else a step needs, and the count of steps to set once it is queued."""

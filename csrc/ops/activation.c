@@ -8,7 +8,7 @@
 // clang-format off
 #define ACTIVATIONS(X)                                                                             \
     X(none) X(relu) X(leaky_relu) X(gelu) X(gelu_tanh) X(silu) X(sigmoid) X(tanh) X(exp)           \
-    X(softplus) X(squareplus) X(sine) X(softmax)
+    X(softplus) X(squareplus) X(sine) X(hardswish) X(softmax)
 // clang-format on
 #define NAME(name) #name,
 #define SLOPE(name) "slope_" #name,

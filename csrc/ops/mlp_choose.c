@@ -72,7 +72,7 @@ static bool suits_vectors(const cm_network *network, int width) {
     if (!cm_network_has_vectors(network) || last->activation == CM_SOFTMAX) return false;
     bool few = last->outputs <= FEW_OUTPUTS, suits = few || width > 64;
     for (const cm_packed_layer *layer = network->layers; layer <= last - few; layer++)
-        suits &= layer->activation <= CM_LEAKY_RELU;
+        suits &= layer->activation <= CM_LEAKY_RELU || layer->activation == CM_HARDSWISH;
     return cm_debug_option("vector_inference", suits);
 }
 

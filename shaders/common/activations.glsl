@@ -23,6 +23,7 @@ real softplus_tail(real x) { return math_log1p(x); }
 
 real activate_relu(real x) { return x < 0 ? real(0) : x; }
 real activate_leaky_relu(real x) { return x < 0 ? real(0.01LF) * x : x; }
+real activate_hardswish(real x) { return x * clamp(x * (real(1) / 6) + 0.5, real(0), real(1)); }
 real activate_silu(real x) { return x * activate_sigmoid(x); }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.

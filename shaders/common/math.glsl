@@ -32,7 +32,7 @@
 // For kernels that have a faster way to some activations. As in csrc/ops/activation.c.
 const int KIND_none = 0, KIND_relu = 1, KIND_leaky_relu = 2, KIND_gelu = 3, KIND_gelu_tanh = 4,
           KIND_silu = 5, KIND_sigmoid = 6, KIND_tanh = 7, KIND_exp = 8, KIND_softplus = 9,
-          KIND_squareplus = 10, KIND_sine = 11;
+          KIND_squareplus = 10, KIND_sine = 11, KIND_hardswish = 12;
 #define IS(name, kind) (KIND_##name == KIND_##kind)
 
 #define real float

@@ -2,6 +2,7 @@
 float slope_none(float x) { return 1; }
 float slope_relu(float x) { return x > 0 ? 1 : 0; }
 float slope_leaky_relu(float x) { return x > 0 ? 1 : 0.01; }
+float slope_hardswish(float x) { return x <= -3 ? 0 : x >= 3 ? 1 : x * (1.0 / 3) + 0.5; }
 float slope_exp(float x) { return activate_exp(x); }
 float slope_softplus(float x) { return activate_sigmoid(x); }
 

@@ -27,7 +27,11 @@ layout(buffer_reference, std430, buffer_reference_align = 64)
 #define ACTIVATE_VECTOR(name, v, length)                                                           \
     if (IS(name, relu)) v = max(v, v * 0.0hf);                                                     \
     else if (IS(name, leaky_relu)) v = max(v, v * 0.01hf);                                         \
-    else if (!IS(name, none)) [[unroll]] for (int e = 0; e < length; e++)                          \
+    else if (IS(name, hardswish)) {                                                                \
+        /* A constant vector would need one more extension. */                                     \
+        VECTOR(length) zeros = v * 0.0hf, ones = step(zeros, zeros);                               \
+        v = v * clamp(v * float16_t(1.0 / 6) + ones * 0.5hf, zeros, ones);                         \
+    } else if (!IS(name, none)) [[unroll]] for (int e = 0; e < length; e++)                        \
         v[e] = fma(v[e], 0.0hf, float16_t(ACTIVATE(name, float(v[e]))))
 
 // These add to float16 sums, atomically. NVIDIA's drivers offer no float32 ones.

@@ -137,6 +137,11 @@ float ${name}_softplus(float x) {
     float e = exp(-abs(x));
     return max(x, 0.0) + (e < 0.02 ? e * (1.0 - e * (0.5 - e / 3.0)) : log(1.0 + e));
 }
+//// hardswish
+
+float ${name}_hardswish(float x) {
+    return x * clamp(x / 6.0 + 0.5, 0.0, 1.0);
+}
 //// squareplus
 
 float ${name}_squareplus(float x) {
