@@ -31,6 +31,8 @@ T: dict[str, Any] = {  # TRIAL
     "floor": 0.1,
     "jitter": 0.0,
     "init": 0.05,
+    "gain": 1.0,
+    "gain0": 1.0,
     "net_beta2": 0.99,
 }
 _STEPS, _BATCH, _LARGEST_BATCH = 10_000, 2**16, 2**18
@@ -84,7 +86,7 @@ def fit(
     grid_inputs = rows * (4 * layout.fine_features + layout.coarse_features)
     start = int(rng.integers(2**31))
 
-    for step in _paced(steps, progress, device):
+    for step in _paced(steps, progress):
         done, first_patch = (step + 1) / steps, (start + step * rows // T["patch"] ** 2) % 2**31
         settling = min(max((done - T["settle"]) / (T["settled"] - T["settle"]), 0.0), 1.0)
         gather(first_patch=first_patch, noise=T["noise"])
@@ -140,15 +142,18 @@ def _kernels(layout: Layout, patch: int) -> dict[str, cm.Kernel]:
 def _new_decoder(layout: Layout, rng: np.random.Generator, device: cm.Device) -> nn.MLP:
     widths = [layout.inputs, *T["hidden"], layout.channels]
     *hidden, (last, bias) = nn.MLP(widths, T["activation"], seed=rng).weights()
-    layers = [*hidden, (0.1 * last, bias)]
+    layers = [
+        *((T["gain" if n else "gain0"] * w, b) for n, (w, b) in enumerate(hidden)),
+        (0.1 * last, bias),
+    ]
     return nn.MLP.from_weights(layers, T["activation"], dtype=cm.float16, device=device)
 
 
-def _paced(steps: int, progress: bool, device: cm.Device) -> Iterator[int]:
+def _paced(steps: int, progress: bool) -> Iterator[int]:
     """`range(steps)`, with a progress bar. The stream keeps the device close behind."""
     with warnings.catch_warnings():
         # In a notebook without ipywidgets, tqdm warns and then draws its bar as text.
         warnings.filterwarnings("ignore", "IProgress not found")
         from tqdm.auto import trange
 
-    return iter(trange(steps, unit="step", disable=not progress))
+    yield from trange(steps, unit="step", disable=not progress)

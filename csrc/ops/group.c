@@ -35,7 +35,7 @@ int64_t cm_most_tiles(int64_t rows, int tile_rows, int members) {
 cm_status cm_grouping_begin(const cm_ids *ids, int tile_rows, cm_grouping *out_grouping) {
     cm_device *device = ids->values->device;
     int64_t rows = ids->values->shape.dims[0];
-    int64_t padded = CM_ROUND_UP(ids->count + 1, 4);
+    int64_t padded = CM_ROUND_UP((int64_t)ids->count + 1, 4);
     cm_grouping *made = out_grouping;
     made->tile_rows = tile_rows;
     const struct {
