@@ -32,6 +32,7 @@ _KINDS = {
     **dict.fromkeys(["Identity", "Frequency", "TriangleWave", "OneBlob", "Composite"], ".nn"),
     **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid"], ".nn"),
     "NeuralBRDF": ".graphics",
+    "RadianceCache": ".graphics",
 }
 _DTYPES = {
     "BOOL": "bool",

@@ -1,5 +1,6 @@
 """Neural parts for renderers."""
 
 from ._brdf import NeuralBRDF
+from ._radiance import RadianceCache
 
-__all__ = ["NeuralBRDF"]
+__all__ = ["NeuralBRDF", "RadianceCache"]

@@ -1,0 +1,59 @@
+// Between a renderer's values and those of a radiance cache's network.
+// Radiance is the cache's scale, times the surface's tint, times the network's output.
+// Arguments: vec3 lower and upper (the bounds), and float state[].
+
+const int INPUTS = 13;
+const int SCALE = 0, STREAK = 1, NEAREST = 2;  // places in `state`
+// The terms of a training row: its gradient's size and whether it counts, once for each half of the
+// batch, and its share of the mean brightness.
+const int PULL = 0, USED = 2, BRIGHTNESS = 4;
+const float DARKEST_TINT = 0.01;
+
+struct Point {
+    vec3 position, normal, direction;
+    float roughness;
+    vec3 albedo;
+};
+
+// A batch's halves are made of runs of rows, since those of one path share their noise.
+int half_of(int row) { return row >> 5 & 1; }
+
+// Tested on the bits, because a device may assume that there is no NaN.
+bool is_finite(vec3 v) {
+    return all(lessThan(floatBitsToUint(v) & 0x7FFFFFFFu, uvec3(0x7F800000u)));
+}
+
+bool is_finite(Point p) {
+    return is_finite(p.position) && is_finite(p.normal) && is_finite(p.direction) &&
+           is_finite(vec3(p.roughness)) && is_finite(p.albedo);
+}
+
+// What the network sees in place of a point that it must not see.
+Point blank() { return Point(lower, vec3(0), vec3(0), 1.0, vec3(1)); }
+
+float largest(vec3 v) { return max(v.x, max(v.y, v.z)); }
+
+vec3 unit(vec3 v) {
+    float size = largest(abs(v));
+    return size > 1e-30 ? normalize(v / min(size, 1e30)) : vec3(0);
+}
+
+vec3 tint(Point p) { return clamp(p.albedo, DARKEST_TINT, 1.0); }
+
+void network_inputs(Point p, out float x[INPUTS]) {
+    // One divisor for all axes keeps the grid's cells cubes.
+    vec3 place = (clamp(p.position, lower, upper) - lower) / largest(upper - lower);
+    vec3 direction = unit(p.direction), normal = unit(p.normal), albedo = tint(p);
+    for (int k = 0; k < 3; k++) {
+        x[k] = place[k];
+        x[3 + k] = direction[k];
+        x[6 + k] = normal[k];
+        x[9 + k] = albedo[k];
+    }
+    x[12] = clamp(p.roughness, 0.0, 1.0);
+}
+
+// Only answers are kept from going negative. In training that would bias the dark.
+vec3 to_radiance(vec3 y, Point p) {
+    return is_finite(p) ? max(y, 0.0) * tint(p) * state[SCALE] : vec3(uintBitsToFloat(0x7FC00000u));
+}
