@@ -31,8 +31,7 @@ _KINDS = {
     **dict.fromkeys(["Linear", "MLP", "MLPBank", "Sequential", "Trainer"], ".nn"),
     **dict.fromkeys(["Identity", "Frequency", "TriangleWave", "OneBlob", "Composite"], ".nn"),
     **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid"], ".nn"),
-    "NeuralBRDF": ".graphics",
-    "RadianceCache": ".graphics",
+    **dict.fromkeys(["NeuralBRDF", "NeuralTexture", "RadianceCache"], ".graphics"),
 }
 _DTYPES = {
     "BOOL": "bool",
@@ -198,10 +197,14 @@ def _write(
 ) -> None:
     import safetensors.numpy
 
-    name = os.fspath(path)
     # safetensors copies raw memory, whatever the strides say.
     tensors = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-    data = safetensors.numpy.save(tensors, metadata)
+    write_file(path, safetensors.numpy.save(tensors, metadata))
+
+
+def write_file(path: FilePath, data: bytes) -> None:
+    """A failure or an interruption leaves no part of it, and an older file whole."""
+    name = os.fspath(path)
     try:
         if name.endswith(os.sep):
             raise _os_error(errno.EISDIR)
