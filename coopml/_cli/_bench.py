@@ -10,14 +10,17 @@ from typing import Any, TypeAlias
 from .. import _settings
 from .._core import Device
 from ..bench import _report
-from ..bench._cases import Case, runnable_cases, select_cases
+from ..bench._cases import Case, on_material, runnable_cases, select_cases
+from ..bench._contender import Result
 from ..bench._coopml import Coopml
 from ..bench._ggml import ggml_peers
 from ..bench._peers import PEERS, find_peers
-from ..bench._runner import Result, run_case
+from ..bench._runner import run_case
 from ..bench._summary import summarise
+from ..bench._texture import Material
 from ..bench._timing import Schedule
 from ..bench._tuning import tunable_products, tune
+from ..graphics import read_maps
 from ._common import (
     add_device_option,
     add_json_option,
@@ -53,6 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also run the model/ cases with the Vulkan back end of the ggml installed here",
     )
     parser.add_argument(
+        "--material",
+        type=Path,
+        metavar="DIR",
+        help="run the texture/ cases on the maps in this folder (default: a synthetic material)",
+    )
+    parser.add_argument(
         "--tune",
         action="store_true",
         help="time every kernel for each product, and keep the winners for later use",
@@ -66,6 +75,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     cases = select_cases(arguments.filters)
+    if folder := arguments.material:
+        material = Material(folder.resolve().name, read_maps(folder))
+        cases = [on_material(case, material) for case in cases]
     if arguments.list:
         listing = {case.name: str(case.work(arguments.small)) for case in cases}
         lines = (f"{name:<32}{work}" for name, work in listing.items())

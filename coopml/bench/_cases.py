@@ -10,6 +10,7 @@ from ._array_cases import FORMULAS
 from ._bank import Bank, BankTraining
 from ._formula import Formula
 from ._matmul import Linear, Matmul
+from ._texture import Compression, Material, Sampling, TextureWork
 from ._training import Grid, Training
 from ._work import Chain, Download, Network, Product, Upload, Work
 
@@ -118,6 +119,9 @@ _BESIDE_ONE_NETWORK: dict[str, tuple[type[Network], dict[str, int]]] = {
     "kernel/random": (Bank, {"networks": 256, "in_kernel": True}),
 }
 
+_LADDER = 125, 250, 375, 500, 750, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 12000, 16000, 24000
+_SMALL_TEXTURE: dict[str, Any] = {"side": 16, "steps": 24, "peer_steps": 12, "peer_batch": 256}
+
 CASES = (
     _product("matmul/float16", _FLOAT16, caps=_CAPS),
     _product("matmul/float16-8192", Matmul(8192, 8192, 8192, dtype="float16"), caps=("coopmat",)),
@@ -159,6 +163,17 @@ CASES = (
         for name, (kind, options) in _BESIDE_ONE_NETWORK.items()
         for width in (32, 64)
     ),
+    Case(
+        "texture/compress",
+        Compression(side=1024, steps=None, ladder=_LADDER, peer_steps=6000, peer_batch=2**16),
+        Compression(ladder=(6, 12), **_SMALL_TEXTURE),
+    ),
+    Case(
+        "texture/sample",
+        # Training does not change the speed. It only has to make the texels differ, for the check.
+        Sampling(8_000_000, side=1024, steps=250, peer_steps=250, peer_batch=2**16),
+        Sampling(2**9, **_SMALL_TEXTURE),
+    ),
     *(_formula(name, work) for name, work in FORMULAS.items()),
     Case("overhead/chain", Chain(256, steps=50), Chain(256, steps=50)),
     Case("transfer/upload", Upload(256 * 1024), Upload(4 * 1024)),
@@ -181,6 +196,18 @@ def select_cases(filters: Sequence[str]) -> list[Case]:
     networks = [case for case in CASES if case.name in chosen and isinstance(case.full, Network)]
     chosen.update(case.baseline for case in networks if case.baseline)
     return [case for case in CASES if case.name in chosen]
+
+
+def on_material(case: Case, material: Material) -> Case:
+    """A texture case with this material in place of the synthetic one; another case as it is."""
+    if not isinstance(case.full, TextureWork) or not isinstance(case.small, TextureWork):
+        return case
+    if (material.image == material.image[0, 0]).all():
+        raise ValueError(
+            f"every map of {material.name} is constant, so there is nothing to measure"
+        )
+    small = replace(case.small, given=material.thinned(case.small.side))
+    return case._replace(full=replace(case.full, given=material), small=small)
 
 
 def runnable_cases(cases: Sequence[Case], device: Device) -> list[Case]:

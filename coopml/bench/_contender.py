@@ -1,7 +1,8 @@
 """What a library provides in order to be checked and timed."""
 
+import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,12 +23,17 @@ class UnavailableError(ValueError):
 
 
 class Check(NamedTuple):
-    """`note` says how the contender's work differs from coopml's, beyond what `adapt` changed."""
+    """`note` says how the contender's work differs from coopml's, beyond what `adapt` changed.
+
+    `figures` has a note's numbers. Work that fell short of the peers' is not `comparable` in speed.
+    """
 
     tier: str | None
     errors: Errors
     bound: float
     note: str | None = None
+    figures: Mapping[str, Any] = {}
+    comparable: bool = True
 
     @property
     def passed(self) -> bool:
@@ -83,3 +89,20 @@ class Contender(ABC):
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
         """One call's result on the host, and the highest tier that it used, if it has tiers."""
         return np.asarray(call()), None
+
+
+class Result(NamedTuple):
+    """`work` is what the contender did, and `rounds` has its seconds per call."""
+
+    contender: Contender
+    work: Work
+    check: Check
+    rounds: list[float]
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.rounds)
+
+    @property
+    def rate(self) -> float:
+        return self.work.amount / self.seconds

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import coopml as cm
+from coopml.graphics import NeuralTexture
 
 from ._bank import Bank, BankTraining
 from ._contender import Call, Check, Contender
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
+from ._texture import BPP, Sampling, TextureWork, joined
 from ._training import BETAS, EPS, Training
 from ._work import Chain, Download, Network, RowSum, Upload, Work
 
@@ -48,6 +51,15 @@ class _Step:
             self()
         skipped, steps = self._trainer.skipped, self._trainer.steps
         return f"kernels: {len(profile.kernels)}, skipped steps: {skipped} of {steps}"
+
+
+@dataclass
+class _Sampler:
+    texture: NeuralTexture
+    uv: cm.Array
+
+    def __call__(self) -> cm.Array:
+        return self.texture.sample(self.uv)
 
 
 class Coopml(Contender):
@@ -86,9 +98,19 @@ class Coopml(Contender):
                 return lambda: work.run(x, *rest)
             case RowSum():
                 return lambda: cm.sum(x, axis=1)
+            case Sampling():
+                return _Sampler(self.compress(work, work.steps), x)
             case Download():
                 return x.numpy
         raise TypeError(f"unknown kind of work: {work!r}")
+
+    def compress(self, work: TextureWork, steps: int | None) -> NeuralTexture:
+        """Returns when the device has finished."""
+        texture = NeuralTexture.compress(
+            work.material.maps, BPP, steps, mips=False, progress=False, device=self._device
+        )
+        self.synchronize()
+        return texture
 
     def synchronize(self) -> None:
         cm.synchronize(self._device)
@@ -101,6 +123,8 @@ class Coopml(Contender):
             assert isinstance(call, _Step)
             step = self.prepare(work, work.checked_inputs(inputs))
             return self.check_training(step, work, inputs)._replace(note=call.describe())
+        if isinstance(call, _Sampler):
+            inputs = [*inputs, joined(call.texture.decode())]
         check = super().check(call, work, inputs)
         if isinstance(work, Formula) and work.jit:
             # A new trace, so that memory which it keeps between calls is counted too.
@@ -108,11 +132,16 @@ class Coopml(Contender):
         return check
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
+        result, tier = self.tier_of(call)
+        return np.asarray(result), tier
+
+    def tier_of(self, call: Call) -> tuple[Any, str | None]:
+        """One call's result, and the highest tier that it used."""
         with cm.profile() as profile:
             result = call()
         used = {kernel.tier for kernel in profile.kernels}
         highest = next((tier for tier in reversed(self._device.tiers) if tier in used), None)
-        return np.asarray(result), highest
+        return result, highest
 
     def _network(self, work: Network, inputs: Inputs) -> Call:
         x, *ids = (cm.asarray(each, device=self._device) for each in inputs[: work.row_inputs])

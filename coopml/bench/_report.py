@@ -50,6 +50,7 @@ def case_json(case: Case, measured: Measured) -> dict[str, Any]:
             "contender": result.contender.name,
             "work": str(result.work),
             "note": result.check.note,
+            "figures": {name: x and _finite(x) for name, x in result.check.figures.items()},
             "tier": result.check.tier,
             "seconds": result.seconds,
             "rounds": result.rounds,

@@ -1,33 +1,17 @@
 """Checking and timing one case with every contender, all in the same way."""
 
 import functools
-import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from .._core import Device
 from ._cases import Case
-from ._contender import Call, Check, Contender
+from ._compression import race
+from ._contender import Call, Contender, Result
 from ._coopml import Coopml
+from ._texture import Compression
 from ._timing import Schedule
+from ._torch import Torch
 from ._work import Work
-
-
-class Result(NamedTuple):
-    """`work` is what the contender did, and `rounds` has its seconds per call."""
-
-    contender: Contender
-    work: Work
-    check: Check
-    rounds: list[float]
-
-    @property
-    def seconds(self) -> float:
-        return statistics.median(self.rounds)
-
-    @property
-    def rate(self) -> float:
-        return self.work.amount / self.seconds
 
 
 def run_case(
@@ -38,6 +22,10 @@ def run_case(
     All compile before any is timed, and all are timed before any is checked. The GPU then never
     idles between two contenders, so its clock has to be raised only once.
     """
+    if isinstance(whole := case.work(small), Compression):
+        peer = next((peer for peer in peers if isinstance(peer, Torch)), None)
+        return race(whole, Coopml(device), peer, schedule)
+
     caps = [tier for tier in case.caps if tier in device.tiers[:-1]]
     contenders = (
         *(Coopml(device, tier) for tier in (None, *caps)),

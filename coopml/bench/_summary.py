@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ._cases import MODEL_GROUP, Case
+from ._contender import Result
 from ._coopml import Coopml
-from ._runner import Result
 
 # The results so far, by the case's name.
 Measured: TypeAlias = Mapping[str, Sequence[Result]]
@@ -27,7 +27,7 @@ class Summary(NamedTuple):
 
 def peer_ratios(result: Result, results: Sequence[Result]) -> dict[str, float]:
     """A coopml result's rate over each other library's, under the same cap if that has one."""
-    if not isinstance(result.contender, Coopml):
+    if not isinstance(result.contender, Coopml) or not result.check.comparable:
         return {}
     rivals = {
         each.contender.library: each

@@ -16,8 +16,10 @@ from ._contender import Call, Check, Contender, UnavailableError
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
+from ._texture import Sampling, TextureWork
 from ._timing import Schedule
 from ._torch_bank import BFLOAT16_WAY, TorchBank
+from ._torch_texture import TorchSampler, TorchTexture
 from ._torch_training import FORMS, TorchStep
 from ._training import Training
 from ._work import Chain, Download, Network, Upload, Work
@@ -95,9 +97,19 @@ class Torch(Contender):
                 return lambda: work.function(namespace, x, *rest)
             case Chain():
                 return lambda: work.run(x, *rest)
+            case Sampling():
+                return TorchSampler(self.compress(work, work.peer_steps), x)
             case Download():
                 return lambda: x.to("cpu", copy=True)
         return None
+
+    def compress(self, work: TextureWork, steps: int) -> TorchTexture:
+        """Returns when the device has finished."""
+        with self._torch.inference_mode(False):
+            model = TorchTexture(self._torch, self._device, work.material.image)
+            model.train(steps, work.peer_batch)
+        self.synchronize()
+        return model
 
     def synchronize(self) -> None:
         self._backend.synchronize(self._device)
@@ -129,6 +141,8 @@ class Torch(Contender):
         return rounds[call.ranking()[0]]
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
+        if isinstance(call, TorchSampler):
+            inputs = [*inputs, call.model.decode()]
         if not isinstance(call, _Forms):
             return super().check(call, work, inputs)
         best = call.ranking()[0]

@@ -31,6 +31,7 @@ class TorchTexture:
 
     def __init__(self, torch: Any, device: Any, image: NDArray[np.float32]) -> None:
         self._torch, self._device, self._shape = torch, device, image.shape
+        self.note = ", as a CUDA graph with TF32" if device.type == "cuda" else ""
         height, width, channels = image.shape
         self._target = self._tensor(image.reshape(-1, channels))
         self._size = self._tensor(np.array([width, height], np.float32))
@@ -144,6 +145,16 @@ class TorchTexture:
 
     def _parameter(self, array: NDArray[Any]) -> Any:
         return self._tensor(array.astype(np.float32)).requires_grad_()
+
+
+class TorchSampler:
+    """A call samples the model at `uv`."""
+
+    def __init__(self, model: TorchTexture, uv: Any) -> None:
+        self.model, self._sample, self._uv = model, model.sampler(), uv
+
+    def __call__(self) -> Any:
+        return self._sample(self._uv)
 
 
 def _repeat(step: Callable[[], None], steps: int) -> None:
