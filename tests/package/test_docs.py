@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
         "docs/banks.md",
         "docs/kernels.md",
         "docs/graphics.md",
+        "docs/textures.md",
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):

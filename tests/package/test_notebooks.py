@@ -11,6 +11,8 @@ from processes import environment
 
 ROOT = Path(__file__).parents[2]
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+# These keep what they showed on a GPU.
+WITH_PICTURES = ("cornell_box", "textures")
 each_notebook = pytest.mark.parametrize(
     "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
 )
@@ -35,6 +37,8 @@ def test_notebook_runs(path, tmp_path):
 
 
 @each_notebook
-def test_notebook_is_stored_without_outputs(path):
+def test_notebook_is_stored_with_small_outputs_or_none(path):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
-    assert not any(cell.get("outputs") for cell in cells)
+    kinds = {output["output_type"] for cell in cells for output in cell.get("outputs", [])}
+    assert kinds <= ({"display_data", "stream"} if path.stem in WITH_PICTURES else set())
+    assert path.stat().st_size < 400_000

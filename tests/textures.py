@@ -1,0 +1,84 @@
+"""A texture's file decoded with NumPy, as docs/textures.md describes it, and untrained textures."""
+
+import json
+
+import numpy as np
+from safetensors import safe_open
+
+import coopml as cm
+import reference
+from coopml import nn
+
+
+def untrained(layout, texels, weights, means, steps, seed, progress):
+    """Stands in for `fit`, whose kernels are slow to compile. Every bit affects the result."""
+    rng = np.random.default_rng(seed)
+    words = cm.asarray(rng.integers(0, 2**32, layout.words, np.uint32), device=texels.device)
+    (w1, b1), (w2, b2) = reference.random_layers([layout.inputs, 8, layout.channels], seed)
+    return words, nn.MLP.from_weights([(w1, b1), (w2 / 8, b2 / 32)], "hardswish")
+
+
+def read_file(path):
+    with safe_open(path, framework="numpy") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return json.loads(file.metadata()["coopml"]), tensors
+
+
+def decode(path, mip):
+    """A mip's (height, width, channels) samples, and how far a device's may be from them."""
+    header, tensors = read_file(path)
+    stored = header["object"]
+    x = _inputs(stored["layout"], tensors["grids"], mip)
+    names = [layer["activation"] for layer in stored["decoder"]]
+    layers = [
+        [tensors[f"decoder.{k}.{part}"].astype(float) for part in ("weight", "bias")]
+        for k in range(len(names))
+    ]
+    network = x, layers, names[0], names[-1], np.float16
+    y, error = reference.mlp(*network), reference.mlp_bound(*network, half_sums=True)
+    scale, offset, knee, low, high = tensors["channels"].T
+
+    def values(outputs):
+        linear = outputs * scale + offset
+        return np.clip(np.where(knee > 0, knee * np.sinh(linear * (knee > 0)), linear), low, high)
+
+    return values(y), values(y + error) - values(y - error) + 1e-6 * abs(values(y))
+
+
+def _inputs(layout, words, mip):
+    depth, cell = layout["depth"], layout["cell"]
+    bits = np.unpackbits(words.view(np.uint8), bitorder="little")
+    numbers = bits[: bits.size // depth * depth].reshape(-1, depth) @ 2 ** np.arange(depth)
+    features = numbers * 2 / (2**depth - 1) - 1
+
+    full = np.array([layout["height"], layout["width"]])
+    for first in range(0, mip + 1, 2):
+        fine_shape = *-(-np.maximum(full >> first, 1) // cell), layout["fine_features"]
+        sides = [max(layout[f"coarse_{side}"] >> first, 1) for side in ("height", "width")]
+        coarse_shape = *sides, layout["coarse_features"]
+        counts = np.cumsum([np.prod(fine_shape), np.prod(coarse_shape)])
+        fine, coarse, features = np.split(features, counts)
+    fine, coarse = fine.reshape(fine_shape), coarse.reshape(coarse_shape)
+
+    def corners(grid, near, far):
+        ends = [np.clip(each, 0, np.array(grid.shape[:2]) - 1).astype(int) for each in (near, far)]
+        return [grid[row[..., 0], column[..., 1]] for row in ends for column in ends]
+
+    size = np.maximum(full >> mip, 1)
+    centres = np.moveaxis(np.indices(size), 0, -1) + 0.5
+    own, part = np.divmod(centres * (1 + mip % 2) / cell, 1)
+    place = 2 * part - 1
+    inputs = corners(fine, own, own + np.where(place >= 0, 1, -1))
+
+    near, away = np.divmod(centres / size * sides - 0.5, 1)
+    a, b, c, d = corners(coarse, near, near + 1)
+    down, right = away[..., :1], away[..., 1:]
+    inputs.append((a + (b - a) * right) * (1 - down) + (c + (d - c) * right) * down)
+
+    within = place % 1 * 4 - 2 if mip % 2 == 0 or cell > 2 else 0 * place
+    (v, u), (t, s) = (
+        np.moveaxis(place * (2 if cell == 2 else 1.33), -1, 0),
+        np.moveaxis(within, -1, 0),
+    )
+    code = np.broadcast_arrays(u, v, u * v, t, s, s * t, mip % 2, min(mip // 2, 4) / 2)
+    return np.concatenate([*inputs, np.stack(code, axis=-1)], axis=-1)
