@@ -231,8 +231,8 @@ def test_copies_store_the_same_bytes(texture, path, tmp_path):
 
 def test_loading_needs_no_device(path):
     source = f"""
-        from coopml._cli import main
-        assert main(["texture", "info", {str(path)!r}]) == 0
+        import coopml
+        print(coopml.load({str(path)!r}))
     """
     assert "22x13" in run_script(source, COOPML_DEVICE="no such device").stdout
 
