@@ -25,8 +25,8 @@ from ._texture_maps import TextureMap
 Values: TypeAlias = cm.Array | ArrayLike
 Address: TypeAlias = Literal["wrap", "clamp"]
 Filter: TypeAlias = Literal["nearest", "linear"]
-# A kernel takes 30 arrays, and a texture has two.
-_MOST_IN_A_LIST = 14
+# A kernel takes 30 arrays and 4 KB of arguments. A texture has two arrays, and a channel 20 bytes.
+_MOST_TEXTURES, _MOST_CHANNELS = 14, 160
 
 
 class NeuralTexture(Storable):
@@ -247,9 +247,11 @@ class TextureSampler:
         for each in self._textures:
             if not isinstance(each, NeuralTexture):
                 raise TypeError(f"a sampler takes NeuralTextures, not {type(each).__name__}")
-        if not 1 <= len(self._textures) <= _MOST_IN_A_LIST:
+        count, channels = len(self._textures), sum(each.channels for each in self._textures)
+        if not 1 <= count <= _MOST_TEXTURES or channels > _MOST_CHANNELS:
             raise ValueError(
-                f"a sampler takes 1 to {_MOST_IN_A_LIST} textures, not {len(self._textures)}"
+                f"a sampler takes 1 to {_MOST_TEXTURES} textures with up to {_MOST_CHANNELS} "
+                f"channels in all, not {count} with {channels}"
             )
 
     @property

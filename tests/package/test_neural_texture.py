@@ -275,6 +275,8 @@ def test_sampling_refuses(texture):
         texture.sample([0, 0], address="mirror")
     with pytest.raises(ValueError, match="1 to 14 textures"):
         TextureSampler([])
+    with pytest.raises(ValueError, match="not 6 with 192"):
+        TextureSampler([compress({"wide": np.zeros((1, 1, 32), np.uint8)})] * 6)
     with pytest.raises(TypeError, match="not str"):
         TextureSampler(["wood"])
 
