@@ -43,8 +43,9 @@ class RadianceCache(Storable):
         corners, chosen = _checked_bounds(bounds), cm.get_device(device)
         if not _COARSEST <= operator.index(resolution) <= _FINEST:
             raise ValueError(f"resolution must be {_COARSEST} to {_FINEST}, not {resolution}")
-        # A long memory of the gradients' size keeps Adam from damping the rare large ones.
-        adam = optim.Adam(lr, betas=(0.9, 0.999), eps=1e-15)
+        # Little momentum, so that it settles soon after a change. A long memory of the gradients'
+        # size, so that Adam does not damp the rare large ones.
+        adam = optim.Adam(lr, betas=(0.7, 0.999), eps=1e-15)
         trainer = nn.Trainer(_new_network(resolution, seed, chosen), "relative_l2", adam)
         self._hold(corners, trainer, np.zeros(3, np.float32), np.zeros(2, np.uint32), chosen)
 

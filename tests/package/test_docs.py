@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[2]
         "docs/kernels.md",
         "docs/graphics.md",
         "docs/textures.md",
+        "docs/radiance.md",
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
