@@ -10,6 +10,7 @@ from ._array_cases import FORMULAS
 from ._bank import Bank, BankTraining
 from ._formula import Formula
 from ._matmul import Linear, Matmul
+from ._radiance import RadianceFrame
 from ._texture import Compression, Material, Sampling, TextureWork
 from ._training import Grid, Training
 from ._work import Chain, Download, Network, Product, Upload, Work
@@ -69,6 +70,11 @@ def _four_layers(kind: type[Network], width: int, **options: Any) -> Network:
 def _training(name: str, work: Training, caps: tuple[str, ...] = ()) -> Case:
     grid = work.grid and work.grid._replace(log2_size=13)
     return Case(f"train/{name}", work, replace(work, rows=2**9, grid=grid), caps)
+
+
+def _radiance(name: str, scattered: bool) -> Case:
+    work = RadianceFrame(1920 * 1080, width=1920, samples=2**16, scattered=scattered)
+    return Case(f"radiance/{name}", work, replace(work, rows=32 * 18, width=32, samples=128))
 
 
 def _formula(name: str, work: Formula) -> Case:
@@ -174,6 +180,8 @@ CASES = (
         Sampling(8_000_000, side=1024, steps=250, peer_steps=250, peer_batch=2**16),
         Sampling(2**9, **_SMALL_TEXTURE),
     ),
+    _radiance("frame", scattered=False),
+    _radiance("scattered", scattered=True),
     *(_formula(name, work) for name, work in FORMULAS.items()),
     Case("overhead/chain", Chain(256, steps=50), Chain(256, steps=50)),
     Case("transfer/upload", Upload(256 * 1024), Upload(4 * 1024)),

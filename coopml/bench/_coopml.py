@@ -17,6 +17,7 @@ from ._contender import Call, Check, Contender
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
+from ._radiance import RadianceFrame
 from ._texture import BPP, Sampling, TextureWork, joined
 from ._training import BETAS, EPS, Training
 from ._work import Chain, Download, Network, RowSum, Upload, Work
@@ -78,6 +79,8 @@ class Coopml(Contender):
             return lambda: cm.asarray(inputs[0], device=self._device)
         if isinstance(work, Training):
             return _Step(self._device, work, inputs)
+        if isinstance(work, RadianceFrame):
+            return work.prepare(inputs, self._device)
         if isinstance(work, Network):
             return self._network(work, inputs)
         x, *rest = (cm.asarray(each, device=self._device) for each in inputs)

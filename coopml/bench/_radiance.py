@@ -41,8 +41,8 @@ class RadianceFrame(Work):
 
     @property
     def bound(self) -> float:
-        """That of a brief fit, not of rounding. An untrained cache is off by about a half."""
-        return 0.2
+        """That of a brief fit, not of rounding. A cache that gives the mean is off by 0.44."""
+        return 0.3
 
     def inputs(self) -> Inputs:
         rng, height = np.random.default_rng(0), self.rows // self.width
@@ -53,7 +53,7 @@ class RadianceFrame(Work):
         return [each.astype(np.float32) for each in (*queries, *samples, self.exact(*samples))]
 
     def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
-        return 1 + 0.8 * inputs[0] / _ROOM
+        return np.asarray(1 + 0.8 * inputs[0] / _ROOM)
 
     def prepare(self, inputs: Inputs, device: cm.Device) -> Callable[[], cm.Array]:
         arrays = [cm.asarray(each, device=device) for each in inputs]

@@ -15,7 +15,7 @@ from .._storage import Description, Reader, Storable, Tensors, describe, fields
 from ._radiance_kernels import INPUTS, Kernels
 
 Values: TypeAlias = cm.Array | ArrayLike
-_LEVELS, _FEATURES, _COARSEST, _LOG2_SIZE = 4, 2, 8, 17
+_LEVELS, _FEATURES, _COARSEST, _LOG2_SIZE = 3, 2, 8, 17
 _HIDDEN = (64, 64)
 _FINEST = 65536
 _ONE_A_ROW = ("roughness", "mask")
@@ -36,7 +36,7 @@ class RadianceCache(Storable):
         bounds: Values,
         *,
         resolution: int = 64,
-        lr: float = 0.005,
+        lr: float = 0.003,
         seed: int | None = 0,
         device: cm.Device | int | str | None = None,
     ) -> None:
@@ -45,8 +45,8 @@ class RadianceCache(Storable):
             raise ValueError(f"resolution must be {_COARSEST} to {_FINEST}, not {resolution}")
         # Little momentum, so that it settles soon after a change. A long memory of the gradients'
         # size, so that Adam does not damp the rare large ones.
-        adam = optim.Adam(lr, betas=(0.7, 0.999), eps=1e-15)
-        trainer = nn.Trainer(_new_network(resolution, seed, chosen), "relative_l2", adam)
+        adam = optim.Adam(lr, betas=(0.8, 0.999), eps=1e-15)
+        trainer = nn.Trainer(_new_network(resolution, seed, chosen), "l2", adam)
         self._hold(corners, trainer, np.zeros(3, np.float32), np.zeros(2, np.uint32), chosen)
 
     @property
@@ -201,13 +201,13 @@ class RadianceCache(Storable):
 
 
 def _new_network(resolution: int, seed: int | None, device: cm.Device) -> nn.MLP:
-    """It starts near 1 everywhere, which stands for the mean brightness."""
+    """It starts near 0 everywhere, which stands for the mean brightness."""
     # The half keeps the finest level from being rounded down.
     growth = ((resolution + 0.5) / _COARSEST) ** (1 / (_LEVELS - 1))
     grid = nn.HashGrid(3, _LEVELS, _FEATURES, _LOG2_SIZE, _COARSEST, growth, seed=seed)
     encoding = nn.Composite(grid, nn.SphericalHarmonics(3), nn.Identity(INPUTS - 6))
     *hidden, (last, _) = nn.MLP([encoding.width, *_HIDDEN, 3], seed=seed).weights()
-    layers = [*hidden, (0.1 * last, np.ones(3, np.float32))]
+    layers = [*hidden, (0.1 * last, np.zeros(3, np.float32))]
     return nn.MLP.from_weights(layers, dtype=cm.float16, encoding=encoding, device=device)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import coopml as cm
 from coopml import nn
 
-INPUTS = 13
+INPUTS = 16
 _TERMS = 5
 _POINTS, _QUERY, _ROWS, _UPDATE = (
     resources.files(__package__).joinpath(f"radiance{part}.glsl").read_text("utf-8")
@@ -34,12 +34,11 @@ _TARGETS = """
     bool finite = is_finite(p) && is_finite(value), used = is_used() && finite;
     if (is_used() && !finite && atomicAdd(dropped[0], 1u) == ~0u) atomicAdd(dropped[1], 1u);
     value = used ? clamp(value, -1e33, 1e33) / tint(p) : vec3(0);
-    vec3 target = state[SCALE] > 0 ? clamp(value / state[SCALE], -1e9, 1e9) : y;
-    for (int c = 0; c < 3; c++) targets[3 * i + c] = target[c];
-    float pull = dot(abs(y - target) / (y * y + 0.01), vec3(1.0 / 3));
+    vec3 pull = state[SCALE] > 0 ? pull_on(y, value / state[SCALE]) : vec3(0);
+    for (int c = 0; c < 3; c++) targets[3 * i + c] = y[c] + pull[c];
     for (int k = 0; k < 2; k++) {
         bool counts = used && half_of(i) == k;
-        terms[(PULL + k) * rows + i] = counts ? pull : 0;
+        terms[(PULL + k) * rows + i] = counts ? dot(abs(pull), vec3(1.0 / 3)) : 0;
         terms[(USED + k) * rows + i] = float(counts);
     }
     terms[BRIGHTNESS * rows + i] = dot(abs(value), vec3(1.0 / 3 / rows));

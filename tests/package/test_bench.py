@@ -75,7 +75,7 @@ def affordable_cases():
     """All on a GPU. A CPU driver leaves out those that differ from another only in a size."""
     device = cm.get_device()
     repeats = (
-        r"(mlp|train)/(64|128).*|(bank|kernel)/.*-64|model/(bert|llama).*"
+        r"(mlp|train)/(64|128).*|(bank|kernel)/.*-64|model/(bert|llama).*|radiance/scattered"
         if device.kind == "cpu"
         else ""
     )
@@ -119,7 +119,8 @@ def test_every_case_passes_beside_the_peers(capsys, monkeypatch):
     assert summaries == dict.fromkeys(PEERS.keys() - report["absent"].keys(), models)
     if importlib.util.find_spec("torch"):
         assert sys.modules["torch"].__version__ in report["contenders"]["torch"]
-        assert all(rows[name, "torch"]["passed"] for name in names if "bank/train" not in name)
+        shared = [name for name in names if not name.startswith(("bank/train", "radiance/"))]
+        assert all(rows[name, "torch"]["passed"] for name in shared)
         assert "x the time" in rows["bank/random-32", "torch"]["note"]
         assert (
             rows["matmul/float32-half", "torch"]["work"] == rows["matmul/float32", "torch"]["work"]

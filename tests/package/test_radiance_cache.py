@@ -87,6 +87,16 @@ def test_it_learns_a_field(trained):
     assert rms(ratios(trained, ramp) - 1) < (0.03 if ON_GPU else 0.1)
 
 
+@needs_a_gpu
+def test_it_learns_a_range_of_3000_to_1():
+    def steep(position):
+        return ramp(position, 2)
+
+    cache, position = train(new_cache(), steep, 400), points(np.random.default_rng(99))
+    truth = steep(position)
+    assert rms((probe(cache) - truth) / (truth + 0.03 * truth.mean())) < 0.05
+
+
 def test_it_is_black_until_it_has_seen_light():
     cache = train(new_cache(), np.zeros_like, 2)
     assert not probe(cache).any()
@@ -134,8 +144,9 @@ def test_it_follows_a_change_of_lighting(cache, gain):
 
 
 @needs_a_gpu
-def test_it_follows_after_darkness_and_after_a_huge_sample(cache):
+def test_it_follows_after_darkness_negative_light_and_a_huge_sample(cache):
     assert probe(train(cache, np.zeros_like, 100)).mean() < 0.02
+    assert not probe(train(cache, lambda position: -ramp(position), 300)).any()
     assert rms(ratios(train(cache, ramp, 100), ramp) - 1) < 0.08
     train(cache, ramp, 1, lambda rng: np.where(np.arange(ROWS)[:, None] == 5, 1e30, 1))
     assert rms(ratios(train(cache, np.ones_like, 100), np.ones_like) - 1) < 0.08
@@ -252,13 +263,13 @@ def test_a_kernel_calls_it_and_sees_its_updates(cache, tier):
 
 
 def test_a_saved_cache_goes_on_where_it_stopped(cache, tmp_path):
-    cache.lr = 0.003
+    cache.lr = 0.004
     cache.update(**spoilt(samples(np.random.default_rng(7)))[0])
     cache.save(tmp_path / "cache.safetensors")
     copies = [cm.load(tmp_path / "cache.safetensors"), pickle.loads(pickle.dumps(cache))]
     before, after = probe(cache), probe(train(cache, np.ones_like, 2))
     for other in copies:
-        assert repr(other) == "RadianceCache([[-2.0, 10.0, 0.0], [2.0, 12.0, 1.0]], lr=0.003)"
+        assert repr(other) == "RadianceCache([[-2.0, 10.0, 0.0], [2.0, 12.0, 1.0]], lr=0.004)"
         assert other.dropped == 18
         np.testing.assert_array_equal(probe(other), before)
         assert_alike(probe(train(other, np.ones_like, 2)), after)
