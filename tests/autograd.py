@@ -130,6 +130,8 @@ class Twin:
         for name, z in zip(self._names, self._sums, strict=True):
             if name.endswith("relu"):
                 smooth &= (z.abs() > max(epsilon(self.dtype), 1e-5)).all(1)
+            if name == "hardswish":
+                smooth &= ((z.abs() - 3).abs() > 16 * max(epsilon(self.dtype), 1e-5)).all(1)
         return smooth.numpy()
 
     def backward(self, value):

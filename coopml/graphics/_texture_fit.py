@@ -16,27 +16,15 @@ from coopml import nn, optim
 from ._texture_kernels import source, table
 from ._texture_layout import Layout
 
-T: dict[str, Any] = {  # TRIAL
-    "hidden": (64, 64),
-    "activation": "hardswish",
-    "patch": 8,
-    "batch": 65536,
-    "net_lr": 0.005,
-    "lr": 0.03,
-    "beta1": 0.5,
-    "beta2": 0.9,
-    "noise": 1.0,
-    "settle": 0.75,
-    "settled": 0.97,
-    "floor": 0.1,
-    "jitter": 0.0,
-    "init": 0.05,
-    "gain": 1.0,
-    "gain0": 1.0,
-    "net_beta2": 0.99,
-}
-_STEPS, _BATCH, _LARGEST_BATCH = 10_000, 2**16, 2**18
-# Of the patches, this share is spread evenly over the mips, and the rest by their areas.
+_HIDDEN, _ACTIVATION = (64, 64, 64), "hardswish"
+_STEPS, _PASSES = 10_000, 250  # at least so many of both, the second over all texels
+_BATCH, _LARGEST_BATCH = 2**16, 2**18
+_DECODER_RATE, _FEATURE_RATE = 0.005, 0.06
+_LAST_RATE = 0.1  # of the features' first, since they must still make up for those that settle
+# Features settle on whole numbers between these shares of the steps. The decoder goes on alone.
+_SETTLING = 0.75, 0.97
+_GAIN = 1.0  # TRIAL
+# Of a batch, this share is spread evenly over the mips, and the rest by their areas.
 _EVEN_SHARE = 0.05
 
 
@@ -56,19 +44,15 @@ def fit(
     device, rng = texels.device, np.random.default_rng(seed)
     rows, usual_steps = _batch_and_steps(layout)
     steps = usual_steps if steps is None else steps
-    kernels = _kernels(layout, T["patch"])
-    decoder = _new_decoder(layout, rng, device)
-    warmup = min(steps // 20, 200)
-    schedule = optim.Cosine(T["net_lr"], max(steps, 1), warmup=warmup)
-    adam = optim.Adam(schedule, betas=(0.9, T["net_beta2"]), eps=1e-15)
-    trainer = nn.Trainer(decoder, "l2", adam)
+    kernels, decoder = _kernels(layout), _new_decoder(layout, rng, device)
+    schedule = optim.Cosine(_DECODER_RATE, max(steps, 1), warmup=min(steps // 20, 200))
+    trainer = nn.Trainer(decoder, "l2", optim.Adam(schedule, betas=(0.9, 0.99), eps=1e-15))
 
     count, largest = max(layout.features, 1), 2**layout.depth - 1
-    features = cm.random.default_rng(int(rng.integers(2**32)), device=device).random(
-        count, dtype=cm.float32
-    )
-    features *= largest * T["init"]
-    features += largest * (1 - T["init"]) / 2
+    generator = cm.random.default_rng(int(rng.integers(2**32)), device=device)
+    features = generator.random(count, dtype=cm.float32)
+    features *= 0.05 * largest
+    features += 0.475 * largest
     gradients, momenta, squares = (cm.zeros_like(features) for _ in range(3))
     inputs = cm.empty((rows, layout.inputs), cm.float16, device=device)
     targets = cm.empty((rows, layout.channels), cm.float32, device=device)
@@ -87,44 +71,39 @@ def fit(
     start = int(rng.integers(2**31))
 
     for step in _paced(steps, progress):
-        done, first_patch = (step + 1) / steps, (start + step * rows // T["patch"] ** 2) % 2**31
-        settling = min(max((done - T["settle"]) / (T["settled"] - T["settle"]), 0.0), 1.0)
-        gather(first_patch=first_patch, noise=T["noise"])
+        first_row = (start + step * rows) % 2**31
+        gather(first_row=first_row)
         _, dx = trainer.step(inputs, targets, input_gradient=True)
-        kernels["scatter"](grid_inputs, dx=dx, gradients=gradients, first_patch=first_patch)
-        lr = T["lr"] * (T["floor"] + (1 - T["floor"]) * (1 + math.cos(math.pi * done)) / 2)
-        reach = 1e9 if settling == 1 else settling / 2 * (1 + T["jitter"])
-        kernels["update"](
-            count,
-            **state,
-            lr=lr,
-            reach=reach,
-            beta1=T["beta1"],
-            beta2=T["beta2"],
-            jitter=T["jitter"],
-        )
+        kernels["scatter"](grid_inputs, dx=dx, gradients=gradients, first_row=first_row)
+        kernels["update"](count, **state, **_feature_schedule((step + 1) / steps))
 
     words = cm.empty(layout.words, cm.uint32, device=device)
     kernels["pack"](layout.words, words=words, features=features)
     return words, decoder
 
 
+def _feature_schedule(done: float) -> dict[str, float]:
+    """The learning rate, and the distance from a whole number within which a feature settles."""
+    falling = (1 + math.cos(math.pi * done)) / 2
+    first, last = _SETTLING
+    return {
+        "lr": _FEATURE_RATE * (_LAST_RATE + (1 - _LAST_RATE) * falling),
+        "reach": (done - first) / (last - first) / 2,
+    }
+
+
 def _batch_and_steps(layout: Layout) -> tuple[int, int]:
     """A large texture gets larger batches, and more of them."""
-    texels, patch = layout.width * layout.height, T["patch"] ** 2
-    rows = min(max(texels // 16, min(texels, T["batch"])), _LARGEST_BATCH)
-    if texels == 2**20:  # TRIAL
-        rows = T["batch"]
-    rows = -(-rows // (4 * patch)) * 4 * patch
-    return rows, max(_STEPS, 250 * texels // rows)
+    texels = layout.width * layout.height
+    rows = min(max(texels // 16, min(2 * texels, _BATCH), 256), _LARGEST_BATCH)
+    return rows, max(_STEPS, _PASSES * texels // rows)
 
 
 @functools.lru_cache(8)
-def _kernels(layout: Layout, patch: int) -> dict[str, cm.Kernel]:
+def _kernels(layout: Layout) -> dict[str, cm.Kernel]:
     areas = np.array([math.prod(layout.mip_size(mip)) for mip in range(layout.mips)])
     shares = (1 - _EVEN_SHARE) * areas / areas.sum() + _EVEN_SHARE / len(areas)
     defines: dict[str, Any] = {
-        "PATCH": patch,
         "MIP_STARTS": table("int", itertools.accumulate(areas[:-1].tolist(), initial=0)),
         "MIP_SHARES": table("float", shares.cumsum().tolist()),
     }
@@ -140,13 +119,10 @@ def _kernels(layout: Layout, patch: int) -> dict[str, cm.Kernel]:
 
 
 def _new_decoder(layout: Layout, rng: np.random.Generator, device: cm.Device) -> nn.MLP:
-    widths = [layout.inputs, *T["hidden"], layout.channels]
-    *hidden, (last, bias) = nn.MLP(widths, T["activation"], seed=rng).weights()
-    layers = [
-        *((T["gain" if n else "gain0"] * w, b) for n, (w, b) in enumerate(hidden)),
-        (0.1 * last, bias),
-    ]
-    return nn.MLP.from_weights(layers, T["activation"], dtype=cm.float16, device=device)
+    layers = nn.MLP([layout.inputs, *_HIDDEN, layout.channels], _ACTIVATION, seed=rng).weights()
+    layers[0][0][...] *= _GAIN
+    layers[-1][0][...] *= 0.1
+    return nn.MLP.from_weights(layers, _ACTIVATION, dtype=cm.float16, device=device)
 
 
 def _paced(steps: int, progress: bool) -> Iterator[int]:

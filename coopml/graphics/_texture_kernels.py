@@ -8,24 +8,12 @@ from coopml import nn
 
 from ._texture_layout import Layout
 
-MODE = 2  # TRIAL
-
 
 def texel_function(layout: Layout, words: cm.Array, decoder: nn.MLP) -> cm.KernelFunction:
     """`void texel(ivec2 at, int mip, out float y[channels])`: the decoder's outputs for a texel."""
-    # Whether every grid starts on a multiple of its vertices' size, or of a word.
-    aligned = all(
-        not features or start * layout.depth % min(features * layout.depth, 32) == 0
-        for level in layout.levels
-        for start, features in [
-            (level.fine_start, layout.fine_features),
-            (level.coarse_start, layout.coarse_features),
-        ]
-    )
-    text = source(layout, "texture_decode.glsl", ALIGNED=int(aligned))
-    arguments = {"words": words} if layout.features else {}
+    text, arguments = source(layout, "texture_decode.glsl"), {"words": words}
     if not layout.features:
-        text = "uint words[1];\n" + text
+        text, arguments = "uint words[1];\n" + text, {}
     return cm.KernelFunction("texel", text, networks={"decoder": decoder}, arguments=arguments)
 
 
@@ -33,7 +21,6 @@ def source(layout: Layout, file: str, **more: int | str) -> str:
     """texture.glsl and one more file, after their defines."""
     defines = {name.upper(): value for name, value in layout.describe().items()} | {
         "INPUTS": layout.inputs,
-        "MODE": MODE,
         "FINE_STARTS": table("int", (level.fine_start for level in layout.levels)),
         "COARSE_STARTS": table("int", (level.coarse_start for level in layout.levels)),
         **more,

@@ -10,9 +10,9 @@ from .._storage import Description, fields
 LARGEST_SIDE, MOST_CHANNELS = 8192, 32
 # The decoder's inputs that tell where a texel lies in its cell, and in which mip.
 PLACE_INPUTS = 8
-_MOST_FEATURES = 16
+_LEAST_FEATURES, _MOST_FEATURES, _COARSE_FEATURES, _LEAST_DEPTH = 2, 16, 8, 3
 # The fine grid's share of the bits. The coarse one takes what is left.
-_FINE_SHARE = 0.86
+_FINE_SHARE = 0.97
 
 
 class Level(NamedTuple):
@@ -105,24 +105,28 @@ class Layout:
 def choose_layout(width: int, height: int, channels: int, mips: int, bpp: float) -> Layout:
     """A layout of at most `bpp` bits for each texel of mip 0. A tiny texture may get no grid."""
     budget = int(min(bpp * width * height, 2**31 - 1))
-    empty = Layout(width, height, channels, mips, 4, 2, 0, 0, 1, 1)
-    layout = empty
+    share = _FINE_SHARE * budget
     for cell in 2, 4, 8, 16, 32:
-        one = replace(empty, cell=cell, fine_features=1)
-        count = min(int(_FINE_SHARE * budget / one.bits), _MOST_FEATURES)
-        layout = replace(one, fine_features=count)
-        if count >= 2:
+        layout = Layout(width, height, channels, mips, 1, cell, 1, 0, 1, 1)
+        per_vertex = int(share / layout.bits)
+        if per_vertex >= _LEAST_FEATURES * _LEAST_DEPTH:
             break
-    return with_coarse_grid(layout, 8, budget)
+    # Many shallow features do best, until they outnumber the values that they stand for.
+    most = min(_MOST_FEATURES, cell * cell * channels)
+    depth = min(max(per_vertex // most, _LEAST_DEPTH), 8)
+    layout = replace(layout, depth=depth, fine_features=min(per_vertex // depth, most))
+    return _with_coarse_grid(layout, budget)
 
 
-def with_coarse_grid(layout: Layout, features: int, budget: int) -> Layout:
+def _with_coarse_grid(layout: Layout, budget: int) -> Layout:
     """The largest coarse grid that the budget leaves room for, but no larger than the fine one."""
 
     def scaled(longest: int) -> Layout:
         ratio = longest / max(layout.width, layout.height)
         width, height = (max(int(side * ratio), 1) for side in (layout.width, layout.height))
-        return replace(layout, coarse_features=features, coarse_width=width, coarse_height=height)
+        return replace(
+            layout, coarse_features=_COARSE_FEATURES, coarse_width=width, coarse_height=height
+        )
 
     fits, too_large = 0, max(layout.width, layout.height) // layout.cell + 1
     while too_large - fits > 1:

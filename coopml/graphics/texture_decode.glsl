@@ -1,14 +1,13 @@
 // Decoding one texel from the packed bits in `words`, after texture.glsl.
 const int MOST_WORDS = (max(max(FINE_FEATURES, COARSE_FEATURES), 1) * DEPTH + 31) / 32;
 
-// Moves a vertex's bits to the start of `bits`, with as few loads as its size allows.
+// Moves a vertex's bits to the start of `bits`. They may begin anywhere in a word.
 void load_vertex(int start, const int features, out uint bits[MOST_WORDS + 1]) {
-    int size = features * DEPTH, first = start * DEPTH >> 5, shift = start * DEPTH & 31;
-    bool straddles = ALIGNED == 0 || size % 32 != 0 && 32 % size != 0;
+    int first = start * DEPTH >> 5, shift = start * DEPTH & 31;
     [[unroll]] for (int k = 0; k <= MOST_WORDS; k++)
-        bits[k] = 32 * k < size + (straddles ? 31 : 0) ? words[first + k] : 0;
+        bits[k] = 32 * k < features * DEPTH + 31 ? words[first + k] : 0;
     [[unroll]] for (int k = 0; k < MOST_WORDS; k++)
-        bits[k] = bits[k] >> shift | (straddles ? bits[k + 1] << 1 << 31 - shift : 0);
+        bits[k] = bits[k] >> shift | bits[k + 1] << 1 << 31 - shift;
 }
 
 float feature_of(uint bits[MOST_WORDS + 1], int k) {
@@ -26,7 +25,7 @@ void texel(ivec2 at, int mip, out float y[CHANNELS]) {
     [[unroll]] for (int tap = 0; tap < 4; tap++) {
         load_vertex(fine.starts[tap], FINE_FEATURES, bits);
         [[unroll]] for (int k = 0; k < FINE_FEATURES; k++)
-            x[tap * FINE_FEATURES + k] = centred(feature_of(bits, k)) * fine_weight(fine, tap);
+            x[tap * FINE_FEATURES + k] = centred(feature_of(bits, k)) * 2 * fine.weights[tap];
     }
 #endif
 #if COARSE_FEATURES

@@ -1,6 +1,6 @@
 // The parts of a training step that touch the grids, after texture.glsl. While it trains, a feature
 // is a float from 0 to LARGEST. Each part is a kernel of its own.
-// Defines: PATCH; MIP_STARTS (in texels); MIP_SHARES (of the patches, cumulative).
+// Defines: MIP_STARTS (in texels); MIP_SHARES (of a batch, cumulative).
 uint mixed(uint bits) {
     bits = (bits ^ bits >> 16) * 0x7feb352du;
     bits = (bits ^ bits >> 15) * 0x846ca68bu;
@@ -12,16 +12,15 @@ float random(uint a, uint b) {
 }
 
 #if GATHERS || SCATTERS
-// A batch is square patches, so that a feature's gradient comes from all the texels that read it.
-// Their corners follow the R2 sequence, which covers a picture evenly.
+// Rows follow the R2 sequence, which covers a picture evenly.
 void find_texel(uint row, out ivec2 at, out int mip) {
-    uint number = uint(first_patch) + row / (PATCH * PATCH), unused;
+    uint number = uint(first_row) + row, unused;
     float share = random(number, 0);
     for (mip = 0; mip < MIPS - 1 && share >= MIP_SHARES[mip];) mip++;
-    uvec2 size = mip_size(mip), corner;
-    umulExtended(number * 0xc13fa9a9u, size.x, corner.x, unused);
-    umulExtended(number * 0x91e10da5u, size.y, corner.y, unused);
-    at = ivec2((corner + uvec2(row, row / PATCH) % PATCH) % size);
+    uvec2 size = mip_size(mip), place;
+    umulExtended(number * 0xc13fa9a9u, size.x, place.x, unused);
+    umulExtended(number * 0x91e10da5u, size.y, place.y, unused);
+    at = ivec2(place);
 }
 #endif
 
@@ -29,7 +28,7 @@ void find_texel(uint row, out ivec2 at, out int mip) {
 // Noise stands in for the rounding to come. A whole number will lose nothing to it.
 float noisy(int feature) {
     float number = features[feature];
-    return centred(number == floor(number) ? number : number + noise * (random(feature, first_patch) - 0.5));
+    return centred(number == floor(number) ? number : number + random(feature, first_row) - 0.5);
 }
 
 // A thread has one input or one target of a row.
@@ -56,7 +55,7 @@ void gather() {
     } else {
         Taps taps = fine_taps(at, mip);
         int tap = column / max(FINE_FEATURES, 1);
-        x = noisy(taps.starts[tap] + column - tap * FINE_FEATURES) * fine_weight(taps, tap);
+        x = noisy(taps.starts[tap] + column - tap * FINE_FEATURES) * 2 * taps.weights[tap];
     }
     inputs[row * INPUTS + column] = x;
 }
@@ -74,11 +73,13 @@ void scatter() {
     if (column >= FINE_INPUTS) {
         Taps taps = coarse_taps(at, mip);
         for (int tap = 0; tap < 4; tap++)
-            atomicAdd(gradients[taps.starts[tap] + column - FINE_INPUTS], taps.weights[tap] * slope);
+            atomicAdd(gradients[taps.starts[tap] + column - FINE_INPUTS],
+                      taps.weights[tap] * slope);
     } else {
         Taps taps = fine_taps(at, mip);
         int tap = column / max(FINE_FEATURES, 1);
-        atomicAdd(gradients[taps.starts[tap] + column - tap * FINE_FEATURES], slope * fine_weight(taps, tap));
+        atomicAdd(gradients[taps.starts[tap] + column - tap * FINE_FEATURES],
+                  2 * taps.weights[tap] * slope);
     }
 }
 #endif
@@ -94,11 +95,11 @@ void update() {
     if (square < 0) return;
     // With the mean of a batch, a square could underflow.
     gradient *= 1e6;
-    float mean = mix(gradient, momenta[i], beta1);
-    square = square == 0 ? gradient * gradient : mix(gradient * gradient, square, beta2);
+    float mean = mix(gradient, momenta[i], 0.5);
+    square = square == 0 ? gradient * gradient : mix(gradient * gradient, square, 0.9);
     float number = features[i] - lr * LARGEST / 2 * mean * inversesqrt(square + 1e-30);
     number = clamp(number, 0, LARGEST);
-    bool settles = abs(number - roundEven(number)) < reach * mix(1, random(i, 1), jitter);
+    bool settles = abs(number - roundEven(number)) < reach;
     features[i] = settles ? roundEven(number) : number;
     momenta[i] = mean;
     squares[i] = settles ? -1 : square;

@@ -100,10 +100,13 @@ static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *ou
     cm_define(launch, "ALL_DOWN", subgroups * team_rows / side);
     define_jobs(launch, network, side, subgroups);
     cm_define(launch, "ROLLED", width > WIDEST_WRITTEN_OUT);
-    bool only_relu = true;
-    for (int i = 0; i + 1 < network->count; i++)
-        only_relu &= network->layers[i].activation < CM_LEAKY_RELU;
+    bool only_relu = true, pairwise = true;
+    for (const cm_packed_layer *layer = network->layers; layer < cm_last_layer(network); layer++) {
+        only_relu &= layer->activation < CM_LEAKY_RELU;
+        pairwise &= layer->activation < CM_LEAKY_RELU || layer->activation == CM_HARDSWISH;
+    }
     cm_define(launch, "ONLY_RELU", only_relu);
+    cm_define(launch, "PAIRWISE", pairwise);
     cm_define(launch, "CONVERTS", converts);
     *out_plan = (plan){.rows = subgroups * team_rows,
                        .resident = coopmat_tiles[tile].resident,

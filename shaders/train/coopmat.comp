@@ -6,7 +6,8 @@
 // Defines: DOWN, ALL_DOWN, ACROSS (the fragments in TEAM_ROWS, ROWS and WIDTH); TILES (in shared
 // memory; with one, inputs and gradients take turns); CONVERTS (sums become operands without
 // passing through shared memory); ROLLED (a layer's results pass through it, so that its loop need
-// not be written out); ONLY_RELU (or no activation); and those of weight_gradient.glsl.
+// not be written out); ONLY_RELU and PAIRWISE (no activation but ReLU, or but that and hardswish);
+// and those of weight_gradient.glsl.
 #define TEAM SUBGROUP_SIZE
 #define TEAM_BARRIER subgroup_barrier
 void subgroup_barrier();
@@ -109,6 +110,13 @@ void multiply(int from, int to) {
 #endif
 }
 
+bool is_hardswish(int layer) { return activation_of(layer) == KIND_hardswish; }
+
+bool by_element(int layer) {
+    return activation_of(layer) != 0 &&
+        (SAME_LAYOUTS == 0 || !is_relu(layer) && !is_hardswish(layer));
+}
+
 #if SAME_LAYOUTS
 // ReLU and its slope work on pairs. The product keeps NaN, which max may drop. It also makes NaN
 // of -infinity, and so skips the step, but selecting instead costs a fifth of the speed.
@@ -122,14 +130,33 @@ uint gated(uint gradients, uint outputs) {
     precise f16vec2 large = unpackFloat2x16(outputs) * 4096.0hf * 4096.0hf;
     return packFloat2x16(unpackFloat2x16(gradients) * clamp(large, 0.0hf, 1.0hf));
 }
+
+f16vec2 ramp(f16vec2 pair) {
+    return clamp(fma(pair, f16vec2(1.0 / 6), f16vec2(0.5)), 0.0hf, 1.0hf);
+}
+
+uint hardswished(uint word) {
+    return packFloat2x16(unpackFloat2x16(word) * ramp(unpackFloat2x16(word)));
+}
+
+// Where the ramp rises, the slope is 2 * ramp - 1/2.
+uint pulled_through_hardswish(uint gradients, uint sums) {
+    f16vec2 factor = ramp(unpackFloat2x16(sums));
+    precise f16vec2 large = (1.0hf - factor) * 4096.0hf * (factor * 4096.0hf);
+    f16vec2 slope = fma(factor - 0.5hf, clamp(large, 0.0hf, 1.0hf), factor);
+    return packFloat2x16(unpackFloat2x16(gradients) * slope);
+}
 #endif
 
 Narrow activated(int layer, Narrow values) {
 #if SAME_LAYOUTS
     if (is_relu(layer)) WRITE_OUT(4, k, values[k] = rectified(values[k]))
 #endif
-#if !SAME_LAYOUTS || !ONLY_RELU
-    if (activation_of(layer) != 0 && (SAME_LAYOUTS == 0 || !is_relu(layer))) {
+#if SAME_LAYOUTS && !ONLY_RELU
+    if (is_hardswish(layer)) WRITE_OUT(4, k, values[k] = hardswished(values[k]))
+#endif
+#if !SAME_LAYOUTS || !PAIRWISE
+    if (by_element(layer)) {
         FRAGMENT_C(f32) wide = widened(values);
         FOR_EACH_ELEMENT(wide, wide[e] = activate(layer, wide[e]))
         values = narrowed(wide);
@@ -143,8 +170,12 @@ Narrow pulled(int layer, Narrow gradient, Narrow kept) {
 #if SAME_LAYOUTS
     if (is_relu(layer)) WRITE_OUT(4, k, gradient[k] = gated(gradient[k], kept[k]))
 #endif
-#if !SAME_LAYOUTS || !ONLY_RELU
-    if (activation_of(layer) != 0 && (SAME_LAYOUTS == 0 || !is_relu(layer))) {
+#if SAME_LAYOUTS && !ONLY_RELU
+    if (is_hardswish(layer))
+        WRITE_OUT(4, k, gradient[k] = pulled_through_hardswish(gradient[k], kept[k]))
+#endif
+#if !SAME_LAYOUTS || !PAIRWISE
+    if (by_element(layer)) {
         FRAGMENT_C(f32) wide = widened(gradient), before = widened(kept);
         FOR_EACH_ELEMENT(wide, wide[e] *= slope(layer, before[e]))
         gradient = narrowed(wide);

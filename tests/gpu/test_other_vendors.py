@@ -158,7 +158,7 @@ def use_encodings(rng):
 
 def train_networks():
     for widths, activation, loss in [
-        ([32, 32, 32], "relu", "l2"),
+        ([32, 32, 32, 32], ["relu", "hardswish"], "l2"),
         ([100, 128, 10], "gelu", "cross_entropy"),
         ([200, 3], None, "huber"),
     ]:

@@ -397,3 +397,14 @@ def test_training_changes_neither_the_originals_nor_earlier_copies():
         assert_same(values(each), before)
     assert (values(bank)[1] != before[1]).any()
     assert_same(values(bank[i] for i in range(5)), values(bank))
+
+
+def test_a_step_gives_the_gradient_by_its_input(tier):
+    bank = nn.MLPBank(members(TWO))
+    x, ids = batch(bank)
+    target, group = normal((len(x), 3)), twins(bank, x, ids)
+    _, dx = nn.Trainer(bank).step(x, target, ids=ids, input_gradient=True)
+    for _, rows, twin in group:
+        twin.backward(((twin.y - tensor(target[rows])) ** 2).sum() / target.size)
+        expected = twin.x.grad.numpy()
+        assert_within(dx.numpy()[rows], expected, 2 * twin.tolerance * np.abs(expected).max())

@@ -44,6 +44,19 @@ def test_step_gives_the_loss_before_the_update():
     assert trainer.skipped == 0
 
 
+@both_networks
+def test_step_gives_the_gradient_by_its_input(encoded, x):
+    trainer, plain = trainer_of(encoded), trainer_of(encoded)
+    y, backward = trainer.net.vjp(x)
+    expected, _ = backward(2 * (y.numpy().astype(np.float32) - TARGET) / y.size)
+    shape = 2, len(x) // 2, -1
+    loss, dx = trainer.step(x.reshape(shape), TARGET.reshape(shape), input_gradient=True)
+    assert (dx.shape, dx.dtype) == (x.reshape(shape).shape, np.float32)
+    assert reference.relative_error(dx.reshape(x.shape), expected) < 4 * reference.epsilon("f2")
+    assert_same(loss, plain.step(x, TARGET).numpy())
+    assert_same(values(trainer.net), values(plain.net))
+
+
 def test_step_takes_any_leading_axes_and_any_kind_of_array():
     weight = np.linspace(0, 2, 64, dtype=np.float32)
     forms = [
