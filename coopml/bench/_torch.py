@@ -19,7 +19,7 @@ from ._matmul import Linear, Matmul
 from ._texture import Sampling, TextureWork
 from ._timing import Schedule
 from ._torch_bank import BFLOAT16_WAY, TorchBank
-from ._torch_texture import TorchSampler, TorchTexture
+from ._torch_texture import TorchTexture
 from ._torch_training import FORMS, TorchStep
 from ._training import Training
 from ._work import Chain, Download, Network, Upload, Work
@@ -32,6 +32,7 @@ class _Forms:
     calls: dict[str, Call]
     failures: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
+    texture: TorchTexture | None = None
 
     def __call__(self) -> None:
         for call in self.calls.values():
@@ -98,7 +99,8 @@ class Torch(Contender):
             case Chain():
                 return lambda: work.run(x, *rest)
             case Sampling():
-                return TorchSampler(self.compress(work, work.peer_steps), x)
+                model = self.compress(work, work.peer_steps)
+                return replace(self._working(model.samplers(x)), texture=model)
             case Download():
                 return lambda: x.to("cpu", copy=True)
         return None
@@ -141,17 +143,17 @@ class Torch(Contender):
         return rounds[call.ranking()[0]]
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
-        if isinstance(call, TorchSampler):
-            inputs = [*inputs, call.model.decode()]
         if not isinstance(call, _Forms):
             return super().check(call, work, inputs)
         best = call.ranking()[0]
         if isinstance(work, Training):
             step = self._step(work, work.checked_inputs(inputs), best)
             return self.check_training(step, work, inputs)._replace(note=call.note(step.note))
-        assert isinstance(work, Bank)
-        done = replace(work, dtype="bfloat16") if best == BFLOAT16_WAY else work
-        return super().check(call.calls[best], done, inputs)._replace(note=call.note(best))
+        if call.texture:
+            inputs = [*inputs, call.texture.decode()]
+        if isinstance(work, Bank) and best == BFLOAT16_WAY:
+            work = replace(work, dtype="bfloat16")
+        return super().check(call.calls[best], work, inputs)._replace(note=call.note(best))
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
         result = call()
@@ -170,7 +172,7 @@ class Torch(Contender):
             except (RuntimeError, AttributeError, TypeError, ValueError) as error:
                 forms.failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
         if not forms.calls:
-            raise UnavailableError(f"PyTorch can run a bank in no way: {forms.failures}")
+            raise UnavailableError(f"PyTorch can do this work in no way: {forms.failures}")
         return forms
 
     def _step(self, work: Training, inputs: Inputs, form: str) -> TorchStep:

@@ -8,18 +8,22 @@ coarse ones, and a code for the texel's place in its 8x8 tile.
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+# (table, indices) -> the table's row for each index
+_Gather: TypeAlias = Callable[[Any, Any], Any]
 
 _FEATURES, _LEVELS = 16, 16
 _FINE, _TILE = 4, 8
 # 12 of the position code's values are in use. Zeros round the inputs up for the matrix units.
 _CODE = 16
 _WIDTHS = 5 * _FEATURES + _CODE, 64, 64
-_GRID_RATE, _DECODER_RATE = 0.02, 0.005
+_GRID_RATE, _DECODER_RATE = 0.04, 0.01
 # Features are the middles of _LEVELS equal parts of [-1, 1].
 _SPACING = 2 / _LEVELS
 _LIMIT = 1 - _SPACING / 2
@@ -87,13 +91,23 @@ class TorchTexture:
         torch, width = self._torch, self._shape[1]
         texels = torch.arange(len(self._target), device=self._device).split(_DECODED_AT_ONCE)
         with torch.no_grad():
-            parts = [self._texels(self._parts(), at % width, at // width) for at in texels]
+            parts = [self._texels(self._parts(), at % width, at // width, _rows) for at in texels]
         return np.asarray(torch.cat(parts).cpu()).reshape(self._shape)
 
-    def sampler(self) -> Callable[[Any], Any]:
-        """Gives the texel under each (u, v) of [0, 1), from float16 grids and weights."""
+    def samplers(self, uv: Any) -> dict[str, Callable[[], Any]]:
+        """Ways to get the texel under each (u, v) of [0, 1), from float16 grids and weights."""
         parts = [each.detach().half() for each in self._parts()]
-        return lambda uv: self._texels(parts, *(uv * self._size).int().T.contiguous())
+
+        def sample(rows: _Gather) -> Any:
+            x, y = (uv * self._size).int().T.contiguous()
+            return self._texels(parts, x, y, rows)
+
+        ways: dict[str, _Gather] = {
+            "gathers of wide elements": partial(_wide_rows, self._torch),
+            "index_select by columns": _rows_by_columns,
+            "plain index_select": _rows,
+        }
+        return {name: partial(sample, rows) for name, rows in ways.items()}
 
     def _parts(self) -> list[Any]:
         return [*self._grids, self._blends, self._codes, *self._decoder]
@@ -106,11 +120,11 @@ class TorchTexture:
         parts[:2] = [
             x + torch.empty_like(x).uniform_(-_SPACING / 2, _SPACING / 2) for x in parts[:2]
         ]
-        found = self._texels(parts, at % width, at // width)
-        return torch.nn.functional.mse_loss(found, self._rows(self._target, at))
+        found = self._texels(parts, at % width, at // width, _rows_by_columns)
+        return torch.nn.functional.mse_loss(found, _rows(self._target, at))
 
-    def _texels(self, parts: list[Any], x: Any, y: Any) -> Any:
-        torch, rows = self._torch, self._rows
+    def _texels(self, parts: list[Any], x: Any, y: Any, rows: _Gather) -> Any:
+        torch = self._torch
         fine, coarse, blends, codes, *decoder = parts
         near, far = (rows(across, x) + rows(down, y) for across, down in (self._fine, self._coarse))
         place = y % _TILE * _TILE + x % _TILE
@@ -120,10 +134,6 @@ class TorchTexture:
             values = torch.nn.functional.gelu(values) if first else values
             values = torch.nn.functional.linear(values, *decoder[first : first + 2])
         return values
-
-    def _rows(self, table: Any, indices: Any) -> Any:
-        # The gradient of this is one index_add_, where that of table[indices] sorts.
-        return table.index_select(0, indices.view(-1)).view(*indices.shape, -1)
 
     def _replay(self, step: Callable[[], None], steps: int) -> None:
         cuda, eager = self._torch.cuda, min(steps, 3)
@@ -147,14 +157,25 @@ class TorchTexture:
         return self._tensor(array.astype(np.float32)).requires_grad_()
 
 
-class TorchSampler:
-    """A call samples the model at `uv`."""
+def _rows(table: Any, indices: Any) -> Any:
+    """Its gradient is one `index_add_`, where that of `table[indices]` sorts."""
+    return table.index_select(0, indices.view(-1)).view(*indices.shape, -1)
 
-    def __init__(self, model: TorchTexture, uv: Any) -> None:
-        self.model, self._sample, self._uv = model, model.sampler(), uv
 
-    def __call__(self) -> Any:
-        return self._sample(self._uv)
+def _rows_by_columns(table: Any, indices: Any) -> Any:
+    """On CUDA, `index_select` is several times slower for short rows that are contiguous."""
+    return _rows(table.T.contiguous().T, indices)
+
+
+def _wide_rows(torch: Any, table: Any, indices: Any) -> Any:
+    """Moves up to 16 bytes as one element, and so has no gradient."""
+    wide = table.view(torch.int64 if table[0].nbytes % 16 else torch.complex128)
+    places = indices[..., None]
+    if (count := wide.shape[1]) > 1:
+        places = torch.arange(count, dtype=places.dtype, device=places.device).add(
+            places, alpha=count
+        )
+    return wide.view(-1)[places].view(table.dtype)
 
 
 def _repeat(step: Callable[[], None], steps: int) -> None:

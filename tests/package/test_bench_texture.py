@@ -84,6 +84,10 @@ def test_the_peer_is_measured_on_five_bits_a_texel():
     assert 4 * features.size == 5 * 8 * 16
     assert set((features.ravel() * 16).tolist()) <= set(range(-15, 16, 2))
     assert np.square(model.decode() - image).mean() < 0.8 * image.var(axis=(0, 1)).mean()
+    uv = np.float32([[0.5, 7.5], [15.5, 0.5], [6.5, 3.5]]) / np.float32([16, 8])
+    for way, sample in model.samplers(torch.tensor(uv)).items():
+        found = sample().numpy()
+        assert np.abs(found - model.decode()[[7, 0, 3], [0, 15, 6]]).max() < SAMPLE.bound, way
 
 
 def test_a_folder_replaces_the_synthetic_material(capsys, tmp_path):
