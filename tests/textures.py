@@ -60,25 +60,22 @@ def _inputs(layout, words, mip):
         fine, coarse, features = np.split(features, counts)
     fine, coarse = fine.reshape(fine_shape), coarse.reshape(coarse_shape)
 
-    def corners(grid, near, far):
-        ends = [np.clip(each, 0, np.array(grid.shape[:2]) - 1).astype(int) for each in (near, far)]
-        return [grid[row[..., 0], column[..., 1]] for row in ends for column in ends]
-
     size = np.maximum(full >> mip, 1)
     centres = np.moveaxis(np.indices(size), 0, -1) + 0.5
-    own, part = np.divmod(centres * (1 + mip % 2) / cell, 1)
-    place = 2 * part - 1
-    inputs = corners(fine, own, own + np.where(place >= 0, 1, -1))
+    in_cells = centres * (1 + mip % 2) / cell
+    inputs = [2 * each for each in _bilinear_terms(fine, in_cells)]
+    inputs.append(sum(_bilinear_terms(coarse, centres / size * sides)))
 
-    near, away = np.divmod(centres / size * sides - 0.5, 1)
-    a, b, c, d = corners(coarse, near, near + 1)
-    down, right = away[..., :1], away[..., 1:]
-    inputs.append((a + (b - a) * right) * (1 - down) + (c + (d - c) * right) * down)
-
-    within = place % 1 * 4 - 2 if mip % 2 == 0 or cell > 2 else 0 * place
-    (v, u), (t, s) = (
-        np.moveaxis(place * (2 if cell == 2 else 1.33), -1, 0),
-        np.moveaxis(within, -1, 0),
-    )
-    code = np.broadcast_arrays(u, v, u * v, t, s, s * t, mip % 2, min(mip // 2, 4) / 2)
+    place = np.moveaxis(2 * (in_cells % 1) - 1, -1, 0)
+    (v, u), (t, s) = place * cell / (cell - 1), (place % 1 * 4 - 2) * (cell > 2)
+    code = np.broadcast_arrays(u, v, u * v, s, t, s * t, mip % 2, min(mip // 2, 4) / 2)
     return np.concatenate([*inputs, np.stack(code, axis=-1)], axis=-1)
+
+
+def _bilinear_terms(grid, places):
+    """The four weighted vertices around each (row, column). A vertex is at its cell's centre."""
+    low, away = np.divmod(places - 0.5, 1)
+    for corner in np.ndindex(2, 2):
+        at = np.clip(low + corner, 0, np.array(grid.shape[:2]) - 1).astype(int)
+        weight = np.where(corner, away, 1 - away).prod(axis=-1, keepdims=True)
+        yield weight * grid[at[..., 0], at[..., 1]]

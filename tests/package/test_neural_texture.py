@@ -229,6 +229,17 @@ def test_copies_store_the_same_bytes(texture, path, tmp_path):
     assert b"graphics._" not in pickle.dumps(TextureSampler(texture))
 
 
+def test_a_file_of_version_1_still_decodes():
+    """It holds `material()`, untrained, and is never written again."""
+    path = DATA / "neural-texture-v1.safetensors"
+    stored = cm.load(path)
+    assert [*stored.maps] == ["color", "height", "sky", "plain"]
+    for mip in 0, 3:
+        expected, bound = decode(path, mip)
+        assert_within(stored.sample(centres(*expected.shape[:2]), mip), expected, bound)
+    assert_within(stored.sample([0.3, 0.7])[:5], [0.4976, 0.5754, 0.4807, 0.4761, 0.0505], 0.02)
+
+
 def test_loading_needs_no_device(path):
     source = f"""
         import coopml
