@@ -11,6 +11,7 @@ _CAPABILITIES = {
     "GroupNonUniform": [],
     "GroupNonUniformArithmetic": ["cooperativeVector"],  # That tier asks for these two.
     "GroupNonUniformVote": ["cooperativeVector"],
+    "ReplicatedCompositesEXT": ["shaderReplicatedComposites"],
     "CooperativeVectorNV": ["cooperativeVector"],
     "CooperativeVectorTrainingNV": ["cooperativeVectorTraining"],
     "DenormPreserve": [],  # These three are checked for each width, with the execution modes.
@@ -38,6 +39,7 @@ _CAPABILITIES = {
 _VENDOR_EXTENSIONS = {
     "SPV_NV_cooperative_matrix2",
     "SPV_NV_cooperative_vector",
+    "SPV_EXT_replicated_composites",
     "SPV_NV_tensor_addressing",
     "SPV_EXT_shader_atomic_float_add",
 }

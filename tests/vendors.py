@@ -94,7 +94,10 @@ _COOPMAT2 = _having(
     "cooperativeMatrixTensorAddressing",
 ) | {"cooperativeMatrixWorkgroupScopeReservedSharedMemory": 8192}
 _COOPVEC = _having(
-    "cooperativeVector", "cooperativeVectorTraining", "cooperativeVectorTrainingFloat16Accumulation"
+    "shaderReplicatedComposites",
+    "cooperativeVector",
+    "cooperativeVectorTraining",
+    "cooperativeVectorTrainingFloat16Accumulation",
 ) | {"cooperativeVectorSupportedStages": _COMPUTE_STAGE, "maxCooperativeVectorComponents": 128}
 _WORKGROUP_SHAPES = tuple(
     shape

@@ -19,11 +19,10 @@ from ._texture_layout import Layout
 _HIDDEN, _ACTIVATION = (64, 64, 64), "hardswish"
 _STEPS, _PASSES = 10_000, 250  # at least so many of both, the second over all texels
 _BATCH, _LARGEST_BATCH = 2**16, 2**18
-_DECODER_RATE, _FEATURE_RATE = 0.005, 0.06
+_DECODER_RATE, _FEATURE_RATE = 0.01, 0.06
 _LAST_RATE = 0.1  # of the features' first, since they must still make up for those that settle
 # Features settle on whole numbers between these shares of the steps. The decoder goes on alone.
 _SETTLING = 0.75, 0.97
-_GAIN = 1.0  # TRIAL
 # Of a batch, this share is spread evenly over the mips, and the rest by their areas.
 _EVEN_SHARE = 0.05
 
@@ -120,7 +119,6 @@ def _kernels(layout: Layout) -> dict[str, cm.Kernel]:
 
 def _new_decoder(layout: Layout, rng: np.random.Generator, device: cm.Device) -> nn.MLP:
     layers = nn.MLP([layout.inputs, *_HIDDEN, layout.channels], _ACTIVATION, seed=rng).weights()
-    layers[0][0][...] *= _GAIN
     layers[-1][0][...] *= 0.1
     return nn.MLP.from_weights(layers, _ACTIVATION, dtype=cm.float16, device=device)
 

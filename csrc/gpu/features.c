@@ -36,8 +36,10 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
                    HAS(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
     out->coopmat2 = out->coopmat && cm_settings.max_tier >= CM_TIER_COOPMAT2 &&
                     HAS(VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME);
-    out->coopvec = out->coopmat && cm_settings.max_tier >= CM_TIER_COOPVEC &&
-                   HAS(VK_NV_COOPERATIVE_VECTOR_EXTENSION_NAME);
+    out->coopvec =
+        out->coopmat && cm_settings.max_tier >= CM_TIER_COOPVEC &&
+        HAS(VK_NV_COOPERATIVE_VECTOR_EXTENSION_NAME) &&
+        HAS(VK_EXT_SHADER_REPLICATED_COMPOSITES_EXTENSION_NAME); // glslang's constant vectors
     out->bfloat16 = out->coopmat && HAS(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
     out->float_atomics = HAS(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
     out->portability = HAS(PORTABILITY_SUBSET);
@@ -76,6 +78,9 @@ static void link_features(cm_features *all, const extensions *has) {
     if (has->coopvec) {
         LINK(all, coopvec, COOPERATIVE_VECTOR_FEATURES_NV);
         all->extensions[all->extension_count++] = VK_NV_COOPERATIVE_VECTOR_EXTENSION_NAME;
+        LINK(all, replicated, SHADER_REPLICATED_COMPOSITES_FEATURES_EXT);
+        all->extensions[all->extension_count++] =
+            VK_EXT_SHADER_REPLICATED_COMPOSITES_EXTENSION_NAME;
     }
     if (has->bfloat16) {
         LINK(all, bfloat16, SHADER_BFLOAT16_FEATURES_KHR);
@@ -121,6 +126,7 @@ static void choose_features(cm_device *device, const extensions *has, bool mimic
     TAKE(coopmat2.cooperativeMatrixTensorAddressing);
     TAKE(coopvec.cooperativeVector);
     TAKE(coopvec.cooperativeVectorTraining);
+    TAKE(replicated.shaderReplicatedComposites);
     TAKE(bfloat16.shaderBFloat16Type);
     TAKE(bfloat16.shaderBFloat16CooperativeMatrix);
 #undef TAKE

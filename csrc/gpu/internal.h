@@ -27,6 +27,7 @@ typedef struct {
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR coopmat;
     VkPhysicalDeviceCooperativeMatrix2FeaturesNV coopmat2;
     VkPhysicalDeviceCooperativeVectorFeaturesNV coopvec;
+    VkPhysicalDeviceShaderReplicatedCompositesFeaturesEXT replicated;
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
     VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics;
     const char *extensions[8];

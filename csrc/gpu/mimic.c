@@ -33,6 +33,7 @@ void cm_mimic_features(cm_features *all) {
     SET(all->coopmat2, cooperativeMatrixTensorAddressing);
     SET(all->coopvec, cooperativeVector);
     SET(all->coopvec, cooperativeVectorTraining);
+    SET(all->replicated, shaderReplicatedComposites);
     SET(all->bfloat16, shaderBFloat16Type);
     SET(all->bfloat16, shaderBFloat16CooperativeMatrix);
     SET(all->float_atomics, shaderBufferFloat32AtomicAdd);

@@ -29,7 +29,7 @@ void cm_describe_vectors(cm_device *device, const cm_properties *all) {
     const cm_features *features = &device->features;
     const VkSubgroupFeatureFlags votes =
         VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
-    if (!features->coopvec.cooperativeVector ||
+    if (!features->coopvec.cooperativeVector || !features->replicated.shaderReplicatedComposites ||
         !(all->coopvec.cooperativeVectorSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
         all->coopvec.maxCooperativeVectorComponents < LEAST_COMPONENTS ||
         (all->v11.subgroupSupportedOperations & votes) != votes ||

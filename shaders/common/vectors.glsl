@@ -2,6 +2,7 @@
 #ifndef VECTORS_INCLUDED
 #define VECTORS_INCLUDED
 #define VECTOR(length) coopvecNV<float16_t, length>
+#define ALL(length, value) VECTOR(length)(float16_t(value))
 #define INFERENCING_OPTIMAL gl_CooperativeVectorMatrixLayoutInferencingOptimalNV
 #define TRAINING_OPTIMAL gl_CooperativeVectorMatrixLayoutTrainingOptimalNV
 
@@ -27,11 +28,10 @@ layout(buffer_reference, std430, buffer_reference_align = 64)
 #define ACTIVATE_VECTOR(name, v, length)                                                           \
     if (IS(name, relu)) v = max(v, v * 0.0hf);                                                     \
     else if (IS(name, leaky_relu)) v = max(v, v * 0.01hf);                                         \
-    else if (IS(name, hardswish)) {                                                                \
-        /* A constant vector would need one more extension. */                                     \
-        VECTOR(length) zeros = v * 0.0hf, ones = step(zeros, zeros);                               \
-        v = v * clamp(v * float16_t(1.0 / 6) + ones * 0.5hf, zeros, ones);                         \
-    } else if (!IS(name, none)) [[unroll]] for (int e = 0; e < length; e++)                        \
+    else if (IS(name, hardswish))                                                                  \
+        v = v * min(max(fma(v, ALL(length, 1.0 / 6), ALL(length, 0.5)), ALL(length, 0)),           \
+                    ALL(length, 1));                                                               \
+    else if (!IS(name, none)) [[unroll]] for (int e = 0; e < length; e++)                          \
         v[e] = fma(v[e], 0.0hf, float16_t(ACTIVATE(name, float(v[e]))))
 
 // These add to float16 sums, atomically. NVIDIA's drivers offer no float32 ones.

@@ -139,7 +139,7 @@ def use_banks(shapes, dtype=cm.float16):
 
 def use_vectors():
     for widths in [6, 21, 3], [100, 128, 70]:
-        nn.MLP(widths, output_activation="leaky_relu")(cm.empty((1000, widths[0]), cm.float16))
+        nn.MLP(widths, output_activation="hardswish")(cm.empty((1000, widths[0]), cm.float16))
         use_banks([widths] * 2)
     with cm.max_tier("coopmat2"):
         train_networks()
