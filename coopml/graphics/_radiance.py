@@ -36,7 +36,7 @@ class RadianceCache(Storable):
         bounds: Values,
         *,
         resolution: int = 64,
-        lr: float = 0.003,
+        lr: float = 0.002,
         seed: int | None = 0,
         device: cm.Device | int | str | None = None,
     ) -> None:
