@@ -208,6 +208,8 @@ class Rewriter:
         access = f"{array.number}, {array.word}, {array.rank}, {size}, {writes}, {len(self._sites)}"
         constant = array not in self.written and not array.is_aliased
 
+        if use == "result" and out[callee := text.parent[first] - 1] in _OUT_PARAMETERS:
+            out[callee] = f"cm_{out[callee]}"
         if use == "atomic" and tag not in ("i32", "u32", "f32"):
             message = f"atomics take int32, uint32 or float32, but {array.name} is {array.type}"
             raise text.error(at, message, ArgumentError)

@@ -96,3 +96,19 @@ float cm_atomicCompSwap(address at, float expected, float x) {
     uint found = atomicCompSwap(Bytes4(at).value, floatBitsToUint(expected), floatBitsToUint(x));
     return uintBitsToFloat(found);
 }
+
+// GLSL's functions with `out` parameters. glslang stores their results without the alignment that
+// an element needs, but copies those of any other function correctly.
+float cm_modf(float x, out float whole) { return modf(x, whole); }
+float cm_frexp(float x, out int exponent) { return frexp(x, exponent); }
+#if HAS_FLOAT16
+float16_t cm_frexp(float16_t x, out int exponent) { return frexp(x, exponent); }
+#endif
+#if HAS_FLOAT64
+double cm_modf(double x, out double whole) { return modf(x, whole); }
+double cm_frexp(double x, out int exponent) { return frexp(x, exponent); }
+#endif
+uint cm_uaddCarry(uint x, uint y, out uint carry) { return uaddCarry(x, y, carry); }
+uint cm_usubBorrow(uint x, uint y, out uint borrow) { return usubBorrow(x, y, borrow); }
+void cm_umulExtended(uint x, uint y, out uint high, out uint low) { umulExtended(x, y, high, low); }
+void cm_imulExtended(int x, int y, out int high, out int low) { imulExtended(x, y, high, low); }

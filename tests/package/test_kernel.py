@@ -190,6 +190,25 @@ def test_writing_to_a_host_array_is_refused(body):
     assert float(x[0]) == 1
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_built_in_functions_write_their_results_to_elements(dtype):
+    body = """
+        x[0] = modf(x[0], (x[1]));
+        x[2] = frexp(x[2], n[0]);
+        imulExtended(-65536, n[0] * 65537, n[1], n[2]);
+        u[0] = uaddCarry(~0u, 3u, u[1]);
+        u[2] = usubBorrow(2u, 3u, u[3]);
+        uint high;
+        umulExtended(65536u, 196609u, high, u[4]);
+        u[5] = high;
+    """
+    x, n, u = cm.asarray(np.array([2.75, 0, 12], dtype)), ints(3), cm.zeros(6, cm.uint32)
+    cm.Kernel(body)(1, x=x, n=n, u=u)
+    assert x.tolist() == [0.75, 2, 0.75]
+    assert n.tolist() == [4, -5, -4 * 65536]
+    assert u.tolist() == [2, 1, 2**32 - 1, 1, 65536, 3]
+
+
 def test_names_collide_with_nothing():
     header = """
         #define MIN(a, b) (a + b)
