@@ -66,6 +66,8 @@ def read_files(paths: dict[str, Path]) -> dict[str, NDArray[Any]]:
 
 
 def read_image(path: Path) -> NDArray[Any]:
+    if not path.is_file():
+        raise ValueError(f"cannot read {path}: it is a broken link, or no ordinary file")
     with path.open("rb") as file:
         start = file.read(26)
     try:

@@ -18,7 +18,7 @@ from .._storage import Description, Reader, Storable, Tensors
 from . import _texture_maps, _texture_sampling
 from ._texture_file import HeldTensors, Parts, as_stored, describe_parts, restore_parts
 from ._texture_fit import fit
-from ._texture_kernels import texel_function
+from ._texture_kernels import texel_function, upload_grids
 from ._texture_layout import choose_layout
 from ._texture_maps import TextureMap
 
@@ -68,7 +68,9 @@ class NeuralTexture(Storable):
             raise ValueError(f"bpp must be positive and finite, not {bpp}")
         if steps is not None and (steps := operator.index(steps)) < 1:
             raise ValueError(f"steps must be at least 1, or None, not {steps}")
-        if mips not in (True, False):
+        if seed is not None and (seed := operator.index(seed)) < 0:
+            raise ValueError(f"seed must be at least 0, or None, not {seed}")
+        if not isinstance(mips, bool | np.bool):
             raise TypeError(f"mips must be True or False, not {mips!r}")
         if device is None:
             device = next((x.device for x in images.values() if isinstance(x, cm.Array)), None)
@@ -210,7 +212,7 @@ class NeuralTexture(Storable):
         if device not in self._grids:
             # If jit is tracing this thread, an Array made here would not outlive the trace.
             with ThreadPoolExecutor(1) as other:
-                uploaded = other.submit(cm.asarray, grids, device=device).result()
+                uploaded = other.submit(upload_grids, grids, device).result()
             self._grids.setdefault(device, uploaded)
         texel = texel_function(layout, self._grids[device], decoder)
         return _texture_sampling.sample_function(layout, texel, channels, address, filter)

@@ -150,8 +150,7 @@ def check_sizes(shapes: Mapping[str, tuple[int, ...]]) -> None:
     for label, size in sizes.items():
         if size != sizes[usual]:
             raise ValueError(
-                f"{label} is {size}, but {usual} is {sizes[usual]}; resize it, or compress it "
-                "separately"
+                f"{label} is {size}, but {usual} is {sizes[usual]}; resize it, or exclude it"
             )
 
 

@@ -56,11 +56,12 @@ def centres(height, width):
 
 
 def halved(image):
-    """Repeating each texel makes every box a whole number of them."""
+    """Cutting each texel into `new` parts makes every box `old` whole ones."""
     for axis in 0, 1:
         old, new = image.shape[axis], max(image.shape[axis] // 2, 1)
-        boxes = np.split(np.repeat(image, new, axis), np.arange(1, new) * old, axis)
-        image = np.stack([box.mean(axis) for box in boxes], axis)
+        shares = (np.arange(old * new) // new).reshape(new, old)
+        shares = np.stack([np.bincount(box, minlength=old) / old for box in shares])
+        image = np.moveaxis(np.tensordot(shares, image, (1, axis)), 0, axis)
     return image
 
 
@@ -211,6 +212,15 @@ def test_pixels_of_a_kernel_read_different_textures(tier, texture, path, tmp_pat
     assert np.isnan(out[3:].numpy()).all()
 
 
+def test_a_debug_kernel_reads_the_last_bits_of_the_grids(tmp_path):
+    made = compress({"ramp": np.arange(192, dtype=np.uint8).reshape(8, 8, 3)})
+    made.save(tmp_path / "file")
+    body = "float y[3]; ramp(vec2(0.99), 3.0, y); out[0] = y[2];"
+    out = cm.empty(1, cm.float32)
+    cm.Kernel(body, {"ramp": made}, debug=True)(1, out=out)
+    assert_within(out[0], *(each[0, 0, 2] for each in decode(tmp_path / "file", 3)))
+
+
 def test_attributes(texture, path):
     _, tensors = read_file(path)
     assert (texture.width, texture.height, texture.channels, texture.mips) == (22, 13, 7, 5)
@@ -269,7 +279,8 @@ GREY = np.zeros((4, 4), np.uint8)
         ({"a": GREY}, {"bpp": np.nan}, ValueError, "bpp"),
         ({"a": GREY}, {"bpp": 0}, ValueError, "bpp"),
         ({"a": GREY}, {"steps": 0}, ValueError, "steps"),
-        ({"a": GREY}, {"mips": 3}, TypeError, "True or False"),
+        ({"a": GREY}, {"mips": 1}, TypeError, "True or False"),
+        ({"a": GREY}, {"seed": -1}, ValueError, "seed"),
     ],
 )
 def test_compress_refuses(maps, options, error, message):
@@ -335,7 +346,8 @@ def test_five_rgba_maps_of_a_ragged_size_round_trip(tmp_path):
         assert (actual[..., -1] == 255).all()
         expected = halved(expected) if mip < 2 else None
     cm.synchronize()
-    assert cm.get_device().memory().in_use - before < 1.5 * (tmp_path / "file").stat().st_size
+    # The decoder has a copy for each tier. At a byte each, the features alone would take 1 MB.
+    assert cm.get_device().memory().in_use - before < loaded.nbytes + 400_000
 
 
 @on_a_gpu

@@ -179,6 +179,7 @@ def test_map_names_stay_inside_the_folder(tmp_path, no_training):
         (lambda f: os.truncate(f / "Color.PNG", 200), "file", r"cannot read .*Color\.PNG"),
         (lambda f: (f / "empty.jpg").touch(), "file", r"cannot read .*empty\.jpg"),
         (lambda f: [p.unlink() for p in f.iterdir() if p.is_file()], "file", "holds no image"),
+        (lambda f: (f / "link.png").symlink_to("nowhere"), "file", r"cannot read .*link\.png"),
         (lambda f: None, "missing/file", "cannot write .*No such file"),
         (lambda f: None, "material", "cannot write .*directory"),
         (lambda f: None, "material/height.png", "one of the maps"),
