@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 import coopml as cm
 
 from .._storage import Description, Reader, Storable, Tensors
-from . import _texture_maps, _texture_sampling
+from . import _texture_maps, _texture_sampling, _texture_texels
 from ._texture_file import HeldTensors, Parts, as_stored, describe_parts, restore_parts
 from ._texture_fit import fit
 from ._texture_kernels import texel_function, upload_grids
@@ -80,7 +80,9 @@ class NeuralTexture(Storable):
         height, width = last.shape[:2]
         count = max(width, height).bit_length() if mips else 1
         layout = choose_layout(width, height, last.channels.stop, count, float(bpp))
-        texels, weights, means, channels = _texture_maps.prepare(images, described, layout, chosen)
+        texels, weights, means, channels = _texture_texels.prepare(
+            images, described, layout, chosen
+        )
         # Constants are kept beside the decoder, which then has nothing to learn.
         steps = steps if weights.any() else 1
         grids, decoder = fit(layout, texels, weights, means, steps, seed, progress)
@@ -142,11 +144,11 @@ class NeuralTexture(Storable):
             name: np.empty((height, width, *each.shape[2:]), each.dtype)
             for name, each in maps.items()
         }
-        for rows in _texture_maps.bands(height, width * (self.channels + 2)):
-            samples = self.sample(_texture_maps.texel_centres(size, rows, self.device), mip)
+        for rows in _texture_texels.bands(height, width * (self.channels + 2)):
+            samples = self.sample(_texture_texels.texel_centres(size, rows, self.device), mip)
             for name, (dtype, _, own) in maps.items():
                 band = np.atleast_3d(images[name])[rows.start : rows.stop]
-                band[...] = _texture_maps.to_image(samples[..., own], dtype)
+                band[...] = _texture_texels.to_image(samples[..., own], dtype)
                 if dtype == np.float64:
                     # Constants have more digits than samples do.
                     low, high = channels.low[own], channels.high[own]

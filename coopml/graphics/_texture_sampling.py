@@ -1,4 +1,4 @@
-"""The functions of sampler.glsl, applied to arrays or offered to a user's kernel."""
+"""The functions of texture_sampling.glsl, applied to arrays or offered to a user's kernel."""
 
 from collections.abc import Sequence
 from importlib import resources
@@ -8,7 +8,7 @@ import coopml as cm
 from ._texture_layout import Layout
 from ._texture_maps import Channels
 
-_FUNCTIONS = resources.files(__package__).joinpath("sampler.glsl").read_text("utf-8")
+_FUNCTIONS = resources.files(__package__).joinpath("texture_sampling.glsl").read_text("utf-8")
 _OPTIONS = {"address": ("wrap", "clamp"), "filter": ("nearest", "linear")}
 # Channels lie apart, so that neighbouring threads write to neighbouring addresses.
 _SAMPLE = """

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import coopml as cm
-from coopml.graphics import NeuralTexture, TextureSampler, _texture, _texture_maps
+from coopml.graphics import NeuralTexture, TextureSampler, _texture, _texture_texels
 from kernels import more_on_a_gpu
 from processes import run_script
 from reference import assert_within
@@ -71,7 +71,7 @@ def psnr(a, b):
 
 @pytest.mark.parametrize("to_device", [False, True])
 def test_training_gets_box_filtered_mips(to_device, monkeypatch):
-    monkeypatch.setattr(_texture_maps, "BAND", 200)
+    monkeypatch.setattr(_texture_texels, "BAND", 200)
     maps, seen = material(), []
     given = {**maps, "height": maps["height"].astype(">u2"), "sky": np.asfortranarray(maps["sky"])}
     if to_device:
@@ -120,7 +120,7 @@ def test_every_layout_decodes_its_bits_within_its_budget(height, width, bpp, tmp
 
 
 def test_decode_gives_the_maps_back_in_their_dtypes(texture, monkeypatch):
-    monkeypatch.setattr(_texture_maps, "BAND", 1000)
+    monkeypatch.setattr(_texture_texels, "BAND", 1000)
     maps, decoded = material(), texture.decode()
     assert [(k, v.dtype, v.shape) for k, v in decoded.items()] == [
         (k, v.dtype, v.shape) for k, v in maps.items()
