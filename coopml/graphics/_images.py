@@ -136,7 +136,10 @@ def _read_with_pillow(path: Path) -> NDArray[Any]:
     with _library("PIL.Image").open(path, formats=_FORMATS) as image:
         _check_size(*image.size)
         if image.mode.startswith("I"):
-            return np.asarray(image).astype(np.uint16)
+            grey = np.asarray(image).astype(np.uint16)
+            if (key := image.info.get("transparency")) is None:
+                return grey
+            return np.dstack([grey, (grey != key) * np.uint16(65535)])
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         return np.asarray(image.convert(mode + "A" * image.has_transparency_data))
 
@@ -165,7 +168,10 @@ def _read_tiff(path: Path) -> NDArray[Any] | None:
     if kind == _CMYK:
         light = (white - image[..., :3]).astype(np.uint32) * (white - image[..., 3:4]) // white
         return np.concatenate([light.astype(image.dtype), image[..., 4:]], axis=-1)
-    return white - image if kind == _WHITE_IS_ZERO else image
+    if kind == _WHITE_IS_ZERO:
+        grey = np.atleast_3d(image)[..., 0]
+        grey[...] = white - grey
+    return image
 
 
 def _without_idle_channels(image: NDArray[Any]) -> NDArray[Any]:

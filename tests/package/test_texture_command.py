@@ -105,6 +105,14 @@ def test_deep_files_keep_their_depth(tmp_path):
     assert_maps(tmp_path, **pngs, **tiffs, extra=BYTES)
 
 
+def test_grey_files_keep_their_alpha(tmp_path):
+    write, grey = pytest.importorskip("tifffile").imwrite, WORDS[..., 0]
+    write(tmp_path / "a.tif", WORDS[..., :2], photometric="miniswhite", extrasamples=["unassalpha"])
+    Image.fromarray(grey).save(tmp_path / "b.png", transparency=int(grey[0, 0]))
+    keyed = np.where(grey == grey[0, 0], 0, 65535).astype(np.uint16)
+    assert_maps(tmp_path, a=np.dstack([~grey, WORDS[..., 1]]), b=np.dstack([grey, keyed]))
+
+
 def test_written_images_read_back_exactly(tmp_path):
     pytest.importorskip("imagecodecs")
     images = {f"{x.dtype}_{n}": x[..., :n] for x in (BYTES, WORDS) for n in (2, 3, 4)}
