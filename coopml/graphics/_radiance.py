@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from typing import Any, Self, TypeAlias
+from copy import deepcopy
+from typing import Any, Final, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +20,7 @@ Values: TypeAlias = cm.Array | ArrayLike
 _LEVELS, _FEATURES, _COARSEST, _LOG2_SIZE = 3, 2, 8, 17
 _HIDDEN = (64, 64)
 _FINEST = 65536
+_LOSS: Final = "l2"
 _ONE_A_ROW = ("roughness", "mask")
 
 
@@ -46,7 +49,7 @@ class RadianceCache(Storable):
         # Little momentum, so that it settles soon after a change. A long memory of the gradients'
         # size, so that Adam does not damp the rare large ones.
         adam = optim.Adam(lr, betas=(0.8, 0.999), eps=1e-15)
-        trainer = nn.Trainer(_new_network(resolution, seed, chosen), "l2", adam)
+        trainer = nn.Trainer(_new_network(resolution, seed, chosen), _LOSS, adam)
         self._hold(corners, trainer, np.zeros(3, np.float32), np.zeros(2, np.uint32), chosen)
 
     @property
@@ -136,6 +139,10 @@ class RadianceCache(Storable):
         corners = [[float(str(x)) for x in corner] for corner in self._bounds]
         return f"{type(self).__name__}({corners}, lr={self.lr!r})"
 
+    def __copy__(self) -> Self:
+        # Two caches that shared a network would each keep a scale of their own for it.
+        return deepcopy(self)
+
     def __getstate__(self) -> tuple[Any, ...]:
         return self._bounds, self._trainer, self._state.numpy(), self._dropped.numpy()
 
@@ -169,6 +176,7 @@ class RadianceCache(Storable):
         }
         leading = {x.shape if name in _ONE_A_ROW else x.shape[:-1] for name, x in arrays.items()}
         if len(leading) > 1:
+            _refuse_columns(arrays)
             try:
                 shape = np.broadcast_shapes(*leading)
             except ValueError:
@@ -190,6 +198,8 @@ class RadianceCache(Storable):
         trainer = reader.restore(stored, f"{prefix}trainer.")
         if not isinstance(trainer, nn.Trainer) or not _fits(trainer.net):
             raise ValueError(f"it needs a trainer of an MLP from {INPUTS} inputs to 3 outputs")
+        if stored["loss"] != _LOSS:
+            raise ValueError(f"its trainer's loss must be {_LOSS!r}, not {stored['loss']!r}")
         bounds = _checked_bounds(reader.tensor(f"{prefix}bounds", (2, 3)))
         state = reader.tensor(f"{prefix}state", (3,))
         if not np.isfinite(state).all() or min(state[0], state[2]) < 0:
@@ -229,6 +239,15 @@ def _checked_bounds(bounds: Values) -> NDArray[np.float32]:
     return corners
 
 
+def _refuse_columns(arrays: dict[str, cm.Array]) -> None:
+    """Beside (n, 3), an (n, 1) would broadcast to n² rows, and pair each with all the others."""
+    triples = [x.shape[:-1] for name, x in arrays.items() if name not in _ONE_A_ROW]
+    rows = max(triples, key=len)
+    for name in arrays.keys() & _ONE_A_ROW:
+        if math.prod(rows) > 1 and arrays[name].shape == (*rows, 1):
+            raise ValueError(f"{name} has one value a row, so it must be {rows}, not {(*rows, 1)}")
+
+
 def _dtype_of(name: str) -> Any:
     return cm.bool if name == "mask" else cm.float32
 
@@ -239,7 +258,7 @@ def _as_array(name: str, values: Values | None, device: cm.Device) -> cm.Array:
         raise ValueError(f"{name} is on {data.device}, and the cache is on {device}")
     if name == "mask" and data.dtype != cm.bool:
         raise TypeError(f"mask must be booleans, not {data.dtype}")
-    if data.dtype.kind in "OUSTc":
+    if data.dtype.kind in "OUSTcMm":
         found = "None" if values is None else data.dtype
         raise TypeError(f"{name} must be real numbers, not {found}")
     if name not in _ONE_A_ROW and data.shape[-1:] != (3,):

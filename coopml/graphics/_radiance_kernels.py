@@ -18,9 +18,8 @@ _FUSED = """
     for (int c = 0; c < 3; c++) radiance[3 * i + c] = value[c];
 """
 _INPUTS = """
-    Point p = read_point();
     float x[INPUTS];
-    network_inputs(is_finite(p) ? p : blank(), x);
+    network_inputs(read_point(), x);
     for (int k = 0; k < INPUTS; k++) inputs[INPUTS * i + k] = x[k];
 """
 _OUTPUTS = """

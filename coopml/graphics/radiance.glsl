@@ -30,9 +30,6 @@ bool is_finite(Point p) {
            is_finite(vec3(p.roughness)) && is_finite(p.albedo);
 }
 
-// What the network sees in place of a point that it must not see.
-Point blank() { return Point(lower, vec3(0), vec3(0), 1.0, vec3(1)); }
-
 float largest(vec3 v) { return max(v.x, max(v.y, v.z)); }
 
 vec3 unit(vec3 v) {
@@ -43,6 +40,7 @@ vec3 unit(vec3 v) {
 vec3 tint(Point p) { return clamp(p.albedo, DARKEST_TINT, 1.0); }
 
 void network_inputs(Point p, out float x[INPUTS]) {
+    if (!is_finite(p)) p = Point(lower, vec3(0), vec3(0), 1.0, vec3(1));
     // One divisor for all axes keeps the grid's cells cubes.
     vec3 place = (clamp(p.position, lower, upper) - lower) / largest(upper - lower);
     vec3 direction = unit(p.direction), normal = unit(p.normal), albedo = tint(p);

@@ -2,7 +2,7 @@
 
 vec3 predict(Point p) {
     float x[INPUTS], y[3];
-    network_inputs(is_finite(p) ? p : blank(), x);
+    network_inputs(p, x);
     net(x, y);
     return vec3(y[0], y[1], y[2]);
 }

@@ -124,7 +124,8 @@ def test_noise_does_not_bias_it(cache, name, tier):
         ratios(train(cache, ramp, 10 if ON_GPU else 5, NOISES[name], seed), ramp).mean()
         for seed in range(1, 41 if ON_GPU else 9)
     ]
-    assert np.mean(means) == pytest.approx(1, abs=0.04 if ON_GPU else 0.15)
+    # On a GPU, answers flicker by about 0.1, which raises their mean by 0.01 and moves it by 0.02.
+    assert np.mean(means) == pytest.approx(1, abs=0.07 if ON_GPU else 0.15)
 
 
 @pytest.mark.parametrize("gain", more_on_a_gpu([2.0**-70], [2.0**-20, 2.0**20, 2.0**70]))
@@ -267,6 +268,7 @@ def test_a_saved_cache_goes_on_where_it_stopped(cache, tmp_path):
     cache.update(**spoilt(samples(np.random.default_rng(7)))[0])
     cache.save(tmp_path / "cache.safetensors")
     copies = [cm.load(tmp_path / "cache.safetensors"), pickle.loads(pickle.dumps(cache))]
+    copies.append(copy.copy(cache))
     before, after = probe(cache), probe(train(cache, np.ones_like, 2))
     for other in copies:
         assert repr(other) == "RadianceCache([[-2.0, 10.0, 0.0], [2.0, 12.0, 1.0]], lr=0.004)"
@@ -277,6 +279,22 @@ def test_a_saved_cache_goes_on_where_it_stopped(cache, tmp_path):
 
 def test_a_file_of_version_1_loads():
     assert rms(ratios(cm.load(STORED), ramp) - 1) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"l2", b"l1", "loss must be 'l2', not 'l1'"),
+        (b'"state"', b'"stale"', "state"),
+        (np.float32([-2, 10]).tobytes(), np.float32([3, 10]).tobytes(), "the lower corner"),
+    ],
+    ids=["loss", "state", "bounds"],
+)
+def test_a_damaged_file_is_refused(old, new, message, tmp_path):
+    path = tmp_path / "cache.safetensors"
+    path.write_bytes(STORED.read_bytes().replace(old, new, 1))
+    with pytest.raises(ValueError, match=f"cannot load.*{message}"):
+        cm.load(path)
 
 
 @pytest.mark.parametrize(
@@ -301,6 +319,8 @@ def test_bad_options_are_named(options, error, message):
     [
         ({"normal": np.ones((ROWS, 2))}, ValueError, "normal must be (..., 3)"),
         ({"roughness": np.ones(7)}, ValueError, "roughness is (7,)"),
+        ({"roughness": np.ones((ROWS, 1))}, ValueError, f"must be ({ROWS},), not ({ROWS}, 1)"),
+        ({"mask": np.ones((ROWS, 1), bool)}, ValueError, "mask has one value a row"),
         ({"mask": np.arange(ROWS)}, TypeError, "mask must be booleans"),
         ({"direction": None}, TypeError, "direction must be real numbers, not None"),
     ],
