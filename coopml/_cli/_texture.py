@@ -154,8 +154,12 @@ def _facts(texture: NeuralTexture, file: str) -> dict[str, Any]:
         "bytes": Path(file).stat().st_size,
         **{name: getattr(texture, name) for name in names},
         "maps": [
-            {"name": name, "dtype": dtype.name, "channels": own.stop - own.start}
-            for name, (dtype, _, own) in texture.maps.items()
+            {
+                "name": name,
+                "dtype": each.dtype.name,
+                "channels": each.channels.stop - each.channels.start,
+            }
+            for name, each in texture.maps.items()
         ],
     }
 

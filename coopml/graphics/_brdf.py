@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 import coopml as cm
 from coopml import nn
@@ -21,8 +21,8 @@ from coopml import nn
 from .._storage import Description, FilePath, Reader, Storable, Tensors, describe, fields
 from . import _brdf_fit, _brdf_kernels
 from ._brdf_split import split_bank
+from ._common import Values
 
-Values: TypeAlias = cm.Array | ArrayLike
 Names: TypeAlias = tuple[str | None, ...]
 _NAMES_SHOWN = 4
 # What zipfile and NumPy raise for a damaged archive, and the checks here for its contents.

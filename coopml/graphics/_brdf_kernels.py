@@ -1,13 +1,14 @@
 """The functions of brdf.glsl, applied to arrays or offered to a user's kernel."""
 
 import functools
-from importlib import resources
 
 from numpy.typing import DTypeLike
 
 import coopml as cm
 
-_FUNCTIONS = resources.files(__package__).joinpath("brdf.glsl").read_text("utf-8")
+from ._common import read_glsl
+
+_FUNCTIONS = read_glsl("brdf.glsl")
 _EVALUATE = """
 vec3 evaluate(int id, vec3 wi, vec3 wo) {
     float x[16], z[3];

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 import operator
 from copy import deepcopy
-from typing import Any, Final, Self, TypeAlias
+from typing import Any, Final, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 import coopml as cm
 from coopml import nn, optim
 
 from .._storage import Description, Reader, Storable, Tensors, describe, fields
+from ._common import Values
 from ._radiance_kernels import INPUTS, Kernels
 
-Values: TypeAlias = cm.Array | ArrayLike
 _LEVELS, _FEATURES, _COARSEST, _LOG2_SIZE = 3, 2, 8, 17
 _HIDDEN = (64, 64)
 _FINEST = 65536

@@ -1,16 +1,16 @@
 """The functions of radiance*.glsl, applied to arrays or offered to a user's kernel."""
 
-from importlib import resources
 from typing import Any
 
 import coopml as cm
 from coopml import nn
 
+from ._common import read_glsl
+
 INPUTS = 16
 _TERMS = 5
 _POINTS, _QUERY, _ROWS, _UPDATE = (
-    resources.files(__package__).joinpath(f"radiance{part}.glsl").read_text("utf-8")
-    for part in ("", "_query", "_rows", "_update")
+    read_glsl(f"radiance{part}.glsl") for part in ("", "_query", "_rows", "_update")
 )
 _FUSED = """
     Point p = read_point();

@@ -10,19 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 import coopml as cm
 
 from .._storage import Description, Reader, Storable, Tensors
 from . import _texture_maps, _texture_sampling, _texture_texels
+from ._common import Values
 from ._texture_file import HeldTensors, Parts, as_stored, describe_parts, restore_parts
 from ._texture_fit import fit
 from ._texture_kernels import texel_function, upload_grids
 from ._texture_layout import choose_layout
 from ._texture_maps import TextureMap
 
-Values: TypeAlias = cm.Array | ArrayLike
 Address: TypeAlias = Literal["wrap", "clamp"]
 Filter: TypeAlias = Literal["nearest", "linear"]
 # A kernel takes 30 arrays and 4 KB of arguments. A texture has two arrays, and a channel 20 bytes.
@@ -146,7 +146,8 @@ class NeuralTexture(Storable):
         }
         for rows in _texture_texels.bands(height, width * (self.channels + 2)):
             samples = self.sample(_texture_texels.texel_centres(size, rows, self.device), mip)
-            for name, (dtype, _, own) in maps.items():
+            for name, each in maps.items():
+                dtype, own = each.dtype, each.channels
                 band = np.atleast_3d(images[name])[rows.start : rows.stop]
                 band[...] = _texture_texels.to_image(samples[..., own], dtype)
                 if dtype == np.float64:

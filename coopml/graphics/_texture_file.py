@@ -62,7 +62,8 @@ def restore_parts(description: Description, tensors: "Reader | HeldTensors", pre
     table = tensors.tensor(f"{prefix}channels", (layout.channels, len(Channels._fields)), "F64")
     channels = Channels(*table.T)
     is_valid = (abs(table) <= 8 * MOST_VALUE).all() and (channels.low <= channels.high).all()
-    for dtype, _, own in maps.values():
+    for each in maps.values():
+        dtype, own = each.dtype, each.channels
         if dtype.name in WHITES:
             is_valid &= channels.low[own].min() >= 0 and channels.high[own].max() <= 1
     if not is_valid or (channels.knee < 0).any():

@@ -1,7 +1,6 @@
 """The GLSL of a texture, for one layout."""
 
 from collections.abc import Iterable
-from importlib import resources
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 import coopml as cm
 from coopml import nn
 
+from ._common import read_glsl
 from ._texture_layout import Layout
 
 
@@ -33,10 +33,9 @@ def source(layout: Layout, file: str, **more: int | str) -> str:
         "COARSE_STARTS": table("int", (level.coarse_start for level in layout.levels)),
         **more,
     }
-    folder = resources.files(__package__)
     return "\n".join(
         [f"#define {name} {value}" for name, value in defines.items()]
-        + [folder.joinpath(name).read_text("utf-8") for name in ("texture.glsl", file)]
+        + [read_glsl(name) for name in ("texture.glsl", file)]
     )
 
 

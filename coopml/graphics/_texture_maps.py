@@ -1,6 +1,7 @@
 """What a texture's maps may be, and which channels are whose."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,7 +20,8 @@ WHITES = {"bool": 1, "uint8": 255, "uint16": 65535}
 DTYPES = (*WHITES, "float16", "bfloat16", "float32", "float64")
 
 
-class TextureMap(NamedTuple):
+@dataclass(frozen=True)
+class TextureMap:
     """One of a texture's images: its dtype and shape at mip 0, and its part of a sample."""
 
     dtype: np.dtype[Any]

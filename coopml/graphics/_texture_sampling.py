@@ -1,14 +1,14 @@
 """The functions of texture_sampling.glsl, applied to arrays or offered to a user's kernel."""
 
 from collections.abc import Sequence
-from importlib import resources
 
 import coopml as cm
 
+from ._common import read_glsl
 from ._texture_layout import Layout
 from ._texture_maps import Channels
 
-_FUNCTIONS = resources.files(__package__).joinpath("texture_sampling.glsl").read_text("utf-8")
+_FUNCTIONS = read_glsl("texture_sampling.glsl")
 _OPTIONS = {"address": ("wrap", "clamp"), "filter": ("nearest", "linear")}
 # Channels lie apart, so that neighbouring threads write to neighbouring addresses.
 _SAMPLE = """

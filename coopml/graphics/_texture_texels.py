@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from importlib import resources
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
+from ._common import read_glsl
 from ._texture_layout import Layout
 from ._texture_maps import MOST_VALUE, WHITES, Channels, Image, TextureMap
 
@@ -24,7 +24,7 @@ _LEAST_CONTRAST = 0.25
 # Threads that share a channel of a band, each with partial results of its own.
 _LANES = 4096
 
-_FUNCTIONS = resources.files(__package__).joinpath("texture_texels.glsl").read_text("utf-8")
+_FUNCTIONS = read_glsl("texture_texels.glsl")
 _BODIES = {
     "texture_survey": """
         vec3 seen = vec3(3e38, -3e38, 0.0);
@@ -90,7 +90,8 @@ def prepare(
     sizes = [layout.mip_size(mip) for mip in range(layout.mips)]
     texels = cm.zeros(sum(w * h for w, h in sizes) * words, cm.uint32, device=device)
     means, unit, white = np.empty((3, layout.channels))
-    for name, (dtype, _, own) in maps.items():
+    for name, each in maps.items():
+        dtype, own = each.dtype, each.channels
         means[own] = _pack(images[name], ranges[own], own.start, words, texels)
         unit[own] = _unit(dtype, span[own], knee[own])
         white[own] = WHITES.get(dtype.name, 1)

@@ -224,7 +224,8 @@ def test_a_debug_kernel_reads_the_last_bits_of_the_grids(tmp_path):
 def test_attributes(texture, path):
     _, tensors = read_file(path)
     assert (texture.width, texture.height, texture.channels, texture.mips) == (22, 13, 7, 5)
-    assert texture.maps["height"] == (np.uint16, (13, 22, 1), slice(3, 4))
+    height = texture.maps["height"]
+    assert (height.dtype, height.shape, height.channels) == (np.uint16, (13, 22, 1), slice(3, 4))
     assert texture.bpp <= 12
     assert 0 <= 8 * tensors["grids"].nbytes - round(texture.bpp * 13 * 22) < 32
     assert texture.nbytes == sum(v.nbytes for k, v in tensors.items() if k != "channels")
