@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
-from ._core import Array, Device, Network
+from ._core import Array, Device
 from ._kernel import KernelFunction
 from ._kernel_arguments import pack, split, upload
 from ._kernel_cost import evaluate
@@ -68,10 +68,6 @@ def _chain(name: str, sequential: Sequential) -> KernelFunction:
     return KernelFunction("chain", "\n".join([*lines, "}"]), networks=stages)
 
 
-def _single_family(network: DenseNetwork, device: Device) -> tuple[tuple[Network], None]:
-    return (network._packed.get(device) or network._pack(device),), None
-
-
 class _Encoder:
     def __init__(self, name: str, encoding: Encoding) -> None:
         _check_width(name, encoding.width)
@@ -103,22 +99,18 @@ class _Layers:
         layers = [layer for shape in network._shapes for layer in shape]
         _check_width(name, max(max(layer.inputs, layer.outputs) for layer in layers))
         self._network = network
-        self._families = (
-            network._families_on
-            if isinstance(network, MLPBank)
-            else functools.partial(_single_family, network)
-        )
         self._encoder = None if network.encoding is None else _Encoder(name, network.encoding)
 
     def arrays(self, device: Device) -> list[Array]:
-        families, slots = self._families(device)
+        families, slots = self._network._families_on(device)
         arrays = [] if self._encoder is None else self._encoder.arrays(device)
         for family in families:
             arrays.append(family.memory())
         return arrays if slots is None else [*arrays, slots]
 
     def emit(self, source: Source, name: str) -> tuple[float, set[Place]]:
-        network, (families, slots) = self._network, self._families(source.device)
+        network = self._network
+        families, slots = network._families_on(source.device)
         encoder, cost = None, 0.0
         if self._encoder is not None:
             encoder = source.new_prefix()

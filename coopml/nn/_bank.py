@@ -203,7 +203,8 @@ class MLPBank(Trainable):
         )
 
     def _families_on(self, device: Device) -> Families:
-        return self._packed.get(device) or self._pack(device)
+        families: Families = self._packed_on(device)
+        return families
 
     def _pack(self, device: Device) -> Families:
         families = tuple(

@@ -82,7 +82,7 @@ class DenseNetwork(Trainable):
     def __call__(self, x: Array | ArrayLike) -> Array:
         """Map (..., in) to (..., out), in the network's dtype. An Array runs on its own device."""
         device = x.device if isinstance(x, Array) else self._device or get_device()
-        packed = self._packed.get(device) or self._pack(device)
+        packed: Network = self._packed_on(device)
         return packed(x) if self._encoding is None else packed(x, self._encoding._on(device))
 
     def vjp(self, x: Array | ArrayLike) -> tuple[Array, Backward[Gradients]]:
@@ -133,6 +133,10 @@ class DenseNetwork(Trainable):
     def _host_layers(self) -> list[tuple[Any, Any, str]]:
         pairs = split(self._parameters.numpy(), self._layers)
         return [(*pair, each.activation) for pair, each in zip(pairs, self._layers, strict=True)]
+
+    def _families_on(self, device: Device) -> tuple[tuple[Network], None]:
+        """As a bank of one, which needs no slots."""
+        return (self._packed_on(device),), None
 
     def _pack(self, device: Device) -> Network:
         packed = Network(self._layers, self._dtype, device, self._parameters.numpy())

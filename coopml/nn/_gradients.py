@@ -99,16 +99,8 @@ def update(
     """One optimiser step on flat float32 gradients."""
     # The norm stands in for the loss, so that an overflow here leaves the loss's scale alone.
     norm = squared_norm(gradient, table_gradient)
-    _apply(
-        model,
-        rule,
-        state,
-        gradient,
-        whole_summary(state.counters, norm),
-        table_gradient,
-        norm,
-        None,
-    )
+    summary = whole_summary(state.counters, norm)
+    _apply(model, rule, state, gradient, summary, table_gradient, norm, None)
 
 
 def pull_back(

@@ -94,6 +94,9 @@ class Trainable(Storable):
     def _pack(self, device: Device) -> Any:
         """The copy that runs on a device, passed through `_keep`."""
 
+    def _packed_on(self, device: Device) -> Any:
+        return self._packed.get(device) or self._pack(device)
+
     def _keep(self, device: Device, packed: Packed) -> Packed:
         """Caches a copy that will stay current. Another thread's may have come first."""
         if self._parameters.is_current_on(device):
@@ -107,7 +110,7 @@ class Trainable(Storable):
 
         With `training`, they become the one true copy.
         """
-        packed = self._packed.get(device) or self._pack(device)
+        packed = self._packed_on(device)
         if training and self._parameters.home is not device:
             # The same object, since a function under jit may hold it already.
             self._packed = {device: packed}
