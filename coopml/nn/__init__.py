@@ -1,6 +1,7 @@
 """Small neural networks. One that is at most 128 wide runs in a single kernel."""
 
 from ._bank import MLPBank
+from ._embedding import Embedding
 from ._encodings import (
     Composite,
     Encoding,
@@ -12,6 +13,7 @@ from ._encodings import (
 )
 from ._from_config import from_config
 from ._grid import DenseGrid, HashGrid, TiledGrid
+from ._layer_norm import LayerNorm
 from ._linear import Linear
 from ._mlp import MLP
 from ._sequential import Sequential
@@ -21,10 +23,12 @@ __all__ = [
     "MLP",
     "Composite",
     "DenseGrid",
+    "Embedding",
     "Encoding",
     "Frequency",
     "HashGrid",
     "Identity",
+    "LayerNorm",
     "Linear",
     "MLPBank",
     "OneBlob",

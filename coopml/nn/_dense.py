@@ -130,6 +130,10 @@ class DenseNetwork(Trainable):
     def _shapes(self) -> tuple[Layers, ...]:
         return (self._layers,)
 
+    @property
+    def _features(self) -> tuple[int, int]:
+        return self.in_features, self.out_features
+
     def _host_layers(self) -> list[tuple[Any, Any, str]]:
         pairs = split(self._parameters.numpy(), self._layers)
         return [(*pair, each.activation) for pair, each in zip(pairs, self._layers, strict=True)]

@@ -9,16 +9,19 @@ from numpy.typing import ArrayLike
 from .._core import Array
 from .._creation import asarray
 from .._storage import Description, Reader, Storable, Tensors, describe, fields
+from ._array_layer import ArrayLayer
 from ._dense import DenseNetwork
 from ._layers import Weights
 
 Module: TypeAlias = Callable[[Array], Array]
+# The modules that have weights and a device, and take NumPy inputs.
+Network: TypeAlias = DenseNetwork | ArrayLayer
 
 
 class Sequential(Storable):
     """Runs its modules in order, each in its own dtype and its own kernels.
 
-    A module is a Linear, an MLP, a Sequential or any function of one Array. A Sequential that
+    A module is a layer, an MLP, a Sequential or any function of one Array. A Sequential that
     holds a plain function cannot be saved.
     """
 
@@ -32,20 +35,18 @@ class Sequential(Storable):
                 raise TypeError(f"module {index} must be a network or a function, not {module!r}")
         self._modules = modules
         for before, after in pairwise(self._leaves()):
-            if (
-                isinstance(before, DenseNetwork)
-                and isinstance(after, DenseNetwork)
-                and before.out_features != after.in_features
-            ):
-                raise ValueError(
-                    f"{before!r} gives {before.out_features} features, but {after!r} after it "
-                    f"takes {after.in_features}"
-                )
+            if isinstance(before, Network) and isinstance(after, Network):
+                gives, takes = before._features[1], after._features[0]
+                if gives != takes:
+                    raise ValueError(
+                        f"{before!r} gives {gives} features, but {after!r} after it takes "
+                        f"{takes or 'ids'}"
+                    )
 
     def __call__(self, x: Array | ArrayLike) -> Array:
         """The last module's result. The first network chooses the device for a NumPy input."""
         first, *rest = self._modules
-        y = first(x) if isinstance(first, DenseNetwork | Sequential) else first(self._upload(x))
+        y = first(x) if isinstance(first, Network | Sequential) else first(self._upload(x))
         for module in rest:
             y = module(y)
         return y
@@ -80,8 +81,8 @@ class Sequential(Storable):
             else:
                 yield module
 
-    def _networks(self) -> Iterator[DenseNetwork]:
-        return (leaf for leaf in self._leaves() if isinstance(leaf, DenseNetwork))
+    def _networks(self) -> Iterator[Network]:
+        return (leaf for leaf in self._leaves() if isinstance(leaf, Network))
 
     def _upload(self, x: Array | ArrayLike) -> Array:
         # A plain function given a NumPy array would compute on the host.

@@ -23,7 +23,13 @@ def stored_networks():
     linear = nn.Linear.from_weights([[1, 2, 3], [-4, 5, -6]], [0.5, -0.5], activation="relu")
     layers = [([[1, 0], [0, 1], [1, -1]], [0, 1, 2]), (np.eye(3), None), ([[1, 2, 4]], [0.25])]
     mlp = nn.MLP.from_weights(layers, ["relu", None], dtype=cm.float16)
-    return {"linear": linear, "mlp": mlp, "sequential": nn.Sequential(linear, nn.Sequential(mlp))}
+    return {
+        "linear": linear,
+        "mlp": mlp,
+        "sequential": nn.Sequential(linear, nn.Sequential(mlp)),
+        "embedding": nn.Embedding.from_weights([[1, 2], [3, -4.5], [5, 6]], dtype=cm.bfloat16),
+        "layer-norm": nn.LayerNorm.from_weights([2, 3], [0.5, -1], eps=0, dtype=cm.float16),
+    }
 
 
 @pytest.fixture
@@ -39,6 +45,8 @@ def path(tmp_path):
         ("linear", [1, 2, 3], [14.5, 0]),
         ("mlp", [1, 5], [13.25]),
         ("sequential", [1, 2, 3], [82.75]),
+        ("embedding", 1, [3, -4.5]),
+        ("layer-norm", [1, 5], [-1.5, 2]),
     ],
 )
 def test_version_1_files_stay_readable_and_are_what_save_writes(kind, x, y, tmp_path):

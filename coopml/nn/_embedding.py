@@ -1,0 +1,133 @@
+"""A table of vectors, looked up by id."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .. import _core
+from .._core import Array
+from .._devices import DeviceLike
+from .._dtypes import device_of
+from .._jit import jit
+from .._storage import Description, Reader, Tensors, fields
+from ._array_layer import FLOAT_CODES, ArrayLayer, converted, layer_dtype, stored_dtype
+from ._batches import as_data
+from ._encodings import whole_number
+from ._layers import Seed, Weights
+
+_MOST = 2**31 - 1
+
+
+class Embedding(ArrayLayer):
+    """`weight[ids]`, with standard normal rows drawn from `seed`, and zeros at `padding_idx`."""
+
+    _kind = "Embedding"
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: DTypeLike = np.float16,
+        seed: Seed = 0,
+        device: DeviceLike | None = None,
+    ) -> None:
+        count = whole_number("num_embeddings", num_embeddings, 1, _MOST)
+        width = whole_number("embedding_dim", embedding_dim, 1, _MOST)
+        dtype = layer_dtype(dtype)
+        weight = np.random.default_rng(seed).standard_normal((count, width), np.float32)
+        if padding_idx is not None:
+            weight[whole_number("padding_idx", padding_idx, -count, count - 1)] = 0
+        self._hold({"weight": weight.astype(dtype, copy=False)}, dtype, device)
+
+    @classmethod
+    def from_weights(
+        cls,
+        weight: Array | ArrayLike,
+        *,
+        dtype: DTypeLike = np.float32,
+        device: DeviceLike | None = None,
+    ) -> Self:
+        """A layer with a copy of a (num_embeddings, embedding_dim) table."""
+        table = converted(weight, layer_dtype(dtype), "weight")
+        if table.ndim != 2 or table.size == 0:
+            raise ValueError(
+                "weight must be a non-empty (num_embeddings, embedding_dim) matrix, not "
+                f"{table.shape}"
+            )
+        self = cls.__new__(cls)
+        self._hold({"weight": table}, table.dtype, device)
+        return self
+
+    @property
+    def num_embeddings(self) -> int:
+        """The number of rows."""
+        return int(self._arrays["weight"].shape[0])
+
+    @property
+    def embedding_dim(self) -> int:
+        """The length of a row."""
+        return int(self._arrays["weight"].shape[1])
+
+    @property
+    def weight(self) -> Array:
+        """The table itself, on the device: `coopml.linear(x, layer.weight)` is a tied output."""
+        return self._on(self.device)["weight"]
+
+    def __call__(self, ids: Array | ArrayLike, /) -> Array:
+        """Map integers (...) to rows (..., embedding_dim). It does not wait.
+
+        An id out of range, as any negative one is, raises IndexError, or gives a row of NaN if
+        the ids are already on the device.
+        """
+        device = device_of(ids) or self.device
+        data = as_data(ids, "ids", device)
+        if data.dtype.kind not in "iu" and (data.size or isinstance(data, Array)):  # [] is float64.
+            raise TypeError(f"ids must be integers, not {data.dtype}")
+        table = self._on(device)["weight"]
+        if isinstance(data, Array):
+            return _embedding(table, data)
+        for number in (int(data.min()), int(data.max())) if data.size else ():
+            if not 0 <= number < len(table):
+                raise IndexError(
+                    f"the id {number} is out of range: the embedding has ids 0 to {len(table) - 1}"
+                )
+        return _rows(table, _core.upload(data.astype(np.int32), device))
+
+    def weights(self) -> Weights:
+        """`[(weight, None)]`, with a float32 NumPy copy of the table."""
+        return [(self._on_host()["weight"].astype(np.float32), None)]
+
+    def __repr__(self) -> str:
+        return self._repr_of(self.num_embeddings, self.embedding_dim)
+
+    @property
+    def _features(self) -> tuple[None, int]:
+        return None, self.embedding_dim
+
+    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+        tensors[f"{prefix}weight"] = self._on_host()["weight"]
+        return {
+            "dtype": self._dtype.name,
+            "num_embeddings": self.num_embeddings,
+            "embedding_dim": self.embedding_dim,
+        }
+
+    @classmethod
+    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+        name, *shape = fields(description, dtype=str, num_embeddings=int, embedding_dim=int)
+        dtype = stored_dtype(name)
+        weight = reader.tensor(f"{prefix}weight", tuple(shape), FLOAT_CODES[name])
+        return cls.from_weights(weight, dtype=dtype, device=reader.device)
+
+
+def _rows(table: Array, ids: Array) -> Array:
+    return _core.gather(table[(slice(None), *[None] * ids.ndim)], ids[..., None])
+
+
+@jit
+def _embedding(table: Array, ids: Array) -> Array:
+    known = (ids >= 0) & (ids < len(table))
+    return _core.where(known[..., None], _rows(table, ids), np.nan)
