@@ -45,6 +45,7 @@ from . import (
     optim as optim,
     random as random,
 )
+from ._convolution import avg_pool2d as avg_pool2d, conv2d as conv2d, max_pool2d as max_pool2d
 from ._core import (
     Array as Array,
     CompileError as CompileError,

@@ -472,6 +472,29 @@ def matmul(
 def tune_matmul(
     a: _Operand, b: _Operand, dtype: DTypeLike | None, precision: str, /
 ) -> list[tuple[str, str, int, float]]: ...
+
+# The stride, the dilation, and the padding before and after.
+_Slide: TypeAlias = tuple[tuple[int, int], tuple[int, int], tuple[int, int], tuple[int, int]]
+
+def conv2d(
+    x: _Operand,
+    weight: _Operand,
+    bias: _Operand | None,
+    residual: _Operand | None,
+    slide: _Slide,
+    groups: int,
+    activation: str | None,
+    /,
+) -> Array: ...
+def pool2d(
+    x: _Operand,
+    size: tuple[int, int],
+    slide: _Slide,
+    averages: bool,
+    rounds_up: bool,
+    counts_padding: bool,
+    /,
+) -> Array: ...
 def matmul_tiles() -> list[tuple[str, str]]: ...
 def force_matmul_tile(index: int, splits: int, /) -> None: ...
 def linear(

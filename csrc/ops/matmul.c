@@ -6,9 +6,6 @@
 #include "ops/tiers.h"
 #include "ops/trace.h"
 
-// Leaves room for a kernel's tiles to reach past the end.
-enum { LONGEST_SIDE = INT32_MAX - (1 << 20) };
-
 // The operands with at least two axes each, and the shapes of their product.
 typedef struct {
     cm_view a, b;
@@ -40,7 +37,7 @@ static cm_status match_shapes(const cm_view *a, const cm_view *b, operands *out)
     if (k != b_batch.dims[b_batch.ndim]) return shape_error("inner sizes differ", a, b);
     if (!cm_broadcast_shape(&batch, &b_batch))
         return shape_error("the batch dimensions cannot be broadcast", a, b);
-    if (m > LONGEST_SIDE || n > LONGEST_SIDE || k > LONGEST_SIDE)
+    if (m > CM_LONGEST_SIDE || n > CM_LONGEST_SIDE || k > CM_LONGEST_SIDE)
         return shape_error("a side is longer than 2^31 - 2^20", a, b);
 
     out->shape = batch;
@@ -100,6 +97,16 @@ static int add_to_sums(cm_expression *epilogue, int sums, const cm_view *view) {
     return cm_expression_apply(epilogue, CM_OP_ADD, dtype, (int[]){sums, term});
 }
 
+void cm_express_layer(cm_dtype sum_dtype, const cm_view *bias, cm_activation activation,
+                      const cm_view *residual, cm_dtype dtype, cm_expression *out_epilogue) {
+    cm_expression_begin(out_epilogue);
+    int node = cm_expression_product(out_epilogue, sum_dtype);
+    if (bias) node = add_to_sums(out_epilogue, node, bias);
+    node = cm_express_activation(out_epilogue, activation, node);
+    if (residual) node = add_to_sums(out_epilogue, node, residual);
+    cm_expression_cast(out_epilogue, node, dtype);
+}
+
 static cm_status multiply_matched(const operands *both, const cm_matmul_options *options,
                                   const cm_view *out) {
     cm_factors factors = {.a = both->a,
@@ -108,16 +115,11 @@ static cm_status multiply_matched(const operands *both, const cm_matmul_options 
                           .tiers = options->tiers ? options->tiers : cm_allowed_tiers(out->device),
                           .tune = options->tune};
     cm_view c = with_matrix_axes(both, out), residual;
+    if (options->residual) residual = with_matrix_axes(both, options->residual);
     cm_expression epilogue;
-    cm_expression_begin(&epilogue);
-    int node = cm_expression_product(&epilogue, choose_sum_dtype(both->operand_dtype, out->dtype));
-    if (options->bias) node = add_to_sums(&epilogue, node, options->bias);
-    node = cm_express_activation(&epilogue, options->activation, node);
-    if (options->residual) {
-        residual = with_matrix_axes(both, options->residual);
-        node = add_to_sums(&epilogue, node, &residual);
-    }
-    cm_expression_cast(&epilogue, node, out->dtype);
+    cm_express_layer(choose_sum_dtype(both->operand_dtype, out->dtype), options->bias,
+                     options->activation, options->residual ? &residual : NULL, out->dtype,
+                     &epilogue);
     if (cm_tracing()) return cm_trace_expression("matmul", &epilogue, &c.shape, 0, &factors, &c);
     return cm_multiply(&factors, &epilogue, &c);
 }

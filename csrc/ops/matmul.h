@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/activation.h"
+#include "ops/window.h"
 
 typedef enum { CM_PRECISION_HIGHEST, CM_PRECISION_HIGH, CM_PRECISION_HALF } cm_precision;
 
@@ -36,9 +37,16 @@ typedef struct {
     cm_precision precision;
     unsigned tiers;
     cm_tile_times *tune;
+    cm_window window; // if it has a kind, `a` holds images and `b` any weights, for cm_slide
 } cm_factors;
 
 enum { CM_MAX_EPILOGUE_VIEWS = 4 };
+// Leaves room for a kernel's tiles to reach past the end.
+enum { CM_LONGEST_SIDE = INT32_MAX - (1 << 20) };
+
+// Starts an epilogue with activation(sums + bias) + residual, as `dtype`. Either view may be NULL.
+void cm_express_layer(cm_dtype sum_dtype, const cm_view *bias, cm_activation activation,
+                      const cm_view *residual, cm_dtype dtype, cm_expression *out_epilogue);
 
 // Writes the epilogue, an expression without folds whose CM_NODE_PRODUCT is a @ b, to `out`. That
 // has the product's full shape, is not empty, and overlaps nothing that is read.

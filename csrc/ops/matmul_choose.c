@@ -84,7 +84,8 @@ cm_product_class cm_classify(const cm_product *product) {
         .sizes = {product->m, product->n, product->k, cm_batch_count(product)},
         .layout = cm_has_long_epilogue(product),
         .arithmetic = (int32_t)product->matrices[CM_A].dtype | (int32_t)product->sum_dtype << 8 |
-                      (int32_t)cm_wants_scaling(product) * (int32_t)product->precision << 16,
+                      (int32_t)cm_wants_scaling(product) * (int32_t)product->precision << 16 |
+                      (product->windows != NULL) << 24,
     };
     for (int i = CM_A; i <= CM_B; i++) {
         bool along_k = cm_lies_along_k(&product->matrices[i]);

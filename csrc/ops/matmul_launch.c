@@ -20,6 +20,7 @@ static int64_t largest_offset(const cm_product *product, const cm_matmul_plan *p
         int64_t rows = i == CM_B ? product->n : product->m * (i == CM_C ? plan->splits : 1);
         int64_t span = llabs(matrix->row_stride) * rows +
                        llabs(matrix->column_stride) * (i <= CM_B ? product->k : product->n);
+        if (i == CM_A && product->windows) span = cm_view_span(product->windows->images);
         for (int d = 0; d < product->batch.rank; d++)
             span += llabs(product->batch.strides[d][i]) * product->batch.shape[d];
         largest = CM_MAX(largest, span);
@@ -39,6 +40,7 @@ static bool tile_can_move(const cm_product *product, const cm_matmul_plan *plan,
                           bool c_aligned) {
     int64_t rows = operand == CM_A ? product->m : product->n;
     int size = cm_dtypes[product->matrices[operand].dtype].size;
+    if (operand == CM_A && product->windows) return false;
     return plan->tile.stages && rows >= (operand == CM_A ? plan->tile.m : plan->tile.n) &&
            (plan->along_k[operand] || rows * size % plan->vector_bytes == 0) &&
            (operand == CM_A || !c_aligned || rows % RUN == 0);
@@ -68,6 +70,7 @@ cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const c
     cm_define(launch, "A_CLAMPED", !tile_can_move(product, plan, CM_A, c_aligned));
     cm_define(launch, "B_CLAMPED", !tile_can_move(product, plan, CM_B, c_aligned));
     cm_define(launch, "OPERANDS", product->batch.operands);
+    if (product->windows) cm_define(launch, "WINDOWS", 1);
     if (product->epilogue) define_epilogue(launch, product->epilogue);
 
     bool wide;
@@ -76,6 +79,7 @@ cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const c
         pass_matrix(launch, wide, &matrices[i], i == CM_C || matrices[i].written);
     for (int i = 0; product->epilogue && i < product->epilogue->constant_count; i++)
         cm_pass_u64(launch, product->epilogue->constants[i]);
+    if (product->windows) cm_pass_windows(launch, wide, product->windows);
     if (packed) {
         cm_buffer *const *pairs[] = {packed->panels, packed->largest, packed->tiny_counts};
         for (int i = 0; i < 2 * CM_COUNT(pairs); i++) cm_pass_input(launch, pairs[i / 2][i % 2], 0);
@@ -181,6 +185,7 @@ static cm_status launch_combine(const cm_product *product, int64_t splits, const
     cm_product rest = *product;
     substitute(&rest, CM_A, partial);
     rest.k = splits;
+    rest.windows = NULL;
     cm_matmul_plan runs = {.tile = {.m = 1, .n = RUN},
                            .tiles_m = product->m,
                            .tiles_n = CM_CEIL_DIV(product->n, RUN),

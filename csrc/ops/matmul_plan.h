@@ -26,6 +26,8 @@ typedef struct {
     cm_tile_times *tune;
     unsigned tiers;
     cm_layout batch;
+    // If given, each row of A is a window of these images, and A's row stride is that of a pixel.
+    const cm_windows *windows;
 } cm_product;
 
 // One for each kernel of shaders/matmul that computes a product.
@@ -65,6 +67,13 @@ typedef struct {
 } cm_matmul_plan;
 
 // ---- matmul_run.c ----
+
+// All but the sizes, the matrices and the batch's dimensions.
+void cm_begin_product(const cm_factors *factors, const cm_expression *epilogue,
+                      cm_product *out_product);
+
+// Chooses a plan and launches it.
+cm_status cm_run_product(cm_product *product);
 
 int64_t cm_batch_count(const cm_product *product);
 

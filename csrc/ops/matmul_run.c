@@ -29,6 +29,9 @@ bool cm_is_aligned(const cm_product *product, int operand, bool along_k, int byt
     int64_t rows = operand == CM_B ? product->n : product->m;
     int64_t columns = operand == CM_C ? product->n : product->k;
     int64_t elements = bytes / cm_dtypes[matrix->dtype].size;
+    if (operand == CM_A && product->windows)
+        return product->windows->group_size % elements == 0 &&
+               cm_has_channel_runs(product->windows->images, elements);
     bool contiguous =
         along_k ? matrix->column_stride == 1 || columns <= 1 : matrix->row_stride == 1 || rows == 1;
     return contiguous && matrix->offset % elements == 0 &&
@@ -103,13 +106,7 @@ static cm_status choose_tested_plan(cm_product *product, cm_matmul_plan *out_pla
     return cm_choose_plan(product, out_plan);
 }
 
-static cm_status run_product(cm_product *product) {
-    fold_batch_into_rows(product);
-    // Kernels write along the rows of C, and the narrow ones are narrow in m.
-    const cm_matrix *c = &product->matrices[CM_C];
-    if (product->m > 1 && (product->n == 1 || llabs(c->row_stride) < llabs(c->column_stride)))
-        transpose(product);
-
+cm_status cm_run_product(cm_product *product) {
     cm_buffer *copies[2] = {NULL, NULL};
     cm_matmul_plan plan;
     cm_status status = realign_bytes(product, copies);
@@ -121,6 +118,21 @@ static cm_status run_product(cm_product *product) {
     return status;
 }
 
+void cm_begin_product(const cm_factors *factors, const cm_expression *epilogue,
+                      cm_product *out_product) {
+    int sums = 0;
+    while (epilogue->nodes[sums].kind != CM_NODE_PRODUCT) sums++;
+    memset(out_product->matrices, 0, sizeof out_product->matrices);
+    out_product->device = factors->a.device;
+    out_product->epilogue = cm_expression_uncast(epilogue) == sums ? NULL : epilogue;
+    out_product->sum_dtype = epilogue->nodes[sums].dtype;
+    out_product->precision = factors->precision;
+    out_product->tune = factors->tune;
+    out_product->tiers = factors->tiers;
+    out_product->windows = NULL;
+    cm_layout_begin(&out_product->batch, CM_EXTRAS + epilogue->view_count);
+}
+
 cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue,
                       const cm_view *out) {
     const cm_shape *shape = &out->shape;
@@ -128,21 +140,12 @@ cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue,
     cm_view_swap_axes(&b, b.shape.ndim - 2, b.shape.ndim - 1);
     const cm_view *views[CM_PRODUCT_OPERANDS] = {&factors->a, &b, out};
     for (int i = 0; i < epilogue->view_count; i++) views[CM_EXTRAS + i] = epilogue->views[i];
-    int sums = 0;
-    while (epilogue->nodes[sums].kind != CM_NODE_PRODUCT) sums++;
 
     cm_product product;
-    memset(product.matrices, 0, sizeof product.matrices);
-    product.device = out->device;
+    cm_begin_product(factors, epilogue, &product);
     product.m = shape->dims[shape->ndim - 2];
     product.n = shape->dims[shape->ndim - 1];
     product.k = b.shape.dims[b.shape.ndim - 1];
-    product.epilogue = cm_expression_uncast(epilogue) == sums ? NULL : epilogue;
-    product.sum_dtype = epilogue->nodes[sums].dtype;
-    product.precision = factors->precision;
-    product.tune = factors->tune;
-    product.tiers = factors->tiers;
-    cm_layout_begin(&product.batch, CM_EXTRAS + epilogue->view_count);
     for (int i = 0; i < product.batch.operands; i++)
         product.matrices[i] = (cm_matrix){.buffer = views[i]->buffer,
                                           .dtype = views[i]->dtype,
@@ -151,5 +154,10 @@ cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue,
                                           .column_stride = cm_broadcast_stride(views[i], 2, 1)};
     for (int axis = 0; axis < shape->ndim - 2; axis++)
         cm_layout_add_axis(&product.batch, shape, axis, views);
-    return run_product(&product);
+    fold_batch_into_rows(&product);
+    // Kernels write along the rows of C, and the narrow ones are narrow in m.
+    const cm_matrix *c = &product.matrices[CM_C];
+    if (product.m > 1 && (product.n == 1 || llabs(c->row_stride) < llabs(c->column_stride)))
+        transpose(&product);
+    return cm_run_product(&product);
 }

@@ -213,10 +213,13 @@ bool cm_fit_tile(const cm_product *product, int index, cm_matmul_plan *out_plan)
     const cm_device_info *info = cm_device_describe(product->device);
     const cm_matmul_tile *tile = &cm_matmul_tiles[index];
     if (!(product->tiers >> cm_kernel_tier(tile->kernel) & 1)) return false;
+    // Only the kernels that gather their operands in shared memory can read windows.
+    if (product->windows && tile->kernel != CM_KERNEL_PORTABLE && tile->kernel != CM_KERNEL_COOPMAT)
+        return false;
 
     *out_plan = (cm_matmul_plan){.tile = *tile};
     for (int i = CM_A; i <= CM_B; i++)
-        out_plan->along_k[i] = cm_lies_along_k(&product->matrices[i]);
+        out_plan->along_k[i] = product->windows || cm_lies_along_k(&product->matrices[i]);
     int shared_memory = kernels[tile->kernel].fit(product, out_plan);
     out_plan->tiles_m = CM_CEIL_DIV(product->m, out_plan->tile.m);
     out_plan->tiles_n = CM_CEIL_DIV(product->n, out_plan->tile.n);

@@ -163,6 +163,10 @@ int cm_parse_activation(PyObject *object, void *out_activation);
 // `out` is an Array or NULL.
 PyObject *cm_matmul_operator(PyObject *a, PyObject *b, PyObject *out);
 
+// ---- convolution.c ----
+
+bool cm_add_convolution(PyObject *module);
+
 // ---- encoding.c ----
 
 bool cm_add_encoding(PyObject *module);

@@ -44,8 +44,18 @@ ivec2 place(const int operand, int line, int vector) {
             (IS_EVEN(operand) || own_line(operand) + LINE < LINES(operand)))
 #define LINE (load * LINES_A_LOAD(operand))
 
+#if WINDOWS
+#include "window/operand.glsl"
+#endif
+
 void prefetch(Tile tile, const bool ragged) {
     FOR_EACH_VECTOR {
+#if WINDOWS
+        if (operand == A) {
+            prefetched[A][load] = fetch_window(tile, load, slice_k + own_vector(A) * VECTOR, ragged);
+            continue;
+        }
+#endif
         ivec2 at = place(operand, LINE, 0);
         if (ragged || CLAMPED(operand) || !ALIGNED(operand)) {
             at += place(operand, own_line(operand), own_vector(operand));
@@ -85,6 +95,9 @@ void multiply_all_but_last_step(int stage) {
 
 // Shared memory is free again when this returns.
 void walk(Tile tile) {
+#if WINDOWS
+    locate_windows(tile);
+#endif
     // The last slice may be ragged. It goes first, which leaves the loop without edges.
     int last = tile.k_start + max(tile.k_end - tile.k_start - 1, 0) / TILE_K * TILE_K;
     slice_k = last;

@@ -2,7 +2,7 @@
 // C = epilogue(A * B), where A is m x k and B is k x n, for each batch.
 // Defines: IN_T, SUM_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; OPERANDS (A, B, C and the epilogue's);
 // CONSTANTS (the epilogue's); A_CLAMPED, B_CLAMPED (a tile may reach past the edge);
-// and those of operands.glsl and epilogue.glsl.
+// WINDOWS (each row of A is a window of an image); and those of operands.glsl and epilogue.glsl.
 #include "common/prelude.glsl"
 
 #define sum_t VALUE(SUM_T)
@@ -12,6 +12,10 @@ struct Matrix {
     index row_stride, column_stride;
 };
 
+#if WINDOWS
+#include "window/geometry.glsl"
+#endif
+
 // B is passed transposed, so that the rows of both operands run along K.
 struct Arguments {
     Matrix a, b, c;
@@ -20,6 +24,9 @@ struct Arguments {
 #endif
 #if CONSTANTS
     uvec2 constants[CONSTANTS];
+#endif
+#if WINDOWS
+    Windows windows;
 #endif
 #ifdef PACKED_OPERANDS
     address panels[2], largest[2], tiny_counts[2];

@@ -120,6 +120,22 @@ def multiply_as_planned():
     cm.matmul(cm.empty((4096, 4096), cm.int8), cm.empty((4096, 4096), cm.int8), dtype=cm.int32)
 
 
+def convolve(rng, portable):
+    def images(*shape, dtype=cm.float16):
+        return cm.empty(shape, dtype).transpose(0, 3, 1, 2)
+
+    # Whole vectors of channels with a split K, and half vectors that are padded first.
+    dtype = pick(rng, [cm.float16, bfloat16])
+    cm.conv2d(images(1, 7, 7, 512, dtype=dtype), images(512, 3, 3, 512, dtype=dtype), padding=1)
+    x, weight = cm.empty((64, 3, 224, 224), cm.float16), images(64, 7, 7, 3)
+    y = cm.conv2d(x, weight, weight[:, 0, 0, 0], stride=2, activation="relu")
+    if portable:
+        cm.conv2d(y, images(64, 3, 3, 1), groups=64)
+        cm.conv2d(y, images(32, 3, 3, 4), groups=16)
+        cm.avg_pool2d(y, 2)
+        cm.max_pool2d(images(2, 9, 9, 8, dtype=pick(rng, device_dtypes())), 3, padding=1)
+
+
 def evaluate_networks():
     for widths, last, dtype in [
         ([3, 16, 1], "sigmoid", cm.float16),
@@ -222,6 +238,7 @@ def call_networks_in_own_kernels():
 def use_everything(seed, portable):
     rng = np.random.default_rng(seed)
     multiply_as_planned()
+    convolve(rng, portable)
     evaluate_networks()
     train_networks()
     if "coopvec" in cm.get_device().tiers:

@@ -1,0 +1,98 @@
+#version 460
+#extension GL_GOOGLE_include_directive : require
+// Pools, and convolutions whose groups are too narrow for a tile, straight from memory. A thread
+// owns TILE_N adjacent channels of one pixel of C. B has the weights of adjacent outputs together:
+// its rows are a window's pixels, and its columns a group's k inputs.
+// Defines: KIND (a cm_window_kind); CHANNELWISE (each output reads its own channel, and those are
+// adjacent); COUNTS_PADDING; WINDOW_WIDTH and WINDOW_HEIGHT, to unroll the loops.
+#define BAND 1
+#include "matmul/product.glsl"
+#include "matmul/epilogue.glsl"
+#include "array/identities.glsl"
+#include "array/operations.glsl"
+#include "window/places.glsl"
+
+// The maximum of a window that lies wholly in the padding.
+#define lowest_b8 0
+#define lowest_u8 0
+#define lowest_u16 0
+#define lowest_i8 -128
+#define lowest_i16 -32768
+#define lowest_f16 lowest_f32
+#define lowest_bf16 lowest_f32
+
+#define PRODUCT 1
+#define MAXIMUM 2
+#define MEAN 3
+
+const int PER_LOAD = MIN(TILE_N, 16 / SIZE(IN_T)), LOAD_BYTES = PER_LOAD * SIZE(IN_T);
+#define FOR_EACH_LANE [[unroll]] for (int lane = 0; lane < TILE_N; lane++)
+
+#ifdef WINDOW_WIDTH
+#define FOR_EACH_PIXEL                                 \
+    [[unroll]] for (int y = 0; y < WINDOW_HEIGHT; y++) \
+        [[unroll]] for (int x = 0; x < WINDOW_WIDTH; x++)
+#else
+#define FOR_EACH_PIXEL \
+    for (int y = 0; y < args.windows.size.y; y++) for (int x = 0; x < args.windows.size.x; x++)
+#endif
+
+sum_t sums[TILE_N], values[TILE_N], weights[TILE_N];
+
+void read_values(Tile tile, Place corner, ivec2 pixel, int k) {
+#if CHANNELWISE
+    [[unroll]] for (int first = 0; first < TILE_N; first += PER_LOAD) {
+        uvec4 bytes = load_from_window(tile, corner, place_at(pixel, tile.column + first), LOAD_BYTES);
+        [[unroll]] for (int e = 0; e < PER_LOAD; e++) values[first + e] = sum_t(LANE(IN_T, bytes, e));
+    }
+#else
+    FOR_EACH_LANE {
+        int group = divide(min(tile.column + lane, args.n - 1), args.windows.group_size).x;
+        Place element = place_at(pixel, (index(group) * args.k + k) * args.a.column_stride);
+        values[lane] = sum_t(DECODE(IN_T, load_from_window(tile, corner, element, SIZE(IN_T)).xy));
+    }
+#endif
+}
+
+void read_weights(Tile tile, int pixel, int k) {
+    index offset = pixel * args.b.row_stride + k * args.b.column_stride + tile.column;
+    [[unroll]] for (int first = 0; first < TILE_N; first += PER_LOAD) {
+        uvec4 bytes = load_bytes(advance(tile.b, offset + first, SIZE(IN_T)), LOAD_BYTES);
+        [[unroll]] for (int e = 0; e < PER_LOAD; e++) weights[first + e] = sum_t(LANE(IN_T, bytes, e));
+    }
+}
+
+void main() {
+    int id = group_index() * THREADS + int(gl_LocalInvocationIndex);
+    if (id >= args.tiles) return;
+    Tile tile = locate_tile(id);
+    Place corner = corner_of(tile.row);
+    FOR_EACH_LANE sums[lane] = KIND == MAXIMUM ? sum_t(JOIN(lowest_, IN_T)) : sum_t(0);
+    int count = 0;
+    FOR_EACH_PIXEL {
+        ivec2 pixel = ivec2(x, y) * args.windows.dilation;
+        bool inside = is_inside(corner.pixel + pixel);
+        for (int k = 0; k < (CHANNELWISE != 0 ? 1 : args.k); k++) {
+            read_values(tile, corner, pixel, k);
+            if (KIND == PRODUCT) read_weights(tile, y * args.windows.size.x + x, k);
+            FOR_EACH_LANE {
+                if (KIND == PRODUCT) sums[lane] += values[lane] * weights[lane];
+                if (KIND == MEAN) sums[lane] += values[lane];
+                if (KIND == MAXIMUM && inside) sums[lane] = op_maximum(sums[lane], values[lane]);
+            }
+        }
+        count += int(COUNTS_PADDING != 0
+                         ? all(lessThan(corner.pixel + pixel, args.windows.image + args.windows.after))
+                         : inside);
+    }
+    [[unroll]] for (int first = 0; first < TILE_N; first += RUN) {
+        Run run;
+        [[unroll]] for (int e = 0; e < RUN; e++) {
+            run.at[e] = sums[first + e];
+#if KIND == MEAN
+            run.at[e] = op_divide(run.at[e], sum_t(count));
+#endif
+        }
+        store_run(tile, tile.row, tile.column + first, run);
+    }
+}
