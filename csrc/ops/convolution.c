@@ -28,7 +28,7 @@ static cm_status slide(const char *operation, const cm_factors *factors,
     const int64_t *size = factors->window.size;
     int64_t depth = factors->b.buffer ? factors->b.shape.dims[CM_CHANNEL] : 0;
     if (is_too_long(shape->dims[CM_Y], shape->dims[CM_X], 1) ||
-        is_too_long(size[0], size[1], CM_ROUND_UP(CM_MAX(depth, 1), 2 * CM_CHANNEL_RUN)) ||
+        is_too_long(size[0], size[1], CM_ROUND_UP(CM_MAX(depth, 1), CM_LONG_CHANNEL_RUN)) ||
         shape->dims[CM_CHANNEL] > CM_LONGEST_SIDE)
         return cm_fail(CM_BAD_VALUE, "%s: over 2^31 - 2^20 pixels, channels or terms", operation);
     CM_TRY(cm_view_create(factors->a.device, cm_expression_dtype(epilogue), shape, out_view));
@@ -43,7 +43,8 @@ static cm_status match_weight(const cm_view *x, const cm_view *weight, const cm_
                               int64_t groups) {
     const int64_t *dims = weight->shape.dims, channels = x->shape.dims[1];
     if (groups < 1)
-        return cm_fail(CM_BAD_VALUE, "conv2d: groups must be positive: got %lld", (long long)groups);
+        return cm_fail(CM_BAD_VALUE, "conv2d: groups must be positive: got %lld",
+                       (long long)groups);
     if (weight->shape.ndim != CM_IMAGE_AXES || channels % groups || dims[1] != channels / groups)
         return cm_fail(CM_BAD_VALUE,
                        "conv2d: weight must be (out, channels / groups, height, width): got %s for "
@@ -85,7 +86,8 @@ cm_status cm_conv2d(const cm_view *x, const cm_view *weight, const cm_view *bias
     CM_TRY(cm_slide_shape("conv2d", &window, &shape));
     cm_view added;
     if (residual) CM_TRY(take_residual(residual, &shape, &added));
-    if (activation == CM_SOFTMAX) return cm_fail(CM_BAD_VALUE, "conv2d: softmax is not elementwise");
+    if (activation == CM_SOFTMAX)
+        return cm_fail(CM_BAD_VALUE, "conv2d: softmax is not elementwise");
     cm_dtype dtype = cm_promote(x->device, x->dtype, weight->dtype);
     if (!cm_is_float(dtype))
         return cm_fail(CM_BAD_TYPE, "conv2d: x or weight must be floating-point: got %s and %s",

@@ -7,7 +7,8 @@
 enum { NARROWEST_TILED_GROUP = 8 };
 enum { DIRECT_THREADS = 128, LARGEST_UNROLLED_WINDOW = 49 };
 
-// The operands in a product's order, each with all four axes, and the copies that stand in for some.
+// The operands in a product's order, each with all four axes, and the copies that stand in for
+// some.
 typedef struct {
     const cm_factors *factors;
     cm_expression epilogue;
@@ -58,7 +59,8 @@ static void describe(const operands *all, int64_t groups, cm_product *out_produc
     cm_begin_product(all->factors, &all->epilogue, out_product);
     int64_t pixels = dims[CM_Y] * dims[CM_X], stride;
     bool stacked = dims[CM_IMAGE] * pixels <= INT32_MAX / 2;
-    for (int i = CM_C; i < all->count; i++) stacked &= find_row_stride(&views[i], CM_IMAGE, &stride);
+    for (int i = CM_C; i < all->count; i++)
+        stacked &= find_row_stride(&views[i], CM_IMAGE, &stride);
     out_product->m = stacked ? dims[CM_IMAGE] * pixels : pixels;
     out_product->n = dims[CM_CHANNEL] / groups;
 
@@ -132,7 +134,7 @@ static cm_status run_direct(operands *all) {
     }
 
     bool cpu = cm_device_describe(product.device)->kind == CM_CPU;
-    int size = cm_dtypes[images->dtype].size, lanes = 2 * CM_CHANNEL_RUN;
+    int size = cm_dtypes[images->dtype].size, lanes = CM_LONG_CHANNEL_RUN;
     if (cpu || !channelwise || size > 2 || outputs % lanes || !cm_has_channel_runs(images, lanes) ||
         (weighted && !cm_has_channel_runs(weight, lanes)))
         lanes = CM_CHANNEL_RUN;
@@ -173,7 +175,8 @@ static cm_status run_pointwise(operands *all) {
         view->shape.dims[CM_X] *= view->shape.dims[CM_Y];
         cm_view_remove_axis(view, CM_Y);
     }
-    cm_factors matrices = {.a = all->views[CM_A], .b = all->views[CM_B], .tiers = all->factors->tiers};
+    cm_factors matrices = {
+        .a = all->views[CM_A], .b = all->views[CM_B], .tiers = all->factors->tiers};
     cm_view_remove_axis(&matrices.b, 1);
     cm_view_swap_axes(&matrices.b, 0, 1);
     return cm_multiply(&matrices, &all->epilogue, &all->views[CM_C]);

@@ -5,7 +5,7 @@
 
 // Kernels add a few such coordinates in 32 bits.
 enum { LARGEST_COORDINATE = 1 << 29 };
-enum { PAD_THREADS = 128, WIDEST_RUN = 2 * CM_CHANNEL_RUN };
+enum { PAD_THREADS = 128 };
 
 void cm_channels_to_back(cm_view *view) {
     cm_view_swap_axes(view, 1, 2);
@@ -80,7 +80,8 @@ static bool has_aligned_rows(const cm_view *images) {
     cm_view rows = *images;
     const int64_t *dims = images->shape.dims;
     return cm_view_reshape(&rows, &(cm_shape){2, {dims[0], dims[1] * dims[2] * dims[3]}}) &&
-           rows.offset % WIDEST_RUN == 0 && cm_broadcast_stride(&rows, 2, 0) % WIDEST_RUN == 0;
+           rows.offset % CM_LONG_CHANNEL_RUN == 0 &&
+           cm_broadcast_stride(&rows, 2, 0) % CM_LONG_CHANNEL_RUN == 0;
 }
 
 static cm_status pad_channels(const cm_view *from, int64_t groups, const cm_view *to) {
@@ -120,10 +121,10 @@ cm_status cm_arrange_channels(const cm_view *images, int64_t groups, bool as_row
         return CM_OK;
     }
     cm_shape shape = images->shape;
-    int64_t run = whole || channels < CM_CHANNEL_RUN ? CM_CHANNEL_RUN : WIDEST_RUN;
+    int64_t run = whole || channels < CM_CHANNEL_RUN ? CM_CHANNEL_RUN : CM_LONG_CHANNEL_RUN;
     shape.dims[CM_CHANNEL] = groups * CM_ROUND_UP(channels, run);
     int64_t length = shape.dims[CM_Y] * shape.dims[CM_X] * shape.dims[CM_CHANNEL];
-    int64_t pitch = CM_ROUND_UP(length, WIDEST_RUN);
+    int64_t pitch = CM_ROUND_UP(length, CM_LONG_CHANNEL_RUN);
     CM_TRY(cm_view_create(images->device, images->dtype,
                           &(cm_shape){2, {shape.dims[CM_IMAGE], pitch}}, out_view));
     out_view->shape.dims[1] = length;

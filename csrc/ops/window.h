@@ -33,8 +33,8 @@ cm_status cm_slide_shape(const char *operation, const cm_window *window, cm_shap
 bool cm_window_stays_inside(const cm_window *window, const cm_shape *images,
                             const cm_shape *positions);
 
-// Kernels read channels four at a time, or a multiple of that.
-enum { CM_CHANNEL_RUN = 4 };
+// Kernels read channels four at a time, or eight where they can.
+enum { CM_CHANNEL_RUN = 4, CM_LONG_CHANNEL_RUN = 8 };
 
 // Whether the channels are adjacent, and each pixel's start on a multiple of `run` elements.
 bool cm_has_channel_runs(const cm_view *images, int64_t run);

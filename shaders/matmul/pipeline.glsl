@@ -52,7 +52,8 @@ void prefetch(Tile tile, const bool ragged) {
     FOR_EACH_VECTOR {
 #if WINDOWS
         if (operand == A) {
-            prefetched[A][load] = fetch_window(tile, load, slice_k + own_vector(A) * VECTOR, ragged);
+            int k = slice_k + own_vector(A) * VECTOR;
+            prefetched[A][load] = fetch_window(tile, load, k, ragged);
             continue;
         }
 #endif

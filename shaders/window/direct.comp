@@ -39,11 +39,15 @@ const int PER_LOAD = MIN(TILE_N, 16 / SIZE(IN_T)), LOAD_BYTES = PER_LOAD * SIZE(
 
 sum_t sums[TILE_N], values[TILE_N], weights[TILE_N];
 
+#define UNPACK(lanes, load) \
+    uvec4 bytes = load;     \
+    [[unroll]] for (int e = 0; e < PER_LOAD; e++) lanes[first + e] = sum_t(LANE(IN_T, bytes, e));
+
 void read_values(Tile tile, Place corner, ivec2 pixel, int k) {
 #if CHANNELWISE
     [[unroll]] for (int first = 0; first < TILE_N; first += PER_LOAD) {
-        uvec4 bytes = load_from_window(tile, corner, place_at(pixel, tile.column + first), LOAD_BYTES);
-        [[unroll]] for (int e = 0; e < PER_LOAD; e++) values[first + e] = sum_t(LANE(IN_T, bytes, e));
+        Place element = place_at(pixel, tile.column + first);
+        UNPACK(values, load_from_window(tile, corner, element, LOAD_BYTES))
     }
 #else
     FOR_EACH_LANE {
@@ -57,8 +61,7 @@ void read_values(Tile tile, Place corner, ivec2 pixel, int k) {
 void read_weights(Tile tile, int pixel, int k) {
     index offset = pixel * args.b.row_stride + k * args.b.column_stride + tile.column;
     [[unroll]] for (int first = 0; first < TILE_N; first += PER_LOAD) {
-        uvec4 bytes = load_bytes(advance(tile.b, offset + first, SIZE(IN_T)), LOAD_BYTES);
-        [[unroll]] for (int e = 0; e < PER_LOAD; e++) weights[first + e] = sum_t(LANE(IN_T, bytes, e));
+        UNPACK(weights, load_bytes(advance(tile.b, offset + first, SIZE(IN_T)), LOAD_BYTES))
     }
 }
 
@@ -81,9 +84,8 @@ void main() {
                 if (KIND == MAXIMUM && inside) sums[lane] = op_maximum(sums[lane], values[lane]);
             }
         }
-        count += int(COUNTS_PADDING != 0
-                         ? all(lessThan(corner.pixel + pixel, args.windows.image + args.windows.after))
-                         : inside);
+        ivec2 end = args.windows.image + args.windows.after;
+        count += int(COUNTS_PADDING != 0 ? all(lessThan(corner.pixel + pixel, end)) : inside);
     }
     [[unroll]] for (int first = 0; first < TILE_N; first += RUN) {
         Run run;
