@@ -312,6 +312,11 @@ if _typing.TYPE_CHECKING:
 else:
     __all__ = [_name for _name in dir() if not _name.startswith("_")]
 
+    # Pickles then name the public module, and survive a move of the private ones.
+    for _name in __all__:
+        if (getattr(globals()[_name], "__module__", None) or "").startswith("coopml._"):
+            globals()[_name].__module__ = __name__
+
     def __getattr__(name: str) -> object:
         # Imported on first use, to keep `import coopml` quick.
         if name == "bfloat16":

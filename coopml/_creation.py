@@ -39,10 +39,6 @@ def asarray(
     return _core.asarray(host_values(obj), dtype, chosen, copy)
 
 
-# Pickles name this function, and must open wherever a later release defines it.
-asarray.__module__ = "coopml"
-
-
 def array(
     obj: object,
     /,

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from types import FunctionType
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
@@ -36,11 +37,33 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    traces: dict[Hashable, _Trace] = {}
-    lock = threading.Lock()
+    jitted: Any = _Jitted(function)
+    if not isinstance(function, FunctionType):
+        return cast("Callable[P, R]", functools.update_wrapper(jitted, function, updated=()))
 
+    # A function stays one, so that it binds as a method and pickles by its name.
     @functools.wraps(function)
     def replay(*args: Any, **kwargs: Any) -> Any:
+        return jitted(*args, **kwargs)
+
+    return replay
+
+
+class _Jitted:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._traces: dict[Hashable, _Trace] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Traces belong to one process.
+        return jit, (self._function,)
+
+    def __repr__(self) -> str:
+        return f"jit({self._function!r})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function, traces = self._function, self._traces
         if _core.is_tracing():
             return function(*args, **kwargs)
         found: list[Any] = []
@@ -54,7 +77,7 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
             ) from None
         if trace is None:
             trace = _trace(function, (args, kwargs), inputs)
-            with lock:
+            with self._lock:
                 if len(traces) == _MOST_SIGNATURES:
                     del traces[next(iter(traces))]
                 # Asked again, because tracing may have chosen the default device.
@@ -75,8 +98,6 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
             first = [*map(bool, checks[1::2])].index(True)
             raise IndexError(trace.complaints[first](checks[2 * first]))
         return _refill(trace.result, iter(outputs), Array)
-
-    return replay
 
 
 def raise_after_run(

@@ -88,10 +88,6 @@ class Kernel:
         return f"<coopml.Kernel {self._options['name']!r}{calls}>"
 
 
-# Pickles then name the public module, and survive a move of this one.
-Kernel.__module__ = KernelFunction.__module__ = "coopml"
-
-
 def _checked_text(text: object, what: str) -> str:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a str, not {type(text).__name__}")

@@ -1,4 +1,4 @@
-"""The methods and protocols of Array that are written in Python. Importing this attaches them."""
+"""The methods of Array and Device that are written in Python. Importing this attaches them."""
 
 import operator
 from collections.abc import Callable
@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 import coopml as cm
 
 from . import _core, _dlpack, _elementwise, _format, _numpy_functions, _plotting, _sorting, _ufuncs
-from ._core import Array
+from ._core import Array, Device
 from ._creation import Operand, asarray
-from ._devices import DeviceLike
+from ._devices import DeviceLike, get_device
 from ._numpy_forms import lacking
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -133,3 +133,13 @@ _ATTRIBUTES: dict[str, object] = {
 
 for _name, _attribute in _ATTRIBUTES.items():
     setattr(Array, _name, _attribute)
+
+_DEVICE_ATTRIBUTES: dict[str, object] = {
+    "__copy__": lambda device: device,
+    "__deepcopy__": lambda device, _: device,
+    # Another process has other devices. The default one is where the pickle's arrays load.
+    "__reduce__": lambda _: (get_device, ()),
+}
+
+for _name, _attribute in _DEVICE_ATTRIBUTES.items():
+    setattr(Device, _name, _attribute)

@@ -6,3 +6,7 @@ from ._radiance import RadianceCache
 from ._texture import NeuralTexture, TextureSampler
 
 __all__ = ["NeuralBRDF", "NeuralTexture", "RadianceCache", "TextureSampler", "read_maps"]
+
+# Pickles then name the public module, and survive a move of the private ones.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

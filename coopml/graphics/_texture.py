@@ -281,10 +281,6 @@ class TextureSampler:
         return f"TextureSampler({textures!r}, address={self._address!r}, filter={self._filter!r})"
 
 
-# Pickles then name the public module, and survive a move of this one.
-NeuralTexture.__module__ = TextureSampler.__module__ = "coopml.graphics"
-
-
 def _coordinates(uv: Values, lod: Values, device: cm.Device) -> tuple[cm.Array, cm.Array | float]:
     """float32 Arrays with the same leading axes. A single lod on the host stays a number."""
     with np.errstate(over="ignore"):

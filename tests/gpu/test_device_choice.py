@@ -1,40 +1,18 @@
 """Listing devices, choosing one, and having none."""
 
-import json
-import os
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import coopml as cm
-from coopml import _cpu_driver, nn
+from coopml import nn
+from drivers import lavapipe, only_drivers, two_devices
 from processes import run_isolated, run_script
 from reference import assert_same
 
 KINDS = ["discrete", "integrated", "virtual", "cpu", "other"]
-
-
-def only_drivers(manifests, tmp_path):
-    """Variables under which these are the only drivers, and no device is chosen."""
-    listed = os.pathsep.join(map(str, manifests))
-    return {
-        "VK_DRIVER_FILES": listed,
-        "VK_ICD_FILENAMES": listed,
-        "COOPML_CACHE_DIR": tmp_path,
-        "COOPML_DEVICE": None,
-    }
-
-
-@pytest.fixture
-def lavapipe():
-    listed = [Path(entry) for entry in os.environ.get("VK_DRIVER_FILES", "").split(os.pathsep)]
-    for path in [_cpu_driver.manifest(), *listed, *Path("/usr/share/vulkan/icd.d").glob("*64*")]:
-        if path and path.name.startswith("lvp_icd") and path.is_file():
-            return path
-    pytest.skip("lavapipe is not installed")
 
 
 def test_devices_describe_themselves():
@@ -86,8 +64,8 @@ def default_device_and_warnings(choose=False):
     return arrays[0].device.index, [f"{w.category.__name__}: {w.message}" for w in caught]
 
 
-def test_a_cpu_driver_warns_once_unless_it_was_chosen(lavapipe, tmp_path):
-    variables = only_drivers([lavapipe], tmp_path)
+def test_a_cpu_driver_warns_once_unless_it_was_chosen(tmp_path):
+    variables = only_drivers([lavapipe()], tmp_path)
     _, (warning,) = run_isolated(default_device_and_warnings, **variables)
     assert warning.startswith("SoftwareDeviceWarning")
     assert "llvmpipe" in warning
@@ -152,14 +130,6 @@ def use_two_devices():
     return True
 
 
-def test_two_devices_work_side_by_side(request, tmp_path):
-    variables = {}
-    if len(cm.devices()) < 2:
-        original = request.getfixturevalue("lavapipe")
-        manifest = json.loads(original.read_text())
-        if os.sep in (library := manifest["ICD"]["library_path"]):
-            manifest["ICD"]["library_path"] = str(original.parent / library)
-        (tmp_path / "twin.json").write_text(json.dumps(manifest))
-        variables = only_drivers([original, tmp_path / "twin.json"], tmp_path)
-    if not run_isolated(use_two_devices, **variables):
+def test_two_devices_work_side_by_side(tmp_path):
+    if not run_isolated(use_two_devices, **two_devices(tmp_path)):
         pytest.skip("needs two devices")

@@ -1,0 +1,42 @@
+"""Variables under which another process sees chosen drivers."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import coopml as cm
+from coopml import _cpu_driver
+
+
+def only_drivers(manifests, tmp_path):
+    """Variables under which these are the only drivers, and no device is chosen."""
+    listed = os.pathsep.join(map(str, manifests))
+    return {
+        "VK_DRIVER_FILES": listed,
+        "VK_ICD_FILENAMES": listed,
+        "COOPML_CACHE_DIR": tmp_path,
+        "COOPML_DEVICE": None,
+    }
+
+
+def lavapipe():
+    """Its manifest. Skips the test if there is none."""
+    listed = [Path(entry) for entry in os.environ.get("VK_DRIVER_FILES", "").split(os.pathsep)]
+    for path in [_cpu_driver.manifest(), *listed, *Path("/usr/share/vulkan/icd.d").glob("*64*")]:
+        if path and path.name.startswith("lvp_icd") and path.is_file():
+            return path
+    pytest.skip("lavapipe is not installed")
+
+
+def two_devices(tmp_path):
+    """Variables for at least two devices: this machine's, or else lavapipe listed twice."""
+    if len(cm.devices()) >= 2:
+        return {}
+    original = lavapipe()
+    manifest = json.loads(original.read_text())
+    if os.sep in (library := manifest["ICD"]["library_path"]):
+        manifest["ICD"]["library_path"] = str(original.parent / library)
+    (tmp_path / "twin.json").write_text(json.dumps(manifest))
+    return only_drivers([original, tmp_path / "twin.json"], tmp_path)

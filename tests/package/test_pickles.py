@@ -1,0 +1,108 @@
+"""One pickle of everything: what it names, and that it opens on another process's device."""
+
+import copy
+import io
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import coopml as cm
+from coopml import nn
+from coopml.graphics import TextureSampler
+from drivers import two_devices
+from processes import run_script
+from reference import assert_same, normal
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+@cm.jit
+def doubled(x):
+    return 2 * x
+
+
+class PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert not re.match(r"coopml.*\._", f"{module}.{name}")
+        return super().find_class(module, name)
+
+
+def everything():
+    stored = {path.stem: cm.load(path) for path in DATA.glob("*-v1.safetensors")}
+    view = cm.asarray(np.arange(12).reshape(3, 4).astype(cm.bfloat16))[::-1, 1::2]
+    return {
+        **stored,
+        "view": view,
+        "device": view.device,
+        "chain": nn.Sequential(stored["embedding-v1"], cm.abs, cm.cumsum),
+        "jitted": cm.jit(stored["layer-norm-v1"]),
+        "sampler": TextureSampler(stored["neural-texture-v1"]),
+        "generator": cm.random.default_rng(0),
+    }
+
+
+@pytest.mark.parametrize("library", ["pickle", "cloudpickle"])
+def test_everything_opens_on_the_default_device_of_another_process(library, tmp_path):
+    objects = everything()
+    objects["jitted"](objects["chain"]([2, 0])[:2])  # Used, they hold traces and device memory.
+    data = pytest.importorskip(library).dumps(objects)
+    assert not re.findall(rb"coopml[.\w]*\._\w+", data)
+    (tmp_path / "pickle").write_bytes(data)
+    source = f"""
+        import pathlib, pickle
+        import coopml as cm
+        folder = pathlib.Path({str(tmp_path)!r})
+        it = pickle.loads((folder / "pickle").read_bytes())
+        assert it["device"] is it["view"].device is cm.devices()[1]
+        assert (it["view"].dtype, it["view"].tolist()) == (cm.bfloat16, [[9, 11], [5, 7], [1, 3]])
+        row = it["embedding-v1"](1)
+        assert (row.device, row.tolist()) == (it["device"], [3, -4.5])
+        for name in it:
+            if name.endswith("-v1"):
+                it[name].save(folder / name)
+    """
+    run_script(source, **two_devices(tmp_path) | {"COOPML_DEVICE": 1})
+    for name in (name for name in objects if name.endswith("-v1")):
+        objects[name].save(tmp_path / "original")
+        assert (tmp_path / name).read_bytes() == (tmp_path / "original").read_bytes(), name
+
+
+def test_a_deep_copy_of_everything_keeps_the_device_and_shares_no_array():
+    objects = everything()
+    twins = copy.deepcopy(objects)
+    assert twins["device"] is copy.copy(objects["device"]) is objects["device"]
+    objects["view"][...] = 0
+    objects["layer-norm-v1"].weight[...] = 0
+    assert twins["view"].tolist() == [[9, 11], [5, 7], [1, 3]]
+    assert twins["jitted"](np.float32([1, 5])).tolist() == [-1.5, 2]
+
+
+def test_public_functions_pickle_by_their_public_names():
+    for name in cm.__all__:
+        if callable(function := getattr(cm, name)):
+            data = pickle.dumps(function)
+            assert b"coopml._" not in data, name
+            assert pickle.loads(data) is function
+
+
+def test_a_jitted_function_pickles_as_any_function_does():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    x, shift = normal(5), cm.asarray(normal(5, seed=1))
+    local = cm.jit(lambda x: x + shift)
+    local(x)
+    data = pytest.importorskip("cloudpickle").dumps(local)
+    assert_same(PublicOnly(io.BytesIO(data)).load()(x), x + shift.numpy())
+
+
+def test_a_jitted_method_is_bound():
+    class Scaler:
+        factor = 2
+
+        @cm.jit
+        def scale(self, x):
+            return self.factor * x
+
+    assert Scaler().scale(np.float32([3])).tolist() == [6]
