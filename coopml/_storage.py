@@ -203,7 +203,7 @@ def _write(
     write_file(path, safetensors.numpy.save(tensors, metadata))
 
 
-def write_file(path: FilePath, data: bytes) -> None:
+def write_file(path: FilePath, data: bytes | memoryview) -> None:
     """A failure or an interruption leaves no part of it, and an older file whole."""
     name = os.fspath(path)
     try:
@@ -219,7 +219,7 @@ def _os_error(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
-def _write_atomically(target: Path, data: bytes) -> None:
+def _write_atomically(target: Path, data: bytes | memoryview) -> None:
     exists = target.exists()
     if exists and not target.is_file():
         # Renaming would replace a pipe or a device instead of writing to it.

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 import coopml as cm
 
-from . import _bench, _demo, _info, _install, _selftest, _texture
+from . import _bench, _demo, _info, _install, _run, _selftest, _texture
 
 _COMMANDS = {
     "info": (_info, "list the devices with their tiers, matrix shapes, features and limits"),
     "demo": (_demo, "train a scikit-learn network on digits, and run it through coopml"),
     "selftest": (_selftest, "check every tier against NumPy, and print a report"),
     "bench": (_bench, "time coopml beside other libraries, or tune it for this device"),
+    "run": (_run, "run an ONNX file or a saved network on .npy files"),
     "texture": (_texture, "compress a folder of a material's maps, and get them back"),
     "install-cpu-driver": (_install, "download lavapipe, which runs coopml without a GPU"),
 }

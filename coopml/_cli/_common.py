@@ -1,9 +1,13 @@
 """What several commands need: the device option, and descriptions of this machine."""
 
 import argparse
+import errno
+import os
 import platform
+import tempfile
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +27,21 @@ def use_device(arguments: argparse.Namespace) -> cm.Device:
     if arguments.device is not None:
         cm.set_device(arguments.device)
     return cm.get_device()
+
+
+def check_output(name: str, inputs: list[Path], what: str) -> None:
+    """Fail now, and not after the work. `what` names the inputs."""
+    target = Path(os.path.realpath(name))
+    try:
+        if target.is_dir() or name.endswith(os.sep):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if target.exists():
+            if not target.is_file() or any(map(target.samefile, inputs)):
+                raise ValueError(f"the output {name} is one of the {what}, or is no ordinary file")
+            target.open("r+b").close()
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise OSError(f"cannot write {name}: {error.strerror}") from None
 
 
 def versions() -> dict[str, str]:

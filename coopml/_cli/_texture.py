@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import errno
 import json
 import math
 import os
-import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +16,7 @@ from numpy.typing import NDArray
 import coopml as cm
 
 from .._storage import write_file
-from ._common import add_device_option, add_json_option, use_device
+from ._common import add_device_option, add_json_option, check_output, use_device
 
 if TYPE_CHECKING:
     from ..graphics import NeuralTexture
@@ -72,7 +70,7 @@ def _compress(arguments: argparse.Namespace) -> None:
     from ..graphics import NeuralTexture, _images
 
     paths, others = _images.find_images(arguments.folder, arguments.exclude)
-    _check_output(arguments.output, [*paths.values()])
+    check_output(arguments.output, [*paths.values()], "maps")
     if others:
         print(f"Left out: {', '.join(_shown(path.name) for path in others)}")
     images = _images.read_files(paths)
@@ -121,21 +119,6 @@ def _info(arguments: argparse.Namespace) -> None:
         print(json.dumps(facts, indent=2))
     else:
         _show(facts, {})
-
-
-def _check_output(name: str, inputs: list[Path]) -> None:
-    """Fail now, and not after the training."""
-    target = Path(os.path.realpath(name))
-    try:
-        if target.is_dir() or name.endswith(os.sep):
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        if target.exists():
-            if not target.is_file() or any(map(target.samefile, inputs)):
-                raise ValueError(f"the output {name} is one of the maps, or is no ordinary file")
-            target.open("r+b").close()
-        tempfile.TemporaryFile(dir=target.parent).close()
-    except OSError as error:
-        raise OSError(f"cannot write {name}: {error.strerror}") from None
 
 
 def _load(name: str) -> NeuralTexture:

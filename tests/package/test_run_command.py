@@ -1,0 +1,116 @@
+"""`coopml run`."""
+
+import errno
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import coopml as cm
+from coopml import nn
+from coopml._cli import main
+from reference import assert_same, whole
+
+X, WEIGHT = whole((7, 4)), whole((3, 4), seed=1)
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    nn.Linear.from_weights(WEIGHT).save("net")
+    np.save("x.npy", X)
+
+
+def run(line):
+    assert main(["run", *line.split(), "-o", "y.npz"]) == 0
+    with np.load("y.npz") as file:
+        return dict(file)
+
+
+def refusal(capsys, line, output="y.npz"):
+    before = sorted(Path().iterdir())
+    assert main(["run", *line.split(), "-o", output]) == 1
+    assert sorted(Path().iterdir()) == before
+    return re.fullmatch("coopml: error: (.*)\n", capsys.readouterr().err)[1]
+
+
+@pytest.mark.parametrize("x", [X, np.asfortranarray(X, ">f8"), np.int16(X), X[:0], X[0]])
+def test_a_network_takes_files_as_people_save_them(x, capsys):
+    np.save("a=b.npy", x)
+    expected = np.float32(x) @ WEIGHT.T
+    for option in ("a=b.npy", "x=a=b.npy"):
+        assert_same(run(f"net --input {option}")["output"], expected)
+    assert capsys.readouterr().out.endswith(f"output: float32 {expected.shape}\n")
+
+
+def test_a_bank_runs_in_batches(monkeypatch):
+    nn.MLPBank([nn.Linear.from_weights(sign * WEIGHT) for sign in (1, -1)]).save("bank")
+    ids = np.array([0, 1, 1, 0, 0, 1, 1], ">i2")
+    np.save("ids.npy", ids)
+    sizes, call = [], nn.MLPBank.__call__
+    monkeypatch.setattr(
+        nn.MLPBank, "__call__", lambda bank, x, ids: sizes.append(len(x)) or call(bank, x, ids)
+    )
+    y = run("bank -i ids=ids.npy -i x=x.npy --batch-size 3")["output"]
+    assert_same(y, np.where(ids[:, None], -X, X) @ WEIGHT.T)
+    assert sizes == [3, 3, 1]
+
+
+def test_a_trainer_stands_for_its_network_and_bfloat16_is_widened():
+    nn.Trainer(cm.load("net")).save("trainer")
+    assert_same(run("trainer -i x.npy")["output"], X @ WEIGHT.T)
+    nn.Embedding.from_weights(X, dtype=cm.bfloat16).save("table")
+    np.save("ids.npy", [6, 2])
+    assert_same(run("table -i ids=ids.npy")["output"], X[[6, 2]])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("absent -i x.npy", "No such file.*absent"),
+        ("net -i x=absent.npy", "No such file.*absent.npy"),
+        ("net", "takes x, but was given nothing"),
+        ("net -i z=x.npy", "takes x, but was given z"),
+        ("net -i x=x.npy -i x=x.npy", "x is given twice"),
+        ("net -i x.npy --dtype float16", "dtype is for ONNX files"),
+        ("net -i ids.npy", r"shape \(\.\.\., 4\)"),
+        ("net -i objects.npy", "objects.npy holds pickled Python objects"),
+        ("net -i text.npy", "text.npy holds <U1"),
+        ("net -i short.npy", "short.npy is cut short"),
+        ("net -i many.npz", "many.npz is not a .npy file; save each"),
+        ("arrays -i x.npy", "arrays holds only arrays"),
+        ("bank -i x.npy", "takes x, ids, so each input needs its name"),
+        ("bank -i x=x.npy -i ids=x.npy", "ids must be integers"),
+        ("bank -i x=x.npy -i ids=ids.npy --batch-size 2", "x has 7, ids has 2"),
+        ("table -i ids.npy --batch-size 1", "id 9 is out of range"),
+    ],
+)
+def test_a_fault_is_one_line_and_leaves_no_file(line, message, capsys):
+    np.save("ids.npy", [0, 9])
+    np.save("objects.npy", np.array([{}]))
+    np.save("text.npy", ["a"])
+    np.savez("many.npz", x=X)
+    Path("short.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
+    cm.save("arrays", {"x": X})
+    nn.MLPBank([cm.load("net")]).save("bank")
+    nn.Embedding.from_weights(X).save("table")
+    assert re.search(message, refusal(capsys, line))
+
+
+def test_the_output_replaces_no_input_and_is_never_half_written(capsys, monkeypatch):
+    def fail_with(error):
+        def fail(*_):
+            raise error
+
+        return fail
+
+    assert "one of the inputs" in refusal(capsys, "net -i x.npy", "x.npy")
+    assert "cannot write absent/y.npz" in refusal(capsys, "net -i x.npy", "absent/y.npz")
+    Path("y.npz").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail_with(OSError(errno.ENOSPC, "No space left")))
+    assert "No space left" in refusal(capsys, "net -i x.npy")
+    monkeypatch.setattr(nn.Linear, "__call__", fail_with(MemoryError("cannot allocate")))
+    assert refusal(capsys, "net -i x.npy") == "cannot allocate; try --batch-size"
+    assert Path("y.npz").read_bytes() == b"old"
