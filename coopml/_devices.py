@@ -132,6 +132,11 @@ def _look_up(which: DeviceLike, source: str = "") -> Device:
         return which
     if isinstance(which, bool) or not (isinstance(which, str) or hasattr(which, "__index__")):
         raise TypeError(f"a device is a Device, an index or part of a name, not {which!r}")
+    return matching_devices(which, source)[0]
+
+
+def matching_devices(which: int | str, source: str = "") -> list[Device]:
+    """The device with this index, or all those with this text in their names: at least one."""
     found = _require_devices()
     if isinstance(which, str) and not which.isdecimal():
         text = which.strip().lower()
@@ -142,7 +147,7 @@ def _look_up(which: DeviceLike, source: str = "") -> Device:
     if not matches:
         listing = ", ".join(f"{d.index}: {d.name}" for d in found)
         raise ValueError(f"{source}no device matches {which!r}; the devices are {listing}")
-    return matches[0]
+    return matches
 
 
 def _choose_default() -> Device:

@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[2]
         "docs/graphics.md",
         "docs/textures.md",
         "docs/radiance.md",
+        "docs/dask.md",
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
