@@ -497,6 +497,16 @@ def pool2d(
 ) -> Array: ...
 def matmul_tiles() -> list[tuple[str, str]]: ...
 def force_matmul_tile(index: int, splits: int, /) -> None: ...
+def attention(
+    q: _Operand,
+    k: _Operand,
+    v: _Operand,
+    mask: _Operand | None,
+    length: _Operand | None,
+    scale: float | None,
+    causal: bool,
+    /,
+) -> Array: ...
 def linear(
     x: _Operand,
     weight: _Operand,

@@ -9,6 +9,9 @@ _CAPABILITIES = {
     "Shader": [],
     "PhysicalStorageBufferAddresses": [],
     "GroupNonUniform": [],
+    "GroupNonUniformShuffle": [
+        "cooperativeMatrix"
+    ],  # Asked of the driver, and all of these have it.
     "GroupNonUniformArithmetic": ["cooperativeVector"],  # That tier asks for these two.
     "GroupNonUniformVote": ["cooperativeVector"],
     "ReplicatedCompositesEXT": ["shaderReplicatedComposites"],

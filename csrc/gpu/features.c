@@ -178,6 +178,7 @@ static void describe_limits(cm_device *device, const cm_properties *all) {
     const VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
     cm_device_info *info = &device->info;
     info->subgroup_size = (int)all->v11.subgroupSize;
+    info->shuffles = all->v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
     info->max_workgroup_size =
         (int)CM_MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
     info->max_shared_memory = (int)limits->maxComputeSharedMemorySize;

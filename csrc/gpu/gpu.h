@@ -89,6 +89,7 @@ typedef struct {
     bool storage8, storage16;           // loads and stores of that many bits
     bool float_atomics;                 // atomic additions to float32 in buffers
 
+    bool shuffles;       // a subgroup's threads can exchange values
     bool trains_vectors; // the coopvec tier can add outer products to float16 sums
     bool data_centre;    // its matrix units are many times faster than its plain arithmetic
 

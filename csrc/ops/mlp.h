@@ -31,6 +31,11 @@ int64_t cm_network_size(const cm_network *network);
 cm_status cm_network_run(const cm_network *network, const cm_encoding *encoding, const cm_view *x,
                          cm_view *out_view);
 
+// ---- mlp_order.c ----
+
+// Whether float16 fragments have the layout of shaders/mlp/quads.comp. Blocks on first use.
+cm_status cm_has_quad_layout(cm_device *device, bool *out_has);
+
 // ---- mlp_thread.c ----
 
 // What shaders/mlp/thread.glsl reads.

@@ -87,3 +87,10 @@ cm_status cm_find_weight_order(cm_device *device, const cm_weight_order **out_or
     *out_order = &orders[index].order;
     return CM_OK;
 }
+
+cm_status cm_has_quad_layout(cm_device *device, bool *out_has) {
+    const cm_weight_order *order;
+    CM_TRY(cm_find_weight_order(device, &order));
+    *out_has = order->in_quads;
+    return CM_OK;
+}

@@ -1,4 +1,5 @@
-// matmul, linear, and the tuning of their kernels.
+// matmul, linear and attention, and the tuning of products.
+#include "ops/attention.h"
 #include "ops/matmul.h"
 #include "ops/matmul_plan.h"
 #include "python/binding.h"
@@ -82,6 +83,28 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     return result;
 }
 
+static PyObject *attention(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *q, *k, *v, *mask, *length, *scale, *arrays[5];
+    int causal;
+    if (!PyArg_ParseTuple(args, "OOOOOOp", &q, &k, &v, &mask, &length, &scale, &causal))
+        return NULL;
+    double factor = scale == Py_None ? 0 : PyFloat_AsDouble(scale);
+    PyObject *given[] = {q, k, v, unless_none(mask), unless_none(length)};
+    if (PyErr_Occurred() || !cm_as_arrays("attention", given, 5, arrays)) return NULL;
+    cm_attention_inputs inputs = {.q = cm_view_of(arrays[0]),
+                                  .k = cm_view_of(arrays[1]),
+                                  .v = cm_view_of(arrays[2]),
+                                  .mask = optional_view(arrays[3]),
+                                  .length = optional_view(arrays[4]),
+                                  .scale = scale == Py_None ? NULL : &factor,
+                                  .causal = causal};
+    cm_view view;
+    PyObject *result = cm_array_from_result(cm_attention(&inputs, &view), &view);
+    cm_drop_arrays(arrays, 5);
+    return result;
+}
+
 static int fastest_first(const void *a, const void *b) {
     double first = ((const cm_tile_time *)a)->seconds, second = ((const cm_tile_time *)b)->seconds;
     return (first > second) - (first < second);
@@ -134,6 +157,7 @@ bool cm_add_products(PyObject *module) {
         {"matmul_tiles", matmul_tiles, METH_NOARGS, NULL},
         {"force_matmul_tile", force_matmul_tile, METH_VARARGS, NULL},
         {"linear", linear, METH_VARARGS, NULL},
+        {"attention", attention, METH_VARARGS, NULL},
         {0},
     };
     return PyModule_AddFunctions(module, functions) == 0;

@@ -1,0 +1,44 @@
+"""Fused attention."""
+
+import numpy as np
+
+from . import _core
+from ._core import Array
+from ._creation import Operand, as_arrays, asarray
+
+
+def attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    /,
+    mask: Operand | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    length: Operand | None = None,
+) -> Array:
+    """`softmax(scale * q @ k.mT + mask) @ v`, without the scores ever being in memory.
+
+    `q` is (..., heads, queries, size), and `k` and `v` are (..., kv_heads, keys, size). With fewer
+    `kv_heads`, adjacent heads of `q` share one. `scale` defaults to `size ** -0.5`.
+
+    `mask` broadcasts to (..., heads, queries, keys). It is bool, and True where a query may attend,
+    or floats to add. With `causal`, the last query sees the last key, and each earlier one a key
+    fewer. A query that sees no key gives zeros.
+
+    `length` is how many keys count, for all of the batch or for each item; the rest of a cache may
+    hold anything. On the device it is not read back, and a number out of range gives NaN.
+    """
+    q, k, v = as_arrays(q, k, v)
+    if length is not None and not isinstance(length, Array):
+        length = _checked_length(np.asarray(length), k)
+    return _core.attention(q, k, v, mask, length, None if scale is None else float(scale), causal)
+
+
+def _checked_length(length: np.ndarray, k: Array) -> Array:
+    if length.dtype.kind not in "iu":
+        raise TypeError(f"attention: length must be an integer, not {length.dtype}")
+    if k.ndim >= 2 and (outside := length[(length < 0) | (length > k.shape[-2])]).size:
+        raise ValueError(f"attention: length is {outside[0]}, but there are {k.shape[-2]} keys")
+    return asarray(length, np.int32, device=k.device)

@@ -1,0 +1,212 @@
+// What the attention kernels share: their arguments, a workgroup's part of the work, and the steps
+// of a softmax that meets its keys a block at a time.
+// A matrix is one head of keys and values. Its rows are the queries of all heads that share it,
+// with the heads of one query side by side.
+// Defines: IN_T, IN_FLOAT64; KEY_SIZE, VALUE_SIZE; TILE_ROWS, TILE_KEYS; BATCH_RANK; ALIGNED (a vector
+// of q, k or v is one load); CAUSAL; MASK_T, if there is a mask, and MASK_BY_KEY (all rows have the
+// same); LENGTH_T, if there are lengths; SPLIT (several workgroups share out a row's keys).
+#include "common/prelude.glsl"
+
+#if IN_FLOAT64
+#define SUM_T f64
+#else
+#define SUM_T f32
+#endif
+#define sum_t VALUE(SUM_T)
+const int Q = 0, K = 1, V = 2, OUT = 3, MASK = 4, LENGTH = 5, OPERANDS = 6;
+const int HEAD = 0, LINE = 1, COLUMN = 2;
+
+struct Arguments {
+    address starts[OPERANDS];
+    address partial;  // for each matrix, row and split: its sums of values, its best and its total
+    uvec2 scale;
+    index strides[MASK + 1][3];
+    index batch_shape[BATCH_RANK];
+    index batch_strides[OPERANDS][BATCH_RANK];
+    int matrices, heads, queries, keys;  // heads is of one matrix
+    int tiles, splits;
+};
+#include "common/arguments.glsl"
+
+const int VECTOR = 16 / SIZE(IN_T);
+#define ROWS (args.heads * args.queries)
+#define HIDDEN sum_t(uintBitsToFloat(0xFF800000u))
+
+// ---- A workgroup's part ----
+
+struct {
+    int matrix, split, first_row, first_key, end_key;
+    int key_count;  // -1 if the given length is out of range
+    index offsets[OPERANDS];
+} work;
+
+void locate_matrix(int matrix) {
+    work.matrix = matrix;
+    [[unroll]] for (int i = 0; i < OPERANDS; i++) work.offsets[i] = 0;
+    [[unroll]] for (int d = BATCH_RANK - 1; d >= 0; d--) {
+        int outer = d == 0 ? 0 : matrix / int(args.batch_shape[d]);
+        index place = matrix - outer * args.batch_shape[d];
+        [[unroll]] for (int i = 0; i < OPERANDS; i++)
+            work.offsets[i] += place * args.batch_strides[i][d];
+        matrix = outer;
+    }
+#ifdef LENGTH_T
+    VALUE(LENGTH_T) given = LOAD(LENGTH_T, args.starts[LENGTH], work.offsets[LENGTH]);
+    work.key_count = given >= 0 && given <= args.keys ? int(given) : -1;
+#else
+    work.key_count = args.keys;
+#endif
+}
+
+// A row sees the keys before this one.
+int key_limit(int row) {
+    if (CAUSAL == 0) return work.key_count;
+    return work.key_count - args.queries + min(row, ROWS - 1) / args.heads + 1;
+}
+
+// Matrices run in bands, whose keys stay in cache. A band's last rows, which see the most keys
+// under a causal mask, start first.
+void locate_work() {
+    const int BAND = 16;
+    int id = group_index() / args.splits;
+    work.split = group_index() - id * args.splits;
+    int band_start = id / args.tiles / BAND * BAND, height = min(BAND, args.matrices - band_start);
+    id -= band_start * args.tiles;
+    locate_matrix(band_start + id % height);
+    work.first_row = (args.tiles - 1 - id / height) * TILE_ROWS;
+    int end = max(key_limit(work.first_row + TILE_ROWS - 1), 0);
+    int share = SPLIT != 0 ? ROUND_UP(CEIL_DIV(end, args.splits), TILE_KEYS) : end;
+    work.first_key = work.split * share;
+    work.end_key = min(work.first_key + share, end);
+}
+
+// ---- Reading ----
+
+// Of q, the mask or the result. Rows past the end repeat the last.
+index row_offset(const int operand, int row) {
+    row = min(row, ROWS - 1);
+    int query = row / args.heads;
+    return work.offsets[operand] + query * args.strides[operand][LINE] +
+           (row - query * args.heads) * args.strides[operand][HEAD];
+}
+
+// VECTOR columns of a row of q, or of a key or value. Past the last column or key they are zeros,
+// since the rest of a cache may hold anything.
+uvec4 fetch(const int operand, int line, int column) {
+    const int size = SIZE(IN_T), width = operand == V ? VALUE_SIZE : KEY_SIZE;
+    if (column >= width || (operand != Q && line >= work.end_key)) return uvec4(0);
+    index offset = operand == Q ? row_offset(Q, line)
+                                : work.offsets[operand] + line * args.strides[operand][LINE];
+    if (ALIGNED != 0) return load_bytes(advance(args.starts[operand], offset + column, size), 16);
+    index stride = args.strides[operand][COLUMN];
+    return gather(advance(args.starts[operand], offset + column * stride, size), size, VECTOR,
+                  stride, width - column);
+}
+
+// ---- The softmax ----
+
+#ifdef MASK_T
+#define ADDS_MASK (JOIN(id_, MASK_T) != id_b8)
+#else
+#define ADDS_MASK false
+#endif
+
+// Scores are exponents of 2, which saves a multiplication. That would overflow the usual additive
+// masks, and cost float64 digits, so there they are exponents of e.
+#if IN_FLOAT64
+#include "array/operations.glsl"
+const double SCORE_UNIT = 1;
+double power(double x) { return math_exp(x); }
+#else
+const float BASE_2 = 1.4426950408889634, SCORE_UNIT = ADDS_MASK ? 1.0 : BASE_2;
+float power(float x) {
+    float result = exp2(ADDS_MASK ? x * BASE_2 : x);
+#ifdef IN_QUADS
+    return result;  // NVIDIA's keeps NaN
+#else
+    return isnan(x) ? x : result;
+#endif
+}
+#endif
+
+index mask_offset(int row) {
+#if MASK_BY_KEY
+    return work.offsets[MASK];
+#else
+    return row_offset(MASK, row);
+#endif
+}
+
+sum_t score_of(sum_t product, index mask_row, int key) {
+    // Fused with the subtraction of the best score, this could come out far above it.
+    precise sum_t score = product * (DECODE(SUM_T, args.scale) * SCORE_UNIT);
+#ifdef MASK_T
+    VALUE(MASK_T) mask = LOAD(MASK_T, args.starts[MASK],
+                              mask_row + min(key, args.keys - 1) * args.strides[MASK][COLUMN]);
+    return ADDS_MASK ? score + sum_t(mask) : mask != 0 ? score : HIDDEN;
+#else
+    return score;
+#endif
+}
+
+// What to subtract from a row's scores. A row that has seen no key yet must not get inf - inf.
+sum_t shift_for(sum_t best) {
+    return best == HIDDEN ? sum_t(0) : best;
+}
+
+// Raises `best` to `rival`, and returns the factor for what has been summed so far.
+sum_t raise_best(inout sum_t best, sum_t rival) {
+    sum_t before = best;
+    best = max(best, rival);
+    return power(before - shift_for(best));
+}
+
+// ---- Writing ----
+
+const int PARTIAL_SIZE = VALUE_SIZE + 2;
+
+index partial_offset(int row, int split) {
+    return ((index(work.matrix) * ROWS + row) * args.splits + split) * PARTIAL_SIZE;
+}
+
+// Where a row goes, and the factor for its sums of values.
+struct Result {
+    address start;
+    sum_t factor;
+};
+
+// One thread of the row `leads`.
+Result begin_result(int row, sum_t best, sum_t total, bool leads) {
+#if SPLIT
+    address start = advance(args.partial, partial_offset(row, work.split), SIZE(SUM_T));
+    if (leads && row < ROWS) {
+        STORE(SUM_T, start, VALUE_SIZE, best);
+        STORE(SUM_T, start, VALUE_SIZE + 1, total);
+    }
+    return Result(start, sum_t(1));
+#define RESULT_T SUM_T
+#else
+    sum_t factor = total == 0 ? sum_t(0) : 1 / total;
+    return Result(advance(args.starts[OUT], row_offset(OUT, row), SIZE(IN_T)),
+                  work.key_count < 0 ? sum_t(uintBitsToFloat(0x7FC00000u)) : factor);
+#define RESULT_T IN_T
+#endif
+}
+
+void store_one(Result result, int column, sum_t sum) {
+    if (column < VALUE_SIZE) STORE(RESULT_T, result.start, column, sum * result.factor);
+}
+
+// `column` is even.
+void store_pair(Result result, int column, sum_t first, sum_t second) {
+    const int size = SIZE(RESULT_T);
+    if (VALUE_SIZE % 2 != 0) {
+        store_one(result, column, first);
+        store_one(result, column + 1, second);
+    } else if (column < VALUE_SIZE) {
+        uvec4 bytes = uvec4(0);
+        set_lane(bytes, size, 0, ENCODE(RESULT_T, first * result.factor));
+        set_lane(bytes, size, 1, ENCODE(RESULT_T, second * result.factor));
+        store_bytes(advance(result.start, column, size), 2 * size, bytes);
+    }
+}
