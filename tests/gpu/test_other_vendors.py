@@ -22,6 +22,7 @@ pytestmark = pytest.mark.skipif(
 SHADERS = Path(__file__).parents[2] / "shaders"
 VECTOR_FILES = {"mlp/coopvec.comp", "mlp/vector_test.comp", "train/coopvec.comp"}
 MATRIX_FILES = VECTOR_FILES | {
+    "attention/coopmat.comp",
     "matmul/coopmat.comp",
     "matmul/coopmat2.comp",
     "matmul/pack.comp",
@@ -136,6 +137,19 @@ def convolve(rng, portable):
         cm.max_pool2d(images(2, 9, 9, 8, dtype=pick(rng, device_dtypes())), 3, padding=1)
 
 
+def attend(rng, portable):
+    cases = [
+        (4096, 64, cm.float16),
+        (9, pick(rng, [40, 128, 256]), pick(rng, [cm.float16, bfloat16])),
+    ]
+    if portable:
+        cases += [(1, 80, pick(rng, device_dtypes()[-2:])), (9, 128, cm.float32)]
+    for queries, size, dtype in cases:
+        q, k = cm.empty((8, queries, size), dtype), cm.empty((2, 4096, size), dtype)
+        mask = cm.empty((queries, 4096), pick(rng, [cm.bool, cm.float16]))
+        cm.attention(q, k, k, mask, causal=True, length=5)
+
+
 def evaluate_networks():
     for widths, last, dtype in [
         ([3, 16, 1], "sigmoid", cm.float16),
@@ -239,6 +253,7 @@ def use_everything(seed, portable):
     rng = np.random.default_rng(seed)
     multiply_as_planned()
     convolve(rng, portable)
+    attend(rng, portable)
     evaluate_networks()
     train_networks()
     if "coopvec" in cm.get_device().tiers:
