@@ -45,8 +45,8 @@ from . import (
     optim as optim,
     random as random,
 )
-from ._convolution import avg_pool2d as avg_pool2d, conv2d as conv2d, max_pool2d as max_pool2d
 from ._attention import attention as attention
+from ._convolution import avg_pool2d as avg_pool2d, conv2d as conv2d, max_pool2d as max_pool2d
 from ._core import (
     Array as Array,
     CompileError as CompileError,

@@ -46,6 +46,7 @@ uvec4 in_flight[3][MAX(LOADS(Q), MAX(LOADS(K), LOADS(V)))];
 
 // ---- A block ----
 
+const FRAGMENT_C(f32) NO_SUMS = FRAGMENT_C(f32)(0);
 FRAGMENT_A(IN_T) queries[ROW_FRAGMENTS][KEY_STEPS];
 FRAGMENT_C(f32) sums[ROW_FRAGMENTS][VALUE_FRAGMENTS];
 float scores[ROW_FRAGMENTS][HELD_ROWS][TILE_KEYS / 4];
@@ -55,7 +56,7 @@ float best[ROW_FRAGMENTS][HELD_ROWS], total[ROW_FRAGMENTS][HELD_ROWS];
 void multiply_keys(int stage, int j) {
     FRAGMENT_C(f32) products[ROW_FRAGMENTS];
     FRAGMENT_B(IN_T) keys;
-    EACH(i, ROW_FRAGMENTS) products[i] = FRAGMENT_C(f32)(0);
+    EACH(i, ROW_FRAGMENTS) products[i] = NO_SUMS;
     REPEAT(KEY_STEPS, d, {
         coopMatLoad(keys, storage, slot(K, stage, j * MMA_N, d * MMA_K), PITCH(K), COLUMN_MAJOR);
         EACH(i, ROW_FRAGMENTS) products[i] = coopMatMulAdd(queries[i][d], keys, products[i]);
@@ -116,12 +117,21 @@ void load_queries() {
     PREFETCH(Q, work.first_row)
     STASH(Q, 0)
     barrier();
-    EACH(i, ROW_FRAGMENTS) REPEAT(KEY_STEPS, d, coopMatLoad(
-        queries[i][d], storage, slot(Q, 0, FIRST_ROW(i), d * MMA_K), PITCH(Q), ROW_MAJOR))
+    EACH(i, ROW_FRAGMENTS) REPEAT(KEY_STEPS, d, {
+        int at = slot(Q, 0, FIRST_ROW(i), d * MMA_K);
+        coopMatLoad(queries[i][d], storage, at, PITCH(Q), ROW_MAJOR);
+    })
     barrier();
 }
 
 float add(float a, float b) { return a + b; }
+
+void store_fragment(Result results[HELD_ROWS], int i, int j) {
+    HeldSums held = hold(sums[i][j]);
+    EACH(h, HELD_ROWS) if (OWN_ROW < ROWS) EACH(pair, MMA_N / 8)
+        store_pair(results[h], j * MMA_N + HELD_COLUMN(2 * pair), held[h][2 * pair],
+                   held[h][2 * pair + 1]);
+}
 
 void store_rows(int i) {
     Result results[HELD_ROWS];
@@ -129,12 +139,7 @@ void store_rows(int i) {
         OVER_QUAD(add, total[i][h]);
         results[h] = begin_result(OWN_ROW, best[i][h], total[i][h], HELD_COLUMN(0) == 0);
     }
-    REPEAT(VALUE_FRAGMENTS, j, {
-        HeldSums held = hold(sums[i][j]);
-        EACH(h, HELD_ROWS) if (OWN_ROW < ROWS) EACH(pair, MMA_N / 8)
-            store_pair(results[h], j * MMA_N + HELD_COLUMN(2 * pair), held[h][2 * pair],
-                       held[h][2 * pair + 1]);
-    })
+    REPEAT(VALUE_FRAGMENTS, j, store_fragment(results, i, j))
 }
 
 void main() {
@@ -143,7 +148,7 @@ void main() {
     PREFETCH(V, work.first_key)
     load_queries();
     EACH_ROW best[i][h] = HIDDEN, total[i][h] = 0;
-    EACH(i, ROW_FRAGMENTS) REPEAT(VALUE_FRAGMENTS, j, sums[i][j] = FRAGMENT_C(f32)(0))
+    EACH(i, ROW_FRAGMENTS) REPEAT(VALUE_FRAGMENTS, j, sums[i][j] = NO_SUMS)
 
     int stage = 0;
 #if ORDER == 0
