@@ -515,6 +515,8 @@ def linear(
     residual: _Operand | None,
     dtype: DTypeLike | None,
     precision: str,
+    bits: int = 0,
+    group_size: int = 0,
     /,
 ) -> Array: ...
 

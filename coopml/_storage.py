@@ -29,7 +29,7 @@ _METADATA_KEY = "coopml"
 # The module that defines each kind. A file can name nothing else, so loading runs no foreign code.
 _KINDS = {
     **dict.fromkeys(["Linear", "MLP", "MLPBank", "Sequential", "Trainer"], ".nn"),
-    **dict.fromkeys(["Embedding", "LayerNorm"], ".nn"),
+    **dict.fromkeys(["Embedding", "LayerNorm", "QuantizedLinear"], ".nn"),
     **dict.fromkeys(["Identity", "Frequency", "TriangleWave", "OneBlob", "Composite"], ".nn"),
     **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid"], ".nn"),
     **dict.fromkeys(["NeuralBRDF", "NeuralTexture", "RadianceCache"], ".graphics"),

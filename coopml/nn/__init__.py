@@ -16,6 +16,7 @@ from ._grid import DenseGrid, HashGrid, TiledGrid
 from ._layer_norm import LayerNorm
 from ._linear import Linear
 from ._mlp import MLP
+from ._quantized_linear import QuantizedLinear
 from ._sequential import Sequential
 from ._trainer import Trainer
 
@@ -32,6 +33,7 @@ __all__ = [
     "Linear",
     "MLPBank",
     "OneBlob",
+    "QuantizedLinear",
     "Sequential",
     "SphericalHarmonics",
     "TiledGrid",

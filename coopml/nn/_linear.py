@@ -13,6 +13,7 @@ from .._storage import Description, Reader
 from ._dense import DenseNetwork
 from ._encodings import Encoding
 from ._layers import Seed, activation_names, checked_widths, random_weights
+from ._quantized_linear import QuantizedLinear
 
 
 class Linear(DenseNetwork):
@@ -55,6 +56,19 @@ class Linear(DenseNetwork):
         """The activation's name, or None."""
         name = self._layers[0].activation
         return None if name == "none" else name
+
+    def quantize(self, bits: int = 4, *, group_size: int | None = None) -> QuantizedLinear:
+        """A copy for inference, with its weight rounded to 4 or 8 bits."""
+        if self._encoding is not None:
+            raise ValueError(f"cannot quantise a layer with the encoding {self._encoding!r}")
+        return QuantizedLinear.from_weights(
+            *self.weights()[0],
+            bits=bits,
+            group_size=group_size,
+            activation=self.activation,
+            dtype=self._dtype,
+            device=self._device,
+        )
 
     def __repr__(self) -> str:
         inputs, outputs, *_ = self._layers[0]

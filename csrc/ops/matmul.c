@@ -112,6 +112,7 @@ static cm_status multiply_matched(const operands *both, const cm_matmul_options 
     cm_factors factors = {.a = both->a,
                           .b = both->b,
                           .precision = options->precision,
+                          .quantized = options->quantized,
                           .tiers = options->tiers ? options->tiers : cm_allowed_tiers(out->device),
                           .tune = options->tune};
     cm_view c = with_matrix_axes(both, out), residual;

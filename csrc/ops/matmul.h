@@ -20,6 +20,11 @@ typedef struct {
     cm_tile_time items[CM_MAX_MATMUL_TILES];
 } cm_tile_times;
 
+// The format of a B that holds codes (see quantized.h). Plain values have 0 bits.
+typedef struct {
+    int bits, group_size;
+} cm_quantization;
+
 // All zeros ask for a plain product.
 typedef struct {
     const cm_dtype *dtype; // of the result
@@ -27,6 +32,7 @@ typedef struct {
     // result = activation(a @ b + bias) + residual. The bias has one value a column.
     const cm_view *bias, *residual;
     cm_activation activation;
+    cm_quantization quantized;
     unsigned tiers;      // a bit for each tier to choose from, in place of the allowed ones
     cm_tile_times *tune; // if given, every candidate is timed, and the result stored
 } cm_matmul_options;
@@ -35,6 +41,7 @@ typedef struct {
 typedef struct {
     cm_view a, b;
     cm_precision precision;
+    cm_quantization quantized;
     unsigned tiers;
     cm_tile_times *tune;
     cm_window window; // if it has a kind, `a` holds images and `b` any weights, for cm_slide

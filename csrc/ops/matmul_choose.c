@@ -46,8 +46,9 @@ static double estimate_time(const cm_product *product, const cm_matmul_plan *pla
     double units = info->compute_units, batches = (double)cm_batch_count(product);
     double bandwidth = units * (info->data_centre ? DATA_CENTRE_BANDWIDTH : USUAL_BANDWIDTH);
     double m = (double)product->m, n = (double)product->n, splits = (double)plan->splits;
-    double operand_bytes =
-        batches * (m + n) * (double)product->k * cm_dtypes[product->matrices[CM_A].dtype].size;
+    double size = cm_dtypes[product->matrices[CM_A].dtype].size;
+    double b_size = product->quantized.bits ? product->quantized.bits / 8.0 : size;
+    double operand_bytes = batches * (m * size + n * b_size) * (double)product->k;
 
     double tiles_a_group = tile->team ? (double)plan->threads / tile->team : 1;
     double tiles = batches * (double)plan->tiles_m * (double)plan->tiles_n * splits;
@@ -85,7 +86,7 @@ cm_product_class cm_classify(const cm_product *product) {
         .layout = cm_has_long_epilogue(product),
         .arithmetic = (int32_t)product->matrices[CM_A].dtype | (int32_t)product->sum_dtype << 8 |
                       (int32_t)cm_wants_scaling(product) * (int32_t)product->precision << 16 |
-                      (product->windows != NULL) << 24,
+                      (product->windows != NULL) << 24 | product->quantized.bits << 25,
     };
     for (int i = CM_A; i <= CM_B; i++) {
         bool along_k = cm_lies_along_k(&product->matrices[i]);

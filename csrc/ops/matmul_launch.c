@@ -122,6 +122,10 @@ static void define_tensors(cm_launch *launch, const cm_product *product) {
 void cm_define_operands(cm_launch *launch, const cm_product *product, const bool along_k[2],
                         int vector_bytes) {
     cm_define(launch, "VECTOR_BYTES", vector_bytes);
+    if (product->quantized.bits) {
+        cm_define(launch, "BITS", product->quantized.bits);
+        cm_define(launch, "GROUP_SIZE", product->quantized.group_size);
+    }
     for (int i = CM_A; i <= CM_B; i++) {
         cm_define(launch, i == CM_A ? "A_ALONG_K" : "B_ALONG_K", along_k[i]);
         cm_define(launch, i == CM_A ? "A_ALIGNED" : "B_ALIGNED",

@@ -23,6 +23,7 @@ typedef struct {
     const cm_expression *epilogue;           // NULL for a cast alone
     cm_dtype sum_dtype;
     cm_precision precision;
+    cm_quantization quantized; // of B
     cm_tile_times *tune;
     unsigned tiers;
     cm_layout batch;

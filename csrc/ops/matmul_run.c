@@ -127,6 +127,7 @@ void cm_begin_product(const cm_factors *factors, const cm_expression *epilogue,
     out_product->epilogue = cm_expression_uncast(epilogue) == sums ? NULL : epilogue;
     out_product->sum_dtype = epilogue->nodes[sums].dtype;
     out_product->precision = factors->precision;
+    out_product->quantized = factors->quantized;
     out_product->tune = factors->tune;
     out_product->tiers = factors->tiers;
     out_product->windows = NULL;
@@ -157,7 +158,8 @@ cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue,
     fold_batch_into_rows(&product);
     // Kernels write along the rows of C, and the narrow ones are narrow in m.
     const cm_matrix *c = &product.matrices[CM_C];
-    if (product.m > 1 && (product.n == 1 || llabs(c->row_stride) < llabs(c->column_stride)))
+    if (product.m > 1 && !product.quantized.bits &&
+        (product.n == 1 || llabs(c->row_stride) < llabs(c->column_stride)))
         transpose(&product);
     return cm_run_product(&product);
 }

@@ -114,7 +114,7 @@ static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
     int size = cm_dtypes[product->matrices[CM_A].dtype].size, vector = CM_MIN(16 / size, 8);
     plan->along_k[CM_A] = true;
     if (!plan->along_k[CM_B]) tile->n = CM_MAX(tile->n, vector);
-    tile->k = tile->team * vector;
+    tile->k = tile->team * (product->quantized.bits ? 128 / product->quantized.bits : vector);
     plan->threads = DIRECT_THREADS;
     plan->vector_bytes = vector * size;
     return tile->m * tile->n * DIRECT_THREADS * cm_dtypes[product->sum_dtype].size;
@@ -217,9 +217,15 @@ bool cm_fit_tile(const cm_product *product, int index, cm_matmul_plan *out_plan)
     if (product->windows && tile->kernel != CM_KERNEL_PORTABLE && tile->kernel != CM_KERNEL_COOPMAT)
         return false;
 
+    // These two leave their loads to the driver, which cannot unpack codes.
+    if (product->quantized.bits &&
+        (tile->kernel == CM_KERNEL_PACKED || tile->kernel == CM_KERNEL_COOPMAT2))
+        return false;
+
     *out_plan = (cm_matmul_plan){.tile = *tile};
     for (int i = CM_A; i <= CM_B; i++)
         out_plan->along_k[i] = product->windows || cm_lies_along_k(&product->matrices[i]);
+    out_plan->along_k[CM_B] |= product->quantized.bits != 0;
     int shared_memory = kernels[tile->kernel].fit(product, out_plan);
     out_plan->tiles_m = CM_CEIL_DIV(product->m, out_plan->tile.m);
     out_plan->tiles_n = CM_CEIL_DIV(product->n, out_plan->tile.n);

@@ -2,6 +2,7 @@
 #include "ops/attention.h"
 #include "ops/matmul.h"
 #include "ops/matmul_plan.h"
+#include "ops/quantized.h"
 #include "python/binding.h"
 
 static PyObject *unless_none(PyObject *object) {
@@ -67,9 +68,10 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     PyObject *x, *weight, *bias, *residual, *arrays[4];
     cm_optional_dtype dtype;
     cm_matmul_options options = {0};
-    if (!PyArg_ParseTuple(args, "OOOO&OO&O&", &x, &weight, &bias, cm_parse_activation,
+    cm_quantization format = {0};
+    if (!PyArg_ParseTuple(args, "OOOO&OO&O&|ii", &x, &weight, &bias, cm_parse_activation,
                           &options.activation, &residual, cm_parse_dtype, &dtype, parse_precision,
-                          &options.precision) ||
+                          &options.precision, &format.bits, &format.group_size) ||
         !cm_as_arrays("linear", (PyObject *[]){x, weight, unless_none(bias), unless_none(residual)},
                       4, arrays))
         return NULL;
@@ -77,8 +79,10 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     options.bias = optional_view(arrays[2]);
     options.residual = optional_view(arrays[3]);
     cm_view view;
-    PyObject *result = cm_array_from_result(
-        cm_linear(cm_view_of(arrays[0]), cm_view_of(arrays[1]), &options, &view), &view);
+    const cm_view *rows = cm_view_of(arrays[0]), *weights = cm_view_of(arrays[1]);
+    cm_status status = format.bits ? cm_quantized_linear(rows, weights, format, &options, &view)
+                                   : cm_linear(rows, weights, &options, &view);
+    PyObject *result = cm_array_from_result(status, &view);
     cm_drop_arrays(arrays, 4);
     return result;
 }

@@ -21,6 +21,30 @@ sum_t sums[TILE_M][TILE_N];
                 else block[min(r + e, count - 1)][d] = sum_t(LANE(IN_T, bytes, e));           \
         }
 
+#if BITS
+const int STEP = 128 / BITS;
+
+void accumulate(Tile tile, int first, const bool ragged) {
+    Codes codes[TILE_N];
+    float parts[TILE_M][TILE_N];
+    [[unroll]] for (int j = 0; j < TILE_N; j++) {
+        codes[j] = load_codes(tile, tile.column + j, first, STEP);
+        [[unroll]] for (int i = 0; i < TILE_M; i++) parts[i][j] = 0;
+    }
+    UNROLL_TILE for (int n = 0; n < STEP; n += VECTOR) {
+        int k = first + n;
+        READ_BLOCK(a, A, tile.row, TILE_M)
+        [[unroll]] for (int j = 0; j < TILE_N; j++) [[unroll]] for (int d = 0; d < VECTOR; d++) {
+            float steps = steps_of(codes[j], n + d);
+            [[unroll]] for (int i = 0; i < TILE_M; i++) parts[i][j] += a[i][d] * steps;
+        }
+    }
+    [[unroll]] for (int i = 0; i < TILE_M; i++)
+        [[unroll]] for (int j = 0; j < TILE_N; j++) sums[i][j] += parts[i][j] * scale_of(codes[j]);
+}
+#else
+const int STEP = VECTOR;
+
 void accumulate(Tile tile, int k, const bool ragged) {
     READ_BLOCK(a, A, tile.row, TILE_M)
     READ_BLOCK(b, B, tile.column, TILE_N)
@@ -28,6 +52,7 @@ void accumulate(Tile tile, int k, const bool ragged) {
         [[unroll]] for (int j = 0; j < TILE_N; j++)
             [[unroll]] for (int d = 0; d < VECTOR; d++) sums[i][j] += a[i][d] * b[j][d];
 }
+#endif
 
 #if TEAM > 1
 shared sum_t partials[TILE_M * TILE_N][THREADS];
@@ -42,15 +67,15 @@ void main() {
 
     [[unroll]] for (int i = 0; i < TILE_M; i++)
         [[unroll]] for (int j = 0; j < TILE_N; j++) sums[i][j] = sum_t(0);
-    int k = tile.k_start + member * VECTOR;
+    int k = tile.k_start + member * STEP;
 #if TEAM == THREADS
     // Rows are long here, and two steps at once keep more loads in flight.
-    for (; k + (TEAM + 1) * VECTOR <= tile.k_end; k += 2 * TEAM * VECTOR) {
+    for (; k + (TEAM + 1) * STEP <= tile.k_end; k += 2 * TEAM * STEP) {
         accumulate(tile, k, false);
-        accumulate(tile, k + TEAM * VECTOR, false);
+        accumulate(tile, k + TEAM * STEP, false);
     }
 #endif
-    for (; k + VECTOR <= tile.k_end; k += TEAM * VECTOR) accumulate(tile, k, false);
+    for (; k + STEP <= tile.k_end; k += TEAM * STEP) accumulate(tile, k, false);
     if (k < tile.k_end) accumulate(tile, k, true);
 
 #if TEAM > 1

@@ -1,5 +1,6 @@
 // Reading A and B, in vectors of VECTOR elements that lie along K or across it.
-// Defines: VECTOR_BYTES; A_ALONG_K, B_ALONG_K; A_ALIGNED, B_ALIGNED (a vector is one load).
+// Defines: VECTOR_BYTES; A_ALONG_K, B_ALONG_K; A_ALIGNED, B_ALIGNED (a vector is one load);
+// BITS, if B is quantised.
 //
 // Past the end of M or N, a read repeats the edge or gives whatever shares its vector: that only
 // reaches outputs that are never stored. Past the end of K it gives zeros, but only where `ragged`
@@ -48,3 +49,7 @@ uvec4 fetch(const int operand, Tile tile, int row, int k, const bool ragged) {
                       row_stride, rows - row);
     return load_bytes(advance(start, row + k * k_stride, size), VECTOR_BYTES);
 }
+
+#if BITS
+#include "matmul/quantized.glsl"
+#endif

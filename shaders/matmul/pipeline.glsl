@@ -58,6 +58,13 @@ void prefetch(Tile tile, const bool ragged) {
         }
 #endif
         ivec2 at = place(operand, LINE, 0);
+#if BITS
+        if (operand == B) {
+            at += place(B, own_line(B), own_vector(B));
+            prefetched[B][load] = fetch_codes(tile, tile.column + at.x, slice_k + at.y, ragged);
+            continue;
+        }
+#endif
         if (ragged || CLAMPED(operand) || !ALIGNED(operand)) {
             at += place(operand, own_line(operand), own_vector(operand));
             prefetched[operand][load] =
@@ -79,8 +86,13 @@ void prefetch_next(Tile tile, int end) {
 }
 
 void stash_prefetched(int stage) {
-    FOR_EACH_VECTOR stash(operand, stage, own_line(operand) + LINE, own_vector(operand),
-                          prefetched[operand][load]);
+    FOR_EACH_VECTOR {
+        uvec4 bytes = prefetched[operand][load];
+#if BITS
+        if (operand == B) bytes = unpack_codes(bytes);
+#endif
+        stash(operand, stage, own_line(operand) + LINE, own_vector(operand), bytes);
+    }
 }
 
 // Leaves the last step in registers, for the caller to overlap with its barrier.

@@ -1,0 +1,55 @@
+// A B of quantised weights, which are unpacked in registers. Its layout is in csrc/ops/quantized.h.
+// Defines: BITS, GROUP_SIZE.
+
+struct Codes {
+    uvec4 words;
+    uint group;  // the scale, with the zero point in its low byte
+};
+
+// `count` codes from `k` on, which lie in one group.
+Codes load_codes(Tile tile, int row, int k, const int count) {
+    address start = advance(tile.b, min(row, args.n - 1) * args.b.row_stride, SIZE(IN_T));
+    int groups = ROUND_UP(args.k, GROUP_SIZE) / (32 / BITS);
+    Codes codes;
+    codes.words = load_bytes(advance(start, int(uint(k) / (32 / BITS)), 4), MAX(count * BITS / 8, 4));
+    if (count * BITS < 32) codes.words.x >>= uint(k) % (32 / BITS) * BITS;
+    codes.group = LOAD(u32, start, groups + int(uint(k) / GROUP_SIZE));
+    return codes;
+}
+
+float scale_of(Codes codes) {
+    return uintBitsToFloat(codes.group & ~0xFFu);
+}
+
+// The n-th code less its zero point. Conversions are slow, so the code stays where it lies in the
+// mantissa, under an exponent that makes its last bit count 1.
+float steps_of(Codes codes, const int n) {
+    int place = n * BITS % 32, shift = place >= 16 ? 16 : 0, at = place - shift;
+    uint exponent = uint(127 + 23 - at) << 23, mask = (1u << BITS) - 1u << at;
+    precise float steps = uintBitsToFloat(codes.words[n * BITS / 32] >> shift & mask | exponent) -
+                          uintBitsToFloat((codes.group & 0xFFu) << at | exponent);
+    return steps;
+}
+
+// For the kernels that work on tiles. A vector is fetched as it is stored, and unpacked only on its
+// way to shared memory, so that nothing waits for the load.
+uvec4 fetch_codes(Tile tile, int row, int k, const bool ragged) {
+    if (ragged && k >= tile.k_end) return uvec4(0);
+    Codes codes = load_codes(tile, row, k, VECTOR);
+    return uvec4(codes.words.xy, codes.group, 0);
+}
+
+uvec4 unpack_codes(uvec4 fetched) {
+    Codes codes = Codes(fetched, fetched.z);
+    uvec4 bytes = uvec4(0);
+    [[unroll]] for (int n = 0; n < VECTOR; n += 2) {
+        vec2 pair = scale_of(codes) * vec2(steps_of(codes, n), steps_of(codes, n + 1));
+        if (JOIN(id_, IN_T) == id_f16 && HAS_FLOAT16_ROUNDING != 0) {
+            bytes[n / 2] = packHalf2x16(pair);
+        } else {
+            set_lane(bytes, SIZE(IN_T), n, ENCODE(IN_T, pair.x));
+            set_lane(bytes, SIZE(IN_T), n + 1, ENCODE(IN_T, pair.y));
+        }
+    }
+    return bytes;
+}
