@@ -32,8 +32,8 @@ class GPT2:
                 return nn.QuantizedLinear.from_weights(
                     weight, bias, bits=bits, activation=activation, dtype=dtype
                 )
-            weight, bias = (cm.asarray(np.ascontiguousarray(x, dtype)) for x in (weight, bias))
-            return partial(cm.linear, weight=weight, bias=bias, activation=activation)
+            matrix, vector = (cm.asarray(np.ascontiguousarray(x, dtype)) for x in (weight, bias))
+            return partial(cm.linear, weight=matrix, bias=vector, activation=activation)
 
         self._words = nn.Embedding.from_weights(weights["wte.weight"], dtype=dtype)
         self._places = nn.Embedding.from_weights(weights["wpe.weight"], dtype=dtype)
