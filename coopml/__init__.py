@@ -309,7 +309,7 @@ _core.set_hooks(
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16 as bfloat16
 
-    from . import graphics as graphics
+    from . import graphics as graphics, onnx as onnx
 else:
     __all__ = [_name for _name in dir() if not _name.startswith("_")]
 
@@ -322,6 +322,6 @@ else:
         # Imported on first use, to keep `import coopml` quick.
         if name == "bfloat16":
             return _importlib.import_module("ml_dtypes").bfloat16
-        if name == "graphics":
-            return _importlib.import_module(".graphics", __name__)
+        if name in ("graphics", "onnx"):
+            return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'coopml' has no attribute {name!r}")

@@ -1,0 +1,73 @@
+"""Reading a model's file, and the files of its weights."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+
+
+def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
+    """The model without its external weights, and its path if it has one."""
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if isinstance(source, onnx.ModelProto):
+        model = source
+    elif path or isinstance(source, bytes | bytearray | memoryview):
+        try:
+            model = onnx.ModelProto.FromString(path.read_bytes() if path else bytes(source))  # type: ignore[arg-type]
+        except DecodeError:
+            model = onnx.ModelProto()
+    else:
+        raise TypeError(f"load takes a path, bytes or a ModelProto, not {type(source).__name__}")
+    # A file that is cut between two fields still parses. The opsets come after the graph.
+    if not model.graph.output or not model.opset_import:
+        raise ValueError(f"{path or 'the data'} is truncated, or is not an ONNX model")
+    return model, path
+
+
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> NDArray[Any]:
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        try:
+            return onnx.numpy_helper.to_array(tensor)
+        except ValueError as error:
+            raise ValueError(f"the tensor {tensor.name!r} is damaged: {error}") from None
+
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    path = _beside(model_path, entries.get("location", ""))
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    count, start = math.prod(tensor.dims), int(entries.get("offset", 0))
+    size = count * dtype.itemsize
+    if min(start, 0, *tensor.dims) < 0 or int(entries.get("length", size)) != size:
+        raise ValueError(f"the tensor {tensor.name!r} is damaged: {entries} does not fit its shape")
+    if (length := path.stat().st_size) < start + size:
+        raise ValueError(
+            f"{path} is truncated: it has {length} bytes, and {tensor.name!r} ends at {start + size}"
+        )
+    return np.fromfile(path, dtype, count, offset=start).reshape(tuple(tensor.dims))
+
+
+def _beside(model_path: Path | None, location: str) -> Path:
+    if model_path is None:
+        raise ValueError(
+            f"the model keeps its weights in {location!r}: load it by its path, so they are found"
+        )
+    path = model_path.parent / location
+    # A download cache holds the model and its weights as links into one other folder.
+    real = path.resolve()
+    inside = real.is_relative_to(model_path.parent.resolve())
+    linked = path.is_symlink() and real.parent == model_path.resolve().parent
+    if Path(location).is_absolute() or not (inside or linked):
+        raise ValueError(
+            f"the external weights {location!r} lie outside the folder of {model_path}"
+        )
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{model_path} needs the external weights {path}, which are missing"
+        )
+    return path

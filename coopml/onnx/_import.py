@@ -1,0 +1,222 @@
+"""Turning ONNX's messages into a Graph."""
+
+import math
+from collections import ChainMap
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx.inliner
+from numpy.typing import NDArray
+from onnx import AttributeProto, TensorProto, helper
+
+from ._file import Source, read_model, read_tensor
+from ._graph import Graph, Node
+from ._interface import Tensor
+from ._operators import OPERATORS
+from ._support import check_support, opset_of
+from ._values import DType
+
+# Strings are held as their places in a list, so they can be picked and moved, but no more.
+_CODE = np.dtype(np.int32)
+_TAKE_STRINGS = "Cast", "Concat", "Equal", "If", "Shape", "Size", "Where", "LinearClassifier"
+_CONSTANT_DTYPES = {"value_float": np.float32, "value_floats": np.float32}
+
+
+class Imported(NamedTuple):
+    graph: Graph
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    strings: list[str]
+
+
+def import_model(source: Source) -> Imported:
+    model, path = read_model(source)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    check_support(model)
+    outline = _outline(model)
+    importer = _Importer(Graph(opset_of(model)), path)
+    graph, weights = importer.graph, {tensor.name for tensor in model.graph.initializer}
+    inputs = {each.name: _describe(each) for each in model.graph.input if each.name not in weights}
+    graph.inputs = list(inputs)
+    graph.outputs = importer.add(model.graph, outline, ChainMap({n: n for n in inputs}), "")
+    graph.tidy()
+
+    outputs = {}
+    for declared, inferred, name in zip(
+        model.graph.output, outline.output, graph.outputs, strict=True
+    ):
+        described = _describe(declared if declared.type.tensor_type.HasField("shape") else inferred)
+        if zipped := graph.source(name, "ZipMap"):
+            labels = next(iter(zipped.attributes.values()))
+            described = Tensor(np.dtype(np.float32), (None, len(labels)), labels)
+        elif name in importer.texts:
+            described = described._replace(dtype=np.dtype(str))
+        outputs[declared.name] = described
+    return Imported(graph, inputs, outputs, list(importer.codes))
+
+
+def _outline(model: onnx.ModelProto) -> onnx.GraphProto:
+    """The graph with the types that ONNX can infer. Weights are left out, as they would be copied."""
+    graph, declared = model.graph, {value.name for value in model.graph.input}
+    light = helper.make_graph(
+        graph.node, "", graph.input, graph.output, value_info=graph.value_info
+    )
+    for tensor in graph.initializer:
+        if math.prod(tensor.dims) <= 64 and not tensor.external_data:
+            light.initializer.append(tensor)
+        elif tensor.name not in declared:
+            light.input.append(
+                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+    try:
+        return onnx.shape_inference.infer_shapes(
+            helper.make_model(light, opset_imports=model.opset_import)
+        ).graph
+    except onnx.shape_inference.InferenceError as error:
+        raise ValueError(f"the model is not valid: {error}") from None
+
+
+def _dtype(number: int) -> DType | None:
+    if number == TensorProto.STRING:
+        return np.dtype(str)
+    return np.dtype(helper.tensor_dtype_to_np_dtype(number)) if number else None
+
+
+def _describe(value: onnx.ValueInfoProto) -> Tensor:
+    tensor, shape = value.type.tensor_type, None
+    if tensor.HasField("shape"):
+        shape = tuple(
+            n.dim_value if n.HasField("dim_value") and n.dim_value >= 0 else n.dim_param or None
+            for n in tensor.shape.dim
+        )
+    return Tensor(_dtype(tensor.elem_type), shape)
+
+
+class _Importer:
+    def __init__(self, graph: Graph, path: Path | None) -> None:
+        self.graph, self.path = graph, path
+        self.codes: dict[str, int] = {}
+        self.texts: set[str] = set()  # The values that hold codes of strings.
+
+    def add(
+        self,
+        proto: onnx.GraphProto,
+        outline: onnx.GraphProto,
+        scope: ChainMap[str, str],
+        when: str,
+    ) -> list[str]:
+        """Append a graph or a branch, and return its outputs. `scope` has our names for its own."""
+        for tensor in proto.initializer:
+            scope[tensor.name] = self._constant(read_tensor(tensor, self.path))
+        for node, outlined in zip(proto.node, outline.node, strict=True):
+            self._add_node(node, outlined, scope, when)
+        for value in (*outline.input, *outline.value_info, *outline.output):
+            dtype, shape, _ = _describe(value)
+            if value.name in scope and dtype is not None:
+                self.graph.dtypes.setdefault(
+                    scope[value.name], _CODE if dtype.kind == "U" else dtype
+                )
+            if value.name in scope and shape is not None:
+                self.graph.ranks[scope[value.name]] = len(shape)
+        return [_look_up(scope, value.name, "an output") for value in proto.output]
+
+    def _add_node(
+        self, proto: onnx.NodeProto, outlined: onnx.NodeProto, scope: ChainMap[str, str], when: str
+    ) -> None:
+        op, title = proto.op_type, proto.name or next(iter(proto.output), "")
+        inputs = [name and _look_up(scope, name, f"the node {title!r}") for name in proto.input]
+        attributes = {each.name: self._attribute(each) for each in proto.attribute}
+        if op == "Constant" and len(attributes) == len(proto.output) == 1:
+            ((kind, value),) = attributes.items()
+            scope[proto.output[0]] = self._constant(np.asarray(value, _CONSTANT_DTYPES.get(kind)))
+            return
+
+        outputs = [name and self.graph.new_name(name) for name in proto.output]
+        while outputs and not outputs[-1]:
+            outputs.pop()
+        node = Node(op, inputs, outputs, attributes, title, when)
+        if op == "If":
+            self._add_branches(node, outlined, scope)
+        _check_signature(self._completed(node))
+        self._follow_strings(node)
+        self.graph.nodes.append(node)
+        scope.update(zip(proto.output, outputs, strict=False))
+
+    def _add_branches(
+        self, node: Node, outlined: onnx.NodeProto, scope: ChainMap[str, str]
+    ) -> None:
+        outlines = {each.name: each.g for each in outlined.attribute}
+        for branch, test in ("then_branch", "Identity"), ("else_branch", "Not"):
+            taken = self.graph.new_name(branch)
+            self.graph.nodes.append(Node(test, node.inputs[:1], [taken], {}, node.name, node.when))
+            proto = node.attributes.pop(branch)
+            node.inputs += self.add(proto, outlines[branch], scope.new_child(), taken)
+
+    def _completed(self, node: Node) -> Node:
+        attributes, parameters = node.attributes, node.operator.signature.parameters
+        for name in node.operator.weights:
+            numbers = attributes.pop(name, ())
+            node.inputs.append(self._constant(np.array(numbers, np.float32)) if numbers else "")
+        if node.op == "LinearClassifier" and "classlabels_strings" in attributes:
+            attributes["classlabels_ints"] = tuple(
+                self._encode(attributes.pop("classlabels_strings"))
+            )
+            self.texts.add(node.outputs[0])
+        for name, value in ("opset", self.graph.opset), ("outputs", len(node.outputs)):
+            if name in parameters:
+                attributes[name] = value
+        return node
+
+    def _follow_strings(self, node: Node) -> None:
+        given = any(name in self.texts for name in node.inputs)
+        if node.op == "Cast" and given != (node.attributes["to"].kind == "U"):
+            raise ValueError("coopml does not support a Cast between strings and numbers")
+        if not given:
+            return
+        if not node.operator.moves and node.op not in _TAKE_STRINGS:
+            raise ValueError(f"coopml does not support {node.op} of strings")
+        if node.op == "Cast":
+            node.become("Identity", node.inputs)
+        if node.op not in ("Equal", "Shape", "Size"):
+            self.texts.update(node.outputs)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return read_tensor(attribute.t, self.path)
+        value = helper.get_attribute_value(attribute)
+        if attribute.name in ("to", "output_dtype"):
+            return _dtype(value)
+        return tuple(map(_text, value)) if isinstance(value, list) else _text(value)
+
+    def _encode(self, strings: Any) -> list[int]:
+        return [self.codes.setdefault(_text(each), len(self.codes)) for each in strings]
+
+    def _constant(self, x: NDArray[Any]) -> str:
+        if x.dtype.kind not in "OSU":
+            return self.graph.add_constant(x)
+        name = self.graph.add_constant(np.array(self._encode(x.flat), _CODE).reshape(x.shape))
+        self.texts.add(name)
+        return name
+
+
+def _text(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _look_up(scope: MutableMapping[str, str], name: str, reader: str) -> str:
+    if name not in scope:
+        raise ValueError(f"the model is not valid: {reader} needs {name!r}, which nothing gives")
+    return scope[name]
+
+
+def _check_signature(node: Node) -> None:
+    signature = OPERATORS[node.op].signature
+    device = {"device": None} if "device" in signature.parameters else {}
+    try:
+        signature.bind(*node.inputs, **node.attributes, **device)
+    except TypeError as error:
+        raise ValueError(f"the model is not valid: {node.op} {node.name!r}: {error}") from None

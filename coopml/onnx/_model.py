@@ -1,0 +1,181 @@
+"""A loaded model."""
+
+import dataclasses
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+import coopml as cm
+
+from ._file import Source
+from ._graph import Node
+from ._import import import_model
+from ._interface import Tensor, accepted, check_indices, check_names
+from ._plan import Plan, make_plan
+from ._running import Step, run_steps
+from ._values import DType, Value, cast, compact, held_as, on_host, upload
+
+DeviceLike = cm.Device | int | str
+_PICKLE_FORMAT = 1
+
+
+def load(
+    path: Source, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+) -> "Model":
+    """Load an ONNX model from a path, from bytes or from an `onnx.ModelProto`.
+
+    With `dtype=float16`, a float32 model's products and convolutions run on the matrix cores, and
+    the rest stays float32. A model that coopml cannot run raises ValueError, which names every
+    operator that is missing.
+    """
+    chosen = None if dtype is None else np.dtype(dtype)
+    if chosen is not None and chosen not in (np.float16, np.float32):
+        raise ValueError(f"dtype must be float16, float32 or None, not {chosen}")
+    plan, weights = make_plan(import_model(path), chosen if chosen == np.float16 else None)
+    model = Model.__new__(Model)
+    model._begin(plan, weights, cm.get_device(device))
+    return model
+
+
+class Model:
+    """What `load` returns. Call it with its inputs by name, for a dict of its outputs.
+
+    The first call with new shapes traces the graph, and later ones replay it. Any thread may call
+    it. A pickle holds the weights, and loads onto the default device.
+    """
+
+    def __init__(self) -> None:
+        raise TypeError("a Model is made by coopml.onnx.load")
+
+    def _begin(self, plan: Plan, weights: dict[str, Value], device: cm.Device) -> None:
+        self._plan, self._device = plan, device
+        self._weights = {name: upload(x, device) for name, x in weights.items()}
+        # A bound method would make a cycle, which keeps the weights until the collector runs.
+        self._replay = cm.jit(_traced_part(plan, self._weights, device))
+
+    @property
+    def inputs(self) -> Mapping[str, Tensor]:
+        """Each input's `dtype` and `shape`, by name."""
+        return dict(self._plan.inputs)
+
+    @property
+    def outputs(self) -> Mapping[str, Tensor]:
+        """Each output's `dtype` and `shape`, by name."""
+        return dict(self._plan.outputs)
+
+    @property
+    def dtype(self) -> DType | None:
+        """float16 if the products were moved to it, and else None."""
+        return self._plan.dtype
+
+    @property
+    def device(self) -> cm.Device:
+        """Where the weights are."""
+        return self._device
+
+    def __call__(
+        self,
+        inputs: Mapping[str, cm.Array | ArrayLike] | None = None,
+        /,
+        **named: cm.Array | ArrayLike,
+    ) -> dict[str, Any]:
+        """Run the model. The outputs are Arrays, but those of strings are NumPy's."""
+        plan, device = self._plan, self._device
+        given = named if inputs is None else _joined(inputs, named)
+        if given.keys() != plan.inputs.keys():
+            check_names(given, plan.inputs)
+        arguments: list[Any] = []
+        checked: list[str] = []
+        for name, declared in plan.inputs.items():
+            x = accepted(name, given[name], declared)
+            if name in plan.static_inputs:
+                x = np.asarray(x, declared.dtype)
+                arguments.append((x.tobytes(), x.dtype, x.shape))
+                continue
+            if name in plan.index_limits and on_host(x):
+                check_indices(name, x, plan.index_limits[name])
+                checked.append(name)
+            arguments.append(upload(x, device) if on_host(x) else x.to_device(device))
+
+        results = self._replay(frozenset(checked), *arguments)
+        if plan.eager:
+            values = {**plan.constants, **self._weights, **results}
+            run_steps(plan.eager, values, device, None)
+            results = _finished(plan, values, device)
+        outputs = dict(zip(plan.outputs, results, strict=True))
+        if plan.strings:
+            for name, declared in plan.outputs.items():
+                if declared.dtype is not None and declared.dtype.kind == "U":
+                    outputs[name] = np.array(plan.strings)[outputs[name].numpy()]
+        return outputs
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{name}: {tensor}" for name, tensor in side.items())
+            for side in (self._plan.inputs, self._plan.outputs)
+        )
+        size = sum(compact(x).nbytes for x in self._weights.values())
+        notes = [f"{size / 1e6:.1f} MB on {self._device.name}"]
+        notes += ["products in float16"] * (self.dtype is not None)
+        notes += [f"{len(self._plan.eager)} nodes outside jit"] * bool(self._plan.eager)
+        return f"<Model ({inputs}) -> ({outputs}); {', '.join(notes)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain containers keep private names out of pickles.
+        state = vars(self._plan).copy()
+        for part in "traced", "eager":
+            state[part] = [(vars(node), *rest) for node, *rest in state[part]]
+        weights = {name: (compact(x).numpy(), x.shape) for name, x in self._weights.items()}
+        return {"format": _PICKLE_FORMAT, "plan": state, "weights": weights}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] != _PICKLE_FORMAT:
+            raise ValueError("the model was pickled by another release of coopml: load its file")
+        plan = Plan(**state["plan"])
+        plan.traced, plan.eager = (
+            [Step(Node(**node), *rest) for node, *rest in state["plan"][part]]
+            for part in ("traced", "eager")
+        )
+        weights = {name: np.broadcast_to(*each) for name, each in state["weights"].items()}
+        self._begin(plan, weights, cm.get_device())
+
+
+def _joined(inputs: Mapping[str, Any], named: dict[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(inputs, Mapping):
+        raise TypeError("a model takes its inputs by name: model(name=x) or model({'name': x})")
+    if twice := [name for name in named if name in inputs]:
+        raise ValueError(f"the input {twice[0]!r} is given twice")
+    return {**inputs, **named}
+
+
+def _traced_part(plan: Plan, weights: dict[str, cm.Array], device: cm.Device) -> Any:
+    fixed = {**plan.constants, **weights}
+
+    def onnx(checked: frozenset[str], *arguments: Any) -> Any:
+        values = dict(fixed)
+        for (name, declared), x in zip(plan.inputs.items(), arguments, strict=True):
+            if name in plan.static_inputs:
+                values[name] = np.frombuffer(x[0], x[1]).reshape(x[2])
+            else:
+                values[name] = x if declared.dtype is None else cast(x, declared.dtype)
+        run_steps(plan.traced, values, device, checked)
+        if plan.eager:
+            return {name: x for name, x in values.items() if name not in fixed}
+        return _finished(plan, values, device)
+
+    return onnx
+
+
+def _finished(plan: Plan, values: dict[str, Value], device: cm.Device) -> list[cm.Array]:
+    """Copies, so that no output is a view of a weight or an input. `jit` makes most of them free."""
+    sources = {name: node.op for node, *_ in plan.traced + plan.eager for name in node.outputs}
+    results = []
+    for name, declared in zip(plan.results, plan.outputs.values(), strict=True):
+        x = upload(values[name], device)
+        numeric = declared.dtype is not None and declared.dtype.kind != "U"
+        dtype = held_as(declared.dtype, device) if numeric else x.dtype
+        results.append(x.astype(dtype, copy=sources.get(name) != "mlp"))
+    return results

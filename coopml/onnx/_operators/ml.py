@@ -1,0 +1,108 @@
+"""The operators of ai.onnx.ml that scikit-learn's scalers and linear models are exported as."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import coopml as cm
+
+from .._values import Value, cast, is_float, upload, widened
+from .normalisation import divided_by
+from .table import operator
+
+_FLOAT32 = np.dtype(np.float32)
+Floats = tuple[float, ...]
+
+_TRANSFORMS: dict[str, Callable[[Value], Value]] = {
+    "NONE": lambda scores: scores,
+    "LOGISTIC": cm.sigmoid,
+    "SOFTMAX": cm.softmax,
+}
+
+
+@operator("Scaler", weights=("offset", "scale"))
+def scaler(x: Value, offset: Value, scale: Value) -> Value:
+    x = widened(x) if offset is None else widened(x) - offset
+    return cast(x if scale is None else x * scale, _FLOAT32)
+
+
+@operator("Normalizer")
+def normaliser(x: Value, *, norm: str = "MAX") -> Value:
+    x = cast(x, _FLOAT32)
+    if norm == "MAX":
+        return divided_by(x, cm.max(x, -1, keepdims=True))
+    total = cm.sum(abs(x) if norm == "L1" else x * x, -1, keepdims=True)
+    return divided_by(x, total if norm == "L1" else cm.sqrt(total))
+
+
+@operator("Binarizer")
+def binariser(x: Value, *, threshold: float = 0.0) -> Value:
+    return cast(x > threshold, x.dtype)
+
+
+@operator("Imputer")
+def imputer(
+    x: Value,
+    *,
+    imputed_value_floats: Floats = (),
+    imputed_value_int64s: tuple[int, ...] = (),
+    replaced_value_float: float = 0.0,
+    replaced_value_int64: int = 0,
+) -> Value:
+    old = replaced_value_float if is_float(x.dtype) else replaced_value_int64
+    new = upload(np.array(imputed_value_floats or imputed_value_int64s, x.dtype), x.device)
+    return cm.where(cm.isnan(x) if np.isnan(old) else x == old, new, x)
+
+
+@operator("ArrayFeatureExtractor", either=(1,), moves=True)
+def features(x: Value, indices: Value) -> Value:
+    return cm.take(cm.atleast_2d(x), indices.reshape(-1), -1)
+
+
+@operator("ZipMap", moves=True)
+def zip_map(
+    x: Value, *, classlabels_int64s: tuple[int, ...] = (), classlabels_strings: tuple[str, ...] = ()
+) -> Value:
+    """The rows stay an array. The model's description of the output has the labels."""
+    return x
+
+
+_LINEAR: dict[str, Any] = {
+    "weights": ("coefficients", "intercepts"),
+    "choices": {"post_transform": _TRANSFORMS},
+}
+
+
+def _scores(x: Value, coefficients: Value, intercepts: Value) -> Value:
+    x = cm.atleast_2d(cast(x, _FLOAT32))
+    return cm.linear(x, coefficients.reshape(-1, x.shape[-1]), intercepts)
+
+
+@operator("LinearRegressor", **_LINEAR)
+def regressor(
+    x: Value,
+    coefficients: Value,
+    intercepts: Value,
+    *,
+    post_transform: str = "NONE",
+    targets: int = 1,
+) -> Value:
+    return _TRANSFORMS[post_transform](_scores(x, coefficients, intercepts))
+
+
+@operator("LinearClassifier", outputs=2, **_LINEAR)
+def classifier(
+    x: Value,
+    coefficients: Value,
+    intercepts: Value,
+    *,
+    classlabels_ints: tuple[int, ...],
+    multi_class: int = 0,
+    post_transform: str = "NONE",
+) -> Value:
+    scores = _scores(x, coefficients, intercepts)
+    if scores.shape[1] == 1 < len(classlabels_ints):  # The second of two classes.
+        scores = cm.concat([-scores, scores], 1)
+    labels = upload(np.array(classlabels_ints, np.int64), x.device)
+    return cm.take(labels, cm.argmax(scores, 1), mode="clip"), _TRANSFORMS[post_transform](scores)

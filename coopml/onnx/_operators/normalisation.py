@@ -1,0 +1,126 @@
+"""Softmax and the normalisations. All compute in float32 or wider, whatever `stash_type` says."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+import coopml as cm
+
+from .._values import Value, along, cast, has_channels_last, widened, with_channels_last
+from .table import operator
+
+
+def _from(axis: int, x: Value) -> tuple[int, ...]:
+    return tuple(range(normalize_axis_index(axis, x.ndim), x.ndim))
+
+
+def softmax_axes(x: Value, axis: int | None, opset: int) -> tuple[int, ...]:
+    """Before opset 13, a row is everything from `axis` on."""
+    if opset < 13:
+        return _from(1 if axis is None else axis, x)
+    return (normalize_axis_index(-1 if axis is None else axis, x.ndim),)
+
+
+def _register(name: str, function: Callable[..., Value]) -> None:
+    @operator(name)
+    def rows(x: Value, *, axis: int | None = None, opset: int) -> Value:
+        return function(x, softmax_axes(x, axis, opset))
+
+
+_register("Softmax", cm.softmax)
+_register("LogSoftmax", cm.log_softmax)
+
+
+@operator("LayerNormalization", outputs=3)
+def layer_norm(
+    x: Value,
+    scale: Value,
+    bias: Value = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int,
+) -> Value:
+    axes = _from(axis, x)
+    y = cm.layer_norm(x, scale, bias, epsilon, axis=axes)
+    if outputs == 1:
+        return y
+    x = x.astype(np.float32)
+    return y, cm.mean(x, axes, keepdims=True), 1 / cm.sqrt(cm.var(x, axes, keepdims=True) + epsilon)
+
+
+@operator("RMSNormalization")
+def rms_norm(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    return cast(cm.rms_norm(x, scale, epsilon, axis=_from(axis, x)), scale.dtype)
+
+
+@operator("normalise")
+def normalise(x: Value, *, axes: tuple[int, ...], epsilon: float, centred: bool) -> Value:
+    """A norm that was spelled out. `jit` joins the scale and bias that follow to its kernel."""
+    return (cm.layer_norm if centred else cm.rms_norm)(x, eps=epsilon, axis=axes)
+
+
+def _per_channel(x: Value, scale: Value, bias: Value) -> Value:
+    operands = x, along(scale, 1, x.ndim), along(bias, 1, x.ndim)
+    if has_channels_last(x):
+        return with_channels_last(_affine, *operands)
+    return _affine(*operands)
+
+
+def _affine(x: Value, scale: Value, bias: Value) -> Value:
+    return widened(x) * scale + bias
+
+
+@operator("BatchNormalization", choices={"training_mode": [0]})
+def batch_norm(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> Value:
+    factor = scale / cm.sqrt(widened(variance) + epsilon)
+    return cast(_per_channel(x, factor, bias - mean * factor), x.dtype)
+
+
+@operator("InstanceNormalization")
+def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    y = cm.layer_norm(widened(x), eps=epsilon, axis=_from(2, x))
+    return cast(_per_channel(y, scale, bias), x.dtype)
+
+
+@operator("GroupNormalization")
+def group_norm(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    groups = widened(x).reshape(x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:])
+    y = cm.layer_norm(groups, eps=epsilon, axis=_from(2, groups)).reshape(x.shape)
+    if scale.size != x.shape[1]:  # Opset 18 has one for each group.
+        scale, bias = (cm.repeat(each, x.shape[1] // num_groups) for each in (scale, bias))
+    return cast(_per_channel(y, scale, bias), x.dtype)
+
+
+def divided_by(x: Value, norm: Value) -> Value:
+    """Rows of zeros stay as they are."""
+    return x / cm.where(norm == 0, 1, norm)
+
+
+@operator("LpNormalization", choices={"p": [1, 2]})
+def unit_vectors(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    wide = widened(x)
+    total = cm.sum(abs(wide) if p == 1 else wide * wide, axis, keepdims=True)
+    return cast(divided_by(wide, total if p == 1 else cm.sqrt(total)), x.dtype)

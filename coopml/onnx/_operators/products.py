@@ -1,0 +1,55 @@
+"""Matrix products."""
+
+import coopml as cm
+
+from .._values import DType, Value, cast, is_float, widened
+from .table import operator
+
+
+@operator("MatMul")
+def matmul(a: Value, b: Value, *, dtype: DType | None = None) -> Value:
+    return cm.matmul(a, b, dtype=dtype)
+
+
+@operator("Gemm")
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    dtype = cm.float32 if is_float(a.dtype) and a.itemsize < 4 else None
+    y = cm.matmul(a.T if transA else a, b.T if transB else b, dtype=dtype)
+    y = y if alpha == 1 else alpha * y
+    if c is not None and beta:
+        y = y + (c if beta == 1 else beta * widened(c))
+    return cast(y, a.dtype)
+
+
+@operator("Einsum")
+def einsum(*operands: Value, equation: str) -> Value:
+    return cm.einsum(equation, *operands)
+
+
+@operator("linear")
+def linear(
+    x: Value,
+    weight: Value,
+    bias: Value = None,
+    *,
+    activation: str | None = None,
+    rank: int = 1,
+    dtype: DType | None = None,
+) -> Value:
+    """`rank` is the least that the result has, since the bias may have had leading axes."""
+    return cm.linear(x[(None,) * (rank - x.ndim)], weight, bias, activation, dtype=dtype)
+
+
+@operator("mlp")
+def mlp(x: Value, *, network: cm.nn.MLP, rank: int, gain: float, dtype: DType) -> Value:
+    y = cast(network(x[(None,) * (rank - x.ndim)]), dtype)
+    return y if gain == 1 else y * gain

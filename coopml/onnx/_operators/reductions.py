@@ -1,0 +1,104 @@
+"""Reductions, running sums and the largest elements."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+import coopml as cm
+
+from .._values import Value, cast, integers, is_float, widened
+from .table import operator
+
+_INT64 = np.dtype(np.int64)
+Axes = tuple[int, ...]
+
+
+def _sum(x: Value, axes: Axes) -> Value:
+    return np.sum(x, axes, x.dtype, keepdims=True)
+
+
+def _extreme(x: Value, axes: Axes, largest: bool) -> Value:
+    if x.size:
+        return (np.max if largest else np.min)(x, axes, keepdims=True)
+    # The extreme of nothing is the other end of the dtype's range.
+    if x.dtype.kind in "iu":
+        low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    else:
+        low, high = (False, True) if x.dtype == bool else (-math.inf, math.inf)  # type: ignore[assignment]
+    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    return np.broadcast_to(np.array(low if largest else high, x.dtype), shape)
+
+
+def _log_sum_exp(x: Value, axes: Axes) -> Value:
+    top = _extreme(x, axes, True)
+    top = np.where(np.isfinite(top), top, 0)
+    return np.log(_sum(np.exp(x - top), axes)) + top
+
+
+_REDUCTIONS: dict[str, Callable[[Value, Axes], Value]] = {
+    "ReduceL1": lambda x, axes: _sum(abs(x), axes),
+    "ReduceL2": lambda x, axes: np.sqrt(_sum(x * x, axes)),
+    "ReduceLogSum": lambda x, axes: np.log(_sum(x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": lambda x, axes: _extreme(x, axes, True),
+    "ReduceMean": lambda x, axes: np.mean(x, axes, keepdims=True),
+    "ReduceMin": lambda x, axes: _extreme(x, axes, False),
+    "ReduceProd": lambda x, axes: np.prod(x, axes, x.dtype, keepdims=True),
+    "ReduceSum": _sum,
+    "ReduceSumSquare": lambda x, axes: _sum(x * x, axes),
+}
+
+
+def _register(name: str) -> None:
+    @operator(name, host=True, static=(1,))
+    def reduce(
+        x: Value, axes: Value = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Value:
+        axes = [] if axes is None else integers(axes)
+        axes = axes or ([] if noop_with_empty_axes else range(x.ndim))
+        axes = np.lib.array_utils.normalize_axis_tuple(axes, x.ndim)
+        result = cast(_REDUCTIONS[name](widened(x) if is_float(x.dtype) else x, axes), x.dtype)
+        return result if keepdims else result.squeeze(axes)
+
+
+for _name in _REDUCTIONS:
+    _register(_name)
+
+
+def _register_position(name: str, find: Callable[..., Value]) -> None:
+    @operator(name, host=True)
+    def position(
+        x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Value:
+        found = find(np.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
+        return cast(x.shape[axis] - 1 - found if select_last_index else found, _INT64)
+
+
+_register_position("ArgMax", np.argmax)
+_register_position("ArgMin", np.argmin)
+
+
+@operator("CumSum", host=True, static=(1,))
+def running_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    rows = np.moveaxis(x, integers(axis)[0], -1)[..., :: -1 if reverse else 1]
+    if exclusive:
+        rows = np.concatenate([np.zeros_like(rows[..., :1]), rows[..., :-1]], -1)
+    sums = np.cumsum(rows, -1, x.dtype)
+    return np.moveaxis(sums[..., :: -1 if reverse else 1], -1, integers(axis)[0])
+
+
+@operator("TopK", static=(1,), outputs=2)
+def top(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Value:
+    values, indices = cm.topk(x, integers(k)[0], axis, bool(largest))
+    return values, cast(indices, _INT64)
+
+
+@operator("GlobalAveragePool")
+def global_mean(x: Value) -> Value:
+    return cm.mean(x, tuple(range(2, x.ndim)), keepdims=True)
+
+
+@operator("GlobalMaxPool")
+def global_maximum(x: Value) -> Value:
+    return cm.max(x, tuple(range(2, x.ndim)), keepdims=True)

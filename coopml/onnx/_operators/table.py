@@ -1,0 +1,56 @@
+"""The table of operators.
+
+An operator is a function of a node's inputs, in order, and of its attributes, by name. So its
+signature says which attributes are understood. It may also ask for `opset`, for `outputs`, which
+is their count, and for `device`, which is None where it runs on the host.
+
+Operators that only the loader makes have names in lower case.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Operator:
+    run: Callable[..., Any]
+    # It also works on NumPy arrays, so it can be part of the arithmetic of shapes.
+    host: bool = False
+    # The inputs whose values decide a shape or what is run. They arrive on the host.
+    static: tuple[int, ...] = ()
+    # The inputs that are better on the host, and arrive wherever they are.
+    either: tuple[int, ...] = ()
+    # Its inputs broadcast, and single numbers may arrive as NumPy's scalars.
+    elementwise: bool = False
+    # Its results are made of the first input's elements, whatever their dtype.
+    moves: bool = False
+    # Its result can be far larger than its inputs.
+    grows: bool = False
+    # Its result's shape depends on values, so it cannot be traced.
+    waits: bool = False
+    # Lists of numbers among its attributes, which the loader appends to its inputs.
+    weights: tuple[str, ...] = ()
+    # How many of a node's outputs it can give. None is all.
+    outputs: int | None = 1
+    # The values that are supported, of attributes that have others too.
+    choices: Mapping[str, Collection[object]] = field(default_factory=dict)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.run)
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(name: str, **traits: Any) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        OPERATORS[name] = Operator(function, **traits)
+        return function
+
+    return register

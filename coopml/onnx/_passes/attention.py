@@ -1,0 +1,143 @@
+"""Recognising attention that an exporter has spelled out."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._graph import FLOAT32, Graph, Node
+from .._values import is_float
+from .formulas import orders
+
+# Adding this to a score leaves nothing of it, so it does what putting it in its place does.
+_ABSORBING = -1e30
+
+
+class _Scores(NamedTuple):
+    product: Node
+    scalings: list[tuple[str, str]]  # "Mul" or "Div", and the other operand.
+    maskings: list[tuple[Node, int]]  # An Add or a Where, and which input the scores are.
+
+
+def find_attention(graph: Graph) -> None:
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        if node.op == "MatMul":
+            nodes += _rewrite(graph, node)
+        nodes.append(node)
+    graph.nodes = nodes
+
+
+def _rewrite(graph: Graph, node: Node) -> list[Node]:
+    """If a product ends an attention, make it that, and return the nodes that make its mask."""
+    weights, guarded = _without_guard(graph, _without_casts(graph, node.inputs[0]))
+    softmax = graph.source(_without_casts(graph, weights), "Softmax")
+    scores = _scores(graph, softmax.inputs[0]) if softmax else None
+    if not softmax or not scores or not _can_be_added(graph, scores.maskings):
+        return []
+    scalings = dict(scores.scalings)
+    if len(scalings) < len(scores.scalings):
+        return []
+    (q, q_factor), (k, k_factor) = (_unscaled(graph, name) for name in scores.product.inputs)
+    _see_through_reshapes(graph, k)
+    made, mask = _mask(graph, node, scores, guarded)
+    factors = [q_factor, k_factor, scalings.get("Mul", ""), scalings.get("Div", "")]
+    options = {"axis": softmax.attributes.get("axis"), "guarded": guarded, "opset": graph.opset}
+    node.become("attention", [q, k, node.inputs[1], mask, *factors], **options)
+    return made
+
+
+def _without_casts(graph: Graph, name: str) -> str:
+    """Models in 16 bits often widen the scores for the softmax."""
+    cast = graph.source(name, "Cast")
+    if cast and is_float(cast.attributes["to"]) and cast.inputs[0] in graph.dtypes:
+        return cast.inputs[0] if is_float(graph.dtypes[cast.inputs[0]]) else name
+    return name
+
+
+def _without_guard(graph: Graph, name: str) -> tuple[str, bool]:
+    """PyTorch follows the softmax with `where(isnan(weights), 0, weights)`."""
+    if where := graph.source(name, "Where"):
+        test, zero, weights = graph.source(where.inputs[0], "IsNaN"), *where.inputs[1:]
+        if test and test.inputs == [weights] and graph.number(zero) == 0:
+            return weights, True
+    return name, False
+
+
+def _is_plain_number(graph: Graph, name: str, depth: int = 10) -> bool:
+    """Whether a value seems to be one number that the host knows. The operator makes sure."""
+    if name in graph.constants:
+        return graph.constants[name].size == 1
+    if not depth or not (node := graph.source(name)):
+        return False
+    return node.op == "Shape" or (
+        node.operator.host and all(_is_plain_number(graph, x, depth - 1) for x in node.needs)
+    )
+
+
+def _unscaled(graph: Graph, name: str) -> tuple[str, str]:
+    for x, factor in orders(graph.source(name, "Mul")):
+        if _is_plain_number(graph, factor):
+            return x, factor
+    return name, ""
+
+
+def _scores(graph: Graph, name: str, depth: int = 5) -> _Scores | None:
+    """A value as a product that is first scaled and then masked."""
+    name = _without_casts(graph, name)
+    node = graph.source(name, "MatMul", "Mul", "Div", "Add", "Where")
+    if not node or not depth:
+        return None
+    if node.op == "MatMul":
+        return _Scores(node, [], [])
+    for place in {"Div": (0,), "Where": (1, 2)}.get(node.op, (0, 1)):
+        if not (found := _scores(graph, node.inputs[place], depth - 1)):
+            continue
+        if node.op in ("Add", "Where"):
+            return found._replace(maskings=[*found.maskings, (node, place)])
+        if not found.maskings and _is_plain_number(graph, other := node.inputs[1 - place]):
+            return found._replace(scalings=[*found.scalings, (node.op, other)])
+    return None
+
+
+def _can_be_added(graph: Graph, maskings: list[tuple[Node, int]]) -> bool:
+    """Whether adding a mask does the same as each Where that puts a number in a score's place.
+
+    One that is alone may have any number that no score comes near: its size then makes no odds.
+    """
+    fills = (graph.number(x.inputs[3 - place]) for x, place in maskings if x.op == "Where")
+    limit = -1e4 if len(maskings) == 1 else _ABSORBING
+    return all(fill is not None and fill <= limit for fill in fills)
+
+
+def _mask(graph: Graph, root: Node, scores: _Scores, guarded: bool) -> tuple[list[Node], str]:
+    """The masking steps, applied to zero instead of the scores."""
+    made: list[Node] = []
+
+    def make(op: str, *inputs: str) -> str:
+        made.append(Node(op, list(inputs), [graph.new_name("mask")], {}, root.name, root.when))
+        return made[-1].outputs[0]
+
+    def constant(value: float) -> str:
+        wide = graph.dtypes.get(root.outputs[0]) == np.dtype(float)
+        return graph.add_constant(np.array(value, float if wide else FLOAT32))
+
+    mask = ""
+    for node, place in scores.maskings:
+        if node.op == "Add":
+            mask = make("Add", mask, node.inputs[1 - place]) if mask else node.inputs[1 - place]
+            continue
+        fill = constant(min(graph.number(node.inputs[3 - place]) or -math.inf, _ABSORBING))
+        kept = mask or constant(0)
+        mask = make("Where", node.inputs[0], *((kept, fill) if place == 1 else (fill, kept)))
+    return made, make("poison_empty_rows", mask) if mask and not guarded else mask
+
+
+def _see_through_reshapes(graph: Graph, keys: str) -> None:
+    """PyTorch transposes the keys between two reshapes, and the first would copy them."""
+    last = graph.source(keys, "Reshape")
+    swap = graph.source(last.inputs[0], "Transpose") if last else None
+    first = graph.source(swap.inputs[0], "Reshape") if swap else None
+    if last and swap and first and swap.attributes.get("perm") == (0, 2, 1):
+        zeros = first.attributes.get("allowzero", 0), last.attributes.get("allowzero", 0)
+        last.become("swap_through", [*first.inputs, last.inputs[1]], allowzero=zeros)

@@ -1,0 +1,225 @@
+"""Recognising linear layers, convolutions and whole networks, and laying out their weights."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import coopml as cm
+
+from .._graph import FLOAT16, FLOAT32, Graph, Node
+from .._values import widened
+from .formulas import orders
+from .precision import fits_float16
+
+_FUSED_WIDTH = 128  # The widest nn.MLP that is one kernel.
+_ACTIVATIONS = {
+    "Relu": "relu",
+    "Sigmoid": "sigmoid",
+    "Tanh": "tanh",
+    "HardSwish": "hardswish",
+    "Softplus": "softplus",
+}
+
+
+def find_layers(graph: Graph) -> None:
+    """Give each product with a weight the scale, bias and activation that follow it.
+
+    Weights become (out, ..., in), which is how the kernels read them fastest.
+    """
+    for node in graph.nodes:
+        if node.op in ("MatMul", "Gemm") and graph.is_weight(node.inputs[1], 2):
+            _begin_linear(graph, node)
+        elif node.op == "Conv" and graph.is_weight(node.inputs[1], 3, 4):
+            weight = graph.add_constant(np.moveaxis(graph.constants[node.inputs[1]], 1, -1))
+            node.inputs = [node.inputs[0], weight, node.input(2)]
+            node.attributes["channels_last"] = True
+        elif node.op in ("Add", "Mul"):
+            for x, other in list(orders(node)):
+                _absorb_arithmetic(graph, node, x, other)
+        elif node.inputs and (layer := _open_layer(graph, node.inputs[0])):
+            if activation := _activation(node):
+                node.become(layer.op, layer.inputs, **layer.attributes, activation=activation)
+            elif node.op == "BatchNormalization":
+                _absorb_batch_norm(graph, node, layer)
+            elif node.op == "Div" and (divisor := graph.number(node.inputs[1])):
+                _absorb(graph, node, layer, np.array([1 / divisor]), None)
+
+
+def _begin_linear(graph: Graph, node: Node) -> None:
+    weight, options = graph.constants[node.inputs[1]], node.attributes
+    weight, bias = weight if options.get("transB") else weight.T, node.input(2)
+    if options.get("transA") or options.get("alpha", 1) != 1 or options.get("beta", 1) != 1:
+        return
+    if bias:
+        if (vector := _per_output(graph.constants.get(bias), len(weight), 0)) is None:
+            return
+        bias = graph.add_constant(np.broadcast_to(vector, len(weight)).copy())
+    rank = 2 if node.op == "Gemm" else 1
+    node.become("linear", [node.inputs[0], graph.add_constant(weight), bias], rank=rank)
+
+
+def _open_layer(graph: Graph, name: str) -> Node | None:
+    """The layer behind a value, if nothing else reads it and it has no activation yet."""
+    layer = graph.only_source(name, "linear", "Conv")
+    if not layer or "activation" in layer.attributes:
+        return None
+    laid_out = layer.op == "linear" or "channels_last" in layer.attributes
+    return (
+        layer if laid_out and (not layer.inputs[2] or layer.inputs[2] in graph.constants) else None
+    )
+
+
+def _activation(node: Node) -> str | None:
+    alpha = node.attributes.get("alpha")
+    if node.op == "Gelu":
+        return "gelu_tanh" if node.attributes.get("approximate") == "tanh" else "gelu"
+    if node.op == "Swish" and alpha in (None, 1):
+        return "silu"
+    if node.op == "LeakyRelu" and alpha in (None, float(np.float32(0.01))):
+        return "leaky_relu"
+    return _ACTIVATIONS.get(node.op)
+
+
+def _per_output(x: NDArray[Any] | None, count: int, trailing: int) -> NDArray[Any] | None:
+    """A constant as a vector, if it varies only along the axis before so many trailing ones."""
+    if x is None or not x.size:
+        return None
+    varies = x.size == count and x.ndim > trailing and x.shape[-1 - trailing] == count
+    return x.reshape(-1) if x.size == 1 or varies else None
+
+
+def _absorb_arithmetic(graph: Graph, node: Node, x: str, other: str) -> None:
+    if not (layer := _open_layer(graph, x)) or other not in graph.constants:
+        return
+    weight, constant = graph.constants[layer.inputs[1]], graph.constants[other]
+    vector = _per_output(constant, len(weight), weight.ndim - 2)
+    if vector is None or (layer.op == "Conv" and constant.ndim > weight.ndim):
+        return
+    scale, shift = (vector, None) if node.op == "Mul" else (None, vector)
+    if _absorb(graph, node, layer, scale, shift) and node.op == "linear":
+        node.attributes["rank"] = max(node.attributes["rank"], constant.ndim)
+
+
+def _absorb_batch_norm(graph: Graph, node: Node, layer: Node) -> None:
+    # A linear layer's outputs are the channels only if it gives a matrix.
+    if layer.op == "linear" and graph.ranks.get(node.inputs[0]) != 2:
+        return
+    if all(graph.is_weight(name, 1) for name in node.inputs[1:]):
+        scale, bias, mean, variance = (graph.constants[n].astype(float) for n in node.inputs[1:])
+        factor = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+        _absorb(graph, node, layer, factor, bias - mean * factor)
+
+
+def _absorb(
+    graph: Graph, node: Node, layer: Node, scale: NDArray[Any] | None, shift: NDArray[Any] | None
+) -> bool:
+    """Make `node`, which is `layer * scale + shift`, a layer itself."""
+    x, weight_name, bias_name = layer.inputs
+    weight = graph.constants[weight_name]
+    wide = widened(weight[:0]).dtype
+    bias = graph.constants[bias_name].astype(wide) if bias_name else np.zeros(len(weight), wide)
+    if scale is not None:
+        # Rounding a 16-bit weight again would cost accuracy, and might overflow.
+        if weight.dtype != wide or not np.isfinite(scale).all():
+            return False
+        scale = scale.astype(wide)
+        weight_name = graph.add_constant(weight * scale.reshape(-1, *[1] * (weight.ndim - 1)))
+        bias = bias * scale
+    if shift is not None or bias_name:
+        bias_name = graph.add_constant(bias if shift is None else bias + shift.astype(wide))
+    node.become(layer.op, [x, weight_name, bias_name], **layer.attributes)
+    return True
+
+
+def merge_projections(graph: Graph) -> None:
+    """Make linear layers that read the same value, such as Q, K and V, one product."""
+    siblings = defaultdict(list)
+    for node in graph.nodes:
+        if node.op == "linear" and "activation" not in node.attributes:
+            siblings[node.inputs[0], node.when, node.attributes["rank"]].append(node)
+    # A weight that something else reads too would then be stored twice.
+    shared = _shared_weights(graph)
+    for group in siblings.values():
+        group = [node for node in group if _memory(graph, node.inputs[1]) not in shared]
+        if len(group) < 2:
+            continue
+        first = group[0]
+        weights = [graph.constants[node.inputs[1]] for node in group]
+        biases = [
+            widened(graph.constants.get(node.inputs[2], np.zeros(len(weight), weight.dtype)))
+            for node, weight in zip(group, weights, strict=True)
+        ]
+        has_bias = any(node.inputs[2] for node in group)
+        bias = graph.add_constant(np.concatenate(biases)) if has_bias else ""
+        whole, parts = graph.new_name("projections"), [node.outputs[0] for node in group]
+        graph.dtypes[whole] = weights[0].dtype
+        sizes = graph.add_constant(np.array([len(weight) for weight in weights]))
+        options = {"axis": -1, "outputs": len(parts)}
+        split = Node("Split", [whole, sizes], parts, options, first.name, first.when)
+        first.inputs = [first.inputs[0], graph.add_constant(np.concatenate(weights)), bias]
+        first.outputs = [whole]
+        graph.nodes = [node for node in graph.nodes if node not in group[1:]]
+        graph.nodes.insert(graph.nodes.index(first) + 1, split)
+
+
+def _memory(graph: Graph, name: str) -> int:
+    return int(graph.constants[name].ctypes.data)
+
+
+def _shared_weights(graph: Graph) -> set[int]:
+    uses: dict[int, int] = defaultdict(int)
+    for node in graph.nodes:
+        for name in node.inputs:
+            if graph.is_weight(name, 2):
+                uses[_memory(graph, name)] += 1
+    return {address for address, count in uses.items() if count > 1}
+
+
+def find_networks(graph: Graph, half: bool) -> None:
+    """Make each chain of narrow linear layers one nn.MLP."""
+    taken: set[Node] = set()
+    for node in graph.nodes[::-1]:
+        softmax = node.op == "Softmax" and _is_along_last_axis(graph, node)
+        layer = graph.only_source(node.inputs[0]) if softmax else node
+        if softmax and layer and "activation" in layer.attributes:
+            continue
+        chain: list[Node] = []
+        while layer and layer not in taken and _is_narrow(graph, layer):
+            chain.insert(0, layer)
+            layer = graph.only_source(layer.inputs[0])
+        if len(chain) > 1:
+            taken.update(chain)
+            _make_network(graph, node, chain, softmax, half)
+
+
+def _is_along_last_axis(graph: Graph, node: Node) -> bool:
+    axis = node.attributes.get("axis", 1 if graph.opset < 13 else -1)
+    return axis in (-1, graph.ranks.get(node.inputs[0], 0) - 1)
+
+
+def _is_narrow(graph: Graph, node: Node) -> bool:
+    if node.op != "linear":
+        return False
+    weight = graph.constants[node.inputs[1]]
+    finite = all(np.isfinite(graph.constants[name]).all() for name in node.inputs[1:] if name)
+    return max(weight.shape) <= _FUSED_WIDTH and weight.dtype in (FLOAT16, FLOAT32) and finite
+
+
+def _make_network(graph: Graph, node: Node, chain: list[Node], softmax: bool, half: bool) -> None:
+    pairs = [(graph.constants[x.inputs[1]], graph.constants.get(x.inputs[2])) for x in chain]
+    *hidden, last = (layer.attributes.get("activation") for layer in chain)
+    last, declared = "softmax" if softmax else last, pairs[0][0].dtype
+    narrows = half and declared == FLOAT32 and all(fits_float16(weight) for weight, _ in pairs)
+    gain = 1.0
+    if narrows and last in (None, "relu"):
+        # A regressor's results may pass float16's range, so they are computed smaller.
+        weight, bias = pairs[-1]
+        reach = max(abs(weight).sum(1).max(), 0 if bias is None else abs(bias).max() / 2**14, 1)
+        gain = 2.0 ** math.ceil(math.log2(reach))
+        pairs[-1] = weight / gain, None if bias is None else bias / gain
+    network = cm.nn.MLP.from_weights(pairs, hidden, last, FLOAT16 if narrows else declared)
+    rank = max(layer.attributes["rank"] for layer in chain)
+    node.become("mlp", chain[0].inputs[:1], network=network, rank=rank, gain=gain, dtype=declared)

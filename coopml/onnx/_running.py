@@ -1,0 +1,124 @@
+"""Running nodes, on the host or on the device. Under `jit`, that traces them."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import coopml as cm
+
+from ._graph import Node
+from ._values import Value, compact, has_channels_last, held_as, on_host, upload, with_channels_last
+
+# What an operator raises for inputs that do not suit it.
+_COMPLAINTS = IndexError, TypeError, ValueError, ZeroDivisionError
+
+
+class Step(NamedTuple):
+    node: Node
+    on_host: bool
+    # Steps of one kind give the same results for the same inputs.
+    kind: int
+    # The values that no later step reads.
+    last_reads: tuple[str, ...]
+
+
+def run_steps(
+    steps: Sequence[Step],
+    values: dict[str, Value],
+    device: cm.Device,
+    checked: frozenset[str] | None,
+) -> None:
+    """Add each step's results to `values`.
+
+    `checked` names the inputs that are known to be valid indices. It is None outside a trace.
+    """
+    # Exporters repeat the arithmetic of shapes and masks in every layer. A trace's arrays have no
+    # memory yet, so all can be kept to find such repeats, with their inputs to keep those ids theirs.
+    seen: dict[Hashable, tuple[Sequence[Value], list[Value]]] = {}
+    for node, host, kind, last_reads in steps:
+        if node.when and not np.asarray(values.get(node.when, False)).all():
+            continue
+        inputs = [values.get(name) for name in node.inputs]
+        if node.op == "lookup":
+            inputs.append(np.array(node.attributes["by"] in (checked or ())))
+        key = (kind, *map(_identity, inputs))
+        if key in seen:
+            results = seen[key][0]
+        else:
+            results = run_on_host(node, inputs) if host else _run_on_device(node, inputs, device)
+            if checked is not None:
+                seen[key] = results, inputs
+        values.update((name, x) for name, x in zip(node.outputs, results, strict=False) if name)
+        for name in last_reads:
+            values.pop(name, None)
+
+
+def _identity(x: Value) -> Hashable:
+    if type(x) is np.ndarray and x.size <= 8:
+        return x.dtype, x.shape, x.tobytes()
+    return id(x)
+
+
+def run_on_host(node: Node, inputs: list[Value]) -> list[Value]:
+    with np.errstate(all="ignore"):
+        results = _results(node, inputs, _bound(node, None))
+    return [np.asarray(x) for x in results]
+
+
+def _run_on_device(node: Node, inputs: list[Value], device: cm.Device) -> Sequence[Value]:
+    operator, function = node.operator, _bound(node, device)
+    if operator.elementwise:
+        return _results(node, inputs, partial(_elementwise, function, device))
+    placed = [
+        x if x is None or place in operator.either or (node.op == "If" and place)
+        else np.asarray(x) if place in operator.static
+        else upload(x, device)
+        for place, x in enumerate(inputs)
+    ]  # fmt: skip
+    return _results(node, placed, function)
+
+
+def _bound(node: Node, device: cm.Device | None) -> Callable[..., Any]:
+    if "device" in node.operator.signature.parameters:
+        return partial(node.operator.run, **node.attributes, device=device)
+    return partial(node.operator.run, **node.attributes)
+
+
+def _results(node: Node, inputs: list[Value], function: Callable[..., Any]) -> Sequence[Value]:
+    try:
+        results = function(*inputs)
+    except _COMPLAINTS as error:
+        shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if x is not None)
+        kind = next(each for each in _COMPLAINTS if isinstance(error, each))
+        kind = ValueError if kind is ZeroDivisionError else kind
+        raise kind(f"{node.op} node {node.name!r} cannot take {shapes}: {error}") from error
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _elementwise(function: Callable[..., Value], device: cm.Device, *inputs: Value) -> Value:
+    """Computes no repeats of broadcast inputs, and keeps a convolution's layout."""
+    given = [x for x in inputs if x is not None]
+    shape = np.broadcast_shapes(*(x.shape for x in given))
+    # One operand must be an Array, for the work to be the device's.
+    numbers_suffice = not all(on_host(x) and compact(x).size == 1 for x in given)
+    operands = [
+        x if x is None else _operand(compact(x), device, numbers_suffice or place > 0)
+        for place, x in enumerate(inputs)
+    ]
+    if any(x.ndim == len(shape) and has_channels_last(x) for x in given):
+        y = with_channels_last(function, *operands)
+    else:
+        y = function(*operands)
+    return y if y.shape == shape else cm.broadcast_to(y, shape)
+
+
+def _operand(x: Value, device: cm.Device, may_be_number: bool) -> Value:
+    if may_be_number and on_host(x) and x.size == 1:
+        number, dtype = x.reshape(())[()], held_as(x.dtype, device)
+        if dtype == x.dtype:
+            return number
+        # Exporters write the ends of int64 for "no limit".
+        return dtype.type(np.clip(number, np.iinfo(dtype).min, np.iinfo(dtype).max))
+    return upload(x, device)

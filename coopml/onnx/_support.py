@@ -1,0 +1,112 @@
+"""What cannot be run, found before any weight is read."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import onnx
+from onnx import NodeProto, TensorProto
+
+from ._operators import OPERATORS
+
+OLDEST_OPSET = 11
+# A later opset may change what an operator means. Newer models load if none of theirs has changed.
+NEWEST_OPSET = 29
+STANDARD, ML = ("", "ai.onnx"), "ai.onnx.ml"
+
+_TYPES = {
+    getattr(TensorProto, name)
+    for name in (
+        *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE", "STRING", "UNDEFINED"),
+        *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
+    )
+}
+_TYPE_ATTRIBUTES = "to", "output_dtype"
+# What the loader turns into something else.
+_CONSUMED = {"If": ("then_branch", "else_branch"), "LinearClassifier": ("classlabels_strings",)}
+_SLIDING = "Conv", "ConvTranspose", "MaxPool", "AveragePool"
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    versions = (each.version for each in model.opset_import if each.domain in STANDARD)
+    return max(versions, default=NEWEST_OPSET)
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+
+
+def check_support(model: onnx.ModelProto) -> None:
+    """Raise one ValueError that names everything that is missing."""
+    opset, problems = opset_of(model), Counter[str]()
+    for graph in graphs_in(model.graph):
+        ranks = {tensor.name: len(tensor.dims) for tensor in graph.initializer}
+        for node in graph.node:
+            problems.update(_problems_of(node, opset, ranks))
+        problems.update(_type_problems(tensor.data_type for tensor in graph.initializer))
+        if graph.sparse_initializer:
+            problems["sparse weights"] += 1
+    for value in model.graph.input:
+        if not value.type.HasField("tensor_type"):
+            problems[f"the input {value.name!r}, which is not a tensor"] += 1
+        elif value.type.tensor_type.elem_type == TensorProto.STRING:
+            problems[f"the input {value.name!r} of strings"] += 1
+    problems.update(_type_problems(value.type.tensor_type.elem_type for value in model.graph.input))
+    if problems:
+        listing = (what + f" ({n} times)" * (n > 1) for what, n in sorted(problems.items()))
+        raise ValueError(f"the model needs what coopml does not support: {'; '.join(listing)}")
+
+
+def _type_problems(types: Iterator[int]) -> set[str]:
+    names = {number: name for name, number in TensorProto.DataType.items()}
+    return {f"the dtype {names.get(each, each)}" for each in types if each not in _TYPES}
+
+
+def _problems_of(node: NodeProto, opset: int, ranks: dict[str, int]) -> Iterator[str]:
+    op, standard = node.op_type, node.domain in STANDARD
+    attributes = {each.name: each for each in node.attribute}
+    yield from _type_problems(each.t.data_type for each in node.attribute if each.HasField("t"))
+    if standard and op == "Constant":
+        yield from ["sparse weights"] * ("sparse_value" in attributes)
+        return
+    domain = "" if standard else node.domain
+    if op not in OPERATORS or domain not in ("", ML) or not onnx.defs.has(op, domain):
+        yield op if standard else f"{domain}.{op}"
+        return
+    if standard and (problem := _version_problem(op, opset)):
+        yield problem
+        return
+
+    operator = OPERATORS[op]
+    understood = {*operator.signature.parameters, *operator.weights, *_CONSUMED.get(op, ())}
+    for name, attribute in attributes.items():
+        if name not in understood:
+            yield f"{op} with the attribute {name}"
+        elif name in operator.choices:
+            value = attribute.s.decode() if attribute.HasField("s") else attribute.i
+            if value not in operator.choices[name]:
+                yield f"{op} with {name}={value}"
+    yield from _type_problems(attributes[name].i for name in _TYPE_ATTRIBUTES if name in attributes)
+    if operator.outputs is not None and any(node.output[operator.outputs :]):
+        yield f"{op} with {len(node.output)} outputs"
+    if op in _SLIDING:
+        axes = len(attributes["kernel_shape"].ints) if "kernel_shape" in attributes else 0
+        if (axes := max(axes, *(ranks.get(name, 0) - 2 for name in node.input), 0)) > 2:
+            yield f"{op} in {axes} dimensions"
+
+
+def _version_problem(op: str, opset: int) -> str | None:
+    """An opset out of range matters only to operators that are different there."""
+    if OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        return None
+    if opset > NEWEST_OPSET:
+        fits = onnx.defs.get_schema(op, opset).since_version <= NEWEST_OPSET
+    else:
+        fits = onnx.defs.has(op, OLDEST_OPSET) and (
+            onnx.defs.get_schema(op, OLDEST_OPSET).since_version <= opset
+        )
+    known = f"opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported"
+    return None if fits else f"{op} of opset {opset} ({known})"

@@ -1,0 +1,80 @@
+"""The tensors of a running graph: NumPy arrays on the host, and Arrays on the device."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import coopml as cm
+
+# An Array or a NumPy array. NumPy's functions run on the device when they are given an Array.
+Value: TypeAlias = Any
+DType: TypeAlias = np.dtype[Any]
+
+_NARROWER = {"int64": np.dtype(np.int32), "uint64": np.dtype(np.uint32)}
+
+
+def on_host(x: Value) -> bool:
+    return not isinstance(x, cm.Array)
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == cm.bfloat16
+
+
+def held_as(dtype: DType, device: cm.Device) -> DType:
+    """The dtype that stands for this one on the device. Exporters use int64 for every index."""
+    return dtype if "int64" in device.features else _NARROWER.get(dtype.name, dtype)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x.astype(dtype if on_host(x) else held_as(np.dtype(dtype), x.device), copy=False)
+
+
+def widened(x: Value) -> Value:
+    """`x` in at least float32, for a formula of several steps."""
+    return x if is_float(x.dtype) and x.itemsize >= 4 else x.astype(np.float32)
+
+
+def compact(x: Value) -> Value:
+    """A view without the repeats that broadcasting made."""
+    if 0 not in x.strides:
+        return x
+    return x[tuple(slice(None if stride else 1) for stride in x.strides)]
+
+
+def upload(x: Value, device: cm.Device) -> cm.Array:
+    if isinstance(x, cm.Array):
+        return x
+    values, dtype = compact(x), held_as(x.dtype, device)
+    if dtype != x.dtype and not np.array_equal(values, values.astype(dtype)):
+        raise OverflowError(f"{device.name} has no {x.dtype}, and a value does not fit {dtype}")
+    array = cm.asarray(values, dtype, device=device)
+    return array if array.shape == x.shape else cm.broadcast_to(array, x.shape)
+
+
+def integers(x: Any) -> list[int]:
+    """The numbers of an attribute, or of an input on the host."""
+    return [int(number) for number in (x if isinstance(x, tuple) else np.ravel(x).tolist())]
+
+
+def along(x: Value, axis: int, ndim: int) -> Value:
+    """A vector that broadcasts along this axis."""
+    return x.reshape(-1, *[1] * (ndim - 1 - axis % ndim))
+
+
+def has_channels_last(x: Value) -> bool:
+    """Whether `x` lies as a convolution's result does."""
+    if on_host(x) or x.ndim < 3:
+        return False
+    return bool(x.strides[1] == x.itemsize < x.strides[-1] and x.shape[1] > 1 < x.shape[-1])
+
+
+def with_channels_last(function: Callable[..., Value], *operands: Value) -> Value:
+    """`function` of operands whose second axis is moved to the end, so that its result lies so."""
+    ndim = max(x.ndim for x in operands if x is not None)
+    moved = [
+        np.moveaxis(x[(None,) * (ndim - x.ndim)], 1, -1) if x is not None and x.ndim else x
+        for x in operands
+    ]
+    return np.moveaxis(function(*moved), -1, 1)
