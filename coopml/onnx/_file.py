@@ -47,7 +47,7 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> NDArray[An
         raise ValueError(f"the tensor {tensor.name!r} is damaged: {entries} does not fit its shape")
     if (length := path.stat().st_size) < start + size:
         raise ValueError(
-            f"{path} is truncated: it has {length} bytes, and {tensor.name!r} ends at {start + size}"
+            f"{path} is truncated at {length} bytes: {tensor.name!r} ends at {start + size}"
         )
     return np.fromfile(path, dtype, count, offset=start).reshape(tuple(tensor.dims))
 

@@ -60,7 +60,7 @@ def import_model(source: Source) -> Imported:
 
 
 def _outline(model: onnx.ModelProto) -> onnx.GraphProto:
-    """The graph with the types that ONNX can infer. Weights are left out, as they would be copied."""
+    """The graph with the types that ONNX can infer. It has no weights, which would be copied."""
     graph, declared = model.graph, {value.name for value in model.graph.input}
     light = helper.make_graph(
         graph.node, "", graph.input, graph.output, value_info=graph.value_info

@@ -1,8 +1,6 @@
 """A loaded model."""
 
-import dataclasses
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -57,12 +55,12 @@ class Model:
         self._replay = cm.jit(_traced_part(plan, self._weights, device))
 
     @property
-    def inputs(self) -> Mapping[str, Tensor]:
+    def inputs(self) -> dict[str, Tensor]:
         """Each input's `dtype` and `shape`, by name."""
         return dict(self._plan.inputs)
 
     @property
-    def outputs(self) -> Mapping[str, Tensor]:
+    def outputs(self) -> dict[str, Tensor]:
         """Each output's `dtype` and `shape`, by name."""
         return dict(self._plan.outputs)
 
@@ -100,7 +98,14 @@ class Model:
                 checked.append(name)
             arguments.append(upload(x, device) if on_host(x) else x.to_device(device))
 
-        results = self._replay(frozenset(checked), *arguments)
+        try:
+            results = self._replay(frozenset(checked), *arguments)
+        except IndexError:
+            # The device knows only that some index was out of range.
+            for name, x in zip(plan.inputs, arguments, strict=True):
+                if name in plan.index_limits and isinstance(x, cm.Array):
+                    check_indices(name, x.numpy(), plan.index_limits[name])
+            raise
         if plan.eager:
             values = {**plan.constants, **self._weights, **results}
             run_steps(plan.eager, values, device, None)
@@ -170,12 +175,11 @@ def _traced_part(plan: Plan, weights: dict[str, cm.Array], device: cm.Device) ->
 
 
 def _finished(plan: Plan, values: dict[str, Value], device: cm.Device) -> list[cm.Array]:
-    """Copies, so that no output is a view of a weight or an input. `jit` makes most of them free."""
+    """Copies, so that no output is a view of a weight or an input. Most are free under `jit`."""
     sources = {name: node.op for node, *_ in plan.traced + plan.eager for name in node.outputs}
     results = []
     for name, declared in zip(plan.results, plan.outputs.values(), strict=True):
         x = upload(values[name], device)
-        numeric = declared.dtype is not None and declared.dtype.kind != "U"
-        dtype = held_as(declared.dtype, device) if numeric else x.dtype
-        results.append(x.astype(dtype, copy=sources.get(name) != "mlp"))
+        dtype = x.dtype if declared.dtype is None or declared.dtype.kind == "U" else declared.dtype
+        results.append(x.astype(held_as(dtype, device), copy=sources.get(name) != "mlp"))
     return results

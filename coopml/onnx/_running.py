@@ -35,7 +35,7 @@ def run_steps(
     `checked` names the inputs that are known to be valid indices. It is None outside a trace.
     """
     # Exporters repeat the arithmetic of shapes and masks in every layer. A trace's arrays have no
-    # memory yet, so all can be kept to find such repeats, with their inputs to keep those ids theirs.
+    # memory, so all can be kept to find the repeats. Inputs are kept so that no id is reused.
     seen: dict[Hashable, tuple[Sequence[Value], list[Value]]] = {}
     for node, host, kind, last_reads in steps:
         if node.when and not np.asarray(values.get(node.when, False)).all():

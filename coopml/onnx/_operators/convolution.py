@@ -108,7 +108,9 @@ def convolve_transposed(
         borders.append((max(before, 0), max(after, 0)))
         kept.append(slice(max(-before, 0), after if after < 0 else None))
 
-    sparse = cm.moveaxis(cm.zeros((batch, *spread, channels), x.dtype, device=x.device), -1, 1)
+    sparse: Value = cm.moveaxis(
+        cm.zeros((batch, *spread, channels), x.dtype, device=x.device), -1, 1
+    )
     sparse[(..., *(slice(None, None, stride) for stride in strides))] = x
     grouped = weight.reshape(group, channels // group, *weight.shape[1:]).swapaxes(1, 2)
     mirrored = cm.flip(grouped.reshape(-1, channels // group, *size), tuple(range(-count, 0)))

@@ -81,7 +81,7 @@ for _name in (*_UNARY, *_BINARY, *_VARIADIC):
 
 @arithmetic("Mean")
 def mean(first: Value, *rest: Value) -> Value:
-    return (sum(rest, widened(first)) / (1 + len(rest))).astype(first.dtype)
+    return cast(sum(rest, widened(first)) / (1 + len(rest)), first.dtype)
 
 
 @arithmetic("Div")
@@ -152,27 +152,43 @@ def _selu(x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.05070
     return gamma * _elu(x, alpha=alpha)
 
 
+def _celu(x: Value, *, alpha: float = 1.0) -> Value:
+    return cm.where(x < 0, alpha * cm.expm1(x / alpha), x)
+
+
+def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return cm.where(x < 0, alpha * x, x)
+
+
+def _swish(x: Value, *, alpha: float = 1.0) -> Value:
+    return cm.silu(x) if alpha == 1 else x * cm.sigmoid(alpha * x)
+
+
+def _thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return cm.where(x > alpha, x, 0)
+
+
 def _shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     return cm.where(x < -lambd, x + bias, cm.where(x > lambd, x - bias, 0))
 
 
 # These are computed in float32 or wider, and rounded once.
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    "Celu": lambda x, *, alpha=1.0: cm.where(x < 0, alpha * cm.expm1(x / alpha), x),
+    "Celu": _celu,
     "Elu": _elu,
     "Erf": lambda x: cm.erf(x),
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, alpha=1 / 6),
-    "LeakyRelu": lambda x, *, alpha=0.01: cm.where(x < 0, alpha * x, x),
+    "LeakyRelu": _leaky_relu,
     "Mish": lambda x: x * cm.tanh(cm.logaddexp(x, 0)),
     "Selu": _selu,
     "Shrink": _shrink,
     "Sigmoid": lambda x: cm.sigmoid(x),
     "Softplus": lambda x: cm.logaddexp(x, 0),
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Swish": lambda x, *, alpha=1.0: cm.silu(x) if alpha == 1 else x * cm.sigmoid(alpha * x),
-    "ThresholdedRelu": lambda x, *, alpha=1.0: cm.where(x > alpha, x, 0),
+    "Swish": _swish,
+    "ThresholdedRelu": _thresholded_relu,
 }
 
 

@@ -1,5 +1,7 @@
 """Gathers and scatters. Indices on the host are checked there, so nothing waits for them."""
 
+import math
+
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -44,8 +46,12 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 @operator("GatherND", host=True, either=(1,), moves=True)
 def gather_points(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
-    return x[(*batches, *_coordinates(indices))]
+    key = *np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *_coordinates(indices)
+    if on_host(x) or not on_host(indices):
+        return x[key]
+    # Masks are read in order this way, and as places in a flat array that makes a view.
+    places = np.arange(math.prod(x.shape[: len(key)])).reshape(x.shape[: len(key)])
+    return gather(x.reshape(places.size, *x.shape[len(key) :]), np.asarray(places[key]))
 
 
 def _coordinates(indices: Value) -> tuple[Value, ...]:

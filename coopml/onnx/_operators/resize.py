@@ -1,6 +1,7 @@
-"""Resizing, one axis after another. The host works out which elements are read, and their weights."""
+"""Resizing, one axis after another. The host works out what is read, and with what weight."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from .table import operator
 Floats = NDArray[np.floating[Any]]
 
 # Where output position `i` of `m` lies among `n` inputs, at scale `s`.
-_PLACES = {
+_PLACES: dict[str, Callable[[Any, int, int, float], Floats]] = {
     "half_pixel": lambda i, n, m, s: (i + 0.5) / s - 0.5,
     "half_pixel_symmetric": lambda i, n, m, s: (n - m / s) / 2 + (i + 0.5) / s - 0.5,
     "pytorch_half_pixel": lambda i, n, m, s: (i + 0.5) / s - 0.5 if m > 1 else i * 0.0,
@@ -30,7 +31,7 @@ _PLACES = {
     "asymmetric": lambda i, n, m, s: i / s,
     "tf_half_pixel_for_nn": lambda i, n, m, s: (i + 0.5) / s,
 }
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Floats], Floats]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -84,10 +85,10 @@ def resize(
         n, axis = x.shape[given], order.index(given)
         if length == n and scale == 1:
             continue
-        at = _PLACES[coordinate_transformation_mode](np.arange(length), n, length, scale)  # type: ignore[no-untyped-call]
+        at = _PLACES[coordinate_transformation_mode](np.arange(length), n, length, scale)
         if mode == "nearest":
             # A position that is whole or half in exact arithmetic must not round the other way.
-            nearest = _ROUNDINGS[nearest_mode](at.round(9))  # type: ignore[operator]
+            nearest = _ROUNDINGS[nearest_mode](at.round(9))
             y = cm.take(y, nearest.clip(0, n - 1).astype(np.int32), axis)
             continue
         stretch = 1 / min(scale, 1) if antialias else 1

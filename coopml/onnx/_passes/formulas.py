@@ -9,11 +9,9 @@ from .._graph import Graph, Node
 from .._values import integers, is_float
 
 
-def orders(node: Node | None) -> Iterator[tuple[str, str]]:
+def orders(node: Node | None) -> list[tuple[str, str]]:
     """The operands of a commutative node, both ways round."""
-    if node and len(node.inputs) == 2:
-        yield node.inputs[0], node.inputs[1]
-        yield node.inputs[1], node.inputs[0]
+    return [(node.inputs[0], node.inputs[1]), (node.inputs[1], node.inputs[0])] if node else []
 
 
 def _is(graph: Graph, name: str, value: float) -> bool:

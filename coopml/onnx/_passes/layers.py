@@ -37,7 +37,7 @@ def find_layers(graph: Graph) -> None:
             node.inputs = [node.inputs[0], weight, node.input(2)]
             node.attributes["channels_last"] = True
         elif node.op in ("Add", "Mul"):
-            for x, other in list(orders(node)):
+            for x, other in orders(node):
                 _absorb_arithmetic(graph, node, x, other)
         elif node.inputs and (layer := _open_layer(graph, node.inputs[0])):
             if activation := _activation(node):

@@ -129,7 +129,7 @@ def _narrows(graph: Graph, node: Node, learned: set[str]) -> bool:
 
 
 def _wanted(graph: Graph, products: set[Node]) -> set[str]:
-    """The values that are rounded where they are made, since a product reads them or their views."""
+    """What is rounded where it is made, since a product reads it or a view of it."""
     wanted: set[str] = set()
     for node in reversed(graph.nodes):
         if node in products:
