@@ -1,5 +1,6 @@
 """The table of cases. Each is both checked and timed."""
 
+import importlib.util
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +8,12 @@ from typing import Any, NamedTuple
 
 from .._core import Device
 from ._array_cases import FORMULAS
+from ._attention import Attention
 from ._bank import Bank, BankTraining
 from ._formula import Formula
 from ._matmul import Linear, Matmul
+from ._models import Decoding, MiniLM, ModelWork, ResNet
+from ._quantized import StreamedWeights
 from ._radiance import RadianceFrame
 from ._texture import Compression, Material, Sampling, TextureWork
 from ._training import Grid, Training
@@ -81,6 +85,30 @@ def _formula(name: str, work: Formula) -> Case:
     return Case(name, work, replace(work, rows=min(work.rows, 2**16 // work.columns)))
 
 
+def _attention(name: str, causal: bool) -> Case:
+    work = Attention(4096, heads=16, depth=64, causal=causal)
+    return Case(f"attention/{name}", work, replace(work, rows=128, heads=2), ("coopmat",))
+
+
+def _streamed(name: str, bits: int | None) -> Case:
+    work = StreamedWeights(14336, inner=8192, bits=bits)
+    small = replace(work, rows=256, inner=512)
+    return Case(f"weights/{name}", work, small, baseline="weights/float16" if bits else None)
+
+
+def _minilm(rows: int, tokens: int, other_lengths: tuple[int, ...] = ()) -> Case:
+    work = MiniLM(rows, tokens=tokens, other_lengths=other_lengths)
+    small = replace(work, rows=min(rows, 3), layers=1, width=64, vocabulary=500)
+    small = replace(small, other_lengths=other_lengths[:2])
+    return Case(f"onnx/minilm-{rows}x{tokens}", work, small)
+
+
+def _decoding(name: str, bits: int | None) -> Case:
+    work = Decoding(128, bits=bits)
+    small = replace(work, rows=8, layers=2, heads=2, vocabulary=500)
+    return Case(f"gpt2/{name}", work, small, baseline="gpt2/float16" if bits else None)
+
+
 _FLOAT16 = Matmul(4096, 4096, 4096, dtype="float16")
 _FLOAT32 = replace(_FLOAT16, dtype="float32")
 _CAPS = "coopmat", "portable"
@@ -125,6 +153,9 @@ _BESIDE_ONE_NETWORK: dict[str, tuple[type[Network], dict[str, int]]] = {
     "kernel/random": (Bank, {"networks": 256, "in_kernel": True}),
 }
 
+_BITS = {"float16": None, "int8": 8, "4-bit": 4}
+_OTHER_LENGTHS = 17, 45, 9, 100, 64, 23, 77, 12, 51, 128, 38, 90
+
 _LADDER = 125, 250, 375, 500, 750, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 12000, 16000, 24000
 _SMALL_TEXTURE: dict[str, Any] = {"side": 16, "steps": 24, "peer_steps": 12, "peer_batch": 256}
 
@@ -157,6 +188,13 @@ CASES = (
         for model, shapes in _MODEL_SHAPES.items()
         for rows, columns, inner in shapes
     ),
+    _attention("plain", causal=False),
+    _attention("causal", causal=True),
+    *(_streamed(name, bits) for name, bits in _BITS.items()),
+    _minilm(1, 32, _OTHER_LENGTHS),
+    _minilm(64, 128),
+    *(Case(f"onnx/resnet18-{n}", ResNet(n), ResNet(min(n, 3), side=32)) for n in (1, 64)),
+    *(_decoding(name, bits) for name, bits in _BITS.items()),
     *(_network(f"mlp/{w}", _four_layers(Network, w)) for w in (32, 64, 128)),
     *(_training(f"{w}", Training(2**20, (w,) * 5, dtype="float16"), _CAPS) for w in (32, 64, 128)),
     *(
@@ -192,7 +230,8 @@ CASES = (
 def select_cases(filters: Sequence[str]) -> list[Case]:
     """A case's whole name selects that case, and other text every case with it in its name.
 
-    A bank or a kernel is measured against the single network, so that comes along.
+    A bank or a kernel is measured against the single network, and quantised weights against
+    float16, so those come along.
     """
     names = [case.name for case in CASES]
     chosen = set() if filters else set(names)
@@ -201,8 +240,8 @@ def select_cases(filters: Sequence[str]) -> list[Case]:
         if not matches:
             raise ValueError(f"no case matches {text!r}; `coopml bench --list` names them")
         chosen.update(matches)
-    networks = [case for case in CASES if case.name in chosen and isinstance(case.full, Network)]
-    chosen.update(case.baseline for case in networks if case.baseline)
+    paired = [case for case in CASES if case.name in chosen and not isinstance(case.full, Matmul)]
+    chosen.update(case.baseline for case in paired if case.baseline)
     return [case for case in CASES if case.name in chosen]
 
 
@@ -219,12 +258,20 @@ def on_material(case: Case, material: Material) -> Case:
 
 
 def runnable_cases(cases: Sequence[Case], device: Device) -> list[Case]:
-    """Those that the device can run, with a warning for each other one."""
+    """Those that can run here, with a warning for each other one."""
     runnable = []
     for case in cases:
-        in_float64 = isinstance(case.full, Product) and case.full.dtype == "float64"
-        if in_float64 and "float64" not in device.features:
-            warnings.warn(f"{case.name} is left out: {device.name} has no float64", stacklevel=2)
+        if obstacle := _obstacle(case.full, device):
+            warnings.warn(f"{case.name} is left out: {obstacle}", stacklevel=2)
         else:
             runnable.append(case)
     return runnable
+
+
+def _obstacle(work: Work, device: Device) -> str | None:
+    if isinstance(work, Product) and work.dtype == "float64" and "float64" not in device.features:
+        return f"{device.name} has no float64"
+    libraries = work.libraries if isinstance(work, ModelWork) else ()
+    if missing := [name for name in libraries if not importlib.util.find_spec(name)]:
+        return f"its model is built with {', '.join(missing)}, which pip can install"
+    return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,11 +13,15 @@ from numpy.typing import NDArray
 import coopml as cm
 from coopml.graphics import NeuralTexture
 
+from ._attention import Attention
 from ._bank import Bank, BankTraining
 from ._contender import Call, Check, Contender
+from ._coopml_models import CoopmlModel
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
+from ._models import ModelWork
+from ._quantized import StreamedWeights, in_turn
 from ._radiance import RadianceFrame
 from ._texture import BPP, Sampling, TextureWork, joined
 from ._training import BETAS, EPS, Training
@@ -83,6 +88,10 @@ class Coopml(Contender):
             return work.prepare(inputs, self._device)
         if isinstance(work, Network):
             return self._network(work, inputs)
+        if isinstance(work, ModelWork):
+            return CoopmlModel(self._device, work, inputs)
+        if isinstance(work, StreamedWeights):
+            return self._streamed(work, *inputs)
         x, *rest = (cm.asarray(each, device=self._device) for each in inputs)
         match work:
             case Linear():
@@ -94,6 +103,8 @@ class Coopml(Contender):
                 if dtype is None and precision == "highest":
                     return lambda: a @ b
                 return lambda: cm.matmul(a, b, dtype=dtype, precision=precision)
+            case Attention():
+                return partial(cm.attention, x, *rest, causal=work.causal)
             case Formula():
                 function: Callable[..., Any] = partial(work.function, cm)
                 return partial(cm.jit(function) if work.jit else function, x, *rest)
@@ -129,6 +140,8 @@ class Coopml(Contender):
         if isinstance(call, _Sampler):
             inputs = [*inputs, joined(call.texture.decode())]
         check = super().check(call, work, inputs)
+        if isinstance(call, CoopmlModel):
+            return call.describe(check)
         if isinstance(work, Formula) and work.jit:
             # A new trace, so that memory which it keeps between calls is counted too.
             return check._replace(note=self._cost(self.prepare(work, inputs)))
@@ -168,6 +181,14 @@ class Coopml(Contender):
             return y
 
         return call
+
+    def _streamed(self, work: StreamedWeights, weight: NDArray[Any], vector: NDArray[Any]) -> Call:
+        x, turns = cm.asarray(vector, device=self._device), range(work.copies)
+        if work.bits is None:
+            first = cm.asarray(weight, device=self._device)
+            return in_turn(partial(cm.linear, x, first.copy()) for _ in turns)
+        layer = cm.nn.QuantizedLinear.from_weights(weight, bits=work.bits)
+        return in_turn(partial(deepcopy(layer), x) for _ in turns)
 
     def _cost(self, call: Call) -> str:
         """The kernels of a call, and by how much more than its result the emptied pool grows."""

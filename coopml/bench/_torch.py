@@ -5,20 +5,25 @@ import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._attention import Attention
 from ._bank import Bank, BankTraining
 from ._contender import Call, Check, Contender, UnavailableError
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
+from ._models import Decoding, ModelWork
+from ._quantized import StreamedWeights, in_turn
 from ._texture import Sampling, TextureWork
 from ._timing import Schedule
 from ._torch_bank import BFLOAT16_WAY, TorchBank
+from ._torch_models import TorchModel
 from ._torch_texture import TorchTexture
 from ._torch_training import FORMS, TorchStep
 from ._training import Training
@@ -71,8 +76,11 @@ class Torch(Contender):
         return replace(work, precision="highest") if isinstance(work, Matmul) else work
 
     def prepare(self, work: Work, inputs: Inputs) -> Call | None:
-        if isinstance(work, BankTraining):
+        quantized = isinstance(work, Decoding | StreamedWeights) and work.bits
+        if quantized or isinstance(work, BankTraining):
             return None
+        if isinstance(work, ModelWork):
+            return TorchModel(self._torch, self._device, work, inputs)
         if isinstance(work, Training):
             return _Forms({form: self._step(work, inputs, form) for form in FORMS})
         tensors = [self._from_numpy(each) for each in inputs]
@@ -80,9 +88,15 @@ class Torch(Contender):
         if isinstance(work, Upload):
             return lambda: tensors[0].to(self._device, copy=True)
         x, *rest = (tensor.to(self._device) for tensor in tensors)
+        functional = self._torch.nn.functional
         match work:
+            case Attention():
+                attend = functional.scaled_dot_product_attention
+                return partial(attend, x, *rest, is_causal=work.causal)
+            case StreamedWeights():
+                copies = (x.clone() for _ in range(work.copies))
+                return in_turn(partial(functional.linear, *rest, weight) for weight in copies)
             case Linear():
-                functional = self._torch.nn.functional
                 return lambda: functional.gelu(functional.linear(x, *rest))
             case Matmul():
                 a, b = work.operands(x, *rest)
@@ -126,12 +140,15 @@ class Torch(Contender):
             "allow_bf16_reduced_precision_reduction",
         )
         before = {name: getattr(flags, name) for name in names}
+        cudnn = self._torch.backends.cudnn
+        searched, cudnn.benchmark = cudnn.benchmark, True
         try:
             for name in names:
                 setattr(flags, name, False)
             with self._torch.inference_mode():
                 yield
         finally:
+            cudnn.benchmark = searched
             for name, value in before.items():
                 setattr(flags, name, value)
 
@@ -143,6 +160,8 @@ class Torch(Contender):
         return rounds[call.ranking()[0]]
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
+        if isinstance(call, TorchModel):
+            return call.describe(super().check(call, work, inputs))
         if not isinstance(call, _Forms):
             return super().check(call, work, inputs)
         best = call.ranking()[0]

@@ -150,6 +150,9 @@ typedef struct {
 
 cm_memory_usage cm_device_memory(const cm_device *device);
 
+// The most bytes that have been in use since the last call.
+uint64_t cm_device_take_peak(cm_device *device);
+
 // Gives unused memory back to the driver. Blocks.
 cm_status cm_device_trim(cm_device *device);
 

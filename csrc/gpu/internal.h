@@ -109,6 +109,7 @@ static inline uint64_t cm_buffer_address(const cm_buffer *buffer) {
 typedef struct {
     cm_buffer *free[2][64]; // by `small`, then by the logarithm of the size
     cm_memory_usage usage;
+    uint64_t peak;
 } cm_pool;
 
 // ---- capture.c ----

@@ -162,6 +162,7 @@ cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buf
     split(range, size);
     range->references = 1;
     device->pool.usage.in_use += range->size;
+    device->pool.peak = CM_MAX(device->pool.peak, device->pool.usage.in_use);
     *out_buffer = range;
     return CM_OK;
 }
@@ -200,6 +201,12 @@ void cm_buffer_release(cm_buffer *buffer) {
 
 cm_memory_usage cm_device_memory(const cm_device *device) {
     return device->pool.usage;
+}
+
+uint64_t cm_device_take_peak(cm_device *device) {
+    uint64_t peak = device->pool.peak;
+    device->pool.peak = device->pool.usage.in_use;
+    return peak;
 }
 
 cm_status cm_device_trim(cm_device *device) {

@@ -129,6 +129,11 @@ static PyObject *device_memory(PyObject *self, PyObject *unused) {
         (unsigned long long)usage.reserved, (unsigned long long)info_of(self)->total_memory);
 }
 
+static PyObject *device_take_peak(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(cm_device_take_peak(device_of(self)));
+}
+
 #define ACTION(name, call)                                                                         \
     static PyObject *device_##name(PyObject *self, PyObject *unused) {                             \
         (void)unused;                                                                              \
@@ -170,6 +175,7 @@ static PyMethodDef methods[] = {
      "memory($self, /)\n--\n\nThe bytes that arrays use, that coopml holds, and that it may hold."},
     {"_synchronize", device_synchronize, METH_NOARGS, NULL},
     {"_empty_cache", device_empty_cache, METH_NOARGS, NULL},
+    {"_take_peak", device_take_peak, METH_NOARGS, NULL},
     {"_take_profile", device_take_profile, METH_NOARGS, NULL},
     {0},
 };

@@ -72,16 +72,15 @@ class Peer(Contender):
 
 
 def affordable_cases():
-    """All on a GPU. A CPU driver leaves out those that differ from another only in a size."""
+    """All but whole models. A CPU driver leaves out those that differ from another only in size."""
     device = cm.get_device()
     repeats = (
         r"(mlp|train)/(64|128).*|(bank|kernel)/.*-64|model/(bert|llama).*|radiance/scattered"
         if device.kind == "cpu"
         else ""
     )
-    return [
-        case.name for case in runnable_cases(CASES, device) if not re.fullmatch(repeats, case.name)
-    ]
+    cases = runnable_cases([case for case in CASES if case.group not in ("onnx", "gpt2")], device)
+    return [case.name for case in cases if not re.fullmatch(repeats, case.name)]
 
 
 def test_every_case_passes_beside_the_peers(capsys, monkeypatch):
@@ -119,7 +118,8 @@ def test_every_case_passes_beside_the_peers(capsys, monkeypatch):
     assert summaries == dict.fromkeys(PEERS.keys() - report["absent"].keys(), models)
     if importlib.util.find_spec("torch"):
         assert sys.modules["torch"].__version__ in report["contenders"]["torch"]
-        shared = [name for name in names if not name.startswith(("bank/train", "radiance/"))]
+        alone = "bank/train", "radiance/", "weights/int8", "weights/4-bit"
+        shared = [name for name in names if not name.startswith(alone)]
         assert all(rows[name, "torch"]["passed"] for name in shared)
         assert "x the time" in rows["bank/random-32", "torch"]["note"]
         assert (
@@ -171,7 +171,7 @@ def test_the_summary_pairs_each_cap_with_a_peer_under_the_same_cap():
 def test_a_whole_name_selects_one_case_and_float64_needs_the_feature():
     assert [case.name for case in select_cases(["matmul/int8"])] == ["matmul/int8"]
     assert select_cases([]) == list(CASES)
-    assert [case.name for case in select_cases(["int8"])] == ["matmul/int8", "matmul/int8-nt"]
+    assert [case.name for case in select_cases(["/int"])][:2] == ["matmul/int8", "matmul/int8-nt"]
     device = SimpleNamespace(name="a GPU", features=())
     with pytest.warns(UserWarning, match="matmul/float64 is left out"):
         kept = runnable_cases(select_cases(["float64", "upload"]), device)
