@@ -46,11 +46,20 @@ static bool tile_can_move(const cm_product *product, const cm_matmul_plan *plan,
            (operand == CM_A || !c_aligned || rows % RUN == 0);
 }
 
-static void define_epilogue(cm_launch *launch, const cm_expression *epilogue) {
+static void define_epilogue(cm_launch *launch, const cm_product *product, bool c_aligned) {
+    const cm_expression *epilogue = product->epilogue;
+    int run_bytes[CM_MAX_EPILOGUE_VIEWS] = {0};
+    for (int i = 0; i < epilogue->view_count; i++) {
+        int bytes = RUN * cm_dtypes[product->matrices[CM_EXTRAS + i].dtype].size;
+        if (c_aligned && bytes <= 16 && cm_is_aligned(product, CM_EXTRAS + i, true, bytes))
+            run_bytes[i] = bytes;
+    }
+    cm_define_text(launch, "RUN_BYTES", "");
+    cm_define_entry(launch, "int[]", "iiii", run_bytes[0], run_bytes[1], run_bytes[2], run_bytes[3]);
     int result = cm_expression_uncast(epilogue);
     cm_define(launch, "FAST_MATH", cm_dtypes[cm_expression_dtype(epilogue)].size == 2);
     cm_define(launch, "CONSTANTS", epilogue->constant_count);
-    cm_define_steps(launch, "EPILOGUE", epilogue, result, false, (int[CM_MAX_EPILOGUE_VIEWS]){0});
+    cm_define_steps(launch, "EPILOGUE", epilogue, result, false, run_bytes);
     cm_define(launch, "RESULT_NODE", result);
     cm_define_text(launch, "RESULT_T", cm_dtypes[epilogue->nodes[result].dtype].tag);
 }
@@ -71,7 +80,7 @@ cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const c
     cm_define(launch, "B_CLAMPED", !tile_can_move(product, plan, CM_B, c_aligned));
     cm_define(launch, "OPERANDS", product->batch.operands);
     if (product->windows) cm_define(launch, "WINDOWS", 1);
-    if (product->epilogue) define_epilogue(launch, product->epilogue);
+    if (product->epilogue) define_epilogue(launch, product, c_aligned);
 
     bool wide;
     CM_TRY(cm_choose_index(launch, largest_offset(product, plan), &wide));

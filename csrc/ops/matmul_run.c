@@ -27,7 +27,7 @@ bool cm_lies_along_k(const cm_matrix *matrix) {
 bool cm_is_aligned(const cm_product *product, int operand, bool along_k, int bytes) {
     const cm_matrix *matrix = &product->matrices[operand];
     int64_t rows = operand == CM_B ? product->n : product->m;
-    int64_t columns = operand == CM_C ? product->n : product->k;
+    int64_t columns = operand >= CM_C ? product->n : product->k;
     int64_t elements = bytes / cm_dtypes[matrix->dtype].size;
     if (operand == CM_A && product->windows)
         return product->windows->group_size % elements == 0 &&

@@ -1,6 +1,6 @@
 // From sums to C, in runs of four adjacent columns.
 // Defines: EPILOGUE, RESULT_NODE and RESULT_T, unless the sums are only cast; C_ALIGNED (a run is
-// one store).
+// one store); RUN_BYTES (for each extra, the size of a run if that is one load, and else 0).
 #ifdef EPILOGUE
 #include "array/steps.glsl"
 #else
@@ -10,16 +10,39 @@
 #include "matmul/scaling.glsl"
 #endif
 
+#if HAS_FLOAT16_ROUNDING && !defined(X_SLOW_ROUND)
+// The device's own conversion is quicker than rounding by hand. A zero that the driver cannot see
+// keeps it from taking the way there and back for the identity.
+#undef to_f16
+#define to_f16(x) decode_f16(encode_f16(x) | uint(args.splits >> 30))
+#endif
+
 const int RUN = 4;
 struct Run {
     sum_t at[RUN];
 };
 
 #define GIVEN(n, T) VALUE(T) node##n = sum;
-#define READ(n, T, i, access) VALUE(T) node##n = LOAD_EXTRA(T, tile, i, row, column);
+#define READ(n, T, i, run_bytes)                                             \
+    VALUE(T) node##n = run_bytes != 0 && lane >= 0 ? LANE(T, extra_runs[i], lane & 3) \
+                                                   : LOAD_EXTRA(T, tile, i, row, column);
 #define CONSTANT(n, T, k) VALUE(T) node##n = DECODE(T, args.constants[k]);
 
-VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum) {
+uvec4 extra_runs[4];
+
+void load_extra_runs(Tile tile, int row, int column) {
+#if defined(EPILOGUE) && OPERANDS > 3
+    const int bytes[] = RUN_BYTES;
+    [[unroll]] for (int i = 0; i < OPERANDS - 3; i++) {
+        index offset = tile.extras[i] + row * args.extras[i].row_stride + column;
+        if (bytes[i] != 0)
+            extra_runs[i] = load_bytes(advance(args.extras[i].start, offset, bytes[i] / RUN), bytes[i]);
+    }
+#endif
+}
+
+// `lane` is the column's place in the runs that were loaded last, or -1.
+VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum, const int lane) {
 #if SCALED
     sum = unscale(tile, row, column, sum);
 #endif
@@ -31,6 +54,10 @@ VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum) {
 #endif
 }
 
+VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum) {
+    return finish(tile, row, column, sum, -1);
+}
+
 void store_one(Tile tile, int row, int column, sum_t sum) {
     if (row < args.m && column < args.n)
         STORE(OUT_T, tile.c, row * args.c.row_stride + column * args.c.column_stride,
@@ -39,10 +66,11 @@ void store_one(Tile tile, int row, int column, sum_t sum) {
 
 void store_run(Tile tile, int row, int column, Run sums) {
     if ((A_CLAMPED != 0 && row >= args.m) || (B_CLAMPED != 0 && column >= args.n)) return;
+    load_extra_runs(tile, row, column);
     uvec2 bits[RUN];
     [[unroll]] for (int i = 0; i < RUN; i++) {
         int inside = B_CLAMPED != 0 ? min(column + i, args.n - 1) : column + i;
-        bits[i] = ENCODE(OUT_T, finish(tile, row, inside, sums.at[i]));
+        bits[i] = ENCODE(OUT_T, finish(tile, row, inside, sums.at[i], i));
     }
 
     const int size = SIZE(OUT_T);
