@@ -122,17 +122,13 @@ static void move_channels_back(merge *m, const cm_step *producer) {
     cm_view read = cm_view_broadcast(&m->views[m->reads[0]], &m->shape);
     cm_channels_to_back(&read);
     if (!cm_views_equal(&read, &producer->out)) return;
-    for (int i = 0; i < m->expression.view_count; i++) {
-        m->views[i] = cm_view_broadcast(&m->views[i], &m->shape);
-        cm_channels_to_back(&m->views[i]);
-    }
-    cm_channels_to_back(&m->out);
+    cm_loop_channels_to_back(m->views, m->expression.view_count, &m->out);
     m->shape = m->out.shape;
 }
 
 // A fold or a product keeps its own loop, so the reader must have the same one.
 static bool take_loop(merge *m, const cm_step *producer) {
-    if (producer->factors && producer->factors->window.kind) move_channels_back(m, producer);
+    if (cm_step_slides(producer)) move_channels_back(m, producer);
     if (!cm_shapes_equal(&m->shape, &producer->shape) && !reshape_reader(m, producer)) return false;
     if (m->axes && m->axes != producer->axes) return false;
     m->axes = producer->axes;

@@ -55,7 +55,8 @@ static void define_epilogue(cm_launch *launch, const cm_product *product, bool c
             run_bytes[i] = bytes;
     }
     cm_define_text(launch, "RUN_BYTES", "");
-    cm_define_entry(launch, "int[]", "iiii", run_bytes[0], run_bytes[1], run_bytes[2], run_bytes[3]);
+    cm_define_entry(launch, "int[]", "iiii", run_bytes[0], run_bytes[1], run_bytes[2],
+                    run_bytes[3]);
     int result = cm_expression_uncast(epilogue);
     cm_define(launch, "FAST_MATH", cm_dtypes[cm_expression_dtype(epilogue)].size == 2);
     cm_define(launch, "CONSTANTS", epilogue->constant_count);

@@ -119,6 +119,8 @@ static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int cou
         if (cm_placeholder_number(buffer) >= 0 && parameter_of(graph, buffer) < 0)
             CM_TRY(add_parameter(graph, buffer));
     }
+    CM_TRY(cm_keep_channels_last(trace->steps, trace->step_count, graph->parameters,
+                                 graph->parameter_count));
     CM_TRY(cm_fuse(trace->name, trace->steps, trace->step_count, graph->parameters,
                    graph->parameter_count));
     CM_TRY(cm_program_create(graph->parameters, graph->parameter_count, &graph->program));

@@ -71,8 +71,7 @@ void cm_step_destroy(cm_step *step) {
 
 cm_status cm_step_run(cm_step *step) {
     if (step->launch) return cm_launch_run(step->launch, step->groups, step->cost);
-    if (step->factors && step->factors->window.kind)
-        return cm_slide(step->factors, &step->expression, &step->out);
+    if (cm_step_slides(step)) return cm_slide(step->factors, &step->expression, &step->out);
     if (step->factors) return cm_multiply(step->factors, &step->expression, &step->out);
     return cm_evaluate_folds(step->name, &step->expression, &step->shape, step->axes, &step->out);
 }

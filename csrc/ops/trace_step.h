@@ -1,4 +1,4 @@
-// The steps of a trace, for trace.c and fuse.c.
+// The steps of a trace, for trace.c and fuse*.c.
 #pragma once
 
 #include "gpu/program.h"
@@ -32,7 +32,17 @@ cm_status cm_step_from_launch(const cm_launch *launch, int64_t groups, double co
 // Accepts NULL.
 void cm_step_destroy(cm_step *step);
 
+static inline bool cm_step_slides(const cm_step *step) {
+    return step->factors && step->factors->window.kind != CM_NO_WINDOW;
+}
+
 cm_status cm_step_run(cm_step *step);
+
+// Gives the elementwise temporaries that follow a window its order in memory, where all their uses
+// allow. The arguments are those of cm_fuse, which comes next.
+cm_status cm_keep_channels_last(cm_step **steps, int count, cm_buffer *const *kept, int kept_count);
+// Moves the channels back in the result of an elementwise step, and in the views that it reads.
+void cm_loop_channels_to_back(cm_view *views, int count, cm_view *out);
 
 // Merges steps into those that read their results, and leaves NULL in their place. Only the
 // placeholders in `kept`, and real buffers, must end up with the same values.

@@ -10,7 +10,7 @@
 #include "matmul/scaling.glsl"
 #endif
 
-#if HAS_FLOAT16_ROUNDING && !defined(X_SLOW_ROUND)
+#if HAS_FLOAT16_ROUNDING
 // The device's own conversion is quicker than rounding by hand. A zero that the driver cannot see
 // keeps it from taking the way there and back for the identity.
 #undef to_f16
@@ -23,26 +23,34 @@ struct Run {
 };
 
 #define GIVEN(n, T) VALUE(T) node##n = sum;
-#define READ(n, T, i, run_bytes)                                             \
-    VALUE(T) node##n = run_bytes != 0 && lane >= 0 ? LANE(T, extra_runs[i], lane & 3) \
+#define READ(n, T, i, run_bytes)                                                 \
+    VALUE(T) node##n = run_bytes != 0 && lane >= 0 ? LANE(T, extras.at[i], lane & 3) \
                                                    : LOAD_EXTRA(T, tile, i, row, column);
 #define CONSTANT(n, T, k) VALUE(T) node##n = DECODE(T, args.constants[k]);
 
-uvec4 extra_runs[4];
+// What the epilogue reads for one run, as far as that is one load a view.
+struct Extras {
+    uvec4 at[MAX(OPERANDS - 3, 1)];
+};
 
-void load_extra_runs(Tile tile, int row, int column) {
+// It has no branch, so a kernel can start it long before the run's store.
+Extras load_extras(Tile tile, int row, int column) {
+    Extras extras;
 #if defined(EPILOGUE) && OPERANDS > 3
     const int bytes[] = RUN_BYTES;
+    if (A_CLAMPED != 0) row = min(row, args.m - 1);
+    if (B_CLAMPED != 0) column = min(column, args.n - 1 & -RUN);
     [[unroll]] for (int i = 0; i < OPERANDS - 3; i++) {
         index offset = tile.extras[i] + row * args.extras[i].row_stride + column;
-        if (bytes[i] != 0)
-            extra_runs[i] = load_bytes(advance(args.extras[i].start, offset, bytes[i] / RUN), bytes[i]);
+        address at = advance(args.extras[i].start, offset, bytes[i] / RUN);
+        if (bytes[i] != 0) extras.at[i] = load_bytes(at, bytes[i]);
     }
 #endif
+    return extras;
 }
 
-// `lane` is the column's place in the runs that were loaded last, or -1.
-VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum, const int lane) {
+// `lane` is the column's place in the run of `extras`, or -1 without one.
+VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum, Extras extras, const int lane) {
 #if SCALED
     sum = unscale(tile, row, column, sum);
 #endif
@@ -55,7 +63,8 @@ VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum, const int lane
 }
 
 VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum) {
-    return finish(tile, row, column, sum, -1);
+    Extras none;
+    return finish(tile, row, column, sum, none, -1);
 }
 
 void store_one(Tile tile, int row, int column, sum_t sum) {
@@ -64,13 +73,12 @@ void store_one(Tile tile, int row, int column, sum_t sum) {
               finish(tile, row, column, sum));
 }
 
-void store_run(Tile tile, int row, int column, Run sums) {
+void store_run(Tile tile, int row, int column, Run sums, Extras extras) {
     if ((A_CLAMPED != 0 && row >= args.m) || (B_CLAMPED != 0 && column >= args.n)) return;
-    load_extra_runs(tile, row, column);
     uvec2 bits[RUN];
     [[unroll]] for (int i = 0; i < RUN; i++) {
         int inside = B_CLAMPED != 0 ? min(column + i, args.n - 1) : column + i;
-        bits[i] = ENCODE(OUT_T, finish(tile, row, inside, sums.at[i], i));
+        bits[i] = ENCODE(OUT_T, finish(tile, row, inside, sums.at[i], extras, i));
     }
 
     const int size = SIZE(OUT_T);
@@ -85,4 +93,8 @@ void store_run(Tile tile, int row, int column, Run sums) {
         if (column + i < args.n)
             store_bytes(advance(tile.c, offset + (column + i) * args.c.column_stride, size), size,
                         uvec4(bits[i], 0, 0));
+}
+
+void store_run(Tile tile, int row, int column, Run sums) {
+    store_run(tile, row, column, sums, load_extras(tile, row, column));
 }

@@ -19,12 +19,35 @@ FRAGMENT_C(SUM_T) sums[FRAGMENTS_M][FRAGMENTS_N];
 int own_row() { return int(gl_SubgroupID % (TILE_M / PART_M)) * PART_M; }
 int own_column() { return int(gl_SubgroupID / (TILE_M / PART_M)) * PART_N; }
 
+const int STRIPS_N = PART_N / STRIP, STRIPS = FRAGMENTS_M * STRIPS_N;
+
+// Where the strip starts in C.
+ivec2 strip_corner(Tile tile, int strip) {
+    return ivec2(tile.row + own_row() + strip / STRIPS_N * MMA_M,
+                 tile.column + own_column() + strip % STRIPS_N * STRIP);
+}
+
+const uint ACROSS = STRIP / RUN, RUNS = MMA_M * ACROSS, OWN_RUNS = CEIL_DIV(RUNS, SUBGROUP_SIZE);
+Extras extras[OWN_RUNS], next_extras[OWN_RUNS];
+
+// A strip ahead of their use: loaded run by run, each would leave the subgroup waiting for memory.
+void prefetch_extras(Tile tile, int strip) {
+#if C_ALIGNED && OPERANDS > 3
+    extras = next_extras;
+    ivec2 corner = strip_corner(tile, min(strip, STRIPS - 1));
+    UNROLL_TILE for (uint own = 0; own < OWN_RUNS; own++) {
+        uint id = min(own * SUBGROUP_SIZE + gl_SubgroupInvocationID, RUNS - 1);
+        next_extras[own] =
+            load_extras(tile, corner.x + int(id / ACROSS), corner.y + int(id % ACROSS) * RUN);
+    }
+#endif
+}
+
 // `at` is where the strip starts in shared memory, and `corner` where in C.
 void store_strip(Tile tile, int at, ivec2 corner) {
 #if C_ALIGNED
-    const uint ACROSS = STRIP / RUN, RUNS = MMA_M * ACROSS;
-    UNROLL_TILE for (uint first = 0; first < RUNS; first += SUBGROUP_SIZE) {
-        uint id = first + gl_SubgroupInvocationID;
+    UNROLL_TILE for (uint own = 0; own < OWN_RUNS; own++) {
+        uint id = own * SUBGROUP_SIZE + gl_SubgroupInvocationID;
         if (RUNS % SUBGROUP_SIZE != 0 && id >= RUNS) break;
         int row = int(id / ACROSS), column = int(id % ACROSS) * RUN;
         Run run;
@@ -33,7 +56,7 @@ void store_strip(Tile tile, int at, ivec2 corner) {
                 storage[at + row * STRIP_PITCH + column / VECTOR_WORDS + e / VECTOR_WORDS];
             run.at[e] = DECODE(SUM_T, uvec2(words[e % VECTOR_WORDS], 0));
         }
-        store_run(tile, corner.x + row, corner.y + column, run);
+        store_run(tile, corner.x + row, corner.y + column, run, extras[own]);
     }
 #else
     // Without wide stores, it is adjacent threads that must write adjacent columns.
@@ -49,15 +72,16 @@ void store_strip(Tile tile, int at, ivec2 corner) {
 // The loop stays rolled and picks its fragments by comparison, so that the epilogue is compiled
 // once while the sums stay in registers.
 void store_sums(Tile tile) {
-    const int STRIPS_N = PART_N / STRIP, PER_STRIP = STRIP / MMA_N;
+    const int PER_STRIP = STRIP / MMA_N;
     int at = int(gl_SubgroupID) * STRIP_SIZE;
-    ivec2 corner = ivec2(tile.row + own_row(), tile.column + own_column());
-    [[dont_unroll]] for (int strip = 0; strip < FRAGMENTS_M * STRIPS_N; strip++) {
+    prefetch_extras(tile, 0);
+    [[dont_unroll]] for (int strip = 0; strip < STRIPS; strip++) {
+        prefetch_extras(tile, strip + 1);
         FOR_EACH_SUM if (strip == i * STRIPS_N + j / PER_STRIP)
             coopMatStore(sums[i][j], storage, at + j % PER_STRIP * MMA_N / VECTOR_WORDS,
                          STRIP_PITCH, ROW_MAJOR);
         subgroup_barrier();
-        store_strip(tile, at, corner + ivec2(strip / STRIPS_N * MMA_M, strip % STRIPS_N * STRIP));
+        store_strip(tile, at, strip_corner(tile, strip));
         subgroup_barrier();
     }
 }

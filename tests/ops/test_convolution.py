@@ -205,6 +205,41 @@ def test_jit_fuses_the_steps_that_follow(function):
     assert_same(y, expected.astype(np.float16))
 
 
+def two_blocks(x, weight):
+    for _ in range(2):
+        x = block(x, weight, x)
+    return cm.max_pool2d(x, 2)
+
+
+def test_jit_keeps_temporaries_channels_last():
+    x, weight = operands(8, 8, images=(8, 8, 8))
+    views = channels_last(x), channels_last(weight)
+    with cm.profile() as profile:
+        y = cm.jit(two_blocks)(*views)
+    assert len(profile.kernels) == 3
+    for _ in range(2):
+        x = np.maximum(windows.conv2d(x, weight, padding=1).astype(np.float16) + x, 0)
+    assert_same(y, windows.max_pool2d(x, 2))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda y: y[:, :5, :3].swapaxes(1, 3),
+        lambda y: y[:, 3:],
+        lambda y: y.reshape(8, -1),
+        lambda y: y.diagonal(0, 1, 2),
+        lambda y: y.max(axis=2),
+        lambda y: np.cumsum(y, axis=3),
+    ],
+)
+def test_jit_hides_the_order_of_temporaries(use):
+    x, weight = operands(8, 8, images=(8, 8, 8))
+    function = cm.jit(lambda a, w: use(block(a, w, a)) + 1)
+    expected = np.maximum(windows.conv2d(x, weight, padding=1) + x, 0).astype(np.float16)
+    assert_same(function(channels_last(x), channels_last(weight)), use(expected) + 1)
+
+
 @pytest.mark.parametrize("size", [1, 3])
 def test_jit_writes_into_part_of_an_image(size):
     @cm.jit
