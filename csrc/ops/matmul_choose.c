@@ -108,7 +108,7 @@ static cm_status search(const cm_product *product, const cm_product_class *class
     bool exact = tuning && memcmp(&tuning->class, class, sizeof *class) == 0;
     double best = INFINITY;
     bool has_matrix_tile = false;
-    for (int i = cm_matmul_tile_count - 1; i >= 0; i--) {
+    for (int i = cm_tile_count(product) - 1; i >= 0; i--) {
         cm_matmul_plan plan;
         if (!cm_is_candidate(product, i, &plan)) continue;
         // Only a measurement may prefer a plain tile to the matrix units, whose tiles are last in
@@ -145,7 +145,8 @@ void cm_force_tile(int index, int splits) {
 
 cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan) {
     if (forced_tile >= 0 && !(product->tiers & CM_ONLY_PACKING)) {
-        if (!cm_fit_tile(product, forced_tile, out_plan)) return no_kernel(product);
+        if (forced_tile >= cm_tile_count(product) || !cm_fit_tile(product, forced_tile, out_plan))
+            return no_kernel(product);
         if (forced_splits > 0)
             cm_split_plan(product, forced_splits, out_plan);
         else

@@ -97,8 +97,11 @@ cm_tier cm_kernel_tier(cm_matmul_kernel kernel);
 // The widest vector on which every fragment of this shape starts.
 int cm_fragment_vector_bytes(const cm_matrix_shape *shape);
 
-extern const cm_matmul_tile cm_matmul_tiles[];
-extern const int cm_matmul_tile_count;
+extern const cm_matmul_tile cm_matmul_tiles[], cm_window_tiles[];
+extern const int cm_matmul_tile_count, cm_window_tile_count;
+
+// A product of windows takes its tiles from their table, and so does an `index` below.
+int cm_tile_count(const cm_product *product);
 
 // Whether float32 operands are to be scaled and packed for the matrix units.
 bool cm_wants_scaling(const cm_product *product);

@@ -85,8 +85,36 @@ const cm_matmul_tile cm_matmul_tiles[] = {
      .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 2,
      .rate = 930, .step_time = 460, .resident = 5},
 };
+
+// Only the kernels that gather their operands in shared memory can read windows. Each row's place
+// takes registers, and layers have few outputs, so a subgroup's part is narrower than above.
+const cm_matmul_tile cm_window_tiles[] = {
+    {.kernel = CM_KERNEL_PORTABLE, .name = "conv2d_plain_128x128",
+     .m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8, .stages = 2,
+     .rate = 310, .step_time = 450, .resident = 2},
+    {.kernel = CM_KERNEL_PORTABLE, .name = "conv2d_plain_64x64",
+     .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1,
+     .rate = 260, .step_time = 500, .resident = 4},
+    {.kernel = CM_KERNEL_PORTABLE, .name = "conv2d_plain_32x32",
+     .m = 32, .n = 32, .k = 16, .part_m = 4, .part_n = 4, .stages = 1,
+     .rate = 150, .step_time = 400, .resident = 8, .for_cpu = true},
+
+    {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_128x128",
+     .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 32, .stages = 1,
+     .rate = 2500, .step_time = 900, .resident = 1},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_128x64",
+     .m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 1,
+     .rate = 2100, .step_time = 600, .resident = 2},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_64x64",
+     .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
+     .rate = 1600, .step_time = 420, .resident = 4},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_32x32",
+     .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 1,
+     .rate = 970, .step_time = 470, .resident = 5, .for_cpu = true},
+};
 // clang-format on
 const int cm_matmul_tile_count = CM_COUNT(cm_matmul_tiles);
+const int cm_window_tile_count = CM_COUNT(cm_window_tiles);
 _Static_assert(CM_COUNT(cm_matmul_tiles) <= CM_MAX_MATMUL_TILES, "a tuning has no room for them");
 
 enum {
@@ -209,13 +237,18 @@ cm_tier cm_kernel_tier(cm_matmul_kernel kernel) {
     return kernels[kernel].tier;
 }
 
+int cm_tile_count(const cm_product *product) {
+    return product->windows ? cm_window_tile_count : cm_matmul_tile_count;
+}
+
+static const cm_matmul_tile *tile_at(const cm_product *product, int index) {
+    return &(product->windows ? cm_window_tiles : cm_matmul_tiles)[index];
+}
+
 bool cm_fit_tile(const cm_product *product, int index, cm_matmul_plan *out_plan) {
     const cm_device_info *info = cm_device_describe(product->device);
-    const cm_matmul_tile *tile = &cm_matmul_tiles[index];
+    const cm_matmul_tile *tile = tile_at(product, index);
     if (!(product->tiers >> cm_kernel_tier(tile->kernel) & 1)) return false;
-    // Only the kernels that gather their operands in shared memory can read windows.
-    if (product->windows && tile->kernel != CM_KERNEL_PORTABLE && tile->kernel != CM_KERNEL_COOPMAT)
-        return false;
 
     // These two leave their loads to the driver, which cannot unpack codes.
     if (product->quantized.bits &&
@@ -234,7 +267,7 @@ bool cm_fit_tile(const cm_product *product, int index, cm_matmul_plan *out_plan)
 }
 
 bool cm_is_candidate(const cm_product *product, int index, cm_matmul_plan *out_plan) {
-    const cm_matmul_tile *tile = &cm_matmul_tiles[index];
+    const cm_matmul_tile *tile = tile_at(product, index);
     bool cpu = cm_device_describe(product->device)->kind == CM_CPU;
     int64_t side = CM_MIN(product->m, product->n);
     if (cpu && !tile->for_cpu) return false;

@@ -136,13 +136,22 @@ static PyObject *tune_matmul(PyObject *module, PyObject *args) {
     return list;
 }
 
+static PyObject *list_tiles(const cm_matmul_tile *tiles, int count) {
+    PyObject *list = PyList_New(0);
+    for (int i = 0; list && i < count; i++)
+        cm_append(&list, Py_BuildValue("(ss)", tiles[i].name,
+                                       cm_tier_names[cm_kernel_tier(tiles[i].kernel)]));
+    return list;
+}
+
 static PyObject *matmul_tiles(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    PyObject *list = PyList_New(0);
-    for (int i = 0; list && i < cm_matmul_tile_count; i++)
-        cm_append(&list, Py_BuildValue("(ss)", cm_matmul_tiles[i].name,
-                                       cm_tier_names[cm_kernel_tier(cm_matmul_tiles[i].kernel)]));
-    return list;
+    return list_tiles(cm_matmul_tiles, cm_matmul_tile_count);
+}
+
+static PyObject *window_tiles(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return list_tiles(cm_window_tiles, cm_window_tile_count);
 }
 
 static PyObject *force_matmul_tile(PyObject *module, PyObject *args) {
@@ -159,6 +168,7 @@ bool cm_add_products(PyObject *module) {
         {"matmul", matmul, METH_VARARGS, NULL},
         {"tune_matmul", tune_matmul, METH_VARARGS, NULL},
         {"matmul_tiles", matmul_tiles, METH_NOARGS, NULL},
+        {"window_tiles", window_tiles, METH_NOARGS, NULL},
         {"force_matmul_tile", force_matmul_tile, METH_VARARGS, NULL},
         {"linear", linear, METH_VARARGS, NULL},
         {"attention", attention, METH_VARARGS, NULL},

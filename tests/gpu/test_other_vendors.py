@@ -125,9 +125,19 @@ def convolve(rng, portable):
     def images(*shape, dtype=cm.float16):
         return cm.empty(shape, dtype).transpose(0, 3, 1, 2)
 
-    # Whole vectors of channels with a split K, and half vectors that are padded first.
-    dtype = pick(rng, [cm.float16, bfloat16])
-    cm.conv2d(images(1, 7, 7, 512, dtype=dtype), images(512, 3, 3, 512, dtype=dtype), padding=1)
+    for index, (name, tier) in enumerate(_core.window_tiles()):
+        if tier not in cm.get_device().tiers[0 if portable else 1 :]:
+            continue
+        # Channels in whole or half vectors, and K whole or split.
+        channels, dtype = pick(rng, [12, 64]), cm.float32 if tier == "portable" else cm.float16
+        x, weight = (images(n, 3, 3, channels, dtype=dtype) for n in (2, pick(rng, [35, 128])))
+        _core.force_matmul_tile(index, pick(rng, [1, 2]))
+        try:
+            cm.conv2d(x, weight, padding=1, residual=x[:, :1])
+        except cm.CoopmlError:
+            assert cm.get_device().limits["max_shared_memory"] < 48 * 1024, name
+    _core.force_matmul_tile(-1, 0)
+    cm.conv2d(*[images(64, 3, 3, 64, dtype=bfloat16)] * 2)
     x, weight = cm.empty((64, 3, 224, 224), cm.float16), images(64, 7, 7, 3)
     y = cm.conv2d(x, weight, weight[:, 0, 0, 0], stride=2, activation="relu")
     if portable:

@@ -1,5 +1,7 @@
 """conv2d against NumPy in float64. Whole numbers make most results exact."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 
@@ -14,9 +16,7 @@ from reference import assert_same, assert_within, bfloat16, normal, whole
 
 ON_CPU = cm.get_device().kind == "cpu"
 TILES = {
-    name: index
-    for index, (name, tier) in enumerate(_core.matmul_tiles())
-    if name.startswith(("matmul_plain", "matmul_shared")) and tier in cm.get_device().tiers
+    name: i for i, (name, tier) in enumerate(_core.window_tiles()) if tier in cm.get_device().tiers
 }
 GEOMETRIES = [
     ((3, 3), {"padding": 1}),
@@ -50,6 +50,17 @@ def names(profile):
     return [kernel.name for kernel in profile.kernels]
 
 
+@contextmanager
+def forced(name, splits=1):
+    _core.force_matmul_tile(TILES[name], splits)
+    try:
+        with cm.profile() as profile:
+            yield profile
+    finally:
+        _core.force_matmul_tile(-1, 0)
+    assert name in names(profile)
+
+
 def test_a_known_result():
     x = np.arange(9, dtype=np.float16).reshape(1, 1, 3, 3)
     y = cm.conv2d(x, np.array([[[[1, 0], [0, 10]]]], np.float16), padding=((1, 0), (0, 0)))
@@ -60,14 +71,14 @@ def test_a_known_result():
 def test_geometries_and_channel_counts(tier, inputs):
     for size, options in GEOMETRIES:
         dirty_the_pool()
-        with running("matmul", tier):
+        with running("conv2d", tier):
             check(*operands(inputs, 36, size), **options)
 
 
 def test_channels_last_operands_take_one_kernel(tier):
     x, weight = operands(16, 36)
     x_view, weight_view = channels_last(x, after=(1, 8, 2, 3)), channels_last(weight)
-    with running("matmul", tier, alone=True):
+    with running("conv2d", tier, alone=True):
         y = cm.conv2d(x_view, weight_view, padding=1)
     assert_same(y, windows.conv2d(x, weight, padding=1).astype(np.float16))
     assert y.transpose(0, 2, 3, 1).strides == cm.empty((2, 11, 13, 36), cm.float16).strides
@@ -75,7 +86,7 @@ def test_channels_last_operands_take_one_kernel(tier):
 
 @pytest.mark.parametrize(("inputs", "outputs", "groups"), [(16, 24, 2), (15, 27, 3)])
 def test_groups(tier, inputs, outputs, groups):
-    with running("matmul", tier):
+    with running("conv2d", tier):
         check(*operands(inputs, outputs, groups=groups), padding=1, groups=groups)
 
 
@@ -159,13 +170,9 @@ def test_bias_activation_and_residual(tier, inputs, groups):
 def test_a_deep_window_is_split(tier):
     x, weight = operands(256, 36, images=(1, 3, 3))
     bias = whole(36, np.float16, 2)
-    name = "matmul_plain_32x32" if tier == "portable" else "matmul_shared_32x32"
-    _core.force_matmul_tile(TILES[name], 5)
-    try:
-        with cm.profile() as profile:
-            y = cm.conv2d(channels_last(x), channels_last(weight), bias, padding=1)
-    finally:
-        _core.force_matmul_tile(-1, 0)
+    name = "conv2d_plain_32x32" if tier == "portable" else "conv2d_shared_32x32"
+    with forced(name, splits=5) as profile:
+        y = cm.conv2d(channels_last(x), channels_last(weight), bias, padding=1)
     assert names(profile) == [name, "matmul_combine"]
     assert_same(y, (windows.conv2d(x, weight, padding=1) + bias[:, None, None]).astype(np.float16))
 
@@ -175,13 +182,8 @@ def test_a_deep_window_is_split(tier):
 )
 @pytest.mark.parametrize("inputs", [3, 40])
 def test_every_tile(name, inputs):
-    _core.force_matmul_tile(TILES[name], 1)
-    try:
-        with cm.profile() as profile:
-            check(*operands(inputs, 140, (5, 4)), padding=((1, 2), (3, 0)))
-    finally:
-        _core.force_matmul_tile(-1, 0)
-    assert name in names(profile)
+    with forced(name):
+        check(*operands(inputs, 140, (5, 4)), padding=((1, 2), (3, 0)))
 
 
 def block(x, weight, shortcut):
@@ -254,14 +256,11 @@ def test_jit_writes_into_part_of_an_image(size):
 
 
 def test_new_sizes_compile_nothing():
-    _core.force_matmul_tile(TILES["matmul_plain_32x32"], 1)
-    try:
+    with forced("conv2d_plain_32x32"):
         check(*operands(16, 36))
-        with cm.profile() as profile:
-            for images in (1, 3, 3), (3, 4, 40), (7, 32, 32):
-                check(*operands(16, 36, images=images))
-    finally:
-        _core.force_matmul_tile(-1, 0)
+    with forced("conv2d_plain_32x32") as profile:
+        for images in (1, 3, 3), (3, 4, 40), (7, 32, 32):
+            check(*operands(16, 36, images=images))
     assert profile.compiled == 0
 
 
