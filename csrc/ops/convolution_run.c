@@ -5,7 +5,8 @@
 
 // Groups with fewer outputs than this would leave nearly all of a tile empty.
 enum { NARROWEST_TILED_GROUP = 8 };
-enum { DIRECT_THREADS = 128, LARGEST_UNROLLED_WINDOW = 49 };
+enum { DIRECT_THREADS = 128, DIRECT_PIXELS = 4, WIDEST_UNROLLED_WINDOW = 7 };
+enum { BUSY_THREADS = 1024 }; // on one compute unit
 
 // The operands in a product's order, each with all four axes, and the copies that stand in for
 // some.
@@ -106,6 +107,23 @@ static cm_status run_tiled(operands *all) {
     return cm_run_product(&product);
 }
 
+static cm_matmul_plan plan_direct(const operands *all, const cm_product *product,
+                                  bool channelwise) {
+    const cm_view *images = &all->views[CM_A], *weight = &all->views[CM_B];
+    int size = cm_dtypes[images->dtype].size, lanes = CM_LONG_CHANNEL_RUN;
+    if (!channelwise || size > 2 || product->n % lanes || !cm_has_channel_runs(images, lanes) ||
+        (weight->buffer && !cm_has_channel_runs(weight, lanes)))
+        lanes = CM_CHANNEL_RUN;
+    // Several pixels share a thread's weights and addresses, if that leaves enough threads.
+    int64_t runs = cm_shape_size(&all->views[CM_C].shape) / lanes;
+    int64_t units = cm_device_describe(product->device)->compute_units;
+    int pixels = runs >= units * BUSY_THREADS * DIRECT_PIXELS ? DIRECT_PIXELS : 1;
+    return (cm_matmul_plan){.tile = {.m = pixels, .n = lanes},
+                            .tiles_m = CM_CEIL_DIV(product->m, pixels),
+                            .tiles_n = CM_CEIL_DIV(product->n, lanes),
+                            .splits = 1};
+}
+
 static cm_status run_direct(operands *all) {
     static const char *const names[] = {[CM_WINDOW_PRODUCT] = "conv2d_direct",
                                         [CM_WINDOW_MAXIMUM] = "max_pool2d",
@@ -133,29 +151,20 @@ static cm_status run_direct(operands *all) {
         product.matrices[CM_B].column_stride = stride_of(weight, CM_IMAGE);
     }
 
-    bool cpu = cm_device_describe(product.device)->kind == CM_CPU;
-    int size = cm_dtypes[images->dtype].size, lanes = CM_LONG_CHANNEL_RUN;
-    if (cpu || !channelwise || size > 2 || outputs % lanes || !cm_has_channel_runs(images, lanes) ||
-        (weighted && !cm_has_channel_runs(weight, lanes)))
-        lanes = CM_CHANNEL_RUN;
-    cm_matmul_plan plan = {.tile = {.m = 1, .n = lanes},
-                           .tiles_m = product.m,
-                           .tiles_n = CM_CEIL_DIV(outputs, lanes),
-                           .splits = 1};
+    cm_matmul_plan plan = plan_direct(all, &product, channelwise);
     cm_launch launch;
     cm_launch_begin(&launch, product.device, "window/direct.comp", names[window->kind],
                     CM_TIER_PORTABLE, DIRECT_THREADS);
     cm_define(&launch, "KIND", (int)window->kind);
     cm_define(&launch, "CHANNELWISE", channelwise);
     cm_define(&launch, "COUNTS_PADDING", window->counts_padding);
-    int64_t taps = window->size[0] * window->size[1];
-    if (!cpu && channelwise && taps <= LARGEST_UNROLLED_WINDOW) {
-        cm_define(&launch, "WINDOW_HEIGHT", (int)window->size[0]);
+    if (window->size[1] <= WIDEST_UNROLLED_WINDOW &&
+        cm_device_describe(product.device)->kind != CM_CPU)
         cm_define(&launch, "WINDOW_WIDTH", (int)window->size[1]);
-    }
-    double terms = (double)cm_shape_size(&all->views[CM_C].shape) * (double)(taps * depth + 1);
+    double terms = (double)cm_shape_size(&all->views[CM_C].shape) *
+                   (double)(window->size[0] * window->size[1] * depth + 1);
     return cm_finish_launch(&launch, &product, &plan, NULL, DIRECT_THREADS,
-                            CM_COST_OF_BYTE * size * terms);
+                            CM_COST_OF_BYTE * cm_dtypes[images->dtype].size * terms);
 }
 
 // A window of one pixel needs no gathering, which opens all of matmul's kernels to it.

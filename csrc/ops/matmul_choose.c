@@ -13,16 +13,29 @@ enum { SHORTEST_SPLIT = 256, REMEMBERED_PLANS = 256 };
 #define EXTRA_STEPS 4.0 // the start and the epilogue of a tile, in steps along K
 #define DATA_CENTRE_BANDWIDTH 26.0
 #define UNALIGNED_SLOWDOWN 2.5
+#define HALF_VECTOR_SLOWDOWN 1.3 // windows that are not aligned are still read in halves
 // Round figures for other GPUs, from their data sheets.
 #define USUAL_BANDWIDTH 10.0
 #define USUAL_MATRIX_RATE 1000.0
+
+// Up to a number that fits a class. 0 for a plain product.
+static int32_t window_pixels(const cm_product *product) {
+    const int64_t *size = product->windows ? product->windows->window->size : (int64_t[2]){0};
+    return (int32_t)CM_MIN(size[0] * size[1], 127);
+}
+
+// The rows of k elements that A's memory amounts to. Each window brings about one new pixel.
+static double a_rows(const cm_product *product) {
+    return (double)product->m / CM_MAX(window_pixels(product), 1);
+}
 
 bool cm_split_plan(const cm_product *product, int64_t splits, cm_matmul_plan *plan) {
     plan->split_depth = CM_ROUND_UP(CM_CEIL_DIV(CM_MAX(product->k, 1), splits), plan->tile.k);
     plan->splits = CM_CEIL_DIV(CM_MAX(product->k, 1), plan->split_depth);
     double m = (double)product->m, n = (double)product->n;
     double partial = (double)splits * m * n * cm_dtypes[product->sum_dtype].size;
-    double operands = (m + n) * (double)product->k * cm_dtypes[product->matrices[CM_A].dtype].size;
+    double operands =
+        (a_rows(product) + n) * (double)product->k * cm_dtypes[product->matrices[CM_A].dtype].size;
     // Packing has already taken as much scratch memory as the operands have.
     if (plan->tile.planes) operands /= 32;
     return splits == 1 || (product->k / splits >= SHORTEST_SPLIT && partial <= operands);
@@ -34,9 +47,10 @@ static double rate_of(const cm_product *product, const cm_matmul_plan *plan) {
     // Where the matrix units are the limit, a better-fed tile gains only a little.
     if (!cm_device_describe(product->device)->data_centre)
         rate = 1 / (1 / USUAL_MATRIX_RATE + 0.1 / rate);
+    double slowdown = product->windows ? HALF_VECTOR_SLOWDOWN : UNALIGNED_SLOWDOWN;
     for (int i = CM_A; i <= CM_B; i++)
         if (!plan->tile.planes && !cm_is_aligned(product, i, plan->along_k[i], plan->vector_bytes))
-            return fmin(rate, plan->tile.rate / UNALIGNED_SLOWDOWN);
+            return fmin(rate, plan->tile.rate / slowdown);
     return rate * (product->matrices[CM_A].dtype == CM_INT8 ? 2 : 1);
 }
 
@@ -48,7 +62,7 @@ static double estimate_time(const cm_product *product, const cm_matmul_plan *pla
     double m = (double)product->m, n = (double)product->n, splits = (double)plan->splits;
     double size = cm_dtypes[product->matrices[CM_A].dtype].size;
     double b_size = product->quantized.bits ? product->quantized.bits / 8.0 : size;
-    double operand_bytes = batches * (m * size + n * b_size) * (double)product->k;
+    double operand_bytes = batches * (a_rows(product) * size + n * b_size) * (double)product->k;
 
     double tiles_a_group = tile->team ? (double)plan->threads / tile->team : 1;
     double tiles = batches * (double)plan->tiles_m * (double)plan->tiles_n * splits;
@@ -86,7 +100,7 @@ cm_product_class cm_classify(const cm_product *product) {
         .layout = cm_has_long_epilogue(product),
         .arithmetic = (int32_t)product->matrices[CM_A].dtype | (int32_t)product->sum_dtype << 8 |
                       (int32_t)cm_wants_scaling(product) * (int32_t)product->precision << 16 |
-                      (product->windows != NULL) << 24 | product->quantized.bits << 25,
+                      product->quantized.bits << 20 | window_pixels(product) << 24,
     };
     for (int i = CM_A; i <= CM_B; i++) {
         bool along_k = cm_lies_along_k(&product->matrices[i]);

@@ -87,7 +87,7 @@ const cm_matmul_tile cm_matmul_tiles[] = {
 };
 
 // Only the kernels that gather their operands in shared memory can read windows. Each row's place
-// takes registers, and layers have few outputs, so a subgroup's part is narrower than above.
+// takes registers, and layers have few outputs, so a subgroup's part is mostly narrower.
 const cm_matmul_tile cm_window_tiles[] = {
     {.kernel = CM_KERNEL_PORTABLE, .name = "conv2d_plain_128x128",
      .m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8, .stages = 2,
@@ -101,16 +101,25 @@ const cm_matmul_tile cm_window_tiles[] = {
 
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_128x128",
      .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 32, .stages = 1,
-     .rate = 2500, .step_time = 900, .resident = 1},
+     .rate = 2440, .step_time = 340, .resident = 2},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_96x128",
+     .m = 96, .n = 128, .k = 64, .part_m = 48, .part_n = 32, .stages = 1,
+     .rate = 2140, .step_time = 340, .resident = 3},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_256x64",
+     .m = 256, .n = 64, .k = 32, .part_m = 64, .part_n = 64, .stages = 1,
+     .rate = 1740, .step_time = 620, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_128x64",
      .m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 1,
-     .rate = 2100, .step_time = 600, .resident = 2},
+     .rate = 2120, .step_time = 580, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_64x64",
      .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
-     .rate = 1600, .step_time = 420, .resident = 4},
+     .rate = 1720, .step_time = 420, .resident = 6},
+    {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_128x32",
+     .m = 128, .n = 32, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
+     .rate = 1520, .step_time = 420, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_32x32",
      .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 1,
-     .rate = 970, .step_time = 470, .resident = 5, .for_cpu = true},
+     .rate = 1200, .step_time = 460, .resident = 4, .for_cpu = true},
 };
 // clang-format on
 const int cm_matmul_tile_count = CM_COUNT(cm_matmul_tiles);

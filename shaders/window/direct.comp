@@ -1,10 +1,10 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // Pools, and convolutions whose groups are too narrow for a tile, straight from memory. A thread
-// owns TILE_N adjacent channels of one pixel of C. B has the weights of adjacent outputs together:
+// owns TILE_N adjacent channels of TILE_M pixels of C. B has adjacent outputs' weights together:
 // its rows are a window's pixels, and its columns a group's k inputs.
 // Defines: KIND (a cm_window_kind); CHANNELWISE (each output reads its own channel, and those are
-// adjacent); COUNTS_PADDING; WINDOW_WIDTH and WINDOW_HEIGHT, to unroll the loops.
+// adjacent); COUNTS_PADDING; WINDOW_WIDTH, to unroll a loop.
 #define BAND 1
 #include "matmul/product.glsl"
 #include "matmul/epilogue.glsl"
@@ -27,17 +27,16 @@
 
 const int PER_LOAD = MIN(TILE_N, 16 / SIZE(IN_T)), LOAD_BYTES = PER_LOAD * SIZE(IN_T);
 #define FOR_EACH_LANE [[unroll]] for (int lane = 0; lane < TILE_N; lane++)
-
+#define FOR_EACH_ROW [[unroll]] for (int row = 0; row < TILE_M; row++)
 #ifdef WINDOW_WIDTH
-#define FOR_EACH_PIXEL                                 \
-    [[unroll]] for (int y = 0; y < WINDOW_HEIGHT; y++) \
-        [[unroll]] for (int x = 0; x < WINDOW_WIDTH; x++)
+#define FOR_EACH_X [[unroll]] for (int x = 0; x < WINDOW_WIDTH; x++)
 #else
-#define FOR_EACH_PIXEL \
-    for (int y = 0; y < args.windows.size.y; y++) for (int x = 0; x < args.windows.size.x; x++)
+#define FOR_EACH_X for (int x = 0; x < args.windows.size.x; x++)
 #endif
 
-sum_t sums[TILE_N], values[TILE_N], weights[TILE_N];
+Place corners[TILE_M];
+sum_t sums[TILE_M][TILE_N], values[TILE_N], weights[TILE_N];
+int counts[TILE_M];
 
 #define UNPACK(lanes, load) \
     uvec4 bytes = load;     \
@@ -65,36 +64,43 @@ void read_weights(Tile tile, int pixel, int k) {
     }
 }
 
+void add_pixel(Tile tile, const int row, ivec2 pixel, int k) {
+    read_values(tile, corners[row], pixel, k);
+    pixel += corners[row].pixel;
+#if KIND == PRODUCT
+    FOR_EACH_LANE sums[row][lane] += values[lane] * weights[lane];
+#elif KIND == MAXIMUM
+    if (is_inside(pixel)) FOR_EACH_LANE sums[row][lane] = op_maximum(sums[row][lane], values[lane]);
+#else
+    FOR_EACH_LANE sums[row][lane] += values[lane];
+    ivec2 end = args.windows.image + args.windows.after;
+    counts[row] += int(COUNTS_PADDING != 0 ? all(lessThan(pixel, end)) : is_inside(pixel));
+#endif
+}
+
 void main() {
     int id = group_index() * THREADS + int(gl_LocalInvocationIndex);
     if (id >= args.tiles) return;
     Tile tile = locate_tile(id);
-    Place corner = corner_of(tile.row);
-    FOR_EACH_LANE sums[lane] = KIND == MAXIMUM ? sum_t(JOIN(lowest_, IN_T)) : sum_t(0);
-    int count = 0;
-    FOR_EACH_PIXEL {
-        ivec2 pixel = ivec2(x, y) * args.windows.dilation;
-        bool inside = is_inside(corner.pixel + pixel);
-        for (int k = 0; k < (CHANNELWISE != 0 ? 1 : args.k); k++) {
-            read_values(tile, corner, pixel, k);
-            if (KIND == PRODUCT) read_weights(tile, y * args.windows.size.x + x, k);
-            FOR_EACH_LANE {
-                if (KIND == PRODUCT) sums[lane] += values[lane] * weights[lane];
-                if (KIND == MEAN) sums[lane] += values[lane];
-                if (KIND == MAXIMUM && inside) sums[lane] = op_maximum(sums[lane], values[lane]);
-            }
-        }
-        ivec2 end = args.windows.image + args.windows.after;
-        count += int(COUNTS_PADDING != 0 ? all(lessThan(corner.pixel + pixel, end)) : inside);
+    FOR_EACH_ROW {
+        corners[row] = corner_of(min(tile.row + row, args.m - 1));
+        counts[row] = 0;
+        FOR_EACH_LANE sums[row][lane] = KIND == MAXIMUM ? sum_t(JOIN(lowest_, IN_T)) : sum_t(0);
     }
-    [[unroll]] for (int first = 0; first < TILE_N; first += RUN) {
+    for (int y = 0; y < args.windows.size.y; y++)
+        for (int k = 0; k < (CHANNELWISE != 0 ? 1 : args.k); k++)
+            FOR_EACH_X {
+                if (KIND == PRODUCT) read_weights(tile, y * args.windows.size.x + x, k);
+                FOR_EACH_ROW add_pixel(tile, row, ivec2(x, y) * args.windows.dilation, k);
+            }
+    FOR_EACH_ROW [[unroll]] for (int first = 0; first < TILE_N; first += RUN) {
         Run run;
         [[unroll]] for (int e = 0; e < RUN; e++) {
-            run.at[e] = sums[first + e];
+            run.at[e] = sums[row][first + e];
 #if KIND == MEAN
-            run.at[e] = op_divide(run.at[e], sum_t(count));
+            run.at[e] = op_divide(run.at[e], sum_t(counts[row]));
 #endif
         }
-        store_run(tile, tile.row, tile.column + first, run);
+        store_run(tile, tile.row + row, tile.column + first, run);
     }
 }

@@ -100,6 +100,11 @@ def test_depthwise_and_narrow_groups(inputs, outputs, groups):
             check(*operands(inputs, outputs, size, groups), groups=groups, **options)
 
 
+def test_large_depthwise_layers_give_a_thread_several_pixels():
+    side = 61 if ON_CPU else 333
+    check(*operands(16, 16, groups=16, images=(3, side, side)), padding=1, groups=16)
+
+
 @pytest.mark.parametrize("place", [channels_last, cm.asarray])
 def test_one_pixel_windows_are_plain_products(place):
     with cm.profile() as profile:
