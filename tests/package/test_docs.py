@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
     [
         "README.md",
         "docs/arrays.md",
+        "docs/convolution.md",
         "docs/numpy.md",
         "docs/networks.md",
         "docs/training.md",
