@@ -5,7 +5,7 @@
 
 // Groups with fewer outputs than this would leave nearly all of a tile empty.
 enum { NARROWEST_TILED_GROUP = 8 };
-enum { DIRECT_THREADS = 128, DIRECT_PIXELS = 4, WIDEST_UNROLLED_WINDOW = 7 };
+enum { DIRECT_THREADS = 128, DIRECT_PIXELS = 4, MOST_UNROLLED = 9 };
 enum { BUSY_THREADS = 1024 }; // on one compute unit
 
 // The operands in a product's order, each with all four axes, and the copies that stand in for
@@ -114,10 +114,10 @@ static cm_matmul_plan plan_direct(const operands *all, const cm_product *product
     if (!channelwise || size > 2 || product->n % lanes || !cm_has_channel_runs(images, lanes) ||
         (weight->buffer && !cm_has_channel_runs(weight, lanes)))
         lanes = CM_CHANNEL_RUN;
-    // Several pixels share a thread's weights and addresses, if that leaves enough threads.
+    // Several pixels share a thread's weights, if that leaves enough threads.
     int64_t runs = cm_shape_size(&all->views[CM_C].shape) / lanes;
     int64_t units = cm_device_describe(product->device)->compute_units;
-    int pixels = runs >= units * BUSY_THREADS * DIRECT_PIXELS ? DIRECT_PIXELS : 1;
+    int pixels = weight->buffer && runs >= units * BUSY_THREADS * DIRECT_PIXELS ? DIRECT_PIXELS : 1;
     return (cm_matmul_plan){.tile = {.m = pixels, .n = lanes},
                             .tiles_m = CM_CEIL_DIV(product->m, pixels),
                             .tiles_n = CM_CEIL_DIV(product->n, lanes),
@@ -158,11 +158,15 @@ static cm_status run_direct(operands *all) {
     cm_define(&launch, "KIND", (int)window->kind);
     cm_define(&launch, "CHANNELWISE", channelwise);
     cm_define(&launch, "COUNTS_PADDING", window->counts_padding);
-    if (window->size[1] <= WIDEST_UNROLLED_WINDOW &&
-        cm_device_describe(product.device)->kind != CM_CPU)
-        cm_define(&launch, "WINDOW_WIDTH", (int)window->size[1]);
-    double terms = (double)cm_shape_size(&all->views[CM_C].shape) *
-                   (double)(window->size[0] * window->size[1] * depth + 1);
+    cm_define(&launch, "ONE_GROUP", windows.group_size % plan.tile.n == 0);
+    int64_t pixels = window->size[0] * window->size[1];
+    if (cm_device_describe(product.device)->kind != CM_CPU) {
+        if (window->size[1] <= MOST_UNROLLED)
+            cm_define(&launch, "WINDOW_WIDTH", (int)window->size[1]);
+        if (channelwise && pixels * plan.tile.m <= MOST_UNROLLED)
+            cm_define(&launch, "WINDOW_HEIGHT", (int)window->size[0]);
+    }
+    double terms = (double)cm_shape_size(&all->views[CM_C].shape) * (double)(pixels * depth + 1);
     return cm_finish_launch(&launch, &product, &plan, NULL, DIRECT_THREADS,
                             CM_COST_OF_BYTE * cm_dtypes[images->dtype].size * terms);
 }

@@ -74,7 +74,13 @@ void store_one(Tile tile, int row, int column, sum_t sum) {
 }
 
 void store_run(Tile tile, int row, int column, Run sums, Extras extras) {
-    if ((A_CLAMPED != 0 && row >= args.m) || (B_CLAMPED != 0 && column >= args.n)) return;
+#if WINDOWS
+    // Rows past the end repeat the last one. Storing it again is quicker than a branch.
+    row = min(row, args.m - 1);
+#else
+    if (A_CLAMPED != 0 && row >= args.m) return;
+#endif
+    if (B_CLAMPED != 0 && column >= args.n) return;
     uvec2 bits[RUN];
     [[unroll]] for (int i = 0; i < RUN; i++) {
         int inside = B_CLAMPED != 0 ? min(column + i, args.n - 1) : column + i;

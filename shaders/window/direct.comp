@@ -4,7 +4,8 @@
 // owns TILE_N adjacent channels of TILE_M pixels of C. B has adjacent outputs' weights together:
 // its rows are a window's pixels, and its columns a group's k inputs.
 // Defines: KIND (a cm_window_kind); CHANNELWISE (each output reads its own channel, and those are
-// adjacent); COUNTS_PADDING; WINDOW_WIDTH, to unroll a loop.
+// adjacent); ONE_GROUP (holds all of a thread's outputs); COUNTS_PADDING; WINDOW_WIDTH and
+// WINDOW_HEIGHT, to unroll those loops.
 #define BAND 1
 #include "matmul/product.glsl"
 #include "matmul/epilogue.glsl"
@@ -33,6 +34,11 @@ const int PER_LOAD = MIN(TILE_N, 16 / SIZE(IN_T)), LOAD_BYTES = PER_LOAD * SIZE(
 #else
 #define FOR_EACH_X for (int x = 0; x < args.windows.size.x; x++)
 #endif
+#ifdef WINDOW_HEIGHT
+#define FOR_EACH_Y [[unroll]] for (int y = 0; y < WINDOW_HEIGHT; y++)
+#else
+#define FOR_EACH_Y for (int y = 0; y < args.windows.size.y; y++)
+#endif
 
 Place corners[TILE_M];
 sum_t sums[TILE_M][TILE_N], values[TILE_N], weights[TILE_N];
@@ -50,6 +56,10 @@ void read_values(Tile tile, Place corner, ivec2 pixel, int k) {
     }
 #else
     FOR_EACH_LANE {
+        if (ONE_GROUP != 0 && lane > 0) {
+            values[lane] = values[0];
+            continue;
+        }
         int group = divide(min(tile.column + lane, args.n - 1), args.windows.group_size).x;
         Place element = place_at(pixel, (index(group) * args.k + k) * args.a.column_stride);
         values[lane] = sum_t(DECODE(IN_T, load_from_window(tile, corner, element, SIZE(IN_T)).xy));
@@ -87,12 +97,10 @@ void main() {
         counts[row] = 0;
         FOR_EACH_LANE sums[row][lane] = KIND == MAXIMUM ? sum_t(JOIN(lowest_, IN_T)) : sum_t(0);
     }
-    for (int y = 0; y < args.windows.size.y; y++)
-        for (int k = 0; k < (CHANNELWISE != 0 ? 1 : args.k); k++)
-            FOR_EACH_X {
-                if (KIND == PRODUCT) read_weights(tile, y * args.windows.size.x + x, k);
-                FOR_EACH_ROW add_pixel(tile, row, ivec2(x, y) * args.windows.dilation, k);
-            }
+    FOR_EACH_Y for (int k = 0; k < (CHANNELWISE != 0 ? 1 : args.k); k++) FOR_EACH_X {
+        if (KIND == PRODUCT) read_weights(tile, y * args.windows.size.x + x, k);
+        FOR_EACH_ROW add_pixel(tile, row, ivec2(x, y) * args.windows.dilation, k);
+    }
     FOR_EACH_ROW [[unroll]] for (int first = 0; first < TILE_N; first += RUN) {
         Run run;
         [[unroll]] for (int e = 0; e < RUN; e++) {

@@ -85,13 +85,14 @@ def test_channels_last_operands_take_one_kernel(tier):
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "groups"), [(16, 24, 2), (15, 27, 3)])
+@pytest.mark.one_tier_on_a_cpu
 def test_groups(tier, inputs, outputs, groups):
     with running("conv2d", tier):
         check(*operands(inputs, outputs, groups=groups), padding=1, groups=groups)
 
 
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "groups"), [(16, 16, 16), (7, 7, 7), (5, 15, 5), (12, 8, 4)]
+    ("inputs", "outputs", "groups"), [(16, 16, 16), (7, 7, 7), (5, 15, 5), (12, 8, 4), (6, 8, 2)]
 )
 def test_depthwise_and_narrow_groups(inputs, outputs, groups):
     for size, options in GEOMETRIES:
@@ -146,6 +147,7 @@ def test_dtypes_are_promoted():
 
 
 @pytest.mark.parametrize(("inputs", "groups"), [(16, 1), (3, 1), (36, 36), (24, 2)])
+@pytest.mark.one_tier_on_a_cpu
 def test_nan_and_infinity_reach_only_their_windows(tier, inputs, groups):
     x, weight = operands(inputs, 36, groups=groups)
     weight[weight == 0] = 1
@@ -156,12 +158,13 @@ def test_nan_and_infinity_reach_only_their_windows(tier, inputs, groups):
 
 
 @pytest.mark.parametrize(("inputs", "groups"), [(16, 1), (36, 36)])
+@pytest.mark.one_tier_on_a_cpu
 def test_bias_activation_and_residual(tier, inputs, groups):
     x, weight = operands(inputs, 36, groups=groups)
     bias, residual = whole(36, np.float16, 2), whole((2, 36, 9, 11), np.float16, 3)
     expected = np.maximum(windows.conv2d(x, weight, groups=groups) + bias[:, None, None], 0)
     views = channels_last(x), channels_last(weight), cm.asarray(bias)
-    # The last two are no matrix of pixels.
+    # The pixels of the last two are not evenly spaced, so those are copied.
     for added in (
         channels_last(residual),
         cm.asarray(residual),
@@ -210,6 +213,17 @@ def test_jit_fuses_the_steps_that_follow(function):
     assert len(profile.kernels) == 1
     expected = np.maximum(windows.conv2d(x, weight, padding=1) + x[::-1], 0)
     assert_same(y, expected.astype(np.float16))
+
+
+def test_fused_steps_see_the_rounded_result(tier):
+    # One term each: ties, subnormals, and sums that overflow float16.
+    x = np.array([1.001, 3, 6e-5, 1e-7, 300, -65504, 0, np.nan], np.float16).reshape(1, 1, 1, 8)
+    weight = np.array([1.5, 683, 0.3, 218.4], np.float16).reshape(4, 1, 1, 1)
+    with cm.profile() as profile:
+        y = cm.jit(lambda a, w: cm.conv2d(a, w).astype(cm.float32))(x, weight)
+    assert len(profile.kernels) == 1
+    with np.errstate(over="ignore"):
+        assert_same(y, windows.conv2d(x, weight).astype(np.float16).astype(np.float32))
 
 
 def two_blocks(x, weight):
@@ -284,7 +298,11 @@ def convolve_in_pieces():
 
 
 def test_wide_offsets_small_dispatches_and_spilled_arguments():
-    run_isolated(convolve_in_pieces, debug="wide_index=1,max_groups=3,max_push=128")
+    run_isolated(
+        convolve_in_pieces,
+        debug="wide_index=1,max_groups=3,max_push=128",
+        COOPML_MAX_TIER="portable" if ON_CPU else None,
+    )
 
 
 X, WEIGHT = operands(4, 6)

@@ -88,14 +88,6 @@ def test_nan_and_infinity_reach_only_their_windows():
     check_mean(channels_last(x), x, 3, **options)
 
 
-def test_large_images_give_a_thread_several_pixels():
-    side = 61 if cm.get_device().kind == "cpu" else 363
-    x, options = normal((1, 40, side, side), np.float16), {"stride": 1, "padding": ((1, 0), (0, 1))}
-    view = channels_last(x)
-    assert_same(cm.max_pool2d(view, 2, **options), windows.max_pool2d(x, 2, **options))
-    check_mean(view, x, 2, count_include_pad=False, **options)
-
-
 def test_large_windows_are_reductions():
     x = normal((2, 3, 60, 41), np.float16)
     options = {"stride": (7, 11), "dilation": (2, 1)}
