@@ -1,6 +1,5 @@
 """Running any model on host arrays, in batches: what `coopml run` and `coopml.dask` share."""
 
-import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -23,10 +22,10 @@ def open_model(path: FilePath, dtype: DTypeLike | None = None) -> Model:
     """An ONNX file's model, or what one of coopml's own files holds. Only ONNX takes `dtype`."""
     if _is_onnx(Path(path)):
         try:
-            onnx = importlib.import_module(".onnx", __package__)
+            from .onnx import load as load_onnx  # It needs an extra.
         except ImportError as error:
             raise ValueError(f"cannot load {path} as an ONNX file: {error}") from None
-        return cast("Model", onnx.load(path, dtype))
+        return load_onnx(path, dtype)
     held = load(path)
     if isinstance(held, Trainer):
         held = held.net

@@ -1,6 +1,5 @@
 """coopml on whole models."""
 
-import importlib
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,8 +32,9 @@ class CoopmlModel:
         self._before = settled(lambda: device.memory().in_use)
         self._call: Call
         if isinstance(work, ExportedWork):
-            onnx = importlib.import_module("coopml.onnx")
-            model = onnx.load(exported(work), cm.float16, device=device)
+            from ..onnx import load  # It needs an extra.
+
+            model = load(exported(work), cm.float16, device=device)
             self._call = _Forward(model, self._named(work, inputs))
         else:
             assert isinstance(work, Decoding)

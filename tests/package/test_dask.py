@@ -17,6 +17,7 @@ import coopml as cm
 from coopml import nn
 from coopml.dask import DevicePlugin, _plugin, map_model
 from drivers import two_devices
+from lookup_model import write_lookup
 from reference import assert_same, whole
 
 # Whole numbers, so that every device gives the exact answer.
@@ -91,8 +92,10 @@ def test_a_cluster_shares_out_devices_loads_once_and_survives_a_death(tmp_path):
         client.wait_for_workers(2, timeout=60)
         assert devices() == [0, 1]
         assert dead not in client.run(os.getpid).values()
-        NET.save(tmp_path / "net")
-        assert_same(map_model(tmp_path / "net", inputs["x"]).compute(), x @ WEIGHT.T)
+        write_lookup(tmp_path / "model.onnx", X)
+        ids = np.arange(50)[:, None]
+        inputs = {"ids": da.from_array(ids, 10), "shift": X[ids]}
+        assert_same(map_model(tmp_path / "model.onnx", inputs)["y"].compute(), 2 * X[ids])
 
 
 def test_devices_are_shared_evenly_on_each_host():
@@ -138,6 +141,19 @@ def test_a_file_is_loaded_again_only_once_it_has_changed(tmp_path, caplog):
         for _ in range(2):
             assert_same(map_model(path, x).compute(), X @ weight.T)
         assert caplog.text.count(f"loading {path}") == count
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_an_onnx_model_maps_as_a_path_or_an_object(loaded, tmp_path):
+    write_lookup(path := tmp_path / "model.onnx", X)
+    ids, shift = np.arange(30).reshape(10, 3), whole((10, 3, 4), seed=2)
+    inputs = {"ids": da.from_array(ids, 4), "shift": da.from_array(shift, 3)}
+    if loaded:
+        outputs = map_model(pytest.importorskip("coopml.onnx").load(path), inputs)
+    else:
+        outputs = map_model(path, inputs, dtype=cm.float16)
+    assert (outputs["y"].chunks, outputs["y"].dtype) == (((4, 4, 2), (3,), (4,)), np.float32)
+    assert_same(outputs["y"].compute(), X[ids] + shift)
 
 
 def test_the_input_is_not_computed_and_its_length_need_not_be_known():

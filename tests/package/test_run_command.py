@@ -11,7 +11,8 @@ import pytest
 import coopml as cm
 from coopml import nn
 from coopml._cli import main
-from reference import assert_same, whole
+from lookup_model import write_lookup
+from reference import assert_same, assert_within, epsilon, whole
 
 X, WEIGHT = whole((7, 4)), whole((3, 4), seed=1)
 
@@ -114,3 +115,20 @@ def test_the_output_replaces_no_input_and_is_never_half_written(capsys, monkeypa
     monkeypatch.setattr(nn.Linear, "__call__", fail_with(MemoryError("cannot allocate")))
     assert refusal(capsys, "net -i x.npy") == "cannot allocate; try --batch-size"
     assert Path("y.npz").read_bytes() == b"old"
+
+
+def test_an_onnx_model_takes_other_dtypes_and_orders(capsys):
+    write_lookup("model", X)
+    ids, shift = np.array([[6, 0], [1, 2], [3, 3]], ">i4"), whole((3, 2, 4), seed=2)
+    np.save("ids.npy", np.asfortranarray(ids))
+    np.save("shift.npy", np.asfortranarray(shift + 2**-12, ">f8"))
+    line = "model -i ids=ids.npy -i shift=shift.npy"
+    for options, dtype in [("", np.float32), ("--batch-size 2 --dtype float16", np.float16)]:
+        outputs = run(f"{line} {options}")
+        assert_same(outputs["file"], X[ids])
+        assert_within(outputs["y"], X[ids] + shift + 2**-12, 6 * epsilon(dtype))
+    assert "shift" in refusal(capsys, "model -i ids=ids.npy")
+    assert "needs its name" in refusal(capsys, "model -i ids.npy")
+    assert "float" in refusal(capsys, "model -i ids=x.npy -i shift=shift.npy")
+    Path("model").write_bytes(Path("model").read_bytes()[:-40])
+    assert "model" in refusal(capsys, line)
