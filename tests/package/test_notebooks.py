@@ -13,12 +13,25 @@ ROOT = Path(__file__).parents[2]
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 # These keep what they showed on a GPU.
 WITH_PICTURES = ("cornell_box", "textures")
-each_notebook = pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
+WITH_DOWNLOADS = ("gpt2", "search")
+# A last cell, which the tests add.
+CHECKS = {
+    "search": """
+for number, name in (0, "shutil.disk_usage"), (1, "shutil.rmtree"), (3, "textwrap.wrap"):
+    assert name in dict(answers[number]), answers[number]
+""",
+}
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, marks=[pytest.mark.download] * (path.stem in WITH_DOWNLOADS))
+        for path in NOTEBOOKS
+    ],
+    ids=lambda path: path.stem,
 )
-
-
-@each_notebook
 def test_notebook_runs(path, tmp_path):
     nbclient = pytest.importorskip("nbclient")
     nbformat = pytest.importorskip("nbformat")
@@ -26,8 +39,14 @@ def test_notebook_runs(path, tmp_path):
         pytest.importorskip("skimage")
     if path.stem == "fashion_mnist" and not FASHION_MNIST.is_dir():
         pytest.skip("needs Debian's dataset-fashion-mnist, or its folder in FASHION_MNIST")
+    if path.stem in WITH_DOWNLOADS:
+        pytest.importorskip("huggingface_hub")
+        pytest.importorskip("tokenizers")
+    notebook = nbformat.read(path, as_version=4)
+    if path.stem in CHECKS:
+        notebook.cells.append(nbformat.v4.new_code_cell(CHECKS[path.stem]))
     client = nbclient.NotebookClient(
-        nbformat.read(path, as_version=4), timeout=300, resources={"metadata": {"path": tmp_path}}
+        notebook, timeout=300, resources={"metadata": {"path": tmp_path}}
     )
     device = cm.get_device()
     # A CPU driver takes a second to compile each of its nine products for the matrix units.
@@ -36,7 +55,7 @@ def test_notebook_runs(path, tmp_path):
     client.execute(env=environment(COOPML_DEVICE=device.index, **cap))
 
 
-@each_notebook
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_is_stored_with_small_outputs_or_none(path):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
     kinds = {output["output_type"] for cell in cells for output in cell.get("outputs", [])}
