@@ -447,8 +447,11 @@ def sort(
 def search(haystack: Array, needles: Array, right: bool, /) -> Array:
     """searchsorted, for a 1-d haystack and needles of the same dtype."""
 
-def gather(x: Array, positions: Array, /) -> Array:
-    """result[p] = x[positions[p], p], with broadcasting. A position out of range gives 0."""
+def gather(x: Array, positions: Array, clips: bool = ..., /) -> Array:
+    """result[p] = x[positions[p], p], with broadcasting.
+
+    A position out of range gives 0. With `clips`, it and a negative one read the nearer end.
+    """
 
 def scatter(x: Array, positions: Array, values: Array, /) -> None:
     """x[positions[p], p] = values[p], with broadcasting. A position out of range is skipped."""

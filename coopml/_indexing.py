@@ -91,11 +91,12 @@ def take(
         raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     # No position can be moved into an empty axis.
     moves = mode != "raise" and x.shape[axis] > 0
-    if moves:
-        move = _move_inside if isinstance(positions, Array) else _move_inside_on_host
-        positions = move(positions, x.shape[axis], mode == "wrap")
+    if moves and not isinstance(positions, Array):
+        positions = _move_inside_on_host(positions, x.shape[axis], mode == "wrap")
+    elif moves and mode == "wrap":
+        positions = _wrapped(positions, x.shape[axis])
     selection = _select(x, [_Index(positions, axis, None if moves else axis)], axis)
-    return _core.gather(selection.source, selection.positions)
+    return _core.gather(selection.source, selection.positions, moves)
 
 
 def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> Array:
@@ -294,9 +295,9 @@ def _combine(arrays: list[Array], lengths: list[int], strides: list[int], start:
 
 
 @jit
-def _move_inside(positions: Array, length: int, wraps: bool) -> Array:
+def _wrapped(positions: Array, length: int) -> Array:
     wide = positions if positions.dtype in (np.uint32, np.uint64) else _widened(positions)
-    return wide % length if wraps else _core.minimum(_core.maximum(wide, 0), length - 1)
+    return wide % length
 
 
 def _move_inside_on_host(positions: Any, length: int, wraps: bool) -> Any:

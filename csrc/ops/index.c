@@ -20,7 +20,7 @@ static cm_status match(const cm_view *array, const cm_view *positions, cm_view *
 
 // One of `from` and `to` is the rest of `array`.
 static cm_status launch_moves(const cm_view *array, const cm_view *positions, const cm_view *from,
-                              const cm_view *to, bool gathers) {
+                              const cm_view *to, bool gathers, bool clips) {
     if (cm_shape_size(&to->shape) == 0) return CM_OK;
     cm_view target = *to;
     target.dtype = cm_bits_dtype(to);
@@ -40,6 +40,7 @@ static cm_status launch_moves(const cm_view *array, const cm_view *positions, co
     cm_launch_begin(&launch, to->device, "array/index.comp", gathers ? "gather" : "scatter",
                     CM_TIER_PORTABLE, threads);
     cm_define(&launch, "GATHERS", gathers);
+    cm_define(&launch, "CLIPS", clips);
     cm_define_text(&launch, "POSITION_T", cm_dtypes[positions->dtype].tag);
     cm_define(&launch, "FROM_ACCESS", loop.accesses[1]);
     CM_TRY(cm_loop_pass(&loop, &launch, CM_MAX(cm_view_span(array), array->shape.dims[0])));
@@ -52,11 +53,11 @@ static cm_status launch_moves(const cm_view *array, const cm_view *positions, co
                          cm_loop_cost(&loop) + 64 * CM_COST_OF_BYTE * (double)count);
 }
 
-cm_status cm_gather(const cm_view *array, const cm_view *positions, cm_view *out_view) {
+cm_status cm_gather(const cm_view *array, const cm_view *positions, bool clips, cm_view *out_view) {
     cm_view rest;
     CM_TRY(match(array, positions, &rest));
     CM_TRY(cm_view_create(array->device, array->dtype, &rest.shape, out_view));
-    return cm_keep_if_ok(launch_moves(array, positions, &rest, out_view, true), out_view);
+    return cm_keep_if_ok(launch_moves(array, positions, &rest, out_view, true, clips), out_view);
 }
 
 cm_status cm_scatter(const cm_view *array, const cm_view *positions, const cm_view *values) {
@@ -75,7 +76,7 @@ cm_status cm_scatter(const cm_view *array, const cm_view *positions, const cm_vi
         status = cm_copy(i ? values : positions, inputs[i].dtype, &inputs[i]);
         copies[i] = inputs[i].buffer;
     }
-    if (status == CM_OK) status = launch_moves(array, &inputs[0], &inputs[1], &rest, false);
+    if (status == CM_OK) status = launch_moves(array, &inputs[0], &inputs[1], &rest, false, false);
     cm_buffer_release(copies[0]);
     cm_buffer_release(copies[1]);
     return status;

@@ -4,8 +4,9 @@
 
 #include "ops/view.h"
 
-// result[p] = array[positions[p], p], or 0 for a position out of range.
-cm_status cm_gather(const cm_view *array, const cm_view *positions, cm_view *out_view);
+// result[p] = array[positions[p], p], or 0 for a position out of range. With `clips`, any
+// position that is negative or too large reads the nearer end.
+cm_status cm_gather(const cm_view *array, const cm_view *positions, bool clips, cm_view *out_view);
 
 // array[positions[p], p] = values[p], but for positions out of range. Where two write the same
 // element, their values must agree. `values` has the array's dtype; the views may overlap.

@@ -114,11 +114,13 @@ static PyObject *search(PyObject *module, PyObject *args) {
 static PyObject *gather(PyObject *module, PyObject *args) {
     (void)module;
     const cm_view *array, *positions;
-    if (!PyArg_ParseTuple(args, "O&O&", cm_parse_view, &array, cm_parse_view, &positions) ||
+    int clips = false;
+    if (!PyArg_ParseTuple(args, "O&O&|p", cm_parse_view, &array, cm_parse_view, &positions,
+                          &clips) ||
         !share_device("indexing", args, 2))
         return NULL;
     cm_view result;
-    return cm_array_from_result(cm_gather(array, positions, &result), &result);
+    return cm_array_from_result(cm_gather(array, positions, clips, &result), &result);
 }
 
 static PyObject *scatter(PyObject *module, PyObject *args) {

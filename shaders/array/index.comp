@@ -2,7 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // Copies operand 1 to the result. Operand 0 holds a position along one more axis: of operand 1 if
 // GATHERS, and else of the result. A thread's lanes share their position.
-// Defines: POSITION_T; FROM_ACCESS.
+// Defines: POSITION_T; FROM_ACCESS; CLIPS (a position out of range reads the nearer end).
 #define OWN_ARGUMENTS index count, axis_length, axis_stride;
 #include "array/loop.glsl"
 
@@ -13,7 +13,12 @@ void main() {
     VALUE(POSITION_T) given = LOAD(POSITION_T, args.operands[0], place.offsets[0]);
     index position = index(given);
     bool fits = VALUE(POSITION_T)(position) == given && (position < 0) == (given < 0);
+#if CLIPS
+    position = given < 0 ? 0 : fits && position < args.axis_length ? position : args.axis_length - 1;
+    fits = true;
+#else
     if (position < 0) position += args.axis_length;
+#endif
 
     if (fits && position >= 0 && position < args.axis_length) {
         place.offsets[GATHERS != 0 ? 1 : OUT] += position * args.axis_stride;

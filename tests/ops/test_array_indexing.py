@@ -242,11 +242,20 @@ def test_a_broadcast_view_is_not_written(index):
         ("wrap", np.int8([-128, 127])),
         ("clip", np.int32([-121, -1, 0, 4, 6, 500])),
         ("clip", np.uint32([2, 2**32 - 1])),
+        ("clip", np.int8([-128, 1, 127])),
     ],
 )
 def test_take(mode, index, axis, place):
     host, x = numbered()
     assert_same(cm.take(x, place(index), axis=axis, mode=mode), host.take(index, axis, mode=mode))
+
+
+@pytest.mark.skipif("int64" not in cm.get_device().features, reason="the device has no int64")
+def test_take_clips_in_its_one_kernel():
+    x, positions = cm.arange(5, dtype=cm.int32), cm.asarray([2**32, 3 - 2**32, -1, 2])
+    with cm.profile() as profile:
+        assert cm.take(x, positions, mode="clip").tolist() == [4, 0, 0, 2]
+    assert len(profile.kernels) == 1
 
 
 def take_far_positions():
