@@ -26,7 +26,9 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
     else:
         raise TypeError(f"load takes a path, bytes or a ModelProto, not {type(source).__name__}")
     # A file that is cut between two fields still parses. The opsets come after the graph.
-    if not model.graph.output or not model.opset_import:
+    declared = {each.domain or "ai.onnx" for each in model.opset_import}
+    used = {node.domain or "ai.onnx" for node in model.graph.node} & {"ai.onnx", "ai.onnx.ml"}
+    if not (model.graph.output and declared and used <= declared):
         raise ValueError(f"{path or 'the data'} is truncated, or is not an ONNX model")
     return model, path
 

@@ -22,7 +22,7 @@ from ._values import DType
 # Strings are held as their places in a list, so they can be picked and moved, but no more.
 _CODE = np.dtype(np.int32)
 _TAKE_STRINGS = "Cast", "Concat", "Equal", "If", "Shape", "Size", "Where", "LinearClassifier"
-_CONSTANT_DTYPES = {"value_float": np.float32, "value_floats": np.float32}
+_CONSTANT_DTYPES = {"value_float": np.float32, "value_floats": np.float32, "value_ints": np.int64}
 
 
 class Imported(NamedTuple):
@@ -50,7 +50,10 @@ def import_model(source: Source) -> Imported:
         model.graph.output, outline.output, graph.outputs, strict=True
     ):
         described = _describe(declared if declared.type.tensor_type.HasField("shape") else inferred)
-        if zipped := graph.source(name, "ZipMap"):
+        origin = name
+        while same := graph.source(origin, "Identity"):
+            origin = same.inputs[0]
+        if zipped := graph.source(origin, "ZipMap"):
             labels = next(iter(zipped.attributes.values()))
             described = Tensor(np.dtype(np.float32), (None, len(labels)), labels)
         elif name in importer.texts:
@@ -150,9 +153,12 @@ class _Importer:
         self, node: Node, outlined: onnx.NodeProto, scope: ChainMap[str, str]
     ) -> None:
         outlines = {each.name: each.g for each in outlined.attribute}
-        for branch, test in ("then_branch", "Identity"), ("else_branch", "Not"):
+        for branch in "then_branch", "else_branch":
             taken = self.graph.new_name(branch)
-            self.graph.nodes.append(Node(test, node.inputs[:1], [taken], {}, node.name, node.when))
+            test = {"taken_if": branch == "then_branch"}
+            self.graph.nodes.append(
+                Node("branch", node.inputs[:1], [taken], test, node.name, node.when)
+            )
             proto = node.attributes.pop(branch)
             node.inputs += self.add(proto, outlines[branch], scope.new_child(), taken)
 

@@ -83,12 +83,14 @@ def _converted(name: str, x: Value, dtype: DType) -> Value:
     return x if isinstance(x, cm.Array) else x.astype(dtype)
 
 
-def check_indices(name: str, x: Value, length: int) -> None:
+def check_indices(name: str, x: Value, length: int) -> bool:
+    """Raise IndexError for one that is out of range, and say whether all count from the front."""
     # Read as unsigned, negative numbers are large: one pass settles the usual case.
-    if not x.size or x.view(f"u{x.itemsize}").max() < length:
-        return
+    if not x.size or x.view(f"u{x.itemsize}").max() < min(length, 2 ** (8 * x.itemsize - 1)):
+        return True
     for index in x.min(), x.max():
         if not -length <= index < length:
             raise IndexError(
                 f"the input {name!r} holds {index}, but picks from a table of {length} entries"
             )
+    return bool(x.min() >= 0)

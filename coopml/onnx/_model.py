@@ -93,10 +93,12 @@ class Model:
                 x = np.asarray(x, declared.dtype)
                 arguments.append((x.tobytes(), x.dtype, x.shape))
                 continue
-            if name in plan.index_limits and on_host(x):
-                check_indices(name, x, plan.index_limits[name])
+            if not on_host(x):
+                arguments.append(x.to_device(device))
+                continue
+            if name in plan.index_limits and check_indices(name, x, plan.index_limits[name]):
                 checked.append(name)
-            arguments.append(upload(x, device) if on_host(x) else x.to_device(device))
+            arguments.append(upload(x, device))
 
         try:
             results = self._replay(frozenset(checked), *arguments)
@@ -123,7 +125,7 @@ class Model:
             for side in (self._plan.inputs, self._plan.outputs)
         )
         size = sum(compact(x).nbytes for x in self._weights.values())
-        notes = [f"{size / 1e6:.1f} MB on {self._device.name}"]
+        notes = [f"{size / 1e6:.3g} MB on {self._device.name}"]
         notes += ["products in float16"] * (self.dtype is not None)
         notes += [f"{len(self._plan.eager)} nodes outside jit"] * bool(self._plan.eager)
         return f"<Model ({inputs}) -> ({outputs}); {', '.join(notes)}>"

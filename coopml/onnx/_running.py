@@ -9,7 +9,7 @@ import numpy as np
 import coopml as cm
 
 from ._graph import Node
-from ._values import Value, compact, has_channels_last, held_as, on_host, upload, with_channels_last
+from ._values import Value, compact, held_as, on_host, upload
 
 # What an operator raises for inputs that do not suit it.
 _COMPLAINTS = IndexError, TypeError, ValueError, ZeroDivisionError
@@ -72,7 +72,7 @@ def _run_on_device(node: Node, inputs: list[Value], device: cm.Device) -> Sequen
     if operator.elementwise:
         return _results(node, inputs, partial(_elementwise, function, device))
     placed = [
-        x if x is None or place in operator.either or (node.op == "If" and place)
+        x if x is None or place in operator.either
         else np.asarray(x) if place in operator.static
         else upload(x, device)
         for place, x in enumerate(inputs)
@@ -98,7 +98,7 @@ def _results(node: Node, inputs: list[Value], function: Callable[..., Any]) -> S
 
 
 def _elementwise(function: Callable[..., Value], device: cm.Device, *inputs: Value) -> Value:
-    """Computes no repeats of broadcast inputs, and keeps a convolution's layout."""
+    """What is repeated by broadcasting, such as a mask for each head, is computed once."""
     given = [x for x in inputs if x is not None]
     shape = np.broadcast_shapes(*(x.shape for x in given))
     # One operand must be an Array, for the work to be the device's.
@@ -107,10 +107,7 @@ def _elementwise(function: Callable[..., Value], device: cm.Device, *inputs: Val
         x if x is None else _operand(compact(x), device, numbers_suffice or place > 0)
         for place, x in enumerate(inputs)
     ]
-    if any(x.ndim == len(shape) and has_channels_last(x) for x in given):
-        y = with_channels_last(function, *operands)
-    else:
-        y = function(*operands)
+    y = function(*operands)
     return y if y.shape == shape else cm.broadcast_to(y, shape)
 
 

@@ -43,7 +43,8 @@ def check_support(model: onnx.ModelProto) -> None:
     """Raise one ValueError that names everything that is missing."""
     opset, problems = opset_of(model), Counter[str]()
     for graph in graphs_in(model.graph):
-        ranks = {tensor.name: len(tensor.dims) for tensor in graph.initializer}
+        ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.input}
+        ranks |= {tensor.name: len(tensor.dims) for tensor in graph.initializer}
         for node in graph.node:
             problems.update(_problems_of(node, opset, ranks))
         problems.update(_type_problems(tensor.data_type for tensor in graph.initializer))

@@ -1,6 +1,5 @@
 """The tensors of a running graph: NumPy arrays on the host, and Arrays on the device."""
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,13 +67,3 @@ def has_channels_last(x: Value) -> bool:
     if on_host(x) or x.ndim < 3:
         return False
     return bool(x.strides[1] == x.itemsize < x.strides[-1] and x.shape[1] > 1 < x.shape[-1])
-
-
-def with_channels_last(function: Callable[..., Value], *operands: Value) -> Value:
-    """`function` of operands whose second axis is moved to the end, so that its result lies so."""
-    ndim = max(x.ndim for x in operands if x is not None)
-    moved = [
-        np.moveaxis(x[(None,) * (ndim - x.ndim)], 1, -1) if x is not None and x.ndim else x
-        for x in operands
-    ]
-    return np.moveaxis(function(*moved), -1, 1)

@@ -159,8 +159,7 @@ def _is_attention(q: Value, k: Value, v: Value, mask: Value, factors: tuple[Valu
 @operator("poison_empty_rows", elementwise=True)
 def poison_empty_rows(mask: Value) -> Value:
     """A softmax of only -inf is NaN, where `cm.attention` gives zeros. It does pass a NaN on."""
-    rows = cm.atleast_1d(mask)
-    return cm.where(cm.max(rows, -1, keepdims=True) == -math.inf, math.nan, rows)
+    return cm.where(cm.all(mask == -math.inf, (-1,)[: mask.ndim], keepdims=True), math.nan, mask)
 
 
 @operator("swap_through", static=(1, 2), moves=True)

@@ -64,10 +64,10 @@ def convolve(
     pads: Numbers = None,
     strides: Numbers = None,
     activation: str | None = None,
-    channels_last: bool = False,
+    weight_axes: Numbers = None,
 ) -> Value:
-    """With `channels_last`, the loader has stored the weight as (out, ..., in)."""
-    weight = cm.moveaxis(weight, -1, 1) if channels_last else weight
+    """`weight_axes` undoes the order in which the loader has stored the weight."""
+    weight = weight.transpose(weight_axes) if weight_axes else weight
     filters = weight[:, :, None] if weight.ndim == 3 else weight
 
     def run(image: Value, size: Sequence[int], **options: Any) -> Value:

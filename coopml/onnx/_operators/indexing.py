@@ -17,6 +17,8 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     if on_host(x):
         return x.take(indices, axis)
     before, few = (slice(None),) * axis, compact(indices)
+    if on_host(few) and few.size and (few == few.flat[0]).all():
+        few = few[(*[slice(1)] * few.ndim, ...)]
     if on_host(few) and few.size and _is_a_run(few.ravel(), x.shape[axis]):
         # Such as the positions of a sequence: a view will do.
         taken = x[(*before, slice(few.flat[0], few.flat[-1] + 1))]
@@ -29,7 +31,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 @operator("lookup", static=(2,))
 def lookup(table: Value, indices: Value, checked: Value, *, axis: int, by: str) -> Value:
     """A Gather by the input `by`. If the host has checked that, the device need not."""
-    return cm.take(table, indices, axis, mode="wrap" if checked else "raise")
+    return cm.take(table, indices, axis, mode="clip" if checked else "raise")
 
 
 def _is_a_run(indices: Value, length: int) -> bool:

@@ -31,7 +31,7 @@ def scaler(x: Value, offset: Value, scale: Value) -> Value:
 def normaliser(x: Value, *, norm: str = "MAX") -> Value:
     x = cast(x, _FLOAT32)
     if norm == "MAX":
-        return divided_by(x, cm.max(x, -1, keepdims=True))
+        return divided_by(x, cm.max(abs(x), -1, keepdims=True))
     total = cm.sum(abs(x) if norm == "L1" else x * x, -1, keepdims=True)
     return divided_by(x, total if norm == "L1" else cm.sqrt(total))
 

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import coopml as cm
 
-from .._values import Value, along, cast, has_channels_last, widened, with_channels_last
+from .._values import Value, along, cast, widened
 from .table import operator
 
 
@@ -28,8 +28,16 @@ def _register(name: str, function: Callable[..., Value]) -> None:
         return function(x, softmax_axes(x, axis, opset))
 
 
+def _log_softmax(x: Value, axes: tuple[int, ...]) -> Value:
+    """ONNX wants the logarithm of a probability near 1 to keep its digits: hence `log1p`."""
+    shifted = widened(x) - cm.max(x, axes, keepdims=True) if x.size else x
+    top = (shifted == 0).astype(shifted.dtype)
+    ties, rest = (cm.sum(each, axes, keepdims=True) for each in (top, cm.exp(shifted) - top))
+    return cast(shifted - cm.log1p(ties - 1 + rest), x.dtype)
+
+
 _register("Softmax", cm.softmax)
-_register("LogSoftmax", cm.log_softmax)
+_register("LogSoftmax", _log_softmax)
 
 
 @operator("LayerNormalization", outputs=3)
@@ -65,14 +73,7 @@ def normalise(x: Value, *, axes: tuple[int, ...], epsilon: float, centred: bool)
 
 
 def _per_channel(x: Value, scale: Value, bias: Value) -> Value:
-    operands = x, along(scale, 1, x.ndim), along(bias, 1, x.ndim)
-    if has_channels_last(x):
-        return with_channels_last(_affine, *operands)
-    return _affine(*operands)
-
-
-def _affine(x: Value, scale: Value, bias: Value) -> Value:
-    return widened(x) * scale + bias
+    return widened(x) * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
 
 
 @operator("BatchNormalization", choices={"training_mode": [0]})

@@ -23,7 +23,7 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     dtype = cm.float32 if is_float(a.dtype) and a.itemsize < 4 else None
-    y = cm.matmul(a.T if transA else a, b.T if transB else b, dtype=dtype)
+    y = cm.matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB else b, dtype=dtype)
     y = y if alpha == 1 else alpha * y
     if c is not None and beta:
         y = y + (c if beta == 1 else beta * widened(c))
@@ -50,6 +50,6 @@ def linear(
 
 
 @operator("mlp")
-def mlp(x: Value, *, network: cm.nn.MLP, rank: int, gain: float, dtype: DType) -> Value:
+def mlp(x: Value, gain: Value, *, network: cm.nn.MLP, rank: int, dtype: DType) -> Value:
     y = cast(network(x[(None,) * (rank - x.ndim)]), dtype)
-    return y if gain == 1 else y * gain
+    return y if gain is None else y * gain

@@ -7,7 +7,7 @@ import numpy as np
 
 import coopml as cm
 
-from .._values import Value, cast, integers, is_float, widened
+from .._values import Value, cast, has_channels_last, integers, is_float, widened
 from .table import operator
 
 _INT64 = np.dtype(np.int64)
@@ -96,6 +96,8 @@ def top(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 
 @operator("GlobalAveragePool")
 def global_mean(x: Value) -> Value:
+    if x.ndim == 4 and has_channels_last(x) and math.prod(x.shape[2:]) <= 256:
+        return cm.avg_pool2d(x, x.shape[2:])
     return cm.mean(x, tuple(range(2, x.ndim)), keepdims=True)
 
 

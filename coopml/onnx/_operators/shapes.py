@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import coopml as cm
 
-from .._values import Value, has_channels_last, held_as, integers, is_float, with_channels_last
+from .._values import Value, has_channels_last, held_as, integers, is_float
 from .table import operator
 
 view = functools.partial(operator, host=True, moves=True)
@@ -107,7 +107,7 @@ def concat(*parts: Value, axis: int) -> Value:
     if len(parts) == 1:
         return parts[0]
     if axis == 1 and any(map(has_channels_last, parts)):
-        return with_channels_last(lambda *moved: np.concatenate(moved, -1), *parts)
+        return cm.moveaxis(cm.concat([cm.moveaxis(x, 1, -1) for x in parts], -1), -1, 1)
     return np.concatenate(parts, axis)
 
 
@@ -123,7 +123,7 @@ def pad(
     if mode != "constant":
         return np.pad(x[tuple(key)], widths, mode)
     fill = value.reshape(()) if value is not None and value.size else np.zeros((), x.dtype)
-    return np.pad(x[tuple(key)], widths, constant_values=fill)
+    return np.pad(x, widths, constant_values=fill)[tuple(key)]
 
 
 @view("DepthToSpace")
@@ -166,6 +166,12 @@ def steps(
     if device is None:
         return np.arange(first, end, step).astype(dtype)
     return cm.arange(first, end, step, held_as(dtype, device), device=device)
+
+
+@operator("branch", host=True, static=(0,))
+def branch(condition: Value, *, taken_if: bool) -> Value:
+    """Whether the nodes of one of an If's branches run."""
+    return np.array(bool(condition.item()) == taken_if)
 
 
 @operator("If", host=True, static=(0,), outputs=None)

@@ -19,4 +19,5 @@ def optimise(graph: Graph, half: bool) -> None:
     graph.tidy()
     if half:
         precision.narrow(graph)
-        graph.tidy()
+    layers.lay_out_filters(graph)
+    graph.tidy()

@@ -11,7 +11,6 @@ def fold(graph: Graph) -> None:
     kept = []
     for node in graph.nodes:
         node.inputs = [aliases.get(name, name) for name in node.inputs]
-        node.when = aliases.get(node.when, node.when)
         if node.op == "CastLike" and node.inputs[1] in graph.dtypes:
             node.become("Cast", node.inputs[:1], to=graph.dtypes[node.inputs[1]])
         if _does_nothing(graph, node):
@@ -29,15 +28,20 @@ def _does_nothing(graph: Graph, node: Node) -> bool:
     if node.op == "Dropout":
         training = node.input(2) and np.any(graph.constants.get(node.inputs[2], True))
         return len(node.outputs) == 1 and not training
-    # Within a branch, an Identity tells a nested branch that the outer one is taken.
-    return node.op == "Identity" and not node.when
+    return node.op == "Identity"
 
 
 def _computed(graph: Graph, node: Node) -> bool:
-    # A branch that is never taken may well be invalid.
-    if node.when or not node.operator.host or any(n not in graph.constants for n in node.needs):
+    given = all(name in graph.constants for name in node.inputs if name)
+    # A nested branch also depends on the one around it.
+    if not given or not node.operator.host or (node.op == "branch" and node.when):
         return False
-    results = run_on_host(node, [graph.constants.get(name) for name in node.inputs])
+    try:
+        results = run_on_host(node, [graph.constants.get(name) for name in node.inputs])
+    except (IndexError, TypeError, ValueError) as error:
+        if node.when:  # The branch may never be taken.
+            return False
+        raise ValueError(f"the model is not valid: {error}") from error
     for name, x in zip(node.outputs, results, strict=False):
         graph.constants[name], graph.dtypes[name] = x, x.dtype
     return True

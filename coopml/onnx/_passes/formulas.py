@@ -24,7 +24,7 @@ def find_norms(graph: Graph) -> None:
         for x, root in _quotients(graph, node):
             for variance, epsilon in orders(graph.source(root.inputs[0], "Add")):
                 squares, axes = _mean(graph, variance)
-                if axes and graph.number(epsilon) is not None and _power(graph, squares) == (x, 2):
+                if axes and graph.number(epsilon) is not None and _is_square(graph, squares, x):
                     uncentred = _before_centring(graph, x, axes)
                     options = {"epsilon": graph.number(epsilon), "centred": bool(uncentred)}
                     node.become("normalise", [uncentred or x], axes=axes, **options)
@@ -54,9 +54,8 @@ def _before_centring(graph: Graph, name: str, axes: tuple[int, ...]) -> str:
     return node.inputs[0] if node and _mean(graph, node.inputs[1]) == (node.inputs[0], axes) else ""
 
 
-def _power(graph: Graph, name: str) -> tuple[str, int] | None:
-    factor, terms = _product(graph, name)
-    return (terms[0], len(terms)) if factor == 1 and len(set(terms)) == 1 else None
+def _is_square(graph: Graph, name: str, x: str) -> bool:
+    return _product(graph, name, x) == (1, [x, x])
 
 
 def _product(graph: Graph, name: str, keep: str = "", depth: int = 4) -> tuple[float, list[str]]:
@@ -89,7 +88,7 @@ def find_activations(graph: Graph) -> None:
                 if math.isclose(alpha, 1 / 6, rel_tol=1e-6) and beta == 0.5:
                     node.become("HardSwish", [x])
         for x in _factors_within(graph, node.outputs[0]):
-            if form := _gelu_form(graph, node.outputs[0], x):
+            if graph.ranks.get(x) != 0 and (form := _gelu_form(graph, node.outputs[0], x)):
                 node.become("Gelu", [x], approximate=form)
                 break
 

@@ -1,6 +1,5 @@
 """Recognising linear layers, convolutions and whole networks, and laying out their weights."""
 
-import math
 from collections import defaultdict
 from typing import Any
 
@@ -25,17 +24,12 @@ _ACTIVATIONS = {
 
 
 def find_layers(graph: Graph) -> None:
-    """Give each product with a weight the scale, bias and activation that follow it.
-
-    Weights become (out, ..., in), which is how the kernels read them fastest.
-    """
+    """Give each product with a weight the scale, bias and activation that follow it."""
     for node in graph.nodes:
         if node.op in ("MatMul", "Gemm") and graph.is_weight(node.inputs[1], 2):
             _begin_linear(graph, node)
         elif node.op == "Conv" and graph.is_weight(node.inputs[1], 3, 4):
-            weight = graph.add_constant(np.moveaxis(graph.constants[node.inputs[1]], 1, -1))
-            node.inputs = [node.inputs[0], weight, node.input(2)]
-            node.attributes["channels_last"] = True
+            node.inputs = [*node.inputs[:2], node.input(2)]
         elif node.op in ("Add", "Mul"):
             for x, other in orders(node):
                 _absorb_arithmetic(graph, node, x, other)
@@ -48,6 +42,17 @@ def find_layers(graph: Graph) -> None:
                 _absorb(graph, node, layer, np.array([1 / divisor]), None)
 
 
+def lay_out_filters(graph: Graph) -> None:
+    """Store each convolution's weight in the order in which its kernel reads it."""
+    for node in graph.nodes:
+        if node.op == "Conv" and graph.is_weight(node.inputs[1], 3, 4):
+            weight, groups = graph.constants[node.inputs[1]], node.attributes.get("group", 1)
+            outer, inner = (1, 0) if groups > 1 and len(weight) < 8 * groups else (0, 1)
+            order = outer, *range(2, weight.ndim), inner
+            node.inputs[1] = graph.add_constant(weight.transpose(order))
+            node.attributes["weight_axes"] = tuple(np.argsort(order).tolist())
+
+
 def _begin_linear(graph: Graph, node: Node) -> None:
     weight, options = graph.constants[node.inputs[1]], node.attributes
     weight, bias = weight if options.get("transB") else weight.T, node.input(2)
@@ -57,8 +62,7 @@ def _begin_linear(graph: Graph, node: Node) -> None:
         if (vector := _per_output(graph.constants.get(bias), len(weight), 0)) is None:
             return
         bias = graph.add_constant(np.broadcast_to(vector, len(weight)).copy())
-    rank = 2 if node.op == "Gemm" else 1
-    node.become("linear", [node.inputs[0], graph.add_constant(weight), bias], rank=rank)
+    node.become("linear", [node.inputs[0], graph.add_constant(weight), bias], rank=1)
 
 
 def _open_layer(graph: Graph, name: str) -> Node | None:
@@ -66,10 +70,8 @@ def _open_layer(graph: Graph, name: str) -> Node | None:
     layer = graph.only_source(name, "linear", "Conv")
     if not layer or "activation" in layer.attributes:
         return None
-    laid_out = layer.op == "linear" or "channels_last" in layer.attributes
-    return (
-        layer if laid_out and (not layer.inputs[2] or layer.inputs[2] in graph.constants) else None
-    )
+    constant = all(name in graph.constants for name in layer.inputs[1:] if name)
+    return layer if constant and graph.is_weight(layer.inputs[1], 2, 3, 4) else None
 
 
 def _activation(node: Node) -> str | None:
@@ -204,8 +206,9 @@ def _is_narrow(graph: Graph, node: Node) -> bool:
     if node.op != "linear":
         return False
     weight = graph.constants[node.inputs[1]]
-    finite = all(np.isfinite(graph.constants[name]).all() for name in node.inputs[1:] if name)
-    return max(weight.shape) <= _FUSED_WIDTH and weight.dtype in (FLOAT16, FLOAT32) and finite
+    if max(weight.shape) > _FUSED_WIDTH or weight.dtype not in (FLOAT16, FLOAT32):
+        return False
+    return all(np.isfinite(graph.constants[name]).all() for name in node.inputs[1:] if name)
 
 
 def _make_network(graph: Graph, node: Node, chain: list[Node], softmax: bool, half: bool) -> None:
@@ -213,13 +216,14 @@ def _make_network(graph: Graph, node: Node, chain: list[Node], softmax: bool, ha
     *hidden, last = (layer.attributes.get("activation") for layer in chain)
     last, declared = "softmax" if softmax else last, pairs[0][0].dtype
     narrows = half and declared == FLOAT32 and all(fits_float16(weight) for weight, _ in pairs)
-    gain = 1.0
+    gain = ""
     if narrows and last in (None, "relu"):
         # A regressor's results may pass float16's range, so they are computed smaller.
         weight, bias = pairs[-1]
-        reach = max(abs(weight).sum(1).max(), 0 if bias is None else abs(bias).max() / 2**14, 1)
-        gain = 2.0 ** math.ceil(math.log2(reach))
-        pairs[-1] = weight / gain, None if bias is None else bias / gain
+        reach = np.maximum(abs(weight).sum(1), 0 if bias is None else abs(bias) / 2**14)
+        powers = np.exp2(np.ceil(np.log2(np.maximum(reach, 1))))
+        pairs[-1] = weight / powers[:, None], None if bias is None else bias / powers
+        gain = graph.add_constant(powers)
     network = cm.nn.MLP.from_weights(pairs, hidden, last, FLOAT16 if narrows else declared)
     rank = max(layer.attributes["rank"] for layer in chain)
-    node.become("mlp", chain[0].inputs[:1], network=network, rank=rank, gain=gain, dtype=declared)
+    node.become("mlp", [chain[0].inputs[0], gain], network=network, rank=rank, dtype=declared)

@@ -45,6 +45,10 @@ def narrow(graph: Graph) -> None:
         nodes.append(Node("Cast", [name], [output], {"to": to}, reader.name, reader.when))
         return output
 
+    def widen(name: str, reader: Node) -> str:
+        # Only one of an If's branches gives its results.
+        return convert(halves[name], FLOAT32, (reader.op == "If" and graph.source(name)) or reader)
+
     def half_of(name: str, reader: Node) -> str:
         if name not in halves and name in graph.constants:
             halves[name] = graph.add_constant(graph.constants[name].astype(FLOAT16))
@@ -63,7 +67,7 @@ def narrow(graph: Graph) -> None:
         # Each reader widens for itself, which is free, so that no float32 copy is stored.
         node.inputs = [
             half_of(name, node) if name and place in places
-            else convert(halves[name], FLOAT32, node) if name in rounded
+            else widen(name, node) if name in rounded
             else name
             for place, name in enumerate(node.inputs)
         ]  # fmt: skip
@@ -71,7 +75,7 @@ def narrow(graph: Graph) -> None:
 
         gives_half = bool(places)
         if node in products and node.op in ("linear", "MatMul", "mlp"):
-            gives_half = node.outputs[0] in wanted and node.attributes.get("gain", 1) == 1
+            gives_half = node.outputs[0] in wanted and not (node.op == "mlp" and node.input(1))
             node.attributes["dtype"] = FLOAT16 if gives_half else FLOAT32
         for place, name in enumerate(node.outputs):
             if gives_half and name:

@@ -1,0 +1,219 @@
+"""What the loader recognises becomes few kernels, and what only looks like it stays right."""
+
+import math
+
+import numpy as np
+import pytest
+
+import coopml as cm
+from onnx_graphs import build, check, count, encoder, normal, tokens, weight
+
+LOWEST = np.finfo(np.float32).min
+NUMBERS = {"zero": 0.0, "half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "eps": 1e-5}
+NUMBERS |= {"root": math.sqrt(2), "gain": math.sqrt(2 / math.pi), "cubic": 0.044715}
+
+
+def rows(nodes, outputs="float[n, m] y", opset=17, **constants):
+    return build(f"(float[n, 24] x) => ({outputs}) {{ {nodes} }}", opset, **NUMBERS, **constants)
+
+
+@pytest.mark.parametrize("dtype", [None, cm.float16])
+def test_a_transformer_layer_is_seven_kernels(tier, dtype):
+    # The last row is all padding, which the graph answers with the mean of the values.
+    kernels = check(encoder(2), dtype, **tokens(3, 6))
+    assert (count(kernels, "attention"), count(kernels, "matmul")) == (2, 8)
+    assert len(kernels) == 2 * 7 + 3  # The lookup, the first norm and the mask.
+
+
+ERF = "a = Div(h, root)  b = Erf(a)  c = Add(b, one)"
+TANH = "p = Mul(cube, cubic)  q = Add(h, p)  a = Mul(q, gain)  b = Tanh(a)  c = Add(one, b)"
+
+
+@pytest.mark.parametrize(
+    ("activation", "nodes"),
+    [
+        ("gelu", f"{ERF}  d = Mul(h, c)  y = Mul(d, half)"),
+        ("gelu", f"{ERF}  d = Mul(half, c)  y = Mul(d, h)"),
+        ("gelu", "y = Gelu(h)"),
+        ("gelu_tanh", f"cube = Pow(h, three)  {TANH}  d = Mul(h, half)  y = Mul(d, c)"),
+        ("gelu_tanh", f"s = Mul(h, h)  cube = Mul(h, s)  {TANH}  d = Mul(h, c)  y = Div(d, two)"),
+        ("silu", "s = Sigmoid(h)  y = Mul(s, h)"),
+        (None, "a = Div(h, two)  b = Erf(a)  c = Add(b, one)  d = Mul(h, c)  y = Mul(d, half)"),
+        (None, f"{ERF}  e = Neg(h)  d = Mul(e, c)  y = Mul(d, half)"),
+        (None, f"cube = Pow(h, two)  {TANH}  d = Mul(h, half)  y = Mul(d, c)"),
+        (None, "y = LeakyRelu <alpha = 0.2> (h)"),
+    ],
+)
+def test_activations_join_their_layer(activation, nodes, monkeypatch):
+    asked, linear = [], cm.linear
+    monkeypatch.setattr(cm, "linear", lambda *x, **named: asked.append(x[3]) or linear(*x, **named))
+    layer = {"w": weight(24, 16), "bias": normal(16)}
+    model = rows(f"g = MatMul(x, w)  h = Add(g, bias)  {nodes}", opset=20, **layer)
+    kernels = check(model, x=normal(5, 24))
+    assert asked == [activation]
+    assert len(kernels) == 1
+
+
+def test_a_layer_takes_in_its_scale_batch_norm_and_residual():
+    nodes = """a = Gemm <transB = 1> (x, w, bias)
+               b = BatchNormalization(a, scale, bias, bias, spread)
+               c = Mul(b, scale)  d = Div(c, three)  e = Relu(d)  y = Add(e, x)"""
+    vectors = {"bias": normal(24), "scale": normal(24), "spread": 1 + normal(24) ** 2}
+    assert len(check(rows(nodes, w=weight(24, 24), **vectors), x=normal(5, 24))) == 1
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = MatMul(x, w)  y = Add(t, column)",
+        "a = MatMul(x, w)  t = Add(a, bias)  y = Relu(t)",
+        "a = MatMul(x, w)  t = Relu(a)  y = Add(t, bias)",
+        "t = MatMul(x, w)  y = Gemm <alpha = 2.0, transA = 1> (t, w, bias)",
+    ],
+)
+def test_what_is_no_bias_or_is_read_twice_stays_apart(nodes):
+    constants = {"w": weight(24, 24), "bias": normal(24), "column": normal(24, 1)}
+    check(rows(nodes, "float[n, m] y, float[n, m] t", **constants), x=normal(24, 24))
+
+
+MEAN = "ReduceMean <axes = [-1]>"
+SPREAD = f"p = Mul(d, d)  v = {MEAN} (p)  e = Add(v, eps)  s = Sqrt(e)"
+
+
+@pytest.mark.parametrize(
+    ("fuses", "nodes"),
+    [
+        (True, f"m = {MEAN} (x)  d = Sub(x, m)  {SPREAD}  z = Div(d, s)  y = Mul(z, gamma)"),
+        (True, f"d = Identity(x)  {SPREAD}  r = Div(one, s)  z = Mul(d, r)  y = Mul(gamma, z)"),
+        (True, "y = LayerNormalization(x, gamma, gamma)"),
+        (False, f"m = ReduceMean <axes = [0]> (x)  d = Sub(x, m)  {SPREAD}  y = Div(d, s)"),
+        (False, f"m = {MEAN} (x)  d = Sub(x, m)  {SPREAD}  y = Div(x, s)"),
+        (False, f"d = Identity(x)  {SPREAD}  r = Div(two, s)  y = Mul(d, r)"),
+    ],
+)
+def test_norms(fuses, nodes):
+    kernels = check(rows(nodes, gamma=normal(24)), x=3 + normal(5, 24))
+    assert len(kernels) == 1 or not fuses
+
+
+@pytest.mark.parametrize("dtype", [None, cm.float16])
+def test_a_narrow_network_is_one_kernel(dtype):
+    nodes = """a = Gemm(x, w0, b0)  b = Relu(a)  c = MatMul(b, w1)  d = Tanh(c)
+               e = MatMul(d, w2)  y = Softmax(e)"""
+    layers = {"w0": weight(24, 40), "b0": normal(40), "w1": weight(40, 9), "w2": weight(9, 3)}
+    kernels = check(rows(nodes, **layers), dtype, x=normal(50, 24))
+    assert (count(kernels, "mlp"), count(kernels, "matmul")) == (1, 0)
+
+
+def attention(nodes, opset=17):
+    """`nodes` make `p` from the product `s`."""
+    return build(
+        f"""(float[2, 2, 5, 16] q, float[2, 2, 16, 5] k, float[2, 2, 5, 16] v,
+             bool[2, 1, 5, 5] seen) => (float[2, 2, 5, 16] y) {{
+            s = MatMul(q, k)  {nodes}  y = MatMul(p, v) }}""",
+        opset,
+        **NUMBERS,
+        lowest=LOWEST,
+        never=-math.inf,
+        small=-1e4,
+        mild=-2.0,
+        slopes=normal(2, 1, 1),
+        bias=normal(2, 5, 5),
+    )
+
+
+ADDED = "d = Mul(s, half)  m = Where(seen, zero, {})  t = Add(m, d)"
+
+
+@pytest.mark.parametrize(
+    ("fuses", "nodes"),
+    [
+        (True, "p = Softmax(s)"),
+        (True, f"{ADDED.format('lowest')}  p = Softmax(t)"),
+        (True, f"{ADDED.format('never')}  p = Softmax(t)"),
+        (True, f"{ADDED.format('never')}  w = Softmax(t)  n = IsNaN(w)  p = Where(n, zero, w)"),
+        (True, "d = Div(s, two)  t = Where(seen, d, small)  p = Softmax(t)"),
+        (True, "n = Not(seen)  b = Add(s, bias)  t = Where(n, lowest, b)  p = Softmax(t)"),
+        (False, "t = Where(seen, s, mild)  p = Softmax(t)"),
+        (False, "w = Where(seen, s, small)  t = Add(w, bias)  p = Softmax(t)"),
+        (False, "p = Softmax <axis = 2> (s)"),
+        (False, "t = Mul(s, slopes)  p = Softmax(t)"),
+        (False, "t = Mul(s, mild)  p = Softmax(t)"),
+        (False, "b = Add(s, bias)  t = Mul(b, half)  p = Softmax(t)"),
+    ],
+)
+def test_attention_gives_what_the_graph_does_even_for_a_row_that_sees_nothing(fuses, nodes):
+    seen = normal(2, 1, 5, 5) > -0.5
+    seen[1, 0, 2] = False
+    inputs = {"q": normal(2, 2, 5, 16), "k": normal(2, 2, 16, 5), "v": normal(2, 2, 5, 16)}
+    kernels = check(attention(nodes), seen=seen, **inputs)
+    assert count(kernels, "attention") == fuses
+
+
+def test_an_old_softmax_over_several_axes_is_not_attention():
+    inputs = {"q": normal(2, 2, 5, 16), "k": normal(2, 2, 16, 5), "v": normal(2, 2, 5, 16)}
+    kernels = check(attention("p = Softmax(s)", 11), seen=np.ones((2, 1, 5, 5), bool), **inputs)
+    assert not count(kernels, "attention")
+
+
+@pytest.mark.parametrize("dtype", [None, cm.float16])
+def test_a_residual_block_is_a_kernel_for_each_convolution(dtype):
+    def block(x, y):
+        return f"""
+            {y}a = Conv <pads = [1, 1, 1, 1]> ({x}, w)  {y}b = BatchNormalization({y}a, g, b, b, v)
+            {y}c = Clip({y}b, zero, three)
+            {y}d = Conv <pads = [1, 1, 1, 1], group = 16> ({y}c, deep, b)
+            {y}e = Add({y}d, {x})  {y} = Relu({y}e)"""
+
+    def kernels(nodes):
+        text = f"""(float[n, 16, 6, 6] x) => (float[n, 16, 1, 1] y) {{
+            s = Conv <pads = [1, 1, 1, 1]> (x, w)  {nodes}  y = GlobalAveragePool(t) }}"""
+        return check(build(text, **NUMBERS, **weights), dtype, x=normal(2, 16, 6, 6))
+
+    weights = {"w": normal(16, 16, 3, 3, scale=0.1), "deep": normal(16, 1, 3, 3, scale=0.3)}
+    weights |= {"g": normal(16), "b": normal(16), "v": 1 + normal(16) ** 2}
+    assert len(kernels(block("s", "r") + block("r", "t"))) == len(kernels(block("s", "t"))) + 2
+
+
+SCALER = "ai.onnx.ml.Scaler <offset = [5.0], scale = [1e-6]>"
+
+
+class TestFloat16:
+    def test_weights_take_half_the_memory_and_tied_ones_are_stored_once(self):
+        table = normal(2048, 256)
+        text = (
+            "(int64[n] ids) => (float[n, 2048] y) { x = Gather(table, ids)  y = MatMul(x, head) }"
+        )
+        model, before = (
+            build(text, table=table, head=table.T.copy()),
+            cm.get_device().memory().in_use,
+        )
+        loaded = cm.onnx.load(model, cm.float16)
+        loaded(ids=[1, 2, 3])
+        assert cm.get_device().memory().in_use - before <= 1.02 * table.nbytes / 2
+        check(model, cm.float16, ids=np.array([5, 2047]))
+
+    @pytest.mark.parametrize(
+        "nodes",
+        [
+            "a = Mul(h, big)  b = Mul(a, a)  y = ReduceSum(b, last)",
+            "a = Mul(h, three)  b = Add(a, twenty)  c = Sub(b, a)  y = Exp(c)",
+            "a = Relu(h)  b = Mul(a, big)  c = Add(b, h)  y = LayerNormalization(c, gamma)",
+            f"a = Mul(x, big)  b = {SCALER} (a)  y = MatMul(b, w)",
+            "y = MatMul(x, huge)",
+            "a = MatMul(x, tiny)  y = Relu(a)",
+            "a = Relu(h)  y = Gemm(a, prices, big)",
+        ],
+    )
+    def test_values_beyond_its_range_survive(self, nodes):
+        w = weight(24, 24)
+        constants = {"w": w, "huge": 1e6 * w, "tiny": 1e-8 * w, "prices": 3e4 * w, "big": 1e6}
+        constants |= {"gamma": normal(24), "last": [-1], "twenty": 20.0}
+        model = rows(f"h = MatMul(x, w)  {nodes}", **constants)
+        check(model, cm.float16, x=normal(5, 24))
+
+    def test_positions_keep_their_digits(self):
+        text = """(int64[n, 1] place) => (float[n, 8] y, float[8, n] z) {
+            p = Cast <to = 1> (place)  a = MatMul(p, rates)  y = Cos(a)
+            r = Transpose(rates)  t = Transpose(p)  b = MatMul(r, t)  z = Sin(b) }"""
+        check(build(text, rates=normal(1, 8)), cm.float16, place=np.array([[2049], [4099]]))
