@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from coopml import nn, optim
-from kernels import more_on_a_gpu as more_on_a_gpu
+from launches import more_on_a_gpu as more_on_a_gpu
 from reference import epsilon, normal, random_layers, rounded, wide
 
 torch = pytest.importorskip("torch")

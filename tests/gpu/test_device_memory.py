@@ -12,7 +12,7 @@ import pytest
 
 import coopml as cm
 from coopml import nn
-from kernels import allocation
+from launches import allocation
 from processes import run_isolated
 from reference import assert_same
 

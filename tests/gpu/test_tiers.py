@@ -10,7 +10,7 @@ import coopml as cm
 import reference
 from coopml import nn
 from coopml._core import TIERS
-from kernels import running
+from launches import running
 from processes import run_isolated, run_script
 from reference import assert_same, assert_within, normal, random_layers, whole, wide
 
@@ -85,7 +85,7 @@ def test_the_variable_hides_the_matrix_units():
 # A script, because importing this module would open the device and use up the warning.
 LOSE_COOPMAT = """
     import coopml as cm
-    from kernels import running
+    from launches import running
 
     x = cm.ones((64, 64), cm.float16)
     with running("matmul", "portable"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from kernels import dirty_the_pool
+from launches import dirty_the_pool
 from reference import DTYPES, assert_same
 
 

@@ -7,7 +7,7 @@ import coopml as cm
 import reference
 from banks import PLAIN, SEVERAL, SINGLE, assert_rows, members, scattered
 from coopml import nn, optim
-from kernels import dirty_the_pool
+from launches import dirty_the_pool
 from layouts import embed
 from processes import run_isolated
 from reference import assert_same, assert_within, normal, whole

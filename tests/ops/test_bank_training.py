@@ -19,7 +19,7 @@ from autograd import (
 )
 from banks import PLAIN, SEVERAL, SINGLE, assert_rows, members, scattered, values
 from coopml import nn, optim
-from kernels import dirty_the_pool, more_on_a_gpu
+from launches import dirty_the_pool, more_on_a_gpu
 from layouts import embed
 from reference import assert_same, assert_within, epsilon, normal, whole, wide
 from training import file_of

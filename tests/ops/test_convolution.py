@@ -9,7 +9,7 @@ import coopml as cm
 import reference
 import windows
 from coopml import _core
-from kernels import dirty_the_pool, running
+from launches import dirty_the_pool, running
 from layouts import embed, scatter
 from processes import run_isolated
 from reference import assert_same, assert_within, bfloat16, normal, whole

@@ -5,7 +5,7 @@ import pytest
 
 import coopml as cm
 from coopml import _core, nn
-from kernels import more_on_a_gpu
+from launches import more_on_a_gpu
 from processes import run_script
 
 torch = pytest.importorskip("torch")

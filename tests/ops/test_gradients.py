@@ -20,7 +20,7 @@ from autograd import (
     tensor,
 )
 from coopml import nn, optim
-from kernels import dirty_the_pool, running
+from launches import dirty_the_pool, running
 from layouts import embed
 from processes import run_isolated
 from reference import assert_same, assert_within, bfloat16, epsilon, normal, random_layers

@@ -6,7 +6,7 @@ import pytest
 import coopml as cm
 import reference
 from coopml import _core
-from kernels import more_on_a_gpu, running
+from launches import more_on_a_gpu, running
 from layouts import embed
 from reference import ACTIVATIONS, assert_same, assert_within, bfloat16, normal, whole, wide
 

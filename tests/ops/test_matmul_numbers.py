@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from kernels import running
+from launches import running
 from reference import (
     DTYPES,
     FLOATS,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from kernels import dirty_the_pool, more_on_a_gpu, running
+from launches import dirty_the_pool, more_on_a_gpu, running
 from layouts import broadcastable, embed, random_shape, scatter
 from reference import assert_same, whole, wide
 

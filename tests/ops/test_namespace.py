@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from kernels import dirty_the_pool
+from launches import dirty_the_pool
 from reference import assert_same, assert_within, epsilon, whole, wide
 
 # Small whole numbers, so that most results are exact in any order of operations.

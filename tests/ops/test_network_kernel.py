@@ -6,7 +6,7 @@ import pytest
 import coopml as cm
 import reference
 from coopml import nn
-from kernels import allocation, dirty_the_pool, has_half_sums, more_on_a_gpu, running
+from launches import allocation, dirty_the_pool, has_half_sums, more_on_a_gpu, running
 from layouts import embed
 from processes import run_isolated
 from reference import ACTIVATIONS, assert_same, assert_within, normal, random_layers

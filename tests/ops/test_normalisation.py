@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from kernels import dirty_the_pool, running
+from launches import dirty_the_pool, running
 from reference import FLOATS, normal, wide
 
 

@@ -6,7 +6,7 @@ import pytest
 import coopml as cm
 import reference
 import windows
-from kernels import dirty_the_pool
+from launches import dirty_the_pool
 from layouts import embed, scatter
 from reference import assert_same, assert_within, bfloat16, normal, sample
 

@@ -8,7 +8,7 @@ import pytest
 import coopml as cm
 import reference
 from coopml import _core
-from kernels import dirty_the_pool, running
+from launches import dirty_the_pool, running
 from layouts import embed
 from processes import run_isolated
 from reference import assert_same, assert_within, normal, product_bound, wide

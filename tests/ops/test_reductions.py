@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from kernels import running
+from launches import running
 from layouts import random_shape, scatter
 from reference import (
     DTYPES,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from kernels import running
+from launches import running
 from reference import FLOATS, sample, whole, wide
 
 

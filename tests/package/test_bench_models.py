@@ -16,12 +16,6 @@ from coopml.bench._timing import Schedule
 from coopml.bench._torch import Torch
 
 
-@pytest.fixture(autouse=True)
-def _hide_the_suites_kernels(monkeypatch):
-    # transformers would take tests/kernels.py for an optional package of that name.
-    monkeypatch.setitem(sys.modules, "kernels", None)
-
-
 def small(name):
     work = select_cases([name])[-1].small
     for library in getattr(work, "libraries", ()):

@@ -8,7 +8,7 @@ import pytest
 import coopml as cm
 import reference
 from coopml import nn, optim
-from kernels import more_on_a_gpu
+from launches import more_on_a_gpu
 from reference import assert_within, normal, random_layers
 
 pytestmark = pytest.mark.one_tier_on_a_cpu

@@ -14,7 +14,7 @@ import coopml as cm
 import reference
 from coopml import nn
 from coopml.graphics import NeuralBRDF
-from kernels import more_on_a_gpu
+from launches import more_on_a_gpu
 from processes import run_script
 from reference import assert_same, assert_within, epsilon, normal, wide
 

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 import coopml as cm
 from coopml.graphics import NeuralTexture, TextureSampler, _texture, _texture_texels
-from kernels import more_on_a_gpu
+from launches import more_on_a_gpu
 from processes import run_script
 from reference import assert_within
 from textures import decode, read_file, untrained

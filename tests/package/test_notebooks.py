@@ -16,6 +16,7 @@ WITH_PICTURES = ("cornell_box", "textures")
 WITH_DOWNLOADS = ("gpt2", "search")
 # A last cell, which the tests add.
 CHECKS = {
+    "gpt2": 'assert greedy.startswith(prompt + " the most powerful machines on the planet")',
     "search": """
 for number, name in (0, "shutil.disk_usage"), (1, "shutil.rmtree"), (3, "textwrap.wrap"):
     assert name in dict(answers[number]), answers[number]

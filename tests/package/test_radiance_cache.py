@@ -10,7 +10,7 @@ import pytest
 
 import coopml as cm
 from coopml.graphics import RadianceCache
-from kernels import more_on_a_gpu
+from launches import more_on_a_gpu
 
 ON_GPU = cm.get_device().kind != "cpu"
 ROWS = 16384 if ON_GPU else 128

@@ -10,7 +10,7 @@ import pytest
 import coopml as cm
 import reference
 from coopml import nn
-from kernels import more_on_a_gpu
+from launches import more_on_a_gpu
 from processes import run_script
 from reference import ACTIVATIONS, assert_within, normal, random_layers
 
