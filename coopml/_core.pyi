@@ -360,6 +360,8 @@ def group_rows(ids: Array, slots: Array | None, count: int, /) -> tuple[Array, A
 class Graph:
     def run(self, inputs: tuple[Array, ...], /) -> tuple[Array, ...] | None:
         """The inputs must have the traced signature. None if they alias memory that it writes."""
+    def run_checked(self, inputs: tuple[Array, ...], /) -> tuple[tuple[Array, ...] | None, bool]:
+        """Also the value of the last output, a flag. It waits for no kernel after that one's."""
     def writes(self, input: int, /) -> bool: ...
 
 @final

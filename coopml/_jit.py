@@ -89,11 +89,11 @@ class _Jitted:
                     "jit: the function writes to a NumPy array that it was given, which would "
                     "change only a copy on the device. Pass coopml.asarray(x) instead"
                 )
-        outputs = _run_locked(trace, inputs) if trace.locks else trace.graph.run(inputs)
+        outputs, fault = _run_locked(trace, inputs) if trace.locks else _run(trace, inputs)
         if outputs is None:  # It writes to memory that it has under two names.
             args, kwargs = _refill((args, kwargs), iter(inputs))
             return function(*args, **kwargs)
-        if trace.complaints and outputs[-1]:
+        if fault:
             checks = outputs[-2 * len(trace.complaints) :]
             first = [*map(bool, checks[1::2])].index(True)
             raise IndexError(trace.complaints[first](checks[2 * first]))
@@ -123,11 +123,16 @@ def hold_during_run(lock: threading.Lock) -> None:
         _tracing.locks.add(lock)
 
 
-def _run_locked(trace: _Trace, inputs: tuple[Array, ...]) -> tuple[Array, ...] | None:
+def _run(trace: _Trace, inputs: tuple[Array, ...]) -> tuple[tuple[Array, ...] | None, bool]:
+    """The outputs, and whether a check has failed."""
+    return trace.graph.run_checked(inputs) if trace.complaints else (trace.graph.run(inputs), False)
+
+
+def _run_locked(trace: _Trace, inputs: tuple[Array, ...]) -> tuple[tuple[Array, ...] | None, bool]:
     with contextlib.ExitStack() as held:
         for lock in trace.locks:
             held.enter_context(lock)
-        return trace.graph.run(inputs)
+        return _run(trace, inputs)
 
 
 def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ...]) -> _Trace:

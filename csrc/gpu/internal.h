@@ -190,6 +190,18 @@ cm_status cm_timing_collect(cm_device *device, cm_batch *batch);
 typedef struct cm_staging cm_staging;
 void cm_staging_trim(cm_device *device);
 
+// The download of one byte in two halves. It does not wait for what is recorded between them.
+typedef struct {
+    cm_device *device;
+    cm_staging *staging; // NULL if the buffer is mapped
+    const char *place;
+    uint64_t ticket;
+} cm_fetch;
+
+// If this succeeds, cm_fetch_end must follow. Until then the buffer must stay, and not be written.
+cm_status cm_fetch_begin(cm_buffer *buffer, uint64_t offset, cm_fetch *out_fetch);
+cm_status cm_fetch_end(const cm_fetch *fetch, char *out_byte);
+
 // ---- compiler.c ----
 
 // Compiles the launch's file after `preamble`. The caller frees the words. Needs no lock.

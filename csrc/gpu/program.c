@@ -129,15 +129,34 @@ static cm_status run_command(const cm_program *program, int number, const cm_bin
     return CM_OK;
 }
 
-cm_status cm_program_run(const cm_program *program, const cm_binding *bindings) {
+static cm_status run_commands(const cm_program *program, int start, int end,
+                              const cm_binding *bindings, cm_buffer **temporaries) {
+    for (int i = start; i < end; i++) CM_TRY(run_command(program, i, bindings, temporaries));
+    return CM_OK;
+}
+
+static cm_status run_watched(const cm_program *program, const cm_binding *bindings,
+                             cm_buffer **temporaries, cm_watch *watch) {
+    int count = program->command_count;
+    int split = CM_MIN(program->slots[watch->parameter].last_use + 1, count);
+    const cm_binding *watched = &bindings[watch->parameter];
+    cm_fetch fetch;
+    CM_TRY(run_commands(program, 0, split, bindings, temporaries));
+    CM_TRY(cm_fetch_begin(watched->buffer, (uint64_t)(watched->offset + watch->offset), &fetch));
+    cm_status status = run_commands(program, split, count, bindings, temporaries);
+    cm_status fetched = cm_fetch_end(&fetch, &watch->value);
+    return status == CM_OK ? fetched : status;
+}
+
+cm_status cm_program_run(const cm_program *program, const cm_binding *bindings, cm_watch *watch) {
     for (int i = 0; i < program->parameter_count; i++)
         CM_TRY(cm_require_current(bindings[i].buffer));
     cm_buffer **temporaries =
         (cm_buffer **)calloc((size_t)program->slot_count + 1, sizeof(cm_buffer *));
     if (!temporaries) return cm_no_host_memory();
-    cm_status status = CM_OK;
-    for (int i = 0; i < program->command_count && status == CM_OK; i++)
-        status = run_command(program, i, bindings, temporaries);
+    cm_status status =
+        watch ? run_watched(program, bindings, temporaries, watch)
+              : run_commands(program, 0, program->command_count, bindings, temporaries);
     for (int i = 0; i < program->slot_count; i++) cm_buffer_release(temporaries[i]);
     free((void *)temporaries);
     return status;

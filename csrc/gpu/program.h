@@ -55,5 +55,14 @@ bool cm_program_writes(const cm_program *program, int parameter);
 // of them, or with the program itself. It was planned as if they were apart.
 bool cm_program_is_aliased(const cm_program *program, const cm_binding *bindings, int count);
 
-// Records the launches into one batch, as far as the limit on a batch's cost allows. Blocks.
-cm_status cm_program_run(const cm_program *program, const cm_binding *bindings);
+// A byte of a parameter that the host needs to see.
+typedef struct {
+    int parameter;
+    int64_t offset;
+    char value;
+} cm_watch;
+
+// Records the launches into one batch, as far as the limit on a batch's cost allows. With a
+// `watch`, it waits for the launches up to the last that uses that parameter, and sets the value.
+// Blocks.
+cm_status cm_program_run(const cm_program *program, const cm_binding *bindings, cm_watch *watch);

@@ -168,6 +168,30 @@ cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data,
     return status;
 }
 
+cm_status cm_fetch_begin(cm_buffer *buffer, uint64_t offset, cm_fetch *out_fetch) {
+    cm_device *device = buffer->device;
+    if (buffer->block->mapped) {
+        const char *place = buffer->block->mapped + buffer->offset + offset;
+        *out_fetch = (cm_fetch){device, NULL, place, buffer->last_use};
+        return cm_stream_submit(device);
+    }
+    piece part;
+    CM_TRY(hold_piece(device, 0, 1, &part));
+    cm_status status = copy_on_device((cm_access){.buffer = buffer}, offset, &part);
+    part.staging->held = status == CM_OK;
+    *out_fetch = (cm_fetch){device, part.staging, host_side(&part), part.staging->last_use};
+    return status;
+}
+
+cm_status cm_fetch_end(const cm_fetch *fetch, char *out_byte) {
+    // The device is to have the later work by the time that the host wakes up.
+    cm_status status = cm_stream_submit(fetch->device);
+    if (status == CM_OK) status = cm_stream_wait(fetch->device, fetch->ticket);
+    if (status == CM_OK) *out_byte = *fetch->place;
+    if (fetch->staging) fetch->staging->held = false;
+    return status;
+}
+
 void cm_staging_trim(cm_device *device) {
     for (cm_staging **link = &device->staging; *link;) {
         cm_staging *staging = *link;

@@ -165,7 +165,13 @@ static cm_view output_of(const cm_graph *graph, int output, const cm_binding *bi
 }
 
 cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_view *out_views,
-                       bool *out_ran) {
+                       bool *out_ran, bool *out_flag) {
+    cm_watch watch = {.parameter = -1};
+    if (out_flag && graph->output_count) {
+        const cm_view *flag = &graph->outputs[graph->output_count - 1];
+        watch = (cm_watch){parameter_of(graph, flag->buffer), cm_view_byte_offset(flag), 0};
+    }
+    if (out_flag && watch.parameter < 0) return cm_fail(CM_BAD_VALUE, "the graph has no flag");
     cm_binding *bindings = calloc((size_t)graph->parameter_count + 1, sizeof *bindings);
     if (!bindings) return cm_no_host_memory();
     for (int i = 0; i < graph->input_count; i++)
@@ -177,7 +183,9 @@ cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_v
     if (*out_ran) {
         for (int i = graph->input_count; i < graph->parameter_count && status == CM_OK; i++)
             status = cm_buffer_create_like(graph->parameters[i], &bindings[i].buffer);
-        if (status == CM_OK) status = cm_program_run(graph->program, bindings);
+        if (status == CM_OK)
+            status = cm_program_run(graph->program, bindings, out_flag ? &watch : NULL);
+        if (out_flag) *out_flag = watch.value;
         for (int i = 0; i < graph->output_count && status == CM_OK; i++)
             out_views[i] = output_of(graph, i, bindings);
     }

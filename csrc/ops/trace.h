@@ -28,8 +28,9 @@ int64_t cm_misalignment(const cm_view *view);
 
 bool cm_graph_writes(const cm_graph *graph, int input);
 // Gives new views of the outputs. It does nothing, and clears `*out_ran`, if the graph writes
-// memory that it would also see under another name. Blocks.
+// memory that it would also see under another name. If `out_flag` is not NULL, the last output is
+// one bool that the graph computes, and the run waits for that alone. Blocks.
 cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_view *out_views,
-                       bool *out_ran);
+                       bool *out_ran, bool *out_flag);
 // Accepts NULL.
 void cm_graph_destroy(cm_graph *graph);

@@ -111,7 +111,7 @@ static PyObject *signature(PyObject *module, PyObject *arrays) {
     return result;
 }
 
-static PyObject *graph_run(PyObject *object, PyObject *inputs) {
+static PyObject *run(PyObject *object, PyObject *inputs, bool *out_flag) {
     const graph_object *self = (graph_object *)object;
     const cm_view **views = views_of(inputs);
     if (!views) return NULL;
@@ -120,12 +120,22 @@ static PyObject *graph_run(PyObject *object, PyObject *inputs) {
     cm_status status = !outputs ? cm_no_host_memory()
                        : PyTuple_Size(inputs) != self->input_count || cm_tracing()
                            ? cm_fail(CM_BAD_VALUE, "the graph cannot run on these inputs")
-                           : cm_graph_run(self->graph, views, outputs, &ran);
+                           : cm_graph_run(self->graph, views, outputs, &ran, out_flag);
     PyObject *result =
         ran ? cm_arrays_from_results(status, outputs, self->output_count) : Py_NewRef(Py_None);
     free(outputs);
     free((void *)views);
     return result;
+}
+
+static PyObject *graph_run(PyObject *object, PyObject *inputs) {
+    return run(object, inputs, NULL);
+}
+
+static PyObject *graph_run_checked(PyObject *object, PyObject *inputs) {
+    bool flag = false;
+    PyObject *outputs = run(object, inputs, &flag);
+    return outputs ? Py_BuildValue("NO", outputs, flag ? Py_True : Py_False) : NULL;
 }
 
 static PyObject *graph_writes(PyObject *object, PyObject *number) {
@@ -144,6 +154,7 @@ static void graph_dealloc(PyObject *self) {
 bool cm_add_graphs(PyObject *module) {
     static PyMethodDef methods[] = {
         {"run", graph_run, METH_O, NULL},
+        {"run_checked", graph_run_checked, METH_O, NULL},
         {"writes", graph_writes, METH_O, NULL},
         {0},
     };

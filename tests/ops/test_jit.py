@@ -3,6 +3,7 @@
 import collections
 import gc
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -306,6 +307,34 @@ def test_positions_out_of_range_raise_at_each_call():
     with pytest.raises(IndexError, match="axis 0 with size 5"):
         move(x, np.array([2, -6]), np.array([0, 1]))
     assert x.tolist() == [0, 1, 2, 0, 1]
+
+
+def wait_for_the_check_alone():
+    @cm.jit
+    def long_after_a_lookup(x, rows):
+        y = x[rows]
+        for _ in range(12):
+            y = y @ x
+        return y
+
+    side = 256 if cm.get_device().kind == "cpu" else 2048
+    x, rows, shares = cm.eye(side, dtype=cm.float32), cm.arange(side), []
+    with pytest.raises(IndexError):
+        long_after_a_lookup(x, rows + 1)
+    for _ in range(3):
+        cm.synchronize()
+        start = time.perf_counter()
+        y = long_after_a_lookup(x, rows)
+        returned = time.perf_counter()
+        cm.synchronize()
+        shares.append((returned - start) / (time.perf_counter() - start))
+    assert cm.array_equal(y, x)
+    return min(shares)
+
+
+@pytest.mark.parametrize("staging", [0, 1])
+def test_a_call_does_not_wait_for_what_follows_its_checks(staging):
+    assert run_isolated(wait_for_the_check_alone, debug=f"staging={staging}") < 0.5
 
 
 def test_tracing_leaves_other_threads_alone():
