@@ -150,6 +150,22 @@ def test_attention_gives_what_the_graph_does_even_for_a_row_that_sees_nothing(fu
     assert count(kernels, "attention") == fuses
 
 
+@pytest.mark.parametrize(("start", "step", "rows"), [(0, 1, 1), (-2, 1, 5), (0, -1, 5)])
+def test_a_mask_that_is_the_same_for_all_queries_has_one_row(start, step, rows, monkeypatch):
+    masks, attend = [], cm.attention
+    monkeypatch.setattr(
+        cm, "attention", lambda *x, **named: masks.append(x[3]) or attend(*x, **named)
+    )
+    text = """(float[5, 16] q, float[16, n] k, float[n, 16] v, bool[n] seen) => (float[5, 16] y) {
+        shape = Shape(q)  n = Gather(shape, first)  span = Mul(n, step)  end = Add(span, start)
+        r = Range(start, end, step)  c = Unsqueeze(r, last)  t = GreaterOrEqual(c, first)
+        a = And(t, seen)  s = MatMul(q, k)  m = Where(a, s, lowest)  p = Softmax(m)
+        y = MatMul(p, v) }"""
+    model = build(text, start=start, step=step, first=0, last=[-1], lowest=LOWEST)
+    check(model, q=normal(5, 16), k=normal(16, 5), v=normal(5, 16), seen=np.arange(5) < 3)
+    assert (5 if masks[0].strides[0] else 1) == rows
+
+
 def test_an_old_softmax_over_several_axes_is_not_attention():
     inputs = {"q": normal(2, 2, 5, 16), "k": normal(2, 2, 16, 5), "v": normal(2, 2, 5, 16)}
     kernels = check(attention("p = Softmax(s)", 11), seen=np.ones((2, 1, 5, 5), bool), **inputs)

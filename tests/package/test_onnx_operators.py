@@ -41,6 +41,11 @@ EXCLUDED = {
     ),
 }
 
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
+    EXCLUDED[r"test_resize_downsample_scales_\w+_align_corners"] = (
+        "older releases expect corners that are not aligned"
+    )
+
 
 @functools.cache
 def cases():

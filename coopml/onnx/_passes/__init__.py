@@ -7,6 +7,7 @@ from . import attention, constants, formulas, layers, precision
 def optimise(graph: Graph, half: bool) -> None:
     for rewrite in (
         constants.fold,
+        constants.drop_true_tests,
         formulas.find_norms,
         formulas.find_activations,
         layers.find_layers,

@@ -21,6 +21,34 @@ def fold(graph: Graph) -> None:
     graph.outputs = [aliases.get(name, name) for name in graph.outputs]
 
 
+def drop_true_tests(graph: Graph) -> None:
+    """Encoders of `transformers` mask by `arange(queries) >= 0`, which gives each query a row.
+
+    As a broadcast True, it leaves the mask one row for all of them.
+    """
+    nodes = []
+    for node in graph.nodes:
+        if node.op == "GreaterOrEqual" and _is_zero(graph, node.inputs[1]):
+            name = node.inputs[0]
+            while view := graph.source(name, "Unsqueeze", "Reshape"):
+                name = view.inputs[0]
+            ramp = graph.source(name, "Range")
+            if (
+                ramp
+                and _is_zero(graph, ramp.inputs[0])
+                and graph.constants.get(ramp.inputs[2], 0) > 0
+            ):
+                shape = graph.new_name("shape")
+                nodes.append(Node("Shape", node.inputs[:1], [shape], {}, node.name, node.when))
+                node.become("ConstantOfShape", [shape], value=np.array(True))
+        nodes.append(node)
+    graph.nodes = nodes
+
+
+def _is_zero(graph: Graph, name: str) -> bool:
+    return name in graph.constants and graph.constants[name].tolist() == 0
+
+
 def _does_nothing(graph: Graph, node: Node) -> bool:
     if node.op == "Cast":
         known = node.inputs[0] in graph.dtypes
