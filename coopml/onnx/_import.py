@@ -1,8 +1,9 @@
 """Turning ONNX's messages into a Graph."""
 
+import graphlib
 import math
 from collections import ChainMap
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from ._file import Source, read_model, read_tensor
 from ._graph import Graph, Node
 from ._interface import Tensor
 from ._operators import OPERATORS
-from ._support import check_support, opset_of
+from ._support import check_support, graphs_in, opset_of
 from ._values import DType
 
 # Strings are held as their places in a list, so they can be picked and moved, but no more.
@@ -42,7 +43,9 @@ def import_model(source: Source) -> Imported:
     graph, weights = importer.graph, {tensor.name for tensor in model.graph.initializer}
     inputs = {each.name: _describe(each) for each in model.graph.input if each.name not in weights}
     graph.inputs = list(inputs)
-    graph.outputs = importer.add(model.graph, outline, ChainMap({n: n for n in inputs}), "")
+    graph.outputs = importer.add(
+        outline, model.graph.initializer, ChainMap({n: n for n in inputs}), ""
+    )
     graph.tidy()
 
     outputs = {}
@@ -66,7 +69,7 @@ def _outline(model: onnx.ModelProto) -> onnx.GraphProto:
     """The graph with the types that ONNX can infer. It has no weights, which would be copied."""
     graph, declared = model.graph, {value.name for value in model.graph.input}
     light = helper.make_graph(
-        graph.node, "", graph.input, graph.output, value_info=graph.value_info
+        _in_order(graph), "", graph.input, graph.output, value_info=graph.value_info
     )
     for tensor in graph.initializer:
         if math.prod(tensor.dims) <= 64 and not tensor.external_data:
@@ -81,6 +84,25 @@ def _outline(model: onnx.ModelProto) -> onnx.GraphProto:
         ).graph
     except onnx.shape_inference.InferenceError as error:
         raise ValueError(f"the model is not valid: {error}") from None
+
+
+def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """ONNX wants each node after those that it reads, but some converters just append theirs."""
+    nodes = list(graph.node)
+    sources = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+
+    def earlier(node: onnx.NodeProto) -> set[int]:
+        inner = [x for each in node.attribute if each.HasField("g") for x in graphs_in(each.g)]
+        readers = node, *(reader for branch in inner for reader in branch.node)
+        return {sources[name] for reader in readers for name in reader.input if name in sources}
+
+    needs = dict(enumerate(map(earlier, nodes)))
+    if all(source < i for i, found in needs.items() for source in found):
+        return nodes
+    try:
+        return [nodes[i] for i in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError:
+        raise ValueError("the model is not valid: its nodes form a cycle") from None
 
 
 def _dtype(number: int) -> DType | None:
@@ -108,16 +130,16 @@ class _Importer:
     def add(
         self,
         proto: onnx.GraphProto,
-        outline: onnx.GraphProto,
+        weights: Iterable[TensorProto],
         scope: ChainMap[str, str],
         when: str,
     ) -> list[str]:
         """Append a graph or a branch, and return its outputs. `scope` has our names for its own."""
-        for tensor in proto.initializer:
+        for tensor in weights:
             scope[tensor.name] = self._constant(read_tensor(tensor, self.path))
-        for node, outlined in zip(proto.node, outline.node, strict=True):
-            self._add_node(node, outlined, scope, when)
-        for value in (*outline.input, *outline.value_info, *outline.output):
+        for node in proto.node:
+            self._add_node(node, scope, when)
+        for value in (*proto.input, *proto.value_info, *proto.output):
             dtype, shape, _ = _describe(value)
             if value.name in scope and dtype is not None:
                 self.graph.dtypes.setdefault(
@@ -127,9 +149,7 @@ class _Importer:
                 self.graph.ranks[scope[value.name]] = len(shape)
         return [_look_up(scope, value.name, "an output") for value in proto.output]
 
-    def _add_node(
-        self, proto: onnx.NodeProto, outlined: onnx.NodeProto, scope: ChainMap[str, str], when: str
-    ) -> None:
+    def _add_node(self, proto: onnx.NodeProto, scope: ChainMap[str, str], when: str) -> None:
         op, title = proto.op_type, proto.name or next(iter(proto.output), "")
         inputs = [name and _look_up(scope, name, f"the node {title!r}") for name in proto.input]
         attributes = {each.name: self._attribute(each) for each in proto.attribute}
@@ -143,16 +163,13 @@ class _Importer:
             outputs.pop()
         node = Node(op, inputs, outputs, attributes, title, when)
         if op == "If":
-            self._add_branches(node, outlined, scope)
+            self._add_branches(node, scope)
         _check_signature(self._completed(node))
         self._follow_strings(node)
         self.graph.nodes.append(node)
         scope.update(zip(proto.output, outputs, strict=False))
 
-    def _add_branches(
-        self, node: Node, outlined: onnx.NodeProto, scope: ChainMap[str, str]
-    ) -> None:
-        outlines = {each.name: each.g for each in outlined.attribute}
+    def _add_branches(self, node: Node, scope: ChainMap[str, str]) -> None:
         for branch in "then_branch", "else_branch":
             taken = self.graph.new_name(branch)
             test = {"taken_if": branch == "then_branch"}
@@ -160,7 +177,7 @@ class _Importer:
                 Node("branch", node.inputs[:1], [taken], test, node.name, node.when)
             )
             proto = node.attributes.pop(branch)
-            node.inputs += self.add(proto, outlines[branch], scope.new_child(), taken)
+            node.inputs += self.add(proto, proto.initializer, scope.new_child(), taken)
 
     def _completed(self, node: Node) -> Node:
         attributes, parameters = node.attributes, node.operator.signature.parameters

@@ -38,7 +38,7 @@ def check_names(given: Mapping[str, object], declared: Mapping[str, Tensor]) -> 
 def accepted(name: str, value: Any, declared: Tensor) -> Value:
     """An Array, or a NumPy array of the declared dtype. Its shape has been checked."""
     dtype, shape, _ = declared
-    x = value if isinstance(value, np.ndarray | cm.Array) else _as_numpy(name, value, dtype)
+    x = value if isinstance(value, np.ndarray | cm.Array) else _as_array(name, value, dtype)
     if dtype is not None and x.dtype != dtype:
         x = _converted(name, x, dtype)
     if shape is not None:
@@ -51,9 +51,12 @@ def accepted(name: str, value: Any, declared: Tensor) -> Value:
     return x
 
 
-def _as_numpy(name: str, value: Any, dtype: DType | None) -> Value:
+def _as_array(name: str, value: Any, dtype: DType | None) -> Value:
     if hasattr(value, "__dlpack__"):
-        return cm.asarray(value).numpy() if _is_beyond_numpy(value) else np.from_dlpack(value)
+        try:
+            return np.from_dlpack(value)
+        except (TypeError, BufferError, RuntimeError):  # It is bfloat16, or on another GPU.
+            return cm.asarray(value)
     try:
         x = np.asarray(value)
     except ValueError as error:
@@ -63,14 +66,6 @@ def _as_numpy(name: str, value: Any, dtype: DType | None) -> Value:
     return (
         x.astype(dtype) if dtype is not None and ((plain and is_float(dtype)) or not x.size) else x
     )
-
-
-def _is_beyond_numpy(value: Any) -> bool:
-    try:
-        np.from_dlpack(value)
-    except (TypeError, BufferError, RuntimeError):
-        return True
-    return False
 
 
 def _converted(name: str, x: Value, dtype: DType) -> Value:

@@ -216,6 +216,8 @@ class TestFloat16:
             "a = Mul(h, three)  b = Add(a, twenty)  c = Sub(b, a)  y = Exp(c)",
             "a = Relu(h)  b = Mul(a, big)  c = Add(b, h)  y = LayerNormalization(c, gamma)",
             f"a = Mul(x, big)  b = {SCALER} (a)  y = MatMul(b, w)",
+            "a = Mul(x, big)  b = Concat <axis = 0> (x, a)  c, d = Split(b)  e = MatMul(c, w)  "
+            "y = Mul(e, d)",
             "y = MatMul(x, huge)",
             "a = MatMul(x, tiny)  y = Relu(a)",
             "a = Relu(h)  y = Gemm(a, prices, big)",

@@ -140,6 +140,19 @@ def test_one_error_names_all_that_is_unsupported():
         cm.onnx.load(build("(float[2] x) => (float[2] y) { y = Clip(x) }", 9))
 
 
+def test_nodes_may_be_out_of_order_but_not_in_a_circle():
+    text = "(float[3] x) => (float[3] y) {{ y = Neg(a)  a = Abs({}) }}"
+    check(build(text.format("x")), x=normal(3))
+    with pytest.raises(ValueError, match="cycle"):
+        cm.onnx.load(build(text.format("y")))
+
+
+def test_tensors_of_pytorch_are_taken():
+    torch = pytest.importorskip("torch")
+    x, k = torch.ones(2, 3, dtype=torch.bfloat16), torch.tensor([[2], [3]])
+    assert cm.onnx.load(build(SCALED))(x=x, k=k)["y"].tolist() == [[2] * 3, [3] * 3]
+
+
 def test_local_functions_are_inlined():
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 18, "own": 1]>

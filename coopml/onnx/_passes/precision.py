@@ -34,8 +34,8 @@ def fits_float16(weight: NDArray[Any]) -> bool:
 
 
 def narrow(graph: Graph) -> None:
-    products = _products(graph)
-    wanted = _wanted(graph, products)
+    products, learned = _products(graph)
+    wanted = _wanted(graph, products, learned)
     halves: dict[str, str] = {}  # The float16 twin of a value.
     rounded: set[str] = set()  # The values that exist only as their twins.
     nodes: list[Node] = []
@@ -104,10 +104,12 @@ def _is_table(graph: Graph, node: Node) -> bool:
     return large and not node.attributes.get("axis") and fits_float16(table)
 
 
-def _products(graph: Graph) -> set[Node]:
-    """The nodes that go to the matrix cores."""
+def _products(graph: Graph) -> tuple[set[Node], set[str]]:
+    """The nodes that go to the matrix cores, and the values that follow from those.
+
+    A product of other values is arithmetic of masks or positions.
+    """
     products: set[Node] = set()
-    # What follows from those. A product of other values is arithmetic of masks or positions.
     learned: set[str] = set()
     for node in graph.nodes:
         if node.op in _OPERANDS and _narrows(graph, node, learned):
@@ -116,7 +118,7 @@ def _products(graph: Graph) -> set[Node]:
                 graph.dtypes.setdefault(node.input(place), FLOAT32)
         if node in products or (node.op != "Shape" and learned.intersection(node.inputs)):
             learned.update(name for name in node.outputs if name)
-    return products
+    return products, learned
 
 
 def _narrows(graph: Graph, node: Node, learned: set[str]) -> bool:
@@ -132,12 +134,14 @@ def _narrows(graph: Graph, node: Node, learned: set[str]) -> bool:
     return learned.issuperset(node.inputs[:2]) if node.op == "MatMul" else len(node.outputs) < 4
 
 
-def _wanted(graph: Graph, products: set[Node]) -> set[str]:
+def _wanted(graph: Graph, products: set[Node], learned: set[str]) -> set[str]:
     """What is rounded where it is made, since a product reads it or a view of it."""
     wanted: set[str] = set()
     for node in reversed(graph.nodes):
         if node in products:
             wanted.update(node.input(place) for place in _OPERANDS[node.op])
         elif _passes_on(node) and wanted.intersection(node.outputs):
-            wanted.add(node.inputs[0])
+            # Of raw features, those that are not picked may be of any size.
+            picks = node.op.startswith(("Slice", "Split", "Gather", "Compress", "ArrayFeature"))
+            wanted.add("" if picks and node.inputs[0] not in learned else node.inputs[0])
     return wanted - {""}
