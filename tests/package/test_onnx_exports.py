@@ -1,7 +1,5 @@
 """Real models, as PyTorch's exporters write them, against onnxruntime."""
 
-import sys
-
 import numpy as np
 import pytest
 
@@ -26,9 +24,7 @@ def torch():
 
 
 @pytest.fixture
-def transformers(torch, monkeypatch):
-    # It would take tests/kernels.py for an optional package of that name.
-    monkeypatch.setitem(sys.modules, "kernels", None)
+def transformers(torch):
     return pytest.importorskip("transformers")
 
 
