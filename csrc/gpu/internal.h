@@ -167,6 +167,8 @@ cm_status cm_stream_end(cm_device *device);
 // Orders everything recorded after it behind everything before.
 void cm_stream_barrier(cm_device *device, cm_batch *batch);
 
+// Submits what has been recorded, unless the device has enough to go on with.
+cm_status cm_stream_feed(cm_device *device);
 cm_status cm_stream_submit(cm_device *device);
 // Brings `completed` up to date.
 cm_status cm_stream_poll(cm_device *device);

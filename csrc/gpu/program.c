@@ -129,9 +129,19 @@ static cm_status run_command(const cm_program *program, int number, const cm_bin
     return CM_OK;
 }
 
+// A device that has nothing to do need not wait until all of a long program has been recorded.
+static bool starts_early(const cm_program *program, int recorded) {
+    enum { SHORTEST_PART = 16 };
+    return recorded >= SHORTEST_PART && (recorded & (recorded - 1)) == 0 &&
+           program->command_count - recorded >= SHORTEST_PART;
+}
+
 static cm_status run_commands(const cm_program *program, int start, int end,
                               const cm_binding *bindings, cm_buffer **temporaries) {
-    for (int i = start; i < end; i++) CM_TRY(run_command(program, i, bindings, temporaries));
+    for (int i = start; i < end; i++) {
+        if (starts_early(program, i)) CM_TRY(cm_stream_feed(program->commands[i].command.device));
+        CM_TRY(run_command(program, i, bindings, temporaries));
+    }
     return CM_OK;
 }
 

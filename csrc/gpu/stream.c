@@ -130,6 +130,12 @@ cm_status cm_stream_end(cm_device *device) {
     return stream->cost >= eager * (1U << 2 * in_flight) ? cm_stream_submit(device) : CM_OK;
 }
 
+cm_status cm_stream_feed(cm_device *device) {
+    const cm_stream *stream = &device->stream;
+    CM_TRY(cm_stream_poll(device));
+    return stream->submitted - stream->completed < 2 ? cm_stream_submit(device) : CM_OK;
+}
+
 cm_status cm_stream_submit(cm_device *device) {
     cm_stream *stream = &device->stream;
     if (!stream->recording) return CM_OK;
