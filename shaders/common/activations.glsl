@@ -3,7 +3,18 @@
 #if IS_FLOAT && FAST_MATH
 real activate_exp(real x) { return isnan(x) ? x : exp2(x * LOG2_E); }
 real activate_sigmoid(real x) { return 1 / (1 + activate_exp(-x)); }
-real activate_gelu(real x) { return gelu_from(x, activate_exp(-0.5 * x * x)); }
+
+// log2 of the normal distribution's tail beyond x. That tail is within 2.4e-5 of its value up to 4,
+// and within 7e-4 until it underflows.
+const float TAIL_FIT[] = {4.111774e-8,   -2.4269818e-6, 6.1449384e-5, -8.856299e-4, 8.2050115e-3,
+                          -5.3116556e-2, -0.45950904,   -1.150771,    -1.0000341};
+
+real activate_gelu(real x) {
+    real magnitude = min(abs(x), 14.5);
+    HORNER(exponent, TAIL_FIT, magnitude);
+    real tail = exp2(exponent);
+    return x * (x < 0 ? tail : 1 - tail);
+}
 
 real activate_tanh(real x) {
     real magnitude = min(abs(x), real(20));
