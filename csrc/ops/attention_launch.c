@@ -6,8 +6,9 @@
 #include "ops/tiers.h"
 
 enum {
-    TEAM = 8,            // as in direct.comp
-    MOST_FRAGMENTS = 16, // that repeat.glsl can write out
+    TEAM = 8,          // as in direct.comp
+    MOST_REPEATS = 16, // that repeat.glsl can write out
+    FEW_TILE_ROWS = 64,
     MOST_SPLITS = 64,
     COMBINE_THREADS = 64,
 };
@@ -22,8 +23,10 @@ typedef struct {
 // The fastest first, where there is enough work.
 // clang-format off
 static const matrix_tile matrix_tiles[] = {
-    {.name = "attention_128x64", .subgroups = 4, .rows_each = 32, .keys = 64, .stages = 2,
+    {.name = "attention_128x32", .subgroups = 4, .rows_each = 32, .keys = 32, .stages = 2,
      .largest_head = 64},
+    {.name = "attention_128x64", .subgroups = 8, .rows_each = 16, .keys = 64, .stages = 1,
+     .largest_head = 128},
     {.name = "attention_64x64", .subgroups = 4, .rows_each = 16, .keys = 64, .stages = 1,
      .largest_head = 128},
     {.name = "attention_64x32", .subgroups = 4, .rows_each = 16, .keys = 32, .stages = 1,
@@ -64,13 +67,14 @@ static bool tile_fits(const cm_attention_work *work, const matrix_tile *tile,
                                tile->subgroups * tile->rows_each * key_pitch);
     if (!in_quads)
         shared_memory += tile->subgroups * shape->m * (CM_MAX(shape->n, shape->k) + 4) * 4;
-    if (info->kind == CM_CPU ? !tile->for_cpu
-                             : CM_MAX(key_size / shape->k, value_size / shape->n) > MOST_FRAGMENTS)
-        return false;
-    return CM_MAX(key_size, value_size) <= tile->largest_head && tile->rows_each % shape->m == 0 &&
+    int size = CM_MAX(key_size, value_size), threads = tile->subgroups * info->subgroup_size;
+    int loads =
+        CM_CEIL_DIV(CM_MAX(tile->subgroups * tile->rows_each, tile->keys) * size / 8, threads);
+    int repeats = CM_MAX(CM_MAX(key_size / shape->k, value_size / shape->n), loads);
+    if (info->kind == CM_CPU ? !tile->for_cpu : repeats > MOST_REPEATS) return false;
+    return size <= tile->largest_head && tile->rows_each % shape->m == 0 &&
            tile->keys % shape->n == 0 && tile->keys % shape->k == 0 &&
-           shared_memory <= info->max_shared_memory &&
-           tile->subgroups * info->subgroup_size <= info->max_workgroup_size;
+           shared_memory <= info->max_shared_memory && threads <= info->max_workgroup_size;
 }
 
 // Leaves the plan as it is if the matrix units cannot take the work.
@@ -97,7 +101,7 @@ static cm_status choose_matrix_tile(const cm_attention_work *work, plan *chosen)
                          .shape = shape,
                          .in_quads = in_quads};
         // A tile of fewer rows is better where this one would leave rows or units idle.
-        if (tile->rows_each == 16 || (work->heads * work->queries > rows / 2 &&
+        if (rows <= FEW_TILE_ROWS || (work->heads * work->queries > rows / 2 &&
                                       work->matrices * tiles_of(work, rows) >= info->compute_units))
             break;
     }
@@ -169,6 +173,14 @@ static void define_matrix_tile(cm_launch *launch, const cm_attention_work *work,
     cm_define(launch, "VALUE_FRAGMENTS", CM_CEIL_DIV(work->value_size, shape->n));
     cm_define(launch, "KEY_STEPS", CM_CEIL_DIV(work->key_size, shape->k));
     cm_define(launch, "BLOCK_STEPS", chosen->keys / shape->k);
+    cm_define(launch, "HELD_ROWS", shape->m * 4 / cm_device_describe(work->device)->subgroup_size);
+    cm_define(launch, "HELD_SUMS", shape->n / 4);
+    cm_define(launch, "HELD_WEIGHTS", shape->k / 4);
+    int key_vectors = CM_ROUND_UP(work->key_size, shape->k) / 8;
+    int value_vectors = CM_ROUND_UP(work->value_size, shape->n) / 8;
+    cm_define(launch, "Q_LOADS", CM_CEIL_DIV(chosen->rows * key_vectors, chosen->threads));
+    cm_define(launch, "K_LOADS", CM_CEIL_DIV(chosen->keys * key_vectors, chosen->threads));
+    cm_define(launch, "V_LOADS", CM_CEIL_DIV(chosen->keys * value_vectors, chosen->threads));
 }
 
 // What every kernel is told. With `partial`, the keys are split.
@@ -184,6 +196,7 @@ static cm_status pass_work(cm_launch *launch, const cm_attention_work *work, con
     cm_define(launch, "BATCH_RANK", work->batch.rank);
     cm_define(launch, "ALIGNED",
               is_aligned(work, CM_Q) && is_aligned(work, CM_K) && is_aligned(work, CM_V));
+    cm_define(launch, "GROUPED", work->heads > 1);
     cm_define(launch, "CAUSAL", work->causal);
     cm_define(launch, "SPLIT", writes_partial);
     if (length) cm_define_text(launch, "LENGTH_T", cm_dtypes[length->dtype].tag);

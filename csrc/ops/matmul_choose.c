@@ -68,11 +68,15 @@ static double estimate_time(const cm_product *product, const cm_matmul_plan *pla
     double tiles = batches * (double)plan->tiles_m * (double)plan->tiles_n * splits;
     double groups_a_unit = ceil(tiles / tiles_a_group / units);
     double steps = (double)plan->split_depth / tile->k + EXTRA_STEPS;
+    // A direct step takes in several times as many codes as it would plain values.
+    double stretch = tile->team && product->quantized.bits ? size / b_size : 1;
+    steps -= EXTRA_STEPS - EXTRA_STEPS / stretch;
     double operations = tiles_a_group * 2 * tile->m * tile->n * tile->k * steps;
 
     // The slowest of three limits decides, but they do not overlap perfectly.
     double limits[] = {groups_a_unit * operations / rate_of(product, plan),
-                       ceil(groups_a_unit / tile->resident) * steps * tile->step_time,
+                       ceil(groups_a_unit / tile->resident) * steps * tile->step_time *
+                           sqrt(stretch),
                        (operand_bytes + 2 * batches * m * n) / bandwidth};
     double cubes = 0;
     for (int i = 0; i < CM_COUNT(limits); i++) cubes += limits[i] * limits[i] * limits[i];

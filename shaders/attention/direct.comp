@@ -21,7 +21,8 @@ void take_block(int first) {
     // The values are asked for with the keys, so that a block waits for memory once.
     uvec4 keys[OWN_KEYS][KEY_VECTORS], values[OWN_KEYS][VALUE_VECTORS];
     EACH(n, OWN_KEYS) {
-        EACH(i, KEY_VECTORS) keys[n][i] = fetch(K, first + n * TEAMS, i * STRETCH + MEMBER * VECTOR);
+        EACH(i, KEY_VECTORS)
+            keys[n][i] = fetch(K, first + n * TEAMS, i * STRETCH + MEMBER * VECTOR);
         EACH(i, VALUE_VECTORS)
             values[n][i] = fetch(V, first + n * TEAMS, i * STRETCH + MEMBER * VECTOR);
     }

@@ -1,9 +1,9 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // Attention in plain float32 arithmetic. A workgroup owns TILE_ROWS rows and walks the keys in
-// blocks. A thread has 4 rows; of those, 4 scores of a block, and 4 of each TILE_KEYS columns of the
-// result. Both products are sums of outer products, whose factors pass through shared memory DEPTH
-// at a time.
+// blocks. A thread has 4 rows; of those, 4 scores of a block, and 4 of each TILE_KEYS columns of
+// the result. Both products are sums of outer products, whose factors pass through shared memory
+// DEPTH at a time.
 #include "attention/work.glsl"
 
 const int DEPTH = 16, ACROSS = TILE_KEYS / 4, DOWN = TILE_ROWS / 4;

@@ -2,9 +2,10 @@
 // of a softmax that meets its keys a block at a time.
 // A matrix is one head of keys and values. Its rows are the queries of all heads that share it,
 // with the heads of one query side by side.
-// Defines: IN_T, IN_FLOAT64; KEY_SIZE, VALUE_SIZE; TILE_ROWS, TILE_KEYS; BATCH_RANK; ALIGNED (a vector
-// of q, k or v is one load); CAUSAL; MASK_T, if there is a mask, and MASK_BY_KEY (all rows have the
-// same); LENGTH_T, if there are lengths; SPLIT (several workgroups share out a row's keys).
+// Defines: IN_T, IN_FLOAT64; KEY_SIZE, VALUE_SIZE; TILE_ROWS, TILE_KEYS; BATCH_RANK; CAUSAL;
+// ALIGNED (a vector of q, k or v is one load); GROUPED (a matrix has several heads of queries);
+// MASK_T, if there is a mask, and MASK_BY_KEY (all rows have the same); LENGTH_T, if there are
+// lengths; SPLIT (several workgroups share out a row's keys).
 #include "common/prelude.glsl"
 
 #if IN_FLOAT64
@@ -29,7 +30,8 @@ struct Arguments {
 #include "common/arguments.glsl"
 
 const int VECTOR = 16 / SIZE(IN_T);
-#define ROWS (args.heads * args.queries)
+#define HEADS (GROUPED != 0 ? args.heads : 1)
+#define ROWS (HEADS * args.queries)
 #define HIDDEN sum_t(uintBitsToFloat(0xFF800000u))
 
 // ---- A workgroup's part ----
@@ -61,21 +63,21 @@ void locate_matrix(int matrix) {
 // A row sees the keys before this one.
 int key_limit(int row) {
     if (CAUSAL == 0) return work.key_count;
-    return work.key_count - args.queries + min(row, ROWS - 1) / args.heads + 1;
+    return work.key_count - args.queries + min(row, ROWS - 1) / HEADS + 1;
 }
 
 // Matrices run in bands, whose keys stay in cache. A band's last rows, which see the most keys
 // under a causal mask, start first.
 void locate_work() {
     const int BAND = 16;
-    int id = group_index() / args.splits;
-    work.split = group_index() - id * args.splits;
+    int splits = SPLIT != 0 ? args.splits : 1, id = group_index() / splits;
+    work.split = group_index() - id * splits;
     int band_start = id / args.tiles / BAND * BAND, height = min(BAND, args.matrices - band_start);
     id -= band_start * args.tiles;
     locate_matrix(band_start + id % height);
     work.first_row = (args.tiles - 1 - id / height) * TILE_ROWS;
     int end = max(key_limit(work.first_row + TILE_ROWS - 1), 0);
-    int share = SPLIT != 0 ? ROUND_UP(CEIL_DIV(end, args.splits), TILE_KEYS) : end;
+    int share = ROUND_UP(CEIL_DIV(end, splits), TILE_KEYS);
     work.first_key = work.split * share;
     work.end_key = min(work.first_key + share, end);
 }
@@ -85,9 +87,9 @@ void locate_work() {
 // Of q, the mask or the result. Rows past the end repeat the last.
 index row_offset(const int operand, int row) {
     row = min(row, ROWS - 1);
-    int query = row / args.heads;
+    int query = row / HEADS;
     return work.offsets[operand] + query * args.strides[operand][LINE] +
-           (row - query * args.heads) * args.strides[operand][HEAD];
+           (row - query * HEADS) * args.strides[operand][HEAD];
 }
 
 // VECTOR columns of a row of q, or of a key or value. Past the last column or key they are zeros,

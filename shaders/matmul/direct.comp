@@ -10,6 +10,14 @@
 const int TEAMS = THREADS / TEAM;
 sum_t sums[TILE_M][TILE_N];
 
+sum_t element(uvec4 bytes, const int e) {
+#if HAS_FLOAT16
+    // This spares the shift that takes a lane out of its word.
+    if (JOIN(id_, IN_T) == id_f16) return sum_t(unpackFloat2x16(bytes[e / 2 % 4])[e % 2]);
+#endif
+    return sum_t(LANE(IN_T, bytes, e));
+}
+
 // Fills `block` with `count` rows of VECTOR values along K.
 #define READ_BLOCK(block, operand, first_row, count)                                          \
     sum_t block[count][VECTOR];                                                               \
@@ -17,8 +25,8 @@ sum_t sums[TILE_M][TILE_N];
         [[unroll]] for (int d = 0; d < VECTOR; d += ALONG_K(operand) ? VECTOR : 1) {          \
             uvec4 bytes = fetch(operand, tile, first_row + r, k + d, ragged);                 \
             [[unroll]] for (int e = 0; e < VECTOR; e++)                                       \
-                if (ALONG_K(operand)) block[r][e] = sum_t(LANE(IN_T, bytes, e));              \
-                else block[min(r + e, count - 1)][d] = sum_t(LANE(IN_T, bytes, e));           \
+                if (ALONG_K(operand)) block[r][e] = element(bytes, e);                        \
+                else block[min(r + e, count - 1)][d] = element(bytes, e);                     \
         }
 
 #if BITS

@@ -14,7 +14,7 @@
 // The device's own conversion is quicker than rounding by hand. A zero that the driver cannot see
 // keeps it from taking the way there and back for the identity.
 #undef to_f16
-#define to_f16(x) decode_f16(encode_f16(x) | uint(args.splits >> 30))
+#define to_f16(x) decode_f16(encode_f16(x) | UNKNOWN_ZERO)
 #endif
 
 const int RUN = 4;

@@ -60,7 +60,7 @@ void multiply_step(const int slot, int step) {
 // Zero, but not known until the last step's sums are. Added to an address, it keeps the compiler
 // from starting a load while its registers are still in use, which would make it copy them all.
 int after_last_step() {
-    return floatBitsToInt(partial[FRAGMENTS_M - 1][FRAGMENTS_N - 1][0]) & args.splits >> 30;
+    return floatBitsToInt(partial[FRAGMENTS_M - 1][FRAGMENTS_N - 1][0]) & UNKNOWN_ZERO;
 }
 
 // A subgroup past the edge reads the last panel.

@@ -45,6 +45,9 @@ struct Arguments {
 };
 #include "common/arguments.glsl"
 
+// Keeps a driver from simplifying what it should leave alone.
+#define UNKNOWN_ZERO (args.splits >> 30)
+
 #define LOAD_EXTRA(T, tile, i, row, column)                                      \
     LOAD(T, args.extras[i].start, tile.extras[i] + (row) * args.extras[i].row_stride + \
                                   (column) * args.extras[i].column_stride)

@@ -11,7 +11,8 @@ Codes load_codes(Tile tile, int row, int k, const int count) {
     address start = advance(tile.b, min(row, args.n - 1) * args.b.row_stride, SIZE(IN_T));
     int groups = ROUND_UP(args.k, GROUP_SIZE) / (32 / BITS);
     Codes codes;
-    codes.words = load_bytes(advance(start, int(uint(k) / (32 / BITS)), 4), MAX(count * BITS / 8, 4));
+    int word = int(uint(k) / (32 / BITS));
+    codes.words = load_bytes(advance(start, word, 4), MAX(count * BITS / 8, 4));
     if (count * BITS < 32) codes.words.x >>= uint(k) % (32 / BITS) * BITS;
     codes.group = LOAD(u32, start, groups + int(uint(k) / GROUP_SIZE));
     return codes;
@@ -26,8 +27,10 @@ float scale_of(Codes codes) {
 float steps_of(Codes codes, const int n) {
     int place = n * BITS % 32, shift = place >= 16 ? 16 : 0, at = place - shift;
     uint exponent = uint(127 + 23 - at) << 23, mask = (1u << BITS) - 1u << at;
-    precise float steps = uintBitsToFloat(codes.words[n * BITS / 32] >> shift & mask | exponent) -
-                          uintBitsToFloat((codes.group & 0xFFu) << at | exponent);
+    // With two constants, the masking would take NVIDIA's driver two instructions.
+    uint code = codes.words[n * BITS / 32] >> shift & mask | exponent + UNKNOWN_ZERO;
+    precise float steps =
+        uintBitsToFloat(code) - uintBitsToFloat((codes.group & 0xFFu) << at | exponent);
     return steps;
 }
 

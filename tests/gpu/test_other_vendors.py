@@ -160,6 +160,16 @@ def attend(rng, portable):
         cm.attention(q, k, k, mask, causal=True, length=5)
 
 
+def use_quantized_layers(rng):
+    for rows in 1, 200:
+        options = {
+            "bits": pick(rng, [4, 8]),
+            "dtype": pick(rng, [cm.float16, bfloat16, cm.float32]),
+        }
+        layer = nn.QuantizedLinear.from_weights(np.ones((200, 200)), **options)
+        layer(cm.empty((rows, 200), layer.dtype))
+
+
 def evaluate_networks():
     for widths, last, dtype in [
         ([3, 16, 1], "sigmoid", cm.float16),
@@ -264,6 +274,7 @@ def use_everything(seed, portable):
     multiply_as_planned()
     convolve(rng, portable)
     attend(rng, portable)
+    use_quantized_layers(rng)
     evaluate_networks()
     train_networks()
     if "coopvec" in cm.get_device().tiers:
