@@ -29,7 +29,7 @@ class _Trace(NamedTuple):
 
 
 def jit(function: Callable[P, R], /) -> Callable[P, R]:
-    """Run a function as a few fused kernels, in one submission.
+    """Run a function as a few fused kernels, which are recorded in one call.
 
     Python runs it once for each signature: the dtypes, shapes and strides of its arrays, and the
     values of all other arguments. Arrays may sit in tuples, lists and dicts. It may write to its

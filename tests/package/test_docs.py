@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[2]
         "docs/graphics.md",
         "docs/textures.md",
         "docs/radiance.md",
+        "docs/transformers.md",
         "docs/onnx.md",
         "docs/dask.md",
     ],
