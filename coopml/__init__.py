@@ -235,13 +235,16 @@ from ._searching import (
     where as where,
 )
 from ._sets import (
+    UniqueAll as UniqueAll,
+    UniqueCounts as UniqueCounts,
+    UniqueInverse as UniqueInverse,
     unique as unique,
     unique_all as unique_all,
     unique_counts as unique_counts,
     unique_inverse as unique_inverse,
     unique_values as unique_values,
 )
-from ._sorting import argsort as argsort, sort as sort, topk as topk
+from ._sorting import TopK as TopK, argsort as argsort, sort as sort, topk as topk
 from ._statistics import (
     median as median,
     nanmax as nanmax,

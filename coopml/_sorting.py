@@ -12,6 +12,8 @@ SortKind: TypeAlias = Literal["quicksort", "mergesort", "heapsort", "stable"] | 
 
 
 class TopK(NamedTuple):
+    """What `topk` returns."""
+
     values: Array
     indices: Array
 

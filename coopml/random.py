@@ -5,4 +5,4 @@ from ._random import Generator, default_rng
 __all__ = ["Generator", "default_rng"]
 
 # The name that pickles hold.
-Generator.__module__ = __name__
+Generator.__module__ = default_rng.__module__ = __name__

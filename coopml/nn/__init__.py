@@ -1,6 +1,7 @@
 """Small neural networks. One that is at most 128 wide runs in a single kernel."""
 
 from ._bank import MLPBank
+from ._bank_vjp import BankGradients
 from ._embedding import Embedding
 from ._encodings import (
     Composite,
@@ -19,14 +20,17 @@ from ._mlp import MLP
 from ._quantized_linear import QuantizedLinear
 from ._sequential import Sequential
 from ._trainer import Trainer
+from ._vjp import Gradients
 
 __all__ = [
     "MLP",
+    "BankGradients",
     "Composite",
     "DenseGrid",
     "Embedding",
     "Encoding",
     "Frequency",
+    "Gradients",
     "HashGrid",
     "Identity",
     "LayerNorm",

@@ -26,7 +26,6 @@ from ._encodings import Encoding, whole_number
 from ._layer_files import describe_layers, restore_layers
 from ._layers import (
     Floats,
-    Layer,
     Layers,
     Seed,
     Weights,
@@ -178,18 +177,13 @@ class MLPBank(Trainable):
         return self._repr_of(parts + ["..."] * (len(self._shapes) > _SHAPES_SHOWN))
 
     def __getstate__(self) -> dict[str, Any]:
-        # Devices belong to one process. Plain tuples keep private names out of pickles.
-        shapes = [[tuple(layer) for layer in layers] for layers in self._shapes]
-        plain = {
-            "_layout": (shapes, self._layout.shape_of),
-            "_parameters": self._parameters.numpy(),
-        }
+        # Devices belong to one process.
+        plain = {"_layout": self._layout.to_plain(), "_parameters": self._parameters.numpy()}
         return {**vars(self), **plain, "_device": None, "_packed": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        shapes, shape_of = state["_layout"]
-        self._layout = Layout(tuple(tuple(map(Layer._make, each)) for each in shapes), shape_of)
+        self._layout = Layout.from_plain(state["_layout"])
         self._hold(state["_parameters"], self._dtype, self._device, self._encoding)
 
     @property

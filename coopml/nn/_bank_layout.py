@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._layers import Layers, Values
+from ._layers import Layer, Layers, Values
 
 MAX_NETWORKS = 1 << 16
 # The limits of the kernels that hold a whole network.
@@ -40,6 +40,17 @@ class Layout:
 
     def __len__(self) -> int:
         return len(self.shape_of)
+
+    def to_plain(self) -> tuple[Any, ...]:
+        """Plain tuples keep private names out of pickles."""
+        return [[tuple(layer) for layer in layers] for layers in self.shapes], self.shape_of
+
+    @staticmethod
+    def from_plain(plain: tuple[Any, ...] | Layout) -> Layout:
+        if isinstance(plain, Layout):  # As older pickles of gradients hold it.
+            return plain
+        shapes, shape_of = plain
+        return Layout(tuple(tuple(map(Layer._make, each)) for each in shapes), shape_of)
 
     def matches(self, other: Layout) -> bool:
         return self is other or (

@@ -59,7 +59,10 @@ class BankGradients:
     def __getstate__(self) -> dict[str, Any]:
         # A copy's pairs are no views, so the vector would miss what is written to them.
         lists = {number: (pairs, None) for number, (pairs, _) in self._lists.items()}
-        return {**vars(self), "_lists": lists}
+        return {**vars(self), "_lists": lists, "_layout": self._layout.to_plain()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _layout=Layout.from_plain(state["_layout"]))
 
     def _current(self, device: Device) -> tuple[Array, Array]:
         """The vector with the user's changes, and the starts that say which networks to step."""

@@ -88,6 +88,27 @@ def test_public_functions_pickle_by_their_public_names():
             assert pickle.loads(data) is function
 
 
+def through_a_pickle(value):
+    return PublicOnly(io.BytesIO(pickle.dumps(value))).load()
+
+
+def test_result_tuples_keep_their_types():
+    x = np.float32([3, 1, 3])
+    for result in cm.topk(x, 2), cm.unique_all(x), cm.unique_counts(x), cm.unique_inverse(x):
+        twin = through_a_pickle(result)
+        assert type(twin) is type(result)
+        assert [each.tolist() for each in twin] == [each.tolist() for each in result]
+    assert through_a_pickle(cm.random.default_rng) is cm.random.default_rng
+
+
+def test_gradients_name_only_public_modules():
+    net, x, dy = nn.Linear(2, 1, dtype=cm.float32), np.float32([[2, 3]]), np.float32([[5]])
+    own = through_a_pickle(net.vjp(x)[1](dy)[1])
+    of_bank = through_a_pickle(nn.MLPBank([net, net]).vjp(x, [1])[1](dy)[1])
+    assert (type(own), type(of_bank)) == (nn.Gradients, nn.BankGradients)
+    assert own[0][0].tolist() == of_bank[1][0][0].tolist() == [[10, 15]]
+
+
 def test_a_jitted_function_pickles_as_any_function_does():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
     x, shift = normal(5), cm.asarray(normal(5, seed=1))
