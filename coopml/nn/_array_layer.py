@@ -49,6 +49,8 @@ class ArrayLayer(Storable):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         copy = memo[id(self)] = type(self).__new__(type(self))
         vars(copy).update(deepcopy(self.__getstate__(), memo), _device=self._device)
+        if self._home is not None:
+            copy._on(self._home)
         return copy
 
     @property

@@ -80,6 +80,18 @@ def test_a_deep_copy_of_everything_keeps_the_device_and_shares_no_array():
     assert twins["jitted"](np.float32([1, 5])).tolist() == [-1.5, 2]
 
 
+def test_a_deep_copy_of_a_layer_stays_where_its_weights_went(tmp_path):
+    source = """
+        import copy
+        import coopml as cm
+        layer, other = cm.nn.Embedding.from_weights([[1], [2]]), cm.devices()[1]
+        layer(cm.asarray([0], device=other))
+        row = copy.deepcopy(layer)(1)
+        assert (row.device, row.tolist()) == (other, [2])
+    """
+    run_script(source, **two_devices(tmp_path) | {"COOPML_DEVICE": 0})
+
+
 def test_public_functions_pickle_by_their_public_names():
     for name in cm.__all__:
         if callable(function := getattr(cm, name)):
