@@ -63,14 +63,16 @@ void join_teams() {
         if (i > 0) barrier();
         EACH(e, VECTOR) exchange[e][thread] = sums[i][e] * factor;
         barrier();
-        if (thread >= STRETCH) continue;
-        sum_t sum = 0, all_total = 0;
-        EACH(team, TEAMS) {
-            sum += exchange[OWN_TEAM][team * TEAM + MEMBER];
-            all_total += team_total[team];
+        // After a `continue`, SPIR-V would not promise that the threads meet for the next barrier.
+        if (thread < STRETCH) {
+            sum_t sum = 0, all_total = 0;
+            EACH(team, TEAMS) {
+                sum += exchange[OWN_TEAM][team * TEAM + MEMBER];
+                all_total += team_total[team];
+            }
+            store_one(begin_result(work.first_row, best, all_total, thread == 0 && i == 0),
+                      i * STRETCH + MEMBER * VECTOR + OWN_TEAM, sum);
         }
-        store_one(begin_result(work.first_row, best, all_total, thread == 0 && i == 0),
-                  i * STRETCH + MEMBER * VECTOR + OWN_TEAM, sum);
     }
 }
 
