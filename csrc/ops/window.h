@@ -44,7 +44,7 @@ bool cm_has_channel_runs(const cm_view *images, int64_t run);
 cm_status cm_arrange_channels(const cm_view *images, int64_t groups, bool as_rows,
                               cm_view *out_view);
 
-// A window in the kernels' terms: see shaders/window/window.glsl.
+// A window in the kernels' terms: see shaders/window/geometry.glsl.
 typedef struct {
     const cm_window *window;
     const cm_view *images;
