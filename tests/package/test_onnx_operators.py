@@ -141,3 +141,10 @@ def test_forms_that_onnxs_cases_leave_out(opset, nodes):
     model = build(f"(float[3, 4, 5] x) => (float y) {{ {nodes} }}", opset, **constants)
     model.graph.output[0].type.tensor_type.ClearField("shape")
     check(model, x=normal(3, 4, 5))
+
+
+@pytest.mark.parametrize("scale", [0.1, 1 / 3, 1.1])
+def test_nearest_pixels_at_a_scale_that_float32_has_rounded(scale):
+    text = """(float[60] x) => (float[n] y) { y = Resize
+        <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, , scales) }"""
+    check(build(text, scales=np.float32([scale])), x=normal(60))

@@ -88,7 +88,8 @@ def resize(
         at = _PLACES[coordinate_transformation_mode](np.arange(length), n, length, scale)
         if mode == "nearest":
             # A position that is whole or half in exact arithmetic must not round the other way.
-            nearest = _ROUNDINGS[nearest_mode](at.round(9))
+            # A scale such as 1/3 is only as exact as float32.
+            nearest = _ROUNDINGS[nearest_mode](at.round(9).astype(np.float32))
             y = cm.take(y, nearest.clip(0, n - 1).astype(np.int32), axis)
             continue
         stretch = 1 / min(scale, 1) if antialias else 1
