@@ -221,12 +221,18 @@ class TestFloat16:
             "y = MatMul(x, huge)",
             "a = MatMul(x, tiny)  y = Relu(a)",
             "a = Relu(h)  y = Gemm(a, prices, big)",
+            "a = Relu(h)  b = Gemm(a, w, big)  y = Softplus(b)",
+            "a = Add(h, big)  b = Tanh(a)  y = MatMul(b, w)",
+            "a = Relu(h)  b = Gemm(a, w, masked)  y = Softmax(b)",
+            "a = Relu(h)  b = MatMul(a, w)  c = Mul(b, eight)  d = Softmax(c)  y = Log(d)",
+            "a = Relu(h)  b = Gemm(a, w, year)  y = Sub(b, year)",
         ],
     )
     def test_values_beyond_its_range_survive(self, nodes):
         w = weight(24, 24)
         constants = {"w": w, "huge": 1e6 * w, "tiny": 1e-8 * w, "prices": 3e4 * w, "big": 1e6}
         constants |= {"gamma": normal(24), "last": [-1], "twenty": 20.0}
+        constants |= {"masked": np.float32([-1e9, 0] * 12), "eight": 8.0, "year": 2000.0}
         model = rows(f"h = MatMul(x, w)  {nodes}", **constants)
         check(model, cm.float16, x=normal(5, 24))
 

@@ -50,6 +50,9 @@ def linear(
 
 
 @operator("mlp")
-def mlp(x: Value, gain: Value, *, network: cm.nn.MLP, rank: int, dtype: DType) -> Value:
+def mlp(
+    x: Value, gain: Value = None, bias: Value = None, *, network: cm.nn.MLP, rank: int, dtype: DType
+) -> Value:
     y = cast(network(x[(None,) * (rank - x.ndim)]), dtype)
-    return y if gain is None else y * gain
+    y = y if gain is None else y * gain
+    return y if bias is None else y + bias

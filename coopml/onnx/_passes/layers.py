@@ -14,12 +14,17 @@ from .formulas import orders
 from .precision import fits_float16
 
 _FUSED_WIDTH = 128  # The widest nn.MLP that is one kernel.
-_ACTIVATIONS = {
-    "Relu": "relu",
-    "Sigmoid": "sigmoid",
-    "Tanh": "tanh",
-    "HardSwish": "hardswish",
-    "Softplus": "softplus",
+# A layer's activations, and the operator and attributes that each one is.
+_ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "relu": ("Relu", {}),
+    "sigmoid": ("Sigmoid", {}),
+    "tanh": ("Tanh", {}),
+    "hardswish": ("HardSwish", {}),
+    "softplus": ("Softplus", {}),
+    "gelu": ("Gelu", {"approximate": "none"}),
+    "gelu_tanh": ("Gelu", {"approximate": "tanh"}),
+    "silu": ("Swish", {"alpha": 1.0}),
+    "leaky_relu": ("LeakyRelu", {"alpha": float(np.float32(0.01))}),
 }
 
 
@@ -75,14 +80,11 @@ def _open_layer(graph: Graph, name: str) -> Node | None:
 
 
 def _activation(node: Node) -> str | None:
-    alpha = node.attributes.get("alpha")
-    if node.op == "Gelu":
-        return "gelu_tanh" if node.attributes.get("approximate") == "tanh" else "gelu"
-    if node.op == "Swish" and alpha in (None, 1):
-        return "silu"
-    if node.op == "LeakyRelu" and alpha in (None, float(np.float32(0.01))):
-        return "leaky_relu"
-    return _ACTIVATIONS.get(node.op)
+    """The first that fits, since an attribute that is left out has its default."""
+    for name, (op, attributes) in _ACTIVATIONS.items():
+        if node.op == op and node.attributes.items() <= attributes.items():
+            return name
+    return None
 
 
 def _per_output(x: NDArray[Any] | None, count: int, trailing: int) -> NDArray[Any] | None:
@@ -214,16 +216,31 @@ def _is_narrow(graph: Graph, node: Node) -> bool:
 def _make_network(graph: Graph, node: Node, chain: list[Node], softmax: bool, half: bool) -> None:
     pairs = [(graph.constants[x.inputs[1]], graph.constants.get(x.inputs[2])) for x in chain]
     *hidden, last = (layer.attributes.get("activation") for layer in chain)
-    last, declared = "softmax" if softmax else last, pairs[0][0].dtype
-    narrows = half and declared == FLOAT32 and all(fits_float16(weight) for weight, _ in pairs)
-    gain = ""
-    if narrows and last in (None, "relu"):
-        # A regressor's results may pass float16's range, so they are computed smaller.
-        weight, bias = pairs[-1]
-        reach = np.maximum(abs(weight).sum(1), 0 if bias is None else abs(bias) / 2**14)
-        powers = np.exp2(np.ceil(np.log2(np.maximum(reach, 1))))
-        pairs[-1] = weight / powers[:, None], None if bias is None else bias / powers
-        gain = graph.add_constant(powers)
-    network = cm.nn.MLP.from_weights(pairs, hidden, last, FLOAT16 if narrows else declared)
-    rank = max(layer.attributes["rank"] for layer in chain)
-    node.become("mlp", [chain[0].inputs[0], gain], network=network, rank=rank, dtype=declared)
+    x, weight, bias = chain[0].inputs[0], pairs[-1][0], chain[-1].inputs[2]
+    options = {"rank": max(layer.attributes["rank"] for layer in chain), "dtype": weight.dtype}
+    if not (half and weight.dtype == FLOAT32 and _network_fits_float16(pairs)):
+        network = cm.nn.MLP.from_weights(
+            pairs, hidden, "softmax" if softmax else last, weight.dtype
+        )
+        node.become("mlp", [x], network=network, **options)
+        return
+
+    # Prices pass float16's range, and small probabilities vanish in it. So the last product is
+    # scaled to fit, and the kernel that widens it does the rest: the bias, activation and softmax.
+    gain = np.ldexp(np.float32(1), np.frexp(abs(weight).sum(1))[1])
+    pairs[-1] = weight / gain[:, None], None
+    network = cm.nn.MLP.from_weights(pairs, hidden, None, FLOAT16)
+    end = chain[-1]
+    end.become("mlp", [x, graph.add_constant(gain), bias], network=network, **options)
+    if last:
+        (op, attributes), sums = _ACTIVATIONS[last], graph.new_name("sums")
+        activation = Node(op, [sums], end.outputs, dict(attributes), end.name, end.when)
+        end.outputs = [sums]
+        graph.nodes.insert(graph.nodes.index(end) + 1, activation)
+
+
+def _network_fits_float16(pairs: list[tuple[NDArray[Any], NDArray[Any] | None]]) -> bool:
+    biases = (bias for _, bias in pairs[:-1] if bias is not None)
+    return all(fits_float16(weight) for weight, _ in pairs) and all(
+        abs(bias).max() <= np.finfo(np.float16).max for bias in biases
+    )

@@ -75,7 +75,7 @@ def narrow(graph: Graph) -> None:
 
         gives_half = bool(places)
         if node in products and node.op in ("linear", "MatMul", "mlp"):
-            gives_half = node.outputs[0] in wanted and not (node.op == "mlp" and node.input(1))
+            gives_half = node.outputs[0] in wanted and node.op != "mlp"
             node.attributes["dtype"] = FLOAT16 if gives_half else FLOAT32
         for place, name in enumerate(node.outputs):
             if gives_half and name:
