@@ -236,6 +236,13 @@ class TestFloat16:
         model = rows(f"h = MatMul(x, w)  {nodes}", **constants)
         check(model, cm.float16, x=normal(5, 24))
 
+    @pytest.mark.parametrize(("scale", "bias"), [(1e-8, 0.0), (1.0, 1e6)])
+    def test_a_head_is_not_rounded_with_the_layer_beside_it(self, scale, bias):
+        nodes = "a = MatMul(x, w)  y = MatMul(a, wide)  z = Gemm(x, head, bias)"
+        layers = {"w": weight(24, 24), "wide": weight(24, 200), "head": scale * weight(24, 24)}
+        model = rows(nodes, "float[n, 200] y, float[n, 24] z", bias=bias, **layers)
+        check(model, cm.float16, x=normal(5, 24))
+
     def test_positions_keep_their_digits(self):
         text = """(int64[n, 1] place) => (float[n, 8] y, float[8, n] z) {
             p = Cast <to = 1> (place)  a = MatMul(p, rates)  y = Cos(a)

@@ -1,5 +1,7 @@
 """Rewrites of a graph that keep its results, in the order in which they run."""
 
+from functools import partial
+
 from .._graph import Graph
 from . import attention, constants, formulas, layers, precision
 
@@ -12,12 +14,11 @@ def optimise(graph: Graph, half: bool) -> None:
         formulas.find_activations,
         layers.find_layers,
         attention.find_attention,
-        layers.merge_projections,
+        partial(layers.merge_projections, half=half),
+        partial(layers.find_networks, half=half),
     ):
         rewrite(graph)
         graph.tidy()
-    layers.find_networks(graph, half)
-    graph.tidy()
     if half:
         precision.narrow(graph)
     layers.lay_out_filters(graph)

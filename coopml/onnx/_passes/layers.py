@@ -11,7 +11,7 @@ import coopml as cm
 from .._graph import FLOAT16, FLOAT32, Graph, Node
 from .._values import widened
 from .formulas import orders
-from .precision import fits_float16
+from .precision import before_products, fits_float16
 
 _FUSED_WIDTH = 128  # The widest nn.MLP that is one kernel.
 # A layer's activations, and the operator and attributes that each one is.
@@ -138,12 +138,15 @@ def _absorb(
     return True
 
 
-def merge_projections(graph: Graph) -> None:
+def merge_projections(graph: Graph, half: bool) -> None:
     """Make linear layers that read the same value, such as Q, K and V, one product."""
-    siblings = defaultdict(list)
+    siblings, inner = defaultdict(list), before_products(graph)
     for node in graph.nodes:
         if node.op == "linear" and "activation" not in node.attributes:
-            siblings[node.inputs[0], node.when, node.attributes["rank"]].append(node)
+            # One product has one dtype for its weights, and one for its results.
+            weight = graph.constants[node.inputs[1]]
+            rounding = half and (fits_float16(weight), node.outputs[0] in inner)
+            siblings[node.inputs[0], node.when, node.attributes["rank"], rounding].append(node)
     # A weight that something else reads too would then be stored twice.
     shared = _shared_weights(graph)
     for group in siblings.values():

@@ -33,6 +33,15 @@ def fits_float16(weight: NDArray[Any]) -> bool:
     return bool(largest == 0 or 2.0**-10 <= largest <= np.finfo(np.float16).max)
 
 
+def before_products(graph: Graph) -> set[str]:
+    """The values that a product follows from. No others are rounded for one."""
+    found: set[str] = set()
+    for node in reversed(graph.nodes):
+        if node.op in _OPERANDS or found.intersection(node.outputs):
+            found.update(node.needs)
+    return found
+
+
 def narrow(graph: Graph) -> None:
     products, learned = _products(graph)
     wanted = _wanted(graph, products, learned)
