@@ -183,5 +183,6 @@ def _finished(plan: Plan, values: dict[str, Value], device: cm.Device) -> list[c
     for name, declared in zip(plan.results, plan.outputs.values(), strict=True):
         x = upload(values[name], device)
         dtype = x.dtype if declared.dtype is None or declared.dtype.kind == "U" else declared.dtype
-        results.append(x.astype(held_as(dtype, device), copy=sources.get(name) != "mlp"))
+        # A network's result is new, and its copy is not free. Only one output can have it.
+        results.append(x.astype(held_as(dtype, device), copy=sources.pop(name, "") != "mlp"))
     return results

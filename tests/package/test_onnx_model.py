@@ -247,6 +247,14 @@ def test_outputs_share_no_memory_with_weights_or_inputs():
     assert [output.tolist() for output in model(x=x).values()] == [[1] * 9] * 2
 
 
+def test_two_names_for_a_networks_result_share_no_memory():
+    text = """(float[n, 4] x) => (float[n, 4] y, float[n, 4] z) {
+        a = MatMul(x, w)  y = MatMul(a, w)  z = Identity(y) }"""
+    y, z = cm.onnx.load(build(text, w=np.eye(4, dtype=np.float32)))(x=np.ones((1, 4))).values()
+    y[...] = 7
+    assert z.tolist() == [[1] * 4]
+
+
 def test_dropping_a_model_frees_its_weights():
     gc.collect()
     gc.disable()
