@@ -43,9 +43,13 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> NDArray[An
     entries = {entry.key: entry.value for entry in tensor.external_data}
     path = _beside(model_path, entries.get("location", ""))
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    count, start = math.prod(tensor.dims), int(entries.get("offset", 0))
+    count = math.prod(tensor.dims)
     size = count * dtype.itemsize
-    if min(start, 0, *tensor.dims) < 0 or int(entries.get("length", size)) != size:
+    try:
+        start, declared = int(entries.get("offset", 0)), int(entries.get("length", size))
+    except ValueError:
+        start = declared = -1
+    if min(start, 0, *tensor.dims) < 0 or declared != size:
         raise ValueError(f"the tensor {tensor.name!r} is damaged: {entries} does not fit its shape")
     if (length := path.stat().st_size) < start + size:
         raise ValueError(
@@ -61,7 +65,7 @@ def _beside(model_path: Path | None, location: str) -> Path:
         )
     path = model_path.parent / location
     # A download cache holds the model and its weights as links into one other folder.
-    real = path.resolve()
+    real = Path(os.path.realpath(path))  # `resolve` may raise RuntimeError for a loop of links.
     inside = real.is_relative_to(model_path.parent.resolve())
     linked = path.is_symlink() and real.parent == model_path.resolve().parent
     if Path(location).is_absolute() or not (inside or linked):

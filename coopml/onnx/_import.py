@@ -35,6 +35,14 @@ class Imported(NamedTuple):
 
 def import_model(source: Source) -> Imported:
     model, path = read_model(source)
+    try:
+        return _import(model, path)
+    except (AttributeError, KeyError, TypeError) as error:
+        # Any field of a message may be missing, or hold a number or text that means nothing.
+        raise ValueError(f"the model is not valid: {error!r}") from error
+
+
+def _import(model: onnx.ModelProto, path: Path | None) -> Imported:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     check_support(model)

@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import itertools
 import os
 import pickle
 import subprocess
@@ -96,6 +97,29 @@ def test_external_weights_that_are_short_missing_or_unreachable(external):
         cm.onnx.load(external)
 
 
+@pytest.mark.parametrize("field", ["offset", "length"])
+@pytest.mark.parametrize("value", ["-4", "four"])
+def test_external_weights_with_a_bad_place(external, field, value):
+    proto = onnx.load(external, load_external_data=False)
+    proto.graph.initializer[0].external_data.add(key=field, value=value)
+    external.write_bytes(proto.SerializeToString())
+    with pytest.raises(ValueError, match="'words' is damaged"):
+        cm.onnx.load(external)
+
+
+def test_a_file_with_a_flipped_bit_loads_or_is_a_value_error():
+    text = "(float[n, 2] x) => (float[n, 2] y) { a = Add(x, b)  y = Cast <to = 1> (a) }"
+    data, refused = build(text, b=normal(2)).SerializeToString(), 0
+    for place, bit in itertools.product(range(len(data)), (1, 32, 128)):
+        altered = bytearray(data)
+        altered[place] ^= bit
+        try:
+            cm.onnx.load(altered)
+        except ValueError:
+            refused += 1
+    assert refused > len(data)
+
+
 def test_a_file_cut_anywhere_is_refused():
     text = "(float[n, 2] x) => (float[n, 2] y) { a = MatMul(x, w)  y = ai.onnx.ml.Normalizer(a) }"
     data = build(text, w=weight(2, 2)).SerializeToString()
@@ -122,7 +146,7 @@ def test_bad_arguments_and_graphs(tmp_path):
 def test_one_error_names_all_that_is_unsupported():
     text = """(float[2, 2] x, bool c) => (float y) {
         a = Det(x)  b = Det(x)  d = com.example.Relu(x)  e = Cast <to = 17> (x)
-        f = Relu <up = 1> (x)
+        f = Relu <up = 1> (x)  g = Resize <mode = "area"> (x, , x)
         y = If(c) <
             then_branch = t () => (float r) { r = Hardmax(x) },
             else_branch = e () => (float r) { r = ScatterND <reduction = "add"> (x, x, x) }> }"""
@@ -132,6 +156,7 @@ def test_one_error_names_all_that_is_unsupported():
         "Det (2 times)",
         "Hardmax",
         "Relu with the attribute up",
+        "Resize with mode=area",
         "ScatterND with reduction=add",
         "com.example.Relu",
         "the dtype FLOAT8E4M3FN",

@@ -60,7 +60,15 @@ def _targets(
     return [(int(common * n + 0.5), common) for n in lengths]
 
 
-@operator("Resize", static=(1, 2, 3), choices={"coordinate_transformation_mode": _PLACES})
+_CHOICES = {
+    "coordinate_transformation_mode": _PLACES,
+    "keep_aspect_ratio_policy": ["stretch", "not_larger", "not_smaller"],
+    "mode": ["nearest", "linear", "cubic"],
+    "nearest_mode": _ROUNDINGS,
+}
+
+
+@operator("Resize", static=(1, 2, 3), choices=_CHOICES)
 def resize(
     x: Value,
     roi: Value = None,

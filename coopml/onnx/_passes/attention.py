@@ -119,7 +119,7 @@ def _mask(graph: Graph, root: Node, scores: _Scores, guarded: bool) -> tuple[lis
         return made[-1].outputs[0]
 
     def constant(value: float) -> str:
-        wide = graph.dtypes.get(root.outputs[0]) == np.dtype(float)
+        wide = graph.dtypes.get(root.outputs[0], FLOAT32) == np.float64
         return graph.add_constant(np.array(value, float if wide else FLOAT32))
 
     mask = ""
