@@ -522,6 +522,7 @@ def linear(
     residual: _Operand | None,
     dtype: DTypeLike | None,
     precision: str,
+    outputs: int = 0,
     bits: int = 0,
     group_size: int = 0,
     /,

@@ -10,6 +10,7 @@ from ._layers import Floats
 
 # A word on the device holds a scale, and its zero point in place of these bits.
 _LOW_BYTE = np.uint32(0xFF)
+_BLOCK, _RUN_WORDS = 16, 16
 # Rows are worked on in pieces of about this many weights, which stay in the cache.
 _PIECE = 1 << 17
 
@@ -77,20 +78,32 @@ def check(stored: Quantized, bits: int, largest: float) -> None:
 def to_words(stored: Quantized) -> NDArray[np.uint32]:
     """The device's layout, which csrc/ops/quantized.h describes."""
     codes, groups = stored.codes.view(np.uint32), stored.scales.view(np.uint32) | stored.zero_points
-    padding = np.zeros((len(codes), -(codes.shape[1] + groups.shape[1]) % 4), np.uint32)
-    return np.hstack([codes, groups, padding])
+    return np.hstack([_to_blocks(codes, _RUN_WORDS), _to_blocks(groups, 1)])
 
 
-def from_words(words: NDArray[np.uint32], bits: int, group_size: int, inputs: int) -> Quantized:
+def from_words(
+    words: NDArray[np.uint32], bits: int, group_size: int, inputs: int, outputs: int
+) -> Quantized:
     """The inverse of `to_words`."""
     count = -(-inputs // group_size)
-    start = count * group_size * bits // 32
-    groups = words[:, start : start + count]
+    codes = _from_blocks(words[:, : -_BLOCK * count], _RUN_WORDS)
+    groups = _from_blocks(words[:, -_BLOCK * count :], 1)[:outputs]
     return Quantized(
-        words[:, :start].copy().view(np.uint8),
+        codes[:outputs, : count * group_size * bits // 32].copy().view(np.uint8),
         (groups & ~_LOW_BYTE).view(np.float32),
         groups.astype(np.uint8),
     )
+
+
+def _to_blocks(rows: NDArray[np.uint32], run: int) -> NDArray[np.uint32]:
+    padded = np.pad(rows, [(0, -len(rows) % _BLOCK), (0, -rows.shape[1] % run)])
+    blocks = len(padded) // _BLOCK
+    return padded.reshape(blocks, _BLOCK, -1, run).swapaxes(1, 2).reshape(blocks, -1)
+
+
+def _from_blocks(blocks: NDArray[np.uint32], run: int) -> NDArray[np.uint32]:
+    runs = blocks.reshape(len(blocks), -1, _BLOCK, run)
+    return runs.swapaxes(1, 2).reshape(len(blocks) * _BLOCK, -1)
 
 
 def _pieces(outputs: int, inputs: int) -> Iterator[slice]:

@@ -31,6 +31,7 @@ class QuantizedLinear(ArrayLayer):
     _bits: int
     _group_size: int
     _inputs: int
+    _outputs: int
     _activation: str
 
     def __init__(self) -> None:
@@ -77,7 +78,7 @@ class QuantizedLinear(ArrayLayer):
     @property
     def out_features(self) -> int:
         """The last axis of the result."""
-        return len(self._arrays["words"])
+        return self._outputs
 
     @property
     def bits(self) -> int:
@@ -123,6 +124,7 @@ class QuantizedLinear(ArrayLayer):
             residual,
             dtype,
             "highest",
+            self._outputs,
             self._bits,
             self._group_size,
         )
@@ -142,7 +144,7 @@ class QuantizedLinear(ArrayLayer):
 
     @property
     def _features(self) -> tuple[int, int]:
-        return self._inputs, self.out_features
+        return self._inputs, self._outputs
 
     @classmethod
     def _with_format(cls, bits: int, group_size: int | None, activation: str | None) -> Self:
@@ -166,13 +168,15 @@ class QuantizedLinear(ArrayLayer):
         device: DeviceLike | None,
     ) -> None:
         _quantization.check(stored, self._bits, float(finfo(dtype).max))
-        self._inputs = inputs
+        self._inputs, self._outputs = inputs, len(stored.codes)
         arrays = {"words": _quantization.to_words(stored)}
         self._hold(arrays if bias is None else arrays | {"bias": bias}, dtype, device)
 
     def _stored(self) -> tuple[Quantized, NDArray[Any] | None]:
         host = self._on_host()
-        stored = _quantization.from_words(host["words"], self._bits, self._group_size, self._inputs)
+        stored = _quantization.from_words(
+            host["words"], self._bits, self._group_size, *self._features
+        )
         return stored, host["bias"].copy() if "bias" in host else None
 
     def _describe(self, tensors: Tensors, prefix: str) -> Description:

@@ -164,6 +164,13 @@ void cm_define_packing(cm_launch *launch, const cm_matmul_plan *plan);
 cm_status cm_realign_operand(cm_product *product, const cm_matrix_shape *shape, int operand,
                              cm_buffer **out_buffer);
 
+// ---- matmul_quads.c ----
+
+// Where this kernel can take a product it is the fastest, so it has no tiles to choose among.
+// Blocks on first use.
+cm_status cm_suits_quads(const cm_product *product, bool *out_suits);
+cm_status cm_launch_quads(const cm_product *product);
+
 // ---- matmul_launch.c ----
 
 // The defines of operands.glsl.

@@ -107,6 +107,10 @@ static cm_status choose_tested_plan(cm_product *product, cm_matmul_plan *out_pla
 }
 
 cm_status cm_run_product(cm_product *product) {
+    bool in_quads;
+    CM_TRY(cm_suits_quads(product, &in_quads));
+    if (in_quads) return cm_launch_quads(product);
+
     cm_buffer *copies[2] = {NULL, NULL};
     cm_matmul_plan plan;
     cm_status status = realign_bytes(product, copies);

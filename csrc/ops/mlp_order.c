@@ -16,6 +16,12 @@ typedef struct {
     float quads[SIZE];
 } findings;
 
+// Which of a block's elements a thread holds, where the fragments are in quads.
+static uint32_t quad_position(int lane, int element) {
+    int row = lane / 4 + element / 4 * 8, column = lane % 4 * 2 + element % 2 + element / 2 % 2 * 8;
+    return (uint32_t)(row * CM_WEIGHT_BLOCK + column);
+}
+
 static bool may_have_quads(const cm_matrix_shape *shape) {
     return shape->m == CM_WEIGHT_BLOCK && shape->n == CM_WEIGHT_BLOCK;
 }
@@ -64,7 +70,8 @@ static cm_status find_order(cm_device *device, cm_weight_order *out_order) {
         out_order->by_thread && may_have_quads(shape) && cm_debug_option("same_layouts", 0);
 
     cm_weight_order found = {.by_thread = true, .in_quads = !cm_debug_option("no_quads", 0)};
-    for (int i = 0; i < SIZE; i++) found.in_quads &= probed.quads[i] == (float)i;
+    for (int i = 0; i < SIZE; i++)
+        found.in_quads &= probed.quads[i] == (float)i && held[i] == quad_position(i / 8, i % 8);
     for (int i = 0; i < SIZE; i++) found.place[held[i] % SIZE] = (uint8_t)i;
     for (int i = 0; i < SIZE; i++)
         if (held[found.place[i]] != (uint32_t)i) return CM_OK;

@@ -68,10 +68,11 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     PyObject *x, *weight, *bias, *residual, *arrays[4];
     cm_optional_dtype dtype;
     cm_matmul_options options = {0};
+    long long outputs = 0;
     cm_quantization format = {0};
-    if (!PyArg_ParseTuple(args, "OOOO&OO&O&|ii", &x, &weight, &bias, cm_parse_activation,
+    if (!PyArg_ParseTuple(args, "OOOO&OO&O&|Lii", &x, &weight, &bias, cm_parse_activation,
                           &options.activation, &residual, cm_parse_dtype, &dtype, parse_precision,
-                          &options.precision, &format.bits, &format.group_size) ||
+                          &options.precision, &outputs, &format.bits, &format.group_size) ||
         !cm_as_arrays("linear", (PyObject *[]){x, weight, unless_none(bias), unless_none(residual)},
                       4, arrays))
         return NULL;
@@ -80,8 +81,9 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     options.residual = optional_view(arrays[3]);
     cm_view view;
     const cm_view *rows = cm_view_of(arrays[0]), *weights = cm_view_of(arrays[1]);
-    cm_status status = format.bits ? cm_quantized_linear(rows, weights, format, &options, &view)
-                                   : cm_linear(rows, weights, &options, &view);
+    cm_status status = format.bits
+                           ? cm_quantized_linear(rows, weights, outputs, format, &options, &view)
+                           : cm_linear(rows, weights, &options, &view);
     PyObject *result = cm_array_from_result(status, &view);
     cm_drop_arrays(arrays, 4);
     return result;

@@ -8,13 +8,15 @@ struct Codes {
 
 // `count` codes from `k` on, which lie in one group.
 Codes load_codes(Tile tile, int row, int k, const int count) {
-    address start = advance(tile.b, min(row, args.n - 1) * args.b.row_stride, SIZE(IN_T));
-    int groups = ROUND_UP(args.k, GROUP_SIZE) / (32 / BITS);
+    const uint BLOCK = 16, RUN_WORDS = 16, CODES_A_WORD = 32 / BITS;
+    uint place = uint(min(row, args.n - 1)), own = place % BLOCK, word = uint(k) / CODES_A_WORD;
+    uint code_words = ROUND_UP(ROUND_UP(uint(args.k), GROUP_SIZE) / CODES_A_WORD, RUN_WORDS);
+    address block = advance(tile.b, int(place - own) * args.b.row_stride, SIZE(IN_T));
+    uint at = (word / RUN_WORDS * BLOCK + own) * RUN_WORDS + word % RUN_WORDS;
     Codes codes;
-    int word = int(uint(k) / (32 / BITS));
-    codes.words = load_bytes(advance(start, word, 4), MAX(count * BITS / 8, 4));
-    if (count * BITS < 32) codes.words.x >>= uint(k) % (32 / BITS) * BITS;
-    codes.group = LOAD(u32, start, groups + int(uint(k) / GROUP_SIZE));
+    codes.words = load_bytes(advance(block, int(at), 4), MAX(count * BITS / 8, 4));
+    if (count * BITS < 32) codes.words.x >>= uint(k) % CODES_A_WORD * BITS;
+    codes.group = LOAD(u32, block, int((code_words + uint(k) / GROUP_SIZE) * BLOCK + own));
     return codes;
 }
 

@@ -27,6 +27,7 @@ MATRIX_FILES = VECTOR_FILES | {
     "matmul/coopmat2.comp",
     "matmul/pack.comp",
     "matmul/packed.comp",
+    "matmul/quads.comp",
     "mlp/coopmat.comp",
     "mlp/probe.comp",
     "mlp/quads.comp",
@@ -161,6 +162,7 @@ def attend(rng, portable):
 
 
 def use_quantized_layers(rng):
+    nn.Linear(200, 200).quantize()(cm.empty((8, 200), cm.float16))
     for rows in 1, 200:
         options = {
             "bits": pick(rng, [4, 8]),
@@ -307,7 +309,7 @@ def files_out_of_reach(device):
     if "coopvec" not in device.tiers:
         files |= VECTOR_FILES
     if "same_layouts" not in device.facts:
-        files |= {"mlp/quads.comp"}
+        files |= {"matmul/quads.comp", "mlp/quads.comp"}
     if not any(shape.accumulator == "f16" for shape in device.shapes):
         files |= {"mlp/coopmat.comp"}
     # Training needs square fragments, and the probe square weights.

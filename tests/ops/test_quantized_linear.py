@@ -68,6 +68,17 @@ def test_dtypes_and_group_sizes(tier, rows, dtype, bits):
     check(layer_of(300, 40, bits=bits, group_size=96, dtype=dtype), rows)
 
 
+@each_width
+@pytest.mark.parametrize("group_size", [32, 64, 192])
+def test_few_rows_on_a_gpu(tier, bits, group_size):
+    if cm.get_device().kind == "cpu":
+        pytest.skip("few rows have a kernel of their own only on NVIDIA's matrix units")
+    for inputs, outputs in (4800, 50), (2501, 4403):
+        layer = layer_of(inputs, outputs, bits=bits, group_size=group_size)
+        for rows in 1, 3, 4, 5, 8, 13, 16:
+            check(layer, rows)
+
+
 @pytest.mark.slow
 @each_width
 @pytest.mark.parametrize("splits", [1, 2])
@@ -92,14 +103,14 @@ def test_batches_and_activations():
 
 @pytest.mark.parametrize("rows", [1, 40])
 def test_it_is_one_kernel_that_keeps_no_unpacked_copy(tier, rows):
-    layer, device = layer_of(192, 512), cm.get_device()
-    x, residual = cm.asarray(normal((rows, 192), np.float16)), cm.asarray(normal((rows, 512)))
+    layer, device = layer_of(256, 512), cm.get_device()
+    x, residual = cm.asarray(normal((rows, 256), np.float16)), cm.asarray(normal((rows, 512)))
     fused = cm.jit(lambda x, r: layer(x, residual=r, dtype=cm.float32) * 2)
     before = device.memory().in_use
     with cm.profile() as profile:
         result = fused(x, residual)
     assert len(profile.kernels) == 1
-    assert layer.nbytes < 0.31 * 2 * 192 * 512
+    assert layer.nbytes < 0.31 * 2 * 256 * 512
     assert device.memory().in_use - before <= layer.nbytes + result.nbytes + 1024
     ((weight, bias),) = layer.weights()
     expected = 2 * (wide(x) @ weight.T + bias + wide(residual))
