@@ -10,7 +10,7 @@ from . import _core
 from ._core import Array
 from ._creation import Operand, asarray
 from ._dtypes import default_integer
-from ._jit import fault_so_far, jit, raise_after_run
+from ._jit import fault_so_far, jit, once_per_trace, raise_after_run
 from ._views import broadcast_to, one_axis, steps_of, with_axes
 
 
@@ -61,10 +61,10 @@ def set_items(x: Array, key: object, value: Operand) -> None:
     steps = broadcast_to(value, shape).strides
     spread = with_axes(positions, len(shape)).shape
     if not distinct and any(step and n > 1 for step, n in zip(steps, spread, strict=True)):
-        positions = _last_of_each(positions, len(source))
+        positions = once_per_trace(_last_of_each, positions, len(source))
     # A replay raises only once it has run, so after a bad position it must write nothing.
     if (fault := fault_so_far()) is not None:
-        positions = _core.where(fault, len(source), _widened(positions))
+        positions = once_per_trace(_outside_if, fault, positions, len(source))
     _core.scatter(source, positions, value)
 
 
@@ -259,16 +259,23 @@ def _check_range(positions: Any, length: int, axis: int) -> None:
     """Raise IndexError now, or while tracing at each run."""
     complaint = f"is out of bounds for axis {axis} with size {length}"
     if isinstance(positions, Array):
-        fault = _any_outside(positions, length)
         if _core.is_tracing():
-            raise_after_run(fault, lambda _: f"an index {complaint}")
+            once_per_trace(_check_at_each_run, positions, length, f"an index {complaint}")
             return
-        if not fault:
+        if not _any_outside(positions, length):
             return
         positions = positions.numpy()
     for position in int(positions.min()), int(positions.max()):
         if not -length <= position < length:
             raise IndexError(f"index {position} {complaint}")
+
+
+def _check_at_each_run(positions: Array, length: int, message: str) -> None:
+    raise_after_run(_any_outside(positions, length), lambda _: message)
+
+
+def _outside_if(fault: Array, positions: Array, length: int) -> Array:
+    return _core.where(fault, length, _widened(positions))
 
 
 @jit

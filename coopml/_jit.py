@@ -117,6 +117,21 @@ def fault_so_far() -> Array | None:
     return _tracing.checks[-1][0] if _core.is_tracing() and _tracing.checks else None
 
 
+def once_per_trace(function: Callable[..., R], *args: Hashable | Array) -> R:
+    """`function(*args)`, which nothing may write to. A trace reuses it until an input changes."""
+    if not _core.is_tracing():
+        return function(*args)
+    parts = (
+        (x.dtype, x.shape, x.strides, _core.trace_version(x)) if isinstance(x, Array) else x
+        for x in args
+    )
+    if (key := (function, *parts)) not in _tracing.done:
+        # Keeping the arguments keeps their buffers' addresses from being used again.
+        _tracing.done[key] = function(*args), args
+    result: R = _tracing.done[key][0]
+    return result
+
+
 def hold_during_run(lock: threading.Lock) -> None:
     """If tracing: each run is to hold this lock."""
     if _core.is_tracing():
@@ -143,8 +158,11 @@ def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ..
     def run(*stand_ins: Array) -> tuple[Array, ...]:
         args, kwargs = _refill(arguments, iter(stand_ins))
         before = _identify((args, kwargs))
-        _tracing.checks, _tracing.locks = checks, locks
-        results.append(function(*args, **kwargs))
+        _tracing.checks, _tracing.locks, _tracing.done = checks, locks, {}
+        try:
+            results.append(function(*args, **kwargs))
+        finally:
+            _tracing.done.clear()
         if _identify((args, kwargs)) != before:
             raise TypeError(
                 "jit: the function changes a list or dict that it was given, which a replay would "

@@ -50,6 +50,16 @@ bool cm_tracing(void) {
     return capture && capture->receive == note_launch;
 }
 
+int cm_trace_last_write(const cm_buffer *buffer) {
+    const cm_trace *trace = (cm_trace *)cm_current_capture();
+    for (int at = trace->step_count - 1; at >= 0; at--)
+        for (int i = 0; i < trace->steps[at]->access_count; i++)
+            if (trace->steps[at]->accesses[i].writes &&
+                trace->steps[at]->accesses[i].buffer == buffer)
+                return at;
+    return -1;
+}
+
 cm_status cm_trace_expression(const char *name, const cm_expression *expression,
                               const cm_shape *shape, uint64_t axes, const cm_factors *factors,
                               const cm_view *out) {

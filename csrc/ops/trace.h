@@ -18,6 +18,8 @@ cm_status cm_trace_finish(cm_trace *trace, const cm_view *const *outputs, int co
 void cm_trace_abandon(cm_trace *trace);
 
 bool cm_tracing(void);
+// While tracing: the number of the last step that writes the buffer, or -1.
+int cm_trace_last_write(const cm_buffer *buffer);
 // Notes a call of cm_evaluate_folds, or with `factors` one of cm_multiply or cm_slide.
 cm_status cm_trace_expression(const char *name, const cm_expression *expression,
                               const cm_shape *shape, uint64_t axes, const cm_factors *factors,

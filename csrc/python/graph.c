@@ -79,6 +79,16 @@ static PyObject *is_tracing(PyObject *module, PyObject *unused) {
     return PyBool_FromLong(cm_tracing());
 }
 
+// With the dtype, shape and strides, this tells the array's present values from all others.
+static PyObject *trace_version(PyObject *module, PyObject *array) {
+    (void)module;
+    const cm_view *view;
+    if (!cm_parse_view(array, (void *)&view)) return NULL;
+    if (!cm_tracing()) return PyErr_Format(PyExc_RuntimeError, "this thread is not tracing");
+    return Py_BuildValue("(NLi)", PyLong_FromVoidPtr(view->buffer), (long long)view->offset,
+                         cm_trace_last_write(view->buffer));
+}
+
 static PyObject *signature(PyObject *module, PyObject *arrays) {
     (void)module;
     const cm_view **views = views_of(arrays);
@@ -161,6 +171,7 @@ bool cm_add_graphs(PyObject *module) {
     static PyMethodDef functions[] = {
         {"trace", trace, METH_VARARGS, NULL},
         {"is_tracing", is_tracing, METH_NOARGS, NULL},
+        {"trace_version", trace_version, METH_O, NULL},
         {"signature", signature, METH_O, NULL},
         {0},
     };

@@ -309,6 +309,33 @@ def test_positions_out_of_range_raise_at_each_call():
     assert x.tolist() == [0, 1, 2, 0, 1]
 
 
+def test_positions_are_checked_once_until_they_change():
+    caches, positions = cm.zeros((6, 5), cm.int32), cm.asarray(np.int32([3, 1, 3]))
+
+    @cm.jit
+    def fill(count, positions, values):
+        for cache in caches[:count]:
+            cache[positions] = values
+
+    def kernels(count):
+        with cm.profile() as profile:
+            fill(count, positions, np.int32([7, 8, 9]))
+        return len(profile.kernels)
+
+    assert kernels(6) - kernels(1) == 5
+    assert caches.tolist() == [[0, 8, 0, 9, 0]] * 6
+
+    @cm.jit
+    def walk(positions):
+        for cache in caches:
+            cache[positions] = -1
+            positions[:1] += 1
+
+    with pytest.raises(IndexError, match="size 5"):
+        walk(positions)
+    assert caches[:3].tolist() == [[0, -1, 0, -1, 0], [0, -1, 0, -1, -1], [0, 8, 0, 9, 0]]
+
+
 def wait_for_the_check_alone():
     @cm.jit
     def long_after_a_lookup(x, rows):
