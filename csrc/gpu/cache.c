@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/internal.h"
@@ -76,14 +75,14 @@ void *cm_cache_read(const cm_device *device, const char *key, size_t *out_size) 
             return memmove(file, file + start, *out_size);
         }
     }
-    free(file);
+    cm_free(file);
     return NULL;
 }
 
 void cm_cache_write(const cm_device *device, const char *key, const void *data, size_t size) {
     header head = {.context = context_of(device), .key_size = strlen(key)};
     size_t start = sizeof head + head.key_size;
-    char *file = malloc(start + size);
+    char *file = cm_malloc(start + size);
     if (!file) return;
     memcpy(file, &head, sizeof head);
     memcpy(file + sizeof head, key, head.key_size);
@@ -92,7 +91,7 @@ void cm_cache_write(const cm_device *device, const char *key, const void *data, 
     memcpy(file, &head, sizeof head);
     bool written =
         cm_file_replace(cm_settings.cache_dir, name_of(&head, key).text, file, start + size);
-    free(file);
+    cm_free(file);
     if (!written) return;
 
     // Listing the folder is slow, so it is pruned on a process's first write and then seldom.

@@ -1,6 +1,4 @@
 // The calling thread's capture, and its placeholders.
-#include <stdlib.h>
-
 #include "gpu/internal.h"
 
 static _Thread_local cm_capture *current;
@@ -37,7 +35,7 @@ bool cm_is_aside(void) {
 }
 
 cm_status cm_placeholder_create(cm_device *device, uint64_t size, cm_buffer **out_buffer) {
-    cm_buffer *buffer = malloc(sizeof *buffer);
+    cm_buffer *buffer = cm_malloc(sizeof *buffer);
     if (!buffer) return cm_no_host_memory();
     *buffer = (cm_buffer){.device = device,
                           .size = size,

@@ -1,7 +1,6 @@
 // GLSL to SPIR-V. glslang is loaded on the first miss in the disk cache.
 #include <glslang/Include/glslang_c_interface.h>
 #include <glslang/Public/resource_limits_c.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/internal.h"
@@ -57,14 +56,14 @@ static glsl_include_result_t *include_file(void *context, const char *path, cons
     const cm_shader_file source = {"source", context};
     const cm_shader_file *file =
         context && strcmp(path, source.path) == 0 ? &source : find_file(path);
-    glsl_include_result_t *result = file ? malloc(sizeof *result) : NULL;
+    glsl_include_result_t *result = file ? cm_malloc(sizeof *result) : NULL;
     if (result) *result = (glsl_include_result_t){file->path, file->text, strlen(file->text)};
     return result;
 }
 
 static int free_include(void *context, glsl_include_result_t *result) {
     (void)context;
-    free(result);
+    cm_free(result);
     return 0;
 }
 
@@ -107,7 +106,7 @@ static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
     }
     glslang.program_SPIRV_generate(program, GLSLANG_STAGE_COMPUTE);
     *out_size = glslang.program_SPIRV_get_size(program) * sizeof(uint32_t);
-    *out_words = malloc(*out_size);
+    *out_words = cm_malloc(*out_size);
     if (*out_words)
         glslang.program_SPIRV_get(program, *out_words);
     else

@@ -28,6 +28,11 @@ cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call)
     return cm_fail(CM_FAILED, "%s failed with VkResult %d", call, result);
 }
 
+VkResult cm_planned_result(const cm_device *device) {
+    if (device && cm_fault_strikes(CM_FAULT_LOSS)) return VK_ERROR_DEVICE_LOST;
+    return cm_fault_strikes(CM_FAULT_DRIVER) ? VK_ERROR_OUT_OF_DEVICE_MEMORY : VK_SUCCESS;
+}
+
 static cm_status create_layout(cm_device *device) {
     VkPipelineLayoutCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,

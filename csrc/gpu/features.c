@@ -27,7 +27,7 @@ static void link_structure(void *head, void *structure, VkStructureType type) {
 static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, extensions *out) {
     uint32_t count = 0;
     CM_TRY(CM_VULKAN(NULL, vkEnumerateDeviceExtensionProperties, physical, NULL, &count, NULL));
-    VkExtensionProperties *list = calloc(count + 1, sizeof *list);
+    VkExtensionProperties *list = cm_calloc(count + 1, sizeof *list);
     if (!list) return cm_no_host_memory();
     if (vkEnumerateDeviceExtensionProperties(physical, NULL, &count, list) < 0) count = 0;
 #define HAS(name) cm_has_extension(list, count, name)
@@ -46,7 +46,7 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
     out->nvidia_units = HAS(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME);
     out->amd_units = HAS(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME);
 #undef HAS
-    free(list);
+    cm_free(list);
     return CM_OK;
 }
 

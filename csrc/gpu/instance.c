@@ -37,11 +37,11 @@ static cm_status keep_settings(const cm_config *config) {
     const char **strings[] = {&cm_settings.fallback_loader, &cm_settings.compiler,
                               &cm_settings.compiler_limits, &cm_settings.cache_dir,
                               &cm_settings.cpu_driver,      &cm_settings.debug};
-    for (int i = 0; i < CM_COUNT(strings); i++) free((void *)*strings[i]);
+    for (int i = 0; i < CM_COUNT(strings); i++) cm_free((void *)*strings[i]);
     cm_settings = *config;
     bool copied = true;
     for (int i = 0; i < CM_COUNT(strings); i++) {
-        *strings[i] = cm_copy_string(*strings[i]);
+        *strings[i] = cm_copy_text(*strings[i]);
         copied = copied && *strings[i];
     }
     return copied ? CM_OK : cm_no_host_memory();
@@ -143,13 +143,13 @@ static cm_status list_devices(void) {
 
     cm_status status = cm_fail(CM_NO_DEVICE, "found no Vulkan device");
     for (uint32_t i = 0; i < count; i++) {
-        cm_device *device = calloc(1, sizeof *device);
+        cm_device *device = cm_calloc(1, sizeof *device);
         if (!device) return cm_no_host_memory();
         device->physical = found[i];
         cm_status inspected = cm_device_inspect(device);
         if (inspected != CM_OK) {
             status = inspected;
-            free(device);
+            cm_free(device);
             continue;
         }
         int place = device_count++;

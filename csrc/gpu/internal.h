@@ -281,7 +281,10 @@ struct cm_device {
 
 // Turns a Vulkan result into a status, and remembers a lost device. `device` may be NULL.
 cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call);
-#define CM_VULKAN(device, function, ...) cm_vulkan_status(device, function(__VA_ARGS__), #function)
+// VK_SUCCESS, unless a test has planned for the next call to fail.
+VkResult cm_planned_result(const cm_device *device);
+#define CM_VULKAN(device, function, ...)                                                           \
+    cm_vulkan_status(device, cm_planned_result(device) ?: function(__VA_ARGS__), #function)
 
 // Fails after a fork, and once the device is lost.
 cm_status cm_device_usable(const cm_device *device);

@@ -1,7 +1,6 @@
 // Pipelines, kept in memory and on disk under the text of their defines.
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/internal.h"
@@ -20,13 +19,13 @@ static void store(const cm_launch *launch, const binary *code, VkPipelineCache c
     VkDevice device = launch->device->handle;
     size_t start = sizeof code->spirv_size + code->spirv_size, size = 0;
     if (vkGetPipelineCacheData(device, cache, &size, NULL) != VK_SUCCESS) return;
-    char *entry = malloc(start + size);
+    char *entry = cm_malloc(start + size);
     if (entry && vkGetPipelineCacheData(device, cache, &size, entry + start) == VK_SUCCESS) {
         memcpy(entry, &code->spirv_size, sizeof code->spirv_size);
         memcpy(entry + sizeof code->spirv_size, code->spirv, code->spirv_size);
         cm_cache_write(launch->device, launch->defines, entry, start + size);
     }
-    free(entry);
+    cm_free(entry);
 }
 
 // Runs without the lock, so a failure must not touch the device's state.
@@ -81,7 +80,7 @@ static cm_status build_from_source(const cm_launch *launch, VkPipeline *out_pipe
     binary code = {.spirv = words, .spirv_size = size};
     cm_status status = device->mimics ? cm_mimic_pipeline(launch, words, size, out_pipeline)
                                       : create_pipeline(launch, &code, out_pipeline);
-    free(words);
+    cm_free(words);
     return status;
 }
 
@@ -96,7 +95,7 @@ static cm_status build(const cm_launch *launch, VkPipeline *out_pipeline) {
                        .driver_size = size - sizeof *entry - *entry};
         status = create_pipeline(launch, &code, out_pipeline);
     }
-    free(entry);
+    cm_free(entry);
     return status == CM_OK ? CM_OK : build_from_source(launch, out_pipeline);
 }
 
@@ -118,7 +117,7 @@ static bool evict_oldest(cm_device *device) {
     cm_kernel *kernel = *oldest;
     *oldest = kernel->next;
     vkDestroyPipeline(device->handle, kernel->pipeline, NULL);
-    free(kernel);
+    cm_free(kernel);
     device->kernels.count--;
     return true;
 }
@@ -156,7 +155,7 @@ cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel) {
 
     // Another thread may have built the same kernel meanwhile.
     *out_kernel = find(launch, hash);
-    cm_kernel *kernel = *out_kernel ? NULL : malloc(sizeof *kernel + launch->defines_size);
+    cm_kernel *kernel = *out_kernel ? NULL : cm_malloc(sizeof *kernel + launch->defines_size);
     if (!kernel) {
         vkDestroyPipeline(device->handle, pipeline, NULL);
         return *out_kernel ? CM_OK : cm_no_host_memory();

@@ -27,7 +27,7 @@ void cm_post_message(const char *level, const char *format, ...) {
     if (count < CAPACITY) {
         int slot = (first + count) % CAPACITY;
         queue[slot].level = level;
-        queue[slot].text = cm_copy_string(text);
+        queue[slot].text = cm_copy_text(text);
         if (queue[slot].text) count++;
     }
     cm_mutex_unlock(CM_MESSAGE_MUTEX);

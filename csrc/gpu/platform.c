@@ -152,10 +152,10 @@ void *cm_file_read(const char *folder, const char *name, size_t max_size, size_t
     void *data = NULL;
     if (fstat(file, &facts) == 0 && facts.st_size > 0 && (size_t)facts.st_size <= max_size) {
         *out_size = (size_t)facts.st_size;
-        data = malloc(*out_size);
+        data = cm_malloc(*out_size);
     }
     if (data && read(file, data, *out_size) != facts.st_size) {
-        free(data);
+        cm_free(data);
         data = NULL;
     }
     futimens(file, NULL);

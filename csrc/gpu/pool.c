@@ -2,7 +2,6 @@
 // work on addresses, so a released range can be handed out again at once.
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "gpu/internal.h"
 
@@ -63,8 +62,8 @@ static void release_idle_blocks(cm_device *device) {
             remove_free(range);
             device->pool.usage.reserved -= range->size;
             cm_block_destroy(device, range->block);
-            free(range->block);
-            free(range);
+            cm_free(range->block);
+            cm_free(range);
         }
     }
 }
@@ -73,13 +72,13 @@ static cm_status add_block(cm_device *device, uint64_t size, bool small) {
     if (size > device->info.max_allocation ||
         device->pool.usage.reserved + size > device->info.total_memory)
         return CM_OUT_OF_MEMORY;
-    cm_block *block = malloc(sizeof *block);
-    cm_buffer *range = malloc(sizeof *range);
+    cm_block *block = cm_malloc(sizeof *block);
+    cm_buffer *range = cm_malloc(sizeof *range);
     cm_status status =
         block && range ? cm_block_create(device, CM_DEVICE_MEMORY, size, block) : CM_OUT_OF_MEMORY;
     if (status != CM_OK) {
-        free(block);
-        free(range);
+        cm_free(block);
+        cm_free(range);
         return status;
     }
     *range = (cm_buffer){.device = device, .block = block, .size = size, .small = small};
@@ -136,7 +135,7 @@ static cm_status grow(cm_device *device, uint64_t size, bool small) {
 
 // Without host memory for the remainder's record, the buffer just stays larger.
 static void split(cm_buffer *range, uint64_t size) {
-    cm_buffer *rest = range->size > size ? malloc(sizeof *rest) : NULL;
+    cm_buffer *rest = range->size > size ? cm_malloc(sizeof *rest) : NULL;
     if (!rest) return;
     *rest = *range;
     rest->offset += size;
@@ -177,13 +176,13 @@ static void absorb_next(cm_buffer *range) {
     range->last_use = CM_MAX(range->last_use, next->last_use);
     range->after = next->after;
     if (range->after) range->after->before = range;
-    free(next);
+    cm_free(next);
 }
 
 void cm_buffer_release(cm_buffer *buffer) {
     if (!buffer || --buffer->references > 0) return;
     if (!buffer->block) {
-        free(buffer);
+        cm_free(buffer);
         return;
     }
     buffer->device->pool.usage.in_use -= buffer->size;

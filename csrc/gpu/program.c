@@ -1,5 +1,4 @@
 // Stored commands, whose addresses are completed at each run.
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/internal.h"
@@ -36,7 +35,7 @@ static cm_status find_slot(cm_program *program, cm_buffer *buffer, int *out_slot
 }
 
 cm_status cm_program_create(cm_buffer *const *parameters, int count, cm_program **out_program) {
-    cm_program *program = calloc(1, sizeof *program);
+    cm_program *program = cm_calloc(1, sizeof *program);
     if (!program) return cm_no_host_memory();
     program->parameter_count = count;
     cm_status status = CM_OK;
@@ -53,12 +52,12 @@ void cm_program_destroy(cm_program *program) {
     if (!program) return;
     for (int i = 0; i < program->command_count; i++) {
         program->commands[i].command.kernel->users--;
-        free(program->commands[i].arguments);
+        cm_free(program->commands[i].arguments);
     }
     for (int i = 0; i < program->slot_count; i++) cm_buffer_release(program->slots[i].buffer);
-    free(program->commands);
-    free(program->slots);
-    free(program);
+    cm_free(program->commands);
+    cm_free(program->slots);
+    cm_free(program);
 }
 
 cm_status cm_program_add(cm_program *program, cm_launch *launch, int64_t groups, double cost) {
@@ -71,7 +70,7 @@ cm_status cm_program_add(cm_program *program, cm_launch *launch, int64_t groups,
         program->slots[stored.slots[i]].written |= launch->accesses[i].writes;
         program->slots[stored.slots[i]].last_use = program->command_count;
     }
-    stored.arguments = malloc(launch->arguments_size);
+    stored.arguments = cm_malloc(launch->arguments_size);
     if (!stored.arguments) return cm_no_host_memory();
     memcpy(stored.arguments, launch->arguments, launch->arguments_size);
     stored.command.kernel->users++;
@@ -162,12 +161,12 @@ cm_status cm_program_run(const cm_program *program, const cm_binding *bindings, 
     for (int i = 0; i < program->parameter_count; i++)
         CM_TRY(cm_require_current(bindings[i].buffer));
     cm_buffer **temporaries =
-        (cm_buffer **)calloc((size_t)program->slot_count + 1, sizeof(cm_buffer *));
+        (cm_buffer **)cm_calloc((size_t)program->slot_count + 1, sizeof(cm_buffer *));
     if (!temporaries) return cm_no_host_memory();
     cm_status status =
         watch ? run_watched(program, bindings, temporaries, watch)
               : run_commands(program, 0, program->command_count, bindings, temporaries);
     for (int i = 0; i < program->slot_count; i++) cm_buffer_release(temporaries[i]);
-    free((void *)temporaries);
+    cm_free((void *)temporaries);
     return status;
 }

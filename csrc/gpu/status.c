@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static _Thread_local char message[4096];
@@ -23,7 +22,7 @@ const char *cm_error(void) {
 cm_status cm_grow(void **items, int count, size_t item_size) {
     // The capacity is the next power of two.
     if (count & (count - 1)) return CM_OK;
-    void *grown = realloc(*items, CM_MAX(2 * (size_t)count, 1) * item_size);
+    void *grown = cm_realloc(*items, CM_MAX(2 * (size_t)count, 1) * item_size);
     if (!grown) return cm_no_host_memory();
     *items = grown;
     return CM_OK;
@@ -31,6 +30,6 @@ cm_status cm_grow(void **items, int count, size_t item_size) {
 
 char *cm_copy_text(const char *text) {
     size_t size = strlen(text) + 1;
-    char *copy = malloc(size);
+    char *copy = cm_malloc(size);
     return copy ? memcpy(copy, text, size) : NULL;
 }

@@ -3,6 +3,8 @@
 
 #include <stddef.h>
 
+#include "gpu/faults.h"
+
 typedef enum {
     CM_OK,
     CM_BAD_VALUE,

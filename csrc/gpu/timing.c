@@ -1,6 +1,4 @@
 // Timestamps around kernels, for profiles.
-#include <stdlib.h>
-
 #include "gpu/internal.h"
 
 static bool profiling;
@@ -46,7 +44,7 @@ static cm_status append(cm_profile *profile, cm_timing timing, bool continues) {
     }
     if (profile->count == profile->capacity) {
         size_t capacity = 2 * profile->capacity + 64;
-        cm_timing *grown = realloc(profile->timings, capacity * sizeof *grown);
+        cm_timing *grown = cm_realloc(profile->timings, capacity * sizeof *grown);
         if (!grown) return cm_no_host_memory();
         profile->timings = grown;
         profile->capacity = capacity;

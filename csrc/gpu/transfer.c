@@ -1,7 +1,6 @@
 // Moving data between the host and a buffer: directly where it is mapped, inside the command
 // buffer when it is tiny, and otherwise through staging blocks, so that the host copies one piece
 // while the device copies another.
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/internal.h"
@@ -37,11 +36,11 @@ static void copy_on_host(void *to, const void *from, uint64_t size) {
 }
 
 static cm_status add_staging(cm_device *device) {
-    cm_staging *staging = calloc(1, sizeof *staging);
+    cm_staging *staging = cm_calloc(1, sizeof *staging);
     if (!staging) return cm_no_host_memory();
     cm_status status = cm_block_create(device, CM_STAGING_MEMORY, STAGING_SIZE, &staging->block);
     if (status != CM_OK) {
-        free(staging);
+        cm_free(staging);
         return status;
     }
     staging->next = device->staging;
@@ -201,6 +200,6 @@ void cm_staging_trim(cm_device *device) {
         }
         *link = staging->next;
         cm_block_destroy(device, &staging->block);
-        free(staging);
+        cm_free(staging);
     }
 }

@@ -1,5 +1,4 @@
 // Cooperative vectors: what a device offers, and its opaque layouts of a matrix.
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/internal.h"
@@ -85,13 +84,13 @@ cm_status cm_find_vector_layout(const cm_device *device, int rows, int columns, 
     CM_TRY(CM_VULKAN(NULL, convert, device->handle, &info));
 
     int length = *out_length = (int)CM_CEIL_DIV(size, sizeof(uint16_t));
-    uint16_t *converted = calloc((size_t)length + (size_t)count, sizeof *converted);
+    uint16_t *converted = cm_calloc((size_t)length + (size_t)count, sizeof *converted);
     if (!converted) return cm_no_host_memory();
     for (int i = 0; i < count; i++) converted[length + i] = (uint16_t)(FIRST_MARK + i);
     info.srcData.hostAddress = converted + length;
     info.dstData.hostAddress = converted;
     cm_status status = CM_VULKAN(NULL, convert, device->handle, &info);
     if (status == CM_OK) status = read_marks(converted, length, count, out_places);
-    free(converted);
+    cm_free(converted);
     return status;
 }

@@ -1,7 +1,6 @@
 // Checking an encoding, so that no kernel can reach outside its table, and laying it out.
 #include "ops/encoding.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "ops/elementwise.h"
@@ -111,8 +110,8 @@ cm_status cm_encoding_create(cm_device *device, const cm_encoding_part *parts, i
                              const cm_view *table, cm_encoding **out_encoding) {
     if (!is_within(count, 1, CM_MAX_PARTS))
         return cm_fail(CM_BAD_VALUE, "an encoding has 1 to %d parts, not %d", CM_MAX_PARTS, count);
-    cm_encoding *encoding = calloc(1, sizeof *encoding);
-    constant *constants = calloc((size_t)count * CM_MAX_LEVELS, sizeof *constants);
+    cm_encoding *encoding = cm_calloc(1, sizeof *encoding);
+    constant *constants = cm_calloc((size_t)count * CM_MAX_LEVELS, sizeof *constants);
     cm_status status = encoding && constants ? CM_OK : cm_no_host_memory();
     for (int i = 0; i < count && status == CM_OK; i++)
         status = add_part(encoding, &parts[i], constants);
@@ -120,7 +119,7 @@ cm_status cm_encoding_create(cm_device *device, const cm_encoding_part *parts, i
     if (status == CM_OK)
         status = cm_upload(device, CM_UINT32, &(cm_shape){2, {encoding->constant_count, 4}},
                            constants, &encoding->constants);
-    free(constants);
+    cm_free(constants);
     if (status == CM_OK)
         *out_encoding = encoding;
     else
@@ -132,7 +131,7 @@ void cm_encoding_destroy(cm_encoding *encoding) {
     if (!encoding) return;
     cm_buffer_release(encoding->constants.buffer);
     cm_buffer_release(encoding->table.buffer);
-    free(encoding);
+    cm_free(encoding);
 }
 
 cm_device *cm_encoding_device(const cm_encoding *encoding) {

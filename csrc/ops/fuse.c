@@ -1,7 +1,5 @@
 // Which steps of a trace to merge. They are visited from last to first, so by a step's turn all
 // that reads its result has been merged as far as it can be.
-#include <stdlib.h>
-
 #include "ops/fuse_merge.h"
 
 // How far apart merged steps may be. It keeps the time linear.
@@ -101,11 +99,11 @@ static cm_status visit(const fuser *all, int at) {
 cm_status cm_fuse(const char *name, cm_step **steps, int count, cm_buffer *const *kept,
                   int kept_count) {
     fuser all = {.name = name, .steps = steps, .count = count};
-    all.last_use = calloc((size_t)cm_current_capture()->placeholder_count + 1, sizeof(int));
+    all.last_use = cm_calloc((size_t)cm_current_capture()->placeholder_count + 1, sizeof(int));
     if (!all.last_use) return cm_no_host_memory();
     for (int i = 0; i < kept_count; i++) all.last_use[cm_placeholder_number(kept[i])] = count;
     cm_status status = CM_OK;
     for (int at = count - 1; at >= 0 && status == CM_OK; at--) status = visit(&all, at);
-    free(all.last_use);
+    cm_free(all.last_use);
     return status;
 }

@@ -1,7 +1,5 @@
 // An elementwise result is row-major, which would undo a convolution's order in memory. But nobody
 // sees the temporaries of a trace, so those can keep their channels last.
-#include <stdlib.h>
-
 #include "ops/trace_step.h"
 
 // The steps between which a placeholder is used. `end` is past the trace if its values are kept.
@@ -87,7 +85,7 @@ cm_status cm_keep_channels_last(cm_step **steps, int count, cm_buffer *const *ke
     while (start < count && !cm_step_slides(steps[start])) start++;
     if (start == count) return CM_OK;
 
-    lifetime *lives = calloc((size_t)cm_current_capture()->placeholder_count + 1, sizeof *lives);
+    lifetime *lives = cm_calloc((size_t)cm_current_capture()->placeholder_count + 1, sizeof *lives);
     if (!lives) return cm_no_host_memory();
     for (int at = 0; at < count; at++)
         for (int i = 0; i < steps[at]->access_count; i++) {
@@ -107,6 +105,6 @@ cm_status cm_keep_channels_last(cm_step **steps, int count, cm_buffer *const *ke
             cm_view_is_contiguous(&step->out) && reads_channels_last(step))
             move_channels_back(steps, lives[number]);
     }
-    free(lives);
+    cm_free(lives);
     return CM_OK;
 }

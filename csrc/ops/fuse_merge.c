@@ -174,7 +174,7 @@ static bool fits_kernel(const cm_expression *merged, const cm_factors *factors,
 cm_status cm_merge_steps(const char *name, const cm_step *producer, const cm_step *reader,
                          bool shared, cm_step **out_step) {
     *out_step = NULL;
-    merge *m = malloc(sizeof *m);
+    merge *m = cm_malloc(sizeof *m);
     if (!m) return cm_no_host_memory();
     cm_status status = CM_OK;
     if (begin_merge(m, producer, reader) &&
@@ -186,6 +186,6 @@ cm_status cm_merge_steps(const char *name, const cm_step *producer, const cm_ste
             status = cm_step_create(name, &merged, &m->shape, m->axes, producer->factors, &m->out,
                                     out_step);
     }
-    free(m);
+    cm_free(m);
     return status;
 }

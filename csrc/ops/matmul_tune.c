@@ -2,7 +2,6 @@
 // measured time over its estimate, so the result also carries over to products of a similar size.
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/platform.h"
@@ -65,7 +64,7 @@ const cm_tuning *cm_nearest_tuning(const cm_device *device, const cm_product_cla
 
 static cm_status keep(const cm_device *device, const cm_tuning *tuning) {
     tuning_list *list = tunings_of(device);
-    cm_tuning *items = realloc(list->items, (size_t)(list->count + 1) * sizeof *items);
+    cm_tuning *items = cm_realloc(list->items, (size_t)(list->count + 1) * sizeof *items);
     if (!items) return cm_no_host_memory();
     int count = 0;
     for (int i = list->count == MOST_TUNINGS; i < list->count; i++)

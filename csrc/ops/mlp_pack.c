@@ -1,5 +1,4 @@
 // Making a network: laying out its copies of the parameters, and filling them on the device.
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/program.h"
@@ -66,7 +65,7 @@ static int64_t lay_out_layers(cm_network *network, const cm_layer *layers) {
 
 static cm_status upload_places(cm_network *network, cm_device *device) {
     enum { ORDER_ROWS = sizeof network->order->place / sizeof(int32_t) / PLACE_WORDS };
-    int32_t (*places)[PLACE_WORDS] = calloc((size_t)network->count + ORDER_ROWS, sizeof *places);
+    int32_t (*places)[PLACE_WORDS] = cm_calloc((size_t)network->count + ORDER_ROWS, sizeof *places);
     if (!places) return cm_no_host_memory();
     memcpy(places, network->order->place, sizeof network->order->place);
     for (int i = 0; i < network->count; i++) {
@@ -81,7 +80,7 @@ static cm_status upload_places(cm_network *network, cm_device *device) {
     }
     cm_shape shape = {2, {ORDER_ROWS + network->count, PLACE_WORDS}};
     cm_status status = cm_upload(device, CM_INT32, &shape, places, &network->places);
-    free(places);
+    cm_free(places);
     return status;
 }
 
@@ -192,7 +191,7 @@ cm_status cm_network_create(cm_device *device, const cm_layer *layers, int count
         return cm_fail(CM_BAD_TYPE, "a network is float16 or float32, not %s",
                        cm_dtypes[dtype].name);
     CM_TRY(check_layers(layers, count));
-    cm_network *network = calloc(1, sizeof *network + (size_t)count * sizeof network->layers[0]);
+    cm_network *network = cm_calloc(1, sizeof *network + (size_t)count * sizeof network->layers[0]);
     if (!network) return cm_no_host_memory();
     network->count = count;
     cm_capture *capture = cm_begin_aside();
@@ -210,5 +209,5 @@ void cm_network_destroy(cm_network *network) {
     cm_buffer_release(network->weights.buffer);
     cm_buffer_release(network->places.buffer);
     cm_buffer_release(network->vector_places.buffer);
-    free(network);
+    cm_free(network);
 }

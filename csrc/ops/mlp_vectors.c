@@ -1,6 +1,4 @@
 // Where a network's parameters and their gradients lie for cooperative vectors.
-#include <stdlib.h>
-
 #include "ops/elementwise.h"
 #include "ops/mlp_internal.h"
 #include "ops/tiers.h"
@@ -53,10 +51,10 @@ cm_status cm_lay_out_vectors(cm_network *network, cm_device *device) {
     if (!network->for_matrices || network->count > CM_MOST_THREAD_LAYERS ||
         !(cm_working_tiers(device) >> CM_TIER_COOPVEC & 1))
         return CM_OK;
-    int32_t *places = calloc(2 * (size_t)network->parameter_count, sizeof *places);
+    int32_t *places = cm_calloc(2 * (size_t)network->parameter_count, sizeof *places);
     if (!places) return cm_no_host_memory();
     cm_status status = lay_out_copy(network, device, places);
-    free(places);
+    cm_free(places);
     if (status != CM_FAILED) return status;
     cm_post_message("warning", "a network cannot use the coopvec tier: %s", cm_error());
     return CM_OK;

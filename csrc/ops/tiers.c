@@ -1,6 +1,5 @@
 #include "ops/tiers.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/program.h"
@@ -69,13 +68,13 @@ static cm_status multiply_on_vectors(cm_device *device, const uint16_t *values,
     int length;
     CM_TRY(cm_find_vector_layout(device, N, K, false, places, &length));
     int64_t start = CM_ROUND_UP((int64_t)M * K, CM_VECTOR_ALIGNMENT), count = start + length;
-    uint16_t *laid_out = calloc((size_t)count, sizeof *laid_out);
+    uint16_t *laid_out = cm_calloc((size_t)count, sizeof *laid_out);
     if (!laid_out) return cm_no_host_memory();
     memcpy(laid_out, values, sizeof *values * M * K);
     for (int i = 0; i < N * K; i++) laid_out[start + places[i]] = values[M * K + i];
     cm_view operands, c;
     cm_status status = cm_upload(device, CM_FLOAT16, &(cm_shape){1, {count}}, laid_out, &operands);
-    free(laid_out);
+    cm_free(laid_out);
     CM_TRY(status);
 
     status = cm_view_create(device, CM_FLOAT32, &(cm_shape){2, {M, N}}, &c);
@@ -123,7 +122,7 @@ static cm_status test_kernels(cm_device *device, unsigned tiers, const char *nam
     size_t size;
     void *passed_before = cm_cache_read(device, name, &size);
     if (passed_before) {
-        free(passed_before);
+        cm_free(passed_before);
         return CM_OK;
     }
     float sums[M][N];

@@ -1,6 +1,4 @@
 // From a thread's operations to a graph, and its runs.
-#include <stdlib.h>
-
 #include "ops/trace_step.h"
 
 enum { MAX_STEPS = 1 << 16 };
@@ -98,10 +96,10 @@ static cm_status add_input(cm_graph *graph, const cm_view *input, cm_view *out_s
 cm_status cm_trace_begin(const char *name, const cm_view *const *inputs, int count,
                          cm_view *out_stand_ins, cm_trace **out_trace) {
     if (cm_current_capture()) return cm_fail(CM_FAILED, "this thread is tracing already");
-    cm_trace *trace = malloc(sizeof *trace);
+    cm_trace *trace = cm_malloc(sizeof *trace);
     if (!trace) return cm_no_host_memory();
     *trace = (cm_trace){
-        .capture.receive = note_launch, .name = name, .graph = calloc(1, sizeof(cm_graph))};
+        .capture.receive = note_launch, .name = name, .graph = cm_calloc(1, sizeof(cm_graph))};
     cm_capture_begin(&trace->capture);
     cm_swap_capture(&trace->capture);
     cm_status status = trace->graph ? CM_OK : cm_no_host_memory();
@@ -119,7 +117,7 @@ cm_status cm_trace_begin(const char *name, const cm_view *const *inputs, int cou
 
 static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int count) {
     cm_graph *graph = trace->graph;
-    graph->outputs = calloc((size_t)count + 1, sizeof(cm_view));
+    graph->outputs = cm_calloc((size_t)count + 1, sizeof(cm_view));
     if (!graph->outputs) return cm_no_host_memory();
     for (int i = 0; i < count; i++) {
         cm_buffer *buffer = outputs[i]->buffer;
@@ -155,8 +153,8 @@ void cm_trace_abandon(cm_trace *trace) {
     cm_swap_capture(NULL);
     for (int i = 0; i < trace->step_count; i++) cm_step_destroy(trace->steps[i]);
     cm_graph_destroy(trace->graph);
-    free((void *)trace->steps);
-    free(trace);
+    cm_free((void *)trace->steps);
+    cm_free(trace);
 }
 
 bool cm_graph_writes(const cm_graph *graph, int input) {
@@ -182,7 +180,7 @@ cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_v
         watch = (cm_watch){parameter_of(graph, flag->buffer), cm_view_byte_offset(flag), 0};
     }
     if (out_flag && watch.parameter < 0) return cm_fail(CM_BAD_VALUE, "the graph has no flag");
-    cm_binding *bindings = calloc((size_t)graph->parameter_count + 1, sizeof *bindings);
+    cm_binding *bindings = cm_calloc((size_t)graph->parameter_count + 1, sizeof *bindings);
     if (!bindings) return cm_no_host_memory();
     for (int i = 0; i < graph->input_count; i++)
         bindings[i] =
@@ -201,7 +199,7 @@ cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_v
     }
     for (int i = graph->input_count; i < graph->parameter_count; i++)
         cm_buffer_release(bindings[i].buffer);
-    free(bindings);
+    cm_free(bindings);
     return status;
 }
 
@@ -210,7 +208,7 @@ void cm_graph_destroy(cm_graph *graph) {
     cm_program_destroy(graph->program);
     for (int i = 0; i < graph->parameter_count; i++) cm_buffer_release(graph->parameters[i]);
     for (int i = 0; i < graph->output_count; i++) cm_buffer_release(graph->outputs[i].buffer);
-    free((void *)graph->parameters);
-    free(graph->outputs);
-    free(graph);
+    cm_free((void *)graph->parameters);
+    cm_free(graph->outputs);
+    cm_free(graph);
 }

@@ -1,7 +1,5 @@
 #include "ops/trace_step.h"
 
-#include <stdlib.h>
-
 #include "ops/convolution.h"
 #include "ops/evaluate.h"
 
@@ -25,7 +23,7 @@ static cm_status keep_if_whole(cm_step *step, bool whole, cm_step **out_step) {
 cm_status cm_step_create(const char *name, const cm_expression *expression, const cm_shape *shape,
                          uint64_t axes, const cm_factors *factors, const cm_view *out,
                          cm_step **out_step) {
-    cm_step *step = malloc(sizeof *step + (size_t)expression->view_count * sizeof(cm_view));
+    cm_step *step = cm_malloc(sizeof *step + (size_t)expression->view_count * sizeof(cm_view));
     if (!step) return cm_no_host_memory();
     *step = (cm_step){
         .name = name, .expression = *expression, .shape = *shape, .axes = axes, .out = *out};
@@ -35,7 +33,7 @@ cm_status cm_step_create(const char *name, const cm_expression *expression, cons
         hold(step, step->views[i].buffer, false);
     }
     hold(step, out->buffer, true);
-    step->factors = factors ? malloc(sizeof *factors) : NULL;
+    step->factors = factors ? cm_malloc(sizeof *factors) : NULL;
     if (step->factors) {
         *step->factors = *factors;
         step->factors->tune = NULL;
@@ -47,9 +45,9 @@ cm_status cm_step_create(const char *name, const cm_expression *expression, cons
 
 cm_status cm_step_from_launch(const cm_launch *launch, int64_t groups, double cost,
                               cm_step **out_step) {
-    cm_step *step = malloc(sizeof *step);
+    cm_step *step = cm_malloc(sizeof *step);
     if (!step) return cm_no_host_memory();
-    *step = (cm_step){.launch = malloc(sizeof *launch), .groups = groups, .cost = cost};
+    *step = (cm_step){.launch = cm_malloc(sizeof *launch), .groups = groups, .cost = cost};
     if (launch->source) step->source = cm_copy_text(launch->source);
     if (step->launch) {
         *step->launch = *launch;
@@ -63,10 +61,10 @@ cm_status cm_step_from_launch(const cm_launch *launch, int64_t groups, double co
 void cm_step_destroy(cm_step *step) {
     if (!step) return;
     for (int i = 0; i < step->access_count; i++) cm_buffer_release(step->accesses[i].buffer);
-    free(step->factors);
-    free(step->launch);
-    free(step->source);
-    free(step);
+    cm_free(step->factors);
+    cm_free(step->launch);
+    cm_free(step->source);
+    cm_free(step);
 }
 
 cm_status cm_step_run(cm_step *step) {

@@ -152,7 +152,7 @@ static PyObject *device_take_profile(PyObject *self, PyObject *unused) {
         cm_append(&list, Py_BuildValue("(ssd)", timing->name, cm_tier_names[timing->tier],
                                        timing->seconds));
     }
-    free(profile.timings);
+    cm_free(profile.timings);
     return list ? Py_BuildValue("(Ni)", list, profile.compiled) : NULL;
 }
 
@@ -245,11 +245,26 @@ static PyObject *set_profiling(PyObject *module, PyObject *enabled) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *plan_faults(PyObject *module, PyObject *args) {
+    (void)module;
+    int kind;
+    long long spared, count;
+    if (!PyArg_ParseTuple(args, "iLL", &kind, &spared, &count)) return NULL;
+    return PyLong_FromLongLong(cm_plan_faults((cm_fault)kind, spared, count));
+}
+
+static PyObject *live_allocations(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyLong_FromLongLong(cm_live_allocations());
+}
+
 static PyMethodDef functions[] = {
     {"find_devices", CM_FUNCTION(find_devices), METH_VARARGS | METH_KEYWORDS, NULL},
     {"set_default_device", set_default_device, METH_O, NULL},
     {"swap_max_tier", swap_max_tier, METH_O, NULL},
     {"set_profiling", set_profiling, METH_O, NULL},
+    {"plan_faults", plan_faults, METH_VARARGS, NULL},
+    {"live_allocations", live_allocations, METH_NOARGS, NULL},
     {0},
 };
 

@@ -46,7 +46,7 @@ static PyObject *encoding_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     cm_device *device = cm_device_from(where);
     if (!device) return NULL;
     int count = (int)PyTuple_Size(items);
-    cm_encoding_part *parts = calloc((size_t)count + 1, sizeof *parts);
+    cm_encoding_part *parts = cm_calloc((size_t)count + 1, sizeof *parts);
     encoding_object *self =
         (encoding_object *)(parts ? PyType_GenericAlloc(type, 0) : PyErr_NoMemory());
     bool ok = parts && self;
@@ -54,7 +54,7 @@ static PyObject *encoding_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     const cm_view *values = table == Py_None ? NULL : cm_view_of(table);
     if (!ok || !cm_check(cm_encoding_create(device, parts, count, values, &self->encoding)))
         Py_CLEAR(self);
-    free(parts);
+    cm_free(parts);
     return (PyObject *)self;
 }
 

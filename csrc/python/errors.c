@@ -41,7 +41,7 @@ bool cm_check(cm_status status) {
         char *text = cm_take_message(&level);
         if (!text) break;
         PyObject *result = PyObject_CallFunction(cm_python.report, "sN", level, decode(text));
-        free(text);
+        cm_free(text);
         if (!result) return false;
         Py_DECREF(result);
     }

@@ -18,7 +18,7 @@ static const cm_view **views_of(PyObject *arrays) {
     for (Py_ssize_t i = 0; i < count; i++)
         if (!cm_is_array(PyTuple_GetItem(arrays, i)))
             return (const cm_view **)cm_wrong_type("expected an Array", PyTuple_GetItem(arrays, i));
-    const cm_view **views = (const cm_view **)calloc((size_t)count + 1, sizeof *views);
+    const cm_view **views = (const cm_view **)cm_calloc((size_t)count + 1, sizeof *views);
     if (!views) PyErr_NoMemory();
     for (Py_ssize_t i = 0; views && i < count; i++)
         views[i] = cm_view_of(PyTuple_GetItem(arrays, i));
@@ -44,7 +44,7 @@ static PyObject *finish_trace(cm_trace *trace, PyObject *outputs, int input_coun
     } else {
         cm_trace_abandon(trace);
     }
-    free((void *)views);
+    cm_free((void *)views);
     return (PyObject *)self;
 }
 
@@ -56,7 +56,7 @@ static PyObject *trace(PyObject *module, PyObject *args) {
     const cm_view **views = text ? views_of(inputs) : NULL;
     if (!views) return NULL;
     int count = (int)PyTuple_Size(inputs);
-    cm_view *stand_ins = calloc((size_t)count + 1, sizeof *stand_ins);
+    cm_view *stand_ins = cm_calloc((size_t)count + 1, sizeof *stand_ins);
     cm_trace *trace = NULL;
     cm_status status =
         stand_ins ? cm_trace_begin(text, views, count, stand_ins, &trace) : cm_no_host_memory();
@@ -69,8 +69,8 @@ static PyObject *trace(PyObject *module, PyObject *args) {
     } else {
         cm_check(status);
     }
-    free(stand_ins);
-    free((void *)views);
+    cm_free(stand_ins);
+    cm_free((void *)views);
     return graph;
 }
 
@@ -94,10 +94,10 @@ static PyObject *signature(PyObject *module, PyObject *arrays) {
     const cm_view **views = views_of(arrays);
     if (!views) return NULL;
     enum { MOST_WORDS = 4 + 2 * CM_MAX_DIMS };
-    int64_t *words = malloc(((size_t)PyTuple_Size(arrays) + 1) * MOST_WORDS * sizeof *words),
+    int64_t *words = cm_malloc(((size_t)PyTuple_Size(arrays) + 1) * MOST_WORDS * sizeof *words),
             *end = words;
     if (!words) {
-        free((void *)views);
+        cm_free((void *)views);
         return PyErr_NoMemory();
     }
     cm_tier cap = cm_swap_max_tier(CM_TIER_PORTABLE);
@@ -116,8 +116,8 @@ static PyObject *signature(PyObject *module, PyObject *arrays) {
         }
     }
     PyObject *result = PyBytes_FromStringAndSize((char *)words, (char *)end - (char *)words);
-    free(words);
-    free((void *)views);
+    cm_free(words);
+    cm_free((void *)views);
     return result;
 }
 
@@ -125,7 +125,7 @@ static PyObject *run(PyObject *object, PyObject *inputs, bool *out_flag) {
     const graph_object *self = (graph_object *)object;
     const cm_view **views = views_of(inputs);
     if (!views) return NULL;
-    cm_view *outputs = malloc(((size_t)self->output_count + 1) * sizeof *outputs);
+    cm_view *outputs = cm_malloc(((size_t)self->output_count + 1) * sizeof *outputs);
     bool ran = true;
     cm_status status = !outputs ? cm_no_host_memory()
                        : PyTuple_Size(inputs) != self->input_count || cm_tracing()
@@ -133,8 +133,8 @@ static PyObject *run(PyObject *object, PyObject *inputs, bool *out_flag) {
                            : cm_graph_run(self->graph, views, outputs, &ran, out_flag);
     PyObject *result =
         ran ? cm_arrays_from_results(status, outputs, self->output_count) : Py_NewRef(Py_None);
-    free(outputs);
-    free((void *)views);
+    cm_free(outputs);
+    cm_free((void *)views);
     return result;
 }
 

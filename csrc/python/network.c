@@ -30,7 +30,7 @@ static PyObject *network_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     cm_device *device = cm_device_from(where);
     if (!device) return NULL;
     int count = (int)PyTuple_Size(items);
-    cm_layer *layers = calloc((size_t)count + 1, sizeof *layers);
+    cm_layer *layers = cm_calloc((size_t)count + 1, sizeof *layers);
     cm_network_object *self =
         (cm_network_object *)(layers ? PyType_GenericAlloc(type, 0) : PyErr_NoMemory());
     bool ok = layers && self;
@@ -41,7 +41,7 @@ static PyObject *network_new(PyTypeObject *type, PyObject *args, PyObject *keywo
         self->dtype = dtype.value;
     else
         Py_CLEAR(self);
-    free(layers);
+    cm_free(layers);
     return (PyObject *)self;
 }
 
@@ -107,7 +107,7 @@ static PyObject *run_bank(PyObject *module, PyObject *args) {
                           &ids.slots, cm_parse_view, &x, cm_parse_view, &ids.values))
         return NULL;
     int count = (int)CM_MIN(PyTuple_Size(items), CM_MOST_SLOTS + 1);
-    const cm_network **families = (const cm_network **)calloc((size_t)count + 1, sizeof(void *));
+    const cm_network **families = (const cm_network **)cm_calloc((size_t)count + 1, sizeof(void *));
     if (!families) return PyErr_NoMemory();
     PyObject *result = NULL;
     for (int i = 0; i < count; i++) {
@@ -122,7 +122,7 @@ static PyObject *run_bank(PyObject *module, PyObject *args) {
     cm_view view;
     result = cm_array_from_result(cm_bank_run(families, count, &ids, x, &view), &view);
 done:
-    free((void *)families);
+    cm_free((void *)families);
     return result;
 }
 

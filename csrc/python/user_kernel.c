@@ -115,7 +115,7 @@ static PyObject *preprocess(PyObject *module, PyObject *args) {
     PyObject *result = cm_check(cm_preprocess(text, &expanded))
                            ? PyUnicode_DecodeUTF8(expanded, (Py_ssize_t)strlen(expanded), "replace")
                            : NULL;
-    free(expanded);
+    cm_free(expanded);
     return result;
 }
 
