@@ -111,6 +111,7 @@ class _Ramp(_Options):
             raise ValueError(f"steps includes the warm-up, but {steps} is less than {warmup}")
 
     def __call__(self, step: int) -> float:
+        """The learning rate at this step, counted from 0."""
         if step < self.warmup:
             return self.lr * (step + 1) / self.warmup
         if step >= self.steps:
@@ -159,6 +160,7 @@ class Exponential(_Options):
         super().__init__(lr=lr, decay=decay, interval=interval, start=start, end=end, warmup=warmup)
 
     def __call__(self, step: int) -> float:
+        """The learning rate at this step, counted from 0."""
         first = self.interval if self.start is None else self.start
         last = step if self.end is None else min(step, self.end)
         rate = self.lr * self.decay ** max(0, (last - first) // self.interval + 1)

@@ -140,8 +140,8 @@ static cm_status choose_plan(const cm_attention_work *work, plan *chosen) {
     // Keys are split to give idle units work, and to keep a workgroup short for the watchdog.
     enum { LONGEST_SPLIT = 1 << 18 };
     chosen->tiles = tiles_of(work, chosen->rows);
-    int64_t wanted =
-        2 * cm_device_describe(work->device)->compute_units / (work->matrices * chosen->tiles);
+    int64_t wanted = 2 * (int64_t)cm_device_describe(work->device)->compute_units /
+                     (work->matrices * chosen->tiles);
     int64_t splits = CM_MIN(wanted, work->keys / chosen->shortest_split);
     chosen->splits = CM_MAX(CM_MIN(splits, MOST_SPLITS), work->keys / LONGEST_SPLIT + 1);
     return CM_OK;
