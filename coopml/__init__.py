@@ -138,6 +138,7 @@ from ._creation import (
     full_like as full_like,
     ones as ones,
     ones_like as ones_like,
+    upload as upload,
     zeros as zeros,
     zeros_like as zeros_like,
 )
@@ -312,7 +313,7 @@ _core.set_hooks(
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16 as bfloat16
 
-    from . import graphics as graphics, onnx as onnx
+    from . import graphics as graphics, onnx as onnx, storage as storage
 else:
     __all__ = [_name for _name in dir() if not _name.startswith("_")]
 
@@ -325,6 +326,6 @@ else:
         # Imported on first use, to keep `import coopml` quick.
         if name == "bfloat16":
             return _importlib.import_module("ml_dtypes").bfloat16
-        if name in ("graphics", "onnx"):
+        if name in ("graphics", "onnx", "storage"):
             return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'coopml' has no attribute {name!r}")

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _core
 from ._core import Array
-from ._devices import DeviceLike, optional_device
+from ._devices import DeviceLike, get_device, optional_device
 from ._dlpack import host_values, is_foreign
 from ._dtypes import default_float, device_of, is_number, promoted
 
@@ -37,6 +37,16 @@ def asarray(
         if not is_foreign(obj):
             raise
     return _core.asarray(host_values(obj), dtype, chosen, copy)
+
+
+def upload(values: ArrayLike, /, *, device: DeviceLike | None = None) -> Array:
+    """Copy host data to a device at once, even while `jit` traces.
+
+    What `asarray` makes in a trace ends with it. This Array can be kept, as in a cache.
+    """
+    if isinstance(values, Array):
+        raise TypeError("upload takes host data; for an Array, use asarray")
+    return _core.upload(values, get_device(device))
 
 
 def array(

@@ -1,5 +1,7 @@
 """The small networks and data that the tests of training share, so that few kernels compile."""
 
+import re
+
 import numpy as np
 
 from coopml import nn
@@ -24,6 +26,16 @@ def values(net):
     """The weights, the biases and the table in one vector."""
     parts = [part for pair in net.weights() for part in pair if part is not None]
     return np.concatenate(parts + ([net.encoding.table()] if net.encoding else []), axis=None)
+
+
+def without_checksum(data):
+    """A file's header and tensors, as they were before files had a checksum."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    return re.sub(rb'\\"crc32\\": \\"\w+\\", ', b"", data[8:end]).rstrip(), data[end:]
+
+
+def assert_saves_as(saved, stored, folder):
+    assert without_checksum(file_of(saved, folder)) == without_checksum(stored.read_bytes())
 
 
 def file_of(saved, folder):

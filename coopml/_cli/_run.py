@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._atomic_write import write_file
 from .._inference import Named, open_model, run_model
-from .._storage import write_file
 from ._common import add_device_option, check_output, use_device
 
 _ONLY_OUTPUT = "output"

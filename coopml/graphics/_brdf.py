@@ -17,11 +17,11 @@ from numpy.typing import DTypeLike, NDArray
 
 import coopml as cm
 from coopml import nn
+from coopml.storage import Description, Reader, Storable, Tensors, describe, fields
 
-from .._storage import Description, FilePath, Reader, Storable, Tensors, describe, fields
 from . import _brdf_fit, _brdf_kernels
 from ._brdf_split import split_bank
-from ._common import Values
+from ._common import FilePath, Values
 
 Names: TypeAlias = tuple[str | None, ...]
 _NAMES_SHOWN = 4
@@ -32,15 +32,13 @@ _BAD_ARCHIVE = (
 )
 
 
-class NeuralBRDF(Storable):
+class NeuralBRDF(Storable, kind="NeuralBRDF"):
     """Materials as networks from two directions to reflectance, as in Sztrajman et al., 2021.
 
     `networks` is a bank, or a list that makes one, and is copied. Each network maps
     Rusinkiewicz's half and difference vectors to log(1 + BRDF) in linear RGB. `names` has a name or
     None for each. In a `Kernel`, it is the function `vec3 name(id, vec3 wi, vec3 wo)`.
     """
-
-    _kind = "NeuralBRDF"
 
     def __init__(
         self, networks: nn.MLPBank | Iterable[nn.MLP], names: Iterable[str | None] | None = None
@@ -213,11 +211,11 @@ class NeuralBRDF(Storable):
     def _split(self) -> nn.MLPBank:
         return split_bank(self._bank)
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         return {"bank": describe(self._bank, tensors, f"{prefix}bank."), "names": [*self._names]}
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         stored, names = fields(description, bank=dict, names=list)
         bank: Any = reader.restore(stored, f"{prefix}bank.")
         return cls(bank, names)

@@ -1,5 +1,6 @@
 """What the graphics classes share."""
 
+import os
 from importlib import resources
 from typing import TypeAlias
 
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 
 import coopml as cm
 
+FilePath: TypeAlias = str | os.PathLike[str]
 Values: TypeAlias = cm.Array | ArrayLike
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from .._storage import FilePath
+from ._common import FilePath
 from ._texture_layout import LARGEST_SIDE, MOST_CHANNELS
 from ._texture_maps import check_sizes
 

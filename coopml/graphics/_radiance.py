@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 import coopml as cm
 from coopml import nn, optim
+from coopml.storage import Description, Reader, Storable, Tensors, describe, fields
 
-from .._storage import Description, Reader, Storable, Tensors, describe, fields
 from ._common import Values
 from ._radiance_kernels import INPUTS, Kernels
 
@@ -24,15 +24,13 @@ _LOSS: Final = "l2"
 _ONE_A_ROW = ("roughness", "mask")
 
 
-class RadianceCache(Storable):
+class RadianceCache(Storable, kind="RadianceCache"):
     """A small network that learns the mean of noisy radiance samples, after Müller et al., 2021.
 
     `bounds` is the scene's lower and upper corner. The finest grid has `resolution` cells along
     the longest side. A higher `lr` follows changes sooner, and a lower one flickers less. In a
     `Kernel`, it is the function `vec3 name(position, normal, direction[, roughness, albedo])`.
     """
-
-    _kind = "RadianceCache"
 
     def __init__(
         self,
@@ -186,14 +184,14 @@ class RadianceCache(Storable):
                 arrays[name] = cm.broadcast_to(x, shape if name in _ONE_A_ROW else (*shape, 3))
         return self._absent | arrays
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         tensors[f"{prefix}bounds"] = self._bounds
         tensors[f"{prefix}state"] = self._state.numpy()
         tensors[f"{prefix}dropped"] = self._dropped.numpy()
         return {"trainer": describe(self._trainer, tensors, f"{prefix}trainer.")}
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         (stored,) = fields(description, trainer=dict)
         trainer = reader.restore(stored, f"{prefix}trainer.")
         if not isinstance(trainer, nn.Trainer) or not _fits(trainer.net):
@@ -204,7 +202,7 @@ class RadianceCache(Storable):
         state = reader.tensor(f"{prefix}state", (3,))
         if not np.isfinite(state).all() or min(state[0], state[2]) < 0:
             raise ValueError(f"its brightness is negative or not finite: {state.tolist()}")
-        dropped = reader.tensor(f"{prefix}dropped", (2,), "U32")
+        dropped = reader.tensor(f"{prefix}dropped", (2,), np.uint32)
         self = cls.__new__(cls)
         self._hold(bounds, trainer, state, dropped, reader.device)
         return self

@@ -6,18 +6,17 @@ import math
 import numbers
 import operator
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 import coopml as cm
+from coopml.storage import Description, Reader, Storable, Tensors
 
-from .._storage import Description, Reader, Storable, Tensors
 from . import _texture_maps, _texture_sampling, _texture_texels
 from ._common import Values
-from ._texture_file import HeldTensors, Parts, as_stored, describe_parts, restore_parts
+from ._texture_file import Parts, as_stored, describe_parts, restore_parts
 from ._texture_fit import fit
 from ._texture_kernels import texel_function, upload_grids
 from ._texture_layout import choose_layout
@@ -29,14 +28,12 @@ Filter: TypeAlias = Literal["nearest", "linear"]
 _MOST_TEXTURES, _MOST_CHANNELS = 14, 160
 
 
-class NeuralTexture(Storable):
+class NeuralTexture(Storable, kind="NeuralTexture"):
     """A material's maps and their mips, compressed so that any texel can be decoded by itself.
 
     `compress` makes one, and `coopml.load` reads one. In a `Kernel`, it is the function
     `void name(vec2 uv, float lod, out float y[channels])`, which samples as `sample` does.
     """
-
-    _kind = "NeuralTexture"
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("a texture comes from NeuralTexture.compress(maps) or coopml.load(path)")
@@ -200,10 +197,10 @@ class NeuralTexture(Storable):
     def __getstate__(self) -> tuple[Description, Tensors]:
         # As in a file, which keeps private names out of pickles.
         tensors: Tensors = {}
-        return self._describe(tensors, ""), tensors
+        return self.__coopml_describe__(tensors, ""), tensors
 
     def __setstate__(self, state: tuple[Description, Tensors]) -> None:
-        self._hold(restore_parts(state[0], HeldTensors(state[1]), ""), None)
+        self._hold(restore_parts(state[0], Reader(state[1]), ""), None)
 
     def _hold(self, parts: Parts, device: cm.Device | None) -> None:
         self._parts, self._device = parts, device
@@ -213,18 +210,15 @@ class NeuralTexture(Storable):
     def _function(self, device: cm.Device, address: Address, filter: Filter) -> cm.KernelFunction:
         layout, _, channels, grids, decoder = self._parts
         if device not in self._grids:
-            # If jit is tracing this thread, an Array made here would not outlive the trace.
-            with ThreadPoolExecutor(1) as other:
-                uploaded = other.submit(upload_grids, grids, device).result()
-            self._grids.setdefault(device, uploaded)
+            self._grids.setdefault(device, upload_grids(grids, device))
         texel = texel_function(layout, self._grids[device], decoder)
         return _texture_sampling.sample_function(layout, texel, channels, address, filter)
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         return describe_parts(self._parts, tensors, prefix)
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         self = cls.__new__(cls)
         self._hold(restore_parts(description, reader, prefix), reader.device)
         return self

@@ -1,14 +1,14 @@
 """A texture's parts in a file (see docs/textures.md)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import coopml as cm
 from coopml import nn
+from coopml.storage import Description, Reader, Tensors, fields
 
-from .._storage import Description, Reader, Tensors, fields
 from ._texture_layout import Layout
 from ._texture_maps import MOST_VALUE, WHITES, Channels, TextureMap, describe_maps
 
@@ -55,11 +55,11 @@ def describe_parts(parts: Parts, tensors: Tensors, prefix: str) -> Description:
     }
 
 
-def restore_parts(description: Description, tensors: "Reader | HeldTensors", prefix: str) -> Parts:
+def restore_parts(description: Description, reader: Reader, prefix: str) -> Parts:
     stored, listed, layers = fields(description, layout=dict, maps=list, decoder=list)
     layout = Layout.restore(stored)
     maps = _restore_maps(listed, layout)
-    table = tensors.tensor(f"{prefix}channels", (layout.channels, len(Channels._fields)), "F64")
+    table = reader.tensor(f"{prefix}channels", (layout.channels, len(Channels._fields)), np.float64)
     channels = Channels(*table.T)
     is_valid = (abs(table) <= 8 * MOST_VALUE).all() and (channels.low <= channels.high).all()
     for each in maps.values():
@@ -72,8 +72,8 @@ def restore_parts(description: Description, tensors: "Reader | HeldTensors", pre
     weights, names, inputs = [], [], layout.inputs
     for index, layer in enumerate(layers):
         outputs, name = fields(layer, outputs=int, activation=str)
-        weight = tensors.tensor(f"{prefix}decoder.{index}.weight", (outputs, inputs), "F16")
-        bias = tensors.tensor(f"{prefix}decoder.{index}.bias", (outputs,), "F16")
+        weight = reader.tensor(f"{prefix}decoder.{index}.weight", (outputs, inputs), np.float16)
+        bias = reader.tensor(f"{prefix}decoder.{index}.bias", (outputs,), np.float16)
         if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
             raise ValueError(f"layer {index} of its decoder holds NaN or infinity")
         weights.append((weight, bias))
@@ -82,17 +82,8 @@ def restore_parts(description: Description, tensors: "Reader | HeldTensors", pre
     if not layers or inputs != layout.channels:
         raise ValueError(f"its decoder does not give its {layout.channels} channels")
     decoder = nn.MLP.from_weights(weights, names[:-1], names[-1], cm.float16)
-    grids = tensors.tensor(f"{prefix}grids", (layout.words,), "U32")
+    grids = reader.tensor(f"{prefix}grids", (layout.words,), np.uint32)
     return Parts(layout, maps, channels, grids, decoder)
-
-
-class HeldTensors(NamedTuple):
-    """A pickle's tensors, in place of a file's."""
-
-    tensors: Tensors
-
-    def tensor(self, name: str, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
-        return self.tensors[name].reshape(shape)
 
 
 def _restore_maps(listed: list[object], layout: Layout) -> dict[str, TextureMap]:

@@ -14,7 +14,7 @@ from ._texture_layout import Layout
 
 def upload_grids(grids: NDArray[np.uint32], device: cm.Device) -> cm.Array:
     """The `words` of `texel_function`, which reads one more than a vertex may need."""
-    return cm.asarray(np.pad(grids, (0, 1)), device=device)
+    return cm.upload(np.pad(grids, (0, 1)), device=device)
 
 
 def texel_function(layout: Layout, words: cm.Array, decoder: nn.MLP) -> cm.KernelFunction:

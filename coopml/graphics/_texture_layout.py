@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields as members, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from .._storage import Description, fields
+from coopml.storage import Description, fields
 
 LARGEST_SIDE, MOST_CHANNELS = 8192, 32
 # The decoder's inputs that tell where a texel lies in its cell, and in which mip.

@@ -15,8 +15,7 @@ from .._dtypes import DType, dtype_of
 from .._storage import Storable
 from ._layers import Weights
 
-# With safetensors' name for each.
-FLOAT_CODES = {"float16": "F16", "bfloat16": "BF16", "float32": "F32"}
+_FLOATS = "float16", "bfloat16", "float32"
 _moving = threading.Lock()
 
 
@@ -48,7 +47,7 @@ class ArrayLayer(Storable):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         copy = memo[id(self)] = type(self).__new__(type(self))
-        vars(copy).update(deepcopy(self.__getstate__(), memo), _device=self._device)
+        vars(copy).update(deepcopy(ArrayLayer.__getstate__(self), memo), _device=self._device)
         if self._home is not None:
             copy._on(self._home)
         return copy
@@ -89,13 +88,13 @@ class ArrayLayer(Storable):
 
 def layer_dtype(dtype: DTypeLike) -> DType:
     result = dtype_of(dtype)
-    if result.name not in FLOAT_CODES:
+    if result.name not in _FLOATS:
         raise TypeError(f"this layer is float16, bfloat16 or float32, not {result}")
     return dtype_of(result.name)
 
 
 def stored_dtype(name: str) -> DType:
-    if name not in FLOAT_CODES:
+    if name not in _FLOATS:
         raise ValueError(f"this layer is float16, bfloat16 or float32, not {name}")
     return dtype_of(name)
 

@@ -47,7 +47,7 @@ Families: TypeAlias = tuple[tuple[_core.Network, ...], Array | None]
 _SHAPES_SHOWN = 4
 
 
-class MLPBank(Trainable):
+class MLPBank(Trainable, kind="MLPBank"):
     """Copies of 1 to 65,536 MLPs or Linears: `bank(x, ids)[i]` is `networks[ids[i]](x[i])`.
 
     They have the same dtype, input and output, and are at most 128 wide. Their depths, hidden
@@ -55,7 +55,6 @@ class MLPBank(Trainable):
     keeps one copy for all.
     """
 
-    _kind = "MLPBank"
     _packed: dict[Device, Families]
 
     def __init__(
@@ -215,7 +214,7 @@ class MLPBank(Trainable):
         (families, slots), parameters, encoding, table = self._parts_on(device, training)
         return BankModel(families, slots, parameters, self._dtype, encoding, table)
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         shapes = []
         for index, (layers, values) in enumerate(self._layout.families(self._parameters.numpy())):
             stem = f"{prefix}shapes.{index}."
@@ -225,7 +224,7 @@ class MLPBank(Trainable):
         return self._described(tensors, prefix, shapes=shapes)
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         encoding, dtype, described = cls._read(description, reader, prefix, shapes=list)
         counts, shapes, vectors = [], [], []
         for index, shape in enumerate(described):
@@ -236,7 +235,7 @@ class MLPBank(Trainable):
             )
             shapes.append(layers)
             vectors.append(values.reshape(-1))
-        shape_of = reader.tensor(f"{prefix}shape_of", (checked_count(sum(counts)),), "I32")
+        shape_of = reader.tensor(f"{prefix}shape_of", (checked_count(sum(counts)),), np.int32)
         if not np.array_equal(np.sort(shape_of), np.arange(len(counts)).repeat(counts)):
             raise ValueError(f"the tensor '{prefix}shape_of' disagrees with the shapes' counts")
         self = cls.__new__(cls)

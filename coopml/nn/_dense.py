@@ -159,13 +159,13 @@ class DenseNetwork(Trainable):
         parts = [f"{name}={value!r}" for name, value in options.items() if value is not None]
         return self._repr_of([sizes, *parts, f"dtype={self._dtype}"])
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         values = self._parameters.numpy()
         layers = describe_layers(self._layers, values, self._dtype, tensors, prefix)
         return self._described(tensors, prefix, layers=layers)
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         encoding, dtype, described = cls._read(description, reader, prefix, layers=list)
         layers, values = restore_layers(described, dtype, reader, prefix)
         return cls._from_vector(layers, values, dtype, reader.device, encoding)

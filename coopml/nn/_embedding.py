@@ -11,7 +11,7 @@ from .._devices import DeviceLike
 from .._dtypes import device_of
 from .._jit import jit
 from .._storage import Description, Reader, Tensors, fields
-from ._array_layer import FLOAT_CODES, ArrayLayer, converted, layer_dtype, stored_dtype
+from ._array_layer import ArrayLayer, converted, layer_dtype, stored_dtype
 from ._batches import as_data
 from ._encodings import whole_number
 from ._layers import Seed, Weights
@@ -19,10 +19,8 @@ from ._layers import Seed, Weights
 _MOST = 2**31 - 1
 
 
-class Embedding(ArrayLayer):
+class Embedding(ArrayLayer, kind="Embedding"):
     """`weight[ids]`, with standard normal rows drawn from `seed`, and zeros at `padding_idx`."""
-
-    _kind = "Embedding"
 
     def __init__(
         self,
@@ -107,7 +105,7 @@ class Embedding(ArrayLayer):
     def _features(self) -> tuple[None, int]:
         return None, self.embedding_dim
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         tensors[f"{prefix}weight"] = self._on_host()["weight"]
         return {
             "dtype": self._dtype.name,
@@ -116,10 +114,10 @@ class Embedding(ArrayLayer):
         }
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         name, *shape = fields(description, dtype=str, num_embeddings=int, embedding_dim=int)
         dtype = stored_dtype(name)
-        weight = reader.tensor(f"{prefix}weight", tuple(shape), FLOAT_CODES[name])
+        weight = reader.tensor(f"{prefix}weight", tuple(shape), dtype)
         return cls.from_weights(weight, dtype=dtype, device=reader.device)
 
 

@@ -140,23 +140,22 @@ class _Fixed(Encoding):
     _arguments: ClassVar[dict[str, type]]
 
     def __repr__(self) -> str:
-        return self._repr(self._describe({}, ""))
+        return self._repr(self.__coopml_describe__({}, ""))
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         return {name: getattr(self, f"_{name}") for name in self._arguments}
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         fields(description, **cls._arguments)
         self = cls(**description)
         self._device = reader.device
         return self
 
 
-class Identity(_Fixed):
+class Identity(_Fixed, kind="Identity"):
     """`x * scale + offset`."""
 
-    _kind = "Identity"
     _arguments: ClassVar = {"dims": int, "scale": float, "offset": float}
 
     def __init__(self, dims: int, scale: float = 1.0, offset: float = 0.0) -> None:
@@ -168,10 +167,9 @@ class Identity(_Fixed):
         return (Part(Kind.IDENTITY, self._dims, scale=self._scale, offset=self._offset),)
 
 
-class Frequency(_Fixed):
+class Frequency(_Fixed, kind="Frequency"):
     """For each input x, and each k below `frequencies`: sin(2**k * pi * x), then its cosine."""
 
-    _kind = "Frequency"
     _arguments: ClassVar = {"dims": int, "frequencies": int}
 
     def __init__(self, dims: int, frequencies: int = 12) -> None:
@@ -183,13 +181,12 @@ class Frequency(_Fixed):
         return (Part(Kind.FREQUENCY, self._dims, self._frequencies),)
 
 
-class TriangleWave(_Fixed):
+class TriangleWave(_Fixed, kind="TriangleWave"):
     """For each input x, and each k below `frequencies`: a triangle wave between -1 and 1.
 
     It is 1 where 2**(k - 1) * x + k / 4 is a whole number, and -1 halfway between those.
     """
 
-    _kind = "TriangleWave"
     _arguments: ClassVar = {"dims": int, "frequencies": int}
 
     def __init__(self, dims: int, frequencies: int = 12) -> None:
@@ -201,13 +198,12 @@ class TriangleWave(_Fixed):
         return (Part(Kind.TRIANGLE_WAVE, self._dims, self._frequencies),)
 
 
-class OneBlob(_Fixed):
+class OneBlob(_Fixed, kind="OneBlob"):
     """For each input, the share of a smooth blob around it that falls in each bin of [0, 1).
 
     The blob is a quartic kernel, one bin in radius. Inputs wrap around: 1 is the same as 0.
     """
 
-    _kind = "OneBlob"
     _arguments: ClassVar = {"dims": int, "bins": int}
 
     def __init__(self, dims: int, bins: int = 16) -> None:
@@ -219,13 +215,12 @@ class OneBlob(_Fixed):
         return (Part(Kind.ONE_BLOB, self._dims, self._bins),)
 
 
-class SphericalHarmonics(_Fixed):
+class SphericalHarmonics(_Fixed, kind="SphericalHarmonics"):
     """The first `degree**2` real spherical harmonics of a unit vector (x, y, z).
 
     With `unit_cube`, the input is (vector + 1) / 2, as tiny-cuda-nn takes it.
     """
 
-    _kind = "SphericalHarmonics"
     _arguments: ClassVar = {"degree": int, "unit_cube": bool}
 
     def __init__(self, degree: int = 4, *, unit_cube: bool = False) -> None:
@@ -237,10 +232,8 @@ class SphericalHarmonics(_Fixed):
         return (Part(Kind.HARMONICS, 3, self._degree, scale, offset),)
 
 
-class Composite(Encoding):
+class Composite(Encoding, kind="Composite"):
     """Copies of several encodings, which take consecutive inputs and give consecutive features."""
-
-    _kind = "Composite"
 
     def __init__(self, *encodings: Encoding) -> None:
         parts: list[Encoding] = []
@@ -283,12 +276,12 @@ class Composite(Encoding):
     def _layout(self) -> tuple[Part, ...]:
         return tuple(each for part in self._parts for each in part._layout())
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         parts = enumerate(self.parts)
         return {"parts": [describe(part, tensors, f"{prefix}parts.{i}.") for i, part in parts]}
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         (described,) = fields(description, parts=list)
         parts: list[Any] = [
             reader.restore(part, f"{prefix}parts.{i}.") for i, part in enumerate(described)

@@ -110,7 +110,7 @@ class _Grid(Encoding):
         )
         return (part,)
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         tensors[f"{prefix}table"] = self.table()
         levels = zip(self._resolutions, self._sizes, strict=True)
         return {
@@ -124,7 +124,7 @@ class _Grid(Encoding):
         }
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         common = {"dims": int, "features": int, "scale": float, "interpolation": str}
         dims, features, scale, interpolation, described, *own = fields(
             description, **common, levels=list, **cls._own_arguments
@@ -143,36 +143,32 @@ class _Grid(Encoding):
         return self
 
 
-class DenseGrid(_Grid):
+class DenseGrid(_Grid, kind="DenseGrid"):
     """Learnt features at every vertex of `levels` grids over [0, 1]**dims, interpolated.
 
     Level l has floor(base_resolution * scale**l) cells along each axis. Coordinates are clamped,
     and NaN counts as 0. `table` gives the first values; otherwise they are drawn within 1e-4 of 0.
     """
 
-    _kind = "DenseGrid"
-
     def _entries(self, resolution: int) -> int:
         return int((resolution + 1) ** self._dims)
 
 
-class TiledGrid(_Grid):
+class TiledGrid(_Grid, kind="TiledGrid"):
     """Like DenseGrid, but each level repeats a tile with as many vertices as the first level."""
 
-    _kind = "TiledGrid"
     _part_kind = Kind.TILED_GRID
 
     def _entries(self, resolution: int) -> int:
         return int((self._resolutions[0] + 1) ** self._dims)
 
 
-class HashGrid(_Grid):
+class HashGrid(_Grid, kind="HashGrid"):
     """Like DenseGrid, but a level with more than 2**log2_size vertices hashes them to that many.
 
     This is the multiresolution hash encoding of Müller, Evans, Schied and Keller (2022).
     """
 
-    _kind = "HashGrid"
     _own_arguments: ClassVar = {"log2_size": int}
 
     def __init__(

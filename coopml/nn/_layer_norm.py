@@ -19,14 +19,12 @@ from ._encodings import whole_number
 from ._layers import Weights
 
 
-class LayerNorm(ArrayLayer):
+class LayerNorm(ArrayLayer, kind="LayerNorm"):
     """`(x - mean) / sqrt(variance + eps) * weight + bias` over the last axes, in one kernel.
 
     The weight starts as ones and the bias as zeros. They and the arithmetic are float32, and
     `dtype` is the result's.
     """
-
-    _kind = "LayerNorm"
 
     def __init__(
         self,
@@ -117,7 +115,7 @@ class LayerNorm(ArrayLayer):
     def _features(self) -> tuple[int, int]:
         return self._shape[-1], self._shape[-1]
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         tensors.update({prefix + name: values for name, values in self._on_host().items()})
         return {
             "dtype": self._dtype.name,
@@ -128,7 +126,7 @@ class LayerNorm(ArrayLayer):
         }
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         name, shape, eps, has_weight, has_bias = fields(
             description, dtype=str, normalized_shape=list, eps=float, weight=bool, bias=bool
         )

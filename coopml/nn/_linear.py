@@ -16,10 +16,8 @@ from ._layers import Seed, activation_names, checked_widths, random_weights
 from ._quantized_linear import QuantizedLinear
 
 
-class Linear(DenseNetwork):
+class Linear(DenseNetwork, kind="Linear"):
     """`activation(x @ weight.T + bias)`, with random weights drawn from `seed`."""
-
-    _kind = "Linear"
 
     def __init__(
         self,
@@ -75,8 +73,8 @@ class Linear(DenseNetwork):
         return self._repr(f"{inputs}, {outputs}", activation=self.activation)
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
-        self = super()._restore(description, reader, prefix)
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
+        self = super().__coopml_restore__(description, reader, prefix)
         if len(self._layers) != 1:
             raise ValueError(f"a Linear has one layer, not {len(self._layers)}")
         return self

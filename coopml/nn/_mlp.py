@@ -16,7 +16,7 @@ from ._from_torch import read_torch
 from ._layers import Seed, WeightsLike, activation_names, checked_widths, random_weights
 
 
-class MLP(DenseNetwork):
+class MLP(DenseNetwork, kind="MLP"):
     """A multilayer perceptron with random weights drawn from `seed`.
 
     `widths` runs from the input's to the output's. `activation` follows each hidden layer: one
@@ -26,8 +26,6 @@ class MLP(DenseNetwork):
 
     With no width above 128, the whole network is one kernel.
     """
-
-    _kind = "MLP"
 
     def __init__(
         self,

@@ -21,13 +21,12 @@ from ._quantization import Quantized
 _USUAL_GROUP_SIZES = {4: 64, 8: 128}
 
 
-class QuantizedLinear(ArrayLayer):
+class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     """`activation(x @ weight.T + bias)`, with weights that are unpacked inside the kernel.
 
     Make one with `from_weights` or `Linear.quantize`. Inputs stay floats, and sums are float32.
     """
 
-    _kind = "QuantizedLinear"
     _bits: int
     _group_size: int
     _inputs: int
@@ -142,6 +141,19 @@ class QuantizedLinear(ArrayLayer):
             parts.append("bias=False")
         return self._repr_of(*self._features, *parts)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # As in a file. The order of the words belongs to the kernels, and may change with them.
+        tensors: Tensors = {}
+        self.__coopml_describe__(tensors, "")
+        plain = {name: np.ascontiguousarray(values) for name, values in tensors.items()}
+        return super().__getstate__() | {"_arrays": plain}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "codes" in (held := self._arrays):
+            stored = Quantized(*(held[name] for name in Quantized._fields))
+            self._take(stored, self._inputs, held.get("bias"), self._dtype, None)
+
     @property
     def _features(self) -> tuple[int, int]:
         return self._inputs, self._outputs
@@ -179,7 +191,7 @@ class QuantizedLinear(ArrayLayer):
         )
         return stored, host["bias"].copy() if "bias" in host else None
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         stored, bias = self._stored()
         named = stored._asdict() | ({} if bias is None else {"bias": bias})
         tensors.update({prefix + name: values for name, values in named.items()})
@@ -194,7 +206,7 @@ class QuantizedLinear(ArrayLayer):
         }
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         dtype, inputs, outputs, bits, group_size, has_bias, activation = fields(
             description,
             dtype=str,
@@ -210,9 +222,9 @@ class QuantizedLinear(ArrayLayer):
             raise ValueError(f"a layer cannot have {inputs} inputs and {outputs} outputs")
         groups = -(-inputs // group_size)
         stored = Quantized(
-            reader.tensor(f"{prefix}codes", (outputs, groups * group_size * bits // 8), "U8"),
+            reader.tensor(f"{prefix}codes", (outputs, groups * group_size * bits // 8), np.uint8),
             reader.tensor(f"{prefix}scales", (outputs, groups)),
-            reader.tensor(f"{prefix}zero_points", (outputs, groups), "U8"),
+            reader.tensor(f"{prefix}zero_points", (outputs, groups), np.uint8),
         )
         bias = reader.tensor(f"{prefix}bias", (outputs,)) if has_bias else None
         self._take(stored, inputs, bias, stored_dtype(dtype), reader.device)

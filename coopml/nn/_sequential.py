@@ -18,14 +18,12 @@ Module: TypeAlias = Callable[[Array], Array]
 Network: TypeAlias = DenseNetwork | ArrayLayer
 
 
-class Sequential(Storable):
+class Sequential(Storable, kind="Sequential"):
     """Runs its modules in order, each in its own dtype and its own kernels.
 
     A module is a layer, an MLP, a Sequential or any function of one Array. A Sequential that
     holds a plain function cannot be saved.
     """
-
-    _kind = "Sequential"
 
     def __init__(self, *modules: Module) -> None:
         if not modules:
@@ -90,7 +88,7 @@ class Sequential(Storable):
             return x
         return asarray(x, device=next((network.device for network in self._networks()), None))
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         modules: list[Description] = []
         module: object
         for index, module in enumerate(self._modules):
@@ -100,7 +98,7 @@ class Sequential(Storable):
         return {"modules": modules}
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         (descriptions,) = fields(description, modules=list)
         modules: list[Any] = [
             reader.restore(each, f"{prefix}modules.{index}.")

@@ -36,7 +36,7 @@ else:  # A default needs Python 3.13.
     Net = TypeVar("Net")
 
 
-class Trainer(Storable, Generic[Net]):
+class Trainer(Storable, Generic[Net], kind="Trainer"):
     """Trains an MLP or a Linear, or an MLPBank, in place, with its encoding's table.
 
     `optimizer` is `optim.Adam()` by default. `clip_norm` limits the norm of the whole gradient,
@@ -44,7 +44,6 @@ class Trainer(Storable, Generic[Net]):
     on one device and tier repeat bit for bit. `seed` decides which rows `fit` draws.
     """
 
-    _kind = "Trainer"
     _device: Device | None
     _state: State | None
     _sampler: Sampler | None
@@ -335,7 +334,7 @@ class Trainer(Storable, Generic[Net]):
         table = self._net._table
         return self._net._parameters.size + (0 if table is None else table.size)
 
-    def _describe(self, tensors: Tensors, prefix: str) -> Description:
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         description = {
             "optimizer": describe_options(self._optimizer),
             "net": describe(self._net, tensors, f"{prefix}net."),
@@ -352,7 +351,7 @@ class Trainer(Storable, Generic[Net]):
         return description
 
     @classmethod
-    def _restore(cls, description: Description, reader: Reader, prefix: str) -> Self:
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         stored, optimizer, loss, clip_norm, ema, huber_delta, deterministic = fields(
             description,
             net=dict,
@@ -373,11 +372,11 @@ class Trainer(Storable, Generic[Net]):
             huber_delta=huber_delta,
             deterministic=deterministic,
         )
-        counters = reader.tensor(f"{prefix}counters", (4,), "I32")
+        counters = reader.tensor(f"{prefix}counters", (4,), np.int32)
         if min(counters[:2]) < 0:
             raise ValueError(f"its counts of steps are negative: {counters[:2].tolist()}")
         moments = [reader.tensor(prefix + name, (self._size(),)) for name in self._moment_names()]
-        generator = reader.tensor(f"{prefix}generator", (4,), "U32")
+        generator = reader.tensor(f"{prefix}generator", (4,), np.uint32)
         self._hold(counters=counters, moments=np.stack(moments), generator=generator)
         return self
 

@@ -392,3 +392,17 @@ def check_long_function():
 
 def test_a_long_function_replays_under_low_limits():
     run_isolated(check_long_function, debug="max_push=32,max_groups=2,max_kernels=1")
+
+
+def test_an_upload_outlives_the_trace():
+    kept = []
+
+    @cm.jit
+    def shifted(x):
+        kept.append(cm.upload(np.float32([1, 2])))
+        return x + kept[0]
+
+    assert shifted(np.float32([3, 5])).tolist() == [4, 7]
+    assert kept[0].tolist() == [1, 2]
+    with pytest.raises(TypeError, match="host data"):
+        cm.upload(kept[0])

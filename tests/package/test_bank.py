@@ -16,7 +16,7 @@ import coopml as cm
 from banks import PLAIN, SEVERAL, SINGLE, members, values
 from coopml import nn
 from reference import assert_same, normal
-from training import file_of, grid
+from training import assert_saves_as, file_of, grid
 
 STORED = Path(__file__).parents[1] / "data" / "bank-v1.safetensors"
 X = normal((6, 4), np.float16)
@@ -216,7 +216,7 @@ def stored_bank():
 
 def test_the_stored_bank_still_opens_and_is_what_save_writes(tmp_path):
     assert_holds(cm.load(STORED), stored_bank())
-    assert file_of(stored_bank(), tmp_path) == STORED.read_bytes()
+    assert_saves_as(stored_bank(), STORED, tmp_path)
     tensors = safetensors.numpy.load_file(STORED)
     assert tensors["shape_of"].tolist() == [0, 1, 0]
     assert tensors["shapes.0.layers.1.weight"].tolist() == [[[1, 2, 4]], [[-1, 0, 8]]]

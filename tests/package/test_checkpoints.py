@@ -14,7 +14,7 @@ import coopml as cm
 from coopml import nn, optim
 from processes import run_isolated
 from reference import assert_same
-from training import POINTS, TARGET, X, file_of, network, values
+from training import POINTS, TARGET, X, assert_saves_as, file_of, network, values
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -57,7 +57,7 @@ def test_a_checkpoint_opens_on_any_tier(tier, tmp_path):
 def test_the_stored_trainer_still_opens(tmp_path):
     """The file is never written again. It took one step on a gradient of ones, and skipped one."""
     trainer = cm.load(DATA / "trainer-v1.safetensors")
-    assert file_of(trainer, tmp_path) == (DATA / "trainer-v1.safetensors").read_bytes()
+    assert_saves_as(trainer, DATA / "trainer-v1.safetensors", tmp_path)
     assert (trainer.steps, trainer.skipped) == (2, 1)
     assert repr(trainer.optimizer) == repr(optim.SGD(optim.Exponential(0.5, 0.5), 0.5))
     assert_same(values(trainer.net), np.float32([0.5, 1.5, 2.5, 3.5, 4.5]))
@@ -88,12 +88,12 @@ def test_the_stored_encodings_still_open(tmp_path):
     stored, expected = DATA / "encodings-v1.safetensors", stored_encodings()
     assert repr(cm.load(stored)) == repr(expected)
     assert_same(cm.load(stored).table(), expected.table())
-    assert file_of(expected, tmp_path) == stored.read_bytes()
+    assert_saves_as(expected, stored, tmp_path)
 
 
 def test_an_old_pickle_of_a_network_still_opens(tmp_path):
     net = pickle.loads((DATA / "sequential-v1.pickle").read_bytes())
-    assert file_of(net, tmp_path) == (DATA / "sequential-v1.safetensors").read_bytes()
+    assert_saves_as(net, DATA / "sequential-v1.safetensors", tmp_path)
     assert net[0].encoding is None
     assert net[0]([1, 2, 3]).tolist() == [14.5, 0]
 

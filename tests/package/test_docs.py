@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[2]
         "docs/transformers.md",
         "docs/onnx.md",
         "docs/dask.md",
+        "docs/files.md",
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):

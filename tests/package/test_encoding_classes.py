@@ -112,6 +112,7 @@ def load_edited(folder, **changes):
     with safe_open(path, "numpy") as file:
         header, table = json.loads(file.metadata()["coopml"]), file.get_tensor("table")
     header["object"].update(changes)
+    del header["crc32"]
     safetensors.numpy.save_file({"table": table}, path, {"coopml": json.dumps(header)})
     return cm.load(path)
 

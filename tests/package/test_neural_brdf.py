@@ -1,6 +1,5 @@
 """NeuralBRDF against its formulas in float64, on random networks and on the published ones."""
 
-import ast
 import contextlib
 import os
 import pickle
@@ -385,18 +384,6 @@ def test_archives_load_or_say_what_they_lack(tmp_path):
     path.write_text("no archive")
     with pytest.raises(ValueError, match="not a zip file"):
         NeuralBRDF.from_npz(path)
-
-
-def test_graphics_imports_nothing_private_but_the_file_format():
-    modules = {
-        "." * node.level + (node.module or "")
-        for path in Path(cm.graphics.__file__).parent.glob("*.py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8")))
-        if isinstance(node, ast.ImportFrom)
-    }
-    assert {name for name in modules if name.startswith("..") or "coopml._" in name} == {
-        ".._storage"
-    }
 
 
 def test_graphics_is_imported_on_first_use():

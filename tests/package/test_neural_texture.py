@@ -322,6 +322,7 @@ def test_sampling_refuses(texture):
 )
 def test_a_damaged_file_is_refused(path, tmp_path, damage, message):
     header, tensors = read_file(path)
+    del header["crc32"]
     damage(header["object"], tensors)
     safetensors.numpy.save_file(tensors, tmp_path / "bad", {"coopml": json.dumps(header)})
     with pytest.raises(ValueError, match=f"cannot load.*{message}"):

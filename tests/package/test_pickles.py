@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import coopml as cm
 from coopml import nn
@@ -15,6 +16,7 @@ from coopml.graphics import TextureSampler
 from drivers import two_devices
 from processes import run_script
 from reference import assert_same, normal
+from training import assert_saves_as
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -90,6 +92,21 @@ def test_a_deep_copy_of_a_layer_stays_where_its_weights_went(tmp_path):
         assert (row.device, row.tolist()) == (other, [2])
     """
     run_script(source, **two_devices(tmp_path) | {"COOPML_DEVICE": 0})
+
+
+def test_stored_pickles_of_layers_and_an_array_still_open(tmp_path):
+    """The file is never written again."""
+    held = PublicOnly(io.BytesIO((DATA / "layers-v1.pickle").read_bytes())).load()
+    for name in "embedding", "layer-norm", "quantized-linear":
+        assert_saves_as(held[name], DATA / f"{name}-v1.safetensors", tmp_path)
+    assert (held["array"].dtype, held["array"].tolist()) == (cm.bfloat16, [[1, -2.5], [3, 4]])
+
+
+def test_a_quantised_layer_pickles_the_tensors_of_its_file():
+    stored = DATA / "quantized-linear-v1.safetensors"
+    data = pickle.dumps(cm.load(stored))
+    assert all(tensor.tobytes() in data for tensor in load_file(stored).values())
+    assert b"words" not in data
 
 
 def test_public_functions_pickle_by_their_public_names():

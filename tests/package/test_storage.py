@@ -3,7 +3,11 @@
 import errno
 import json
 import os
+import signal
 import stat
+import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +16,10 @@ import safetensors
 import safetensors.numpy
 
 import coopml as cm
-from coopml import nn
+from coopml import nn, storage
+from processes import environment
 from reference import assert_same, normal, random_layers
+from training import assert_saves_as
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -54,8 +60,7 @@ def test_version_1_files_stay_readable_and_are_what_save_writes(kind, x, y, tmp_
     net = cm.load(stored)
     assert (type(net), repr(net)) == (type(expected), repr(expected))
     assert net(x).tolist() == y
-    expected.save(tmp_path / "new")
-    assert (tmp_path / "new").read_bytes() == stored.read_bytes()
+    assert_saves_as(expected, stored, tmp_path)
 
 
 def test_a_float16_network_keeps_its_float32_weights(path):
@@ -88,6 +93,62 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
         nn.Linear(2, 2).save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+def test_a_killed_save_leaves_the_old_file(path):
+    # Past the limit on a file's size, the child gets a signal, and waits there to be killed.
+    source = f"""if True:
+        import resource, signal, sys
+        import coopml
+        def wait(*_):
+            print("part-way", flush=True)
+            sys.stdin.read()
+        net = coopml.nn.Linear(100, 100)
+        signal.signal(signal.SIGXFSZ, wait)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        net.save({str(path)!r})
+    """
+    before, pipes = path.read_bytes(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-B", "-c", source], env=environment(), **pipes
+    ) as child:
+        assert child.stdout.readline() == b"part-way\n"
+        child.kill()
+        assert child.wait() == -signal.SIGKILL
+    assert path.read_bytes() == before
+    assert [each.stat().st_size for each in path.parent.glob(".coopml-*.tmp")] == [20_000]
+
+
+def test_the_checksum_is_what_the_manual_says(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        text = file.metadata()["coopml"]
+    digits = json.loads(text)["crc32"]
+    covered = text.replace(digits, "00000000").encode()
+    for name, tensor in sorted(safetensors.deserialize(path.read_bytes())):
+        covered += f"{name}:F32:{','.join(map(str, tensor['shape']))}:".encode() + tensor["data"]
+    assert digits == f"{zlib.crc32(covered):08x}"
+
+
+def test_a_stored_file_with_a_checksum_is_what_save_writes(path):
+    stored = DATA / "mlp-crc32-v1.safetensors"
+    assert cm.load(stored).weights()[2][0].tolist() == [[1, 2, 4]]
+    stored_networks()["mlp"].save(path)
+    assert path.read_bytes() == stored.read_bytes()
+
+
+def test_kinds_of_users_are_kept_apart_from_ours(path):
+    with pytest.raises(ValueError, match=r"needs a dot, as in 'mypackage\.MLP'"):
+
+        class Impostor(storage.Storable, kind="MLP"): ...
+
+    class Tuned(nn.Linear): ...
+
+    Tuned(2, 2).save(path)
+    assert type(cm.load(path)) is nn.Linear
+    header = {"version": 1, "object": {"kind": "os.system"}}
+    safetensors.numpy.save_file({}, path, {"coopml": json.dumps(header)})
+    assert_refused(path, "unknown kind 'os.system'; import the module that defines it")
 
 
 def test_saving_treats_permissions_and_links_as_open_does(path):
@@ -155,6 +216,7 @@ def test_inconsistent_and_newer_files_are_refused(path, part, changes, message):
     with safetensors.safe_open(path, "numpy") as file:
         header = json.loads(file.metadata()["coopml"])
     tensors = safetensors.numpy.load(path.read_bytes())
+    del header["crc32"]
     net = header["object"]
     parts = {"header": header, "object": net, "layer": net["layers"][0], "tensors": tensors}
     parts[part].update(changes)

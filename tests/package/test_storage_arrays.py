@@ -66,7 +66,7 @@ def test_any_layout_gives_a_plain_file(path):
     arrays = {"a": x.T, "b": host[::-1, ::2], "c": host.astype(">f4"), "d": x[:0], "": host[1, 2]}
     cm.save(path, arrays)
     with safetensors.safe_open(path, "numpy") as file:
-        assert file.metadata() is None
+        assert [*file.metadata()] == ["coopml"]
         for name, array in arrays.items():
             assert_same(file.get_tensor(name), np.asarray(array, np.float32))
     assert cm.load(path)["d"].shape == (0, 4)

@@ -1,0 +1,125 @@
+"""The container: safetensors, with a version and a checksum in its metadata (see docs/files.md)."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._atomic_write import write_file
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+FORMAT_VERSION = 1
+UPGRADE = "if a newer coopml wrote it, upgrade coopml"
+# safetensors' name for each dtype.
+CODES = {
+    "bool": "BOOL",
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "BF16",
+}
+# Everything sits under one key: safetensors writes several in any order, so equal objects would
+# give different files.
+_KEY = "coopml"
+_OPENING = f'{{"version": {FORMAT_VERSION}, "crc32": "'
+_BLANK = "00000000"
+
+
+def write(path: FilePath, arrays: Mapping[str, Any], **header: object) -> None:
+    import json
+
+    import safetensors.numpy
+
+    # safetensors copies raw memory, whatever the strides say.
+    tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    text = json.dumps({"version": FORMAT_VERSION, "crc32": _BLANK, **header})
+    crc = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        crc = _add_to_checksum(crc, name, tensors[name])
+    write_file(path, safetensors.numpy.save(tensors, {_KEY: text.replace(_BLANK, f"{crc:08x}", 1)}))
+
+
+class File:
+    """An open file. `header` has our metadata's fields other than the version and the checksum."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        metadata = file.metadata() or {}
+        self._text: str = metadata.get(_KEY, "")
+        if _KEY not in metadata and any(text.startswith(_OPENING) for text in metadata.values()):
+            raise ValueError(f"it is damaged: its metadata has lost the key {_KEY!r}")
+        self.header = _parsed(self._text) if _KEY in metadata else {}
+        self.codes = {name: file.get_slice(name).get_dtype() for name in sorted(file.keys())}
+        self._checksum = str(self.header.pop("crc32")) if "crc32" in self.header else None
+
+    def tensors(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """One by one. They can be trusted only once the loop has ended without an error."""
+        for name, code in self.codes.items():
+            if code not in CODES.values():
+                known = ", ".join(CODES.values())
+                raise ValueError(f"the tensor {name!r} is {code}, and coopml has {known}")
+        if "BF16" in self.codes.values():
+            importlib.import_module("ml_dtypes")  # safetensors asks NumPy for the dtype by name.
+        crc = zlib.crc32(self._text.replace(self._checksum or _BLANK, _BLANK, 1).encode())
+        for name in self.codes:
+            tensor = self._file.get_tensor(name)
+            if self._checksum is not None:
+                crc = _add_to_checksum(crc, name, tensor)
+            yield name, tensor
+        if self._checksum not in (None, f"{crc:08x}"):
+            raise ValueError("it is damaged, or was edited: its checksum does not match")
+
+
+@contextlib.contextmanager
+def opened(path: FilePath) -> Iterator[File]:
+    """Within the block, any complaint about the file's contents is a ValueError that names it."""
+    from safetensors import SafetensorError, safe_open
+
+    name = os.fspath(path)
+    # Python's own errors for a missing or unreadable file carry its name and errno.
+    Path(name).open("rb").close()
+    try:
+        with safe_open(name, framework="numpy") as file:
+            yield File(file)
+        return
+    except (SafetensorError, OSError) as error:
+        reason = f"it is cut short, or is not a safetensors file ({error})"
+    except RecursionError:
+        reason = "its description is nested too deeply"
+    except (ValueError, TypeError, OverflowError) as error:
+        reason = str(error)
+    raise ValueError(f"cannot load {name}: {reason}")
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    import json
+
+    try:
+        header = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"its description is not JSON ({error})") from None
+    # The version comes first, since a later format may change every other field.
+    if not isinstance(header, dict) or type(header.get("version")) is not int:
+        raise ValueError("its description needs a field 'version' of type int")
+    if (version := header.pop("version")) != FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this coopml reads version {FORMAT_VERSION}; "
+            + UPGRADE
+        )
+    return header
+
+
+def _add_to_checksum(crc: int, name: str, tensor: NDArray[Any]) -> int:
+    label = f"{name}:{CODES[tensor.dtype.name]}:{','.join(map(str, tensor.shape))}:"
+    if tensor.dtype.byteorder == ">":
+        tensor = tensor.byteswap()
+    return zlib.crc32(tensor.reshape(-1).view(np.uint8).data, zlib.crc32(label.encode(), crc))

@@ -1,0 +1,59 @@
+"""Calls go one way: coopml, csrc/python, csrc/ops, csrc/gpu (see docs/architecture.md)."""
+
+import ast
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+LAYERS = "gpu", "ops", "python"
+
+
+def includes(layer):
+    paths = sorted((ROOT / "csrc" / layer).glob("*.[ch]"))
+    assert paths
+    for path in paths:
+        for name in re.findall(r'#\s*include\s*["<](.*?)[">]', path.read_text("utf-8")):
+            yield path, name
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_c_includes_only_its_own_layer_and_lower_ones(layer):
+    for path, name in includes(layer):
+        first = name.removeprefix("../").partition("/")[0]
+        assert first not in LAYERS[LAYERS.index(layer) + 1 :], (path, name)
+        assert layer == "python" or not re.match("Python|numpy", name), (path, name)
+        assert layer == "gpu" or not re.match("vulkan/|volk|glslang", name), (path, name)
+
+
+def test_no_vulkan_name_leaves_its_layer():
+    paths = {path for layer in LAYERS[1:] for path, _ in includes(layer)}
+    for layer in LAYERS[1:]:
+        paths |= {ROOT / "csrc" / name for _, name in includes(layer) if name.startswith("gpu/")}
+    assert ROOT / "csrc" / "gpu" / "gpu.h" in paths
+    for path in paths:
+        code = re.sub(r'//.*|".*?"', "", path.read_text("utf-8"))
+        assert not re.findall(r"\b(?:[vV]k[A-Z]|VK_)\w+|<vulkan|<volk", code), path
+
+
+def names_used(path):
+    """What a module imports, and the attributes that it takes of `cm` and `nn`, in full."""
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{each.name}" for each in node.names)
+        elif isinstance(node, ast.Attribute) and re.match(r"(cm|nn)\.[\w.]+$", ast.unparse(node)):
+            yield "coopml." + ast.unparse(node).removeprefix("cm.")
+
+
+@pytest.mark.parametrize("part", ["graphics", "onnx"])
+def test_graphics_and_onnx_use_only_the_public_api(part):
+    used = {name for path in (ROOT / "coopml" / part).rglob("*.py") for name in names_used(path)}
+    outside = {name for name in used if re.match(rf"coopml\.(?!{part}\.)", name)}
+    assert "coopml.Array" in outside
+    assert not {name for name in outside if re.search(r"\._(?!_)", name)}
