@@ -42,7 +42,11 @@ def get_device(which: DeviceLike | None = None) -> Device:
     """The default device, or the one with this index or with this text in its name."""
     if which is not None:
         return _look_up(which)
-    return _default or _choose_default()
+    if _default is None:
+        return _choose_default()
+    if _default._current() is not _default:
+        set_device(_default.index)
+    return _default
 
 
 def set_device(which: DeviceLike) -> None:
@@ -80,7 +84,10 @@ def optional_device(which: DeviceLike | None) -> Device | None:
 
 
 def known_devices() -> list[Device]:
-    """The devices found so far, without starting Vulkan."""
+    """The devices found so far, without starting Vulkan. A lost one gives way to a new one."""
+    for index, device in enumerate(_found):
+        while (current := device._current()) is not device:
+            _found[index] = device = current
     return _found
 
 
@@ -96,14 +103,14 @@ def report(level: str, message: str) -> None:
 
 
 def _one_or_all(which: DeviceLike | None) -> list[Device]:
-    return _found if which is None else [_look_up(which)]
+    return known_devices() if which is None else [_look_up(which)]
 
 
 def _require_devices() -> list[Device]:
     with _lock:
         if not _found:
             _found.extend(_start_vulkan())
-    return _found
+    return known_devices()
 
 
 def _start_vulkan() -> list[Device]:

@@ -253,6 +253,8 @@ def _dtype_of(name: str) -> Any:
 def _as_array(name: str, values: Values | None, device: cm.Device) -> cm.Array:
     data = values if isinstance(values, cm.Array) else np.asarray(values)
     if isinstance(data, cm.Array) and data.device != device:
+        data.device._require_usable()
+        device._require_usable()
         raise ValueError(f"{name} is on {data.device}, and the cache is on {device}")
     if name == "mask" and data.dtype != cm.bool:
         raise TypeError(f"mask must be booleans, not {data.dtype}")

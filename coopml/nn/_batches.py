@@ -51,6 +51,8 @@ def as_data(values: Operand, name: str, device: Device) -> Data:
     """An Array on this device, or else real numbers on the host. Nothing is uploaded."""
     if isinstance(values, Array):
         if values.device is not device:
+            values.device._require_usable()
+            device._require_usable()
             raise ValueError(
                 f"{name} is on device {values.device.index} ({values.device.name}), but the work "
                 f"is on device {device.index} ({device.name}); move it with to_device"

@@ -20,6 +20,7 @@ static struct {
     FUNCTIONS(DECLARE)
     DECLARE(default_resource)
     bool loaded;
+    bool starved; // an include failed for want of memory, which is no fault of the source
 } glslang;
 
 static cm_status load_glslang(void) {
@@ -57,6 +58,7 @@ static glsl_include_result_t *include_file(void *context, const char *path, cons
     const cm_shader_file *file =
         context && strcmp(path, source.path) == 0 ? &source : find_file(path);
     glsl_include_result_t *result = file ? cm_malloc(sizeof *result) : NULL;
+    glslang.starved |= file && !result;
     if (result) *result = (glsl_include_result_t){file->path, file->text, strlen(file->text)};
     return result;
 }
@@ -92,6 +94,7 @@ static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
     glslang_shader_t *shader = glslang.shader_create(&input);
     glslang_program_t *program = glslang.program_create();
     glslang.shader_set_preamble(shader, preamble);
+    glslang.starved = false;
 
     const char *log = NULL;
     cm_status status = CM_OK;
@@ -112,7 +115,10 @@ static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
     else
         status = cm_no_host_memory();
 done:
-    if (log) status = cm_fail(CM_COMPILE_FAILED, "%s does not compile:\n%s", file->path, log);
+    if (log && glslang.starved)
+        status = cm_no_host_memory();
+    else if (log)
+        status = cm_fail(CM_COMPILE_FAILED, "%s does not compile:\n%s", file->path, log);
     glslang.program_delete(program);
     glslang.shader_delete(shader);
     return status;

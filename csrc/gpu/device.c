@@ -11,14 +11,17 @@ cm_status cm_device_usable(const cm_device *device) {
                        "this process was forked after coopml started Vulkan, whose drivers do not "
                        "survive a fork. Start workers with multiprocessing's 'spawn' method");
     if (device->lost)
-        return cm_fail(CM_DEVICE_LOST, "%s was lost, with its arrays: its driver crashed or reset",
+        return cm_fail(CM_DEVICE_LOST,
+                       "%s was lost, with its arrays: its driver crashed or reset. New arrays, and "
+                       "coopml.get_device(), open it again",
                        device->info.name);
     return CM_OK;
 }
 
 cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call) {
     if (result >= VK_SUCCESS) return CM_OK;
-    if (result == VK_ERROR_DEVICE_LOST && device) {
+    if (result == VK_ERROR_DEVICE_LOST) {
+        if (!device) return cm_fail(CM_DEVICE_LOST, "%s found the device lost", call);
         device->lost = true;
         return cm_device_usable(device);
     }
@@ -66,6 +69,10 @@ cm_status cm_device_open(cm_device *device) {
     if (status != CM_OK)
         return cm_fail(status, "cannot open %s: %s", device->info.name, cm_error());
 
+    VkPhysicalDeviceProperties properties;
+    vkGetPhysicalDeviceProperties(device->physical, &properties);
+    device->max_blocks =
+        (uint32_t)cm_debug_option("max_blocks", properties.limits.maxMemoryAllocationCount);
     device->handle = handle;
     status = cm_stream_create(device);
     if (status == CM_OK) status = create_layout(device);
@@ -78,6 +85,6 @@ cm_status cm_device_open(cm_device *device) {
 }
 
 cm_status cm_device_synchronize(cm_device *device) {
-    if (!device->handle) return CM_OK;
+    if (!device->handle && !device->lost) return CM_OK;
     return cm_stream_wait(device, device->stream.submitted + device->stream.recording);
 }

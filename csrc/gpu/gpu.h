@@ -50,7 +50,8 @@ cm_status cm_find_devices(const cm_config *config, cm_device *out_devices[CM_MAX
 void cm_shut_down(void);
 
 // A switch for the tests, which makes one device behave like many:
-//   max_groups, max_push, budget, max_kernels, max_cache_bytes   lower a limit
+//   max_groups, max_push, max_blocks, budget, max_kernels,       lower a limit
+//     max_cache_bytes
 //   no_float16, no_int64, no_float64, no_small_storage,          hide a feature
 //     no_float_atomics, no_quads
 //   staging, wide_index, plain_fragments, same_layouts,          force a path
@@ -79,6 +80,7 @@ typedef struct {
 
 typedef struct {
     int index;
+    int generation; // how many devices with this index were lost before it
     char name[256], driver[520];
     const char *vendor;
     cm_device_kind kind;
@@ -110,6 +112,15 @@ const cm_device_info *cm_device_describe(const cm_device *device);
 
 // Every call below needs an open device. Opening it again does nothing.
 cm_status cm_device_open(cm_device *device);
+
+// Fails after a fork, and for good once the device is lost, as does every call that needs the
+// driver.
+cm_status cm_device_usable(const cm_device *device);
+bool cm_device_is_lost(const cm_device *device);
+
+// Gives a lost device's memory back, and makes one for the same hardware that is not yet open. The
+// old one's buffers and programs must still be released. Blocks.
+cm_status cm_device_replace(cm_device *device, cm_device **out_successor);
 
 // Blocks until all work recorded so far is done.
 cm_status cm_device_synchronize(cm_device *device);

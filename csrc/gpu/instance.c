@@ -185,5 +185,6 @@ void cm_shut_down(void) {
     }
     cm_wait_for_builds();
     for (int i = 0; i < device_count; i++)
-        if (devices[i]->handle) vkDeviceWaitIdle(devices[i]->handle);
+        for (const cm_device *device = devices[i]; device; device = device->successor)
+            if (device->handle) vkDeviceWaitIdle(device->handle);
 }

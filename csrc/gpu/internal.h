@@ -73,17 +73,20 @@ cm_status cm_mimic_pipeline(const cm_launch *launch, const uint32_t *spirv, size
 // ---- memory.c ----
 
 // One driver allocation, wholly covered by one VkBuffer.
-typedef struct {
+typedef struct cm_block {
     VkDeviceMemory memory;
     VkBuffer handle;
     uint64_t address, size;
     char *mapped; // NULL unless the host can reach it
+    struct cm_block *previous, *next;
 } cm_block;
 
 typedef enum { CM_DEVICE_MEMORY, CM_STAGING_MEMORY } cm_memory_use;
 
+// The device lists its blocks, so one must not move. Destroying it again does nothing.
 cm_status cm_block_create(cm_device *device, cm_memory_use use, uint64_t size, cm_block *out_block);
 void cm_block_destroy(cm_device *device, cm_block *block);
+void cm_blocks_destroy(cm_device *device);
 
 // ---- pool.c ----
 
@@ -111,6 +114,8 @@ typedef struct {
     cm_memory_usage usage;
     uint64_t peak;
 } cm_pool;
+
+void cm_release_idle_blocks(cm_device *device);
 
 // ---- capture.c ----
 
@@ -234,6 +239,9 @@ typedef struct {
 // Finds or builds the launch's kernel. Blocks.
 cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel);
 
+// Destroys the pipelines of an idle device, and frees the kernels that no program holds.
+void cm_kernels_destroy(cm_device *device);
+
 // Returns once no other thread is inside a compiler.
 void cm_wait_for_builds(void);
 
@@ -270,8 +278,12 @@ struct cm_device {
     bool mimics; // see mimic.c
     char feature_defines[1024];
 
-    VkDevice handle; // null until it is opened
+    VkDevice handle; // null until it is opened, and once it is replaced
     bool lost;
+    cm_device *successor;
+    int visitors; // see cm_visit_begin
+    cm_block *blocks;
+    uint32_t block_count, max_blocks;
     cm_pool pool;
     cm_stream stream;
     cm_staging *staging;
@@ -286,5 +298,8 @@ VkResult cm_planned_result(const cm_device *device);
 #define CM_VULKAN(device, function, ...)                                                           \
     cm_vulkan_status(device, cm_planned_result(device) ?: function(__VA_ARGS__), #function)
 
-// Fails after a fork, and once the device is lost.
-cm_status cm_device_usable(const cm_device *device);
+// ---- recovery.c ----
+
+// These drop the lock and take it again. In between, the device's objects and mappings stay.
+void *cm_visit_begin(cm_device *device);
+void cm_visit_end(cm_device *device, void *token);

@@ -122,6 +122,22 @@ static bool evict_oldest(cm_device *device) {
     return true;
 }
 
+void cm_kernels_destroy(cm_device *device) {
+    for (int i = 0; i < CM_KERNEL_BUCKETS; i++) {
+        for (cm_kernel **link = &device->kernels.buckets[i]; *link;) {
+            cm_kernel *kernel = *link;
+            if (kernel->pipeline) vkDestroyPipeline(device->handle, kernel->pipeline, NULL);
+            kernel->pipeline = VK_NULL_HANDLE;
+            if (kernel->users) {
+                link = &kernel->next;
+            } else {
+                *link = kernel->next;
+                cm_free(kernel);
+            }
+        }
+    }
+}
+
 static atomic_int builds_in_progress;
 
 void cm_wait_for_builds(void) {
@@ -147,10 +163,10 @@ cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel) {
     CM_TRY(cm_stream_submit(device));
     VkPipeline pipeline;
     builds_in_progress++;
-    void *token = cm_settings.host.unlock();
+    void *token = cm_visit_begin(device);
     cm_status status = build(launch, &pipeline);
     builds_in_progress--;
-    cm_settings.host.lock(token);
+    cm_visit_end(device, token);
     CM_TRY(status);
 
     // Another thread may have built the same kernel meanwhile.

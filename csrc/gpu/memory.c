@@ -50,6 +50,11 @@ static cm_status allocate(cm_device *device, cm_memory_use use, cm_block *block)
     bool mapped;
     int type = choose_type(device, use, needs.memoryTypeBits, &mapped);
     if (type < 0) return cm_fail(CM_FAILED, "%s has no memory for buffers", device->info.name);
+    // To ask for more than either limit is not an error that drivers must report.
+    uint32_t heap = device->memory_types.memoryTypes[type].heapIndex;
+    if (needs.size > device->memory_types.memoryHeaps[heap].size ||
+        device->block_count > device->max_blocks)
+        return cm_fail(CM_OUT_OF_MEMORY, "%s allows no further allocation", device->info.name);
     VkMemoryAllocateInfo allocation = {
         .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
         .pNext = &(VkMemoryAllocateFlagsInfo){.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
@@ -72,13 +77,25 @@ static cm_status allocate(cm_device *device, cm_memory_use use, cm_block *block)
 
 cm_status cm_block_create(cm_device *device, cm_memory_use use, uint64_t size,
                           cm_block *out_block) {
-    *out_block = (cm_block){.size = size};
+    *out_block = (cm_block){.size = size, .next = device->blocks};
+    if (device->blocks) device->blocks->previous = out_block;
+    device->blocks = out_block;
+    device->block_count++;
     cm_status status = allocate(device, use, out_block);
     if (status != CM_OK) cm_block_destroy(device, out_block);
     return status;
 }
 
 void cm_block_destroy(cm_device *device, cm_block *block) {
+    if (block->size == 0) return;
     vkDestroyBuffer(device->handle, block->handle, NULL);
     vkFreeMemory(device->handle, block->memory, NULL);
+    if (block->next) block->next->previous = block->previous;
+    *(block->previous ? &block->previous->next : &device->blocks) = block->next;
+    device->block_count--;
+    *block = (cm_block){0};
+}
+
+void cm_blocks_destroy(cm_device *device) {
+    while (device->blocks) cm_block_destroy(device, device->blocks);
 }

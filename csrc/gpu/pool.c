@@ -52,7 +52,7 @@ static cm_buffer *find_free(const cm_pool *pool, uint64_t size, bool small) {
     return best;
 }
 
-static void release_idle_blocks(cm_device *device) {
+void cm_release_idle_blocks(cm_device *device) {
     for (int list = 0; list < 2 * SIZE_CLASSES; list++) {
         cm_buffer *range = device->pool.free[list / SIZE_CLASSES][list % SIZE_CLASSES];
         for (cm_buffer *next; range; range = next) {
@@ -120,9 +120,11 @@ static cm_status grow(cm_device *device, uint64_t size, bool small) {
     const cm_memory_usage *usage = &device->pool.usage;
     if (usage->reserved - usage->in_use > CM_MAX(SPARE_MEMORY, usage->in_use)) {
         CM_TRY(cm_stream_poll(device));
-        release_idle_blocks(device);
+        cm_release_idle_blocks(device);
     }
-    uint64_t usual = CM_MIN(small ? SMALL_BLOCK : LARGE_BLOCK, device->info.total_memory / 16);
+    // Drivers may allow as few as 4096 allocations.
+    bool modest = small && device->block_count < device->max_blocks / 16;
+    uint64_t usual = CM_MIN(modest ? SMALL_BLOCK : LARGE_BLOCK, device->info.total_memory / 16);
     uint64_t roomy = CM_MAX(usual - usual % CM_BUFFER_ALIGNMENT, size);
     if (roomy > LARGE_BLOCK) roomy = CM_ROUND_UP(roomy, BLOCK_STEP);
     cm_status status = add_block(device, roomy, small);
@@ -196,6 +198,8 @@ void cm_buffer_release(cm_buffer *buffer) {
         absorb_next(buffer);
     }
     add_free(buffer);
+    if (!buffer->before && !buffer->after && buffer->device->successor)
+        cm_release_idle_blocks(buffer->device);
 }
 
 cm_memory_usage cm_device_memory(const cm_device *device) {
@@ -210,7 +214,7 @@ uint64_t cm_device_take_peak(cm_device *device) {
 
 cm_status cm_device_trim(cm_device *device) {
     CM_TRY(cm_device_synchronize(device));
-    release_idle_blocks(device);
+    cm_release_idle_blocks(device);
     cm_staging_trim(device);
     return CM_OK;
 }

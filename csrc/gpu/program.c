@@ -51,7 +51,9 @@ cm_status cm_program_create(cm_buffer *const *parameters, int count, cm_program 
 void cm_program_destroy(cm_program *program) {
     if (!program) return;
     for (int i = 0; i < program->command_count; i++) {
-        program->commands[i].command.kernel->users--;
+        const cm_command *command = &program->commands[i].command;
+        if (--command->kernel->users == 0 && command->device->successor)
+            cm_kernels_destroy(command->device);
         cm_free(program->commands[i].arguments);
     }
     for (int i = 0; i < program->slot_count; i++) cm_buffer_release(program->slots[i].buffer);

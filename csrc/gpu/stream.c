@@ -20,7 +20,9 @@ static cm_status create_batch(cm_device *device, cm_batch *batch) {
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .flags = VK_COMMAND_POOL_CREATE_TRANSIENT_BIT,
                                     .queueFamilyIndex = device->queue_family};
-    CM_TRY(CM_VULKAN(device, vkCreateCommandPool, device->handle, &pool, NULL, &batch->pool));
+    VkCommandPool handle; // a failed call may leave anything in its output
+    CM_TRY(CM_VULKAN(device, vkCreateCommandPool, device->handle, &pool, NULL, &handle));
+    batch->pool = handle;
     VkCommandBufferAllocateInfo commands = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                             .commandPool = batch->pool,
                                             .commandBufferCount = 1};
@@ -37,13 +39,18 @@ cm_status cm_stream_create(cm_device *device) {
         .pNext = &(VkSemaphoreTypeCreateInfo){.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
                                               .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE},
     };
-    return CM_VULKAN(device, vkCreateSemaphore, device->handle, &timeline, NULL, &stream->timeline);
+    VkSemaphore handle;
+    CM_TRY(CM_VULKAN(device, vkCreateSemaphore, device->handle, &timeline, NULL, &handle));
+    stream->timeline = handle;
+    return CM_OK;
 }
 
 void cm_stream_destroy(cm_device *device) {
     vkDestroySemaphore(device->handle, device->stream.timeline, NULL);
-    for (int i = 0; i < CM_BATCHES; i++)
+    for (int i = 0; i < CM_BATCHES; i++) {
         vkDestroyCommandPool(device->handle, device->stream.batches[i].pool, NULL);
+        vkDestroyQueryPool(device->handle, device->stream.batches[i].timestamps, NULL);
+    }
 }
 
 static cm_batch *batch_of(cm_stream *stream, uint64_t ticket) {
@@ -139,6 +146,7 @@ cm_status cm_stream_feed(cm_device *device) {
 cm_status cm_stream_submit(cm_device *device) {
     cm_stream *stream = &device->stream;
     if (!stream->recording) return CM_OK;
+    CM_TRY(cm_device_usable(device));
     uint64_t ticket = cm_stream_ticket(stream);
     const cm_batch *batch = batch_of(stream, ticket);
     record_barrier(batch, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
@@ -159,10 +167,12 @@ cm_status cm_stream_submit(cm_device *device) {
     cm_status status = CM_VULKAN(device, vkEndCommandBuffer, batch->commands);
     if (status == CM_OK)
         status = CM_VULKAN(device, vkQueueSubmit, stream->queue, 1, &info, VK_NULL_HANDLE);
+    if (status == CM_DEVICE_LOST) return status;
     if (status != CM_OK) {
         // Arrays that were already returned depend on the dropped commands.
         device->lost = true;
-        return cm_fail(CM_DEVICE_LOST, "work for %s was lost: %s", device->info.name, cm_error());
+        return cm_fail(CM_DEVICE_LOST, "%s was lost, with its arrays: %s", device->info.name,
+                       cm_error());
     }
     stream->submitted = ticket;
     return CM_OK;
@@ -170,6 +180,7 @@ cm_status cm_stream_submit(cm_device *device) {
 
 cm_status cm_stream_poll(cm_device *device) {
     cm_stream *stream = &device->stream;
+    if (device->lost) return cm_device_usable(device);
     if (stream->completed == stream->submitted) return CM_OK;
     uint64_t done;
     CM_TRY(CM_VULKAN(device, vkGetSemaphoreCounterValue, device->handle, stream->timeline, &done));
@@ -198,16 +209,15 @@ static VkResult wait_briefly(const cm_device *device, uint64_t ticket) {
 
 cm_status cm_stream_wait(cm_device *device, uint64_t ticket) {
     const cm_stream *stream = &device->stream;
-    const cm_host *host = &cm_settings.host;
     CM_TRY(cm_device_usable(device));
     if (ticket > stream->submitted) CM_TRY(cm_stream_submit(device));
     CM_TRY(cm_stream_poll(device));
     while (stream->completed < ticket) {
-        void *token = host->unlock();
-        VkResult result = wait_briefly(device, ticket);
-        host->lock(token);
+        void *token = cm_visit_begin(device);
+        VkResult result = cm_planned_result(device) ?: wait_briefly(device, ticket);
+        cm_visit_end(device, token);
         CM_TRY(cm_vulkan_status(device, result, "vkWaitSemaphores"));
-        if (host->interrupted()) return CM_INTERRUPTED;
+        if (cm_settings.host.interrupted()) return CM_INTERRUPTED;
         CM_TRY(cm_device_usable(device));
         CM_TRY(cm_stream_poll(device));
     }

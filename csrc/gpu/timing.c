@@ -21,9 +21,11 @@ cm_status cm_timing_start(cm_device *device, cm_batch *batch, cm_timing timing, 
     VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                   .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                   .queryCount = 2 * CM_BATCH_COMMANDS};
-    if (!batch->timestamps)
-        CM_TRY(
-            CM_VULKAN(device, vkCreateQueryPool, device->handle, &info, NULL, &batch->timestamps));
+    if (!batch->timestamps) {
+        VkQueryPool handle;
+        CM_TRY(CM_VULKAN(device, vkCreateQueryPool, device->handle, &info, NULL, &handle));
+        batch->timestamps = handle;
+    }
     if (batch->timed_count == 0)
         vkCmdResetQueryPool(batch->commands, batch->timestamps, 0, info.queryCount);
     batch->timed[batch->timed_count].timing = timing;

@@ -25,14 +25,14 @@ typedef struct {
     uint64_t staging_offset, start, size;
 } piece;
 
-static void copy_on_host(void *to, const void *from, uint64_t size) {
+static void copy_on_host(cm_device *device, void *to, const void *from, uint64_t size) {
     if (size < UNLOCKED_COPY_SIZE) {
         memcpy(to, from, size);
         return;
     }
-    void *token = cm_settings.host.unlock();
+    void *token = cm_visit_begin(device);
     cm_parallel_copy(to, from, size);
-    cm_settings.host.lock(token);
+    cm_visit_end(device, token);
 }
 
 static cm_status add_staging(cm_device *device) {
@@ -66,8 +66,10 @@ static cm_status hold_piece(cm_device *device, uint64_t start, uint64_t total, p
             }
             soonest = CM_MIN(soonest, staging->last_use);
         }
-        CM_TRY(count < STAGING_BLOCKS || soonest == UINT64_MAX ? add_staging(device)
-                                                               : cm_stream_wait(device, soonest));
+        bool can_wait = soonest != UINT64_MAX;
+        cm_status status =
+            count < STAGING_BLOCKS || !can_wait ? add_staging(device) : CM_OUT_OF_MEMORY;
+        CM_TRY(status == CM_OUT_OF_MEMORY && can_wait ? cm_stream_wait(device, soonest) : status);
     }
 }
 
@@ -113,7 +115,7 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size) {
     if (buffer->block->mapped) {
         CM_TRY(cm_stream_poll(device));
         if (buffer->last_use <= device->stream.completed) {
-            copy_on_host(buffer->block->mapped + buffer->offset, data, size);
+            copy_on_host(device, buffer->block->mapped + buffer->offset, data, size);
             return CM_OK;
         }
     }
@@ -122,7 +124,7 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size) {
     for (uint64_t start = 0; start < size; start += STAGING_SIZE) {
         piece part;
         CM_TRY(hold_piece(device, start, size, &part));
-        copy_on_host(host_side(&part), (const char *)data + start, part.size);
+        copy_on_host(device, host_side(&part), (const char *)data + start, part.size);
         cm_status status = copy_on_device((cm_access){.buffer = buffer, .writes = true}, 0, &part);
         part.staging->held = false;
         CM_TRY(status);
@@ -142,7 +144,7 @@ cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data,
     if (size == 0) return CM_OK;
     if (buffer->block->mapped) {
         CM_TRY(cm_stream_wait(device, buffer->last_use));
-        copy_on_host(out_data, buffer->block->mapped + buffer->offset + offset, size);
+        copy_on_host(device, out_data, buffer->block->mapped + buffer->offset + offset, size);
         return CM_OK;
     }
 
@@ -158,7 +160,7 @@ cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data,
         if (arriving.staging) {
             if (status == CM_OK) status = cm_stream_wait(device, arriving.staging->last_use);
             if (status == CM_OK)
-                copy_on_host((char *)out_data + arriving.start, host_side(&arriving),
+                copy_on_host(device, (char *)out_data + arriving.start, host_side(&arriving),
                              arriving.size);
             arriving.staging->held = false;
         }
@@ -169,6 +171,7 @@ cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data,
 
 cm_status cm_fetch_begin(cm_buffer *buffer, uint64_t offset, cm_fetch *out_fetch) {
     cm_device *device = buffer->device;
+    CM_TRY(cm_device_usable(device));
     if (buffer->block->mapped) {
         const char *place = buffer->block->mapped + buffer->offset + offset;
         *out_fetch = (cm_fetch){device, NULL, place, buffer->last_use};

@@ -59,6 +59,7 @@ static cm_status read_marks(const uint16_t *converted, int length, int count, in
 
 cm_status cm_find_vector_layout(const cm_device *device, int rows, int columns, bool training,
                                 int32_t *out_places, int *out_length) {
+    CM_TRY(cm_device_usable(device));
     int count = *out_length = rows * columns;
     if (device->mimics) {
         for (int i = 0; i < count; i++) out_places[i] = i;

@@ -8,7 +8,7 @@ typedef struct {
 } device_object;
 
 static PyTypeObject *device_type, *memory_type, *matrix_shape_type;
-static PyObject *objects[CM_MAX_DEVICES];
+static PyObject *objects[CM_MAX_DEVICES]; // each is a list, by generation
 static cm_device *default_device;
 
 static const char *const kind_names[] = {[CM_DISCRETE] = "discrete",
@@ -30,17 +30,32 @@ static PyObject *none_if_ok(cm_status status) {
 }
 
 PyObject *cm_device_object(const cm_device *device) {
-    return Py_NewRef(objects[cm_device_describe(device)->index]);
+    const cm_device_info *info = cm_device_describe(device);
+    return Py_XNewRef(PyList_GetItem(objects[info->index], info->generation));
 }
 
-int cm_default_device_index(void) {
-    return default_device ? cm_device_describe(default_device)->index : -1;
+// The same, but it makes the object if there is none yet.
+static PyObject *wrap_device(cm_device *device) {
+    const cm_device_info *info = cm_device_describe(device);
+    PyObject **list = &objects[info->index];
+    if (!*list) *list = PyList_New(0);
+    if (!*list) return NULL;
+    if (info->generation < PyList_Size(*list)) return cm_device_object(device);
+    PyObject *object = PyType_GenericAlloc(device_type, 0);
+    if (!object) return NULL;
+    ((device_object *)object)->device = device;
+    if (PyList_Append(*list, object) < 0) Py_CLEAR(object);
+    return object;
+}
+
+const cm_device *cm_default_device(void) {
+    return default_device && !cm_device_is_lost(default_device) ? default_device : NULL;
 }
 
 cm_device *cm_device_from(PyObject *object) {
     if (!object || object == Py_None) {
         // The hook chooses one, and sets it through set_default_device.
-        if (!default_device) Py_XDECREF(PyObject_CallNoArgs(cm_python.default_device));
+        if (!cm_default_device()) Py_XDECREF(PyObject_CallNoArgs(cm_python.default_device));
         return PyErr_Occurred() ? NULL : default_device;
     }
     if (Py_TYPE(object) != device_type) {
@@ -48,6 +63,10 @@ cm_device *cm_device_from(PyObject *object) {
         return NULL;
     }
     return cm_check(cm_prepare_device(device_of(object))) ? device_of(object) : NULL;
+}
+
+bool cm_both_usable(const cm_device *first, const cm_device *second) {
+    return cm_check(cm_device_usable(first)) && cm_check(cm_device_usable(second));
 }
 
 static PyObject *as_tuple(PyObject *list) {
@@ -117,8 +136,9 @@ static PyObject *get_features(PyObject *self, void *unused) {
 
 static PyObject *device_repr(PyObject *self) {
     const cm_device_info *info = info_of(self);
-    return PyUnicode_FromFormat("<Device %d: %s, %s>", info->index, info->name,
-                                kind_names[info->kind]);
+    return PyUnicode_FromFormat("<Device %d: %s, %s%s>", info->index, info->name,
+                                kind_names[info->kind],
+                                cm_device_is_lost(device_of(self)) ? ", lost" : "");
 }
 
 static PyObject *device_memory(PyObject *self, PyObject *unused) {
@@ -141,6 +161,14 @@ static PyObject *device_take_peak(PyObject *self, PyObject *unused) {
     }
 ACTION(synchronize, cm_device_synchronize)
 ACTION(empty_cache, cm_device_trim)
+ACTION(require_usable, cm_device_usable)
+
+static PyObject *device_current(PyObject *self, PyObject *unused) {
+    (void)unused;
+    if (!cm_device_is_lost(device_of(self))) return Py_NewRef(self);
+    cm_device *successor;
+    return cm_check(cm_device_replace(device_of(self), &successor)) ? wrap_device(successor) : NULL;
+}
 
 static PyObject *device_take_profile(PyObject *self, PyObject *unused) {
     (void)unused;
@@ -175,6 +203,8 @@ static PyMethodDef methods[] = {
      "memory($self, /)\n--\n\nThe bytes that arrays use, that coopml holds, and that it may hold."},
     {"_synchronize", device_synchronize, METH_NOARGS, NULL},
     {"_empty_cache", device_empty_cache, METH_NOARGS, NULL},
+    {"_require_usable", device_require_usable, METH_NOARGS, NULL},
+    {"_current", device_current, METH_NOARGS, NULL},
     {"_take_peak", device_take_peak, METH_NOARGS, NULL},
     {"_take_profile", device_take_profile, METH_NOARGS, NULL},
     {0},
@@ -197,11 +227,7 @@ static PyObject *wrap_devices(const cm_config *config) {
     int count;
     if (!cm_check(cm_find_devices(config, found, &count))) return NULL;
     PyObject *list = PyList_New(0);
-    for (int i = 0; list && i < count; i++) {
-        if (!objects[i]) objects[i] = PyType_GenericAlloc(device_type, 0);
-        if (objects[i]) ((device_object *)objects[i])->device = found[i];
-        cm_append(&list, Py_XNewRef(objects[i]));
-    }
+    for (int i = 0; list && i < count; i++) cm_append(&list, wrap_device(found[i]));
     return list;
 }
 

@@ -87,6 +87,7 @@ cm_device *cm_common_device(const char *operation, PyObject *const *objects, int
         if (!objects[i] || !cm_is_array(objects[i])) continue;
         cm_device *own = cm_view_of(objects[i])->device;
         if (device && own != device) {
+            if (!cm_both_usable(device, own)) return NULL;
             const cm_device_info *first = cm_device_describe(device);
             const cm_device_info *second = cm_device_describe(own);
             PyErr_Format(PyExc_ValueError,

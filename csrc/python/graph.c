@@ -89,6 +89,11 @@ static PyObject *trace_version(PyObject *module, PyObject *array) {
                          cm_trace_last_write(view->buffer));
 }
 
+// Not its index, which a lost device shares with its successor. No device is ever freed.
+static int64_t device_number(const cm_device *device) {
+    return (int64_t)(intptr_t)device;
+}
+
 static PyObject *signature(PyObject *module, PyObject *arrays) {
     (void)module;
     const cm_view **views = views_of(arrays);
@@ -103,10 +108,10 @@ static PyObject *signature(PyObject *module, PyObject *arrays) {
     cm_tier cap = cm_swap_max_tier(CM_TIER_PORTABLE);
     cm_swap_max_tier(cap);
     *end++ = cap;
-    *end++ = cm_default_device_index();
+    *end++ = device_number(cm_default_device());
     for (const cm_view **each = views; *each; each++) {
         const cm_view *view = *each;
-        *end++ = cm_device_describe(view->device)->index;
+        *end++ = device_number(view->device);
         *end++ = view->dtype;
         *end++ = cm_misalignment(view);
         *end++ = view->shape.ndim;

@@ -18,6 +18,7 @@ static int parse_objective(PyObject *object, void *out_objective) {
 static bool all_on(const cm_device *device, const cm_view *const *views, int count) {
     for (int i = 0; i < count; i++) {
         if (!views[i] || views[i]->device == device) continue;
+        if (!cm_both_usable(device, views[i]->device)) return false;
         PyErr_Format(PyExc_ValueError, "the network trains on %s, but an array is on %s",
                      cm_device_describe(device)->name, cm_device_describe(views[i]->device)->name);
         return false;

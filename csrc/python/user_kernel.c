@@ -24,6 +24,7 @@ static bool parse_arrays(PyObject *list, cm_device *device, cm_user_arguments *o
         PyObject *array = PyList_GetItem(list, i);
         if (!cm_parse_view(array, (void *)&out_arguments->arrays[i])) return false;
         if (out_arguments->arrays[i]->device != device) {
+            if (!cm_both_usable(device, out_arguments->arrays[i]->device)) return false;
             PyErr_Format(PyExc_ValueError,
                          "a Kernel's arrays are on different devices, %d and %d. Move one with "
                          "coopml.asarray(x, device=...)",
