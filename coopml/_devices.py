@@ -2,6 +2,7 @@
 
 import operator
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from ._core import Device, NoDeviceError
 DeviceLike: TypeAlias = Device | int | str
 
 _LIBRARIES = Path(__file__).with_name("_libs")
+_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 _ADVICE = (
     "Install your GPU's driver with Vulkan 1.2 or later (on Debian and Ubuntu: mesa-vulkan-drivers "
     "for AMD and Intel). NVIDIA's driver also needs libEGL (libegl1) and, in a container, the "
@@ -118,9 +120,9 @@ def _start_vulkan() -> list[Device]:
 
     try:
         return _core.find_devices(
-            fallback_loader=os.fsencode(_LIBRARIES / "libvulkan.so.1"),
-            compiler=os.fsencode(_LIBRARIES / "libcoopml-glslang.so"),
-            compiler_limits=os.fsencode(_LIBRARIES / "libcoopml-glslang-limits.so"),
+            fallback_loader=os.fsencode(_LIBRARIES / "libvulkan.so.1" if _SUFFIX == ".so" else ""),
+            compiler=os.fsencode(_LIBRARIES / f"libcoopml-glslang{_SUFFIX}"),
+            compiler_limits=os.fsencode(_LIBRARIES / f"libcoopml-glslang-limits{_SUFFIX}"),
             cache_dir=os.fsencode(_settings.cache_dir() / "kernels"),
             cpu_driver=os.fsencode(_cpu_driver.manifest() or ""),
             debug=_settings.debug(),

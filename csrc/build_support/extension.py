@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import PlatformError
 
-from . import libraries, licences, prefixes, shaders, switches, volk
+from . import flags, libraries, licences, prefixes, shaders, volk
 
 # A fixed place, unlike pip's temporary folders: downloads are reused, and clang-tidy finds the
 # headers and compile_flags.txt after the build.
@@ -29,17 +28,27 @@ def core_extension() -> Extension:
         "coopml._core",
         sources=[path.as_posix() for path in sources],
         depends=sorted(path.as_posix() for path in inputs),
-        libraries=["m", "pthread", "dl"],
         py_limited_api=True,
     )
+
+
+def _count_cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
 
 
 class BuildCore(build_ext):
     """Always builds everything: time stamps would miss a changed switch or a removed shader."""
 
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if sys.platform == "win32" and not self.compiler:
+            self.compiler = "mingw32"  # The core uses GCC's built-in functions.
+
+    def get_libraries(self, ext: object) -> list[str]:
+        # For MinGW-w64, setuptools would add the library of one version of Python.
+        return flags.libraries(sys.platform)
+
     def run(self) -> None:
-        if sys.platform != "linux":
-            raise PlatformError(f"coopml builds only on Linux so far, not on {sys.platform}")
         self.force = True
         self._volk = volk.find()
         self._prefixes = prefixes.find(downloads=(_WORK / "conda-forge").absolute())
@@ -51,48 +60,37 @@ class BuildCore(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         include = self._gather_headers()
-        flags = self._flags(include)
-        (_WORK / "compile_flags.txt").write_text("\n".join(flags) + "\n")
+        includes, debug = [include, Path(sysconfig.get_path("include"))], bool(self.debug)
+        options = flags.for_compiling(sys.platform, includes, volk=bool(self._volk), debug=debug)
+        (_WORK / "compile_flags.txt").write_text("\n".join(options) + "\n")
         table = _WORK / "shader_files.c"
         shaders.write_table(table)
 
-        jobs = dict.fromkeys(map(str, ext.sources), flags)
+        jobs = dict.fromkeys(map(str, ext.sources), options)
         if self._volk:
-            jobs[str(include / "volk.c")] = [*flags, "-w"]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            jobs[str(include / "volk.c")] = [*options, "-w"]
+        with ThreadPoolExecutor(_count_cores()) as pool:
             objects = list(pool.map(self._compile, jobs.keys(), jobs.values()))
 
         # setuptools compiles one file at a time, so it is left only the table and the link.
         rest = copy.copy(ext)
         rest.sources = [str(table)]
-        rest.extra_compile_args = flags
+        rest.extra_compile_args = options
         rest.extra_objects = objects
-        rest.extra_link_args = [] if self.debug else ["-s"]
-        if not self._volk:
+        rest.extra_link_args = flags.for_linking(sys.platform, debug=debug)
+        if self._prefixes.loader and not self._volk:
             loader = prefixes.library(self._prefixes.loader, prefixes.LOADER_LIBRARY)
             rest.extra_objects.append(str(loader))
         super().build_extension(rest)
-        search_path = None if self._volk else f"$ORIGIN/{libraries.FOLDER}"
-        libraries.set_search_path(Path(self.get_ext_fullpath(ext.name)), search_path)
+        if prefixes.ON_LINUX:
+            search_path = None if self._volk else f"$ORIGIN/{libraries.FOLDER}"
+            libraries.set_search_path(Path(self.get_ext_fullpath(ext.name)), search_path)
 
-    def _compile(self, source: str, flags: list[str]) -> str:
-        objects = self.compiler.compile([source], output_dir=self.build_temp, extra_postargs=flags)
+    def _compile(self, source: str, options: list[str]) -> str:
+        objects = self.compiler.compile(
+            [source], output_dir=self.build_temp, extra_postargs=options
+        )
         return str(objects[0])
-
-    def _flags(self, include: Path) -> list[str]:
-        return [
-            "-std=c11",
-            *(["-Og", "-g"] if self.debug else ["-O2", "-g0"]),
-            "-fvisibility=hidden",
-            "-Wall",
-            "-Wextra",
-            *(["-Werror"] if switches.warnings_are_errors() else []),
-            "-DPy_LIMITED_API=0x030B0000",
-            *(["-DCM_USE_VOLK"] if self._volk else []),
-            f"-I{Path('csrc').absolute()}",
-            f"-isystem{include.absolute()}",
-            f"-isystem{sysconfig.get_path('include')}",
-        ]
 
     def _gather_headers(self) -> Path:
         """Copy the chosen third-party headers into one folder.

@@ -9,12 +9,20 @@ from pathlib import Path
 
 from setuptools.errors import PlatformError
 
-from .prefixes import GLSLANG_LIBRARY, LIMITS_LIBRARY, LOADER_LIBRARY, Prefixes, library
+from .prefixes import (
+    GLSLANG_LIBRARY,
+    LIMITS_LIBRARY,
+    LOADER_LIBRARY,
+    ON_LINUX,
+    SUFFIX,
+    Prefixes,
+    library,
+)
 
 FOLDER = "_libs"
 _COMPILER = {
-    GLSLANG_LIBRARY: "libcoopml-glslang.so",
-    LIMITS_LIBRARY: "libcoopml-glslang-limits.so",
+    GLSLANG_LIBRARY: f"libcoopml-glslang{SUFFIX}",
+    LIMITS_LIBRARY: f"libcoopml-glslang-limits{SUFFIX}",
 }
 
 
@@ -22,12 +30,14 @@ def bundle(prefixes: Prefixes, folder: Path) -> None:
     """Replace the folder's contents with the libraries."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    shutil.copyfile(library(prefixes.loader, LOADER_LIBRARY), folder / LOADER_LIBRARY)
-    set_search_path(folder / LOADER_LIBRARY, None)
+    if prefixes.loader:
+        shutil.copyfile(library(prefixes.loader, LOADER_LIBRARY), folder / LOADER_LIBRARY)
+        set_search_path(folder / LOADER_LIBRARY, None)
+        _check_loads(folder / LOADER_LIBRARY)
+    copy = _copy_privately if ON_LINUX else _copy_with_spirv_tools
     for name, private_name in _COMPILER.items():
-        _copy_privately(prefixes.glslang, name, folder / private_name)
-    for name in (LOADER_LIBRARY, *_COMPILER.values()):
-        _check_loads(folder / name)
+        copy(prefixes.glslang, name, folder / private_name)
+        _check_loads(folder / private_name)
 
 
 def set_search_path(binary: Path, path: str | None) -> None:
@@ -50,6 +60,13 @@ def _copy_privately(prefix: Path, name: str, target: Path) -> None:
             _copy_privately(prefix, needed, dependency)
             _patchelf(target, "--replace-needed", needed, dependency.name)
     set_search_path(target, "$ORIGIN")
+
+
+def _copy_with_spirv_tools(prefix: Path, name: str, target: Path) -> None:
+    source = library(prefix, name)
+    shutil.copyfile(source, target)
+    for dependency in source.parent.glob(f"*SPIRV-Tools*{SUFFIX}"):
+        shutil.copyfile(dependency, target.with_name(dependency.name))
 
 
 def _check_loads(path: Path) -> None:

@@ -20,10 +20,11 @@ def collect(prefixes: Prefixes, volk: Path | None, folder: Path) -> None:
         "Vulkan-Headers": _text(
             prefixes.headers, "libvulkan-headers", "libvulkan-dev", "vulkan-headers"
         ),
-        "Vulkan-Loader": _text(
-            prefixes.loader, "libvulkan-loader", "libvulkan1", "vulkan-loader", "vulkan-icd-loader"
-        ),
     }
+    if prefixes.loader:
+        texts["Vulkan-Loader"] = _text(
+            prefixes.loader, "libvulkan-loader", "libvulkan1", "vulkan-loader", "vulkan-icd-loader"
+        )
     if volk:
         # volk's licence is the comment that ends its header.
         header = (volk / "volk.h").read_bytes()
@@ -36,8 +37,8 @@ def collect(prefixes: Prefixes, volk: Path | None, folder: Path) -> None:
             raise PlatformError(f"the licence of {project} was not found")
         else:
             logging.warning(
-                "the licence of %s was not found; to distribute this build, make it with "
-                "COOPML_BUILD_FROM=conda-forge",
+                "the licence of %s was not found; to distribute this build, add it, or on Linux "
+                "build with COOPML_BUILD_FROM=conda-forge",
                 project,
             )
 

@@ -16,8 +16,15 @@ from . import switches
 
 Version = tuple[int, ...]
 
-GLSLANG_LIBRARY = "libglslang.so"
-LIMITS_LIBRARY = "libglslang-default-resource-limits.so"
+# Elsewhere the loader comes with the driver, and the rest must be installed: conda-forge has no
+# shared glslang for Windows.
+ON_LINUX = sys.platform == "linux"
+_START, SUFFIX = {"win32": ("", ".dll"), "darwin": ("lib", ".dylib")}.get(
+    sys.platform, ("lib", ".so")
+)
+
+GLSLANG_LIBRARY = f"{_START}glslang{SUFFIX}"
+LIMITS_LIBRARY = f"{_START}glslang-default-resource-limits{SUFFIX}"
 LOADER_LIBRARY = "libvulkan.so.1"
 
 
@@ -26,8 +33,8 @@ class Prefixes:
     """Where each part comes from. A prefix is a folder that holds include/ and lib/."""
 
     headers: Path
-    loader: Path
     glslang: Path
+    loader: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -44,16 +51,15 @@ class _Requirement:
 def local_prefixes() -> list[Path]:
     """The places to search on this machine, best first."""
     named = [os.environ.get(name) for name in ("VULKAN_SDK", "CONDA_PREFIX")]
-    return [
-        Path(each).absolute() for each in [*named, sys.base_prefix, "/usr/local", "/usr"] if each
-    ]
+    usual = [sys.base_prefix, "/opt/homebrew", "/usr/local", "/usr"]
+    return [Path(each).absolute() for each in [*named, *usual] if each]
 
 
 def find_library(prefix: Path, name: str) -> Path | None:
     multiarch = sysconfig.get_config_var("MULTIARCH") or ""
     # lib64 comes before lib, which holds the 32-bit libraries where both exist.
     folders = [prefix / "lib" / multiarch] if multiarch else []
-    folders += [prefix / "lib64", prefix / "lib"]
+    folders += [prefix / "lib64", prefix / "lib", prefix / "bin"]
     return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 
@@ -69,6 +75,7 @@ def find(downloads: Path) -> Prefixes:
     found = {
         part: next((p for p in candidates if needed.version_in(p) >= needed.oldest), downloads)
         for part, needed in _REQUIREMENTS.items()
+        if ON_LINUX or part != "loader"
     }
     if missing := [_REQUIREMENTS[part].spec for part in found if found[part] == downloads]:
         _download(downloads, missing)
@@ -78,6 +85,10 @@ def find(downloads: Path) -> Prefixes:
 
 
 def _download(prefix: Path, specs: list[str]) -> None:
+    if not ON_LINUX:
+        raise PlatformError(
+            f"the build needs {', '.join(specs)}: install the Vulkan SDK, and set VULKAN_SDK"
+        )
     # Run by path, since coopml cannot be imported until it is built.
     install = runpy.run_path("coopml/_conda_forge.py")["install"]
     try:

@@ -17,6 +17,10 @@ def warnings_are_errors() -> bool:
     return _choice("COOPML_BUILD_WERROR", "0", "1") == "1"
 
 
+def sanitizers() -> bool:
+    return _choice("COOPML_BUILD_SANITIZE", "0", "1") == "1"
+
+
 def _choice(name: str, default: str, *others: str) -> str:
     value = os.environ.get(name) or default
     if value != default and value not in others:

@@ -6,21 +6,22 @@ from pathlib import Path
 from setuptools.errors import PlatformError
 
 from . import switches
-from .prefixes import local_prefixes
+from .prefixes import ON_LINUX, local_prefixes
 
 
 def find() -> Path | None:
     """The folder with volk.c and volk.h, or None to link the loader."""
-    if switches.volk() == "off":
+    choice = switches.volk() if ON_LINUX else "require"  # Only there is a loader bundled.
+    if choice == "off":
         return None
     for prefix in local_prefixes():
         for folder in (prefix / "include/volk", prefix / "include"):
             if _has_volk(folder):
                 logging.info("volk: from %s", folder)
                 return folder
-    if switches.volk() == "require":
+    if choice == "require":
         raise PlatformError(
-            "COOPML_BUILD_VOLK=require, but volk.c and volk.h were not found. Set VULKAN_SDK, or "
+            "this build requires volk, but volk.c and volk.h were not found. Set VULKAN_SDK, or "
             "install them (on Debian and Ubuntu: libvulkan-volk-dev)."
         )
     logging.info("volk: not found, so the bundled loader is linked")

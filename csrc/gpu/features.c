@@ -29,7 +29,9 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
     CM_TRY(CM_VULKAN(NULL, vkEnumerateDeviceExtensionProperties, physical, NULL, &count, NULL));
     VkExtensionProperties *list = cm_calloc(count + 1, sizeof *list);
     if (!list) return cm_no_host_memory();
-    if (vkEnumerateDeviceExtensionProperties(physical, NULL, &count, list) < 0) count = 0;
+    cm_status status =
+        CM_VULKAN(NULL, vkEnumerateDeviceExtensionProperties, physical, NULL, &count, list);
+    if (status != CM_OK) count = 0;
 #define HAS(name) cm_has_extension(list, count, name)
     out->vulkan13 = vulkan13;
     out->coopmat = vulkan13 && cm_settings.max_tier >= CM_TIER_COOPMAT &&
@@ -47,7 +49,7 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
     out->amd_units = HAS(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME);
 #undef HAS
     cm_free(list);
-    return CM_OK;
+    return status;
 }
 
 static void query_properties(VkPhysicalDevice physical, const extensions *has, cm_properties *all) {
@@ -93,6 +95,22 @@ static void link_features(cm_features *all, const extensions *has) {
     if (has->portability) all->extensions[all->extension_count++] = PORTABILITY_SUBSET;
 }
 
+static bool is_hidden(const char *option) {
+    return cm_debug_option(option, cm_debug_option("minimal", 0));
+}
+
+// The least that Vulkan 1.2 allows.
+static void cut_limits(cm_properties *all) {
+    VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
+    all->core.properties.apiVersion = VK_API_VERSION_1_2;
+    limits->maxComputeSharedMemorySize = 16 << 10;
+    limits->maxComputeWorkGroupCount[0] = 65535;
+    limits->maxComputeWorkGroupInvocations = 128;
+    limits->maxPushConstantsSize = 128;
+    all->v11.maxMemoryAllocationSize = 1 << 30;
+    all->v11.subgroupSupportedOperations = VK_SUBGROUP_FEATURE_BASIC_BIT;
+}
+
 // Only what the kernels use is enabled: other features, such as robust access, cost speed.
 static void choose_features(cm_device *device, const extensions *has, bool mimic) {
     cm_features offered, *chosen = &device->features;
@@ -101,16 +119,18 @@ static void choose_features(cm_device *device, const extensions *has, bool mimic
     if (mimic) cm_mimic_features(&offered);
     link_features(chosen, has);
 #define TAKE(feature) chosen->feature = offered.feature
-    if (!cm_debug_option("no_float16", 0)) TAKE(v12.shaderFloat16);
-    if (!cm_debug_option("no_int64", 0)) TAKE(core.features.shaderInt64);
-    if (!cm_debug_option("no_float64", 0)) TAKE(core.features.shaderFloat64);
-    TAKE(core.features.shaderInt16);
-    if (!cm_debug_option("no_small_storage", 0)) {
+    if (!is_hidden("no_float16")) TAKE(v12.shaderFloat16);
+    if (!is_hidden("no_int64")) TAKE(core.features.shaderInt64);
+    if (!is_hidden("no_float64")) TAKE(core.features.shaderFloat64);
+    if (!is_hidden("no_small_integers")) {
+        TAKE(core.features.shaderInt16);
+        TAKE(v12.shaderInt8);
+    }
+    if (!is_hidden("no_small_storage")) {
         TAKE(v11.storageBuffer16BitAccess);
         TAKE(v12.storageBuffer8BitAccess);
     }
-    if (!cm_debug_option("no_float_atomics", 0)) TAKE(float_atomics.shaderBufferFloat32AtomicAdd);
-    TAKE(v12.shaderInt8);
+    if (!is_hidden("no_float_atomics")) TAKE(float_atomics.shaderBufferFloat32AtomicAdd);
     TAKE(v12.bufferDeviceAddress);
     TAKE(v12.timelineSemaphore);
     TAKE(v12.vulkanMemoryModel);
@@ -210,8 +230,17 @@ static void describe_limits(cm_device *device, const cm_properties *all) {
         info->total_memory = CM_MIN(info->total_memory, cm_settings.memory_limit);
 }
 
+// Widths that the device ties together get a mode only if all those in use have it.
+static void tie_widths(const cm_device_info *info, VkShaderFloatControlsIndependence independence,
+                       VkBool32 *has16, VkBool32 *has32, VkBool32 *has64) {
+    if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) return;
+    bool all = (*has16 || !info->float16) && (*has64 || !info->float64);
+    if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) *has32 = all = all && *has32;
+    *has16 = *has64 = all;
+}
+
 // Also writes the device's defines for shaders/common/prelude.glsl.
-static void describe_arithmetic(cm_device *device, const VkPhysicalDeviceVulkan12Properties *v12) {
+static void describe_arithmetic(cm_device *device, VkPhysicalDeviceVulkan12Properties *v12) {
     const cm_features *features = &device->features;
     cm_device_info *info = &device->info;
     info->float16 = features->v12.shaderFloat16;
@@ -222,6 +251,10 @@ static void describe_arithmetic(cm_device *device, const VkPhysicalDeviceVulkan1
     info->storage16 = features->v11.storageBuffer16BitAccess;
     info->float_atomics = features->float_atomics.shaderBufferFloat32AtomicAdd;
 
+    tie_widths(info, v12->denormBehaviorIndependence, &v12->shaderDenormPreserveFloat16,
+               &v12->shaderDenormPreserveFloat32, &v12->shaderDenormPreserveFloat64);
+    tie_widths(info, v12->roundingModeIndependence, &v12->shaderRoundingModeRTEFloat16,
+               &v12->shaderRoundingModeRTEFloat32, &v12->shaderRoundingModeRTEFloat64);
     bool rounds16 = info->float16 && v12->shaderRoundingModeRTEFloat16;
 #define CONTROL(name, property)                                                                    \
     info->float16 && v12->property##Float16 ? " " name "(16)" : "",                                \
@@ -303,7 +336,9 @@ cm_status cm_device_inspect(cm_device *device) {
                        VK_API_VERSION_MINOR(basic.apiVersion));
 
     extensions has;
-    CM_TRY(find_extensions(device->physical, basic.apiVersion >= VK_API_VERSION_1_3, &has));
+    bool minimal = cm_debug_option("minimal", 0);
+    CM_TRY(find_extensions(device->physical, basic.apiVersion >= VK_API_VERSION_1_3 && !minimal,
+                           &has));
     device->mimics = cm_debug_option("mimic", 0);
     choose_features(device, &has, device->mimics);
     if (!device->features.v12.bufferDeviceAddress || !device->features.v12.timelineSemaphore ||
@@ -315,6 +350,7 @@ cm_status cm_device_inspect(cm_device *device) {
     cm_properties all;
     query_properties(device->physical, &has, &all);
     if (device->mimics) cm_mimic_properties(&all);
+    if (minimal) cut_limits(&all);
     describe_identity(device, &all);
     describe_limits(device, &all);
     describe_arithmetic(device, &all.v12);

@@ -53,7 +53,8 @@ void cm_shut_down(void);
 //   max_groups, max_push, max_blocks, budget, max_kernels,       lower a limit
 //     max_cache_bytes
 //   no_float16, no_int64, no_float64, no_small_storage,          hide a feature
-//     no_float_atomics, no_quads
+//     no_small_integers, no_float_atomics, no_quads
+//   minimal                                                      offer the least that Vulkan allows
 //   staging, wide_index, plain_fragments, same_layouts,          force a path
 //     vector_inference, vector_training
 //   matrix_n, matrix_k                                           prefer a matrix shape

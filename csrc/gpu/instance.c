@@ -60,8 +60,8 @@ static VKAPI_ATTR VkBool32 VKAPI_CALL on_message(VkDebugUtilsMessageSeverityFlag
 static VkResult create_instance(bool validate) {
     VkExtensionProperties offered[128];
     uint32_t offered_count = CM_COUNT(offered);
-    if (vkEnumerateInstanceExtensionProperties(NULL, &offered_count, offered) < 0)
-        offered_count = 0;
+    VkResult result = vkEnumerateInstanceExtensionProperties(NULL, &offered_count, offered);
+    if (result < VK_SUCCESS) return result;
 
     const char *layer = VALIDATION_LAYER, *extensions[2];
     VkInstanceCreateInfo info = {
@@ -80,7 +80,7 @@ static VkResult create_instance(bool validate) {
         info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
     }
     VkInstance instance;
-    VkResult result = vkCreateInstance(&info, NULL, &instance);
+    result = vkCreateInstance(&info, NULL, &instance);
     if (result == VK_SUCCESS) {
         cm_instance = instance;
         cm_loader_bind(instance);
@@ -107,13 +107,16 @@ static cm_status start_vulkan(void) {
     if (!cm_loader_open(cm_settings.fallback_loader, version))
         return cm_fail(CM_NO_DEVICE, "cannot load Vulkan's loader: %s", cm_library_error());
 
-    char *old_drivers =
-        adds_driver ? cm_environment_append(ADDED_DRIVERS, cm_settings.cpu_driver) : NULL;
+    char *old_drivers = NULL;
+    if (adds_driver)
+        CM_TRY(cm_environment_append(ADDED_DRIVERS, cm_settings.cpu_driver, &old_drivers));
     VkResult result = create_instance(cm_settings.validate);
-    bool lacks_layer = cm_settings.validate && result != VK_SUCCESS;
+    bool lacks_layer =
+        cm_settings.validate && result != VK_SUCCESS && result != VK_ERROR_OUT_OF_HOST_MEMORY;
     if (lacks_layer) result = create_instance(false);
     if (adds_driver) cm_environment_restore(ADDED_DRIVERS, old_drivers);
 
+    if (result == VK_ERROR_OUT_OF_HOST_MEMORY) return cm_no_host_memory();
     if (result != VK_SUCCESS)
         return cm_fail(CM_NO_DEVICE, "found no Vulkan driver (vkCreateInstance gave %d)", result);
     if (lacks_layer)
@@ -137,20 +140,24 @@ static bool is_better(const cm_device_info *a, const cm_device_info *b) {
 }
 
 static cm_status list_devices(void) {
-    VkPhysicalDevice found[CM_MAX_DEVICES];
+    VkPhysicalDevice found[CM_MAX_DEVICES] = {0};
     uint32_t count = CM_MAX_DEVICES;
-    if (vkEnumeratePhysicalDevices(cm_instance, &count, found) < 0) count = 0;
+    cm_status status = CM_VULKAN(NULL, vkEnumeratePhysicalDevices, cm_instance, &count, found);
+    if (status == CM_OUT_OF_MEMORY) return status;
+    if (status != CM_OK) count = 0; // as when a driver is installed and its GPU is not
 
-    cm_status status = cm_fail(CM_NO_DEVICE, "found no Vulkan device");
+    status = cm_fail(CM_NO_DEVICE, "found no Vulkan device");
     for (uint32_t i = 0; i < count; i++) {
         cm_device *device = cm_calloc(1, sizeof *device);
-        if (!device) return cm_no_host_memory();
-        device->physical = found[i];
-        cm_status inspected = cm_device_inspect(device);
+        if (device) device->physical = found[i];
+        cm_status inspected = device ? cm_device_inspect(device) : cm_no_host_memory();
         if (inspected != CM_OK) {
             status = inspected;
             cm_free(device);
-            continue;
+            if (status != CM_OUT_OF_MEMORY) continue;
+            // A list with a gap would give the other devices the wrong numbers for good.
+            while (device_count > 0) cm_free(devices[--device_count]);
+            break;
         }
         int place = device_count++;
         for (; place > 0 && is_better(&device->info, &devices[place - 1]->info); place--)

@@ -20,7 +20,9 @@ static inline bool cm_loader_try(const char *path, uint32_t version) {
 
 // Takes the system's loader if it has at least this version.
 static inline bool cm_loader_open(const char *fallback, uint32_t version) {
-    return cm_loader_try(CM_SYSTEM_LOADER, version) || cm_loader_try(fallback, version);
+    for (const char *const *path = cm_system_loaders; *path; path++)
+        if (cm_loader_try(*path, version)) return true;
+    return fallback[0] && cm_loader_try(fallback, version);
 }
 
 // The instance's entry points serve every device, for a few nanoseconds a call.

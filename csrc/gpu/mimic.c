@@ -66,6 +66,10 @@ void cm_mimic_properties(cm_properties *all) {
     SET_FLOATS(shaderSignedZeroInfNanPreserve);
     SET_FLOATS(shaderDenormPreserve);
     SET_FLOATS(shaderRoundingModeRTE);
+    // Here 0 would tie float16 to float64.
+    all->v12.denormBehaviorIndependence = all->v12.roundingModeIndependence =
+        (VkShaderFloatControlsIndependence)cm_debug_option(
+            "independence", VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL);
 }
 
 // Each of these takes the field after the separator at `*text`, and moves on to the next one.

@@ -1,20 +1,352 @@
+// The only file that talks to the operating system. It has three parts: what is built on a few
+// primitives, then those primitives for Windows, and for POSIX (Linux and macOS).
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 #define _GNU_SOURCE
 #include "gpu/platform.h"
 
-#include <dirent.h>
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifdef _WIN32
+
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+
+#define LIST_SEPARATOR ";"
+#define FOLDER_SEPARATORS "/\\"
+typedef HANDLE thread_handle;
+
+#else
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "gpu/status.h"
+#define LIST_SEPARATOR ":"
+#define FOLDER_SEPARATORS "/"
+typedef pthread_t thread_handle;
+
+#endif
+
+const char *const cm_system_loaders[] = {
+#if defined(_WIN32)
+    "vulkan-1.dll",
+#elif defined(__APPLE__)
+    // The SDK's folder and Homebrew's are not always searched.
+    "libvulkan.1.dylib",
+    "/usr/local/lib/libvulkan.1.dylib",
+    "/opt/homebrew/lib/libvulkan.1.dylib",
+#else
+    "libvulkan.so.1",
+#endif
+    NULL,
+};
+
+enum { PATH_SIZE = 4096 };
+
+typedef struct {
+    char *to;
+    const char *from;
+    size_t size;
+    thread_handle thread;
+    bool started;
+} copy_part;
+
+typedef struct {
+    uint64_t used, size;
+    char name[256];
+} folder_entry;
+
+typedef struct {
+    const char *prefix;
+    folder_entry *entries;
+    int count;
+} listing;
+
+// Gives NULL if it is unset. The text lasts until the next call.
+static const char *get_variable(const char *name);
+// NULL unsets it.
+static void set_variable(const char *name, const char *value);
+
+static size_t count_cores(void);
+static bool start_copy(copy_part *part);
+static void finish_copy(const copy_part *part);
+
+static void *read_file(const char *path, size_t max_size, size_t *out_size);
+static bool replace_file(const char *path, const void *data, size_t size);
+static void remove_file(const char *path);
+static void make_folder(const char *path);
+// Calls note_file for each file.
+static void list_folder(const char *folder, listing *files);
+
+// ---- Every system ----
+
+cm_status cm_environment_append(const char *name, const char *path, char **out_old_value) {
+    const char *old = get_variable(name);
+    size_t size = (old ? strlen(old) : 0) + strlen(path) + 2;
+    char *joined = cm_malloc(size);
+    *out_old_value = old && joined ? cm_copy_text(old) : NULL;
+    bool copied = joined && (!old || *out_old_value);
+    if (copied) {
+        snprintf(joined, size, "%s%s%s", old ? old : "", old ? LIST_SEPARATOR : "", path);
+        set_variable(name, joined);
+    }
+    cm_free(joined);
+    return copied ? CM_OK : cm_no_host_memory();
+}
+
+void cm_environment_restore(const char *name, char *old_value) {
+    set_variable(name, old_value);
+    cm_free(old_value);
+}
+
+static void copy(const copy_part *part) {
+    memcpy(part->to, part->from, part->size);
+}
+
+void cm_parallel_copy(void *to, const void *from, size_t size) {
+    enum { MAX_PARTS = 8, MIN_PART_SIZE = 2 << 20 };
+    size_t count = CM_MIN(size / MIN_PART_SIZE, MAX_PARTS);
+    size_t cores = count > 1 ? count_cores() : 1;
+    count = CM_MAX(CM_MIN(count, cores / 2), 1);
+    copy_part parts[MAX_PARTS];
+    for (size_t i = count; i-- > 0;) {
+        size_t start = size / count * i, end = i + 1 == count ? size : start + size / count;
+        copy_part *part = &parts[i];
+        *part = (copy_part){
+            .to = (char *)to + start, .from = (const char *)from + start, .size = end - start};
+        part->started = i > 0 && start_copy(part);
+        if (!part->started) copy(part);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (parts[i].started) finish_copy(&parts[i]);
+}
+
+static bool join(char out[PATH_SIZE], const char *start, const char *middle, const char *end) {
+    int length = snprintf(out, PATH_SIZE, "%s%s%s", start, middle, end);
+    return length > 0 && length < PATH_SIZE;
+}
+
+void *cm_file_read(const char *folder, const char *name, size_t max_size, size_t *out_size) {
+    char path[PATH_SIZE];
+    return join(path, folder, "/", name) ? read_file(path, max_size, out_size) : NULL;
+}
+
+bool cm_file_replace(const char *folder, const char *name, const void *data, size_t size) {
+    char path[PATH_SIZE];
+    if (!join(path, folder, "/", name)) return false;
+    for (char *end = strpbrk(path + 1, FOLDER_SEPARATORS); end;
+         end = strpbrk(end + 1, FOLDER_SEPARATORS)) {
+        char separator = *end;
+        *end = '\0';
+        make_folder(path);
+        *end = separator;
+    }
+    return replace_file(path, data, size);
+}
+
+static void note_file(listing *files, const char *name, uint64_t used, uint64_t size) {
+    folder_entry entry = {.used = used, .size = size};
+    if (strncmp(name, files->prefix, strlen(files->prefix)) == 0 &&
+        snprintf(entry.name, sizeof entry.name, "%s", name) < (int)sizeof entry.name &&
+        cm_grow((void **)&files->entries, files->count, sizeof entry) == CM_OK)
+        files->entries[files->count++] = entry;
+}
+
+static int newest_first(const void *a, const void *b) {
+    uint64_t first = ((const folder_entry *)a)->used, second = ((const folder_entry *)b)->used;
+    return (first < second) - (first > second);
+}
+
+void cm_folder_prune(const char *folder, const char *prefix, uint64_t max_size) {
+    listing files = {.prefix = prefix};
+    list_folder(folder, &files);
+    if (!files.entries) return;
+    qsort(files.entries, (size_t)files.count, sizeof *files.entries, newest_first);
+    uint64_t total = 0;
+    for (int i = 0; i < files.count; i++) {
+        char path[PATH_SIZE];
+        total += files.entries[i].size;
+        if (total > max_size && join(path, folder, "/", files.entries[i].name)) remove_file(path);
+    }
+    cm_free(files.entries);
+}
+
+#ifdef _WIN32
+
+// ---- Windows ----
+
+typedef struct {
+    wchar_t text[PATH_SIZE];
+} wide_text;
+
+// Text that is too long becomes empty, which names no file.
+static wide_text widen(const char *text) {
+    wide_text wide;
+    if (!MultiByteToWideChar(CP_UTF8, 0, text, -1, wide.text, PATH_SIZE)) wide.text[0] = L'\0';
+    return wide;
+}
+
+static bool narrow(const wchar_t *text, char out[PATH_SIZE]) {
+    return WideCharToMultiByte(CP_UTF8, 0, text, -1, out, PATH_SIZE, NULL, NULL) > 0;
+}
+
+void *cm_library_open(const char *path) {
+    // A library's own dependencies lie beside it. The current folder is never searched.
+    DWORD beside = strpbrk(path, FOLDER_SEPARATORS) ? LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR : 0;
+    return LoadLibraryExW(widen(path).text, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | beside);
+}
+
+cm_function cm_library_function(void *library, const char *name) {
+    return (cm_function)GetProcAddress(library, name);
+}
+
+const char *cm_library_error(void) {
+    DWORD error = GetLastError();
+    static _Thread_local char text[32];
+    snprintf(text, sizeof text, "Windows error %lu", error);
+    return text;
+}
+
+static const char *get_variable(const char *name) {
+    static char value[PATH_SIZE];
+    wide_text wide;
+    DWORD length = GetEnvironmentVariableW(widen(name).text, wide.text, PATH_SIZE);
+    return length > 0 && length < PATH_SIZE && narrow(wide.text, value) ? value : NULL;
+}
+
+static void set_variable(const char *name, const char *value) {
+    SetEnvironmentVariableW(widen(name).text, value ? widen(value).text : NULL);
+}
+
+// Windows cannot fork.
+void cm_watch_forks(void) {}
+
+bool cm_forked(void) {
+    return false;
+}
+
+void cm_skip_exit_handlers(void) {}
+
+static SRWLOCK mutexes[] = {[CM_MESSAGE_MUTEX] = SRWLOCK_INIT, [CM_COMPILER_MUTEX] = SRWLOCK_INIT};
+
+void cm_mutex_lock(cm_mutex mutex) {
+    AcquireSRWLockExclusive(&mutexes[mutex]);
+}
+
+void cm_mutex_unlock(cm_mutex mutex) {
+    ReleaseSRWLockExclusive(&mutexes[mutex]);
+}
+
+double cm_seconds(void) {
+    LARGE_INTEGER ticks, frequency;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&frequency);
+    return (double)ticks.QuadPart / (double)frequency.QuadPart;
+}
+
+void cm_sleep_briefly(void) {
+    Sleep(1);
+}
+
+static size_t count_cores(void) {
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    return system.dwNumberOfProcessors;
+}
+
+static DWORD WINAPI run_copy(void *part) {
+    copy(part);
+    return 0;
+}
+
+static bool start_copy(copy_part *part) {
+    part->thread = CreateThread(NULL, 0, run_copy, part, 0, NULL);
+    return part->thread != NULL;
+}
+
+static void finish_copy(const copy_part *part) {
+    WaitForSingleObject(part->thread, INFINITE);
+    CloseHandle(part->thread);
+}
+
+static HANDLE open_file(const char *path, DWORD access, DWORD creation) {
+    DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+    return CreateFileW(widen(path).text, access, sharing, NULL, creation, 0, NULL);
+}
+
+static void *read_file(const char *path, size_t max_size, size_t *out_size) {
+    HANDLE file = open_file(path, GENERIC_READ | FILE_WRITE_ATTRIBUTES, OPEN_EXISTING);
+    if (file == INVALID_HANDLE_VALUE) file = open_file(path, GENERIC_READ, OPEN_EXISTING);
+    if (file == INVALID_HANDLE_VALUE) return NULL;
+    LARGE_INTEGER size;
+    void *data = NULL;
+    if (GetFileSizeEx(file, &size) && size.QuadPart > 0 && (size_t)size.QuadPart <= max_size) {
+        *out_size = (size_t)size.QuadPart;
+        data = cm_malloc(*out_size);
+    }
+    DWORD done;
+    if (data && !(ReadFile(file, data, (DWORD)*out_size, &done, NULL) && done == *out_size)) {
+        cm_free(data);
+        data = NULL;
+    }
+    FILETIME now;
+    GetSystemTimeAsFileTime(&now);
+    SetFileTime(file, NULL, NULL, &now);
+    CloseHandle(file);
+    return data;
+}
+
+static bool replace_file(const char *path, const void *data, size_t size) {
+    // No two living threads share a number, even in different processes.
+    char thread[16], temporary[PATH_SIZE];
+    snprintf(thread, sizeof thread, "%lu", GetCurrentThreadId());
+    if (!join(temporary, path, ".", thread)) return false;
+    HANDLE file = open_file(temporary, GENERIC_WRITE, CREATE_ALWAYS);
+    if (file == INVALID_HANDLE_VALUE) return false;
+    DWORD done;
+    bool written = WriteFile(file, data, (DWORD)size, &done, NULL) && done == size;
+    written = CloseHandle(file) && written &&
+              MoveFileExW(widen(temporary).text, widen(path).text, MOVEFILE_REPLACE_EXISTING);
+    if (!written) remove_file(temporary);
+    return written;
+}
+
+static void remove_file(const char *path) {
+    DeleteFileW(widen(path).text);
+}
+
+static void make_folder(const char *path) {
+    CreateDirectoryW(widen(path).text, NULL);
+}
+
+static uint64_t whole(DWORD high, DWORD low) {
+    return (uint64_t)high << 32 | low;
+}
+
+static void list_folder(const char *folder, listing *files) {
+    char pattern[PATH_SIZE], name[PATH_SIZE];
+    if (!join(pattern, folder, "/", "*")) return;
+    WIN32_FIND_DATAW file;
+    HANDLE search = FindFirstFileW(widen(pattern).text, &file);
+    if (search == INVALID_HANDLE_VALUE) return;
+    do {
+        FILETIME used = file.ftLastWriteTime;
+        if (narrow(file.cFileName, name))
+            note_file(files, name, whole(used.dwHighDateTime, used.dwLowDateTime),
+                      whole(file.nFileSizeHigh, file.nFileSizeLow));
+    } while (FindNextFileW(search, &file));
+    FindClose(search);
+}
+
+#else
+
+// ---- POSIX ----
 
 void *cm_library_open(const char *path) {
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -29,26 +361,15 @@ const char *cm_library_error(void) {
     return error ? error : "unknown error";
 }
 
-char *cm_copy_string(const char *text) {
-    return strdup(text);
+static const char *get_variable(const char *name) {
+    return getenv(name);
 }
 
-char *cm_environment_append(const char *name, const char *path) {
-    const char *old_value = getenv(name);
-    char *saved = old_value ? strdup(old_value) : NULL, *joined = NULL;
-    if (asprintf(&joined, "%s%s%s", saved ? saved : "", saved ? ":" : "", path) >= 0) {
-        setenv(name, joined, 1);
-        free(joined);
-    }
-    return saved;
-}
-
-void cm_environment_restore(const char *name, char *old_value) {
-    if (old_value)
-        setenv(name, old_value, 1);
+static void set_variable(const char *name, const char *value) {
+    if (value)
+        setenv(name, value, 1);
     else
         unsetenv(name);
-    free(old_value);
 }
 
 static bool forked;
@@ -107,46 +428,27 @@ void cm_sleep_briefly(void) {
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }
 
-typedef struct {
-    char *to;
-    const char *from;
-    size_t size;
-    pthread_t thread;
-    bool started;
-} copy_part;
+static size_t count_cores(void) {
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
+    return (size_t)CM_MAX(cores, 1);
+}
 
-static void *copy_one_part(void *argument) {
-    const copy_part *part = argument;
-    memcpy(part->to, part->from, part->size);
+static void *run_copy(void *part) {
+    copy(part);
     return NULL;
 }
 
-void cm_parallel_copy(void *to, const void *from, size_t size) {
-    enum { MAX_PARTS = 8, MIN_PART_SIZE = 2 << 20 };
-    size_t count = CM_MIN(size / MIN_PART_SIZE, MAX_PARTS);
-    long cores = count > 1 ? sysconf(_SC_NPROCESSORS_ONLN) : 1;
-    count = CM_MAX(CM_MIN(count, (size_t)cores / 2), 1);
-    copy_part parts[MAX_PARTS];
-    for (size_t i = count; i-- > 0;) {
-        size_t start = size / count * i, end = i + 1 == count ? size : start + size / count;
-        copy_part *part = &parts[i];
-        *part = (copy_part){
-            .to = (char *)to + start, .from = (const char *)from + start, .size = end - start};
-        part->started = i > 0 && pthread_create(&part->thread, NULL, copy_one_part, part) == 0;
-        if (!part->started) copy_one_part(part);
-    }
-    for (size_t i = 0; i < count; i++)
-        if (parts[i].started) pthread_join(parts[i].thread, NULL);
+static bool start_copy(copy_part *part) {
+    return pthread_create(&part->thread, NULL, run_copy, part) == 0;
 }
 
-static bool join_path(char path[PATH_MAX], const char *folder, const char *name, const char *end) {
-    int length = snprintf(path, PATH_MAX, "%s/%s%s", folder, name, end);
-    return length > 0 && length < PATH_MAX;
+static void finish_copy(const copy_part *part) {
+    pthread_join(part->thread, NULL);
 }
 
-void *cm_file_read(const char *folder, const char *name, size_t max_size, size_t *out_size) {
-    char path[PATH_MAX];
-    int file = join_path(path, folder, name, "") ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+static void *read_file(const char *path, size_t max_size, size_t *out_size) {
+    // Opening a pipe would otherwise wait for a writer.
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0) return NULL;
     struct stat facts;
     void *data = NULL;
@@ -163,66 +465,34 @@ void *cm_file_read(const char *folder, const char *name, size_t max_size, size_t
     return data;
 }
 
-static void make_folders(char *path) {
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0777);
-        *slash = '/';
-    }
-}
-
-bool cm_file_replace(const char *folder, const char *name, const void *data, size_t size) {
-    char path[PATH_MAX], temporary[PATH_MAX];
-    if (!join_path(path, folder, name, "") || !join_path(temporary, folder, name, ".XXXXXX"))
-        return false;
-    make_folders(path);
-    int file = mkostemp(temporary, O_CLOEXEC);
+static bool replace_file(const char *path, const void *data, size_t size) {
+    char temporary[PATH_SIZE];
+    int file = join(temporary, path, ".", "XXXXXX") ? mkostemp(temporary, O_CLOEXEC) : -1;
     if (file < 0) return false;
     bool written = write(file, data, size) == (ssize_t)size;
     written = close(file) == 0 && written && rename(temporary, path) == 0;
-    if (!written) unlink(temporary);
+    if (!written) remove_file(temporary);
     return written;
 }
 
-typedef struct {
-    time_t used;
-    uint64_t size;
-    char name[NAME_MAX + 1];
-} folder_entry;
-
-static int newest_first(const void *a, const void *b) {
-    time_t first = ((const folder_entry *)a)->used, second = ((const folder_entry *)b)->used;
-    return (first < second) - (first > second);
+static void remove_file(const char *path) {
+    unlink(path);
 }
 
-void cm_folder_prune(const char *folder, const char *prefix, uint64_t max_size) {
-    DIR *listing = opendir(folder);
-    if (!listing) return;
-    int handle = dirfd(listing);
-    folder_entry *entries = NULL;
-    size_t count = 0, capacity = 0;
-    while (handle >= 0) {
-        const struct dirent *file = readdir(listing);
-        if (!file) break;
+static void make_folder(const char *path) {
+    mkdir(path, 0777);
+}
+
+static void list_folder(const char *folder, listing *files) {
+    DIR *search = opendir(folder);
+    if (!search) return;
+    int handle = dirfd(search);
+    for (const struct dirent *file = readdir(search); file && handle >= 0; file = readdir(search)) {
         struct stat facts;
-        if (strncmp(file->d_name, prefix, strlen(prefix)) != 0 ||
-            fstatat(handle, file->d_name, &facts, 0) != 0)
-            continue;
-        if (count == capacity) {
-            capacity = 2 * capacity + 64;
-            folder_entry *grown = realloc(entries, capacity * sizeof *entries);
-            if (!grown) break;
-            entries = grown;
-        }
-        entries[count] = (folder_entry){.used = facts.st_mtime, .size = (uint64_t)facts.st_size};
-        memcpy(entries[count++].name, file->d_name, strlen(file->d_name));
+        if (fstatat(handle, file->d_name, &facts, 0) == 0)
+            note_file(files, file->d_name, (uint64_t)facts.st_mtime, (uint64_t)facts.st_size);
     }
-    if (entries) qsort(entries, count, sizeof *entries, newest_first);
-    uint64_t total = 0;
-    for (size_t i = 0; i < count; i++) {
-        total += entries[i].size;
-        if (total > max_size) unlinkat(handle, entries[i].name, 0);
-    }
-    free(entries);
-    closedir(listing);
+    closedir(search);
 }
+
+#endif

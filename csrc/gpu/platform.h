@@ -1,11 +1,15 @@
 // What the core needs from the operating system. Every call is thread-safe unless it says not.
+// On Windows, paths are UTF-8.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#define CM_SYSTEM_LOADER "libvulkan.so.1"
+#include "gpu/status.h"
+
+// Where the system's Vulkan loader may be, up to a NULL.
+extern const char *const cm_system_loaders[];
 
 typedef void (*cm_function)(void);
 
@@ -14,11 +18,9 @@ void *cm_library_open(const char *path);
 cm_function cm_library_function(void *library, const char *name);
 const char *cm_library_error(void);
 
-char *cm_copy_string(const char *text);
-
-// Adds an item to a variable that lists paths, and returns its old value (NULL if it was unset)
-// for cm_environment_restore, which frees it. Not thread-safe.
-char *cm_environment_append(const char *name, const char *path);
+// Adds an item to a variable that lists paths, and gives its old value (NULL if it was unset) for
+// cm_environment_restore, which frees it. Not thread-safe.
+cm_status cm_environment_append(const char *name, const char *path, char **out_old_value);
 void cm_environment_restore(const char *name, char *old_value);
 
 // From the first call on, cm_forked is true in forked children.

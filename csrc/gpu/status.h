@@ -17,7 +17,11 @@ typedef enum {
     CM_FAILED,
 } cm_status;
 
+#ifdef __clang__
 #define CM_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+#else // MinGW takes plain printf for that of Microsoft's old library
+#define CM_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
+#endif
 #define CM_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define CM_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define CM_MAX(a, b) ((a) > (b) ? (a) : (b))
