@@ -24,8 +24,8 @@ def use_old_arrays():
     lose_device()
 
     # The first round finds the device lost, and the second finds it closed.
-    for new in (host, cm.asarray):
-        x = new(host) if callable(new) else new
+    for make in (np.asarray, cm.asarray):
+        x = make(host)
         for use in [
             old.numpy,
             lambda: repr(old),
@@ -85,14 +85,16 @@ def test_trained_weights_are_lost_and_never_replaced_by_stale_ones():
 
 
 def lose_repeatedly():
-    def round_of_losing():
+    def outlive_the_device():
         x = cm.ones(2**20, cm.float32)
         double = cm.jit(lambda: x + x)
         double()
         lose_device()
-        cm.get_device()
-        device = x.device
-        del x, double
+        assert cm.get_device() is not x.device
+        return x.device
+
+    def round_of_losing():
+        device = outlive_the_device()
         gc.collect()
         assert device.memory()[:2] == (0, 0)
         return holdings()
