@@ -92,8 +92,12 @@ def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> Array:
     if (counts < 0).any():
         raise ValueError("repeat: a count is negative")
     index = default_integer(x.device)
+    # The exact sum may wrap, and the rounded one cannot.
+    total = int(counts.sum(dtype=index))
+    if total < 0 or float(counts.sum(dtype=np.float32)) > 1.5 * np.iinfo(index).max:
+        raise ValueError(f"repeat: the sum of the counts does not fit in {index}")
     ends = cumsum(asarray(counts, index, device=x.device), 0, index)
-    places = _core.iota(int(counts.sum(dtype=index)), index, x.device)
+    places = _core.iota(total, index, x.device)
     return take(x, _core.search(ends, places, True), axis, mode="clip")
 
 
@@ -158,7 +162,7 @@ def diff(
         slab = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         x = concat([each if each.ndim else broadcast_to(each, slab) for each in parts], axis)
     difference = _core.not_equal if x.dtype.kind == "b" else _core.subtract
-    for _ in range(n):
+    for _ in range(min(n, x.shape[axis])):
         x = difference(span(x, axis, 1, None), span(x, axis, None, -1))
     return x
 

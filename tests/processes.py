@@ -27,7 +27,7 @@ def environment(**changes):
     return {name: str(value) for name, value in variables.items() if value is not None}
 
 
-def run_script(source, debug=None, **variables):
+def run_script(source, debug=None, timeout=300, **variables):
     """Run Python source on the suite's device, and return the finished process.
 
     It must exit with status 0 and no message from the validation layers. `debug` is the text of
@@ -42,7 +42,7 @@ def run_script(source, debug=None, **variables):
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        timeout=300,
+        timeout=timeout,
         check=False,
     )
     assert process.returncode == 0, f"status {process.returncode}\n{process.stderr}"

@@ -31,9 +31,11 @@ cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call)
     return cm_fail(CM_FAILED, "%s failed with VkResult %d", call, result);
 }
 
-VkResult cm_planned_result(const cm_device *device) {
-    if (device && cm_fault_strikes(CM_FAULT_LOSS)) return VK_ERROR_DEVICE_LOST;
-    return cm_fault_strikes(CM_FAULT_DRIVER) ? VK_ERROR_OUT_OF_DEVICE_MEMORY : VK_SUCCESS;
+cm_status cm_planned_status(cm_device *device, const char *call) {
+    if (device && cm_fault_strikes(CM_FAULT_LOSS))
+        return cm_vulkan_status(device, VK_ERROR_DEVICE_LOST, call);
+    if (!cm_fault_strikes(CM_FAULT_DRIVER)) return CM_OK;
+    return cm_vulkan_status(device, VK_ERROR_OUT_OF_DEVICE_MEMORY, call);
 }
 
 static cm_status create_layout(cm_device *device) {
@@ -87,4 +89,8 @@ cm_status cm_device_open(cm_device *device) {
 cm_status cm_device_synchronize(cm_device *device) {
     if (!device->handle && !device->lost) return CM_OK;
     return cm_stream_wait(device, device->stream.submitted + device->stream.recording);
+}
+
+uint64_t cm_device_submissions(const cm_device *device) {
+    return device->stream.submitted;
 }

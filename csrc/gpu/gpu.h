@@ -126,6 +126,9 @@ cm_status cm_device_replace(cm_device *device, cm_device **out_successor);
 // Blocks until all work recorded so far is done.
 cm_status cm_device_synchronize(cm_device *device);
 
+// How many batches of work the driver has been given.
+uint64_t cm_device_submissions(const cm_device *device);
+
 enum { CM_VECTOR_ALIGNMENT = 64 }; // of a matrix for the coopvec tier, in bytes
 
 // Where the driver's inferencing-optimal or training-optimal layout has each element of a float16

@@ -293,10 +293,11 @@ struct cm_device {
 
 // Turns a Vulkan result into a status, and remembers a lost device. `device` may be NULL.
 cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call);
-// VK_SUCCESS, unless a test has planned for the next call to fail.
-VkResult cm_planned_result(const cm_device *device);
+// CM_OK, unless a test has planned for this call to fail.
+cm_status cm_planned_status(cm_device *device, const char *call);
 #define CM_VULKAN(device, function, ...)                                                           \
-    cm_vulkan_status(device, cm_planned_result(device) ?: function(__VA_ARGS__), #function)
+    (cm_planned_status(device, #function)                                                          \
+         ?: cm_vulkan_status(device, function(__VA_ARGS__), #function))
 
 // ---- recovery.c ----
 

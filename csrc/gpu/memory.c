@@ -70,6 +70,9 @@ static cm_status allocate(cm_device *device, cm_memory_use use, cm_block *block)
     VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                          .buffer = handle};
     block->address = vkGetBufferDeviceAddress(device->handle, &address);
+    // lavapipe reports success when its mmap fails, and hands out that call's -1.
+    if (block->address == 0 || block->address == UINT64_MAX)
+        return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of address space", device->info.name);
     if (!mapped) return CM_OK;
     return CM_VULKAN(device, vkMapMemory, device->handle, memory, 0, VK_WHOLE_SIZE, 0,
                      (void **)&block->mapped);

@@ -213,8 +213,9 @@ cm_status cm_stream_wait(cm_device *device, uint64_t ticket) {
     if (ticket > stream->submitted) CM_TRY(cm_stream_submit(device));
     CM_TRY(cm_stream_poll(device));
     while (stream->completed < ticket) {
+        CM_TRY(cm_planned_status(device, "vkWaitSemaphores"));
         void *token = cm_visit_begin(device);
-        VkResult result = cm_planned_result(device) ?: wait_briefly(device, ticket);
+        VkResult result = wait_briefly(device, ticket);
         cm_visit_end(device, token);
         CM_TRY(cm_vulkan_status(device, result, "vkWaitSemaphores"));
         if (cm_settings.host.interrupted()) return CM_INTERRUPTED;

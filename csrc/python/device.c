@@ -154,6 +154,11 @@ static PyObject *device_take_peak(PyObject *self, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(cm_device_take_peak(device_of(self)));
 }
 
+static PyObject *device_submissions(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(cm_device_submissions(device_of(self)));
+}
+
 #define ACTION(name, call)                                                                         \
     static PyObject *device_##name(PyObject *self, PyObject *unused) {                             \
         (void)unused;                                                                              \
@@ -205,6 +210,7 @@ static PyMethodDef methods[] = {
     {"_empty_cache", device_empty_cache, METH_NOARGS, NULL},
     {"_require_usable", device_require_usable, METH_NOARGS, NULL},
     {"_current", device_current, METH_NOARGS, NULL},
+    {"_submissions", device_submissions, METH_NOARGS, NULL},
     {"_take_peak", device_take_peak, METH_NOARGS, NULL},
     {"_take_profile", device_take_profile, METH_NOARGS, NULL},
     {0},

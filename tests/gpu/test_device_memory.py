@@ -114,6 +114,48 @@ def test_the_memory_limit_holds():
     run_isolated(live_within_64_mib, COOPML_MEMORY_LIMIT=64 * MIB)
 
 
+def fill_and_recover(size):
+    """How many arrays of this size there was room for."""
+    kept, hoard = cm.asarray(np.float32([1, 2])), []
+    assert (kept + kept).tolist() == [2, 4]
+    with pytest.raises(MemoryError, match="cannot allocate"):
+        hoard.extend(cm.empty(size, cm.uint8) for _ in range(10_000))
+    count = len(hoard)
+    hoard.clear()
+    cm.empty(2 * size, cm.uint8)
+    assert (kept + kept).tolist() == [2, 4]
+    return count
+
+
+def exhaust_the_address_space():
+    import resource
+
+    cm.ones(2, cm.float32).tolist()
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    limit = pages * resource.getpagesize() + 900 * MIB
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    return fill_and_recover(256 * MIB)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif("asan" in os.getenv("LD_PRELOAD", ""), reason="ASan's heap is reserved ahead")
+def test_a_cpu_driver_may_run_out():
+    if cm.get_device().kind != "cpu":
+        pytest.skip("a GPU's memory is not the process's")
+    assert 1 <= run_isolated(exhaust_the_address_space) <= 3
+
+
+@pytest.mark.slow
+def test_a_gpu_may_run_out():
+    if cm.get_device().kind != "discrete":
+        pytest.skip("it would take the host's memory")
+    assert run_isolated(fill_and_recover, 256 * MIB) > 1
+
+
+def test_the_number_of_allocations_stays_within_the_drivers_limit():
+    assert 1 <= run_isolated(fill_and_recover, 64 * MIB, debug="max_blocks=4") <= 3
+
+
 def run_a_network_of_15_mib():
     net = nn.Linear.from_weights(np.full((2800, 2800), 0.5), dtype=cm.float16)
     assert_same(net(np.ones(2800, np.float16)), np.full(2800, 1400, np.float16))

@@ -1,12 +1,13 @@
 """Kernels are compiled rarely, and kept in memory and on disk."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import coopml as cm
-from coopml import nn
+from coopml import _settings, nn
 from processes import run_isolated
 from reference import assert_same, random_layers
 
@@ -105,9 +106,47 @@ def test_a_cache_that_cannot_be_written_is_no_obstacle(empty_cache_dir):
     assert run_with_cache(empty_cache_dir) == [1, 0]
 
 
-def test_processes_can_fill_one_cache_together(empty_cache_dir):
-    with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(run_with_cache, [empty_cache_dir] * 3)) == [[1, 0]] * 3
+def build_without_storing(obstacle):
+    import resource
+
+    count_builds()
+    folder = _settings.cache_dir()
+    before = cached_files(folder)
+    if obstacle == "full":  # Each write stops part-way.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, resource.RLIM_INFINITY))
+    else:
+        (folder / "kernels").chmod(0o555)
+    is_root = os.geteuid() == 0
+    if is_root and obstacle == "read-only":  # Permissions do not bind root.
+        os.seteuid(65534)
+    assert count_builds(["multiply"]) == [1, 0]
+    if is_root:
+        os.seteuid(0)
+    (folder / "kernels").chmod(0o755)
+    assert cached_files(folder) == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs limits and permissions")
+@pytest.mark.parametrize("obstacle", ["full", "read-only"])
+def test_a_failed_write_leaves_nothing_behind(obstacle, empty_cache_dir):
+    variables = {"COOPML_CACHE_DIR": empty_cache_dir, "COOPML_MAX_TIER": "portable"}
+    run_isolated(build_without_storing, obstacle, **variables)
+
+
+@pytest.mark.parametrize("count", [3, pytest.param(8, marks=pytest.mark.slow)])
+def test_processes_can_fill_one_cache_together(count, empty_cache_dir):
+    with ThreadPoolExecutor(count) as pool:
+        assert list(pool.map(run_with_cache, [empty_cache_dir] * count)) == [[1, 0]] * count
+
+
+@pytest.mark.slow
+def test_eight_processes_can_prune_each_others_files(empty_cache_dir):
+    def run(start):
+        names = NAMES[start:] + NAMES[:start]
+        return run_with_cache(empty_cache_dir, names, debug="max_cache_bytes=20000")
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(run, range(8))) == [[len(NAMES), 0]] * 8
 
 
 NAMES = ["add", "subtract", "multiply", "maximum", "minimum", "less", "greater", "equal"]

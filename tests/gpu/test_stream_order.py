@@ -64,3 +64,26 @@ def test_an_upload_waits_for_earlier_readers_of_its_memory(reuse):
         results.append(x @ x)
     for value, result in enumerate(results):
         assert_same(result, np.full((256, 256), 256 * value**2, np.float32))
+
+
+def submit_briefly(budget, size, repeats, huge):
+    device = cm.get_device()
+
+    def submissions_of(size, repeats):
+        a = cm.ones((size, size), cm.float32)
+        assert float((a @ a)[-1, -1]) == size  # A compilation would submit too.
+        before = device._submissions()
+        for _ in range(repeats):
+            product = a @ a
+        assert float(product[-1, -1]) == size
+        return device._submissions() - before
+
+    assert submissions_of(size, repeats) >= 2 * size**3 * repeats / budget
+    # One product is cut only between whole waves of workgroups.
+    assert submissions_of(huge, 1) >= 4
+
+
+def test_no_submission_is_long_enough_for_a_watchdog():
+    on_cpu = cm.get_device().kind == "cpu"
+    work = (4 * 10**6, 64, 200, 512) if on_cpu else (2 * 10**10, 1024, 10_000, 8192)
+    run_isolated(submit_briefly, *work, debug=f"budget={work[0]}")
