@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import rattler
+from rattler.package_streaming import download_and_extract
 
 sys.path.insert(0, "csrc")
 
@@ -53,11 +54,10 @@ def target_for(system: str, python: Path) -> Target:
 
 
 async def download_python(platform: rattler.Platform, prefix: Path) -> None:
-    """Unpack Python alone: nothing of it is run."""
     sources, spec = ["conda-forge"], "python 3.11.*"
     (found,) = await rattler.Gateway().query(sources, [platform], [spec], recursive=False)
     newest = max(found, key=lambda record: record.version)
-    await rattler.install([newest], prefix, platform=platform, show_progress=False)
+    await download_and_extract(rattler.Client(), newest.url, prefix)
 
 
 def main(system: str, folder: Path) -> None:
