@@ -4,12 +4,14 @@ import json
 import logging
 import logging.handlers
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
 import coopml as cm
+import reference
 from coopml import _cpu_driver, _settings
 from processes import environment
 
@@ -19,6 +21,7 @@ _validation_records = logging.handlers.BufferingHandler(capacity=sys.maxsize)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "one_tier_on_a_cpu: slow to compile, and alike on all tiers")
+    config.addinivalue_line("markers", "needs(*features): skipped on a device without these")
     # Most kernels run once, so lavapipe spends more on LLVM's optimiser than that saves.
     os.environ.setdefault("GALLIVM_PERF", "nopt")
     logging.getLogger("coopml.vulkan").addHandler(_validation_records)
@@ -30,6 +33,7 @@ def pytest_configure(config):
         )
     best = next((device for device in found if device.matrix_shapes), found[0])
     cm.set_device(_settings.device() or best)
+    reference.narrow_results(cm.get_device().features)
 
 
 def _provide_driver():
@@ -71,9 +75,17 @@ def pytest_runtest_call():
     try:
         return (yield)
     except TypeError as error:
-        if "dtype=coopml.float32" in str(error) and "float64" not in cm.get_device().features:
-            pytest.skip("the device has no float64")
+        # Naming a feature that the device does lack is the right answer.
+        named = re.search(r"has no u?(float64|int64) arithmetic", str(error))
+        if named and named[1] not in cm.get_device().features:
+            pytest.skip(f"the device has no {named[1]}")
         raise
+
+
+def pytest_runtest_setup(item):
+    needed = {feature for marker in item.iter_markers("needs") for feature in marker.args}
+    if missing := needed - set(cm.get_device().features):
+        pytest.skip(f"the device has no {' or '.join(sorted(missing))}")
 
 
 @pytest.fixture

@@ -34,9 +34,16 @@ def two_devices(tmp_path):
     """Variables for at least two devices: this machine's, or else lavapipe listed twice."""
     if len(cm.devices()) >= 2:
         return {}
+    return only_drivers([lavapipe(), lavapipe_twin(tmp_path)], tmp_path)
+
+
+def lavapipe_twin(tmp_path, **changes):
+    """Another manifest for lavapipe, with these changes to the driver's entry."""
     original = lavapipe()
     manifest = json.loads(original.read_text())
+    manifest["ICD"] |= changes
+    manifest["file_format_version"] = "1.0.1"
     if os.sep in (library := manifest["ICD"]["library_path"]):
         manifest["ICD"]["library_path"] = str(original.parent / library)
     (tmp_path / "twin.json").write_text(json.dumps(manifest))
-    return only_drivers([original, tmp_path / "twin.json"], tmp_path)
+    return tmp_path / "twin.json"

@@ -15,6 +15,8 @@ INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint3
 FLOATS = [np.float16, bfloat16, np.float32, np.float64]
 DTYPES = [np.bool, *INTEGERS, *FLOATS]
 
+_narrowed = {}  # What stands in for each 64-bit dtype that the device lacks.
+
 _erfc = np.vectorize(math.erfc, otypes=[float])
 
 
@@ -196,9 +198,21 @@ def assert_within(actual, expected, bound, note=""):
         )
 
 
+def narrow_results(features):
+    """Lets `assert_same` take 32 bits where NumPy gives 64 that a device with these lacks."""
+    if "int64" not in features:
+        _narrowed.update({"int64": "int32", "uint64": "uint32"})
+    if "float64" not in features:
+        _narrowed["float64"] = "float32"
+
+
 def assert_same(actual, expected, note=""):
     """The same shape, dtype and values. NaN equals NaN."""
     actual, expected = np.asarray(actual), np.asarray(expected)
+    if _narrowed.get(expected.dtype.name) == actual.dtype.name:
+        # An integer must keep its value, and a float may be rounded.
+        common = actual.dtype if actual.dtype in FLOATS else expected.dtype
+        actual, expected = actual.astype(common), expected.astype(common)
     assert actual.dtype == expected.dtype, f"dtype {actual.dtype}, not {expected.dtype} {note}"
     if expected.dtype in FLOATS:
         assert_within(actual, expected, 0, note)

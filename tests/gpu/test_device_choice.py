@@ -8,7 +8,7 @@ import pytest
 
 import coopml as cm
 from coopml import nn
-from drivers import lavapipe, only_drivers, two_devices
+from drivers import lavapipe, lavapipe_twin, only_drivers, two_devices
 from processes import run_isolated, run_script
 from reference import assert_same
 
@@ -72,6 +72,11 @@ def test_a_cpu_driver_warns_once_unless_it_was_chosen(tmp_path):
     assert run_isolated(default_device_and_warnings, True, **variables) == [0, []]
     variables["COOPML_DEVICE"] = "LLVMpipe"
     assert run_isolated(default_device_and_warnings, **variables) == [0, []]
+
+
+def test_a_portability_driver_like_moltenvk_is_found(tmp_path):
+    variables = only_drivers([lavapipe_twin(tmp_path, is_portability_driver=True)], tmp_path)
+    assert "llvmpipe" in run_script("import coopml; print(coopml.devices())", **variables).stdout
 
 
 def find_no_device():

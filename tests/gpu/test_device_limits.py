@@ -20,7 +20,7 @@ def run_every_kind_of_kernel():
     assert_same(x, host)
     for axis in [None, 0, 1]:
         assert_same(cm.sum(x, axis), host.sum(axis))
-    assert_same(cm.argmax(x, 1), host.argmax(1))
+    assert cm.argmax(x, 1).tolist() == host.argmax(1).tolist()
 
     a, b = whole((5, 300, 70), np.float16, seed=1), whole((70, 515), np.float16, seed=2)
     bias, deep = whole(515, np.float16), whole((9, 5000), np.float16)
@@ -41,6 +41,21 @@ def run_every_kind_of_kernel():
 )
 def test_tight_limits(debug):
     run_isolated(run_every_kind_of_kernel, debug=debug)
+
+
+def work_on_the_minimal_device():
+    device = cm.get_device()
+    assert (device.tiers, set(device.features)) == (("portable",), set())
+    assert device.limits["max_workgroup_size"] == device.limits["max_push_constants"] == 128
+    assert device.limits["max_shared_memory"] == 16 * 1024
+    run_every_kind_of_kernel()
+    for dtype in ["int64", "float64"]:
+        with pytest.raises(TypeError, match=f"has no {dtype} arithmetic"):
+            cm.zeros(1, dtype)
+
+
+def test_the_least_that_vulkan_allows():
+    run_isolated(work_on_the_minimal_device, debug="minimal=1")
 
 
 def test_more_than_65535_rows_or_batches():

@@ -38,6 +38,7 @@ def test_unary_result_dtypes(name):
         assert outcome(getattr(cm, name), cm.empty(0, dtype)) == expected, dtype
 
 
+@pytest.mark.needs("float64", "int64")
 def test_bfloat16_promotes_as_in_ml_dtypes():
     x = cm.empty(0, bfloat16)
     assert (x * 2).dtype == (x * 2.5).dtype == bfloat16
