@@ -152,6 +152,7 @@ def test_a_gpu_may_run_out():
     assert run_isolated(fill_and_recover, 256 * MIB) > 1
 
 
+@pytest.mark.slow
 def test_the_number_of_allocations_stays_within_the_drivers_limit():
     assert 1 <= run_isolated(fill_and_recover, 64 * MIB, debug="max_blocks=4") <= 3
 

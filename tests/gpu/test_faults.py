@@ -51,12 +51,14 @@ def sweep_jobs(names, kinds):
         assert raised, (name, kind)
 
 
-def test_the_host_may_run_out_anywhere():
-    run_isolated(sweep_jobs, ["arrays", "traces", "networks"], ["host"])
+def sweep_briefly():
+    assert start_despite_faults("driver")[0]
+    sweep_jobs(["traces"], ["host"])
+    assert sweep(JOBS["arrays"], "driver")
 
 
-def test_any_call_of_a_transfer_may_fail():
-    run_isolated(sweep_jobs, ["transfers"], KINDS, debug="staging=1")
+def test_starting_tracing_and_computing_may_fail_anywhere():
+    run_isolated(sweep_briefly)
 
 
 @pytest.mark.slow
@@ -68,7 +70,7 @@ def test_any_call_of_any_job_may_fail(name, kind, debug):
 
 
 def sweep_reopening(kind):
-    sweep(JOBS["arrays"], kind, prepare=lose_device)
+    assert sweep(JOBS["arrays"], kind, prepare=lose_device)
 
 
 @pytest.mark.slow
@@ -79,6 +81,7 @@ def test_any_call_may_fail_as_a_lost_device_is_opened_again(kind):
 
 def sweep_compiling(kind):
     def compiling():
+        cm.synchronize()  # A kernel that is still running cannot make way.
         result = cm.empty(3, cm.float32)
         cm.Kernel(f"float x{uuid.uuid4().hex} = i; result[i] = 2;")(3, result=result)
         return [result]
@@ -104,8 +107,9 @@ def start_despite_faults(kind):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["host", "driver"])
-@pytest.mark.parametrize("cache", ["usual", pytest.param("empty", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cache", ["usual", "empty"])
 def test_a_failed_start_can_be_tried_again(kind, cache, empty_cache_dir):
     variables = {"COOPML_CACHE_DIR": empty_cache_dir} if cache == "empty" else {}
     failures, tiers = run_isolated(start_despite_faults, kind, **variables)

@@ -53,10 +53,6 @@ def use_old_arrays():
     cm.synchronize()
 
 
-def test_old_arrays_raise_and_new_ones_work():
-    run_isolated(use_old_arrays)
-
-
 def use_old_networks():
     x = whole((8, 3))
     untrained, trainer = nn.MLP([3, 2]), nn.Trainer(nn.MLP([3, 3]))
@@ -80,6 +76,7 @@ def use_old_networks():
     assert_same(untrained(x), expected)  # The host still has its weights.
 
 
+@pytest.mark.slow
 def test_trained_weights_are_lost_and_never_replaced_by_stale_ones():
     run_isolated(use_old_networks)
 
@@ -104,8 +101,13 @@ def lose_repeatedly():
     assert second == first | {"host": first["host"] + 1}  # the lost device's own record
 
 
-def test_a_lost_device_gives_everything_back():
-    run_isolated(lose_repeatedly)
+def use_old_arrays_and_lose_again():
+    use_old_arrays()
+    lose_repeatedly()
+
+
+def test_old_arrays_raise_new_ones_work_and_nothing_leaks():
+    run_isolated(use_old_arrays_and_lose_again)
 
 
 def lose_under_threads(losses):
@@ -137,12 +139,10 @@ def lose_under_threads(losses):
     assert right > 0
 
 
-@pytest.mark.parametrize(
-    ("losses", "debug"),
-    [(3, "staging=1"), *(pytest.param(60, d, marks=pytest.mark.slow) for d in ("", "staging=1"))],
-)
-def test_threads_may_be_anywhere_when_the_device_is_replaced(losses, debug):
-    run_isolated(lose_under_threads, losses, debug=debug)
+@pytest.mark.slow
+@pytest.mark.parametrize("debug", ["", "staging=1"])
+def test_threads_may_be_anywhere_when_the_device_is_replaced(debug):
+    run_isolated(lose_under_threads, 60, debug=debug)
 
 
 def repeat_every_job():

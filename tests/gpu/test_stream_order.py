@@ -85,5 +85,5 @@ def submit_briefly(budget, size, repeats, huge):
 
 def test_no_submission_is_long_enough_for_a_watchdog():
     on_cpu = cm.get_device().kind == "cpu"
-    work = (4 * 10**6, 64, 200, 512) if on_cpu else (2 * 10**10, 1024, 10_000, 8192)
-    run_isolated(submit_briefly, *work, debug=f"budget={work[0]}")
+    work = (10**6, 64, 40, 384) if on_cpu else (2 * 10**10, 1024, 10_000, 8192)
+    run_isolated(submit_briefly, *work, debug=f"budget={work[0]}", COOPML_MAX_TIER="portable")

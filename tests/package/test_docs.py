@@ -26,6 +26,7 @@ ROOT = Path(__file__).parents[2]
         "docs/onnx.md",
         "docs/dask.md",
         "docs/files.md",
+        "docs/troubleshooting.md",
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
