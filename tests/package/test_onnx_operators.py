@@ -91,6 +91,7 @@ def passes(case):
     return True
 
 
+@pytest.mark.needs("float64", "int64")
 def test_each_operator_passes_one_of_onnxs_cases():
     untested, absent = set(CLAIMED), set(CLAIMED)
     for case in cases():
