@@ -5,6 +5,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any, Self
 
+_MOST_CHARACTERS = 1 << 22
+
 
 class KernelFunction:
     """GLSL with networks and arguments of its own, which a Kernel calls as it calls a network.
@@ -91,6 +93,11 @@ class Kernel:
 def _checked_text(text: object, what: str) -> str:
     if not isinstance(text, str):
         raise TypeError(f"{what} must be a str, not {type(text).__name__}")
+    if len(text) > _MOST_CHARACTERS:
+        raise ValueError(
+            f"{what} has {len(text):,} characters, and a kernel takes {_MOST_CHARACTERS:,}: "
+            "pass tables as arrays"
+        )
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -50,6 +50,19 @@ static cm_status create_layout(cm_device *device) {
                      &device->kernels.layout);
 }
 
+// The limits that no planner needs to know.
+static void read_runtime_limits(cm_device *device) {
+    VkPhysicalDeviceSubgroupSizeControlProperties subgroups = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+    VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                       .pNext = device->pins_subgroups ? &subgroups : NULL};
+    vkGetPhysicalDeviceProperties2(device->physical, &all);
+    device->max_subgroups =
+        cm_debug_option("max_subgroups", subgroups.maxComputeWorkgroupSubgroups);
+    device->max_blocks =
+        (uint32_t)cm_debug_option("max_blocks", all.properties.limits.maxMemoryAllocationCount);
+}
+
 cm_status cm_device_open(cm_device *device) {
     CM_TRY(cm_device_usable(device));
     if (device->handle) return CM_OK;
@@ -71,10 +84,7 @@ cm_status cm_device_open(cm_device *device) {
     if (status != CM_OK)
         return cm_fail(status, "cannot open %s: %s", device->info.name, cm_error());
 
-    VkPhysicalDeviceProperties properties;
-    vkGetPhysicalDeviceProperties(device->physical, &properties);
-    device->max_blocks =
-        (uint32_t)cm_debug_option("max_blocks", properties.limits.maxMemoryAllocationCount);
+    read_runtime_limits(device);
     device->handle = handle;
     status = cm_stream_create(device);
     if (status == CM_OK) status = create_layout(device);

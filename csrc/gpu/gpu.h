@@ -51,7 +51,7 @@ void cm_shut_down(void);
 
 // A switch for the tests, which makes one device behave like many:
 //   max_groups, max_push, max_blocks, budget, max_kernels,       lower a limit
-//     max_cache_bytes
+//     max_cache_bytes, max_subgroups
 //   no_float16, no_int64, no_float64, no_small_storage,          hide a feature
 //     no_small_integers, no_float_atomics, no_quads
 //   minimal                                                      offer the least that Vulkan allows
@@ -189,7 +189,7 @@ typedef struct {
     const char *source; // see cm_define_source
     cm_tier tier;
     bool overflowed;
-    int access_count;
+    int workgroup_size, access_count;
     size_t defines_size, arguments_size;
     cm_access accesses[CM_MAX_ACCESSES];
     char defines[CM_MAX_DEFINES_SIZE];

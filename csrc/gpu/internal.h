@@ -275,7 +275,8 @@ struct cm_device {
     uint32_t queue_family, timestamp_bits;
     double timestamp_seconds;
     bool pins_subgroups;
-    bool mimics; // see mimic.c
+    int64_t max_subgroups; // in a workgroup whose subgroup size is pinned
+    bool mimics;           // see mimic.c
     char feature_defines[1024];
 
     VkDevice handle; // null until it is opened, and once it is replaced

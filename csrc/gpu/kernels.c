@@ -33,6 +33,10 @@ static cm_status create_pipeline(const cm_launch *launch, const binary *code,
                                  VkPipeline *out_pipeline) {
     const cm_device *device = launch->device;
     bool matrices = launch->tier != CM_TIER_PORTABLE;
+    if (matrices && device->pins_subgroups &&
+        launch->workgroup_size > device->max_subgroups * device->info.subgroup_size)
+        return cm_fail(CM_COMPILE_FAILED, "%s needs more subgroups than %s allows in a workgroup",
+                       launch->file, device->info.name);
     VkShaderModuleCreateInfo module = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                        .codeSize = code->spirv_size,
                                        .pCode = code->spirv};

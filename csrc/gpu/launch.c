@@ -35,6 +35,7 @@ void cm_launch_begin(cm_launch *launch, cm_device *device, const char *file, con
     launch->name = name;
     launch->source = NULL;
     launch->tier = tier;
+    launch->workgroup_size = workgroup_size;
     launch->overflowed = false;
     launch->access_count = 0;
     launch->defines_size = 0;

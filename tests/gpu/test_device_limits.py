@@ -138,3 +138,15 @@ def work_without_float16():
 
 def test_without_float16_arithmetic():
     run_isolated(work_without_float16, debug="no_float16=1")
+
+
+def start_without_room_for_subgroups():
+    with pytest.warns(RuntimeWarning, match="more subgroups"):
+        return cm.get_device().tiers
+
+
+@pytest.mark.slow
+def test_a_kernel_with_too_many_subgroups_never_reaches_the_driver():
+    if "coopmat" not in cm.get_device().tiers:
+        pytest.skip("only the matrix tiers pin their subgroups")
+    assert run_isolated(start_without_room_for_subgroups, debug="max_subgroups=0") == ["portable"]

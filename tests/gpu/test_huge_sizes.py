@@ -141,3 +141,11 @@ def test_a_huge_offset_does_not_wrap(call, names):
     for n in HUGE:
         expected = eval(call, {"xp": np, "x": names["x"].numpy(), "n": 16 + n % 16})
         assert_same(eval(call, names | {"n": n}), expected, n)
+
+
+def test_a_huge_kernel_is_refused_unread():
+    text = " " * 2**22
+    cm.Kernel(text, header=text)
+    for make in (cm.Kernel, lambda source: cm.KernelFunction("f", source)):
+        with pytest.raises(ValueError, match="4,194,305 characters"):
+            make(text + " ")
