@@ -32,6 +32,7 @@ def test_binary_result_dtypes(name):
 
 
 @pytest.mark.parametrize("name", ["negative", "abs", "sqrt", "exp", "log", "tanh"])
+@pytest.mark.needs("float64", "int64")
 def test_unary_result_dtypes(name):
     for dtype in NUMPY_DTYPES:
         expected = outcome(getattr(np, name), np.empty(0, dtype))
