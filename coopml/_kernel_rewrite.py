@@ -173,9 +173,9 @@ class Rewriter:
         text = self._text
         opening, span = text.parent[first], range(first, last + 1)
         if text.words[first - 1] in ("(", ",") and text.words[last + 1] in (")", ","):
-            items = text.items(opening) if text.words[opening] == "(" else []
-            if span in items:
-                return text.words[opening - 1], (items.index(span), len(items))
+            place = text.place(opening, span) if text.words[opening] == "(" else None
+            if place:
+                return text.words[opening - 1], place
         return "", (0, 0)
 
     def _use(self, first: int, last: int) -> tuple[int, int, str]:

@@ -169,7 +169,8 @@ class Source:
                 message = f"the coopvec tier is not available on {self.device.name}"
                 raise text.error(text.words.index("coopvecNV"), message)
             self.tier = _COOPVEC
-        if self.device.kind == "cpu" and (deep := text.nested_deeper_than(_MOST_CPU_BRANCHES)):
+        is_cpu = self.device.kind == "cpu"
+        if is_cpu and (deep := text.nested_deeper_than(_MOST_CPU_BRANCHES, "if")):
             message = f"a CPU driver takes {_MOST_CPU_BRANCHES} nested branches, `else if` included"
             raise text.error(deep, f"{message}: use a switch")
         if "float64" not in self.device.features:

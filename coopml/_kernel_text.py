@@ -4,7 +4,9 @@ This is no parser. It finds only what renaming needs, and leaves all else to the
 """
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
+from itertools import accumulate
 from typing import TypeAlias
 
 from ._core import CompileError
@@ -18,6 +20,7 @@ _STATEMENTS = re.compile("if|else|for|while|do|switch|case|default|break|continu
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # The compiler recurses once for each operator of an expression, until its stack overflows.
 _OPERATOR, _MOST_OPERATORS = re.compile(r"[-+*/%&|^<>=!~?.\[]+"), 2000
+_MOST_NESTING = 1000  # of brackets, and of statements; it recurses for those too
 
 # An argument's position in a call, and how many the call has.
 Place: TypeAlias = tuple[int, int]
@@ -51,16 +54,26 @@ class Text:
 
         self.partner: dict[int, int] = {}
         self.parent: list[int] = []  # the bracket that is open around each token, or -1
+        # Answers that are asked for again and again, as by each item of a long list.
+        self._stops: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)
+        self._ends: dict[int, int] = {}
+        self._places: dict[int, dict[range, Place]] = {}
+        self._out_parameters: dict[str, set[Place]] = {}
         self._match_brackets()
         self._check_expressions()
+        if deep := self.nested_deeper_than(_MOST_NESTING, "if", "for", "while", "do", "switch"):
+            raise self._too_deep(deep)
         if self.body and self.words[self.body - 1] not in (";", "}"):
             raise self.error(self.body - 1, "a ';' is missing at the end")
 
         self.structs: set[str] = set()
         self.functions: dict[str, list[int]] = defaultdict(list)
         self.declared: set[int] = set()
-        self._scopes: dict[str, list[range]] = defaultdict(list)
-        self._find_declarations()
+        # For each name, where its scopes start, and the furthest that one reaches by then.
+        self._scopes: dict[str, tuple[list[int], list[int]]] = {}
+        for name, scopes in self._find_declarations().items():
+            starts, ends = zip(*sorted(scopes), strict=True)
+            self._scopes[name] = [*starts], [0, *accumulate(ends, max)]
 
     def error(self, at: int, message: str, kind: type[CompileError] = CompileError) -> CompileError:
         return self.tokens[at].error(self.parts, message, kind)
@@ -78,11 +91,12 @@ class Text:
     def is_free(self, at: int) -> bool:
         """Whether a token uses a variable that the text does not declare."""
         word, following = self.words[at], self.words[at + 1]
+        starts, reaches = self._scopes.get(word, ([], [0]))
         return (
             self.is_name(at)
             and not (at in self.declared or following == "(" or following.isidentifier())
             and word not in self.structs
-            and not any(at in scope for scope in self._scopes.get(word, ()))
+            and reaches[bisect_right(starts, at)] <= at
         )
 
     def is_member(self, at: int) -> bool:
@@ -92,9 +106,13 @@ class Text:
 
     def skip_to(self, at: int, *stops: str) -> int:
         """The next of these tokens that is in no further brackets, or else the closing bracket."""
-        while self.words[at] not in (*stops, ")", "]", "}", ""):
+        known, passed = self._stops[stops], []
+        while at not in known and self.words[at] not in (*stops, ")", "]", "}", ""):
+            passed.append(at)
             at = self.partner.get(at, at) + 1
-        return at
+        end = known.get(at, at)
+        known.update(dict.fromkeys(passed, end))
+        return end
 
     def items(self, opening: int, separator: str = ",") -> list[range]:
         """What lies between a pair of brackets, cut at the separators."""
@@ -103,6 +121,13 @@ class Text:
             items.append(range(start, self.skip_to(start, separator)))
             start = items[-1].stop + 1
         return items
+
+    def place(self, opening: int, span: range) -> Place | None:
+        """Which of a pair of brackets' items these tokens are, if they are a whole one."""
+        if opening not in self._places:
+            items = self.items(opening)
+            self._places[opening] = {item: (k, len(items)) for k, item in enumerate(items)}
+        return self._places[opening].get(span)
 
     def end_of_expression(self, at: int) -> int:
         """The token after the right-hand side of an assignment that starts here."""
@@ -116,8 +141,9 @@ class Text:
 
     def end_of_statement(self, at: int) -> int:
         """The last token of the statement that starts here."""
-        words = self.words
-        while True:
+        words, passed = self.words, []
+        while at not in self._ends:
+            passed.append(at)
             if self._is_attribute(at):
                 at = self.partner[at] + 1
             elif words[at] in ("for", "while", "switch") and words[at + 1] == "(":
@@ -126,27 +152,35 @@ class Text:
                 at = self.end_of_statement(at + 1) + 1
             elif words[at] == "if" and words[at + 1] == "(":
                 end = self.end_of_statement(self.partner[at + 1] + 1)
-                if words[end + 1] != "else":
-                    return end
-                at = end + 2
+                if words[end + 1] == "else":
+                    at = end + 2
+                else:
+                    self._ends[at] = end
             else:
                 end = self.partner[at] if words[at] == "{" else self.skip_to(at, ";")
-                return min(end, len(self.tokens))
+                self._ends[at] = min(end, len(self.tokens))
+        self._ends.update(dict.fromkeys(passed, self._ends[at]))
+        return self._ends[at]
 
-    def nested_deeper_than(self, most: int) -> int | None:
-        """The first `if` that lies within `most` others, as in a chain of `else if`."""
+    def nested_deeper_than(self, most: int, *keywords: str) -> int | None:
+        """The first such statement that lies within `most` others, as in a chain of `else if`."""
+        found = [at for at, word in enumerate(self.words) if word in keywords]
+        # From the back, the statements inside each are known, so nothing recurses far.
+        last = {at: self.end_of_statement(at) for at in reversed(found)}
         ends: list[int] = []
-        for at, word in enumerate(self.words):
-            if word == "if":
-                ends = [end for end in ends if end > at]
-                if len(ends) == most:
-                    return at
-                ends.append(self.end_of_statement(at))
+        for at in found:
+            while ends and ends[-1] <= at:
+                ends.pop()
+            if len(ends) == most:
+                return at
+            ends.append(last[at])
         return None
 
     def out_parameters(self, function: str) -> set[Place]:
         """The places at which any overload of one of the text's functions gives back a scalar."""
-        places = set()
+        if function in self._out_parameters:
+            return self._out_parameters[function]
+        places = self._out_parameters[function] = set()
         for at in self.functions.get(function, ()):
             items = self.items(at + 1)
             for position, item in enumerate(items):
@@ -155,6 +189,9 @@ class Text:
                 if is_scalar and {"out", "inout"} & set(words[:-1]):
                     places.add((position, len(items)))
         return places
+
+    def _too_deep(self, at: int) -> CompileError:
+        return self.error(at, f"this is nested more than {_MOST_NESTING} deep, `else if` included")
 
     def _is_attribute(self, at: int) -> bool:
         return self.words[at] == self.words[at + 1] == "["
@@ -174,6 +211,8 @@ class Text:
             self.parent.append(stack[-1] if stack else -1)
             if word in _CLOSERS:
                 stack.append(at)
+            if len(stack) > _MOST_NESTING:
+                raise self._too_deep(at)
         if stack:
             raise self.error(stack[-1], f"this {self.words[stack[-1]]!r} is never closed")
 
@@ -190,8 +229,9 @@ class Text:
             if at in self.partner:
                 counts[at] = counts[opening]
 
-    def _find_declarations(self) -> None:
-        words = self.words
+    def _find_declarations(self) -> dict[str, list[tuple[int, int]]]:
+        """Gives the start and the end of each variable's scopes."""
+        words, scopes = self.words, defaultdict(list)
         after_type: set[int] = set()  # the tokens that a type, or a list's comma, stands before
         for at, word in enumerate(words[: len(self.tokens)]):
             if words[at - 1] == "struct" and words[at + 1] == "{":
@@ -222,4 +262,5 @@ class Text:
                     end = self.end_of_statement(self.partner[opening] + 1)
                 else:
                     end = self.partner[opening]
-                self._scopes[word].append(range(start, end))
+                scopes[word].append((start, end))
+        return scopes

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 Label: TypeAlias = str | int
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_MOST_OPERANDS = 64  # As in NumPy. Choosing their order takes the fourth power of this.
 
 
 def from_lists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -21,6 +22,8 @@ def from_lists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 
 def parse(text: str, shapes: Sequence[tuple[int, ...]]) -> tuple[list[list[Label]], list[Label]]:
     """The labels of each operand's axes, and those of the result's."""
+    if not 1 <= len(shapes) <= _MOST_OPERANDS:
+        raise ValueError(f"einsum takes 1 to {_MOST_OPERANDS} operands, not {len(shapes)}")
     left, arrow, right = text.replace(" ", "").partition("->")
     parts = left.split(",")
     if len(parts) != len(shapes):

@@ -4,6 +4,7 @@ import argparse
 import io
 import zipfile
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -84,14 +85,18 @@ def _read(path: Path) -> NDArray[Any]:
         advice = "; save each of its arrays with numpy.save" if start.startswith(b"PK") else ""
         raise ValueError(f"{path} is not a .npy file{advice}")
     try:
-        array = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-    except (ValueError, EOFError) as error:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError) as error:
         if "Python objects" in str(error):
             raise ValueError(f"{path} holds pickled Python objects, which are never read") from None
         raise ValueError(f"{path} is cut short or damaged ({error})") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{path} holds {array.dtype}, and not real numbers")
-    return array
+    if spare := path.stat().st_size - array.offset - array.nbytes:
+        raise ValueError(
+            f"{path} is damaged, or holds several arrays: {spare} bytes follow the first"
+        )
+    return np.asarray(array)
 
 
 def _outputs(model: Any, inputs: Named, batch_size: int | None) -> dict[str, NDArray[Any]]:

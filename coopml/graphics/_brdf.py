@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import operator
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -22,14 +21,10 @@ from coopml.storage import Description, Reader, Storable, Tensors, describe, fie
 from . import _brdf_fit, _brdf_kernels
 from ._brdf_split import split_bank
 from ._common import FilePath, Values
+from ._npz import BAD_ARCHIVE, read_member
 
 Names: TypeAlias = tuple[str | None, ...]
 _NAMES_SHOWN = 4
-# What zipfile and NumPy raise for a damaged archive, and the checks here for its contents.
-_BAD_ARCHIVE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(KeyError, ValueError, TypeError),
-)
 
 
 class NeuralBRDF(Storable, kind="NeuralBRDF"):
@@ -75,12 +70,14 @@ class NeuralBRDF(Storable, kind="NeuralBRDF"):
             raise TypeError(f"a material is float16 or float32, not {np.dtype(dtype)}")
         with Path(path).open("rb") as stream:
             try:
-                with np.lib.npyio.NpzFile(stream) as file:
-                    depth = max(3, sum(key[:1] == "w" and key[1:].isdigit() for key in file))
-                    layers = [(file[f"w{n}"].mT, file[f"b{n}"]) for n in range(1, depth + 1)]
-                    names = file["names"].tolist()
+                with zipfile.ZipFile(stream) as file:
+                    keys = [name.removesuffix(".npy") for name in file.namelist()]
+                    depth = max(3, sum(key[:1] == "w" and key[1:].isdigit() for key in keys))
+                    read = partial(read_member, file)
+                    layers = [(read(f"w{n}").mT, read(f"b{n}")) for n in range(1, depth + 1)]
+                    names = read("names").tolist()
                 return cls(nn.MLPBank.from_weights(layers, dtype=dtype, device=chosen), names)
-            except _BAD_ARCHIVE as error:
+            except BAD_ARCHIVE as error:
                 reason = str(error) or "it is cut short"
                 raise ValueError(f"cannot load materials from {path}: {reason}") from None
 

@@ -53,6 +53,11 @@ def find_images(folder: FilePath, exclude: Iterable[str]) -> tuple[dict[str, Pat
             others.append(path)
     if not images:
         raise ValueError(f"{os.fspath(folder)} holds no image ({', '.join(_SUFFIXES)})")
+    if len(images) > MOST_CHANNELS:
+        raise ValueError(
+            f"{os.fspath(folder)} holds {len(images)} images, and a texture has at most "
+            f"{MOST_CHANNELS} channels"
+        )
     taken = Counter(name for path in images for name in (path.stem, path.name))
     return {path.stem if taken[path.stem] == 1 else path.name: path for path in images}, others
 
@@ -71,9 +76,12 @@ def read_image(path: Path) -> NDArray[Any]:
     with path.open("rb") as file:
         start = file.read(26)
     try:
+        if start.startswith(_PNG):  # Decoding alone skips some checksums.
+            with _library("PIL.Image").open(path, formats=["PNG"]) as png:
+                _check_size(*png.size)
+                png.verify()
         # Pillow would cut these to 8 bits.
         if start.startswith(_PNG) and start[24:25] == b"\x10" and start[25:] != b"\0":
-            _check_size(int.from_bytes(start[16:20]), int.from_bytes(start[20:24]))
             return np.asarray(_library("imagecodecs").png_decode(path.read_bytes()))
         if start.startswith(_TIFFS) and (image := _read_tiff(path)) is not None:
             return image
@@ -135,6 +143,7 @@ def _check_size(width: int, height: int) -> None:
 def _read_with_pillow(path: Path) -> NDArray[Any]:
     with _library("PIL.Image").open(path, formats=_FORMATS) as image:
         _check_size(*image.size)
+        _library("PIL.ImageOps").exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):
             grey = np.asarray(image).astype(np.uint16)
             if (key := image.info.get("transparency")) is None:
@@ -155,11 +164,16 @@ def _read_tiff(path: Path) -> NDArray[Any] | None:
         if page.dtype.kind not in "uif" or not (is_plain or kind == _CMYK):
             raise ValueError(f"its {bits}-bit samples are not grey, RGB or CMYK")
         _check_size(page.imagewidth, page.imagelength)
+        if page.samplesperpixel * page.imagedepth > MOST_CHANNELS:
+            raise ValueError(
+                f"its shape is {page.shape}; there are at most {MOST_CHANNELS} channels"
+            )
         if page.compression not in _library("tifffile").TIFF.DECOMPRESSORS:
             _library("imagecodecs")
         image: NDArray[Any] = page.asarray()
         if "S" in page.axes:
             image = np.moveaxis(image, page.axes.index("S"), -1)
+        image = _upright(image, page.tags.valueof("Orientation", 1))
     if image.dtype.kind != "u" or bits > 16:
         return image if image.dtype.kind == "f" else image.astype(np.float32)
     white = np.iinfo(image.dtype).max
@@ -172,6 +186,14 @@ def _read_tiff(path: Path) -> NDArray[Any] | None:
         grey = np.atleast_3d(image)[..., 0]
         grey[...] = white - grey
     return image
+
+
+def _upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """As a viewer shows an image with this orientation of TIFF's and EXIF's."""
+    if orientation in (5, 6, 7, 8):
+        image = image.swapaxes(0, 1)
+    down, right = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return np.ascontiguousarray(image[::down, ::right])
 
 
 def _without_idle_channels(image: NDArray[Any]) -> NDArray[Any]:

@@ -21,6 +21,7 @@ from ._encodings import (
     TriangleWave,
 )
 from ._grid import DenseGrid, HashGrid, TiledGrid
+from ._layers import MAX_LAYERS
 from ._mlp import MLP
 from ._trainer import Trainer
 
@@ -75,7 +76,9 @@ _LOOKALIKES = {
     "softplus": "it is softplus(10 x) / 10 there",
     "crossentropy": "it is a loss on densities there, and one on labels here",
 }
-_STRING = r'("(?:\\.|[^"\\])*")'
+# One that never ends matches too, or each of its quotes would start another search.
+_STRING = r'("(?:\\.|[^"\\])*+"?)'
+_MOST_DEPTH = 64
 
 
 def from_config(
@@ -115,6 +118,8 @@ class _Section:
 
     def __init__(self, values: object, path: str, problems: list[str]) -> None:
         self._path, self._problems = path, problems
+        if path.count(".") > _MOST_DEPTH:
+            raise ValueError(f"from_config: the options are nested more than {_MOST_DEPTH} deep")
         self.unread = dict(values) if isinstance(values, Mapping) else {}
         if not isinstance(values, Mapping):
             self.refuse("", f"expected an object, not {values!r}")
@@ -135,20 +140,22 @@ class _Section:
     def child(self, name: str, values: object) -> _Section:
         return _Section(values, f"{self._path}.{name}", self._problems)
 
-    def get(self, name: str, default: Any, least: int = 0) -> Any:
-        """A value of the default's type. Integers, which count things, start at `least`."""
+    def get(self, name: str, default: Any, least: int = 0, most: int = 2**63) -> Any:
+        """A value of the default's type. Integers, which count things, have bounds."""
         value = self.unread.pop(name, default)
         if type(default) is int and isinstance(value, float) and value.is_integer():
             value = int(value)
         try:
             if type(default) is int:
+                if isinstance(value, int) and value > most:
+                    raise ValueError(f"it must be at most {most}")
                 return count(value, "it", least)
             if isinstance(value, str | bool) or not hasattr(value, "__float__"):
                 raise TypeError(f"it must be a number, not {value!r}")
-        except (TypeError, ValueError) as error:
+            return float(value)
+        except (TypeError, ValueError, OverflowError) as error:
             self.refuse(name, str(error))
             return default
-        return float(value)
 
     def choice(self, name: str, choices: Any, default: str) -> str:
         """One of `choices`, whatever the case of its letters, or "" for another value."""
@@ -190,13 +197,22 @@ def _parsed(config: object) -> Mapping[str, Any]:
     if isinstance(config, str) and _plain_json(config).lstrip().startswith(("{", "[")):
         source, text = "the configuration", config
     else:
-        source, text = os.fspath(config), Path(config).read_text("utf-8", "replace")
+        source, data = os.fspath(config), Path(config).read_bytes()
+        text = data.decode(json.detect_encoding(data), "replace")
     try:
-        values = json.loads(_plain_json(text))
-    except json.JSONDecodeError as error:
+        values = json.loads(_plain_json(text), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"from_config: {source} is not JSON: {error}") from None
     if not isinstance(values, dict):
         raise ValueError(f"from_config: {source} must hold a JSON object")
+    return values
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) is not value and values[name] != value:
+            raise ValueError(f"{name!r} is given twice, with different values")
     return values
 
 
@@ -204,9 +220,10 @@ def _plain_json(text: str) -> str:
     """Comments and trailing commas become spaces, so that errors give the right line."""
 
     def blank(match: re.Match[str]) -> str:
-        return match[1] or re.sub(r"\S", " ", match[0])
+        return match[0] if match.lastindex else re.sub(r"\S", " ", match[0])
 
-    text = re.sub(_STRING + r"|//[^\n]*|/\*[\s\S]*?\*/", blank, text.removeprefix("\ufeff"))
+    comment = r"|//[^\r\n]*|/\*[\s\S]*?\*/|(/\*[\s\S]*)"  # The last never ends, and stays.
+    text = re.sub(_STRING + comment, blank, text.removeprefix("\ufeff"))
     return re.sub(_STRING + r"|,(?=\s*[}\]])", blank, text)
 
 
@@ -216,7 +233,8 @@ def _network(section: _Section) -> tuple[list[int], str | None, str | None]:
         section.otype(_NETWORKS, "MLP")
         section.only({"feedback_alignment": False})
         return (
-            [section.get("n_neurons", 128, 1)] * section.get("n_hidden_layers", 5),
+            [section.get("n_neurons", 128, 1)]
+            * section.get("n_hidden_layers", 5, 0, MAX_LAYERS - 1),
             _ACTIVATIONS.get(section.choice("activation", _ACTIVATIONS, "ReLU")),
             _ACTIVATIONS.get(section.choice("output_activation", _ACTIVATIONS, "None")),
         )

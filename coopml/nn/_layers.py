@@ -19,6 +19,7 @@ WeightsLike: TypeAlias = Iterable[tuple[Array | ArrayLike, Array | ArrayLike | N
 Seed: TypeAlias = "int | np.random.Generator | None"
 Values = TypeVar("Values", Floats, Array)
 
+MAX_LAYERS = 4096
 # These keep about half of a signal's variance, which He's initialisation makes up for.
 _HALVING = {
     "relu",
@@ -84,6 +85,8 @@ def activation_names(
     hidden: str | Sequence[str | None] | None, output: str | None, depth: int
 ) -> list[str]:
     """One name for each of `depth` layers."""
+    if depth > MAX_LAYERS:
+        raise ValueError(f"a network has at most {MAX_LAYERS} layers, not {depth}")
     if isinstance(hidden, Iterable) and not isinstance(hidden, str):
         names = [_activation_name(each) for each in hidden]
         if len(names) != depth - 1:

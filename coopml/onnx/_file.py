@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -33,29 +34,48 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
     return model, path
 
 
-def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> NDArray[Any]:
-    if tensor.data_location != onnx.TensorProto.EXTERNAL:
-        try:
-            return onnx.numpy_helper.to_array(tensor)
-        except ValueError as error:
-            raise ValueError(f"the tensor {tensor.name!r} is damaged: {error}") from None
+class TensorReader:
+    """Reads no more from a file of weights than it holds, however many tensors point into it."""
 
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = _beside(model_path, entries.get("location", ""))
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    count = math.prod(tensor.dims)
-    size = count * dtype.itemsize
-    try:
-        start, declared = int(entries.get("offset", 0)), int(entries.get("length", size))
-    except ValueError:
-        start = declared = -1
-    if min(start, 0, *tensor.dims) < 0 or declared != size:
-        raise ValueError(f"the tensor {tensor.name!r} is damaged: {entries} does not fit its shape")
-    if (length := path.stat().st_size) < start + size:
-        raise ValueError(
-            f"{path} is truncated at {length} bytes: {tensor.name!r} ends at {start + size}"
-        )
-    return np.fromfile(path, dtype, count, offset=start).reshape(tuple(tensor.dims))
+    def __init__(self, model_path: Path | None) -> None:
+        self._model_path = model_path
+        self._pieces: dict[tuple[Path, int, int], NDArray[np.uint8]] = {}
+        self._taken = Counter[Path]()
+
+    def read(self, tensor: onnx.TensorProto) -> NDArray[Any]:
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError(f"the tensor {tensor.name!r} is damaged: its shape is {tensor.dims}")
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            try:
+                return onnx.numpy_helper.to_array(tensor)
+            except ValueError as error:
+                raise ValueError(f"the tensor {tensor.name!r} is damaged: {error}") from None
+
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        path = _beside(self._model_path, entries.get("location", ""))
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        size = math.prod(tensor.dims) * dtype.itemsize
+        try:
+            start, declared = int(entries.get("offset", 0)), int(entries.get("length", size))
+        except ValueError:
+            start = declared = -1
+        if start < 0 or declared != size:
+            raise ValueError(
+                f"the tensor {tensor.name!r} is damaged: {entries} does not fit its shape"
+            )
+        if (length := path.stat().st_size) < start + size:
+            raise ValueError(
+                f"{path} is truncated at {length} bytes: {tensor.name!r} ends at {start + size}"
+            )
+        real = path.resolve()
+        if (real, start, size) not in self._pieces:
+            self._taken[real] += size
+            if self._taken[real] > length:
+                raise ValueError(
+                    f"the tensor {tensor.name!r} is damaged: tensors overlap in {path}"
+                )
+            self._pieces[real, start, size] = np.fromfile(path, np.uint8, size, offset=start)
+        return self._pieces[real, start, size].view(dtype).reshape(tuple(tensor.dims))
 
 
 def _beside(model_path: Path | None, location: str) -> Path:

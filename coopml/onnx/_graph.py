@@ -68,6 +68,9 @@ class Graph:
         self.constants = {name: x for name, x in self.constants.items() if name in self._reads}
         self._producers = {name: node for node in kept for name in node.outputs if name}
 
+    def replace(self, replacements: dict[Node, list[Node]]) -> None:
+        self.nodes = [new for node in self.nodes for new in replacements.get(node, [node])]
+
     def source(self, name: str, *ops: str) -> Node | None:
         """The node that computes a value, if it is one of these, or any if none is given."""
         node = self._producers.get(name)

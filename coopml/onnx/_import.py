@@ -13,11 +13,12 @@ import onnx.inliner
 from numpy.typing import NDArray
 from onnx import AttributeProto, TensorProto, helper
 
-from ._file import Source, read_model, read_tensor
+from ._file import TensorReader
 from ._graph import Graph, Node
 from ._interface import Tensor
 from ._operators import OPERATORS
 from ._support import check_support, graphs_in, opset_of
+from ._validity import check_size, check_validity
 from ._values import DType
 
 # Strings are held as their places in a list, so they can be picked and moved, but no more.
@@ -33,19 +34,12 @@ class Imported(NamedTuple):
     strings: list[str]
 
 
-def import_model(source: Source) -> Imported:
-    model, path = read_model(source)
-    try:
-        return _import(model, path)
-    except (AttributeError, KeyError, TypeError) as error:
-        # Any field of a message may be missing, or hold a number or text that means nothing.
-        raise ValueError(f"the model is not valid: {error!r}") from error
-
-
-def _import(model: onnx.ModelProto, path: Path | None) -> Imported:
+def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
+    check_size(model)
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     check_support(model)
+    check_validity(model)
     outline = _outline(model)
     importer = _Importer(Graph(opset_of(model)), path)
     graph, weights = importer.graph, {tensor.name for tensor in model.graph.initializer}
@@ -88,9 +82,9 @@ def _outline(model: onnx.ModelProto) -> onnx.GraphProto:
             )
     try:
         return onnx.shape_inference.infer_shapes(
-            helper.make_model(light, opset_imports=model.opset_import)
+            helper.make_model(light, opset_imports=model.opset_import), check_type=True
         ).graph
-    except onnx.shape_inference.InferenceError as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise ValueError(f"the model is not valid: {error}") from None
 
 
@@ -131,7 +125,7 @@ def _describe(value: onnx.ValueInfoProto) -> Tensor:
 
 class _Importer:
     def __init__(self, graph: Graph, path: Path | None) -> None:
-        self.graph, self.path = graph, path
+        self.graph, self.read = graph, TensorReader(path).read
         self.codes: dict[str, int] = {}
         self.texts: set[str] = set()  # The values that hold codes of strings.
 
@@ -144,7 +138,7 @@ class _Importer:
     ) -> list[str]:
         """Append a graph or a branch, and return its outputs. `scope` has our names for its own."""
         for tensor in weights:
-            scope[tensor.name] = self._constant(read_tensor(tensor, self.path))
+            scope[tensor.name] = self._constant(self.read(tensor))
         for node in proto.node:
             self._add_node(node, scope, when)
         for value in (*proto.input, *proto.value_info, *proto.output):
@@ -217,7 +211,7 @@ class _Importer:
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         if attribute.type == AttributeProto.TENSOR:
-            return read_tensor(attribute.t, self.path)
+            return self.read(attribute.t)
         value = helper.get_attribute_value(attribute)
         if attribute.name in ("to", "output_dtype"):
             return _dtype(value)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 import coopml as cm
 
-from ._file import Source
+from ._file import Source, read_model
 from ._graph import Node
 from ._import import import_model
 from ._interface import Tensor, accepted, check_indices, check_names
@@ -18,6 +18,9 @@ from ._values import DType, Value, cast, compact, held_as, on_host, upload
 
 DeviceLike = cm.Device | int | str
 _PICKLE_FORMAT = 1
+# Any field of a message may be missing, or hold a number or text that means nothing. The last is
+# what the onnx package's own code raises.
+_MALFORMED = ArithmeticError, AttributeError, LookupError, TypeError, RuntimeError
 
 
 def load(
@@ -32,9 +35,18 @@ def load(
     chosen = None if dtype is None else np.dtype(dtype)
     if chosen is not None and chosen not in (np.float16, np.float32):
         raise ValueError(f"dtype must be float16, float32 or None, not {chosen}")
-    plan, weights = make_plan(import_model(path), chosen if chosen == np.float16 else None)
-    model = Model.__new__(Model)
-    model._begin(plan, weights, cm.get_device(device))
+    proto, file = read_model(path)
+    where, model = cm.get_device(device), Model.__new__(Model)
+    context = f"cannot load {file}: " if file else ""
+    try:
+        imported = import_model(proto, file)
+        del proto  # It holds a second copy of the weights.
+        plan, weights = make_plan(imported, chosen if chosen == np.float16 else None)
+    except ValueError as error:
+        raise ValueError(f"{context}{error}") from error.__cause__
+    except _MALFORMED as error:
+        raise ValueError(f"{context}the model is not valid: {error!r}") from error
+    model._begin(plan, weights, where)
     return model
 
 

@@ -1,7 +1,8 @@
 """A model that is ready to run, apart from its device. This is what a pickle holds."""
 
+import hashlib
 import pickle
-from collections import defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,7 @@ def make_plan(imported: Imported, dtype: DType | None) -> tuple[Plan, dict[str, 
 
     ordered = sorted(graph.nodes, key=eager.__contains__)
     last_reader = {name: node for node in ordered for name in node.needs}
+    results = set(graph.outputs)
     kinds: dict[bytes, int] = {}
     traced: list[Step] = []
     late: list[Step] = []
@@ -53,7 +55,7 @@ def make_plan(imported: Imported, dtype: DType | None) -> tuple[Plan, dict[str, 
         # A network is too large to compare.
         options = id(node) if node.op == "mlp" else sorted(node.attributes.items())
         kind = kinds.setdefault(pickle.dumps((node.op, node in host, options)), len(kinds))
-        done = {x for x in node.needs if last_reader[x] is node and x not in graph.outputs}
+        done = {x for x in node.needs if last_reader[x] is node and x not in results}
         (late if node in eager else traced).append(Step(node, node in host, kind, tuple(done)))
     plan = Plan(
         inputs, outputs, dtype, strings, graph.outputs, static_inputs, limits, traced, late,
@@ -84,18 +86,17 @@ def _separate_weights(graph: Graph, host: set[Node]) -> dict[str, NDArray[Any]]:
     """Give the constants that kernels read new names. Equal ones, such as tied weights, get one."""
     weights: dict[str, NDArray[Any]] = {}
     renamed: dict[str, str] = {}
-    alike: dict[object, list[str]] = defaultdict(list)
+    samples = {name: _sample(x) for name, x in graph.constants.items()}
+    alike = Counter(samples.values())
+    by_contents: dict[object, str] = {}
 
     def weight_name(name: str) -> str:
         if name not in renamed:
-            x = graph.constants[name]
-            sample = x.flat[:: max(x.size // 16, 1)].tobytes()
-            candidates = alike[x.dtype, x.shape, sample]
-            same = (n for n in candidates if weights[n].tobytes() == x.tobytes())
-            renamed[name] = next(same, "") or graph.new_name("weight")
-            if renamed[name] not in weights:
-                weights[renamed[name]] = x
-                candidates.append(renamed[name])
+            x, sample = graph.constants[name], samples[name]
+            # Most are told apart by their samples, and need not be read whole.
+            digest = alike[sample] > 1 and hashlib.sha256(x.tobytes()).digest()
+            renamed[name] = by_contents.setdefault((sample, digest), graph.new_name("weight"))
+            weights.setdefault(renamed[name], x)
         return renamed[name]
 
     for node in graph.nodes:
@@ -107,3 +108,7 @@ def _separate_weights(graph: Graph, host: set[Node]) -> dict[str, NDArray[Any]]:
             if not is_number and place_ not in (*operator.static, *operator.either):
                 node.inputs[place_] = weight_name(name)
     return weights
+
+
+def _sample(x: NDArray[Any]) -> object:
+    return x.dtype, x.shape, x.flat[:: max(x.size // 16, 1)].tobytes()

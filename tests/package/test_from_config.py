@@ -39,6 +39,15 @@ def test_text_and_files_give_the_trainer_that_one_would_write(tmp_path):
     assert history[-1] < 0.8 * history[0]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-16", "\r\n"), ("utf-8-sig", "\r"), ("cp1252", "\r\n")]
+)
+def test_files_as_editors_save_them(encoding, newline, tmp_path):
+    path = tmp_path / "config.json"
+    path.write_text("// Größe\n" + TEXT[1:], encoding, newline=newline)
+    assert repr(nn.from_config(path, 2, 3)) == repr(nn.from_config(TEXT, 2, 3))
+
+
 def test_defaults():
     net = nn.MLP([32, *[128] * 5, 3], bias=False, encoding=nn.OneBlob(2, 16))
     expected = nn.Trainer(net, "relative_l2", optim.Adam(weight_decay=1e-8, table_weight_decay=0))
@@ -130,6 +139,9 @@ def test_one_error_names_every_unsupported_option():
     [
         ('{\n/* a\nb */ "loss" {}}', ValueError, "not JSON.*line 3"),
         ('{"loss": {"otype": "a//b,}"}}', ValueError, "'a//b,}'"),
+        ('{"loss": {"otype": "L1", "otype": "L2"}}', ValueError, "'otype' is given twice"),
+        ("{} /* open", ValueError, "not JSON"),
+        ({"network": {"n_hidden_layers": 10**12}}, ValueError, "n_hidden_layers: .*at most 4095"),
         ("[]", ValueError, "JSON object"),
         ("missing.json", FileNotFoundError, "missing.json"),
         (None, TypeError, "dict"),

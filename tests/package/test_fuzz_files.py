@@ -4,7 +4,6 @@ import copy
 import json
 import random
 import time
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 import coopml as cm
+from fuzzing import allocating_less_than, alter_json, outcome, rounds
 from textures import read_file
 
 DATA = Path(__file__).parents[1] / "data"
@@ -42,10 +42,6 @@ ODD_VALUES = [
 ]
 
 
-def rounds(quick, broad):
-    return pytest.mark.parametrize("count", [quick, pytest.param(broad, marks=pytest.mark.slow)])
-
-
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "victim.safetensors"
@@ -73,26 +69,10 @@ def test_a_damaged_key_does_not_turn_a_network_into_arrays(path):
         cm.load(path)
 
 
-def places(tree):
-    """Each container in a tree of JSON, with each of its keys."""
-    for key in list(tree) if isinstance(tree, dict) else range(len(tree)):
-        yield tree, key
-        if isinstance(tree[key], dict | list):
-            yield from places(tree[key])
-
-
 def alter(header, tensors, rng):
-    found = list(places(header))
-    (parent, key), (other, other_key) = rng.choice(found), rng.choice(found)
     how, name = rng.random(), rng.choice(sorted(tensors))
-    if how < 0.65:
-        parent[key] = copy.deepcopy(rng.choice(ODD_VALUES))
-    elif how < 0.75:
-        parent[key] = copy.deepcopy(other[other_key])
-    elif how < 0.8:
-        del parent[key]
-    elif how < 0.85 and isinstance(parent, list):
-        parent.append(copy.deepcopy(parent[key]))
+    if how < 0.85:
+        alter_json(header, ODD_VALUES, rng)
     elif how < 0.9:
         tensors[name] = np.ascontiguousarray(rng.choice([np.ravel, np.transpose])(tensors[name]))
     else:
@@ -112,15 +92,8 @@ def test_a_lying_description_is_refused_or_costs_little(stored, count, path):
             alter(header, tensors, rng)
         safetensors.numpy.save_file(tensors, path, {"coopml": json.dumps(header)})
         start = time.thread_time()
-        tracemalloc.start()
-        try:
-            held = cm.load(path)
-        except ValueError as error:
-            held = error
-        finally:
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-        assert peak < 2**20, header
+        with allocating_less_than(2**20):
+            held = outcome(cm.load, path)
         assert time.thread_time() - start < 5, header
         if isinstance(held, ValueError):
             assert str(path) in str(held)

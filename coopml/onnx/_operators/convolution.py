@@ -9,6 +9,7 @@ from .._values import Value
 from .table import operator
 
 Numbers = tuple[int, ...] | None
+_CHOICES = {"auto_pad": ["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]}
 
 
 def _split(total: int, auto_pad: str) -> tuple[int, int]:
@@ -51,7 +52,7 @@ def _slide(
     return function(x[:, :, None], (1, *size), **options)[:, :, 0]
 
 
-@operator("Conv")
+@operator("Conv", choices=_CHOICES)
 def convolve(
     x: Value,
     weight: Value,
@@ -76,7 +77,7 @@ def convolve(
     return _slide(run, x, weight.shape[2:], strides, dilations, pads, auto_pad)
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", choices=_CHOICES)
 def convolve_transposed(
     x: Value,
     weight: Value,
@@ -120,7 +121,7 @@ def convolve_transposed(
     ]
 
 
-@operator("MaxPool", moves=True)
+@operator("MaxPool", moves=True, choices=_CHOICES)
 def max_pool(
     x: Value,
     *,
@@ -138,7 +139,7 @@ def max_pool(
     return _slide(run, x, kernel_shape, strides, dilations, pads, auto_pad)
 
 
-@operator("AveragePool", moves=True)
+@operator("AveragePool", moves=True, choices=_CHOICES)
 def average_pool(
     x: Value,
     *,

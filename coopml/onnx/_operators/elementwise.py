@@ -102,7 +102,7 @@ def power(x: Value, y: Value) -> Value:
     return cast(np.power(x, y.astype(x.dtype) if x.dtype == np.float32 else y), x.dtype)
 
 
-@arithmetic("BitShift")
+@arithmetic("BitShift", choices={"direction": ["LEFT", "RIGHT"]})
 def shift(x: Value, y: Value, *, direction: str) -> Value:
     return x << y if direction == "LEFT" else x >> y
 
@@ -201,7 +201,8 @@ def _rounded_once(formula: Callable[..., Value]) -> Callable[..., Value]:
 
 
 for _name, _formula in _ACTIVATIONS.items():
-    operator(_name, elementwise=True)(_rounded_once(_formula))
+    _choices = {"approximate": ["none", "tanh"]} if _name == "Gelu" else {}
+    operator(_name, elementwise=True, choices=_choices)(_rounded_once(_formula))
 
 
 @operator("Relu", elementwise=True)

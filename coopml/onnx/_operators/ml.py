@@ -27,7 +27,7 @@ def scaler(x: Value, offset: Value, scale: Value) -> Value:
     return cast(x if scale is None else x * scale, _FLOAT32)
 
 
-@operator("Normalizer")
+@operator("Normalizer", choices={"norm": ["MAX", "L1", "L2"]})
 def normaliser(x: Value, *, norm: str = "MAX") -> Value:
     x = cast(x, _FLOAT32)
     if norm == "MAX":

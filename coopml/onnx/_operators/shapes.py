@@ -111,7 +111,9 @@ def concat(*parts: Value, axis: int) -> Value:
     return np.concatenate(parts, axis)
 
 
-@view("Pad", static=(1, 2, 3), grows=True)
+@view(
+    "Pad", static=(1, 2, 3), grows=True, choices={"mode": ["constant", "edge", "reflect", "wrap"]}
+)
 def pad(
     x: Value, pads: Value, value: Value = None, axes: Value = None, *, mode: Any = "constant"
 ) -> Value:
@@ -126,7 +128,7 @@ def pad(
     return np.pad(x, widths, constant_values=fill)[tuple(key)]
 
 
-@view("DepthToSpace")
+@view("DepthToSpace", choices={"mode": ["DCR", "CRD"]})
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     (n, c, h, w), b = x.shape, blocksize
     if mode == "DCR":
@@ -136,7 +138,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     return x.reshape(n, c // b**2, h * b, w * b)
 
 
-@view("SpaceToDepth")
+@view("SpaceToDepth", choices={"mode": ["DCR", "CRD"]})
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     (n, c, h, w), b = x.shape, blocksize
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)

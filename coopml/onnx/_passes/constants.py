@@ -1,21 +1,32 @@
 """Computing at load what needs no input, and dropping nodes that do nothing."""
 
+import math
+from itertools import zip_longest
+
 import numpy as np
 
 from .._graph import Graph, Node
 from .._running import run_on_host
+from .._values import Value, integers
+
+# A few bytes can describe a constant of any size. Loading makes at most this many elements, and so
+# many for each one in the file. The rest is computed with each call.
+_ELEMENTS, _ELEMENTS_PER_WEIGHT = 2**24, 8
 
 
 def fold(graph: Graph) -> None:
     aliases: dict[str, str] = {}
     kept = []
+    budget = _ELEMENTS + _ELEMENTS_PER_WEIGHT * sum(x.size for x in graph.constants.values())
     for node in graph.nodes:
         node.inputs = [aliases.get(name, name) for name in node.inputs]
         if node.op == "CastLike" and node.inputs[1] in graph.dtypes:
             node.become("Cast", node.inputs[:1], to=graph.dtypes[node.inputs[1]])
         if _does_nothing(graph, node):
             aliases[node.outputs[0]] = node.inputs[0]
-        elif not _computed(graph, node):
+        elif (made := _compute(graph, node, budget)) is not None:
+            budget -= made
+        else:
             kept.append(node)
     graph.nodes = kept
     graph.outputs = [aliases.get(name, name) for name in graph.outputs]
@@ -59,17 +70,58 @@ def _does_nothing(graph: Graph, node: Node) -> bool:
     return node.op == "Identity"
 
 
-def _computed(graph: Graph, node: Node) -> bool:
+def _compute(graph: Graph, node: Node, budget: float) -> int | None:
+    """Turn a node's outputs into constants if it can be done, and count the new elements."""
     given = all(name in graph.constants for name in node.inputs if name)
     # A nested branch also depends on the one around it.
     if not given or not node.operator.host or (node.op == "branch" and node.when):
-        return False
+        return None
+    inputs: list[Value] = [graph.constants.get(name) for name in node.inputs]
     try:
-        results = run_on_host(node, [graph.constants.get(name) for name in node.inputs])
-    except (IndexError, TypeError, ValueError) as error:
+        if _most_elements(node, inputs) > budget:
+            return None
+        results = run_on_host(node, inputs)
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
         if node.when:  # The branch may never be taken.
-            return False
+            return None
         raise ValueError(f"the model is not valid: {error}") from error
     for name, x in zip(node.outputs, results, strict=False):
         graph.constants[name], graph.dtypes[name] = x, x.dtype
-    return True
+    is_view = not node.operator.grows and np.may_share_memory(results[0], inputs[0])
+    return 0 if is_view else sum(x.size for x in results)
+
+
+def _most_elements(node: Node, inputs: list[Value]) -> float:
+    """A bound on the size of a node's results. For inputs that do not suit it, any number."""
+    given = [x for x in inputs if x is not None]
+    x = given[0]
+    match node.op:
+        case "ConstantOfShape":
+            return math.prod(integers(x))
+        case "Expand":
+            return _broadcast_size([x.shape, integers(given[1])])
+        case "Tile":
+            return int(x.size) * math.prod(integers(given[1]))
+        case "Range":
+            start, limit, delta = (float(each.item()) for each in given)
+            return (limit - start) / delta if delta else 0
+        case "Pad":
+            pads = [max(n, 0) for n in integers(given[1])]
+            axes = integers(inputs[3]) if node.input(3) else range(x.ndim)
+            lengths = list(x.shape)
+            for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+                lengths[axis] += before + after
+            return math.prod(lengths)
+        case "Gather" | "GatherND":
+            rows = x.shape[node.attributes.get("axis", 0)]
+            return int(x.size // max(rows, 1) * given[1].size)
+        case "NonZero":
+            return int(x.size * x.ndim)
+        case _ if node.operator.elementwise:
+            return _broadcast_size([each.shape for each in given])
+    # An empty input can have long axes, which a reduction keeps.
+    return sum(math.prod(max(n, 1) for n in each.shape) for each in given)
+
+
+def _broadcast_size(shapes: list[Value]) -> int:
+    return math.prod(map(max, zip_longest(*map(reversed, shapes), fillvalue=1)))

@@ -113,7 +113,8 @@ def _absorb_batch_norm(graph: Graph, node: Node, layer: Node) -> None:
         return
     if all(graph.is_weight(name, 1) for name in node.inputs[1:]):
         scale, bias, mean, variance = (graph.constants[n].astype(float) for n in node.inputs[1:])
-        factor = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+        with np.errstate(all="ignore"):  # `_absorb` leaves a factor that is not finite alone.
+            factor = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
         _absorb(graph, node, layer, factor, bias - mean * factor)
 
 
@@ -149,6 +150,7 @@ def merge_projections(graph: Graph, half: bool) -> None:
             siblings[node.inputs[0], node.when, node.attributes["rank"], rounding].append(node)
     # A weight that something else reads too would then be stored twice.
     shared = _shared_weights(graph)
+    replacements: dict[Node, list[Node]] = {}
     for group in siblings.values():
         group = [node for node in group if _memory(graph, node.inputs[1]) not in shared]
         if len(group) < 2:
@@ -168,8 +170,8 @@ def merge_projections(graph: Graph, half: bool) -> None:
         split = Node("Split", [whole, sizes], parts, options, first.name, first.when)
         first.inputs = [first.inputs[0], graph.add_constant(np.concatenate(weights)), bias]
         first.outputs = [whole]
-        graph.nodes = [node for node in graph.nodes if node not in group[1:]]
-        graph.nodes.insert(graph.nodes.index(first) + 1, split)
+        replacements |= {node: [] for node in group} | {first: [first, split]}
+    graph.replace(replacements)
 
 
 def _memory(graph: Graph, name: str) -> int:
@@ -188,6 +190,7 @@ def _shared_weights(graph: Graph) -> set[int]:
 def find_networks(graph: Graph, half: bool) -> None:
     """Make each chain of narrow linear layers one nn.MLP."""
     taken: set[Node] = set()
+    replacements: dict[Node, list[Node]] = {}
     for node in graph.nodes[::-1]:
         softmax = node.op == "Softmax" and _is_along_last_axis(graph, node)
         layer = graph.only_source(node.inputs[0]) if softmax else node
@@ -195,11 +198,13 @@ def find_networks(graph: Graph, half: bool) -> None:
             continue
         chain: list[Node] = []
         while layer and layer not in taken and _is_narrow(graph, layer):
-            chain.insert(0, layer)
+            chain.append(layer)
             layer = graph.only_source(layer.inputs[0])
         if len(chain) > 1:
             taken.update(chain)
-            _make_network(graph, node, chain, softmax, half)
+            if activation := _make_network(graph, node, chain[::-1], softmax, half):
+                replacements[chain[0]] = [chain[0], activation]
+    graph.replace(replacements)
 
 
 def _is_along_last_axis(graph: Graph, node: Node) -> bool:
@@ -216,7 +221,10 @@ def _is_narrow(graph: Graph, node: Node) -> bool:
     return all(np.isfinite(graph.constants[name]).all() for name in node.inputs[1:] if name)
 
 
-def _make_network(graph: Graph, node: Node, chain: list[Node], softmax: bool, half: bool) -> None:
+def _make_network(
+    graph: Graph, node: Node, chain: list[Node], softmax: bool, half: bool
+) -> Node | None:
+    """Gives the node that is to follow the chain's last, if it needs one."""
     pairs = [(graph.constants[x.inputs[1]], graph.constants.get(x.inputs[2])) for x in chain]
     *hidden, last = (layer.attributes.get("activation") for layer in chain)
     x, weight, bias = chain[0].inputs[0], pairs[-1][0], chain[-1].inputs[2]
@@ -226,7 +234,7 @@ def _make_network(graph: Graph, node: Node, chain: list[Node], softmax: bool, ha
             pairs, hidden, "softmax" if softmax else last, weight.dtype
         )
         node.become("mlp", [x], network=network, **options)
-        return
+        return None
 
     # Prices pass float16's range, and small probabilities vanish in it. So the last product is
     # scaled to fit, and the kernel that widens it does the rest: the bias, activation and softmax.
@@ -235,11 +243,11 @@ def _make_network(graph: Graph, node: Node, chain: list[Node], softmax: bool, ha
     network = cm.nn.MLP.from_weights(pairs, hidden, None, FLOAT16)
     end = chain[-1]
     end.become("mlp", [x, graph.add_constant(gain), bias], network=network, **options)
-    if last:
-        (op, attributes), sums = _ACTIVATIONS[last], graph.new_name("sums")
-        activation = Node(op, [sums], end.outputs, dict(attributes), end.name, end.when)
-        end.outputs = [sums]
-        graph.nodes.insert(graph.nodes.index(end) + 1, activation)
+    if not last:
+        return None
+    (op, attributes), sums = _ACTIVATIONS[last], graph.new_name("sums")
+    outputs, end.outputs = end.outputs, [sums]
+    return Node(op, [sums], outputs, dict(attributes), end.name, end.when)
 
 
 def _network_fits_float16(pairs: list[tuple[NDArray[Any], NDArray[Any] | None]]) -> bool:

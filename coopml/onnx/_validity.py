@@ -1,0 +1,101 @@
+"""What ONNX forbids and its shape inference lets pass, and the limits on a graph's size."""
+
+import graphlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import onnx
+from onnx import NodeProto
+
+from ._support import STANDARD, graphs_in, opset_of
+
+MOST_NODES = 100_000
+_MOST_FUNCTION_DEPTH = 64
+_Name = tuple[str, str, str]
+
+
+def check_size(model: onnx.ModelProto) -> None:
+    """Counted before functions are inlined: a few that call each other can make any number."""
+    bodies = {(f.domain, f.name, f.overload): [*_calls(f.node)] for f in model.functions}
+    needs = {name: bodies.keys() & set(calls) for name, calls in bodies.items()}
+    sizes: dict[_Name, int] = {}
+    depths: dict[_Name, int] = {}
+    try:
+        for name in graphlib.TopologicalSorter(needs).static_order():
+            sizes[name] = 1 + sum(sizes.get(call, 1) for call in bodies[name])
+            depths[name] = 1 + max((depths[call] for call in needs[name]), default=0)
+            if depths[name] > _MOST_FUNCTION_DEPTH:
+                raise ValueError(f"its functions are nested more than {_MOST_FUNCTION_DEPTH} deep")
+    except graphlib.CycleError:
+        raise ValueError("the model is not valid: one of its functions calls itself") from None
+    if (count := sum(sizes.get(call, 1) for call in _calls(model.graph.node))) > MOST_NODES:
+        raise ValueError(f"the model has {count:,} nodes, and the limit is {MOST_NODES:,}")
+
+
+def check_validity(model: onnx.ModelProto) -> None:
+    """For a model that has passed `check_support`."""
+    opset = opset_of(model)
+    _check_unique("outputs", (value.name for value in model.graph.output))
+    for graph in graphs_in(model.graph):
+        given = [value.name for value in graph.input]
+        weights = [tensor.name for tensor in graph.initializer]
+        _check_unique("inputs", given)
+        _check_unique("weights", weights)
+        computed = (name for node in graph.node for name in node.output if name)
+        _check_unique("values", [*{*given, *weights}, *computed])
+        for node in graph.node:
+            if problem := next(_problems_of(node, opset), None):
+                title = node.name or next(iter(node.output), "")
+                raise ValueError(f"the model is not valid: {node.op_type} {title!r} {problem}")
+
+
+def _calls(nodes: Iterable[NodeProto]) -> Iterator[_Name]:
+    for node in nodes:
+        yield node.domain, node.op_type, node.overload
+        for attribute in node.attribute:
+            for graph in attribute.g, *attribute.graphs:
+                yield from _calls(graph.node)
+
+
+def _check_unique(what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise ValueError(f"the model is not valid: {count} of its {what} are named {name!r}")
+
+
+def _problems_of(node: NodeProto, opset: int) -> Iterator[str]:
+    op = node.op_type
+    if node.domain not in STANDARD:
+        schema = onnx.defs.get_schema(op, node.domain)
+    elif onnx.defs.has(op, opset):
+        schema = onnx.defs.get_schema(op, opset)
+    else:
+        yield f"does not exist in opset {opset}"
+        return
+    for what, names, formal, least, most in (
+        ("input", node.input, schema.inputs, schema.min_input, schema.max_input),
+        ("output", node.output, schema.outputs, schema.min_output, schema.max_output),
+    ):
+        if not least <= len(names) <= most:
+            yield f"cannot have {len(names)} {what}s"
+        for place, name in enumerate(names):
+            parameter = formal[min(place, len(formal) - 1)]
+            if not name and parameter.option.name == "Single":
+                yield f"lacks its {what} {parameter.name}"
+    known, given = schema.attributes, [attribute.name for attribute in node.attribute]
+    if len(set(given)) < len(given):
+        yield "has an attribute twice"
+    for attribute in node.attribute:
+        if attribute.name not in known:
+            yield f"has no attribute {attribute.name} in opset {opset}"
+        elif attribute.type != int(expected := known[attribute.name].type):
+            yield f"needs {expected.name} for its attribute {attribute.name}"
+        elif attribute.type == attribute.GRAPH and (
+            attribute.g.input or len(attribute.g.output) != len(node.output)
+        ):
+            yield f"needs a {attribute.name} with no inputs and {len(node.output)} outputs"
+        elif attribute.name == "num_outputs" and attribute.i != len(node.output):
+            yield f"has {len(node.output)} outputs, but num_outputs={attribute.i}"
+    for name, attribute in known.items():
+        if attribute.required and name not in given:
+            yield f"lacks the attribute {name}"

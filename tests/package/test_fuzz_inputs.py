@@ -1,0 +1,125 @@
+"""Other programs' files, damaged: images, .npy and .npz, and JSON configurations."""
+
+import copy
+import io
+import json
+import random
+import zipfile
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from coopml import nn
+from coopml._cli._run import _read
+from coopml.graphics import NeuralBRDF, read_maps
+from coopml.graphics._images import encode_image
+from fuzzing import allocating_less_than, alter_json, damaged, outcome, rounds
+
+PICTURE = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
+CONFIG = {
+    "loss": {"otype": "L2"},
+    "optimizer": {
+        "otype": "Ema",
+        "decay": 0.9,
+        "nested": {"otype": "ExponentialDecay", "decay_start": 2, "nested": {"beta1": 0.5}},
+    },
+    "encoding": {
+        "otype": "Composite",
+        "nested": [
+            {"otype": "DenseGrid", "n_dims_to_encode": 1, "n_levels": 2, "base_resolution": 4},
+            {"otype": "HashGrid", "n_dims_to_encode": 1, "n_features": 4, "per_level_scale": 2},
+            {"otype": "Frequency", "n_frequencies": 2},
+        ],
+    },
+    "network": {"n_neurons": 4, "n_hidden_layers": 1, "activation": "ReLU"},
+}
+
+
+def picture_as(name):
+    if name.startswith("deep"):
+        return encode_image(PICTURE.astype(np.uint16 if name.endswith("png") else np.float32))
+    stream = io.BytesIO()
+    Image.fromarray(PICTURE).save(stream, Image.registered_extensions()[name[name.index(".") :]])
+    return stream.getvalue()
+
+
+@rounds(25, 1500)
+@pytest.mark.filterwarnings("ignore")  # The decoders warn of what they pass over.
+@pytest.mark.parametrize(
+    "name", ["a.png", "a.jpg", "a.tga", "a.tif", "a.bmp", "a.webp", "deep.png", "deep.tif"]
+)
+def test_a_damaged_image_is_read_or_named(name, count, tmp_path):
+    rng, whole, refused = random.Random(0), picture_as(name), 0
+    (tmp_path / name).write_bytes(whole)
+    (clean,) = read_maps(tmp_path).values()
+    for _ in range(count):
+        (tmp_path / name).write_bytes(damaged(whole, rng))
+        with allocating_less_than(2**26):
+            maps = outcome(read_maps, tmp_path)
+        if isinstance(maps, ValueError):
+            assert name in str(maps)
+            refused += 1
+        elif name.endswith("png"):  # Only this format has checksums.
+            np.testing.assert_array_equal(*maps.values(), clean)
+    assert refused
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_images_are_turned_as_viewers_turn_them(orientation, tmp_path):
+    # The sides of the picture that the file's first row and first column are, as EXIF lists them.
+    turned = PICTURE.swapaxes(0, 1)
+    stored = [
+        *(PICTURE, PICTURE[:, ::-1], PICTURE[::-1, ::-1], PICTURE[::-1]),
+        *(turned, turned[::-1], turned[::-1, ::-1], turned[:, ::-1]),
+    ][orientation - 1]
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(stored).save(tmp_path / "a.png", exif=exif)
+    Image.fromarray(stored).save(tmp_path / "b.webp", exif=exif, lossless=True)
+    tags = [(274, "H", 1, orientation)]
+    tifffile.imwrite(tmp_path / "c.tif", stored, photometric="rgb", extratags=tags)
+    for image in read_maps(tmp_path).values():
+        np.testing.assert_array_equal(image, PICTURE)
+
+
+def test_a_folder_of_too_many_images_is_refused_unread(tmp_path):
+    for number in range(33):
+        (tmp_path / f"{number}.png").touch()
+    with pytest.raises(ValueError, match="33 images, and a texture has at most 32 channels"):
+        read_maps(tmp_path)
+
+
+@rounds(150, 5000)
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_npy_file_is_read_or_named(count, tmp_path):
+    rng, path = random.Random(0), tmp_path / "x.npy"
+    np.save(path, np.ones((20, 3), np.float32))
+    whole = path.read_bytes()
+    for _ in range(count):
+        path.write_bytes(damaged(whole, rng))
+        x = outcome(_read, path)
+        assert "x.npy" in str(x) if isinstance(x, ValueError) else x.nbytes == 240
+
+
+def test_an_archive_cannot_claim_more_than_it_holds(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("w1.npy", "w") as member:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (2**20, 16, 16)}
+        np.lib.format.write_array_header_1_0(member, header)
+    with allocating_less_than(2**22), pytest.raises(ValueError, match=r"a\.npz"):
+        NeuralBRDF.from_npz(tmp_path / "a.npz")
+
+
+@rounds(150, 5000)
+def test_an_altered_configuration_builds_or_is_a_value_error(count, tmp_path):
+    values = [None, True, "", "2", "Grid", "SGD", "Composite", [], {}, [{}], -1, 0, 1, 3, 0.5]
+    values += [2**31, 2**63, 10**400, 1e308, 1e-320, float("nan"), float("inf")]
+    rng, path, built = random.Random(0), tmp_path / "config.json", 0
+    for _ in range(count):
+        config = copy.deepcopy(CONFIG)
+        alter_json(config, values, rng)
+        data = json.dumps(config).encode()
+        path.write_bytes(damaged(data, rng) if rng.random() < 0.2 else data)
+        built += isinstance(outcome(nn.from_config, path, 3, 2), nn.Trainer)
+    assert count / 20 < built < count / 2

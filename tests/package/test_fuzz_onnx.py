@@ -1,0 +1,202 @@
+"""ONNX files that are damaged, invalid, or small and describing something huge."""
+
+import random
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import coopml as cm
+from fuzzing import allocating_less_than, rounds
+from onnx_graphs import assert_close, build, check, encoder, normal, runtime, weight
+
+VECTOR = "(float[2] x) => (float[2] y)"
+
+
+def small_models():
+    image = """(float[1, 2, 4, 4] x) => (float[n, k] y) {
+        p = Pad <mode = "edge"> (x, pads)  c = Conv <auto_pad = "SAME_UPPER"> (p, filters, bias)
+        b = BatchNormalization <epsilon = 0.1> (c, bias, bias, bias, bias)  r = Relu(b)
+        m = MaxPool <kernel_shape = [2, 2], strides = [2, 2], pads = [0, 0, 1, 1]> (r)
+        f = Flatten <axis = 1> (m)  g = Gemm <transB = 1> (f, w)  y = Softmax <axis = 1> (g) }"""
+    shapes = """(float[2, 3] x) => (float[n, k] y, int64[2] s) {
+        r = Range(zero, three, one)  t = Tile(r, two)  c = Cast <to = 1> (t)  s = Shape(x)
+        v = Reshape(c, s)  g = Gather <axis = 1> (x, r)  a, b = Split <num_outputs = 2> (g)
+        j = Concat <axis = 0> (b, a)  z = ConstantOfShape(s)  e = Transpose <perm = [0, 1]> (j)
+        y = If(yes) <then_branch = t () => (float[n, k] q) { q = Sum(e, v, z) },
+                     else_branch = e () => (float[n, k] u) { u = Neg(x) }> }"""
+    filters = {"filters": normal(2, 2, 3, 3), "bias": np.float32([1, 2]), "w": weight(3, 18)}
+    return [
+        build(image, pads=[0, 0, 1, 1, 0, 0, 0, 0], **filters),
+        build(shapes, zero=0, one=1, three=3, two=[2], yes=True),
+    ]
+
+
+def scalars(message):
+    """Each field that is set, in a message and all below it."""
+    for field, value in message.ListFields():
+        yield message, field.name
+        if field.message_type:
+            for each in [value] if hasattr(value, "ListFields") else value:
+                yield from scalars(each)
+
+
+def altered(original, rng):
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    found = list(scalars(model))
+    words = [word for each in found if isinstance(word := getattr(*each), str)]
+    numbers = [-(2**31), -2, -1, 0, 1, 2, 3, 4, 6, 7, 9, 10, 11, 2**31 - 1]
+
+    def other(value):
+        if isinstance(value, bytes):
+            fill = np.int64(rng.choice(numbers)).tobytes()
+            return rng.choice([value[:-1], (fill * len(value))[: len(value)], fill + value[8:]])
+        return rng.choice([*words, ""] if isinstance(value, str) else numbers)
+
+    message, name = rng.choice(found)
+    value = getattr(message, name)
+    if rng.random() < 0.15 or hasattr(value, "ListFields"):
+        message.ClearField(name)
+    elif isinstance(value, bytes | str | int | float):
+        try:
+            setattr(message, name, other(value))
+        except ValueError:  # An enumeration takes only its own numbers.
+            message.ClearField(name)
+    elif rng.random() < 0.5 or hasattr(value[0], "ListFields"):
+        place = rng.randrange(len(value))
+        value.append(value[place]) if rng.random() < 0.5 else value.pop(place)
+    else:
+        value[rng.randrange(len(value))] = other(value[0])
+    return model
+
+
+@rounds(40, 2500)
+def test_an_altered_model_loads_or_its_file_is_named(count, tmp_path):
+    rng, path, refusals = random.Random(0), tmp_path / "victim.onnx", []
+    for original in *small_models(), encoder(1):
+        for _ in range(count):
+            path.write_bytes(altered(original, rng).SerializeToString())
+            try:
+                cm.onnx.load(path, rng.choice([None, cm.float16]))
+            except ValueError as error:
+                refusals.append(str(error))
+    assert len(refusals) > count
+    assert [each for each in refusals if str(path) not in each] == []
+
+
+@pytest.mark.slow
+def test_an_altered_model_that_runs_agrees_with_onnxruntime():
+    rng, agreed = random.Random(1), 0
+    for original, x in zip(small_models(), [normal(1, 2, 4, 4), normal(2, 3)], strict=True):
+        for _ in range(1000):
+            model = altered(original, rng)
+            try:
+                outputs = cm.onnx.load(model)(x=x)
+            except (ValueError, TypeError, IndexError, MemoryError):
+                continue
+            try:
+                onnx.checker.check_model(model, full_check=True)  # Some would abort onnxruntime.
+                expected = runtime(model)(x=x)
+            except Exception:  # It asks more of a model, such as true declarations of shapes.
+                continue
+            assert_close(outputs, expected, 1e-4)
+            agreed += 1
+    assert agreed > 100
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (VECTOR + '{ y = Gelu <approximate = "fast"> (x) }', "Gelu with approximate=fast"),
+        (VECTOR + '{ y = Pad <mode = "empty"> (x, n) }', "Pad with mode=empty"),
+        (VECTOR + '{ y = Conv <auto_pad = "SAME"> (x, x) }', "Conv with auto_pad=SAME"),
+        (VECTOR + '{ y = Conv <activation = "relu"> (x, x) }', "no attribute activation"),
+        (VECTOR + "{ y = Add(x, n) }", "Add.*inconsistent type"),
+        (VECTOR + "{ y = Not(x) }", "Not.*unsupported type"),
+        (VECTOR + "{ y = Add(, x) }", "Add 'y' lacks its input A"),
+        (VECTOR + "{ y = Softmax <axis = 0.5> (x) }", "needs INT for its attribute axis"),
+        (VECTOR + "{ y = Softmax <axis = 0, axis = 1> (x) }", "an attribute twice"),
+        (VECTOR + "{ y = Swish(x) }", "does not exist in opset 20"),
+        (VECTOR + "{ y, z = Split <num_outputs = 1> (x) }", "2 outputs, but num_outputs=1"),
+        (
+            VECTOR
+            + """{ y = If(n) <then_branch = t () => (float a, float b) { a = Neg(x) b = Abs(x) },
+                else_branch = e () => (float c) { c = Neg(x) }> }""",
+            "then_branch with no inputs and 1 outputs",
+        ),
+        (VECTOR + "{ y = Neg(x)  y = Abs(x) }", "2 of its values are named 'y'"),
+        ("(float[2] x) => (float[2] y, float[2] y) { y = Neg(x) }", "2 of its outputs are named"),
+    ],
+)
+def test_invalid_models_are_refused(text, message):
+    with pytest.raises(ValueError, match=message):
+        cm.onnx.load(build(text, 20, n=[1, 1]))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Range(zero, huge, one)",
+        "a = Tile(pair, long)",
+        "a = Pad(pair, square)",
+        "b = ConstantOfShape <value = int64[1] {1}> (square)  a = Add(b, b)",
+        "b = Expand(one, long)  a = CumSum(b, zero)",
+        "b = Range(zero, side, one)  c = Unsqueeze(b, last)  a = Mul(b, c)",
+        "b = Range(zero, side, one)  c = Unsqueeze(b, first)  z = Mul(b, zero)  a = Gather(c, z)",
+    ],
+)
+def test_loading_does_not_compute_a_huge_constant(nodes):
+    numbers = {"zero": 0, "one": 1, "side": 2**14, "huge": 2**28, "first": [0], "last": [1]}
+    text = f"(int64 x) => (int64 y) {{ {nodes}  m = ReduceMax <keepdims = 0> (a)  y = Add(m, x) }}"
+    pads = [2**27] * 2 if "Pad" in nodes else [2**14] * 2
+    model = build(text, **numbers, pair=[1, 2], long=[2**27], square=pads)
+    load = cm.onnx.load
+    with allocating_less_than(2**22):
+        load(model)
+
+
+def test_constants_that_are_left_for_the_call_give_the_same(monkeypatch):
+    monkeypatch.setattr("coopml.onnx._passes.constants._ELEMENTS", -(10**9))
+    check(small_models()[1], x=normal(2, 3))
+
+
+def with_functions(count, calls, last="Neg"):
+    """Each function calls the next so many times."""
+    model = build(VECTOR + "{ y = own.f0(x) }")
+    model.opset_import.append(helper.make_opsetid("own", 1))
+    for n in range(count):
+        op = f"f{n + 1}" if n + 1 < count else last
+        domain = "" if op == "Neg" else "own"
+        nodes = [
+            helper.make_node(op, [f"v{k}"], [f"v{k + 1}"], domain=domain) for k in range(calls)
+        ]
+        model.functions.append(
+            helper.make_function("own", f"f{n}", ["v0"], [f"v{calls}"], nodes, model.opset_import)
+        )
+    return model
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [((40, 2), "the limit is 100,000"), ((65, 1), "more than 64 deep"), ((2, 1, "f0"), "itself")],
+)
+def test_functions_without_end_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        cm.onnx.load(with_functions(*arguments))
+
+
+def test_tensors_may_share_external_bytes_but_not_multiply_them(tmp_path):
+    def load(offset):
+        model = build(VECTOR + "{ a = Add(x, v)  y = Add(a, w) }", v=normal(2), w=normal(2))
+        for tensor, start in zip(model.graph.initializer, (0, offset), strict=True):
+            onnx.external_data_helper.set_external_data(tensor, "weights", start)
+            tensor.ClearField("raw_data")
+        (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+        return cm.onnx.load(tmp_path / "model.onnx")
+
+    np.float32([1, 2, 3]).tofile(tmp_path / "weights")
+    assert load(0)(x=np.float32([0, 1]))["y"].tolist() == [2, 5]
+    with pytest.raises(ValueError, match="tensors overlap"):
+        load(4)

@@ -1,0 +1,98 @@
+"""The limits of docs/limits.md on text and graphs, and work in proportion to size below them."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import coopml as cm
+from coopml import nn
+from coopml._kernel_arguments import DTYPES, ScalarArgument
+from coopml._kernel_rewrite import Rewriter
+from coopml._kernel_text import Text
+from coopml._kernel_tokens import Part
+from onnx_graphs import build, weight
+
+
+def test_layers_and_operands():
+    with pytest.raises(ValueError, match="at most 4096 layers, not 4097"):
+        nn.MLP([2] * 4098)
+    with pytest.raises(ValueError, match="1 to 64 operands, not 65"):
+        cm.einsum(",".join("i" * 65), *[np.ones(2, np.float32)] * 65)
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing", "count", "message"),
+    [
+        (" ", "", 2**24, "at most 16,777,216 characters"),
+        ("{", "}", 1001, "nested more than 1000 deep"),
+        ("if (true) ", "", 1001, "nested more than 1000 deep"),
+        ("do ", " while (false);", 1001, "nested more than 1000 deep"),
+    ],
+)
+def test_kernel_text(opening, closing, count, message):
+    with pytest.raises(cm.CompileError, match=message):
+        cm.Kernel(opening * count + "x[i] = 1.0;" + closing * count)(1, x=cm.empty(1, cm.float32))
+
+
+def test_onnx_nodes(monkeypatch):
+    monkeypatch.setattr("coopml.onnx._validity.MOST_NODES", 2)
+    with pytest.raises(ValueError, match="has 3 nodes, and the limit is 2"):
+        cm.onnx.load(build("(float x) => (float y) { a = Neg(x)  b = Abs(a)  y = Neg(b) }"))
+
+
+def test_nested_configurations():
+    encoding = {}
+    for _ in range(65):
+        encoding = {"otype": "Composite", "nested": [encoding]}
+    with pytest.raises(ValueError, match="nested more than 64 deep"):
+        nn.from_config({"encoding": encoding}, 2, 3)
+
+
+def lines_run(work):
+    """A measure of time that a busy machine does not disturb."""
+    count, before = 0, sys.gettrace()
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+def rewriting(body, header=""):
+    arguments = {"x": ScalarArgument("x", "float", DTYPES["float32"], "value", "f")}
+    return lambda: Rewriter(Text(Part("", header), Part("", body)), "p", arguments, {}, [])
+
+
+def loading(n):
+    """Pairs of projections of one input, which are merged."""
+    layer = "a{0} = MatMul(x{0}, v{0})  b{0} = MatMul(x{0}, w{0})  x{1} = Add(a{0}, b{0}) "
+    nodes = "".join(layer.format(k, k + 1) for k in range(n))
+    weights = {f"{name}{k}": weight(2, 2) for name in "vw" for k in range(n)}
+    model = build(f"(float[1, 2] x0) => (float[1, 2] x{n}) {{ {nodes} }}", **weights)
+    return lambda: cm.onnx.load(model)
+
+
+@pytest.mark.parametrize(
+    ("job", "size"),
+    [
+        (lambda n: rewriting("{ float x = 1.0; x += x; }" * n), 20),
+        (lambda n: rewriting(f"float a[] = float[]({'x, ' * n} x);"), 20),
+        (lambda n: rewriting("f(x);" * n, "void f(float a);" * n), 20),
+        (lambda n: rewriting("for (int k = 0; k < 1; k++) " * n + ";"), 20),
+        (loading, 15),
+        (lambda n: lambda: nn.Sequential(*[nn.Linear(2, 2)] * n), 20),
+        (lambda n: lambda: nn.MLPBank([nn.Linear(2, 2)] * n), 20),
+    ],
+    ids=["scopes", "list", "overloads", "loops", "onnx", "sequential", "bank"],
+)
+def test_ten_times_the_size_is_ten_times_the_work(job, size):
+    job(1)()  # Imports and caches.
+    assert lines_run(job(10 * size)) < 11 * lines_run(job(size))
