@@ -210,7 +210,8 @@ def _select(view: Array, indices: list[_Index], place: int) -> _Selection:
     inner = _broadcast(*(index.positions.shape for index in indices))
     shape, steps = view.shape, steps_of(view)
     for index in indices:
-        if index.named is not None and 0 not in inner:
+        # As in NumPy, a single integer is checked even if nothing is selected.
+        if index.named is not None and (0 not in inner or not index.positions.ndim):
             _check_range(index.positions, shape[index.axis], index.named)
     arrays = [_upload(index.positions, view) for index in indices]
     lengths = [shape[index.axis] for index in indices]

@@ -19,7 +19,7 @@ _FOREIGN = r"[^\t-\r -~]"
 _UNREADABLE = re.compile(rf"//[^\n]*|/\*.*?\*/|(?P<stray>/\*|{_FOREIGN})", re.DOTALL)
 _LOG_LINE = re.compile(r"^ERROR: (?:text)?(\d+):(\d+): *(.*?) *$", re.MULTILINE)
 _LONGEST_QUOTE = 200
-_LONGEST_TEXT = 2**24
+_LONGEST_EXPANSION = 2**24
 
 
 class ArgumentError(CompileError, TypeError):
@@ -72,10 +72,8 @@ class Token(NamedTuple):
 def scan(parts: list[Part]) -> Iterator[Token]:
     """The tokens of one or two parts, with macros expanded. An #extension line is one token."""
     pieces = [part.text for part in parts]
-    _check_length(pieces)
     if any("#" in piece or "\\" in piece for piece in pieces):
         pieces = _preprocess(parts)
-        _check_length(pieces)
     for part, piece in enumerate(pieces):
         line = 1
         for match in _TOKEN.finditer(piece):
@@ -85,14 +83,6 @@ def scan(parts: list[Part]) -> Iterator[Token]:
                 raise _stray(token, parts)
             if not match.lastgroup or token.text.startswith("#extension"):
                 yield token
-
-
-def _check_length(pieces: list[str]) -> None:
-    if (length := sum(map(len, pieces))) > _LONGEST_TEXT:
-        raise CompileError(
-            f"a kernel's text has at most {_LONGEST_TEXT:,} characters, not {length:,}: "
-            "pass tables as arrays"
-        )
 
 
 def _stray(token: Token, parts: list[Part]) -> CompileError:
@@ -117,6 +107,8 @@ def _preprocess(parts: list[Part]) -> list[str]:
         if refused := re.match("'(#include|#version)'", message):
             message = f"a kernel cannot use {refused[1]}"
         raise CompileError("\nin ".join([message, *place])) from None
+    if len(expanded) > _LONGEST_EXPANSION:
+        raise CompileError(f"the macros expand to more than {_LONGEST_EXPANSION:,} characters")
     _, *pieces = re.split(r"^ *#line .*\n", expanded, flags=re.MULTILINE)
     if len(pieces) < len(parts):
         raise CompileError(f"an #if in {parts[0].label} has no #endif there")

@@ -233,7 +233,7 @@ def _network(section: _Section) -> tuple[list[int], str | None, str | None]:
         section.otype(_NETWORKS, "MLP")
         section.only({"feedback_alignment": False})
         return (
-            [section.get("n_neurons", 128, 1)]
+            [section.get("n_neurons", 128, 1, 2**16)]
             * section.get("n_hidden_layers", 5, 0, MAX_LAYERS - 1),
             _ACTIVATIONS.get(section.choice("activation", _ACTIVATIONS, "ReLU")),
             _ACTIVATIONS.get(section.choice("output_activation", _ACTIVATIONS, "None")),

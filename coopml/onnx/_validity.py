@@ -3,6 +3,7 @@
 import graphlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import onnx
 from onnx import NodeProto
@@ -11,6 +12,7 @@ from ._support import STANDARD, graphs_in, opset_of
 
 MOST_NODES = 100_000
 _MOST_FUNCTION_DEPTH = 64
+_REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single
 _Name = tuple[str, str, str]
 
 
@@ -65,6 +67,7 @@ def _check_unique(what: str, names: Iterable[str]) -> None:
 
 def _problems_of(node: NodeProto, opset: int) -> Iterator[str]:
     op = node.op_type
+    schema: Any
     if node.domain not in STANDARD:
         schema = onnx.defs.get_schema(op, node.domain)
     elif onnx.defs.has(op, opset):
@@ -80,7 +83,7 @@ def _problems_of(node: NodeProto, opset: int) -> Iterator[str]:
             yield f"cannot have {len(names)} {what}s"
         for place, name in enumerate(names):
             parameter = formal[min(place, len(formal) - 1)]
-            if not name and parameter.option.name == "Single":
+            if not name and parameter.option == _REQUIRED:
                 yield f"lacks its {what} {parameter.name}"
     known, given = schema.attributes, [attribute.name for attribute in node.attribute]
     if len(set(given)) < len(given):

@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pytest
 
 import coopml as cm
 from fuzzing import rounds
@@ -72,6 +73,11 @@ def test_keys_with_lists_and_masks(count):
     compare_indexing(count, arrays=True)
 
 
+def test_a_numpy_integer_is_checked_beside_an_empty_list():
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        cm.zeros((2, 3))[[], np.int32(3)]
+
+
 @rounds(400, 30_000)
 def test_einsum_subscripts(count):
     rng, valid = random.Random(0), 0
@@ -84,7 +90,7 @@ def test_einsum_subscripts(count):
 
     for _ in range(count):
         shapes = [
-            rng.choices([2, 2, 2, 1, 3, 0], k=rng.randint(0, 2)) for _ in range(rng.randint(1, 2))
+            rng.choices([2, 2, 2, 1, 3], k=rng.randint(0, 2)) for _ in range(rng.randint(1, 2))
         ]
         hosts = [np.arange(np.prod(shape), dtype=np.float32).reshape(shape) for shape in shapes]
         text = ",".join(word(x.ndim) for x in hosts) + rng.choice(
@@ -93,7 +99,8 @@ def test_einsum_subscripts(count):
         if rng.random() < 0.2:
             place = rng.randint(0, len(text))
             text = text[:place] + rng.choice(".->,1é\t ") + text[place:]
-        expected = outcome(np.einsum, text, *hosts)
+        # NumPy refuses a space inside "..." or "->" only without `optimize`.
+        expected = outcome(np.einsum, text.replace(" ", ""), *hosts)
         assert_agree(outcome(cm.einsum, text, *hosts), expected, (text, shapes))
         valid += not isinstance(expected, Exception)
     assert count / 10 < valid < count

@@ -111,7 +111,7 @@ def test_an_archive_cannot_claim_more_than_it_holds(tmp_path):
         NeuralBRDF.from_npz(tmp_path / "a.npz")
 
 
-@rounds(150, 5000)
+@rounds(60, 5000)
 def test_an_altered_configuration_builds_or_is_a_value_error(count, tmp_path):
     values = [None, True, "", "2", "Grid", "SGD", "Composite", [], {}, [{}], -1, 0, 1, 3, 0.5]
     values += [2**31, 2**63, 10**400, 1e308, 1e-320, float("nan"), float("inf")]

@@ -24,7 +24,6 @@ def test_layers_and_operands():
 @pytest.mark.parametrize(
     ("opening", "closing", "count", "message"),
     [
-        (" ", "", 2**24, "at most 16,777,216 characters"),
         ("{", "}", 1001, "nested more than 1000 deep"),
         ("if (true) ", "", 1001, "nested more than 1000 deep"),
         ("do ", " while (false);", 1001, "nested more than 1000 deep"),
@@ -33,6 +32,12 @@ def test_layers_and_operands():
 def test_kernel_text(opening, closing, count, message):
     with pytest.raises(cm.CompileError, match=message):
         cm.Kernel(opening * count + "x[i] = 1.0;" + closing * count)(1, x=cm.empty(1, cm.float32))
+
+
+def test_macros(monkeypatch):
+    monkeypatch.setattr("coopml._kernel_tokens._LONGEST_EXPANSION", 1000)
+    with pytest.raises(cm.CompileError, match="expand to more than 1,000 characters"):
+        cm.Kernel("B B B", header="#define A " + ";" * 30 + "\n#define B " + "A " * 30)(1)
 
 
 def test_onnx_nodes(monkeypatch):
