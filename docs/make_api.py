@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-MODULES = ["", ".nn", ".optim", ".random", ".graphics", ".onnx", ".dask"]
+MODULES = ["", ".nn", ".optim", ".random", ".storage", ".graphics", ".onnx", ".dask"]
 # Users get these from functions, so their constructors are no promise.
 NOT_CONSTRUCTED = {
     "Array",

@@ -72,9 +72,8 @@ def _problems_of(node: NodeProto, opset: int) -> Iterator[str]:
         schema = onnx.defs.get_schema(op, node.domain)
     elif onnx.defs.has(op, opset):
         schema = onnx.defs.get_schema(op, opset)
-    else:
-        yield f"does not exist in opset {opset}"
-        return
+    else:  # onnxruntime's optimiser writes LayerNormalization into opsets that lack it.
+        schema = onnx.defs.get_schema(op)
     for what, names, formal, least, most in (
         ("input", node.input, schema.inputs, schema.min_input, schema.max_input),
         ("output", node.output, schema.outputs, schema.min_output, schema.max_output),

@@ -118,7 +118,6 @@ def test_an_altered_model_that_runs_agrees_with_onnxruntime():
         (VECTOR + "{ y = Add(, x) }", "Add 'y' lacks its input A"),
         (VECTOR + "{ y = Softmax <axis = 0.5> (x) }", "needs INT for its attribute axis"),
         (VECTOR + "{ y = Softmax <axis = 0, axis = 1> (x) }", "an attribute twice"),
-        (VECTOR + "{ y = Swish(x) }", "does not exist in opset 20"),
         (VECTOR + "{ y, z = Split <num_outputs = 1> (x) }", "2 outputs, but num_outputs=1"),
         (
             VECTOR
@@ -160,6 +159,11 @@ def test_loading_does_not_compute_a_huge_constant(nodes):
 def test_constants_that_are_left_for_the_call_give_the_same(monkeypatch):
     monkeypatch.setattr("coopml.onnx._passes.constants._ELEMENTS", -(10**9))
     check(small_models()[1], x=normal(2, 3))
+
+
+def test_a_layer_norm_from_before_its_opset_runs_as_in_onnxruntime():
+    text = "(float[2, 3] x) => (float[2, 3] y) { y = LayerNormalization(x, w) }"
+    check(build(text, 12, w=normal(3)), x=normal(2, 3))
 
 
 def with_functions(count, calls, last="Neg"):
