@@ -54,6 +54,9 @@ cm_status cm_device_inspect(cm_device *device);
 // Adds the shapes of one scope, a workgroup's or a subgroup's, to the device's description.
 void cm_list_matrix_shapes(cm_device *device, bool workgroup);
 
+// Takes the result of a query for products, and warns if it failed.
+bool cm_was_listed(VkResult result);
+
 // ---- vectors.c ----
 
 // Adds the coopvec tier to the description of a device that has it.

@@ -30,6 +30,14 @@ static void add_shape(cm_device_info *info, cm_matrix_shape shape,
         (entry)->AType, (entry)->BType, (entry)->CType, (entry)->ResultType                        \
     }
 
+bool cm_was_listed(VkResult result) {
+    if (result >= VK_SUCCESS) return true;
+    cm_post_message(
+        "warning",
+        "the driver cannot list its matrix products (VkResult %d), so a tier is not used", result);
+    return false;
+}
+
 static void list_subgroup_shapes(cm_device *device, bool bfloat16) {
     VkCooperativeMatrixPropertiesKHR list[MAX_LISTED] = {0};
     for (int i = 0; i < MAX_LISTED; i++)
@@ -37,7 +45,7 @@ static void list_subgroup_shapes(cm_device *device, bool bfloat16) {
     uint32_t count = MAX_LISTED;
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR query =
         CM_INSTANCE_FUNCTION(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR);
-    if (!query || query(device->physical, &count, list) < 0) return;
+    if (!query || !cm_was_listed(query(device->physical, &count, list))) return;
 
     for (const VkCooperativeMatrixPropertiesKHR *entry = list; entry < list + count; entry++) {
         cm_matrix_shape shape = {
@@ -54,7 +62,7 @@ static void list_workgroup_shapes(cm_device *device, bool bfloat16) {
     uint32_t count = MAX_LISTED;
     PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV query =
         CM_INSTANCE_FUNCTION(vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV);
-    if (!query || query(device->physical, &count, list) < 0) return;
+    if (!query || !cm_was_listed(query(device->physical, &count, list))) return;
 
     for (uint32_t i = 0; i < count; i++) {
         const VkCooperativeMatrixFlexibleDimensionsPropertiesNV *entry = &list[i];

@@ -13,7 +13,7 @@ static bool has_float16_product(const cm_device *device, bool transposed) {
     uint32_t count = MAX_LISTED;
     PFN_vkGetPhysicalDeviceCooperativeVectorPropertiesNV query =
         CM_INSTANCE_FUNCTION(vkGetPhysicalDeviceCooperativeVectorPropertiesNV);
-    if (!query || query(device->physical, &count, list) < 0) return false;
+    if (!query || !cm_was_listed(query(device->physical, &count, list))) return false;
 
     const VkComponentTypeKHR half = VK_COMPONENT_TYPE_FLOAT16_KHR;
     for (const VkCooperativeVectorPropertiesNV *entry = list; entry < list + count; entry++)
