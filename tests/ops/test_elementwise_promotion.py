@@ -22,6 +22,7 @@ def outcome(function, *operands):
 
 # Empty operands need no kernel, so whole tables of dtypes are cheap.
 @pytest.mark.parametrize("name", [*BINARY, "minimum", "less", "equal"])
+@pytest.mark.needs("float64", "int64")
 def test_binary_result_dtypes(name):
     for dtype, other in itertools.product(NUMPY_DTYPES, [*NUMPY_DTYPES, True, 1, 1.0]):
         host = [np.empty(0, dtype), np.empty(0, other) if isinstance(other, type) else other]
@@ -62,6 +63,7 @@ def test_bfloat16_promotes_as_in_ml_dtypes():
         (np.float32, np.float64),
     ],
 )
+@pytest.mark.needs("float64", "int64")
 def test_mixed_operands_are_converted_before_the_operation(first, second):
     a, b = sample(300, first, seed=0), sample(300, second, seed=1)
     assert_same(cm.asarray(a) + cm.asarray(b), a + b)
