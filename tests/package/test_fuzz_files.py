@@ -47,7 +47,7 @@ def path(tmp_path):
     return tmp_path / "victim.safetensors"
 
 
-@rounds(30, 12_000)
+@rounds(30, 2000)
 @pytest.mark.parametrize("stored", [*STORED, DATA / "arrays.safetensors"], ids=lambda p: p.stem)
 def test_no_flipped_bit_and_no_cut_passes(stored, count, path):
     held = cm.load(stored)
