@@ -156,6 +156,7 @@ def test_loading_does_not_compute_a_huge_constant(nodes):
         load(model)
 
 
+@pytest.mark.needs("int64")
 def test_constants_that_are_left_for_the_call_give_the_same(monkeypatch):
     monkeypatch.setattr("coopml.onnx._passes.constants._ELEMENTS", -(10**9))
     check(small_models()[1], x=normal(2, 3))
