@@ -17,6 +17,8 @@ DEVICE = cm.get_device()
 ON_CPU = DEVICE.kind == "cpu"
 INDEX = {name: i for i, (name, tier) in enumerate(_core.matmul_tiles()) if tier in DEVICE.tiers}
 TILES = [name for name in INDEX if "split" not in name]
+if DEVICE.limits["max_workgroup_size"] < 256:
+    TILES.remove("matmul_plain_128x128")
 # A CPU driver takes seconds to compile each variant, so it gets one case a tile.
 on_gpu = pytest.mark.skipif(ON_CPU, reason="too slow to compile for a CPU")
 
