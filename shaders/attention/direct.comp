@@ -9,7 +9,6 @@ const int TEAM = 8, TEAMS = THREADS / TEAM, OWN_KEYS = TILE_KEYS / TEAMS, STRETC
 const int KEY_VECTORS = CEIL_DIV(KEY_SIZE, STRETCH), VALUE_VECTORS = CEIL_DIV(VALUE_SIZE, STRETCH);
 #define MEMBER int(gl_LocalInvocationIndex % TEAM)
 #define OWN_TEAM int(gl_LocalInvocationIndex / TEAM)
-#define EACH(i, count) UNROLL_TILE for (int i = 0; i < count; i++)
 
 shared sum_t exchange[MAX(OWN_KEYS, VECTOR)][THREADS];
 shared sum_t team_best[TEAMS], team_total[TEAMS];

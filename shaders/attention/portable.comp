@@ -10,7 +10,6 @@ const int DEPTH = 16, ACROSS = TILE_KEYS / 4, DOWN = TILE_ROWS / 4;
 const int STRIPS = CEIL_DIV(VALUE_SIZE, TILE_KEYS);
 #define OWN_DOWN int(gl_LocalInvocationIndex / ACROSS)
 #define OWN_ACROSS int(gl_LocalInvocationIndex % ACROSS)
-#define EACH(i, count) UNROLL_TILE for (int i = 0; i < count; i++)
 #define SHARE_OUT(id, count) \
     UNROLL_TILE for (int id = int(gl_LocalInvocationIndex); id < count; id += THREADS)
 

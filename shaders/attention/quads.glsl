@@ -32,7 +32,7 @@ FRAGMENT_A(f16) as_operand() {
     // Pairs are narrowed many times faster than single elements.
     uvec4 words;
     EACH_HELD(2, words[2 * h + e] = packHalf2x16(vec2(held[h][2 * e], held[h][2 * e + 1])))
-    WRITE_OUT(8, e, operand[e] = unpackFloat2x16(words[e / 2])[e % 2])
+    FROM_WORDS(operand, words)
     return operand;
 }
 #else

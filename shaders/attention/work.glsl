@@ -32,6 +32,7 @@ struct Arguments {
 const int VECTOR = 16 / SIZE(IN_T);
 #define HEADS (GROUPED != 0 ? args.heads : 1)
 #define ROWS (HEADS * args.queries)
+#define EACH(i, count) UNROLL_TILE for (int i = 0; i < count; i++)
 #define HIDDEN sum_t(uintBitsToFloat(0xFF800000u))
 
 // ---- A workgroup's part ----

@@ -13,6 +13,9 @@
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
+// Fills a float16 fragment, of which a thread holds eight elements. It needs repeat.glsl.
+#define FROM_WORDS(matrix, words) WRITE_OUT(8, e, matrix[e] = unpackFloat2x16(words[e / 2])[e % 2])
+
 // What shared memory is an array of. Every fragment starts on one, so tiny fragments need it small.
 #if UNIT_BYTES == 8
 #define vector_t uvec2

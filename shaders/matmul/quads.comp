@@ -19,7 +19,6 @@ const int CODES = 128 / BITS, PAIRS_A_WORD = 16 / BITS, SUBGROUPS = THREADS / SU
 const int STEP = 4 * CODES, SETS = TILE_M / 4;
 #define QUAD int(gl_SubgroupInvocationID / 4)
 #define MEMBER int(gl_SubgroupInvocationID % 4)
-#define FROM_WORDS(matrix, words) WRITE_OUT(8, e, matrix[e] = unpackFloat2x16(words[e / 2])[e % 2])
 
 Tile tile;
 Codes codes[2];

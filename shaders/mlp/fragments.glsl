@@ -14,7 +14,6 @@ layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly 
 #define FOR_EACH_ELEMENT(matrix, statement) \
     UNROLL_TILE for (int e = 0; e < matrix.length(); e++) { statement; }
 #endif
-#define FROM_WORDS(matrix, words) WRITE_OUT(8, e, matrix[e] = unpackFloat2x16(words[e / 2])[e % 2])
 
 FRAGMENT_B(f16) load_weights(address weights, int inputs, int first_output, int first_input) {
     FRAGMENT_B(f16) w;
