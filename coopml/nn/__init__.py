@@ -2,16 +2,10 @@
 
 from ._bank import MLPBank
 from ._bank_vjp import BankGradients
+from ._composite import Composite
 from ._embedding import Embedding
-from ._encodings import (
-    Composite,
-    Encoding,
-    Frequency,
-    Identity,
-    OneBlob,
-    SphericalHarmonics,
-    TriangleWave,
-)
+from ._encoding import Encoding
+from ._fixed_encodings import Frequency, Identity, OneBlob, SphericalHarmonics, TriangleWave
 from ._from_config import from_config
 from ._grid import DenseGrid, HashGrid, TiledGrid
 from ._layer_norm import LayerNorm

@@ -97,15 +97,3 @@ def stored_dtype(name: str) -> DType:
     if name not in _FLOATS:
         raise ValueError(f"this layer is float16, bfloat16 or float32, not {name}")
     return dtype_of(name)
-
-
-def converted(values: Array | ArrayLike, dtype: DTypeLike, what: str) -> NDArray[Any]:
-    """A row-major copy in `dtype`. A finite value must stay so."""
-    given = np.asarray(values)
-    if not np.can_cast(given.dtype, np.float64, "same_kind"):
-        raise TypeError(f"{what} must hold real numbers, not {given.dtype}")
-    with np.errstate(over="ignore", under="ignore"):
-        result = given.astype(dtype, order="C")
-    if (infinite := np.isinf(result)).any() and (lost := infinite & np.isfinite(given)).any():
-        raise ValueError(f"{what} holds {given[lost][0]}, which overflows {result.dtype}")
-    return result

@@ -21,8 +21,9 @@ from ._bank_gradients import BankModel
 from ._bank_layout import MAX_NETWORKS, Layout, checked_count, size_fault
 from ._bank_vjp import BankGradients, vjp
 from ._batches import as_ids, as_input, input_rows
+from ._checks import whole_number
 from ._dense import DenseNetwork
-from ._encodings import Encoding, whole_number
+from ._encoding import Encoding
 from ._layer_files import describe_layers, restore_layers
 from ._layers import (
     Floats,

@@ -46,9 +46,7 @@ class Layout:
         return [[tuple(layer) for layer in layers] for layers in self.shapes], self.shape_of
 
     @staticmethod
-    def from_plain(plain: tuple[Any, ...] | Layout) -> Layout:
-        if isinstance(plain, Layout):  # As older pickles of gradients hold it.
-            return plain
+    def from_plain(plain: tuple[Any, ...]) -> Layout:
         shapes, shape_of = plain
         return Layout(tuple(tuple(map(Layer._make, each)) for each in shapes), shape_of)
 

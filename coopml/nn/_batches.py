@@ -11,9 +11,6 @@ from numpy.typing import DTypeLike, NDArray
 from .._core import Array, Device
 from .._creation import Operand, asarray
 from .._dlpack import host_values, is_foreign
-from .._indexing import take
-from .._jit import jit
-from .._random import Generator
 from .._views import broadcast_to
 
 if TYPE_CHECKING:
@@ -26,25 +23,6 @@ FLOAT32 = np.dtype(np.float32)
 
 class LabelError(IndexError, ValueError):
     """A label is no class of the network. NumPy's AxisError has both these bases too."""
-
-
-class Sampler:
-    """Draws batches on the device, from a generator that starts in this state."""
-
-    def __init__(self, state: NDArray[Any], device: Device) -> None:
-        generator = self._generator = Generator(0, device=device)
-        generator._state[...] = state
-
-        def draw_batch(size: int, *arrays: Array | None) -> Any:
-            """The same random rows of each array."""
-            total = next(len(x) for x in arrays if x is not None)
-            rows = generator.integers(total, size=size, dtype=np.int32 if total < 2**31 else None)
-            return tuple(None if x is None else take(x, rows, 0, mode="clip") for x in arrays)
-
-        self.draw = jit(draw_batch)
-
-    def state(self) -> NDArray[Any]:
-        return self._generator._state.numpy()
 
 
 def as_data(values: Operand, name: str, device: Device) -> Data:
@@ -87,12 +65,9 @@ def input_rows(net: Trainable, x: Data, rows: int, device: Device) -> Array:
 
 def as_ids(ids: Operand, count: int, leading: tuple[int, ...], device: Device) -> Array:
     """One id for each row, on the device. Those that come from the host are checked."""
-    data = as_data(ids, "ids", device)
-    if data.dtype.kind not in "iu" and (data.size or isinstance(data, Array)):  # [] is float64.
-        raise TypeError(f"ids must be integers, not {data.dtype}")
+    data = integer_ids(ids, device)
     if not isinstance(data, Array):
-        if data.size:
-            check_ids(data, count)
+        check_ids(data, count)
         data = asarray(data, np.int32, device=device)
     if data.shape != leading:
         try:
@@ -105,23 +80,30 @@ def as_ids(ids: Operand, count: int, leading: tuple[int, ...], device: Device) -
     return data if len(leading) == 1 else data.reshape(math.prod(leading))
 
 
-def check_ids(ids: Data, count: int) -> None:
-    """Waits for ids that are on the device."""
-    for number in int(ids.min()), int(ids.max()):
-        if not 0 <= number < count:
-            raise IndexError(
-                f"the id {number} is out of range: the bank's networks have ids 0 to {count - 1}"
-            )
+def integer_ids(ids: Operand, device: Device) -> Data:
+    data = as_data(ids, "ids", device)
+    if data.dtype.kind not in "iu" and (data.size or isinstance(data, Array)):  # [] is float64.
+        raise TypeError(f"ids must be integers, not {data.dtype}")
+    return data
+
+
+def check_ids(ids: Data, count: int, owner: str = "the bank's networks have") -> None:
+    if (number := _out_of_range(ids, count)) is not None:
+        raise IndexError(f"the id {number} is out of range: {owner} ids 0 to {count - 1}")
 
 
 def check_labels(labels: Data, classes: int) -> None:
-    """Waits for labels that are on the device."""
-    for label in int(labels.min()), int(labels.max()):
-        if not 0 <= label < classes:
-            raise LabelError(
-                f"the label {label} is out of range: the network's {classes} outputs stand for "
-                f"labels 0 to {classes - 1}"
-            )
+    if (label := _out_of_range(labels, classes)) is not None:
+        raise LabelError(
+            f"the label {label} is out of range: the network's {classes} outputs stand for "
+            f"labels 0 to {classes - 1}"
+        )
+
+
+def _out_of_range(numbers: Data, count: int) -> int | None:
+    """One that is not from 0 to `count` - 1. It waits for numbers that are on the device."""
+    ends = (int(numbers.min()), int(numbers.max())) if numbers.size else ()
+    return next((each for each in ends if not 0 <= each < count), None)
 
 
 def as_rows(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._core import Array, Device, Network
 from .._devices import DeviceLike, get_device
 from .._storage import Description, Reader, Tensors
-from ._encodings import Encoding
+from ._encoding import Encoding
 from ._gradients import Model
 from ._layer_files import describe_layers, restore_layers
 from ._layers import (

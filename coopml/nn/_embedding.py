@@ -11,9 +11,9 @@ from .._devices import DeviceLike
 from .._dtypes import device_of
 from .._jit import jit
 from .._storage import Description, Reader, Tensors, fields
-from ._array_layer import ArrayLayer, converted, layer_dtype, stored_dtype
-from ._batches import as_data
-from ._encodings import whole_number
+from ._array_layer import ArrayLayer, layer_dtype, stored_dtype
+from ._batches import check_ids, integer_ids
+from ._checks import converted, whole_number
 from ._layers import Seed, Weights
 
 _MOST = 2**31 - 1
@@ -81,17 +81,11 @@ class Embedding(ArrayLayer, kind="Embedding"):
         the ids are already on the device.
         """
         device = device_of(ids) or self.device
-        data = as_data(ids, "ids", device)
-        if data.dtype.kind not in "iu" and (data.size or isinstance(data, Array)):  # [] is float64.
-            raise TypeError(f"ids must be integers, not {data.dtype}")
+        data = integer_ids(ids, device)
         table = self._on(device)["weight"]
         if isinstance(data, Array):
             return _embedding(table, data)
-        for number in (int(data.min()), int(data.max())) if data.size else ():
-            if not 0 <= number < len(table):
-                raise IndexError(
-                    f"the id {number} is out of range: the embedding has ids 0 to {len(table) - 1}"
-                )
+        check_ids(data, len(table), "the embedding has")
         return _rows(table, _core.upload(data.astype(np.int32), device))
 
     def weights(self) -> Weights:

@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from .._devices import DeviceLike
 from .._optimizers import SGD, Adam, Exponential, Optimizer, count
 from .._storage import FilePath
-from ._encodings import (
-    Composite,
-    Encoding,
-    Frequency,
-    Identity,
-    OneBlob,
-    SphericalHarmonics,
-    TriangleWave,
-)
+from ._composite import Composite
+from ._config_reader import Section, read_config
+from ._encoding import Encoding
+from ._fixed_encodings import Frequency, Identity, OneBlob, SphericalHarmonics, TriangleWave
 from ._grid import DenseGrid, HashGrid, TiledGrid
 from ._layers import MAX_LAYERS
 from ._mlp import MLP
 from ._trainer import Trainer
-
-T = TypeVar("T")
 
 _NETWORKS = ("FullyFusedMLP", "CutlassMLP", "MLP", "MegakernelMLP")
 _ACTIVATIONS = {
@@ -70,15 +60,6 @@ _ADAM_FIXED = {
     "optimize_non_matrix_params": True,
     "skip_zero_grad_non_matrix_params": True,
 }
-# Names that coopml has too, for something else.
-_LOOKALIKES = {
-    "squareplus": "it is squareplus(10 x) / 10 there",
-    "softplus": "it is softplus(10 x) / 10 there",
-    "crossentropy": "it is a loss on densities there, and one on labels here",
-}
-# One that never ends matches too, or each of its quotes would start another search.
-_STRING = r'("(?:\\.|[^"\\])*+"?)'
-_MOST_DEPTH = 64
 
 
 def from_config(
@@ -97,7 +78,8 @@ def from_config(
     outputs = count(n_output_dims, "n_output_dims", 1)
     seed = None if seed is None else count(seed, "seed")
     problems: list[str] = []
-    with _Section(_parsed(config), "", problems) as root:
+    values, file = read_config(config)
+    with Section(values, "", problems) as root:
         encoding = _encoding(root.section("encoding"), inputs, seed)
         hidden, activation, output_activation = _network(root.section("network"))
         with root.section("loss") as section:
@@ -105,7 +87,8 @@ def from_config(
         optimizer, ema = _optimizer(root.section("optimizer"))
     if problems or encoding is None:
         listing = "".join(f"\n  {problem}" for problem in problems)
-        raise ValueError(f"from_config does not support these options:{listing}")
+        where = f" in {file}" if file else ""
+        raise ValueError(f"from_config does not support these options{where}:{listing}")
     widths = [encoding.width, *hidden, outputs]
     net = MLP(
         widths, activation, output_activation, False, seed=seed, encoding=encoding, device=device
@@ -113,121 +96,7 @@ def from_config(
     return Trainer(net, loss, optimizer, ema=ema, seed=seed)
 
 
-class _Section:
-    """One JSON object. It notes what is wrong, and at the end of its block what was not read."""
-
-    def __init__(self, values: object, path: str, problems: list[str]) -> None:
-        self._path, self._problems = path, problems
-        if path.count(".") > _MOST_DEPTH:
-            raise ValueError(f"from_config: the options are nested more than {_MOST_DEPTH} deep")
-        self.unread = dict(values) if isinstance(values, Mapping) else {}
-        if not isinstance(values, Mapping):
-            self.refuse("", f"expected an object, not {values!r}")
-
-    def __enter__(self) -> _Section:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for name in self.unread:
-            self.refuse(name, "unknown option")
-
-    def refuse(self, name: str, reason: str) -> None:
-        self._problems.append(f"{f'{self._path}.{name}'.strip('.')}: {reason}")
-
-    def section(self, name: str) -> _Section:
-        return self.child(name, self.unread.pop(name, {}))
-
-    def child(self, name: str, values: object) -> _Section:
-        return _Section(values, f"{self._path}.{name}", self._problems)
-
-    def get(self, name: str, default: Any, least: int = 0, most: int = 2**63) -> Any:
-        """A value of the default's type. Integers, which count things, have bounds."""
-        value = self.unread.pop(name, default)
-        if type(default) is int and isinstance(value, float) and value.is_integer():
-            value = int(value)
-        try:
-            if type(default) is int:
-                if isinstance(value, int) and value > most:
-                    raise ValueError(f"it must be at most {most}")
-                return count(value, "it", least)
-            if isinstance(value, str | bool) or not hasattr(value, "__float__"):
-                raise TypeError(f"it must be a number, not {value!r}")
-            return float(value)
-        except (TypeError, ValueError, OverflowError) as error:
-            self.refuse(name, str(error))
-            return default
-
-    def choice(self, name: str, choices: Any, default: str) -> str:
-        """One of `choices`, whatever the case of its letters, or "" for another value."""
-        value = self.unread.pop(name, default)
-        for each in choices:
-            if isinstance(value, str) and value.lower() == each.lower():
-                return str(each)
-        reason = _LOOKALIKES.get(str(value).lower(), f"choose from {', '.join(choices)}")
-        self.refuse(name, f"{value!r} ({reason})")
-        return ""
-
-    def otype(self, choices: Any, default: str) -> str:
-        name = self.choice("otype", choices, default)
-        if not name:  # Its options mean nothing then, but what it wraps has its own.
-            self.unread = {key: self.unread[key] for key in self.unread.keys() & {"nested"}}
-        return name
-
-    def only(self, supported: Mapping[str, object]) -> None:
-        for name, default in supported.items():
-            value = self.unread.pop(name, default)
-            if value != default and str(value).lower() != str(default).lower():
-                self.refuse(name, f"{value!r} (only {default!r} is supported)")
-
-    def build(self, make: Callable[..., T], *args: Any, **options: Any) -> T | None:
-        try:
-            return make(*args, **options)
-        except (TypeError, ValueError) as error:
-            self.refuse("", str(error))
-            return None
-
-
-def _parsed(config: object) -> Mapping[str, Any]:
-    import json
-
-    if isinstance(config, Mapping):
-        return config
-    if not isinstance(config, str | os.PathLike):
-        raise TypeError(f"config must be a dict, a JSON text or a path, not {config!r}")
-    if isinstance(config, str) and _plain_json(config).lstrip().startswith(("{", "[")):
-        source, text = "the configuration", config
-    else:
-        source, data = os.fspath(config), Path(config).read_bytes()
-        text = data.decode(json.detect_encoding(data), "replace")
-    try:
-        values = json.loads(_plain_json(text), object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"from_config: {source} is not JSON: {error}") from None
-    if not isinstance(values, dict):
-        raise ValueError(f"from_config: {source} must hold a JSON object")
-    return values
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name, value in pairs:
-        if values.setdefault(name, value) is not value and values[name] != value:
-            raise ValueError(f"{name!r} is given twice, with different values")
-    return values
-
-
-def _plain_json(text: str) -> str:
-    """Comments and trailing commas become spaces, so that errors give the right line."""
-
-    def blank(match: re.Match[str]) -> str:
-        return match[0] if match.lastindex else re.sub(r"\S", " ", match[0])
-
-    comment = r"|//[^\r\n]*|/\*[\s\S]*?\*/|(/\*[\s\S]*)"  # The last never ends, and stays.
-    text = re.sub(_STRING + comment, blank, text.removeprefix("\ufeff"))
-    return re.sub(_STRING + r"|,(?=\s*[}\]])", blank, text)
-
-
-def _network(section: _Section) -> tuple[list[int], str | None, str | None]:
+def _network(section: Section) -> tuple[list[int], str | None, str | None]:
     """The hidden layers' widths, their activation, and the output's."""
     with section:
         section.otype(_NETWORKS, "MLP")
@@ -240,7 +109,7 @@ def _network(section: _Section) -> tuple[list[int], str | None, str | None]:
         )
 
 
-def _encoding(section: _Section, dims: int, seed: int | None) -> Encoding | None:
+def _encoding(section: Section, dims: int, seed: int | None) -> Encoding | None:
     with section:
         if section.get("n_dims_to_encode", dims) != dims:
             section.refuse("n_dims_to_encode", f"it differs from n_input_dims, {dims}")
@@ -257,7 +126,7 @@ def _encoding(section: _Section, dims: int, seed: int | None) -> Encoding | None
         return _composite(section, dims, seed) if otype else None
 
 
-def _grid(section: _Section, default_type: str, dims: int, seed: int | None) -> Encoding | None:
+def _grid(section: Section, default_type: str, dims: int, seed: int | None) -> Encoding | None:
     section.only(_GRID_FIXED)
     cls = _GRIDS.get(section.choice("type", _GRIDS, default_type), HashGrid)
     features = section.get("n_features_per_level", 2, 1)
@@ -287,7 +156,7 @@ def _grid(section: _Section, default_type: str, dims: int, seed: int | None) -> 
     )
 
 
-def _composite(section: _Section, dims: int, seed: int | None) -> Encoding | None:
+def _composite(section: Section, dims: int, seed: int | None) -> Encoding | None:
     section.only({"reduction": "Concatenation"})
     nested = section.unread.pop("nested", None)
     if not isinstance(nested, list | tuple):
@@ -313,7 +182,7 @@ def _composite(section: _Section, dims: int, seed: int | None) -> Encoding | Non
     return None if None in parts else section.build(Composite, *parts)
 
 
-def _optimizer(section: _Section) -> tuple[Optimizer | None, float | None]:
+def _optimizer(section: Section) -> tuple[Optimizer | None, float | None]:
     """The innermost optimiser with its schedule, and the decay of the moving average."""
     wrappers: dict[str, Any] = {}
     while True:
@@ -342,7 +211,7 @@ def _optimizer(section: _Section) -> tuple[Optimizer | None, float | None]:
         section = inner
 
 
-def _innermost(section: _Section, otype: str, wrappers: dict[str, Any]) -> Optimizer | None:
+def _innermost(section: Section, otype: str, wrappers: dict[str, Any]) -> Optimizer | None:
     lr, decay = section.get("learning_rate", 1e-3), section.get("l2_reg", 1e-8)
     if "ExponentialDecay" in wrappers:
         lr = section.build(Exponential, lr, **wrappers["ExponentialDecay"]) or 0.0

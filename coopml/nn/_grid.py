@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from .._core import Array
 from .._storage import Description, Reader, Tensors, fields
-from ._encodings import Encoding, Kind, Part, checked_table_size, finite_number, whole_number
+from ._checks import finite_number, real_array, whole_number
+from ._encoding import Encoding, Kind, Part, checked_table_size
 from ._layers import Floats, Seed
 
 _INTERPOLATIONS = ("nearest", "linear", "smoothstep")  # in the order of cm_interpolation
@@ -208,9 +209,7 @@ def _resolutions(levels: int, base: int, scale: float) -> Iterator[int]:
 
 
 def _checked_table(table: Array | ArrayLike, shape: tuple[int, ...]) -> Floats:
-    given = np.asarray(table)
-    if not np.can_cast(given.dtype, np.float64, "same_kind"):
-        raise TypeError(f"table must hold real numbers, not {given.dtype}")
+    given = real_array(table, "table")
     if given.shape != shape:
         raise ValueError(f"this grid's table has shape {shape}, not {given.shape}")
     return given.astype(np.float32, order="C")

@@ -13,9 +13,9 @@ from .._dtypes import DType, device_of
 from .._jit import jit
 from .._normalisation import layer_norm
 from .._storage import Description, Reader, Tensors, fields
-from ._array_layer import ArrayLayer, converted, layer_dtype, stored_dtype
+from ._array_layer import ArrayLayer, layer_dtype, stored_dtype
 from ._batches import as_data
-from ._encodings import whole_number
+from ._checks import converted, whole_number
 from ._layers import Weights
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._core import ACTIVATIONS, Array
+from ._checks import real_array
 
 Floats: TypeAlias = NDArray[np.float32]
 Weights: TypeAlias = list[tuple[Floats, Floats | None]]
@@ -182,9 +183,7 @@ def _activation_name(name: object) -> str:
 
 
 def _as_float32(values: Array | ArrayLike, dtype: np.dtype[Any], what: str) -> Floats:
-    given = np.asarray(values)
-    if not np.can_cast(given.dtype, np.float64, "same_kind"):
-        raise TypeError(f"{what} must hold real numbers, not {given.dtype}")
+    given = real_array(values, what)
     with np.errstate(over="ignore", under="ignore"):
         master = given.astype(np.float32, copy=False)
         # Two quick passes spare most weights the slow conversion to float16.

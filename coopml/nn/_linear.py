@@ -11,7 +11,7 @@ from .._core import Array
 from .._devices import DeviceLike
 from .._storage import Description, Reader
 from ._dense import DenseNetwork
-from ._encodings import Encoding
+from ._encoding import Encoding
 from ._layers import Seed, activation_names, checked_widths, random_weights
 from ._quantized_linear import QuantizedLinear
 

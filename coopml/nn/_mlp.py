@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .._devices import DeviceLike
 from ._dense import DenseNetwork
-from ._encodings import Encoding
+from ._encoding import Encoding
 from ._from_sklearn import read_sklearn
 from ._from_torch import read_torch
 from ._layers import Seed, WeightsLike, activation_names, checked_widths, random_weights

@@ -12,9 +12,9 @@ from .._devices import DeviceLike
 from .._dtypes import device_of, finfo
 from .._storage import Description, Reader, Tensors, fields
 from . import _quantization
-from ._array_layer import ArrayLayer, converted, layer_dtype, stored_dtype
+from ._array_layer import ArrayLayer, layer_dtype, stored_dtype
 from ._batches import as_data
-from ._encodings import whole_number
+from ._checks import converted, real_array, whole_number
 from ._layers import Weights, activation_names
 from ._quantization import Quantized
 
@@ -54,9 +54,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         a multiple of 32: by default 64 for 4 bits, and 128 for 8.
         """
         self = cls._with_format(bits, group_size, activation)
-        values = np.asarray(weight)
-        if not np.can_cast(values.dtype, np.float64, "same_kind"):
-            raise TypeError(f"weight must hold real numbers, not {values.dtype}")
+        values = real_array(weight, "weight")
         if values.ndim != 2 or values.size == 0:
             raise ValueError(f"weight must be a non-empty (out, in) matrix, not {values.shape}")
         if bias is not None:

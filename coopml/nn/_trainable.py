@@ -10,7 +10,7 @@ from .. import _core
 from .._core import Array, Device
 from .._devices import DeviceLike, get_device, optional_device
 from .._storage import Description, Reader, Storable, Tensors, describe, fields
-from ._encodings import Encoding
+from ._encoding import Encoding
 from ._layers import Floats, Layers
 from ._parameters import Parameters
 

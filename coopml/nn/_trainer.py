@@ -9,7 +9,6 @@ from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _core
 from .._core import Array, Device
@@ -20,13 +19,14 @@ from .._storage import Description, Reader, Storable, Tensors, describe, fields
 from . import _bank_gradients, _bank_vjp, _gradients, _vjp
 from ._bank import MLPBank
 from ._bank_vjp import BankGradients
-from ._batches import FLOAT32, Rows, Sampler, as_ids, as_input, as_rows, check_ids, check_labels
+from ._batches import FLOAT32, Rows, as_ids, as_input, as_rows, check_ids, check_labels
 from ._dense import DenseNetwork
 from ._gradients import LOSSES, Batch, Rule, State
 from ._layers import WeightsLike
 from ._parameters import Parameters
 from ._progress import progress_bar, stretches
 from ._trainable import Trainable
+from ._trainer_state import TrainerState
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -43,12 +43,6 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     and `ema` is the decay of the moving average that `averaged` gives. `deterministic` makes runs
     on one device and tier repeat bit for bit. `seed` decides which rows `fit` draws.
     """
-
-    _device: Device | None
-    _state: State | None
-    _sampler: Sampler | None
-    _steps: int | None  # None while only the device knows
-    _traced: bool  # Replays of a function under jit take steps that Python does not see.
 
     def __init__(
         self,
@@ -82,7 +76,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         self._huber_delta = number(huber_delta, "huber_delta", positive=True)
         self._deterministic = flag(deterministic, "deterministic")
         entropy = None if seed is None else count(seed, "seed")
-        self._hold(
+        self._state = TrainerState(
             counters=np.zeros(4, np.int32),
             moments=np.zeros((len(self._moment_names()), self._size()), FLOAT32),
             generator=np.random.SeedSequence(entropy).generate_state(4),
@@ -101,14 +95,12 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     @property
     def steps(self) -> int:
         """How many steps it has taken, skipped ones included. After a use under jit, it waits."""
-        if self._steps is None or self._traced:
-            self._steps = sum(self._read("counters")[:2].tolist())
-        return self._steps
+        return self._state.steps
 
     @property
     def skipped(self) -> int:
         """How many steps changed nothing because their gradient was not finite. It waits."""
-        return int(self._read("counters")[1])
+        return int(self._state.read("counters")[1])
 
     @overload
     def step(
@@ -151,7 +143,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
 
     def apply(self, grads: WeightsLike | BankGradients | Sequence[WeightsLike]) -> None:
         """One step of the optimiser, on gradients from `net.vjp`. It does not wait."""
-        device = self._device or _first_device(grads) or self._net.device
+        device = self._state.device or _first_device(grads) or self._net.device
         if isinstance(self._net, MLPBank):
             gradient, table_gradient, starts = _bank_vjp.flatten(self._net, grads, device)
             model, rule, state, steps = self._begin(device)
@@ -160,7 +152,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             gradient, table_gradient = _vjp.flatten(self._net, grads, device)
             model, rule, state, steps = self._begin(device)
             _gradients.update(model, gradient, table_gradient, rule, state)
-        self._steps = steps
+        self._state.end_step(steps)
 
     def fit(
         self,
@@ -196,8 +188,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             size = None
 
         skipped = self.skipped
-        self._state_on(device)
-        sampler = self._sampler = self._sampler or Sampler(self._host["generator"], device)
+        sampler = self._state.sampler_on(device)
         losses = _core.empty(steps, FLOAT32, device)
         history: list[float] = []
         with progress_bar(steps) if progress and steps else contextlib.nullcontext() as bar:
@@ -223,9 +214,8 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         if not self._ema:
             raise ValueError("this Trainer keeps no moving average; make it with ema=0.99 or so")
         net = deepcopy(self._net)
-        if self._read("counters")[0]:
-            average = self._host["moments"][-1] if self._state is None else self._state.moments[-1]
-            weights, table = np.split(np.array(average), [net._parameters.size])
+        if self._state.read("counters")[0]:
+            weights, table = np.split(self._state.last_moment(), [net._parameters.size])
             net._parameters = Parameters(weights)
             if net.encoding is not None and table.size:
                 net.encoding._hold(table)
@@ -242,19 +232,18 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         return f"{type(self).__name__}({self._net!r}, {self._loss!r}, {self._optimizer!r}{rest})"
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in _OF_ONE_PROCESS}
-        return {**state, "_host": {name: self._read(name) for name in _STATE}}
+        # Devices belong to one process, and private names stay out of pickles.
+        return {**vars(self), "_state": self._state.arrays()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._hold(**state["_host"])
+        vars(self).update(state, _state=TrainerState(**state["_state"]))
 
     def _rows(
         self, x: Operand, target: Operand, weight: Operand | None, ids: Operand | None
     ) -> tuple[Device, Rows, Array | None]:
         """The device, and on it the checked rows and a bank's ids."""
         net, row_ids = self._net, None
-        device = self._device or device_of(x, target, weight, ids) or net.device
+        device = self._state.device or device_of(x, target, weight, ids) or net.device
         if isinstance(net, MLPBank):
             if ids is None:
                 raise TypeError("a bank needs ids=, which names the network of each row")
@@ -280,52 +269,27 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             results = _gradients.step(model, batch, *rest)
         else:
             results = _bank_gradients.step(model, batch, ids, *rest)
-        self._steps = steps
+        self._state.end_step(steps)
         return results
 
     def _begin(self, device: Device) -> tuple[Any, Rule, State, int | None]:
-        """The model, what else a step needs, and the count of steps to set once it is queued."""
-        lr, is_tracing = self._optimizer.lr, _core.is_tracing()
+        """The model, what else a step needs, and the count for `end_step`."""
+        lr = self._optimizer.lr
         if callable(lr):
-            if is_tracing:
+            if _core.is_tracing():
                 raise TypeError(
                     "under jit, every call would repeat the schedule's first learning rate. Give "
                     "the optimiser a constant lr, or call step and apply outside jit"
                 )
             step = self.steps
             lr = number(lr(step), f"the learning rate for step {step}")
-        state, model = self._state_on(device), self._net._model(device, training=True)
-        # If the step is interrupted, only the device can tell whether it counts.
-        steps, self._steps = self._steps, None
-        self._traced |= is_tracing
-        return model, self._rule(lr), state, None if steps is None else steps + 1
+        state, model = self._state.on(device), self._net._model(device, training=True)
+        return model, self._rule(lr), state, self._state.begin_step()
 
     def _rule(self, lr: float) -> Rule:
         kind, beta1, beta2, eps = self._optimizer._rule()
         decay, table_decay = self._optimizer.weight_decay, self._optimizer.table_weight_decay
         return Rule(kind, lr, beta1, beta2, eps, decay, self._ema, self._clip_norm, table_decay)
-
-    def _hold(self, **arrays: NDArray[Any]) -> None:
-        """Keep the state on the host, until a step chooses the device."""
-        self._host = arrays
-        self._device = self._state = self._sampler = None
-        self._steps, self._traced = sum(arrays["counters"][:2].tolist()), False
-
-    def _state_on(self, device: Device) -> State:
-        if self._state is None:
-            counters, moments = self._host["counters"], self._host["moments"]
-            if counters.any():
-                state = State(_core.upload(counters, device), _core.upload(moments, device))
-            else:
-                state = _gradients.new_state(moments.shape, device)
-            self._device, self._state = device, state
-            del self._host["counters"], self._host["moments"]
-        return self._state
-
-    def _read(self, name: str) -> NDArray[Any]:
-        if name == "generator":
-            return self._host[name] if self._sampler is None else self._sampler.state()
-        return self._host[name] if self._state is None else getattr(self._state, name).numpy()
 
     def _moment_names(self) -> tuple[str, ...]:
         return self._optimizer._moments + (("average",) if self._ema else ())
@@ -345,8 +309,8 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             "deterministic": self._deterministic,
         }
         for name in "counters", "generator":
-            tensors[prefix + name] = self._read(name)
-        for name, values in zip(self._moment_names(), self._read("moments"), strict=True):
+            tensors[prefix + name] = self._state.read(name)
+        for name, values in zip(self._moment_names(), self._state.read("moments"), strict=True):
             tensors[prefix + name] = values
         return description
 
@@ -377,12 +341,10 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             raise ValueError(f"its counts of steps are negative: {counters[:2].tolist()}")
         moments = [reader.tensor(prefix + name, (self._size(),)) for name in self._moment_names()]
         generator = reader.tensor(f"{prefix}generator", (4,), np.uint32)
-        self._hold(counters=counters, moments=np.stack(moments), generator=generator)
+        self._state = TrainerState(
+            counters=counters, moments=np.stack(moments), generator=generator
+        )
         return self
-
-
-_STATE = ("counters", "moments", "generator")
-_OF_ONE_PROCESS = ("_device", "_state", "_sampler", "_steps", "_traced")
 
 
 def _check_loss(loss: object, net: Trainable) -> None:
