@@ -16,6 +16,8 @@ from ._kernel_text import Text
 Cost: TypeAlias = dict[tuple[str, ...], float]
 
 _ACCESS, _CALL, _UNKNOWN_TRIPS, _MOST = 64, 8, 32, 1e18
+# Past these, a loop over an argument counts as unknown, or the terms would multiply without end.
+_MOST_FACTORS, _MOST_TERMS = 6, 64
 _COUNTING_LOOP = re.compile(r"\( \w+ (\w+) = \d+u? ; \1 <=? (.+) ; (\1 \+\+|\+\+ \1) \)")
 
 
@@ -27,6 +29,12 @@ def evaluate(cost: Cost, arguments: Mapping[str, Any]) -> float:
             term *= max(int(value), 0) if isinstance(value, int | np.integer) else np.size(value)
         total += term
     return min(total, _MOST)
+
+
+def _limited(names: tuple[str, ...], number: float, most: int) -> tuple[tuple[str, ...], float]:
+    for _ in names[most:]:
+        number *= _UNKNOWN_TRIPS
+    return names[:most], min(number, _MOST)
 
 
 def estimate(
@@ -52,7 +60,7 @@ def estimate(
             name = factor.removesuffix(" . length ( )")
             argument = arguments.get(name)
             if literal := re.fullmatch(r"(\d+)u?", constants.get(factor, factor)):
-                number *= float(literal[1])
+                number = min(number * float(literal[1]), _MOST)
             elif (
                 isinstance(argument, ArrayArgument) and name != factor and not argument.is_scalar
             ) or (isinstance(argument, ScalarArgument) and "int" in argument.type and name != "i"):
@@ -70,14 +78,18 @@ def estimate(
             word, (_, names, number) = words[at], loops[-1]
             if word in ("for", "while", "do"):
                 more, times = trips(at)
-                loops.append((text.end_of_statement(at), names + more, min(number * times, _MOST)))
+                term = _limited(names + more, number * times, _MOST_FACTORS)
+                loops.append((text.end_of_statement(at), *term))
             own: Cost = {(): 0.5}
             if words[at + 1] == "(" and text.is_name(at):
                 own = functions.get(word, {(): _CALL})
             elif words[at + 1] == "[" and word in arguments:
                 own = {(): _ACCESS}
-            for more, term in own.items():
-                total[tuple(sorted(names + more))] += min(number * term, _MOST)
+            for more, times in own.items():
+                factors = tuple(sorted(names + more))
+                has_room = len(total) < _MOST_TERMS or factors in total
+                factors, times = _limited(factors, number * times, _MOST_FACTORS * has_room)
+                total[factors] += times
         return dict(total)
 
     for at, name in sorted((at, name) for name, found in text.functions.items() for at in found):

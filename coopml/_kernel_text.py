@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import TypeAlias
 
 from ._core import CompileError
+from ._kernel_macros import preprocess
 from ._kernel_tokens import Part, Token, scan
 
 _SCALAR = re.compile(r"bool|u?int|float|double|(u?int|b?float)\d+_t")
@@ -41,7 +42,7 @@ class Text:
 
     def __init__(self, header: Part, body: Part | None = None) -> None:
         self.parts = [header] if body is None else [header, body]
-        scanned = list(scan(self.parts))
+        scanned = list(scan(self.parts, preprocess(self.parts)))
         self.extensions = [token for token in scanned if token.text[0] == "#"]
         scanned = [token for token in scanned if token.text[0] != "#"]
         self.tokens = [token for token in scanned if token.part == 0]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import _core
 from ._core import CompileError
 
 _TOKEN = re.compile(
@@ -14,12 +13,8 @@ _TOKEN = re.compile(
     | (?P<stray> /\* | . )""",
     re.ASCII | re.DOTALL | re.VERBOSE,
 )
-# What the preprocessor would pass on garbled, and the comments in which that does no harm.
-_FOREIGN = r"[^\t-\r -~]"
-_UNREADABLE = re.compile(rf"//[^\n]*|/\*.*?\*/|(?P<stray>/\*|{_FOREIGN})", re.DOTALL)
 _LOG_LINE = re.compile(r"^ERROR: (?:text)?(\d+):(\d+): *(.*?) *$", re.MULTILINE)
 _LONGEST_QUOTE = 200
-_LONGEST_EXPANSION = 2**24
 
 
 class ArgumentError(CompileError, TypeError):
@@ -69,49 +64,19 @@ class Token(NamedTuple):
         return kind(f"{message}\nin {parts[self.part].quote(self.line, self.text)}")
 
 
-def scan(parts: list[Part]) -> Iterator[Token]:
-    """The tokens of one or two parts, with macros expanded. An #extension line is one token."""
-    pieces = [part.text for part in parts]
-    if any("#" in piece or "\\" in piece for piece in pieces):
-        pieces = _preprocess(parts)
+def scan(parts: list[Part], pieces: list[str]) -> Iterator[Token]:
+    """The tokens of the parts' preprocessed `pieces`. An #extension line is one token."""
     for part, piece in enumerate(pieces):
         line = 1
         for match in _TOKEN.finditer(piece):
             token = Token(match[0], part, line)
             line += token.text.count("\n")
             if match["stray"]:
-                raise _stray(token, parts)
+                raise stray_error(token, parts)
             if not match.lastgroup or token.text.startswith("#extension"):
                 yield token
 
 
-def _stray(token: Token, parts: list[Part]) -> CompileError:
+def stray_error(token: Token, parts: list[Part]) -> CompileError:
     message = "this comment never ends" if token.text == "/*" else f"stray {token.text!r}"
     return token.error(parts, message)
-
-
-def _preprocess(parts: list[Part]) -> list[str]:
-    # The extension admits literals of every type.
-    code = "#version 460\n#extension GL_EXT_shader_explicit_arithmetic_types : enable\n"
-    for number, (_, text) in enumerate(parts):
-        for match in _UNREADABLE.finditer(text):
-            if match["stray"]:
-                line = 1 + text.count("\n", 0, match.start())
-                raise _stray(Token(match[0], number, line), parts)
-        # The empty line ends one that a backslash continues.
-        code += f"#line 1 {number + 1}\n" + re.sub(_FOREIGN, "?", text) + "\n\n"
-    try:
-        expanded = _core.preprocess(code)
-    except CompileError as error:
-        message, *place = explain_log(str(error), parts) or [str(error)]
-        if refused := re.match("'(#include|#version)'", message):
-            message = f"a kernel cannot use {refused[1]}"
-        raise CompileError("\nin ".join([message, *place])) from None
-    if len(expanded) > _LONGEST_EXPANSION:
-        raise CompileError(f"the macros expand to more than {_LONGEST_EXPANSION:,} characters")
-    _, *pieces = re.split(r"^ *#line .*\n", expanded, flags=re.MULTILINE)
-    if len(pieces) < len(parts):
-        raise CompileError(f"an #if in {parts[0].label} has no #endif there")
-    if len(pieces) > len(parts):
-        raise CompileError("a kernel cannot use #line")
-    return pieces

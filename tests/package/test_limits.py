@@ -8,6 +8,7 @@ import pytest
 import coopml as cm
 from coopml import nn
 from coopml._kernel_arguments import DTYPES, ScalarArgument
+from coopml._kernel_cost import estimate
 from coopml._kernel_rewrite import Rewriter
 from coopml._kernel_text import Text
 from coopml._kernel_tokens import Part
@@ -34,10 +35,41 @@ def test_kernel_text(opening, closing, count, message):
         cm.Kernel(opening * count + "x[i] = 1.0;" + closing * count)(1, x=cm.empty(1, cm.float32))
 
 
-def test_macros(monkeypatch):
-    monkeypatch.setattr("coopml._kernel_tokens._LONGEST_EXPANSION", 1000)
-    with pytest.raises(cm.CompileError, match="expand to more than 1,000 characters"):
-        cm.Kernel("B B B", header="#define A " + ";" * 30 + "\n#define B " + "A " * 30)(1)
+MAX = "#define MAX(a, b) /* twice\n each */ \\\n ((a) > (b) ? (a) : (b))\n"
+DOUBLING = "".join(f"#define A{k} A{k + 1} A{k + 1}\n" for k in range(60))
+SQUARING = "".join(f"#define F{k + 1}(x) F{k}(F{k}(x))\n" for k in range(60)) + "#define F0(x) x x"
+
+
+@pytest.mark.parametrize(
+    ("header", "body", "message"),
+    [
+        (MAX, "\n" + "MAX(1, " * 40 + "1" + ")" * 40, "16,777,216 characters\nin the body, line 2"),
+        (DOUBLING, "A0", "16,777,216 characters"),
+        (SQUARING, "F60(1)", "16,777,216 characters"),
+        (DOUBLING + "#define DROP(x)", "DROP(A0)", "16,777,216 characters"),
+        (MAX + "#define F(x) x", "F(" * 5000 + ")" * 5000, "nested more than 1000 deep"),
+        (MAX + "#if " + "- " * 10**5 + "1\n#endif", "", "directive .*\nin the header, line 4"),
+        (DOUBLING + "#define A60 (\n#if A40\n#endif", "", "directive expands to more than 10,000"),
+    ],
+    ids=["calls", "names", "definitions", "unused", "depth", "condition", "condition's macros"],
+)
+def test_macros_are_refused_before_they_are_expanded(header, body, message):
+    with pytest.raises(cm.CompileError, match=message):
+        cm.Kernel(body, header=header)(1)
+
+
+def test_macros_that_are_passed_by_name_are_refused_afterwards(monkeypatch):
+    monkeypatch.setattr("coopml._kernel_macros._LONGEST_EXPANSION", 1000)
+    header = "#define TWICE(f) f(f(;))\n#define MANY(x) " + "x " * 40
+    with pytest.raises(cm.CompileError, match=r"expand to more than 1,000 characters$"):
+        cm.Kernel("TWICE(MANY)", header=header)(1)
+
+
+def test_macros_below_the_limits_work():
+    header = MAX + DOUBLING + "#define x x\n#if " + "(" * 4000 + "1" + ")" * 4000 + "\n#endif"
+    x = cm.zeros(1, cm.int32)
+    cm.Kernel("x[i] = " + "MAX(3, " * 5 + "7" + ")" * 5 + ";  // A0", header=header)(1, x=x)
+    assert x.tolist() == [7]
 
 
 def test_onnx_nodes(monkeypatch):
@@ -76,6 +108,14 @@ def rewriting(body, header=""):
     return lambda: Rewriter(Text(Part("", header), Part("", body)), "p", arguments, {}, [])
 
 
+def estimating(n):
+    """Functions that each call the one before in loops over several arguments."""
+    arguments = {k: ScalarArgument(k, "int", DTYPES["int32"], k, "i") for k in "abc"}
+    loops = "".join(f"for (int k = 0; k < {bound}; k++) f{{0}}();" for bound in arguments)
+    header = "".join(f"void f{k + 1}() {{ {loops.format(k)} }}" for k in range(n))
+    return lambda: estimate(Text(Part("", header), Part("", f"f{n}();")), arguments, {}, None)
+
+
 def loading(n):
     """Pairs of projections of one input, which are merged."""
     layer = "a{0} = MatMul(x{0}, v{0})  b{0} = MatMul(x{0}, w{0})  x{1} = Add(a{0}, b{0}) "
@@ -92,11 +132,13 @@ def loading(n):
         (lambda n: rewriting(f"float a[] = float[]({'x, ' * n} x);"), 20),
         (lambda n: rewriting("f(x);" * n, "void f(float a);" * n), 20),
         (lambda n: rewriting("for (int k = 0; k < 1; k++) " * n + ";"), 20),
+        (lambda n: rewriting("M(x, 1);" * n, "#define M(a, b) a + b\n" * n), 20),
+        (estimating, 40),
         (loading, 15),
         (lambda n: lambda: nn.Sequential(*[nn.Linear(2, 2)] * n), 20),
         (lambda n: lambda: nn.MLPBank([nn.Linear(2, 2)] * n), 20),
     ],
-    ids=["scopes", "list", "overloads", "loops", "onnx", "sequential", "bank"],
+    ids=["scopes", "list", "overloads", "loops", "macros", "cost", "onnx", "sequential", "bank"],
 )
 def test_ten_times_the_size_is_ten_times_the_work(job, size):
     job(1)()  # Imports and caches.
