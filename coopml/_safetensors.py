@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._atomic_write import write_file
+from ._atomic_write import replacing
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -32,20 +32,38 @@ CODES = {
 _KEY = "coopml"
 _OPENING = f'{{"version": {FORMAT_VERSION}, "crc32": "'
 _BLANK = "00000000"
+# safetensors' order of tensors, the widest first, which keeps each of them aligned.
+_ORDER = "U64", "I64", "F64", "F32", "U32", "I32", "BF16", "F16", "U16", "I16", "I8", "U8", "BOOL"
+_LONGEST_INDEX = 100_000_000  # safetensors reads no more.
 
 
 def write(path: FilePath, arrays: Mapping[str, Any], **header: object) -> None:
+    """The bytes of safetensors' own `save`, which would hold two more copies of them in memory."""
     import json
 
-    import safetensors.numpy
-
-    # safetensors copies raw memory, whatever the strides say.
-    tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    tensors = {name: np.asarray(arrays[name]) for name in sorted(arrays)}
     text = json.dumps({"version": FORMAT_VERSION, "crc32": _BLANK, **header})
     crc = zlib.crc32(text.encode())
-    for name in sorted(tensors):
-        crc = _add_to_checksum(crc, name, tensors[name])
-    write_file(path, safetensors.numpy.save(tensors, {_KEY: text.replace(_BLANK, f"{crc:08x}", 1)}))
+    for name, tensor in tensors.items():
+        crc = _add_to_checksum(crc, name, tensor)
+
+    index: dict[str, object] = {"__metadata__": {_KEY: text.replace(_BLANK, f"{crc:08x}", 1)}}
+    names, end = sorted(tensors, key=lambda name: _ORDER.index(_code(tensors[name]))), 0
+    for name in names:
+        tensor = tensors[name]
+        start, end = end, end + tensor.nbytes
+        index[name] = {"dtype": _code(tensor), "shape": tensor.shape, "data_offsets": (start, end)}
+    encoded = json.dumps(index, ensure_ascii=False, separators=(",", ":")).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    if len(encoded) > _LONGEST_INDEX:
+        raise ValueError(
+            f"cannot save {os.fspath(path)}: its names and description take {len(encoded):,} "
+            f"bytes, and safetensors allows {_LONGEST_INDEX:,}"
+        )
+    with replacing(path) as file:
+        file.write(len(encoded).to_bytes(8, "little") + encoded)
+        for name in names:
+            file.write(_bytes_of(tensors[name]))
 
 
 class File:
@@ -84,7 +102,7 @@ def opened(path: FilePath) -> Iterator[File]:
     """Within the block, any complaint about the file's contents is a ValueError that names it."""
     from safetensors import SafetensorError, safe_open
 
-    name = os.fspath(path)
+    name = os.fsdecode(path)
     # Python's own errors for a missing or unreadable file carry its name and errno.
     Path(name).open("rb").close()
     try:
@@ -119,7 +137,15 @@ def _parsed(text: str) -> dict[str, Any]:
 
 
 def _add_to_checksum(crc: int, name: str, tensor: NDArray[Any]) -> int:
-    label = f"{name}:{CODES[tensor.dtype.name]}:{','.join(map(str, tensor.shape))}:"
-    if tensor.dtype.byteorder == ">":
-        tensor = tensor.byteswap()
-    return zlib.crc32(tensor.reshape(-1).view(np.uint8).data, zlib.crc32(label.encode(), crc))
+    label = f"{name}:{_code(tensor)}:{','.join(map(str, tensor.shape))}:"
+    return zlib.crc32(_bytes_of(tensor), zlib.crc32(label.encode(), crc))
+
+
+def _code(tensor: NDArray[Any]) -> str:
+    return CODES[tensor.dtype.name]
+
+
+def _bytes_of(tensor: NDArray[Any]) -> memoryview:
+    """As the file holds them: row-major and little-endian. Only other layouts are copied."""
+    ordered = tensor.byteswap() if tensor.dtype.byteorder == ">" else tensor
+    return np.ascontiguousarray(ordered).reshape(-1).view(np.uint8).data

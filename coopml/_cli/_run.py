@@ -1,18 +1,15 @@
 """`coopml run`."""
 
 import argparse
-import io
-import zipfile
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._atomic_write import write_file
 from .._inference import Named, open_model, run_model
 from ._common import add_device_option, check_output, use_device
+from ._numpy_files import read_arrays, write_arrays
 
 _ONLY_OUTPUT = "output"
 
@@ -22,12 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-i",
         "--input",
-        metavar="NAME=FILE.npy",
+        metavar="NAME=FILE",
         action="append",
         default=[],
-        help="one of the model's inputs; its only one needs no NAME=",
+        help="a .npy or .npz file; the only input needs no NAME=, nor does a .npz of named inputs",
     )
-    parser.add_argument("-o", "--output", metavar="FILE.npz", required=True)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE.npz", required=True, help="or FILE.npy, for the only output"
+    )
     parser.add_argument(
         "--dtype",
         choices=["float16", "float32"],
@@ -43,10 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    paths = _input_paths(arguments.input)
-    inputs = {name: _read(path) for name, path in paths.items()}
+    files = [_name_and_path(text) for text in arguments.input]
+    inputs = _inputs(files)
     Path(arguments.model).open("rb").close()
-    check_output(arguments.output, [Path(arguments.model), *paths.values()], "inputs")
+    check_output(arguments.output, [Path(arguments.model), *(path for _, path in files)], "inputs")
     use_device(arguments)
     try:
         model = open_model(arguments.model, arguments.dtype)
@@ -54,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     except (TypeError, IndexError, NotImplementedError) as error:
         # Here these come from the user's files, and not from a fault in the command.
         raise ValueError(error) from None
-    write_file(arguments.output, _archive(outputs))
+    write_arrays(arguments.output, outputs)
     for name, y in outputs.items():
         print(f"{name}: {y.dtype} {y.shape}")
     return 0
@@ -66,37 +65,25 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _input_paths(options: list[str]) -> dict[str | None, Path]:
-    paths: dict[str | None, Path] = {}
-    for text in options:
-        name, equals, path = text.partition("=")
-        key = name if equals and not Path(text).exists() else None
-        if key in paths:
-            raise ValueError(f"the input {key} is given twice" if key else "two inputs lack NAME=")
-        paths[key] = Path(path if key is not None else text).expanduser()
-    return paths
+def _name_and_path(text: str) -> tuple[str | None, Path]:
+    name, equals, path = text.partition("=")
+    if equals and not Path(text).exists():
+        return name or None, Path(path).expanduser()
+    return None, Path(text).expanduser()
 
 
-def _read(path: Path) -> NDArray[Any]:
-    """Mapped, so that only the batch at hand has to fit in memory."""
-    with path.open("rb") as file:
-        start = file.read(len(np.lib.format.MAGIC_PREFIX))
-    if start != np.lib.format.MAGIC_PREFIX:
-        advice = "; save each of its arrays with numpy.save" if start.startswith(b"PK") else ""
-        raise ValueError(f"{path} is not a .npy file{advice}")
-    try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError) as error:
-        if "Python objects" in str(error):
-            raise ValueError(f"{path} holds pickled Python objects, which are never read") from None
-        raise ValueError(f"{path} is cut short or damaged ({error})") from None
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"{path} holds {array.dtype}, and not real numbers")
-    if spare := path.stat().st_size - array.offset - array.nbytes:
-        raise ValueError(
-            f"{path} is damaged, or holds several arrays: {spare} bytes follow the first"
-        )
-    return np.asarray(array)
+def _inputs(files: list[tuple[str | None, Path]]) -> Named:
+    inputs: Named = {}
+    for given, path in files:
+        arrays = read_arrays(path, given)
+        if given is None and len(files) == len(arrays) == 1:
+            return {None: arrays.popitem()[1]}  # numpy.savez may have called it arr_0.
+        for name in arrays.keys() & inputs.keys():
+            raise ValueError(
+                f"the input {name} is given twice" if name else "two inputs lack NAME="
+            )
+        inputs |= arrays
+    return inputs
 
 
 def _outputs(model: Any, inputs: Named, batch_size: int | None) -> dict[str, NDArray[Any]]:
@@ -110,13 +97,3 @@ def _outputs(model: Any, inputs: Named, batch_size: int | None) -> dict[str, NDA
         _ONLY_OUTPUT if name is None else name: y.astype(np.float32) if y.dtype.kind == "V" else y
         for name, y in outputs.items()
     }
-
-
-def _archive(outputs: dict[str, NDArray[Any]]) -> memoryview:
-    # Not numpy.savez, whose own arguments would clash with an output named "file".
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, y in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, y, allow_pickle=False)
-    return buffer.getbuffer()

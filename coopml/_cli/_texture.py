@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from .._atomic_write import write_file
+from .._atomic_write import replacing
 from ._common import add_device_option, add_json_option, check_output, use_device
 
 if TYPE_CHECKING:
@@ -109,7 +109,9 @@ def _decompress(arguments: argparse.Namespace) -> None:
         if os.path.lexists(path) and not arguments.force:
             raise ValueError(f"{path} exists; choose another folder, or pass --force")
     for name, path in paths.items():
-        write_file(path, _images.encode_image(images[name]))
+        data = _images.encode_image(images[name])
+        with replacing(path) as file:
+            file.write(data)
         print(path)
 
 

@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 from coopml import nn
-from coopml._cli._run import _read
+from coopml._cli._numpy_files import read_arrays
 from coopml.graphics import NeuralBRDF, read_maps
 from coopml.graphics._images import encode_image
 from fuzzing import allocating_less_than, alter_json, damaged, outcome, rounds
@@ -93,14 +93,21 @@ def test_a_folder_of_too_many_images_is_refused_unread(tmp_path):
 
 @rounds(150, 5000)
 @pytest.mark.filterwarnings("ignore")
-def test_a_damaged_npy_file_is_read_or_named(count, tmp_path):
-    rng, path = random.Random(0), tmp_path / "x.npy"
-    np.save(path, np.ones((20, 3), np.float32))
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def test_a_damaged_numpy_file_is_read_or_named(save, count, tmp_path):
+    rng, path = random.Random(0), tmp_path / ("x.npy" if save is np.save else "x.npz")
+    save(path, np.ones((20, 3), np.float32))
     whole = path.read_bytes()
     for _ in range(count):
         path.write_bytes(damaged(whole, rng))
-        x = outcome(_read, path)
-        assert "x.npy" in str(x) if isinstance(x, ValueError) else x.nbytes == 240
+        with allocating_less_than(2**22):
+            found = outcome(read_arrays, path, "x")
+        if isinstance(found, ValueError):
+            assert path.name in str(found)
+        elif save is np.save:
+            assert found["x"].nbytes == 240
+        else:  # An archive has checksums.
+            assert found["x"].tolist() == [[1, 1, 1]] * 20
 
 
 def test_an_archive_cannot_claim_more_than_it_holds(tmp_path):
@@ -109,6 +116,8 @@ def test_an_archive_cannot_claim_more_than_it_holds(tmp_path):
         np.lib.format.write_array_header_1_0(member, header)
     with allocating_less_than(2**22), pytest.raises(ValueError, match=r"a\.npz"):
         NeuralBRDF.from_npz(tmp_path / "a.npz")
+    with allocating_less_than(2**22), pytest.raises(ValueError, match=r"a\.npz is cut short"):
+        read_arrays(tmp_path / "a.npz")
 
 
 @rounds(60, 5000)

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,34 @@ def test_a_network_takes_files_as_people_save_them(x, capsys):
     assert capsys.readouterr().out.endswith(f"output: float32 {expected.shape}\n")
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_inputs_come_from_archives(save):
+    nn.MLPBank([nn.Linear.from_weights(sign * WEIGHT) for sign in (1, -1)]).save("bank")
+    save("only.npz", np.asfortranarray(X, ">f8"))
+    save("more.npz", notes=np.array([{}]), x=X)
+    save("both.npz", ids=np.ones(7, int), x=X)
+    for option in "only.npz", "x=only.npz", "x=more.npz":
+        assert_same(run(f"net -i {option}")["output"], X @ WEIGHT.T)
+    for options in "-i both.npz", "-i x=x.npy -i ids=both.npz":
+        assert_same(run(f"bank {options}")["output"], -X @ WEIGHT.T)
+
+
+@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="needs a shell's <(...)")
+@pytest.mark.parametrize("name", ["x.npy", "x.npz"])
+def test_an_input_may_be_a_pipe(name):
+    np.savez("x.npz", X)
+    reading, writing = os.pipe()
+    os.write(writing, Path(name).read_bytes())
+    os.close(writing)
+    assert_same(run(f"net -i /dev/fd/{reading}")["output"], X @ WEIGHT.T)
+    os.close(reading)
+
+
+def test_an_output_named_npy_is_no_archive():
+    assert main(["run", "net", "-i", "x.npy", "-o", "y.npy"]) == 0
+    assert_same(np.load("y.npy"), X @ WEIGHT.T)
+
+
 def test_a_bank_runs_in_batches(monkeypatch):
     nn.MLPBank([nn.Linear.from_weights(sign * WEIGHT) for sign in (1, -1)]).save("bank")
     ids = np.array([0, 1, 1, 0, 0, 1, 1], ">i2")
@@ -80,7 +109,13 @@ def test_a_trainer_stands_for_its_network_and_bfloat16_is_widened():
         ("net -i objects.npy", "objects.npy holds pickled Python objects"),
         ("net -i text.npy", "text.npy holds <U1"),
         ("net -i short.npy", "short.npy is cut short"),
-        ("net -i many.npz", "many.npz is not a .npy file; save each"),
+        ("net -i halves.npy", "halves.npy holds .*save bfloat16 as float32"),
+        ("net -i twice.npy", "twice.npy is damaged, or holds several arrays"),
+        ("net -i other.zip", "other.zip is a zip file, but not of arrays"),
+        ("net -i rows.csv", "rows.csv is not a .npy or .npz file"),
+        ("net -i many.npz", "takes x, but was given x, labels"),
+        ("net -i z=many.npz", "many.npz has no array 'z', only x, labels"),
+        ("net -i many.npz -i x=x.npy", "x is given twice"),
         ("arrays -i x.npy", "arrays holds only arrays"),
         ("bank -i x.npy", "takes x, ids, so each input needs its name"),
         ("bank -i x=x.npy -i ids=x.npy", "ids must be integers"),
@@ -92,7 +127,12 @@ def test_a_fault_is_one_line_and_leaves_no_file(line, message, capsys):
     np.save("ids.npy", [0, 9])
     np.save("objects.npy", np.array([{}]))
     np.save("text.npy", ["a"])
-    np.savez("many.npz", x=X)
+    np.save("halves.npy", X.astype(cm.bfloat16))
+    np.savez("many.npz", x=X, labels=[1])
+    Path("twice.npy").write_bytes(2 * Path("x.npy").read_bytes())
+    with zipfile.ZipFile("other.zip", "w") as archive:
+        archive.write("net")
+    Path("rows.csv").write_text("1,2,3,4")
     Path("short.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
     cm.save("arrays", {"x": X})
     nn.MLPBank([cm.load("net")]).save("bank")
@@ -127,6 +167,7 @@ def test_an_onnx_model_takes_other_dtypes_and_orders(capsys):
         outputs = run(f"{line} {options}")
         assert_same(outputs["file"], X[ids])
         assert_within(outputs["y"], X[ids] + shift + 2**-12, 6 * epsilon(dtype))
+    assert "only one of" in refusal(capsys, line, "y.npy")
     assert "shift" in refusal(capsys, "model -i ids=ids.npy")
     assert "needs its name" in refusal(capsys, "model -i ids.npy")
     assert "float" in refusal(capsys, "model -i ids=x.npy -i shift=shift.npy")
