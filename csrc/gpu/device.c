@@ -26,7 +26,7 @@ cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call)
         return cm_device_usable(device);
     }
     if (result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY ||
-        result == VK_ERROR_TOO_MANY_OBJECTS)
+        result == VK_ERROR_TOO_MANY_OBJECTS || result == VK_ERROR_MEMORY_MAP_FAILED)
         return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of memory", call);
     return cm_fail(CM_FAILED, "%s failed with VkResult %d", call, result);
 }

@@ -157,6 +157,16 @@ cm_status cm_preprocess(const char *text, char **out_text) {
     return status;
 }
 
+static cm_status build_unlocked(const cm_launch *launch, VkPipeline *out_pipeline) {
+    builds_in_progress++;
+    void *token = cm_visit_begin(launch->device);
+    cm_status status = build(launch, out_pipeline);
+    builds_in_progress--;
+    cm_visit_end(launch->device, token);
+    launch->device->lost |= status == CM_DEVICE_LOST;
+    return status;
+}
+
 cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel) {
     cm_device *device = launch->device;
     uint64_t hash = cm_hash(launch->defines, launch->defines_size, 0);
@@ -166,11 +176,10 @@ cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel) {
     // Let the device work during the compilation.
     CM_TRY(cm_stream_submit(device));
     VkPipeline pipeline;
-    builds_in_progress++;
-    void *token = cm_visit_begin(device);
-    cm_status status = build(launch, &pipeline);
-    builds_in_progress--;
-    cm_visit_end(device, token);
+    cm_status status = build_unlocked(launch, &pipeline);
+    // A pipeline takes the device's memory too, all of which the pool may hold idle.
+    if (status == CM_OUT_OF_MEMORY)
+        status = cm_device_trim(device) ?: build_unlocked(launch, &pipeline);
     CM_TRY(status);
 
     // Another thread may have built the same kernel meanwhile.

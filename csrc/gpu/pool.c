@@ -38,11 +38,13 @@ static void remove_free(const cm_buffer *range) {
         range->next_free;
 }
 
-static cm_buffer *find_free(const cm_pool *pool, uint64_t size, bool small) {
+static cm_buffer *find_free(const cm_pool *pool, uint64_t size, bool small,
+                            uint64_t largest_block) {
     cm_buffer *best = NULL;
     for (int class = size_class(size); class < SIZE_CLASSES && !best; class++) {
         cm_buffer *range = pool->free[small][class];
         for (int tried = 0; range && tried < FITS_TRIED; range = range->next_free) {
+            if (range->block->size > largest_block) continue;
             if (range->size == size) return range;
             if (range->size > size && (!best || range->size < best->size)) best = range;
             // Large ranges are few, and missing one would cost a driver allocation.
@@ -135,6 +137,22 @@ static cm_status grow(cm_device *device, uint64_t size, bool small) {
     return status == CM_OUT_OF_MEMORY ? out_of_memory(device, size) : status;
 }
 
+static cm_status find_range(cm_device *device, uint64_t size, cm_buffer **out_range) {
+    const cm_pool *pool = &device->pool;
+    bool small = size < SMALL_BUFFER;
+    // A buffer pins its block, so one that is much of the device is kept for those of its own size.
+    uint64_t largest_block = CM_MAX(device->info.total_memory / 4, 16 * size);
+    cm_status status = CM_OK;
+    while (status == CM_OK && !(*out_range = find_free(pool, size, small, largest_block)))
+        status = grow(device, size, small);
+    if (status != CM_OUT_OF_MEMORY) return status;
+
+    // Any free range is better than none.
+    *out_range =
+        find_free(pool, size, false, UINT64_MAX) ?: find_free(pool, size, true, UINT64_MAX);
+    return *out_range ? CM_OK : status;
+}
+
 // Without host memory for the remainder's record, the buffer just stays larger.
 static void split(cm_buffer *range, uint64_t size) {
     cm_buffer *rest = range->size > size ? cm_malloc(sizeof *rest) : NULL;
@@ -155,10 +173,9 @@ cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buf
     if (size > device->info.max_allocation || size > device->info.total_memory)
         return out_of_memory(device, size);
     size = CM_ROUND_UP(CM_MAX(size, 1), CM_BUFFER_ALIGNMENT);
-    bool small = size < SMALL_BUFFER;
 
     cm_buffer *range;
-    while (!(range = find_free(&device->pool, size, small))) CM_TRY(grow(device, size, small));
+    CM_TRY(find_range(device, size, &range));
     remove_free(range);
     split(range, size);
     range->references = 1;

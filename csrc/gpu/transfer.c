@@ -51,7 +51,7 @@ static cm_status add_staging(cm_device *device) {
 // Holds room for the next piece of a transfer of `total` bytes.
 static cm_status hold_piece(cm_device *device, uint64_t start, uint64_t total, piece *out_piece) {
     uint64_t size = CM_MIN(total - start, STAGING_SIZE);
-    for (;;) {
+    for (bool trimmed = false;;) {
         CM_TRY(cm_stream_poll(device));
         int count = 0;
         uint64_t soonest = UINT64_MAX;
@@ -69,7 +69,13 @@ static cm_status hold_piece(cm_device *device, uint64_t start, uint64_t total, p
         bool can_wait = soonest != UINT64_MAX;
         cm_status status =
             count < STAGING_BLOCKS || !can_wait ? add_staging(device) : CM_OUT_OF_MEMORY;
-        CM_TRY(status == CM_OUT_OF_MEMORY && can_wait ? cm_stream_wait(device, soonest) : status);
+        if (status == CM_OUT_OF_MEMORY && can_wait) {
+            status = cm_stream_wait(device, soonest);
+        } else if (status == CM_OUT_OF_MEMORY && !trimmed) {
+            status = cm_device_trim(device);
+            trimmed = true;
+        }
+        CM_TRY(status);
     }
 }
 

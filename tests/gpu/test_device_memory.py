@@ -12,6 +12,7 @@ import pytest
 
 import coopml as cm
 from coopml import nn
+from faults import failing
 from launches import allocation
 from processes import run_isolated
 from reference import assert_same
@@ -110,8 +111,62 @@ def live_within_64_mib():
         assert cm.get_device().memory().reserved <= 64 * MIB
 
 
-def test_the_memory_limit_holds():
-    run_isolated(live_within_64_mib, COOPML_MEMORY_LIMIT=64 * MIB)
+def share_64_mib_between_sizes():
+    def empty(mib):
+        return cm.empty(int(mib * MIB), cm.uint8)
+
+    # An array must not pin the far larger block that another has left.
+    cm.empty_cache()
+    empty(50)
+    kept = [empty(2)]
+    empty(50)
+
+    # Nor is free space refused for being in a block of larger arrays.
+    kept.clear()
+    cm.empty_cache()
+    empty(64)
+    kept += [empty(62), empty(1), empty(0.5)]
+    kept[-1][-2:] = 7
+    assert kept[-1][-2:].tolist() == [7, 7]
+
+
+def live_and_share_within_64_mib():
+    live_within_64_mib()
+    share_64_mib_between_sizes()
+
+
+def test_the_memory_limit_holds_and_all_of_it_can_be_used():
+    run_isolated(live_and_share_within_64_mib, COOPML_MEMORY_LIMIT=64 * MIB)
+
+
+def need_what_the_pool_holds_idle():
+    def leave_idle_blocks():
+        hoard = []
+        with pytest.raises(MemoryError):
+            hoard.extend(cm.empty(8 * MIB, cm.uint8) for _ in range(100))
+        hoard.clear()
+
+    host = np.float32([1, 2])
+    x = cm.asarray(host)
+    cm.empty_cache()
+    leave_idle_blocks()
+    assert_same(x, host)  # This takes an allocation for staging.
+
+    # With room for one kernel, the first has to be built again, from the disk's entry.
+    for operation in (cm.negative, cm.square):
+        operation(x, out=x)
+        cm.synchronize()
+    leave_idle_blocks()
+    before = settled().reserved
+    with failing("driver", count=2) as plan:  # and then from its source
+        cm.negative(x, out=x)
+    assert plan.struck == 2
+    assert settled().reserved < before
+    assert_same(x, -(host**2))
+
+
+def test_idle_blocks_make_way_for_staging_and_for_kernels():
+    run_isolated(need_what_the_pool_holds_idle, debug="staging=1,max_blocks=3,max_kernels=1")
 
 
 def fill_and_recover(size):
