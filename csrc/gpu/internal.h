@@ -220,6 +220,14 @@ cm_status cm_compile(const cm_launch *launch, const char *preamble, uint32_t **o
 // The same for cm_preprocess.
 cm_status cm_expand_macros(const char *text, char **out_text);
 
+// ---- pipeline.c ----
+
+// Blocks.
+cm_status cm_pipeline_build(const cm_launch *launch, VkPipeline *out_pipeline);
+
+// Returns once no other thread is inside a compiler.
+void cm_wait_for_builds(void);
+
 // ---- kernels.c ----
 
 typedef struct cm_kernel {
@@ -244,9 +252,6 @@ cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel);
 
 // Destroys the pipelines of an idle device, and frees the kernels that no program holds.
 void cm_kernels_destroy(cm_device *device);
-
-// Returns once no other thread is inside a compiler.
-void cm_wait_for_builds(void);
 
 // ---- launch.c ----
 

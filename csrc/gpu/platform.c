@@ -47,15 +47,13 @@ const char *const cm_system_loaders[] = {
     NULL,
 };
 
-enum { PATH_SIZE = 4096 };
+enum { PATH_SIZE = 4096, LARGE_STACK_SIZE = 32 << 20 };
 
 typedef struct {
-    char *to;
-    const char *from;
-    size_t size;
+    void (*run)(void *argument);
+    void *argument;
     thread_handle thread;
-    bool started;
-} copy_part;
+} task;
 
 typedef struct {
     uint64_t used, size;
@@ -74,8 +72,9 @@ static const char *get_variable(const char *name);
 static void set_variable(const char *name, const char *value);
 
 static size_t count_cores(void);
-static bool start_copy(copy_part *part);
-static void finish_copy(const copy_part *part);
+// A size of 0 gives the usual stack. The task must not move until it is finished.
+static bool start_task(task *job, size_t stack_size);
+static void finish_task(const task *job);
 
 static void *read_file(const char *path, size_t max_size, size_t *out_size);
 static bool replace_file(const char *path, const void *data, size_t size);
@@ -105,7 +104,37 @@ void cm_environment_restore(const char *name, char *old_value) {
     cm_free(old_value);
 }
 
-static void copy(const copy_part *part) {
+typedef struct {
+    cm_status (*function)(void *);
+    void *argument;
+    cm_status status;
+    char error[CM_ERROR_SIZE];
+} call;
+
+static void make_call(void *argument) {
+    call *made = argument;
+    made->status = made->function(made->argument);
+    snprintf(made->error, sizeof made->error, "%s", cm_error());
+}
+
+cm_status cm_call_on_large_stack(cm_status (*function)(void *), void *argument) {
+    call made = {.function = function, .argument = argument};
+    task job = {.run = make_call, .argument = &made};
+    if (!start_task(&job, LARGE_STACK_SIZE)) return function(argument);
+    finish_task(&job);
+    return made.status == CM_OK ? CM_OK : cm_fail(made.status, "%s", made.error);
+}
+
+typedef struct {
+    char *to;
+    const char *from;
+    size_t size;
+    task job;
+    bool started;
+} copy_part;
+
+static void copy(void *argument) {
+    const copy_part *part = argument;
     memcpy(part->to, part->from, part->size);
 }
 
@@ -118,13 +147,15 @@ void cm_parallel_copy(void *to, const void *from, size_t size) {
     for (size_t i = count; i-- > 0;) {
         size_t start = size / count * i, end = i + 1 == count ? size : start + size / count;
         copy_part *part = &parts[i];
-        *part = (copy_part){
-            .to = (char *)to + start, .from = (const char *)from + start, .size = end - start};
-        part->started = i > 0 && start_copy(part);
+        *part = (copy_part){.to = (char *)to + start,
+                            .from = (const char *)from + start,
+                            .size = end - start,
+                            .job = {.run = copy, .argument = part}};
+        part->started = i > 0 && start_task(&part->job, 0);
         if (!part->started) copy(part);
     }
     for (size_t i = 0; i < count; i++)
-        if (parts[i].started) finish_copy(&parts[i]);
+        if (parts[i].started) finish_task(&parts[i].job);
 }
 
 static bool join(char out[PATH_SIZE], const char *start, const char *middle, const char *end) {
@@ -260,19 +291,21 @@ static size_t count_cores(void) {
     return system.dwNumberOfProcessors;
 }
 
-static DWORD WINAPI run_copy(void *part) {
-    copy(part);
+static DWORD WINAPI run_task(void *argument) {
+    const task *job = argument;
+    job->run(job->argument);
     return 0;
 }
 
-static bool start_copy(copy_part *part) {
-    part->thread = CreateThread(NULL, 0, run_copy, part, 0, NULL);
-    return part->thread != NULL;
+static bool start_task(task *job, size_t stack_size) {
+    job->thread =
+        CreateThread(NULL, stack_size, run_task, job, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+    return job->thread != NULL;
 }
 
-static void finish_copy(const copy_part *part) {
-    WaitForSingleObject(part->thread, INFINITE);
-    CloseHandle(part->thread);
+static void finish_task(const task *job) {
+    WaitForSingleObject(job->thread, INFINITE);
+    CloseHandle(job->thread);
 }
 
 static HANDLE open_file(const char *path, DWORD access, DWORD creation) {
@@ -374,12 +407,21 @@ static void set_variable(const char *name, const char *value) {
 
 static bool forked;
 
+static void begin_fork(void) {
+    cm_mutex_lock(CM_COMPILER_MUTEX);
+}
+
+static void end_fork(void) {
+    cm_mutex_unlock(CM_COMPILER_MUTEX);
+}
+
 static void note_fork(void) {
     forked = true;
+    end_fork();
 }
 
 static void register_fork_handler(void) {
-    pthread_atfork(NULL, NULL, note_fork);
+    pthread_atfork(begin_fork, end_fork, note_fork);
 }
 
 void cm_watch_forks(void) {
@@ -433,17 +475,23 @@ static size_t count_cores(void) {
     return (size_t)CM_MAX(cores, 1);
 }
 
-static void *run_copy(void *part) {
-    copy(part);
+static void *run_task(void *argument) {
+    const task *job = argument;
+    job->run(job->argument);
     return NULL;
 }
 
-static bool start_copy(copy_part *part) {
-    return pthread_create(&part->thread, NULL, run_copy, part) == 0;
+static bool start_task(task *job, size_t stack_size) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) return false;
+    bool started = (!stack_size || pthread_attr_setstacksize(&attributes, stack_size) == 0) &&
+                   pthread_create(&job->thread, &attributes, run_task, job) == 0;
+    pthread_attr_destroy(&attributes);
+    return started;
 }
 
-static void finish_copy(const copy_part *part) {
-    pthread_join(part->thread, NULL);
+static void finish_task(const task *job) {
+    pthread_join(job->thread, NULL);
 }
 
 static void *read_file(const char *path, size_t max_size, size_t *out_size) {

@@ -23,7 +23,8 @@ const char *cm_library_error(void);
 cm_status cm_environment_append(const char *name, const char *path, char **out_old_value);
 void cm_environment_restore(const char *name, char *old_value);
 
-// From the first call on, cm_forked is true in forked children.
+// From the first call on, cm_forked is true in forked children, and a fork waits for
+// CM_COMPILER_MUTEX, which the child could otherwise never take.
 void cm_watch_forks(void);
 bool cm_forked(void);
 // Makes exit() skip the handlers registered so far. In a forked child, those of drivers wait for
@@ -36,6 +37,10 @@ void cm_mutex_unlock(cm_mutex mutex);
 
 double cm_seconds(void);
 void cm_sleep_briefly(void);
+
+// Waits for the call, which gets a thread of its own, and passes on its status and message. The
+// caller's own stack may be small: Python lets users choose, and Windows gives a few MiB at most.
+cm_status cm_call_on_large_stack(cm_status (*function)(void *), void *argument);
 
 // memcpy on several threads: one core cannot keep PCIe busy.
 void cm_parallel_copy(void *to, const void *from, size_t size);

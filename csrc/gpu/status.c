@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char message[4096];
+static _Thread_local char message[CM_ERROR_SIZE];
 
 void cm_set_error(const char *format, ...) {
     char text[sizeof message];

@@ -28,6 +28,8 @@ typedef enum {
 #define CM_CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define CM_ROUND_UP(a, b) (CM_CEIL_DIV(a, b) * (b))
 
+enum { CM_ERROR_SIZE = 4096 };
+
 // The message belongs to the calling thread. An argument may be the previous message.
 void cm_set_error(const char *format, ...) CM_PRINTF(1);
 const char *cm_error(void);

@@ -158,6 +158,11 @@ static cm_status test_tiers(cm_device *device, unsigned *out_passed) {
         cm_status status = test_kernels(device, 1U << tier, cm_tier_names[tier]);
         if (status == CM_OK)
             *out_passed |= 1U << tier;
+        else if (status == CM_DEVICE_LOST && tier != CM_TIER_PORTABLE)
+            return cm_fail(status,
+                           "%s was lost in the self-test of the %s tier. If that happens again, "
+                           "set COOPML_MAX_TIER=%s",
+                           info->name, cm_tier_names[tier], cm_tier_names[tier - 1]);
         else if (!is_verdict(status))
             return status;
         else if (tier == CM_TIER_PORTABLE)

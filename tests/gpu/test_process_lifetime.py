@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
+from coopml import _core
 from processes import run_isolated, run_script
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -26,6 +27,16 @@ def status_of_fork(work):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
+def fork_beside_the_compiler():
+    # The preprocessor works in a child too, unless the fork has copied its lock while it was held.
+    busy = threading.Thread(target=_core.preprocess, args=["#define A B\n" + "A\n" * 10**6])
+    _core.preprocess("A")
+    busy.start()
+    time.sleep(0.05)
+    assert status_of_fork(lambda: _core.preprocess("A")) == 0
+    busy.join()
+
+
 def fork_after_use():
     x = cm.ones((256, 256), cm.float32)
     pending = [x @ x, x @ x]
@@ -37,6 +48,7 @@ def fork_after_use():
         pending.clear()
 
     assert status_of_fork(child) == 0
+    fork_beside_the_compiler()
     assert float((pending[0] + x)[0, 0]) == 257
 
 

@@ -1,6 +1,7 @@
 """Several threads share one device."""
 
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -67,3 +68,17 @@ def test_threads_share_a_network_and_an_array():
 
     in_threads(accumulate)
     assert rows.tolist() == [[150 * index] * 2 for index in range(8)]
+
+
+def compile_on_a_small_stack():
+    # The name keeps it out of the disk cache.
+    name, result = f"v{uuid.uuid4().hex}", cm.empty(3, cm.float32)
+    condition = "(" * 5000 + "1" + ")" * 5000
+    source = f"#if {condition}\nfloat {name} = i; y[i] = {'+'.join([name] * 1900)};\n#endif"
+    threading.stack_size(512 * 1024)
+    in_threads(lambda _: cm.Kernel(source)(3, y=result), count=1)
+    assert_same(result, np.float32([0, 1900, 3800]))
+
+
+def test_a_deeply_nested_kernel_does_not_need_its_threads_stack():
+    run_isolated(compile_on_a_small_stack)

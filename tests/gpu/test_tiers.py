@@ -104,6 +104,23 @@ def test_a_faulty_tier_is_dropped_with_a_warning(fault, empty_cache_dir):
         assert "coopmat" in warning
 
 
+@needs_matrices
+@pytest.mark.slow
+def test_a_loss_in_a_self_test_names_the_way_round_it(empty_cache_dir):
+    source = """
+        import itertools, coopml as cm, faults
+        for spared in itertools.count():
+            try:
+                with faults.failing("loss", spared):
+                    cm.get_device()
+                break
+            except cm.DeviceLostError as error:
+                print(error)
+    """
+    stdout = run_script(source, COOPML_CACHE_DIR=empty_cache_dir, COOPML_MAX_TIER="coopmat").stdout
+    assert "coopmat tier. If that happens again, set COOPML_MAX_TIER=portable" in stdout
+
+
 def use_matrix_units():
     multiply_on("coopmat", 256, 128, 96)
     multiply_on("coopmat", 70, 67, 69)
