@@ -57,6 +57,15 @@ void cm_list_matrix_shapes(cm_device *device, bool workgroup);
 // Takes the result of a query for products, and warns if it failed.
 bool cm_was_listed(VkResult result);
 
+// Declares `list` and `count`, and fills them with the driver's products, whose structure is
+// Vk<name>. There are none if the query fails.
+#define CM_LIST_PRODUCTS(device, name, type)                                                       \
+    Vk##name list[256] = {0};                                                                      \
+    uint32_t count = CM_COUNT(list);                                                               \
+    for (uint32_t i = 0; i < count; i++) list[i].sType = VK_STRUCTURE_TYPE_##type;                 \
+    PFN_vkGetPhysicalDevice##name query = CM_INSTANCE_FUNCTION(vkGetPhysicalDevice##name);         \
+    if (!query || !cm_was_listed(query((device)->physical, &count, list))) count = 0
+
 // ---- vectors.c ----
 
 // Adds the coopvec tier to the description of a device that has it.

@@ -1,8 +1,6 @@
 // The products that a device's matrix units take.
 #include "gpu/internal.h"
 
-enum { MAX_LISTED = 256 };
-
 static bool to_dtype(VkComponentTypeKHR type, bool bfloat16, cm_dtype *out_dtype) {
     switch (type) {
     case VK_COMPONENT_TYPE_FLOAT16_KHR: *out_dtype = CM_FLOAT16; return true;
@@ -39,14 +37,7 @@ bool cm_was_listed(VkResult result) {
 }
 
 static void list_subgroup_shapes(cm_device *device, bool bfloat16) {
-    VkCooperativeMatrixPropertiesKHR list[MAX_LISTED] = {0};
-    for (int i = 0; i < MAX_LISTED; i++)
-        list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
-    uint32_t count = MAX_LISTED;
-    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR query =
-        CM_INSTANCE_FUNCTION(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR);
-    if (!query || !cm_was_listed(query(device->physical, &count, list))) return;
-
+    CM_LIST_PRODUCTS(device, CooperativeMatrixPropertiesKHR, COOPERATIVE_MATRIX_PROPERTIES_KHR);
     for (const VkCooperativeMatrixPropertiesKHR *entry = list; entry < list + count; entry++) {
         cm_matrix_shape shape = {
             .m = (int)entry->MSize, .n = (int)entry->NSize, .k = (int)entry->KSize};
@@ -56,14 +47,8 @@ static void list_subgroup_shapes(cm_device *device, bool bfloat16) {
 }
 
 static void list_workgroup_shapes(cm_device *device, bool bfloat16) {
-    VkCooperativeMatrixFlexibleDimensionsPropertiesNV list[MAX_LISTED] = {0};
-    for (int i = 0; i < MAX_LISTED; i++)
-        list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV;
-    uint32_t count = MAX_LISTED;
-    PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV query =
-        CM_INSTANCE_FUNCTION(vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV);
-    if (!query || !cm_was_listed(query(device->physical, &count, list))) return;
-
+    CM_LIST_PRODUCTS(device, CooperativeMatrixFlexibleDimensionsPropertiesNV,
+                     COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV);
     for (uint32_t i = 0; i < count; i++) {
         const VkCooperativeMatrixFlexibleDimensionsPropertiesNV *entry = &list[i];
         cm_matrix_shape shape = {.m = (int)entry->MGranularity,

@@ -3,18 +3,11 @@
 
 #include "gpu/internal.h"
 
-enum { MAX_LISTED = 256, LEAST_COMPONENTS = 128 };
+enum { LEAST_COMPONENTS = 128 };
 
 static bool has_float16_product(const cm_device *device, bool transposed) {
     if (device->mimics) return true;
-    VkCooperativeVectorPropertiesNV list[MAX_LISTED] = {0};
-    for (int i = 0; i < MAX_LISTED; i++)
-        list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_VECTOR_PROPERTIES_NV;
-    uint32_t count = MAX_LISTED;
-    PFN_vkGetPhysicalDeviceCooperativeVectorPropertiesNV query =
-        CM_INSTANCE_FUNCTION(vkGetPhysicalDeviceCooperativeVectorPropertiesNV);
-    if (!query || !cm_was_listed(query(device->physical, &count, list))) return false;
-
+    CM_LIST_PRODUCTS(device, CooperativeVectorPropertiesNV, COOPERATIVE_VECTOR_PROPERTIES_NV);
     const VkComponentTypeKHR half = VK_COMPONENT_TYPE_FLOAT16_KHR;
     for (const VkCooperativeVectorPropertiesNV *entry = list; entry < list + count; entry++)
         if (entry->inputType == half && entry->inputInterpretation == half &&

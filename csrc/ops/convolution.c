@@ -93,15 +93,9 @@ cm_status cm_conv2d(const cm_view *x, const cm_view *weight, const cm_view *bias
         return cm_fail(CM_BAD_TYPE, "conv2d: x or weight must be floating-point: got %s and %s",
                        cm_dtypes[x->dtype].name, cm_dtypes[weight->dtype].name);
 
-    cm_view *operands[] = {&factors.a, &factors.b};
     cm_buffer *copies[2] = {NULL, NULL};
-    cm_status status = CM_OK;
-    for (int i = 0; i < 2 && status == CM_OK; i++) {
-        if (operands[i]->dtype == dtype) continue;
-        cm_view original = *operands[i];
-        status = cm_copy(&original, dtype, operands[i]);
-        if (status == CM_OK) copies[i] = operands[i]->buffer;
-    }
+    cm_status status = cm_convert(&factors.a, dtype, &copies[0]);
+    if (status == CM_OK) status = cm_convert(&factors.b, dtype, &copies[1]);
     cm_expression epilogue;
     cm_express_layer(cm_sum_dtype(dtype), bias, activation, residual ? &added : NULL, dtype,
                      &epilogue);
@@ -119,7 +113,7 @@ static cm_status reduce_windows(const cm_view *images, const cm_window *window,
     terms.shape = *shape;
     terms.shape.ndim += 2;
     for (int i = 0; i < 2; i++) {
-        int64_t stride = cm_broadcast_stride(images, CM_IMAGE_AXES, CM_Y + i);
+        int64_t stride = cm_image_stride(images, CM_Y + i);
         terms.strides[CM_Y + i] = stride * window->stride[i];
         terms.shape.dims[CM_IMAGE_AXES + i] = window->size[i];
         terms.strides[CM_IMAGE_AXES + i] = stride * window->dilation[i];

@@ -49,10 +49,6 @@ static cm_status arrange(operands *all, int operand, int64_t groups, bool as_row
     return CM_OK;
 }
 
-static int64_t stride_of(const cm_view *view, int axis) {
-    return cm_broadcast_stride(view, CM_IMAGE_AXES, axis);
-}
-
 // All but `k` and B's strides. The batch has the groups, and the images unless they are more rows.
 static void describe(const operands *all, int64_t groups, cm_product *out_product) {
     const cm_view *views = all->views;
@@ -71,13 +67,13 @@ static void describe(const operands *all, int64_t groups, cm_product *out_produc
         cm_matrix *matrix = &out_product->matrices[i];
         *matrix = (cm_matrix){.buffer = view->buffer, .dtype = view->dtype, .offset = view->offset};
         if (i == CM_B) {
-            group_strides[i] = out_product->n * stride_of(view, CM_IMAGE);
+            group_strides[i] = out_product->n * cm_image_stride(view, CM_IMAGE);
             continue;
         }
-        matrix->row_stride = stride_of(view, CM_X);
+        matrix->row_stride = cm_image_stride(view, CM_X);
         if (i != CM_A) find_row_stride(view, stacked ? CM_IMAGE : CM_Y, &matrix->row_stride);
-        matrix->column_stride = stride_of(view, CM_CHANNEL);
-        image_strides[i] = stride_of(view, CM_IMAGE);
+        matrix->column_stride = cm_image_stride(view, CM_CHANNEL);
+        image_strides[i] = cm_image_stride(view, CM_IMAGE);
         group_strides[i] = view->shape.dims[CM_CHANNEL] / groups * matrix->column_stride;
     }
     if (!stacked) cm_layout_add(&out_product->batch, dims[CM_IMAGE], image_strides);
@@ -102,7 +98,7 @@ static cm_status run_tiled(operands *all) {
     describe(all, window->groups, &product);
     product.windows = &windows;
     product.k = window->size[0] * window->size[1] * windows.group_size;
-    product.matrices[CM_B].row_stride = stride_of(weight, CM_IMAGE);
+    product.matrices[CM_B].row_stride = cm_image_stride(weight, CM_IMAGE);
     product.matrices[CM_B].column_stride = 1;
     return cm_run_product(&product);
 }
@@ -148,7 +144,7 @@ static cm_status run_direct(operands *all) {
     product.k = depth;
     if (weighted) {
         find_row_stride(weight, CM_Y, &product.matrices[CM_B].row_stride);
-        product.matrices[CM_B].column_stride = stride_of(weight, CM_IMAGE);
+        product.matrices[CM_B].column_stride = cm_image_stride(weight, CM_IMAGE);
     }
 
     cm_matmul_plan plan = plan_direct(all, &product, channelwise);

@@ -94,6 +94,14 @@ cm_status cm_contiguous(const cm_view *view, cm_view *out_view) {
     return CM_OK;
 }
 
+cm_status cm_convert(cm_view *view, cm_dtype dtype, cm_buffer **out_copy) {
+    if (view->dtype == dtype) return CM_OK;
+    cm_view original = *view;
+    CM_TRY(cm_copy(&original, dtype, view));
+    *out_copy = view->buffer;
+    return CM_OK;
+}
+
 static uint64_t byte_size(const cm_view *view) {
     return (uint64_t)(cm_shape_size(&view->shape) * cm_dtypes[view->dtype].size);
 }

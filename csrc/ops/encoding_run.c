@@ -1,8 +1,8 @@
 // The encodings' own kernels: the features, and their gradients.
 #include "ops/elementwise.h"
 #include "ops/encoding.h"
-#include "ops/evaluate.h"
 #include "ops/loop.h"
+#include "ops/reduce.h"
 
 // The columns of a grid that are worked on together, so that their levels, at the usual 2 MiB a
 // column, stay in a large GPU's cache. Sums take more, to spread coarse levels' atomics.
@@ -118,15 +118,6 @@ static cm_status sum_terms(const cm_encoding *encoding, const cm_view *x, const 
     return cm_launch_run(&rows.launch, rows.groups, 2 * rows.cost);
 }
 
-static cm_status find_largest(const cm_view *dfeatures, const cm_view *largest) {
-    cm_expression e;
-    cm_expression_begin(&e);
-    int term = cm_expression_read(&e, cm_input_of(dfeatures));
-    term = cm_expression_apply(&e, CM_OP_ABS, CM_FLOAT32, &term);
-    cm_expression_fold(&e, CM_OP_MAXIMUM, term, -1);
-    return cm_evaluate_folds("max", &e, &dfeatures->shape, 3, largest);
-}
-
 static cm_status convert_sums(const cm_view *sums, const cm_view *largest, int64_t rows,
                               const cm_view *out) {
     int threads = cm_streaming_threads(out->device);
@@ -145,10 +136,9 @@ static cm_status convert_sums(const cm_view *sums, const cm_view *largest, int64
 static cm_status sum_in_fixed_point(const cm_encoding *encoding, const cm_view *x,
                                     const cm_view *dfeatures, const cm_view *out) {
     cm_view largest, sums;
-    CM_TRY(cm_view_create(x->device, CM_FLOAT32, &(cm_shape){2, {1, 1}}, &largest));
+    CM_TRY(cm_largest_magnitudes(dfeatures, 3, &largest));
     cm_shape words = {2, {out->shape.dims[0], 2}};
     cm_status status = cm_view_create(x->device, CM_UINT32, &words, &sums);
-    if (status == CM_OK) status = find_largest(dfeatures, &largest);
     if (status == CM_OK) status = sum_terms(encoding, x, dfeatures, &largest, &sums);
     if (status == CM_OK) status = convert_sums(&sums, &largest, x->shape.dims[0], out);
     cm_buffer_release(sums.buffer);

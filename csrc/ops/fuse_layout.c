@@ -26,8 +26,7 @@ static bool restride(cm_view *view, const cm_view *from, const cm_view *to) {
         int64_t stride = cm_broadcast_stride(view, view->shape.ndim, axis);
         if (!stride) continue;
         int same = 0;
-        while (same < CM_IMAGE_AXES && cm_broadcast_stride(from, CM_IMAGE_AXES, same) != stride)
-            same++;
+        while (same < CM_IMAGE_AXES && cm_image_stride(from, same) != stride) same++;
         if (same == CM_IMAGE_AXES || view->shape.dims[axis] > from->shape.dims[same] ||
             taken >> same & 1)
             return false;

@@ -128,15 +128,9 @@ static cm_status multiply_matched(const operands *both, const cm_matmul_options 
 static cm_status multiply(operands *both, const cm_matmul_options *options, const cm_view *out) {
     if (cm_shape_size(&out->shape) == 0) return CM_OK;
     CM_TRY(cm_require_writable(out));
-    cm_view *views[] = {&both->a, &both->b};
     cm_buffer *copies[2] = {NULL, NULL};
-    cm_status status = CM_OK;
-    for (int i = 0; i < 2 && status == CM_OK; i++) {
-        if (views[i]->dtype == both->operand_dtype) continue;
-        cm_view original = *views[i];
-        status = cm_copy(&original, both->operand_dtype, views[i]);
-        copies[i] = views[i]->buffer;
-    }
+    cm_status status = cm_convert(&both->a, both->operand_dtype, &copies[0]);
+    if (status == CM_OK) status = cm_convert(&both->b, both->operand_dtype, &copies[1]);
     if (status == CM_OK) status = multiply_matched(both, options, out);
     cm_buffer_release(copies[0]);
     cm_buffer_release(copies[1]);

@@ -1,7 +1,7 @@
 // Rewriting operands so that they are quick to read: see shaders/matmul/packing.glsl.
 #include "ops/elementwise.h"
-#include "ops/evaluate.h"
 #include "ops/matmul_plan.h"
+#include "ops/reduce.h"
 #include "ops/tiers.h"
 
 enum { PACK_SUBGROUPS = 4, PACK_LINE_BYTES = 128, REALIGNED_ROWS = 64 };
@@ -24,19 +24,6 @@ static cm_view view_of(const cm_product *product, int operand) {
     view.strides[rank] = matrix->row_stride;
     view.strides[rank + 1] = matrix->column_stride;
     return view;
-}
-
-static cm_status find_largest(const cm_view *source, cm_view *out_largest) {
-    uint64_t row = (uint64_t)1 << (source->shape.ndim - 1);
-    cm_expression e;
-    cm_expression_begin(&e);
-    int value = cm_expression_read(&e, cm_input_of(source));
-    cm_expression_fold(&e, CM_OP_MAXIMUM, cm_expression_apply(&e, CM_OP_ABS, CM_FLOAT32, &value),
-                       -1);
-    cm_shape rows = cm_folded_shape(&source->shape, row);
-    CM_TRY(cm_view_create(source->device, CM_FLOAT32, &rows, out_largest));
-    return cm_keep_if_ok(cm_evaluate_folds("max", &e, &source->shape, row, out_largest),
-                         out_largest);
 }
 
 void cm_define_packing(cm_launch *launch, const cm_matmul_plan *plan) {
@@ -119,7 +106,7 @@ cm_status cm_pack_operand(const cm_product *product, const cm_matmul_plan *plan,
                           cm_packed *packed) {
     cm_view source = view_of(product, operand), largest, counts, panels;
     if (plan->scaled) {
-        CM_TRY(find_largest(&source, &largest));
+        CM_TRY(cm_largest_magnitudes(&source, (uint64_t)1 << (source.shape.ndim - 1), &largest));
         packed->largest[operand] = largest.buffer;
         CM_TRY(cm_view_create(product->device, CM_UINT32, &largest.shape, &counts));
         packed->tiny_counts[operand] = counts.buffer;

@@ -86,3 +86,14 @@ cm_status cm_reduce(const cm_reduction *reduction, const cm_view *view, uint64_t
     CM_TRY(cm_view_create(view->device, result, &kept, out_view));
     return cm_keep_if_ok(cm_evaluate_folds(reduction->name, &e, shape, axes, out_view), out_view);
 }
+
+cm_status cm_largest_magnitudes(const cm_view *view, uint64_t axes, cm_view *out_view) {
+    cm_expression e;
+    cm_expression_begin(&e);
+    int term = cm_expression_read(&e, cm_input_of(view));
+    term = cm_expression_apply(&e, CM_OP_ABS, CM_FLOAT32, &term);
+    cm_expression_fold(&e, CM_OP_MAXIMUM, term, -1);
+    cm_shape kept = cm_folded_shape(&view->shape, axes);
+    CM_TRY(cm_view_create(view->device, CM_FLOAT32, &kept, out_view));
+    return cm_keep_if_ok(cm_evaluate_folds("max", &e, &view->shape, axes, out_view), out_view);
+}

@@ -26,3 +26,5 @@ cm_dtype cm_express_terms(const cm_reduction *reduction, const cm_view *view, co
 // Over the axes whose bits are set. The new view keeps them, with length 1.
 cm_status cm_reduce(const cm_reduction *reduction, const cm_view *view, uint64_t axes,
                     const cm_dtype *dtype, cm_view *out_view);
+// max(abs(view)) of float32 values likewise, in one pass. Nothing may be empty.
+cm_status cm_largest_magnitudes(const cm_view *view, uint64_t axes, cm_view *out_view);

@@ -66,14 +66,10 @@ bool cm_window_stays_inside(const cm_window *window, const cm_shape *images,
     return true;
 }
 
-static int64_t stride_of(const cm_view *images, int axis) {
-    return cm_broadcast_stride(images, CM_IMAGE_AXES, axis);
-}
-
 bool cm_has_channel_runs(const cm_view *images, int64_t run) {
     for (int axis = CM_IMAGE; axis <= CM_X; axis++)
-        if (stride_of(images, axis) % run != 0) return false;
-    return stride_of(images, CM_CHANNEL) == 1 && images->offset % run == 0;
+        if (cm_image_stride(images, axis) % run != 0) return false;
+    return cm_image_stride(images, CM_CHANNEL) == 1 && images->offset % run == 0;
 }
 
 static bool has_aligned_rows(const cm_view *images) {
@@ -105,7 +101,7 @@ static cm_status pad_channels(const cm_view *from, int64_t groups, const cm_view
                              to->strides[CM_IMAGE]};
     for (int i = 0; i < CM_COUNT(sizes); i++) cm_pass_index(&launch, wide, sizes[i]);
     for (int axis = 0; axis < CM_IMAGE_AXES; axis++)
-        cm_pass_index(&launch, wide, stride_of(from, axis));
+        cm_pass_index(&launch, wide, cm_image_stride(from, axis));
     return cm_launch_run(&launch, CM_CEIL_DIV(runs, PAD_THREADS),
                          2 * CM_COST_OF_BYTE * CM_CHANNEL_RUN * size * (double)runs);
 }
@@ -164,6 +160,6 @@ void cm_pass_windows(cm_launch *launch, bool wide, const cm_windows *windows) {
     pass_divisor(launch, window->size[1]);
     pass_divisor(launch, windows->positions[1]);
     pass_divisor(launch, windows->positions[0]);
-    cm_pass_index(launch, wide, stride_of(windows->images, CM_Y));
-    cm_pass_index(launch, wide, stride_of(windows->images, CM_IMAGE));
+    cm_pass_index(launch, wide, cm_image_stride(windows->images, CM_Y));
+    cm_pass_index(launch, wide, cm_image_stride(windows->images, CM_IMAGE));
 }

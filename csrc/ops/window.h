@@ -33,6 +33,10 @@ cm_status cm_slide_shape(const char *operation, const cm_window *window, cm_shap
 bool cm_window_stays_inside(const cm_window *window, const cm_shape *images,
                             const cm_shape *positions);
 
+static inline int64_t cm_image_stride(const cm_view *images, int axis) {
+    return cm_broadcast_stride(images, CM_IMAGE_AXES, axis);
+}
+
 // Kernels read channels four at a time, or eight where they can.
 enum { CM_CHANNEL_RUN = 4, CM_LONG_CHANNEL_RUN = 8 };
 

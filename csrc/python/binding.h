@@ -64,12 +64,18 @@ int cm_parse_dtype(PyObject *object, void *out_dtype);
 bool cm_add_devices(PyObject *module);
 // A new reference.
 PyObject *cm_device_object(const cm_device *device);
+// The same, but it makes the object if there is none yet.
+PyObject *cm_wrap_device(cm_device *device);
 // NULL until there is one, and while it is lost.
 const cm_device *cm_default_device(void);
 // The device of a Device, or the default for None or NULL. It is prepared.
 cm_device *cm_device_from(PyObject *object);
 // For arrays on different devices: if one of those is lost, that is the error to raise.
 bool cm_both_usable(const cm_device *first, const cm_device *second);
+
+// ---- runtime.c ----
+
+bool cm_add_runtime(PyObject *module);
 
 // ---- array.c ----
 

@@ -1,4 +1,4 @@
-// The Device type, and the module's functions for the runtime.
+// The Device type, and the default device.
 #include "ops/tiers.h"
 #include "python/binding.h"
 
@@ -34,8 +34,7 @@ PyObject *cm_device_object(const cm_device *device) {
     return Py_XNewRef(PyList_GetItem(objects[info->index], info->generation));
 }
 
-// The same, but it makes the object if there is none yet.
-static PyObject *wrap_device(cm_device *device) {
+PyObject *cm_wrap_device(cm_device *device) {
     const cm_device_info *info = cm_device_describe(device);
     PyObject **list = &objects[info->index];
     if (!*list) *list = PyList_New(0);
@@ -172,7 +171,8 @@ static PyObject *device_current(PyObject *self, PyObject *unused) {
     (void)unused;
     if (!cm_device_is_lost(device_of(self))) return Py_NewRef(self);
     cm_device *successor;
-    return cm_check(cm_device_replace(device_of(self), &successor)) ? wrap_device(successor) : NULL;
+    return cm_check(cm_device_replace(device_of(self), &successor)) ? cm_wrap_device(successor)
+                                                                    : NULL;
 }
 
 static PyObject *device_take_profile(PyObject *self, PyObject *unused) {
@@ -216,46 +216,6 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static void *unlock(void) {
-    return PyEval_SaveThread();
-}
-
-static void lock(void *token) {
-    PyEval_RestoreThread(token);
-}
-
-static bool interrupted(void) {
-    return PyErr_CheckSignals() < 0;
-}
-
-static PyObject *wrap_devices(const cm_config *config) {
-    cm_device *found[CM_MAX_DEVICES];
-    int count;
-    if (!cm_check(cm_find_devices(config, found, &count))) return NULL;
-    PyObject *list = PyList_New(0);
-    for (int i = 0; list && i < count; i++) cm_append(&list, wrap_device(found[i]));
-    return list;
-}
-
-static PyObject *find_devices(PyObject *module, PyObject *args, PyObject *keywords) {
-    (void)module;
-    static char *names[] = {"fallback_loader", "compiler", "compiler_limits", "cache_dir",
-                            "cpu_driver",      "debug",    "validate",        "max_tier",
-                            "memory_limit",    NULL};
-    cm_config config = {.host = {unlock, lock, interrupted}};
-    int validate, max_tier;
-    unsigned long long memory_limit;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yyyyyspiK", names, &config.fallback_loader,
-                                     &config.compiler, &config.compiler_limits, &config.cache_dir,
-                                     &config.cpu_driver, &config.debug, &validate, &max_tier,
-                                     &memory_limit))
-        return NULL;
-    config.validate = validate;
-    config.max_tier = (cm_tier)max_tier;
-    config.memory_limit = memory_limit;
-    return wrap_devices(&config);
-}
-
 static PyObject *set_default_device(PyObject *module, PyObject *object) {
     (void)module;
     cm_device *device = cm_device_from(object);
@@ -264,42 +224,6 @@ static PyObject *set_default_device(PyObject *module, PyObject *object) {
     return Py_NewRef(Py_None);
 }
 
-static PyObject *swap_max_tier(PyObject *module, PyObject *object) {
-    (void)module;
-    long tier = PyLong_AsLong(object);
-    if (tier < 0 || tier >= CM_TIER_COUNT) return PyErr_Format(PyExc_ValueError, "no such tier");
-    return PyLong_FromLong(cm_swap_max_tier((cm_tier)tier));
-}
-
-static PyObject *set_profiling(PyObject *module, PyObject *enabled) {
-    (void)module;
-    cm_set_profiling(enabled == Py_True);
-    return Py_NewRef(Py_None);
-}
-
-static PyObject *plan_faults(PyObject *module, PyObject *args) {
-    (void)module;
-    int kind;
-    long long spared, count;
-    if (!PyArg_ParseTuple(args, "iLL", &kind, &spared, &count)) return NULL;
-    return PyLong_FromLongLong(cm_plan_faults((cm_fault)kind, spared, count));
-}
-
-static PyObject *live_allocations(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    return PyLong_FromLongLong(cm_live_allocations());
-}
-
-static PyMethodDef functions[] = {
-    {"find_devices", CM_FUNCTION(find_devices), METH_VARARGS | METH_KEYWORDS, NULL},
-    {"set_default_device", set_default_device, METH_O, NULL},
-    {"swap_max_tier", swap_max_tier, METH_O, NULL},
-    {"set_profiling", set_profiling, METH_O, NULL},
-    {"plan_faults", plan_faults, METH_VARARGS, NULL},
-    {"live_allocations", live_allocations, METH_NOARGS, NULL},
-    {0},
-};
-
 static bool add_record(PyObject *module, const char *name, PyStructSequence_Field *fields,
                        int count, PyTypeObject **out_type) {
     *out_type = PyStructSequence_NewType(&(PyStructSequence_Desc){name, NULL, fields, count});
@@ -307,6 +231,8 @@ static bool add_record(PyObject *module, const char *name, PyStructSequence_Fiel
 }
 
 bool cm_add_devices(PyObject *module) {
+    static PyMethodDef functions[] = {{"set_default_device", set_default_device, METH_O, NULL},
+                                      {0}};
     static PyStructSequence_Field memory[] = {
         {"in_use", NULL}, {"reserved", NULL}, {"total", NULL}, {0}};
     static PyStructSequence_Field shape[] = {{"m", NULL},       {"n", NULL},           {"k", NULL},
@@ -322,8 +248,6 @@ bool cm_add_devices(PyObject *module) {
                         .basicsize = sizeof(device_object),
                         .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                         .slots = slots};
-    // This runs after `atexit`, when daemon threads can start nothing more.
-    Py_AtExit(cm_shut_down);
     return cm_add_type(module, &spec, &device_type) &&
            add_record(module, "coopml._core.Memory", memory, 3, &memory_type) &&
            add_record(module, "coopml._core.MatrixShape", shape, 5, &matrix_shape_type) &&
