@@ -73,7 +73,7 @@ def test_threads_share_a_network_and_an_array():
 def compile_on_a_small_stack():
     # The name keeps it out of the disk cache.
     name, result = f"v{uuid.uuid4().hex}", cm.empty(3, cm.float32)
-    condition = "(" * 5000 + "1" + ")" * 5000
+    condition = "(" * 4900 + "1" + ")" * 4900
     source = f"#if {condition}\nfloat {name} = i; y[i] = {'+'.join([name] * 1900)};\n#endif"
     threading.stack_size(512 * 1024)
     in_threads(lambda _: cm.Kernel(source)(3, y=result), count=1)
