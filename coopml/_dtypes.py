@@ -135,6 +135,14 @@ def float_dtype(x: Array) -> DType:
     return x.dtype if is_float(x.dtype) else default_float(x.device)
 
 
+def chosen_float(x: Array, dtype: DTypeLike | None, what: str) -> DType:
+    """`dtype`, which must be a float; by default, `float_dtype`."""
+    result = float_dtype(x) if dtype is None else dtype_of(dtype)
+    if not is_float(result):
+        raise TypeError(f"{what} needs a floating-point dtype, not {result}")
+    return result
+
+
 def working_dtype(dtype: DType) -> DType:
     """The dtype for the steps of a formula whose result is a `dtype` float."""
     return np.dtype(np.float32) if dtype.itemsize == 2 else dtype

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from typing import Any
 
 from . import _core, _reductions
@@ -18,12 +19,14 @@ def round(x: Operand, /, decimals: int = 0) -> Array:
         return _round_float(x, decimals) if decimals else _core.rint(x)
     if decimals >= 0:
         return x.copy()
-    return zeros_like(x) if 10**-decimals > iinfo(x).max else _round_integer(x, 10**-decimals)
+    unit = 10 ** min(-decimals, 20)  # No dtype holds more digits.
+    return zeros_like(x) if unit > iinfo(x).max else _round_integer(x, unit)
 
 
 @jit
 def _round_float(x: Array, decimals: int) -> Array:
-    wide, scale = x.astype(working_dtype(x.dtype), copy=False), 10.0 ** abs(decimals)
+    wide = x.astype(working_dtype(x.dtype), copy=False)
+    scale = 10.0 ** abs(decimals) if abs(decimals) <= sys.float_info.max_10_exp else math.inf
     rounded = _core.rint(wide * scale) / scale if decimals > 0 else _core.rint(wide / scale) * scale
     return rounded.astype(x.dtype, copy=False)
 

@@ -5,6 +5,7 @@ import numpy as np
 from ._core import Device
 from ._devices import DeviceLike, devices, get_device
 from ._dtypes import DType, Kind, default_float, default_integer, isdtype
+from ._views import MOST_AXES
 
 # The standard's dtypes, and the feature of a device that each needs.
 _DTYPES = {
@@ -20,7 +21,11 @@ class __array_namespace_info__:
 
     def capabilities(self) -> dict[str, bool | int]:
         """The optional parts of the standard that are there."""
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 32}
+        return {
+            "boolean indexing": True,
+            "data-dependent shapes": True,
+            "max dimensions": MOST_AXES,
+        }
 
     def default_device(self) -> Device:
         """The device that new arrays are made on."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable
 
 import numpy as np
@@ -17,6 +18,7 @@ from ._reductions import cumsum
 from ._views import (
     Axes,
     broadcast_to,
+    check_parts,
     expand_dims,
     integers,
     one_axis,
@@ -24,6 +26,9 @@ from ._views import (
     steps_of,
     with_axes,
 )
+
+# A roll along k axes is 2**k copies, so more axes than this take several passes.
+_AXES_A_PASS = 4
 
 
 def concat(
@@ -131,10 +136,17 @@ def roll(x: Operand, /, shift: Shape, axis: Axes = None) -> Array:
     for i in range(max(len(shifts), len(axes)) if shifts and axes else 0):
         totals[axes[i % len(axes)]] += shifts[i % len(shifts)]
 
+    moved = [(axis, by) for axis, n in enumerate(x.shape) if (by := totals[axis] % max(n, 1))]
+    for start in range(0, max(len(moved), 1), _AXES_A_PASS):
+        x = _rolled(x, dict(moved[start : start + _AXES_A_PASS]))
+    return x
+
+
+def _rolled(x: Array, shifts: dict[int, int]) -> Array:
     # For each axis, the stretches that move as a whole: where from, and where to.
     moves = []
-    for length, total in zip(x.shape, totals, strict=True):
-        by = total % max(length, 1)
+    for axis, length in enumerate(x.shape):
+        by = shifts.get(axis, 0)
         wrapped = [(slice(-by, None), slice(by))] if by else []
         moves.append([(slice(length - by), slice(by, None)), *wrapped])
     result = empty_like(x)
@@ -161,13 +173,16 @@ def diff(
     if len(parts) > 1:
         slab = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         x = concat([each if each.ndim else broadcast_to(each, slab) for each in parts], axis)
+    if x.size == 0 or n >= x.shape[axis]:
+        return span(x, axis, n, None).copy()  # Empty, however many steps it would take.
     difference = _core.not_equal if x.dtype.kind == "b" else _core.subtract
-    for _ in range(min(n, x.shape[axis])):
+    for _ in range(n):
         x = difference(span(x, axis, 1, None), span(x, axis, None, -1))
     return x
 
 
 def _some(arrays: Iterable[Operand]) -> list[Array]:
+    check_parts("joining arrays", operator.length_hint(arrays))
     parts = as_arrays(*arrays)
     if not parts:
         raise ValueError("need at least one array to join")

@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 from . import _core
 from ._core import Array
 from ._creation import Operand, asarray
-from ._dtypes import DType, dtype_of, float_dtype, is_float, working_dtype
+from ._dtypes import DType, chosen_float, float_dtype, working_dtype
 from ._jit import jit
 from ._reductions import max, mean, sum
 from ._views import Axes, axes_of
@@ -14,13 +14,13 @@ from ._views import Axes, axes_of
 def softmax(x: Operand, /, axis: Axes = -1, *, dtype: DTypeLike | None = None) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
     x = asarray(x)
-    return _softmax(x, axes_of(x, axis), _result_dtype(x, dtype))
+    return _softmax(x, axes_of(x, axis), chosen_float(x, dtype, "softmax"))
 
 
 def log_softmax(x: Operand, /, axis: Axes = -1, *, dtype: DTypeLike | None = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     x = asarray(x)
-    return _log_softmax(x, axes_of(x, axis), _result_dtype(x, dtype))
+    return _log_softmax(x, axes_of(x, axis), chosen_float(x, dtype, "log_softmax"))
 
 
 def layer_norm(
@@ -85,13 +85,6 @@ def _shifted(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
 def _scaled(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...]) -> Array:
     y = x * (1 / _core.sqrt(mean(x * x, axes, keepdims=True) + eps))
     return y if weight is None else y * weight.astype(y.dtype, copy=False)
-
-
-def _result_dtype(x: Array, dtype: DTypeLike | None) -> DType:
-    result = float_dtype(x) if dtype is None else dtype_of(dtype)
-    if not is_float(result):
-        raise TypeError(f"a softmax needs a floating-point dtype, not {result}")
-    return result
 
 
 def _factor(values: Operand | None, x: Array) -> Array | None:

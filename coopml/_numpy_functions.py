@@ -85,8 +85,9 @@ class _Translation:
         if not isinstance(out, Array | np.ndarray):
             raise TypeError(f"{self._name}: out must be an array, not {type(out).__name__}")
         # As in NumPy, a wider `out` widens the sums too.
-        if "dtype" in self._ours and keywords.get("dtype") is None and operands[0] is x:
-            keywords["dtype"] = result_type(x, out)
+        arrays = [each for each in operands if isinstance(each, Array | np.ndarray)]
+        if "dtype" in self._ours and keywords.get("dtype") is None and arrays:
+            keywords["dtype"] = result_type(*arrays, out)
         result = self._target(*operands, **keywords)
         if out.shape != result.shape:
             raise ValueError(f"{self._name}: out has shape {out.shape}, not {result.shape}")

@@ -55,7 +55,7 @@ def searchsorted(
     """
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right', not {side!r}")
-    haystack, needles = _comparable(x1, x2)
+    haystack, needles = _in_one_dtype(*_as_arrays(x1, x2))
     if haystack.ndim != 1:
         raise ValueError(f"searchsorted searches a vector, not shape {haystack.shape}")
     if sorter is not None:
@@ -68,16 +68,23 @@ def searchsorted(
 
 def isin(x1: Operand, x2: Operand, /, assume_unique: bool = False, invert: bool = False) -> Array:
     """Whether each value of `x1` is among those of `x2`. `assume_unique` changes nothing."""
-    needles, haystack = _comparable(x1, x2)
+    needles, haystack = _as_arrays(x1, x2)
     if haystack.size == 0:
         return full(needles.shape, bool(invert), device=needles.device)
+    dtypes = needles.dtype, haystack.dtype
+    if np.dtype(np.uint64) in dtypes and any(dtype.kind == "i" for dtype in dtypes):
+        # Their common dtype is float64, which would round them. Both hold 0 to 2**63 - 1.
+        signed = needles.astype(np.int64, copy=False)
+        found = isin(signed, haystack.astype(np.int64, copy=False)) & (signed >= 0)
+        return ~found if invert else found
+    needles, haystack = _in_one_dtype(needles, haystack)
     haystack = sort(haystack, None)
     nearest = take(haystack, _core.search(haystack, needles, False), mode="clip")
     return nearest != needles if invert else nearest == needles
 
 
-def _comparable(x1: Operand, x2: Operand) -> tuple[Array, Array]:
-    """Both in one dtype. A Python number takes the other's dtype if that holds it exactly."""
+def _as_arrays(x1: Operand, x2: Operand) -> tuple[Array, Array]:
+    """A Python number takes the other's dtype if that holds it exactly."""
     device = device_of(x1, x2)
 
     def convert(x: Operand, other: Operand) -> Array:
@@ -88,6 +95,9 @@ def _comparable(x1: Operand, x2: Operand) -> tuple[Array, Array]:
             exact = dtype is not None and np.asarray(x).astype(dtype).item() == x
         return full((), x, dtype if exact else None, device=device)
 
-    first, second = convert(x1, x2), convert(x2, x1)
+    return convert(x1, x2), convert(x2, x1)
+
+
+def _in_one_dtype(first: Array, second: Array) -> tuple[Array, Array]:
     dtype = result_type(first, second)
     return first.astype(dtype, copy=False), second.astype(dtype, copy=False)

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from . import _core, _reductions
 from ._core import Array
 from ._creation import Operand, asarray
-from ._dtypes import DType, dtype_of, float_dtype, is_float, working_dtype
+from ._dtypes import DType, chosen_float, is_float, working_dtype
 from ._jit import jit
 from ._reductions import count_nonzero, mean, sum
 from ._sorting import sort
@@ -27,7 +27,7 @@ def var(
     """The sum of squared deviations along `axis`, over their number less `correction` or `ddof`."""
     x = asarray(x)
     lost = _correction(correction, ddof)
-    return _spread(x, axes_of(x, axis), keepdims, _float(x, dtype), lost, False)
+    return _spread(x, axes_of(x, axis), keepdims, chosen_float(x, dtype, "var"), lost, False)
 
 
 def std(
@@ -43,7 +43,7 @@ def std(
     """The square root of `var`."""
     x = asarray(x)
     lost = _correction(correction, ddof)
-    return _spread(x, axes_of(x, axis), keepdims, _float(x, dtype), lost, True)
+    return _spread(x, axes_of(x, axis), keepdims, chosen_float(x, dtype, "std"), lost, True)
 
 
 @jit
@@ -89,7 +89,7 @@ def nanmean(
 ) -> Array:
     """The `mean` of the values that are not NaN, or NaN if there are none."""
     x = asarray(x)
-    return _nanmean(x, axes_of(x, axis), keepdims, _float(x, dtype))
+    return _nanmean(x, axes_of(x, axis), keepdims, chosen_float(x, dtype, "nanmean"))
 
 
 @jit
@@ -124,10 +124,3 @@ def _correction(correction: float, ddof: float) -> float:
     if correction and ddof:
         raise ValueError("correction and ddof mean the same: give one of them")
     return float(correction or ddof)
-
-
-def _float(x: Array, dtype: DTypeLike | None) -> DType:
-    result = float_dtype(x) if dtype is None else dtype_of(dtype)
-    if not is_float(result):
-        raise TypeError(f"this statistic needs a float dtype, not {result}")
-    return result

@@ -14,6 +14,10 @@ from ._creation import Operand, Shape, as_arrays, asarray
 
 Axes: TypeAlias = int | Sequence[int] | None
 
+# Each part is an object of half a kilobyte on the host, even of an empty or a broadcast array.
+_MOST_PARTS = 2**22
+MOST_AXES = 32
+
 
 def reshape(x: Operand, /, shape: Shape, *, copy: bool | None = None) -> Array:
     """`x` in another shape: a view where the strides allow one."""
@@ -60,7 +64,7 @@ def expand_dims(x: Operand, /, axis: Shape = 0) -> Array:
     """A view of `x` with new axes of length 1, at these places in the result."""
     x = asarray(x)
     added = integers(axis)
-    ndim = x.ndim + len(added)
+    ndim = _checked_ndim(x.ndim + len(added))
     places = normalize_axis_tuple(added, ndim)
     return x[tuple(None if place in places else slice(None) for place in range(ndim))]
 
@@ -118,18 +122,22 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Array, ...]:
 
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Array, ...]:
     """A view for each position along `axis`."""
-    return tuple(moveaxis(x, operator.index(axis), 0))
+    x = moveaxis(x, operator.index(axis), 0)
+    check_parts("unstack", len(x))
+    return tuple(x)
 
 
 def split(x: Operand, /, indices_or_sections: Shape, axis: int = 0) -> list[Array]:
     """Views of `x` cut along `axis`: into so many equal parts, or before these positions."""
     x = asarray(x)
     axis = normalize_axis_index(axis, x.ndim)
+    check_parts("split", operator.length_hint(indices_or_sections) + 1)
     length, cuts = x.shape[axis], integers(indices_or_sections)
     if np.ndim(indices_or_sections) == 0:
         (parts,) = cuts
         if parts < 1 or length % parts:
             raise ValueError(f"split: a length of {length} does not make {parts} equal parts")
+        check_parts("split", parts)
         cuts = tuple(length // parts * part for part in range(1, parts))
     return [span(x, axis, start, stop) for start, stop in pairwise((0, *cuts, length))]
 
@@ -179,4 +187,18 @@ def steps_of(x: Array) -> list[int]:
 
 def with_axes(x: Array, ndim: int) -> Array:
     """`x` with axes of length 1 in front, if it has fewer than `ndim`."""
-    return x if x.ndim >= ndim else x[(None,) * (ndim - x.ndim)]
+    return x if x.ndim >= ndim else x[(None,) * (_checked_ndim(ndim) - x.ndim)]
+
+
+def check_parts(name: str, count: int) -> None:
+    """Call it before making a view for each of `count` parts."""
+    if count > _MOST_PARTS:
+        raise ValueError(
+            f"{name}: {count:,} parts are more than the limit of {_MOST_PARTS:,}; use reshape"
+        )
+
+
+def _checked_ndim(ndim: int) -> int:
+    if ndim > MOST_AXES:
+        raise ValueError(f"an array has at most {MOST_AXES} dimensions, not {ndim}")
+    return ndim

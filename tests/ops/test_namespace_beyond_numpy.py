@@ -1,5 +1,7 @@
 """What the namespace promises where NumPy has no answer: narrow floats, topk, costs, devices."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 
@@ -70,6 +72,54 @@ def test_pad_takes_widths_by_axis():
 def test_integers_are_rounded_exactly():
     values = [2**31 - 1000, -(2**31) + 1049, 2_000_000_050, 2_000_000_150, -250, -350]
     assert cm.round(np.int32(values), -2).tolist() == [round(value, -2) for value in values]
+
+
+@pytest.mark.needs("int64")
+def test_isin_compares_signed_and_unsigned_exactly():
+    signed = [2**53 + 1, 2**53, -1, 2**63 - 1, -(2**63), 0]
+    unsigned = [2**53, 2**64 - 1, 2**63, 0]
+    for a, b in permutations([np.int64(signed), np.uint64(unsigned)]):
+        expected = [value in b.tolist() for value in a.tolist()]
+        assert cm.isin(a, b).tolist() == expected
+        assert (~cm.isin(a, b, invert=True)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "cm.split(empty[0], n)",
+        "cm.split(empty, n)",
+        "cm.split(empty, range(n))",
+        "cm.unstack(empty)",
+        "cm.concat(empty)",
+        "cm.stack(np.empty((n, 0), np.float32))",
+    ],
+)
+def test_too_many_parts_are_refused(call):
+    n = 2**22 + 1
+    with pytest.raises(ValueError, match="parts are more than the limit of 4,194,304"):
+        eval(call, globals() | {"empty": cm.empty((n, 0), cm.float32), "n": n})
+
+
+@pytest.mark.parametrize("function", [cm.broadcast_to, cm.tile, cm.expand_dims])
+def test_too_many_axes_are_a_value_error(function):
+    with pytest.raises(ValueError, match="at most 32 dimensions"):
+        function(whole(()), range(33))
+
+
+def test_a_huge_number_does_not_become_a_long_loop():
+    n = 2**40
+    assert cm.diff(cm.empty((0, 3 * n), cm.float32), n).shape == (0, 2 * n)
+    assert cm.round(np.int32([7, -7]), -n).tolist() == [0, 0]
+    assert np.isnan(cm.round(np.float32(7), n).item())  # NumPy's answer from 39 places on.
+
+
+def test_a_roll_along_many_axes_takes_few_kernels():
+    host = normal((3, *[2] * 9))
+    with cm.profile() as profile:
+        rolled = cm.roll(host, 1, range(10))
+    assert len(profile.kernels) < 40
+    assert_same(rolled, np.roll(host, 1, tuple(range(10))))
 
 
 def test_results_can_be_written_in_place():

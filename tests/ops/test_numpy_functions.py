@@ -157,6 +157,8 @@ def test_every_ufunc_of_the_same_name_does_the_same(ufunc):
         "np.zeros_like(x, shape=2, order='C', subok=False)",
         "np.pad(v, (1, 2), constant_values=3)",
         "np.einsum('ij,ij->j', x, x, out=v, optimize='greedy')",
+        "np.einsum('i,i->i', *[(v + 90).astype(np.int8)] * 2, out=v.astype(np.int32))",
+        "np.sum(np.full((2, 4), 6e4, np.float16), 0, out=v)",
         "np.size(x, -1)",
         "np.copyto(x, 9, where=x > 1)",
         "np.copyto(x, V)",
