@@ -37,6 +37,7 @@ except ModuleNotFoundError as _error:
 # `name as name` makes a name public to type checkers.
 from . import (
     _core,
+    _device_methods,  # noqa: F401
     _devices,
     _format,
     _indexing,
@@ -143,6 +144,8 @@ from ._creation import (
     zeros_like as zeros_like,
 )
 from ._devices import (
+    DeviceMemory as DeviceMemory,
+    MatrixShape as MatrixShape,
     SoftwareDeviceWarning as SoftwareDeviceWarning,
     devices as devices,
     empty_cache as empty_cache,
@@ -210,7 +213,7 @@ from ._products import (
     tensordot as tensordot,
     vecdot as vecdot,
 )
-from ._profile import profile as profile
+from ._profile import KernelTime as KernelTime, Profile as Profile, profile as profile
 from ._reductions import (
     all as all,
     any as any,
@@ -318,7 +321,7 @@ else:
     __all__ = [_name for _name in dir() if not _name.startswith("_")]
 
     # Pickles then name the public module, and survive a move of the private ones.
-    for _name in __all__:
+    for _name in (*__all__, "__array_namespace_info__"):
         if (getattr(globals()[_name], "__module__", None) or "").startswith("coopml._"):
             globals()[_name].__module__ = __name__
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from . import _core, _settings
 from ._core import Device, NoDeviceError
@@ -30,6 +30,24 @@ _default: Device | None = None
 
 class SoftwareDeviceWarning(UserWarning):
     """No GPU was found, so kernels run on a CPU Vulkan driver."""
+
+
+class DeviceMemory(NamedTuple):
+    """What `Device.memory` returns, in bytes."""
+
+    in_use: int
+    reserved: int
+    total: int
+
+
+class MatrixShape(NamedTuple):
+    """An item of `Device.matrix_shapes`: an (m, k) @ (k, n) product, and its dtypes' names."""
+
+    m: int
+    n: int
+    k: int
+    operand: str
+    accumulator: str
 
 
 def devices() -> list[Device]:

@@ -40,6 +40,10 @@ class FloatInfo(NamedTuple):
     smallest_subnormal: float
     tiny: float
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle then promises neither this class nor its list of fields.
+        return finfo, (self.dtype,)
+
 
 def finfo(type: Typed, /) -> FloatInfo:
     """The limits of a float dtype, or of an array's."""

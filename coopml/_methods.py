@@ -1,4 +1,4 @@
-"""The methods of Array and Device that are written in Python. Importing this attaches them."""
+"""The methods of Array that are written in Python. Importing this attaches them."""
 
 import operator
 from collections.abc import Callable
@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 import coopml as cm
 
 from . import _core, _dlpack, _elementwise, _format, _numpy_functions, _plotting, _sorting, _ufuncs
-from ._core import Array, Device
+from ._core import Array
 from ._creation import Operand, asarray
-from ._devices import DeviceLike, get_device
+from ._devices import DeviceLike
 from ._numpy_forms import lacking
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -38,42 +38,61 @@ def _numpy_method(name: str) -> Callable[..., Any]:
     return method
 
 
-def flatten(x: Array, /, order: Literal["C"] = "C") -> Array:
+def clip(
+    self: Array,
+    /,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    out: Array | None = None,
+    *,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+) -> Array:
+    """`coopml.clip` of this array."""
+    return _elementwise.clip(self, min, max, out, a_min=a_min, a_max=a_max)
+
+
+def conj(self: Array, /) -> Array:
+    """A copy, since every dtype is real."""
+    return self.copy()
+
+
+def flatten(self: Array, /, order: Literal["C"] = "C") -> Array:
     """A copy along one axis."""
     if order != "C":
         raise lacking(f"flatten with order={order!r}")
-    return x.reshape(-1, copy=True)
+    return self.reshape(-1, copy=True)
 
 
 def sort(
-    x: Array, /, axis: int = -1, kind: _sorting.SortKind = None, *, stable: bool | None = None
+    self: Array, /, axis: int = -1, kind: _sorting.SortKind = None, *, stable: bool | None = None
 ) -> None:
     """Sort in place along `axis`. The sort is stable, whatever `kind` and `stable` say."""
-    x[...] = _sorting.sort(x, operator.index(axis), kind, stable=stable)
+    self[...] = _sorting.sort(self, operator.index(axis), kind, stable=stable)
 
 
-def fill(x: Array, value: Operand, /) -> None:
+def fill(self: Array, value: Operand, /) -> None:
     """Set every element to one value."""
     if np.ndim(value):
         raise ValueError(f"fill takes one value, not shape {np.shape(value)}")
-    x[...] = value
+    self[...] = value
 
 
-def view(x: Array, /, dtype: DTypeLike | None = None) -> Array:
+def view(self: Array, /, dtype: DTypeLike | None = None) -> Array:
     """The same bytes as another dtype. Another item size changes the length of the last axis."""
-    return x[...] if dtype is None else _core.reinterpret(x, dtype)
+    return self[...] if dtype is None else _core.reinterpret(self, dtype)
 
 
-def tobytes(x: Array, /, order: Literal["C", "F"] = "C") -> bytes:
+def tobytes(self: Array, /, order: Literal["C", "F"] = "C") -> bytes:
     """Wait for the values, and copy them to bytes."""
-    return x.numpy().tobytes(order)
+    return self.numpy().tobytes(order)
 
 
-def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
+def to_device(self: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
     """This array if it is on `device`, or else a copy there."""
     if stream is not None:
         raise ValueError(f"to_device: each device has one stream, so {stream!r} must be None")
-    return asarray(x, device=device)
+    return asarray(self, device=device)
 
 
 def _array_namespace(_: Array, /, *, api_version: str | None = None) -> ModuleType:
@@ -108,10 +127,8 @@ def _round(x: Array, ndigits: int | None = None, /) -> Any:
 
 _ATTRIBUTES: dict[str, object] = {
     **{name: _numpy_method(name) for name in _NUMPY_METHODS},
-    **{f.__name__: f for f in (flatten, sort, fill, view, tobytes, to_device)},
-    "clip": _elementwise.clip,
-    "conj": _elementwise.conj,
-    "conjugate": _elementwise.conj,
+    **{f.__name__: f for f in (clip, conj, flatten, sort, fill, view, tobytes, to_device)},
+    "conjugate": conj,
     "to_numpy": _plotting.to_numpy,
     "real": property(_elementwise.real),
     "imag": property(_elementwise.imag),
@@ -133,13 +150,3 @@ _ATTRIBUTES: dict[str, object] = {
 
 for _name, _attribute in _ATTRIBUTES.items():
     setattr(Array, _name, _attribute)
-
-_DEVICE_ATTRIBUTES: dict[str, object] = {
-    "__copy__": lambda device: device,
-    "__deepcopy__": lambda device, _: device,
-    # Another process has other devices. The default one is where the pickle's arrays load.
-    "__reduce__": lambda _: (get_device, ()),
-}
-
-for _name, _attribute in _DEVICE_ATTRIBUTES.items():
-    setattr(Device, _name, _attribute)

@@ -11,9 +11,9 @@ from ._core import Array
 _download = Array.__array__
 
 
-def to_numpy(x: Array, /) -> NDArray[Any]:
+def to_numpy(self: Array, /) -> NDArray[Any]:
     """`numpy()`, with bfloat16 widened to float32. matplotlib looks for a method of this name."""
-    return _download(x, _drawable(x))
+    return _download(self, _drawable(self))
 
 
 def to_ndarray(

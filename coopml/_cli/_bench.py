@@ -21,14 +21,8 @@ from ..bench._texture import Material
 from ..bench._timing import Schedule
 from ..bench._tuning import tunable_products, tune
 from ..graphics import read_maps
-from ._common import (
-    add_device_option,
-    add_json_option,
-    device_json,
-    use_device,
-    versions,
-    versions_text,
-)
+from ._machine import device_json, versions, versions_text
+from ._options import add_device_option, add_json_option, use_device
 
 _SCHEDULE = Schedule()
 

@@ -14,8 +14,8 @@ import coopml as cm
 from ..bench._coopml import Coopml
 from ..bench._report import duration
 from ..bench._timing import Schedule, time_call
-from ._common import add_device_option, use_device
 from ._install import install_cpu_driver
+from ._options import add_device_option, use_device
 
 # float16 keeps about three digits of each logit, and they reach a few tens.
 _MOST_DIFFERENCE = 0.02

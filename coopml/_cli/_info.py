@@ -5,7 +5,8 @@ import json
 
 import coopml as cm
 
-from ._common import add_json_option, device_json, device_text, versions, versions_text
+from ._machine import device_json, device_text, versions, versions_text
+from ._options import add_json_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._inference import Named, open_model, run_model
-from ._common import add_device_option, check_output, use_device
 from ._numpy_files import read_arrays, write_arrays
+from ._options import add_device_option, check_output, use_device
 
 _ONLY_OUTPUT = "output"
 

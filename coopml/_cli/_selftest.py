@@ -9,7 +9,8 @@ import coopml as cm
 from ..bench._coopml import Coopml
 from ..bench._matmul import Matmul
 from ..bench._work import Chain, Download, Network, RowSum, Upload, Work
-from ._common import add_device_option, device_json, device_text, use_device, versions_text
+from ._machine import device_json, device_text, versions_text
+from ._options import add_device_option, use_device
 
 # Sizes that fill whole tiles, and sizes that leave an edge on every axis.
 _ON_EVERY_TIER = (

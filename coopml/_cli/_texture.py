@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 import coopml as cm
 
 from .._atomic_write import replacing
-from ._common import add_device_option, add_json_option, check_output, use_device
+from ._options import add_device_option, add_json_option, check_output, use_device
 
 if TYPE_CHECKING:
     from ..graphics import NeuralTexture

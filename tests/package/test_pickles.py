@@ -28,7 +28,7 @@ def doubled(x):
 
 class PublicOnly(pickle.Unpickler):
     def find_class(self, module, name):
-        assert not re.match(r"coopml.*\._", f"{module}.{name}")
+        assert not re.match(r"coopml.*\._(?!_)", f"{module}.{name}")
         return super().find_class(module, name)
 
 
@@ -128,6 +128,19 @@ def test_result_tuples_keep_their_types():
         assert type(twin) is type(result)
         assert [each.tolist() for each in twin] == [each.tolist() for each in result]
     assert through_a_pickle(cm.random.default_rng) is cm.random.default_rng
+
+
+def test_descriptions_name_only_public_modules():
+    device = cm.get_device()
+    with cm.profile() as profile:
+        cm.ones(2, cm.float32)
+    limits = cm.finfo(cm.bfloat16), cm.finfo(cm.float32)
+    for value in *limits, device.memory(), *device.matrix_shapes:
+        twin = through_a_pickle(value)
+        assert (type(twin), twin) == (type(value), value)
+    assert through_a_pickle(cm.iinfo(cm.int8)).max == 127
+    assert through_a_pickle(profile).kernels[0].name == profile.kernels[0].name
+    assert through_a_pickle(cm.__array_namespace_info__()).default_device() is device
 
 
 def test_gradients_name_only_public_modules():

@@ -1,47 +1,13 @@
-"""What several commands need: the device option, and descriptions of this machine."""
+"""Descriptions of this machine and its devices, as JSON and as text."""
 
-import argparse
-import errno
-import os
 import platform
-import tempfile
 import textwrap
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import coopml as cm
-
-
-def add_device_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="an index or part of a name (default: the best device)")
-
-
-def add_json_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
-
-
-def use_device(arguments: argparse.Namespace) -> cm.Device:
-    if arguments.device is not None:
-        cm.set_device(arguments.device)
-    return cm.get_device()
-
-
-def check_output(name: str, inputs: list[Path], what: str) -> None:
-    """Fail now, and not after the work. `what` names the inputs."""
-    target = Path(os.path.realpath(name))
-    try:
-        if target.is_dir() or name.endswith(os.sep):
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        if target.exists():
-            if not target.is_file() or any(map(target.samefile, inputs)):
-                raise ValueError(f"the output {name} is one of the {what}, or is no ordinary file")
-            target.open("r+b").close()
-        tempfile.TemporaryFile(dir=target.parent).close()
-    except OSError as error:
-        raise OSError(f"cannot write {name}: {error.strerror}") from None
 
 
 def versions() -> dict[str, str]:
@@ -64,10 +30,7 @@ def device_json(device: cm.Device) -> dict[str, Any]:
     try:
         facts["tiers"] = list(device.tiers)
         facts["memory"] = device.memory().total
-        facts["matrix_shapes"] = [
-            {name: getattr(shape, name) for name in ("m", "n", "k", "operand", "accumulator")}
-            for shape in device.matrix_shapes
-        ]
+        facts["matrix_shapes"] = [shape._asdict() for shape in device.matrix_shapes]
         facts["features"] = list(device.features)
         facts["limits"] = device.limits
     except (cm.CoopmlError, MemoryError) as error:
