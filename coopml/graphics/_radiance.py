@@ -253,8 +253,8 @@ def _dtype_of(name: str) -> Any:
 def _as_array(name: str, values: Values | None, device: cm.Device) -> cm.Array:
     data = values if isinstance(values, cm.Array) else np.asarray(values)
     if isinstance(data, cm.Array) and data.device != device:
-        data.device._require_usable()
-        device._require_usable()
+        for each in data.device, device:
+            cm.synchronize(each)  # If one is lost, that is the better error.
         raise ValueError(f"{name} is on {data.device}, and the cache is on {device}")
     if name == "mask" and data.dtype != cm.bool:
         raise TypeError(f"mask must be booleans, not {data.dtype}")

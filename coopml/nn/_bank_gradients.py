@@ -3,7 +3,8 @@
 Callers have checked shapes, dtypes and labels.
 """
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ._gradients import (
     Batch,
     Rule,
     State,
-    apply_rule,
+    bind_update,
     objective_of,
     squared_norm,
     table_gradient_of,
@@ -146,6 +147,7 @@ def _apply(
     loss: Array | None,
     starts: Array | None,
 ) -> None:
+    updates = []
     # Each family comes to the same verdict. The table's moments follow the last one's.
     for family, own, slots in _parts(model):
         is_last = family is model.families[-1]
@@ -153,7 +155,23 @@ def _apply(
         arrays = gradient[own], summary, model.parameters[own], moments, state.counters
         table = (model.table, table_gradient) if is_last else (None, None)
         own_starts = None if starts is None else starts[slots]
-        apply_rule(family, rule, *arrays, *table, norm, loss, own_starts)
+        updates.append(bind_update(family, rule, *arrays, *table, norm, loss, own_starts))
+    _launch_together(updates, state)
+
+
+def _launch_together(updates: list[Callable[[], None]], state: State) -> None:
+    """All of them or none, or else the state is marked as torn."""
+    done: list[None] = []
+    try:
+        # With no Python between the launches, Ctrl-C can only end the wait before one.
+        done.extend(map(operator.call, updates))
+    except BaseException as error:
+        if 0 < len(done) < len(updates) and not _core.is_tracing():
+            state.is_torn = True
+            if isinstance(error, KeyboardInterrupt):
+                done.extend(map(operator.call, updates[len(done) :]))
+                state.is_torn = False
+        raise
 
 
 def _is_bad(ids: Array, count: int) -> Array:

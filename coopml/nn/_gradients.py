@@ -3,6 +3,9 @@
 Callers have checked shapes, dtypes and labels.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -57,9 +60,11 @@ class Rule(NamedTuple):
     table_weight_decay: float | None = None  # None for the same as the network's
 
 
-class State(NamedTuple):
+@dataclass
+class State:
     counters: Array  # steps applied, steps skipped, and two for the scaling of the loss
     moments: Array  # the first, Adam's second, then any moving average; of the table too
+    is_torn: bool = False  # A step has reached only some of a bank's networks.
 
 
 def new_state(shape: tuple[int, ...], device: _core.Device) -> State:
@@ -159,13 +164,13 @@ def _apply(
     loss: Array | None,
 ) -> None:
     arrays = gradient, summary, model.parameters, state.moments, state.counters
-    apply_rule(model.packed, rule, *arrays, model.table, table_gradient, norm, loss, None)
+    bind_update(model.packed, rule, *arrays, model.table, table_gradient, norm, loss, None)()
 
 
-def apply_rule(network: _core.Network, rule: Rule, *arrays: Array | None) -> None:
+def bind_update(network: _core.Network, rule: Rule, *arrays: Array | None) -> Callable[[], None]:
     """The arrays are those of cm_update in csrc/ops/train.h."""
     decay = rule.weight_decay if rule.table_weight_decay is None else rule.table_weight_decay
-    network.update(_RULES[rule.kind], (*rule[1:-1], decay), *arrays)
+    return partial(network.update, _RULES[rule.kind], (*rule[1:-1], decay), *arrays)
 
 
 @jit

@@ -21,6 +21,8 @@ Seed: TypeAlias = "int | np.random.Generator | None"
 Values = TypeVar("Values", Floats, Array)
 
 MAX_LAYERS = 4096
+# Layers that each fit in memory could together get the process killed.
+_MOST_DRAWN = 2**33
 # These keep about half of a signal's variance, which He's initialisation makes up for.
 _HALVING = {
     "relu",
@@ -126,6 +128,11 @@ def random_weights(
     biases = list(bias) if isinstance(bias, list | tuple) else [bias] * len(activations)
     if len(biases) != len(activations) or not all(isinstance(b, bool | np.bool) for b in biases):
         raise TypeError(f"bias must be True, False, or one of them for each layer, not {bias!r}")
+    total = math.prod(count) * sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    if total > _MOST_DRAWN:
+        raise ValueError(
+            f"these layers would have {total:,} weights, and the most is {_MOST_DRAWN:,} (32 GiB)"
+        )
     generator = np.random.default_rng(seed)
     weights: Weights = []
     for (inputs, outputs), activation, has_bias in zip(

@@ -50,7 +50,7 @@ class TrainerState:
                 state = new_state(moments.shape, device)
             self.device, self._state = device, state
             del self._host["counters"], self._host["moments"]
-        return self._state
+        return _whole(self._state)
 
     def sampler_on(self, device: Device) -> "Sampler":
         self.on(device)
@@ -61,14 +61,17 @@ class TrainerState:
         """One of the constructor's arguments, as it is now. The caller must not change it."""
         if name == "generator":
             return self._host[name] if self._sampler is None else self._sampler.state()
-        return self._host[name] if self._state is None else getattr(self._state, name).numpy()
+        if self._state is None:
+            return self._host[name]
+        values: Array = getattr(_whole(self._state), name)
+        return values.numpy()
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {name: self.read(name) for name in ("counters", "moments", "generator")}
 
     def last_moment(self) -> NDArray[Any]:
         """A copy, made without reading the other moments from the device."""
-        moments = self._host["moments"] if self._state is None else self._state.moments
+        moments = self._host["moments"] if self._state is None else _whole(self._state).moments
         return np.array(moments[-1])
 
 
@@ -89,3 +92,13 @@ class Sampler:
 
     def state(self) -> NDArray[Any]:
         return self._generator._state.numpy()
+
+
+def _whole(state: State) -> State:
+    if state.is_torn:
+        state.counters.device._require_usable()
+        raise RuntimeError(
+            "an error cut this Trainer's last step short, after only some of the bank's networks "
+            "had taken it. Load a checkpoint, or go on with a new Trainer(trainer.net)"
+        )
+    return state

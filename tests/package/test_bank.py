@@ -257,3 +257,17 @@ def test_a_full_bank_needs_no_device_memory_and_little_time(tmp_path):
     assert_holds([loaded[0], loaded[-1]], [bank[0], bank[65_535]])
     assert cm.get_device().memory().in_use <= memory
     assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.MLP([8192] * 1000),
+        lambda: nn.MLPBank.random(65536, [128] * 65),
+        lambda: nn.from_config({"network": {"n_neurons": 8192, "n_hidden_layers": 999}}, 2, 3),
+    ],
+)
+def test_more_weights_than_any_memory_holds_are_refused_undrawn(make, monkeypatch):
+    monkeypatch.delattr(np.random, "default_rng")
+    with pytest.raises(ValueError, match="the most is 8,589,934,592"):
+        make()
