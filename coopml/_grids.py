@@ -123,7 +123,7 @@ def eye(
 
 def diag(x: Operand, /, k: int = 0) -> Array:
     """A view of diagonal `k` of a matrix, or a square matrix with a vector as that diagonal."""
-    x = asarray(x)
+    x, k = asarray(x), operator.index(k)
     if x.ndim == 2:
         return diagonal(x, k)
     if x.ndim != 1:

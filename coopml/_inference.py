@@ -53,7 +53,13 @@ def run_rows(model: Model, inputs: Named, batch_size: int | None) -> Named:
     for start in range(0, max(rows, 1), step):
         count = min(step, rows - start)
         batch = {name: x[start : start + step] if x.ndim else x for name, x in inputs.items()}
-        for name, y in _call(model, batch).items():
+        outputs = _call(model, batch)
+        if start and _dtypes(outputs) != _dtypes(joined):
+            raise ValueError(
+                f"the model cannot run in batches: it gave {', '.join(_dtypes(joined))} at first, "
+                f"and then {', '.join(_dtypes(outputs))}"
+            )
+        for name, y in outputs.items():
             expected = (count, *joined.get(name, y).shape[1:])
             if y.shape != expected:
                 raise ValueError(
@@ -82,6 +88,10 @@ def count_rows(inputs: Mapping[str | None, Any]) -> int:
 
 def label(what: str, name: str | None) -> str:
     return what if name is None else f"{what} {name!r}"
+
+
+def _dtypes(outputs: Named) -> list[str]:
+    return sorted(f"{y.dtype} {label('output', name)}" for name, y in outputs.items())
 
 
 def _is_onnx(path: Path) -> bool:

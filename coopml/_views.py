@@ -144,7 +144,7 @@ def split(x: Operand, /, indices_or_sections: Shape, axis: int = 0) -> list[Arra
 
 def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A view of the diagonal of two axes, as the last axis. A positive `offset` lies above."""
-    x = asarray(x)
+    x, offset = asarray(x), operator.index(offset)
     if x.ndim < 2:
         raise ValueError(f"a diagonal needs at least two axes, and the shape is {x.shape}")
     corner = moveaxis(x, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]

@@ -41,7 +41,7 @@ def map_model(
 
     To learn the shapes and dtypes of the results, it runs the model once now, on a few zeros.
     """
-    if batch_size is not None and operator.index(batch_size) < 1:
+    if batch_size is not None and (batch_size := operator.index(batch_size)) < 1:
         raise ValueError(f"batch_size must be positive, not {batch_size}")
     arrays = _in_rows(inputs if isinstance(inputs, Mapping) else {None: inputs})
     # Never the same name twice, since a file's model may have changed.

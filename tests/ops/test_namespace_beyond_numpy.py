@@ -114,6 +114,13 @@ def test_a_huge_number_does_not_become_a_long_loop():
     assert np.isnan(cm.round(np.float32(7), n).item())  # NumPy's answer from 39 places on.
 
 
+@pytest.mark.parametrize("k", [np.uint8(1), np.int8(-128)])
+def test_an_offset_does_not_wrap_in_its_own_dtype(k):
+    host = normal((130, 3))
+    assert_same(cm.diagonal(host, k), np.diagonal(host, int(k)))
+    assert_same(cm.diag(host[0], k), np.diag(host[0], int(k)))
+
+
 def test_a_roll_along_many_axes_takes_few_kernels():
     host = normal((3, *[2] * 9))
     with cm.profile() as profile:

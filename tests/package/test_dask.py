@@ -195,3 +195,19 @@ def test_a_closure_takes_a_scalar_and_gives_rows_of_any_shape():
 def test_bad_arguments_are_named(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "last", [lambda x: {"a": x}, lambda x: {"a": x, "b": x.astype(float)}], ids=["name", "dtype"]
+)
+def test_every_batch_must_give_the_same_outputs(last):
+    def model(x):
+        return {"a": x, "b": x} if len(x) == 4 else last(x)
+
+    with pytest.raises(ValueError, match="float32 output 'b' at first, and then"):
+        map_model(model, X, batch_size=4)["b"].compute()
+
+
+def test_a_batch_size_does_not_wrap_in_its_own_dtype():
+    x = whole((300, 4))
+    assert_same(map_model(lambda x: x, x, batch_size=np.uint8(200)).compute(), x)

@@ -70,6 +70,14 @@ def test_an_input_may_be_a_pipe(name):
     os.close(reading)
 
 
+@pytest.mark.filterwarnings("always")
+def test_an_overflow_is_reported(capsys):
+    nn.Linear.from_weights([[1.0]], dtype=cm.float16).save("half")
+    np.save("x.npy", [[1.0], [1e6]])
+    assert run("half -i x.npy")["output"].tolist() == [[1], [np.inf]]
+    assert "warning: output has NaN or infinity in 1 of 2 places" in capsys.readouterr().err
+
+
 def test_an_output_named_npy_is_no_archive():
     assert main(["run", "net", "-i", "x.npy", "-o", "y.npy"]) == 0
     assert_same(np.load("y.npy"), X @ WEIGHT.T)

@@ -147,7 +147,7 @@ def test_kinds_of_users_are_kept_apart_from_ours(path):
     Tuned(2, 2).save(path)
     assert type(cm.load(path)) is nn.Linear
     header = {"version": 1, "object": {"kind": "os.system"}}
-    safetensors.numpy.save_file({}, path, {"coopml": json.dumps(header)})
+    safetensors.numpy.save_file({"a": np.ones(1)}, path, {"coopml": json.dumps(header)})
     assert_refused(path, "unknown kind 'os.system'; import the module that defines it")
 
 
@@ -188,7 +188,7 @@ def test_foreign_files_are_refused(path):
     path.write_text("These are not the weights of anything.")
     assert_refused(path, "not a safetensors file")
     for text, message in [("{", "not JSON"), ("[]", "needs a field 'version'")]:
-        safetensors.numpy.save_file({}, path, {"coopml": text})
+        safetensors.numpy.save_file({"a": np.ones(1)}, path, {"coopml": text})
         assert_refused(path, message)
 
 
