@@ -17,7 +17,7 @@ from ._file import TensorReader
 from ._graph import Graph, Node
 from ._interface import Tensor
 from ._operators import OPERATORS
-from ._support import check_support, graphs_in, opset_of
+from ._support import check_support, check_versions, graphs_in, opset_of
 from ._validity import check_size, check_validity
 from ._values import DType
 
@@ -35,6 +35,7 @@ class Imported(NamedTuple):
 
 
 def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
+    check_versions(model)
     check_size(model)
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)

@@ -9,8 +9,10 @@ from onnx import NodeProto, TensorProto
 from ._operators import OPERATORS
 
 OLDEST_OPSET = 11
-# A later opset may change what an operator means. Newer models load if none of theirs has changed.
+# A later opset may change what an operator means. Newer models load if the onnx package knows
+# their opset, and says that none of their operators has changed.
 NEWEST_OPSET = 29
+_NEWEST_ML_OPSET, _NEWEST_IR_VERSION = 5, 14
 STANDARD, ML = ("", "ai.onnx"), "ai.onnx.ml"
 
 _TYPES = {
@@ -37,6 +39,22 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from graphs_in(attribute.g)
+
+
+def check_versions(model: onnx.ModelProto) -> None:
+    """What a version changes is unknown if it is newer than both coopml and the onnx package."""
+    used = {node.domain for graph in graphs_in(model.graph) for node in graph.node}
+    ml = (each.version for each in model.opset_import if each.domain == ML and ML in used)
+    for what, version, *known in (
+        ("IR version", model.ir_version, _NEWEST_IR_VERSION, onnx.IR_VERSION),
+        ("opset", opset_of(model), NEWEST_OPSET, onnx.defs.onnx_opset_version()),
+        (f"{ML} opset", max(ml, default=0), _NEWEST_ML_OPSET, onnx.defs.onnx_ml_opset_version()),
+    ):
+        if version > max(known):
+            raise ValueError(
+                f"the model has {what} {version}, and the newest known is {max(known)}; upgrade "
+                "onnx and coopml, or export it with an older one"
+            )
 
 
 def check_support(model: onnx.ModelProto) -> None:

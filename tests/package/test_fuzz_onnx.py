@@ -1,5 +1,6 @@
 """ONNX files that are damaged, invalid, or small and describing something huge."""
 
+import contextlib
 import random
 
 import numpy as np
@@ -154,6 +155,38 @@ def test_loading_does_not_compute_a_huge_constant(nodes):
     load = cm.onnx.load
     with allocating_less_than(2**22):
         load(model)
+
+
+@pytest.mark.parametrize(
+    ("node", "q", "s", "message"),
+    [
+        ("DequantizeLinear <axis = 0, block_size = 67108864>", (2,), (2,), "of shape \\(1,\\)"),
+        ("DequantizeLinear <axis = 0, block_size = 67108864>", (2, 2), (1, 2), None),
+        ("DequantizeLinear <axis = 1>", (4096, 1), (4096,), "needs 1 or 1 scales"),
+        ("GatherND <batch_dims = 1>", (2**26, 0, 1), (2**26, 0, 1), None),
+    ],
+)
+def test_small_weights_do_not_grow_as_they_load(node, q, s, message):
+    text = f"(float x) => (float y) {{ a = {node} (q, s)  m = ReduceMax(a)  y = Add(m, x) }}"
+    dtypes = ("f4", "i8") if "Gather" in node else ("i1", "f4")
+    model = build(text, 21, q=np.ones(q, dtypes[0]), s=np.ones(s, dtypes[1]))
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    load = cm.onnx.load
+    refusal = pytest.raises(ValueError, match=message) if message else contextlib.nullcontext()
+    with allocating_less_than(2**22), refusal:
+        load(model)
+
+
+@pytest.mark.parametrize("what", ["IR version", "opset", "ai.onnx.ml opset"])
+def test_a_version_from_the_future_says_so(what, tmp_path):
+    model = build(VECTOR + "{ a = Relu(x)  y = ai.onnx.ml.Binarizer(a) }")
+    if what == "IR version":
+        model.ir_version = 999
+    else:
+        model.opset_import[what != "opset"].version = 999
+    (tmp_path / "new.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(ValueError, match=rf"new\.onnx: the model has {what} 999, .* upgrade"):
+        cm.onnx.load(tmp_path / "new.onnx")
 
 
 @pytest.mark.needs("int64")

@@ -1,6 +1,7 @@
 """Conversions between floats and scaled integers, and products of such integers."""
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 import coopml as cm
 
@@ -12,10 +13,17 @@ def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:
     """A scale or zero point of the whole tensor, of each slice or of each block, against `x`."""
     if values.size == 1:
         return values.reshape(())
+    axis = normalize_axis_index(axis, x.ndim)
+    length = x.shape[axis]
     if not block_size:
+        if values.size != length:
+            raise ValueError(f"axis {axis} needs 1 or {length} scales and zero points")
         return along(values, axis, x.ndim)
-    repeated = np.repeat(values, block_size, axis)
-    return repeated[(*[slice(None)] * (axis % x.ndim), slice(x.shape[axis]))]
+    blocks = (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :])
+    if values.shape != blocks:
+        raise ValueError(f"blocks of {block_size} need scales and zero points of shape {blocks}")
+    repeated = np.repeat(values, min(block_size, length), axis)
+    return repeated[(*[slice(None)] * axis, slice(length))]
 
 
 def _saturated(x: Value, dtype: DType) -> Value:

@@ -114,13 +114,17 @@ def _most_elements(node: Node, inputs: list[Value]) -> float:
             return math.prod(lengths)
         case "Gather" | "GatherND":
             rows = x.shape[node.attributes.get("axis", 0)]
-            return int(x.size // max(rows, 1) * given[1].size)
+            return _extent(x) // max(rows, 1) * _extent(given[1])
         case "NonZero":
             return int(x.size * x.ndim)
         case _ if node.operator.elementwise:
             return _broadcast_size([each.shape for each in given])
-    # An empty input can have long axes, which a reduction keeps.
-    return sum(math.prod(max(n, 1) for n in each.shape) for each in given)
+    return sum(map(_extent, given))
+
+
+def _extent(x: Value) -> int:
+    """An empty input can have long axes, which a reduction keeps and a gather counts along."""
+    return math.prod(max(n, 1) for n in x.shape)
 
 
 def _broadcast_size(shapes: list[Value]) -> int:
