@@ -1,10 +1,10 @@
 """A folder of image files as named maps, at their full depth, and back."""
 
 import fnmatch
-import importlib
 import io
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,17 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import coopml as cm
-
 from ._common import FilePath
-from ._texture_layout import LARGEST_SIDE, MOST_CHANNELS
+from ._image_decoding import library, read_image
+from ._texture_layout import MOST_CHANNELS
 from ._texture_maps import check_sizes
 
-_FORMATS = ("PNG", "JPEG", "TGA", "TIFF", "BMP", "WEBP")
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".tga", ".tif", ".tiff", ".bmp", ".webp")
-_PNG, _TIFFS = b"\x89PNG\r\n\x1a\n", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-# TIFF's photometric interpretations.
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _CMYK = 0, 1, 2, 5
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tga", ".tif", ".tiff", ".bmp", ".webp")
+_UNREAD_SUFFIXES = (".exr", ".hdr", ".dds", ".ktx", ".ktx2", ".avif", ".jxl")
 # What some file system refuses or takes for a path, and what would hide a file.
 _UNSAFE = re.compile(r'[\0-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^\.')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\..*)?", re.IGNORECASE)
@@ -35,19 +31,32 @@ def read_maps(folder: FilePath, *, exclude: Iterable[str] = ()) -> dict[str, NDA
 
     It reads PNG, JPEG, TGA, TIFF, BMP and WebP, and needs the `images` extra. It passes over other
     files, hidden ones, and those whose names match a pattern in `exclude`, such as "*preview*".
+    A texture in another format, such as EXR, gives a warning unless it is excluded.
     """
-    return read_files(find_images(folder, exclude)[0])
+    patterns = _patterns(exclude)
+    paths, others = find_images(folder, patterns)
+    unread = [
+        path.name
+        for path in others
+        if path.suffix.lower() in _UNREAD_SUFFIXES and not _matches(path, patterns)
+    ]
+    if unread:
+        warnings.warn(
+            f"read_maps cannot read the format of {', '.join(unread)}; save as PNG or TIFF "
+            "what belongs to the material, and exclude the rest",
+            stacklevel=2,
+        )
+    return read_files(paths)
 
 
 def find_images(folder: FilePath, exclude: Iterable[str]) -> tuple[dict[str, Path], list[Path]]:
     """The images by their maps' names, and the other visible files."""
-    patterns = [each.casefold() for each in ([exclude] if isinstance(exclude, str) else exclude)]
+    patterns = _patterns(exclude)
     images, others = [], []
     for path in sorted(Path(folder).iterdir()):
         if path.name.startswith(".") or path.is_dir():
             continue
-        is_excluded = any(fnmatch.fnmatchcase(path.name.casefold(), each) for each in patterns)
-        if path.suffix.lower() in _SUFFIXES and not is_excluded:
+        if path.suffix.lower() in _SUFFIXES and not _matches(path, patterns):
             images.append(path)
         else:
             others.append(path)
@@ -70,28 +79,6 @@ def read_files(paths: dict[str, Path]) -> dict[str, NDArray[Any]]:
     return images
 
 
-def read_image(path: Path) -> NDArray[Any]:
-    if not path.is_file():
-        raise ValueError(f"cannot read {path}: it is a broken link, or no ordinary file")
-    with path.open("rb") as file:
-        start = file.read(26)
-    try:
-        if start.startswith(_PNG):  # Decoding alone skips some checksums.
-            with _library("PIL.Image").open(path, formats=["PNG"]) as png:
-                _check_size(*png.size)
-                png.verify()
-        # Pillow would cut these to 8 bits.
-        if start.startswith(_PNG) and start[24:25] == b"\x10" and start[25:] != b"\0":
-            return np.asarray(_library("imagecodecs").png_decode(path.read_bytes()))
-        if start.startswith(_TIFFS) and (image := _read_tiff(path)) is not None:
-            return image
-        return _read_with_pillow(path)
-    except (cm.CoopmlError, MemoryError):
-        raise
-    except Exception as error:  # Each decoder has exceptions of its own for a damaged file.
-        raise ValueError(f"cannot read {path}: {error}") from None
-
-
 def file_names(images: dict[str, NDArray[Any]]) -> dict[str, str]:
     """For each map, a name of its own that stays inside a folder on any system."""
     names: dict[str, str] = {}
@@ -112,88 +99,25 @@ def encode_image(image: NDArray[Any]) -> bytes:
     if image.dtype == np.bool:
         image = image * np.uint8(255)
     if not _fits_png(image):
-        _library("tifffile").imwrite(
+        library("tifffile").imwrite(
             stream,
             image.astype(np.float32) if image.dtype.name == "bfloat16" else image,
             photometric="rgb" if image.shape[2:] in ((3,), (4,)) else "minisblack",
             planarconfig="contig" if image.ndim == 3 else None,
         )
     elif image.dtype == np.uint16 and image.ndim == 3:
-        stream.write(_library("imagecodecs").png_encode(np.ascontiguousarray(image)))
+        stream.write(library("imagecodecs").png_encode(np.ascontiguousarray(image)))
     else:
-        _library("PIL.Image").fromarray(image).save(stream, "PNG")
+        library("PIL.Image").fromarray(image).save(stream, "PNG")
     return stream.getvalue()
 
 
-def _library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise cm.CoopmlError(
-            f"image files need coopml's `images` extra ({error}); run: "
-            "pip install pillow tifffile imagecodecs"
-        ) from None
+def _patterns(exclude: Iterable[str]) -> list[str]:
+    return [each.casefold() for each in ([exclude] if isinstance(exclude, str) else exclude)]
 
 
-def _check_size(width: int, height: int) -> None:
-    if max(width, height) > LARGEST_SIDE:
-        raise ValueError(f"it is {width}x{height}; a side is at most {LARGEST_SIDE}")
-
-
-def _read_with_pillow(path: Path) -> NDArray[Any]:
-    with _library("PIL.Image").open(path, formats=_FORMATS) as image:
-        _check_size(*image.size)
-        _library("PIL.ImageOps").exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):
-            grey = np.asarray(image).astype(np.uint16)
-            if (key := image.info.get("transparency")) is None:
-                return grey
-            return np.dstack([grey, (grey != key) * np.uint16(65535)])
-        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        return np.asarray(image.convert(mode + "A" * image.has_transparency_data))
-
-
-def _read_tiff(path: Path) -> NDArray[Any] | None:
-    """The first page, or None for a kind that Pillow turns into colours without loss."""
-    with _library("tifffile").TiffFile(path) as file:
-        page = file.pages[0]
-        kind, bits = page.photometric, page.bitspersample
-        is_plain = kind in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
-        if not isinstance(bits, int) or bits < 8 or (bits == 8 and not is_plain):
-            return None
-        if page.dtype.kind not in "uif" or not (is_plain or kind == _CMYK):
-            raise ValueError(f"its {bits}-bit samples are not grey, RGB or CMYK")
-        _check_size(page.imagewidth, page.imagelength)
-        if page.samplesperpixel * page.imagedepth > MOST_CHANNELS:
-            raise ValueError(
-                f"its shape is {page.shape}; there are at most {MOST_CHANNELS} channels"
-            )
-        if page.compression not in _library("tifffile").TIFF.DECOMPRESSORS:
-            _library("imagecodecs")
-        image: NDArray[Any] = page.asarray()
-        if "S" in page.axes:
-            image = np.moveaxis(image, page.axes.index("S"), -1)
-        image = _upright(image, page.tags.valueof("Orientation", 1))
-    if image.dtype.kind != "u" or bits > 16:
-        return image if image.dtype.kind == "f" else image.astype(np.float32)
-    white = np.iinfo(image.dtype).max
-    if bits not in (8, 16):
-        image = np.rint(image * np.float32(white / (2**bits - 1))).astype(image.dtype)
-    if kind == _CMYK:
-        light = (white - image[..., :3]).astype(np.uint32) * (white - image[..., 3:4]) // white
-        return np.concatenate([light.astype(image.dtype), image[..., 4:]], axis=-1)
-    if kind == _WHITE_IS_ZERO:
-        grey = np.atleast_3d(image)[..., 0]
-        grey[...] = white - grey
-    return image
-
-
-def _upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
-    """As a viewer shows an image with this orientation of TIFF's and EXIF's."""
-    if orientation in (5, 6, 7, 8):
-        image = image.swapaxes(0, 1)
-    down, right = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return np.ascontiguousarray(image[::down, ::right])
+def _matches(path: Path, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatchcase(path.name.casefold(), each) for each in patterns)
 
 
 def _without_idle_channels(image: NDArray[Any]) -> NDArray[Any]:

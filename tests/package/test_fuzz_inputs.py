@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import random
+import warnings
 import zipfile
 
 import numpy as np
@@ -64,6 +65,63 @@ def test_a_damaged_image_is_read_or_named(name, count, tmp_path):
         elif name.endswith("png"):  # Only this format has checksums.
             np.testing.assert_array_equal(*maps.values(), clean)
     assert refused
+
+
+@pytest.mark.parametrize(
+    ("options", "tags"),
+    [
+        ({"rowsperstrip": 1}, {"ImageLength": 6}),
+        ({"rowsperstrip": 1, "compression": "zlib"}, {"ImageLength": 6}),
+        ({"photometric": "separated"}, {"ImageLength": 6, "RowsPerStrip": 6}),
+        ({"tile": (16, 16)}, {"ImageWidth": 17}),
+        ({"tile": (16, 16), "compression": "zlib"}, {"TileWidth": 8192, "TileLength": 8192}),
+        ({"compression": "lzw"}, {"ImageWidth": 8192, "ImageLength": 8192, "RowsPerStrip": 8192}),
+        ({"compression": "zlib"}, {"StripByteCounts": 2**30}),
+        ({"compression": "zlib"}, {"StripByteCounts": 0}),
+    ],
+)
+def test_a_tiff_cannot_claim_more_than_it_holds(options, tags, tmp_path):
+    picture = np.dstack([PICTURE, PICTURE[..., 0]])
+    tifffile.imwrite(tmp_path / "a.tif", picture, **{"photometric": "rgb"} | options)
+    assert read_maps(tmp_path)["a"].shape[:2] == (5, 7)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        for name, value in tags.items():
+            file.pages[0].tags[name].overwrite(value, dtype="I")
+    with allocating_less_than(2**22), pytest.raises(ValueError, match=r"a\.tif: it is cut short"):
+        read_maps(tmp_path)
+
+
+@pytest.mark.parametrize("compression", ["zlib", "lzw", "packbits", "zstd"])
+def test_a_tiff_of_one_colour_is_not_taken_for_damaged(compression, tmp_path):
+    flat = np.zeros((2048, 2048), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", flat, compression=compression, rowsperstrip=2048)
+    np.testing.assert_array_equal(read_maps(tmp_path)["a"], flat)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_premultiplied_colours_are_divided_by_their_alpha(dtype, tmp_path):
+    scale = np.iinfo(dtype).max // 255
+    stored = np.array([[[10, 20, 51, 51], [0, 0, 0, 0], [1, 2, 3, 255]]], dtype) * scale
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", extrasamples=["assocalpha"])
+    expected = np.array([[[50, 100, 255, 51], [0, 0, 0, 0], [1, 2, 3, 255]]]) * scale
+    np.testing.assert_array_equal(read_maps(tmp_path)["a"], expected)
+
+
+def test_a_map_in_another_format_is_not_left_out_in_silence(tmp_path):
+    (tmp_path / "colour.jfif").write_bytes(picture_as("a.jpg"))
+    (tmp_path / "normal.EXR").touch()
+    with pytest.warns(UserWarning, match=r"cannot read the format of normal\.EXR"):
+        assert [*read_maps(tmp_path)] == ["colour"]
+    with warnings.catch_warnings(action="error"):
+        read_maps(tmp_path, exclude=iter(["*.exr"]))
+
+
+def test_a_16k_map_is_told_the_limit(tmp_path):
+    data = bytearray(picture_as("a.tga"))
+    data[12:16] = np.array([16384, 16384], "<u2").tobytes()
+    (tmp_path / "a.tga").write_bytes(data)
+    with pytest.raises(ValueError, match=r"a\.tga: .*a side is at most 8192"):
+        read_maps(tmp_path)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

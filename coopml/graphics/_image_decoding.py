@@ -1,0 +1,143 @@
+"""One image file as an array, at its full depth."""
+
+import importlib
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import coopml as cm
+
+from ._texture_layout import LARGEST_SIDE, MOST_CHANNELS
+
+_FORMATS = ("PNG", "JPEG", "TGA", "TIFF", "BMP", "WEBP")
+_PNG, _TIFFS = b"\x89PNG\r\n\x1a\n", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# TIFF's photometric interpretations.
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _CMYK = 0, 1, 2, 5
+_PREMULTIPLIED = 1  # a kind of extra sample
+# The most bytes that one stored byte stands for, by TIFF's number for the usual compressions.
+_MOST_GROWTH = {1: 1, 5: 4096, 8: 1032, 32773: 64, 32946: 1032}
+
+
+def read_image(path: Path) -> NDArray[Any]:
+    if not path.is_file():
+        raise ValueError(f"cannot read {path}: it is a broken link, or no ordinary file")
+    with path.open("rb") as file:
+        start = file.read(26)
+    try:
+        if start.startswith(_PNG):  # Decoding alone skips some checksums.
+            with library("PIL.Image").open(path, formats=["PNG"]) as png:
+                _check_size(*png.size)
+                png.verify()
+        # Pillow would cut these to 8 bits.
+        if start.startswith(_PNG) and start[24:25] == b"\x10" and start[25:] != b"\0":
+            return np.asarray(library("imagecodecs").png_decode(path.read_bytes()))
+        if start.startswith(_TIFFS) and (image := _read_tiff(path)) is not None:
+            return image
+        return _read_with_pillow(path)
+    except (cm.CoopmlError, MemoryError):
+        raise
+    except Exception as error:  # Each decoder has exceptions of its own for a damaged file.
+        # Pillow refuses a 16K texture before `_check_size` sees it, and calls it an attack.
+        is_huge = type(error).__name__ == "DecompressionBombError"
+        reason = f"it is too large; a side is at most {LARGEST_SIDE}" if is_huge else error
+        raise ValueError(f"cannot read {path}: {reason}") from None
+
+
+def library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise cm.CoopmlError(
+            f"image files need coopml's `images` extra ({error}); run: "
+            "pip install pillow tifffile imagecodecs"
+        ) from None
+
+
+def _check_size(width: int, height: int) -> None:
+    if max(width, height) > LARGEST_SIDE:
+        raise ValueError(f"it is {width}x{height}; a side is at most {LARGEST_SIDE}")
+
+
+def _read_with_pillow(path: Path) -> NDArray[Any]:
+    with library("PIL.Image").open(path, formats=_FORMATS) as image:
+        _check_size(*image.size)
+        library("PIL.ImageOps").exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):
+            grey = np.asarray(image).astype(np.uint16)
+            if (key := image.info.get("transparency")) is None:
+                return grey
+            return np.dstack([grey, (grey != key) * np.uint16(65535)])
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        return np.asarray(image.convert(mode + "A" * image.has_transparency_data))
+
+
+def _read_tiff(path: Path) -> NDArray[Any] | None:
+    """The first page, or None for a kind that Pillow turns into colours without loss."""
+    with library("tifffile").TiffFile(path) as file:
+        page = file.pages[0]
+        _check_size(page.imagewidth, page.imagelength)
+        _check_complete(page, file.filehandle.size)
+        kind, bits = page.photometric, page.bitspersample
+        is_plain = kind in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
+        if not isinstance(bits, int) or bits < 8 or (bits == 8 and not is_plain):
+            return None
+        if page.dtype.kind not in "uif" or not (is_plain or kind == _CMYK):
+            raise ValueError(f"its {bits}-bit samples are not grey, RGB or CMYK")
+        if page.samplesperpixel * page.imagedepth > MOST_CHANNELS:
+            raise ValueError(
+                f"its shape is {page.shape}; there are at most {MOST_CHANNELS} channels"
+            )
+        if page.compression not in library("tifffile").TIFF.DECOMPRESSORS:
+            library("imagecodecs")
+        image: NDArray[Any] = page.asarray()
+        if "S" in page.axes:
+            image = np.moveaxis(image, page.axes.index("S"), -1)
+        image = _upright(image, page.tags.valueof("Orientation", 1))
+    if image.dtype.kind != "u" or bits > 16:
+        return image if image.dtype.kind == "f" else image.astype(np.float32)
+    white = np.iinfo(image.dtype).max
+    if bits not in (8, 16):
+        image = np.rint(image * np.float32(white / (2**bits - 1))).astype(image.dtype)
+    if kind == _CMYK:
+        light = (white - image[..., :3]).astype(np.uint32) * (white - image[..., 3:4]) // white
+        return np.concatenate([light.astype(image.dtype), image[..., 4:]], axis=-1)
+    if kind == _WHITE_IS_ZERO:
+        grey = np.atleast_3d(image)[..., 0]
+        grey[...] = white - grey
+    if page.extrasamples[:1] == (_PREMULTIPLIED,):
+        _divide_by_alpha(image, 3 if kind == _RGB else 1)
+    return image
+
+
+def _check_complete(page: Any, file_size: int) -> None:
+    """The decoders allocate what the header claims, and leave black what the file lacks."""
+    pieces = [*zip(page.dataoffsets, page.databytecounts, strict=False)]
+    is_whole = len(pieces) >= math.prod(page.chunked) and all(
+        start > 0 and 0 < size <= file_size - start for start, size in pieces
+    )
+    if page.compression in _MOST_GROWTH and not page.is_subsampled:
+        samples = math.prod(page.chunks) * len(pieces) if page.is_tiled else page.size
+        most = _MOST_GROWTH[page.compression] * min(sum(page.databytecounts), file_size)
+        is_whole &= samples * int(np.min(page.bitspersample)) <= 8 * most
+    if not is_whole:
+        raise ValueError("it is cut short or damaged: it has too little data for its size")
+
+
+def _divide_by_alpha(image: NDArray[Any], colours: int) -> None:
+    """Editors multiply a TIFF's colours by its alpha, and a PNG's never."""
+    white = np.iinfo(image.dtype).max
+    for row in image:
+        alpha = row[:, colours, None].astype(np.uint32)
+        straight = (row[:, :colours] * np.uint32(white) + alpha // 2) // np.maximum(alpha, 1)
+        np.copyto(row[:, :colours], np.minimum(straight, white), "unsafe", where=alpha > 0)
+
+
+def _upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """As a viewer shows an image with this orientation of TIFF's and EXIF's."""
+    if orientation in (5, 6, 7, 8):
+        image = image.swapaxes(0, 1)
+    down, right = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return np.ascontiguousarray(image[::down, ::right])
