@@ -134,15 +134,34 @@ static plan begin_step(cm_launch *launch, const cm_network *network) {
     return begin_coopmat(launch, network, &chosen) ? chosen : begin_portable(launch, network);
 }
 
+// A bit for each value that equals values[first], or 0 if an earlier one does.
+static int places_of(const int *values, int count, int first) {
+    int places = 0;
+    for (int i = 0; i < count; i++) places |= (values[i] == values[first]) << i;
+    return places & ((1 << first) - 1) ? 0 : places;
+}
+
 static void define_layers(cm_launch *launch, const cm_network *network) {
-    cm_define(launch, "DEPTH", network->count);
+    int widths[DEEPEST] = {0}, activations[DEEPEST] = {0}, count = network->count;
+    cm_define(launch, "DEPTH", count);
     cm_define_text(launch, "LAYERS", "");
-    for (int i = 0; i < network->count; i++) {
+    for (int i = 0; i < count; i++) {
         const cm_packed_layer *layer = &network->layers[i];
-        // The loss applies the last one.
-        cm_activation inner = i + 1 < network->count ? layer->activation : CM_NO_ACTIVATION;
-        cm_define_entry(launch, "LAYER", "iiisii", i, (int)layer->inputs, (int)layer->outputs,
-                        cm_activation_names[inner], layer->has_bias, inner);
+        widths[i] = (int)layer->inputs;
+        activations[i] = layer->activation;
+        cm_define_entry(launch, "LAYER", "iiii", i, widths[i], (int)layer->outputs,
+                        layer->has_bias);
+    }
+    cm_define_text(launch, "WIDTHS", "");
+    for (int i = 0; i < count; i++) {
+        int layers = places_of(widths, count, i);
+        if (layers) cm_define_entry(launch, "CASE", "ii", widths[i], layers);
+    }
+    cm_define_text(launch, "ACTIVATIONS", "");
+    for (int i = 0; i < count - 1; i++) { // the loss applies the last one
+        int layers = places_of(activations, count - 1, i);
+        if (layers)
+            cm_define_entry(launch, "CASE", "si", cm_activation_names[activations[i]], layers);
     }
 }
 

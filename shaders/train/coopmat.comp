@@ -113,7 +113,7 @@ void multiply(int from, int to) {
 bool is_hardswish(int layer) { return activation_of(layer) == KIND_hardswish; }
 
 bool by_element(int layer) {
-    return activation_of(layer) != 0 &&
+    return activation_of(layer) != KIND_none &&
         (SAME_LAYOUTS == 0 || !is_relu(layer) && !is_hardswish(layer));
 }
 

@@ -7,8 +7,9 @@
 // largest gradient of the loss that it has met. When that grows, it scales its sums down to match.
 //
 // Defines: those of mlp/rows.glsl and losses.glsl; DEPTH; WIDTH (room for the widest layer); ROWS;
-// the list LAYERS of LAYER(id, inputs, outputs, activation, bias, its cm_activation);
-// INPUT_GRADIENT. The kernel defines TEAM, TEAM_ROWS and TEAM_BARRIER.
+// the list LAYERS of LAYER(id, inputs, outputs, bias); the lists WIDTHS (of inputs) and ACTIVATIONS
+// of CASE(value, a bit for each layer with it); INPUT_GRADIENT.
+// The kernel defines TEAM, TEAM_ROWS and TEAM_BARRIER.
 #include "common/prelude.glsl"
 #include "common/math.glsl"
 #include "train/objective.glsl"
@@ -53,31 +54,33 @@ struct Arguments {
         target = packing;                                                                   \
     }
 
-// With the loop over layers unrolled, all of these fold to constants.
+// With the loop over layers unrolled, all of these fold to constants. A compiler may first inline
+// them at thousands of calls, so they have a case for each value, not for each layer.
 #define PADDED(width) ROUND_UP(width, BLOCK)
-#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return inputs;
-int width_of(int layer) { LAYERS return OUTPUTS; }
+#define AMONG(layers) ((layers) * 2 >> layer + 1 & 1) != 0  // `layer` may be -1
+#define LAYER(id, inputs, outputs, bias) | bias << id
+bool has_bias(int layer) { return AMONG(0 LAYERS); }
 #undef LAYER
-#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return bias != 0;
-bool has_bias(int layer) { LAYERS return false; }
-#undef LAYER
-#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return number;
-int activation_of(int layer) { LAYERS return 0; }
-#undef LAYER
-#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return ACTIVATE(name, x);
-float activate(int layer, float x) { LAYERS return x; }
-#undef LAYER
-#define LAYER(id, inputs, outputs, name, bias, number) if (layer == id) return SLOPE(name, x);
-float slope(int layer, float x) { LAYERS return 1; }
-#undef LAYER
+#define CASE(inputs, layers) if (AMONG(layers)) return inputs;
+int width_of(int layer) { WIDTHS return OUTPUTS; }
+#undef CASE
+#define CASE(name, layers) if (AMONG(layers)) return KIND_##name;
+int activation_of(int layer) { ACTIVATIONS return KIND_none; }
+#undef CASE
+#define CASE(name, layers) if (AMONG(layers)) return ACTIVATE(name, x);
+float activate(int layer, float x) { ACTIVATIONS return x; }
+#undef CASE
+#define CASE(name, layers) if (AMONG(layers)) return SLOPE(name, x);
+float slope(int layer, float x) { ACTIVATIONS return 1; }
+#undef CASE
 
-bool is_relu(int layer) { return activation_of(layer) == 1; }
+bool is_relu(int layer) { return activation_of(layer) == KIND_relu; }
 // A layer's output is kept for the backward pass if it tells the slope, and else its sums are.
-bool keeps_output(int layer) { return activation_of(layer) <= 2; }
+bool keeps_output(int layer) { return activation_of(layer) <= KIND_leaky_relu; }
 
 // Where a layer starts among the weights, the biases and the gradients. The gradients are laid out
 // like weights with one more block of inputs, whose first is the bias.
-#define LAYER(id, inputs, outputs, name, bias, number) \
+#define LAYER(id, inputs, outputs, bias) \
     if (id < layer) starts += PADDED(outputs) * ivec3(PADDED(inputs), 1, PADDED(inputs) + BLOCK);
 ivec3 starts_of(int layer) { ivec3 starts = ivec3(0); LAYERS return starts; }
 #undef LAYER
@@ -200,10 +203,10 @@ void write_summary(float loss, uvec4 counters) {
 void all_forward() { [[dont_unroll]] for (int id = 0; id < DEPTH; id++) forward(id); }
 void all_backward() { [[dont_unroll]] for (int id = DEPTH - 1; id >= 0; id--) backward(id); }
 #else
-#define LAYER(id, inputs, outputs, name, bias, number) forward(id);
+#define LAYER(id, inputs, outputs, bias) forward(id);
 void all_forward() { LAYERS }
 #undef LAYER
-#define LAYER(id, inputs, outputs, name, bias, number) backward(DEPTH - 1 - id);
+#define LAYER(id, inputs, outputs, bias) backward(DEPTH - 1 - id);
 void all_backward() { LAYERS }
 #undef LAYER
 #endif
