@@ -16,7 +16,7 @@ from coopml import nn, optim, storage
 from coopml.graphics import RadianceCache
 from coopml.nn import _bank_gradients
 from faults import FOR_GOOD, failing, lose_device
-from onnx_graphs import build, weight
+from onnx_graphs import build
 from processes import run_isolated
 from training import POINTS, TARGET, X, network
 
@@ -40,7 +40,7 @@ def step_bank(trainer):
 
 def model():
     text = "(float[n, 4] x) => (float[n, 3] y) { a = MatMul(x, w)  y = Softmax(a) }"
-    return cm.onnx.load(build(text, w=weight(4, 3)))
+    return cm.onnx.load(build(text, w=ROWS[:4, :3]))
 
 
 # How to make each, what is cut short, and what it gives.
@@ -93,7 +93,8 @@ def sweep(name, kind):
     for _ in range(3):
         states.append(contents(held, result))
         act(held)
-    for spared in itertools.count():
+    # Parsing a kernel takes many thousands of calls, of which some will do.
+    for spared in itertools.chain(range(400), (int(400 * 1.1**n) for n in itertools.count())):
         held = make()
         fault = interrupted(spared) if kind == "interrupt" else failing(kind, spared, FOR_GOOD)
         with contextlib.suppress(KeyboardInterrupt, MemoryError), fault as plan:
