@@ -191,6 +191,14 @@ cm_status cm_stream_poll(cm_device *device) {
     return CM_OK;
 }
 
+static VkResult wait_for(const cm_device *device, uint64_t ticket, uint64_t nanoseconds) {
+    VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+                                .semaphoreCount = 1,
+                                .pSemaphores = &device->stream.timeline,
+                                .pValues = &ticket};
+    return vkWaitSemaphores(device->handle, &info, nanoseconds);
+}
+
 static VkResult wait_briefly(const cm_device *device, uint64_t ticket) {
     VkSemaphore timeline = device->stream.timeline;
     // A CPU device needs the core that spinning would take.
@@ -200,11 +208,7 @@ static VkResult wait_briefly(const cm_device *device, uint64_t ticket) {
         VkResult result = vkGetSemaphoreCounterValue(device->handle, timeline, &done);
         if (result != VK_SUCCESS || done >= ticket) return result;
     }
-    VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
-                                .semaphoreCount = 1,
-                                .pSemaphores = &timeline,
-                                .pValues = &ticket};
-    return vkWaitSemaphores(device->handle, &info, WAIT_SLICE_NANOSECONDS);
+    return wait_for(device, ticket, WAIT_SLICE_NANOSECONDS);
 }
 
 cm_status cm_stream_wait(cm_device *device, uint64_t ticket) {
@@ -222,5 +226,7 @@ cm_status cm_stream_wait(cm_device *device, uint64_t ticket) {
         CM_TRY(cm_device_usable(device));
         CM_TRY(cm_stream_poll(device));
     }
-    return CM_OK;
+    // After a reset, Mesa's counter moves on as if the work were done. Only a wait sees the loss.
+    CM_TRY(cm_planned_status(device, "vkWaitSemaphores"));
+    return cm_vulkan_status(device, wait_for(device, ticket, 0), "vkWaitSemaphores");
 }

@@ -101,8 +101,18 @@ def lose_repeatedly():
     assert second == first | {"host": first["host"] + 1}  # the lost device's own record
 
 
+def lose_after_the_work_seemed_done():
+    # A reset may complete the batches that it drops, so the driver is asked before any read.
+    for read in [cm.Array.numpy, lambda x: cm.synchronize(x.device)]:
+        x = cm.ones(4, cm.float32)
+        cm.synchronize()
+        with failing("loss"), pytest.raises(cm.DeviceLostError):
+            read(x)
+
+
 def use_old_arrays_and_lose_again():
     use_old_arrays()
+    lose_after_the_work_seemed_done()
     lose_repeatedly()
 
 
