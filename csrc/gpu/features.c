@@ -133,7 +133,8 @@ static void choose_features(cm_device *device, const extensions *has, bool mimic
     if (!is_hidden("no_float_atomics")) TAKE(float_atomics.shaderBufferFloat32AtomicAdd);
     TAKE(v12.bufferDeviceAddress);
     TAKE(v12.timelineSemaphore);
-    TAKE(v12.vulkanMemoryModel);
+    // The first without the second would forbid the portable kernels' atomics.
+    if (offered.v12.vulkanMemoryModelDeviceScope) TAKE(v12.vulkanMemoryModel);
     TAKE(v12.vulkanMemoryModelDeviceScope);
     TAKE(v13.subgroupSizeControl);
     TAKE(v13.computeFullSubgroups);
