@@ -163,14 +163,10 @@ def _launch_together(updates: list[Callable[[], None]], state: State) -> None:
     """All of them or none, or else the state is marked as torn."""
     done: list[None] = []
     try:
-        # With no Python between the launches, Ctrl-C can only end the wait before one.
+        # An update holds Ctrl-C back, and no Python runs between them to raise it.
         done.extend(map(operator.call, updates))
-    except BaseException as error:
-        if 0 < len(done) < len(updates) and not _core.is_tracing():
-            state.is_torn = True
-            if isinstance(error, KeyboardInterrupt):
-                done.extend(map(operator.call, updates[len(done) :]))
-                state.is_torn = False
+    except BaseException:
+        state.is_torn = 0 < len(done) < len(updates) and not _core.is_tracing()
         raise
 
 

@@ -76,6 +76,8 @@ bool cm_both_usable(const cm_device *first, const cm_device *second);
 // ---- runtime.c ----
 
 bool cm_add_runtime(PyObject *module);
+// While they are held, Ctrl-C ends none of this thread's waits. Python raises it afterwards.
+void cm_hold_interrupts(bool held);
 
 // ---- array.c ----
 

@@ -10,8 +10,14 @@ static void lock(void *token) {
     PyEval_RestoreThread(token);
 }
 
+static _Thread_local bool interrupts_held;
+
+void cm_hold_interrupts(bool held) {
+    interrupts_held = held;
+}
+
 static bool interrupted(void) {
-    return PyErr_CheckSignals() < 0;
+    return !interrupts_held && PyErr_CheckSignals() < 0;
 }
 
 static PyObject *wrap_devices(const cm_config *config) {

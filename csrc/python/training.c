@@ -88,9 +88,12 @@ static PyObject *update(PyObject *self, PyObject *args) {
     u.rule = (cm_rule)rule;
     const cm_view *views[] = {u.gradient, u.summary,        u.parameters,   u.moments, u.counters,
                               u.table,    u.table_gradient, u.squared_norm, u.loss,    u.starts};
-    bool updated = all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views)) &&
-                   cm_check(cm_network_update(cm_network_of(self), &u));
-    return updated ? Py_NewRef(Py_None) : NULL;
+    if (!all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views))) return NULL;
+    // A large update waits between its pieces, and must not reach only some of the weights.
+    cm_hold_interrupts(true);
+    cm_status status = cm_network_update(cm_network_of(self), &u);
+    cm_hold_interrupts(false);
+    return cm_check(status) ? Py_NewRef(Py_None) : NULL;
 }
 
 PyMethodDef cm_network_methods[] = {

@@ -1,11 +1,15 @@
 """After Ctrl-C, a MemoryError or a lost device, an object is right or it raises."""
 
+import _thread
 import contextlib
 import copy
 import itertools
+import operator
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -114,32 +118,35 @@ def test_a_call_that_fails_anywhere_has_happened_or_has_not(name, kind):
     assert run_isolated(sweep, name, kind) > 5
 
 
-def fail_second_update(monkeypatch, error):
-    """Once, as its launch does when it has to wait for the device."""
-    bind, launches = _bank_gradients.bind_update, itertools.count()
+def interrupt_update(struck):
+    """Ctrl-C is pressed as that launch begins. Both of the bank's shapes must take the step."""
+    trainer, bind, launches = bank_trainer(), _bank_gradients.bind_update, itertools.count()
+
+    def bind_struck(*arguments):
+        calls = [_thread.interrupt_main] * (next(launches) == struck) + [bind(*arguments)]
+        return partial(list, map(operator.call, calls))  # No Python runs between them.
+
+    with mock.patch.object(_bank_gradients, "bind_update", bind_struck):
+        pytest.raises(KeyboardInterrupt, step_bank, trainer)
+    return contents(trainer)
+
+
+def interrupt_each_update():
+    assert interrupt_update(0) == interrupt_update(1) == contents(step_bank(bank_trainer()))
+
+
+def test_ctrl_c_waits_for_the_end_of_an_update():
+    # Each piece of work is then a submission, so that launches have to wait for the device.
+    run_isolated(interrupt_each_update, debug="budget=1")
+
+
+def test_an_error_between_the_shapes_ends_the_trainer_but_not_the_bank(monkeypatch, tmp_path):
+    trainer, bind, launches = bank_trainer(), _bank_gradients.bind_update, itertools.count()
 
     def bind_failing(*arguments):
-        def launch():
-            if next(launches) == 1:
-                raise error
-            bind(*arguments)()
-
-        return launch
+        return mock.Mock(side_effect=MemoryError) if next(launches) == 1 else bind(*arguments)
 
     monkeypatch.setattr(_bank_gradients, "bind_update", bind_failing)
-
-
-def test_ctrl_c_between_the_shapes_of_a_bank_finishes_the_step(monkeypatch):
-    expected, trainer = contents(step_bank(bank_trainer())), bank_trainer()
-    fail_second_update(monkeypatch, KeyboardInterrupt)
-    with pytest.raises(KeyboardInterrupt):
-        step_bank(trainer)
-    assert contents(trainer) == expected
-
-
-def test_another_error_there_ends_the_trainer_but_not_the_bank(monkeypatch, tmp_path):
-    trainer = bank_trainer()
-    fail_second_update(monkeypatch, MemoryError)
     with pytest.raises(MemoryError):
         step_bank(trainer)
     for use in step_bank, copy.deepcopy, nn.Trainer.averaged, lambda it: it.save(tmp_path / "a"):
