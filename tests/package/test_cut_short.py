@@ -118,26 +118,25 @@ def test_a_call_that_fails_anywhere_has_happened_or_has_not(name, kind):
     assert run_isolated(sweep, name, kind) > 5
 
 
-def interrupt_update(struck):
-    """Ctrl-C is pressed as that launch begins. Both of the bank's shapes must take the step."""
-    trainer, bind, launches = bank_trainer(), _bank_gradients.bind_update, itertools.count()
-
-    def bind_struck(*arguments):
-        calls = [_thread.interrupt_main] * (next(launches) == struck) + [bind(*arguments)]
-        return partial(list, map(operator.call, calls))  # No Python runs between them.
-
-    with mock.patch.object(_bank_gradients, "bind_update", bind_struck):
-        pytest.raises(KeyboardInterrupt, step_bank, trainer)
-    return contents(trainer)
-
-
 def interrupt_each_update():
-    assert interrupt_update(0) == interrupt_update(1) == contents(step_bank(bank_trainer()))
+    bind, found = _bank_gradients.bind_update, []
+    for struck in None, 0, 1:
+        trainer, launches = trainer_of(nn.MLPBank(members([PLAIN, SINGLE] * 32))), itertools.count()
+
+        def bind_struck(*arguments, launches=launches, struck=struck):
+            calls = [_thread.interrupt_main] * (next(launches) == struck) + [bind(*arguments)]
+            return partial(list, map(operator.call, calls))  # No Python runs between them.
+
+        outcome = contextlib.nullcontext() if struck is None else pytest.raises(KeyboardInterrupt)
+        with mock.patch.object(_bank_gradients, "bind_update", bind_struck), outcome:
+            trainer.step(ROWS, TARGET, ids=np.arange(64))
+        found.append(contents(trainer))
+    assert found[0] == found[1] == found[2]
 
 
 def test_ctrl_c_waits_for_the_end_of_an_update():
-    # Each piece of work is then a submission, so that launches have to wait for the device.
-    run_isolated(interrupt_each_update, debug="budget=1")
+    # Each workgroup is then a submission, so that a launch waits for the device part-way.
+    run_isolated(interrupt_each_update, debug="budget=1,max_groups=1")
 
 
 def test_an_error_between_the_shapes_ends_the_trainer_but_not_the_bank(monkeypatch, tmp_path):
