@@ -13,6 +13,7 @@ import coopml as cm
 from coopml import nn
 from coopml._cli import main
 from lookup_model import write_lookup
+from onnx_graphs import build
 from reference import assert_same, assert_within, epsilon, whole
 
 X, WEIGHT = whole((7, 4)), whole((3, 4), seed=1)
@@ -76,6 +77,16 @@ def test_an_overflow_is_reported(capsys):
     np.save("x.npy", [[1.0], [1e6]])
     assert run("half -i x.npy")["output"].tolist() == [[1], [np.inf]]
     assert "warning: output has NaN or infinity in 1 of 2 places" in capsys.readouterr().err
+
+
+def test_a_classifiers_labels_may_be_strings():
+    text = """(float[n, 4] x) => (string[n] label, float[n, 3] scores) {
+        label, scores = ai.onnx.ml.LinearClassifier <classlabels_strings = ["a", "bb", "ccc"],
+            coefficients = [1., 0., 0., 0., 0., 1., 0., 0., 0., 0., 1., 0.]> (x) }"""
+    Path("model").write_bytes(build(text).SerializeToString())
+    np.save("x.npy", np.eye(3, 4))
+    for options in "", "--batch-size 1":
+        assert run(f"model -i x.npy {options}")["label"].tolist() == ["a", "bb", "ccc"]
 
 
 def test_an_output_named_npy_is_no_archive():
