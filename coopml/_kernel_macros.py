@@ -14,6 +14,8 @@ _COMMENT = r"//(?:\\\n|[^\n])*|/\*.*?\*/"
 _FOREIGN = r"[^\t-\r -~]"
 _UNREADABLE = re.compile(rf"//[^\n]*|/\*.*?\*/|(?P<stray>/\*|{_FOREIGN})", re.DOTALL)
 _DEFINITION = re.compile(r"\s*#\s*define\s+(\w+)(?:\(([^)]*)\))?(.*)")
+# A directive's mention of a macro that is not expanded.
+_MENTION = re.compile(r"\b((?:ifn?def|undef|defined)\b\s*+\(?)\s*+\w+")
 _WORD = re.compile(r"\w+|\S")
 _LONGEST_EXPANSION, _TOO_LONG = 2**24, "the macros expand to more than {:,} characters"
 _LONGEST_CONDITION = 10_000  # glslang recurses for each bracket and sign of an #if
@@ -70,7 +72,7 @@ def _check_growth(parts: list[Part]) -> None:
             parameters = None if found[2] is None else _WORD.findall(found[2])[::2]
             definitions[found[1]].append((parameters, _WORD.findall(found[3])))
         elif line.text.lstrip().startswith("#"):
-            conditions.append(line)
+            conditions.append(line._replace(text=_MENTION.sub(r"\1", line.text)))
         else:
             code += [line._replace(text=word) for word in _WORD.findall(line.text)]
 

@@ -67,6 +67,7 @@ def test_macros_that_are_passed_by_name_are_refused_afterwards(monkeypatch):
 
 def test_macros_below_the_limits_work():
     header = MAX + DOUBLING + "#define x x\n#if " + "(" * 4000 + "1" + ")" * 4000 + "\n#endif"
+    header += "\n#ifndef A0\n#elif defined(A0) && defined A1\n#undef A1\n#endif"
     x = cm.zeros(1, cm.int32)
     cm.Kernel("x[i] = " + "MAX(3, " * 5 + "7" + ")" * 5 + ";  // A0", header=header)(1, x=x)
     assert x.tolist() == [7]
