@@ -25,8 +25,11 @@ class Profile:
     from source or from the disk cache.
     """
 
+    kernels: list[KernelTime]
+    compiled: int
+
     def __init__(self) -> None:
-        self.kernels: list[KernelTime] = []
+        self.kernels = []
         self.compiled = 0
 
     def __repr__(self) -> str:

@@ -57,9 +57,9 @@ def entries() -> Iterator[Entry]:
 
 def _members(module: str, cls: type) -> Iterator[Entry]:
     ours = [base for base in cls.__mro__ if base.__module__.startswith("coopml")]
-    names = {name for base in ours for name in vars(base) if name[0] != "_" or name == "__call__"}
-    for name in sorted(names):
-        member = getattr(cls, name)
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    for name in sorted(name for name in names if name[0] != "_" or name == "__call__"):
+        member = getattr(cls, name, None)  # None for an attribute of each instance.
         described = callable(member) or inspect.isdatadescriptor(member)
         # A field of a named tuple, and any `__call__`, get a docstring that says nothing.
         doc = inspect.getdoc(member) or ""

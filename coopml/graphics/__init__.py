@@ -4,8 +4,16 @@ from ._brdf import NeuralBRDF
 from ._images import read_maps
 from ._radiance import RadianceCache
 from ._texture import NeuralTexture, TextureSampler
+from ._texture_maps import TextureMap
 
-__all__ = ["NeuralBRDF", "NeuralTexture", "RadianceCache", "TextureSampler", "read_maps"]
+__all__ = [
+    "NeuralBRDF",
+    "NeuralTexture",
+    "RadianceCache",
+    "TextureMap",
+    "TextureSampler",
+    "read_maps",
+]
 
 # Pickles then name the public module, and survive a move of the private ones.
 for _name in __all__:

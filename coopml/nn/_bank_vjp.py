@@ -30,6 +30,8 @@ class BankGradients:
     They are views of one vector, made when they are first asked for.
     """
 
+    encoding: Array | None
+
     def __init__(self, layout: Layout, flat: Array, starts: Array, encoding: Array | None) -> None:
         self.encoding = encoding
         self._layout, self._flat, self._starts = layout, flat, starts

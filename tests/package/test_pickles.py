@@ -135,7 +135,8 @@ def test_descriptions_name_only_public_modules():
     with cm.profile() as profile:
         cm.ones(2, cm.float32)
     limits = cm.finfo(cm.bfloat16), cm.finfo(cm.float32)
-    for value in *limits, device.memory(), *device.matrix_shapes:
+    maps = cm.load(DATA / "neural-texture-v1.safetensors").maps
+    for value in *limits, maps, device.memory(), *device.matrix_shapes:
         twin = through_a_pickle(value)
         assert (type(twin), twin) == (type(value), value)
     assert through_a_pickle(cm.iinfo(cm.int8)).max == 127
