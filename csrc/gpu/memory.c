@@ -8,6 +8,9 @@ enum {
     CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
 };
 
+// lavapipe makes a loop's uniform loads once more after its last turn, past the end of an array.
+enum { CPU_OVERRUN = 64 << 10 };
+
 // Drivers list the plainer and faster types first.
 static int find_type(const cm_device *device, uint32_t allowed, VkMemoryPropertyFlags flags) {
     for (uint32_t i = 0; i < device->memory_types.memoryTypeCount; i++)
@@ -47,6 +50,8 @@ static cm_status allocate(cm_device *device, cm_memory_use use, cm_block *block)
 
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(device->handle, handle, &needs);
+    if (device->info.kind == CM_CPU && needs.size + CPU_OVERRUN <= device->info.max_allocation)
+        needs.size += CPU_OVERRUN;
     bool mapped;
     int type = choose_type(device, use, needs.memoryTypeBits, &mapped);
     if (type < 0) return cm_fail(CM_FAILED, "%s has no memory for buffers", device->info.name);
