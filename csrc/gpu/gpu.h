@@ -59,6 +59,7 @@ void cm_shut_down(void);
 //     vector_inference, vector_training
 //   matrix_n, matrix_k                                           prefer a matrix shape
 //   wrong_tier, broken_tier                                      spoil a tier's results or source
+//   reverse, no_barriers                                         reorder commands: see reverse.c
 //   mimic                                                        compile for another device
 int64_t cm_debug_option(const char *name, int64_t fallback);
 

@@ -143,7 +143,8 @@ enum { CM_BATCHES = 8, CM_BATCH_COMMANDS = 128, CM_MAX_HAZARDS = 48 };
 
 typedef struct {
     VkCommandPool pool;
-    VkCommandBuffer commands;
+    VkCommandBuffer primary, singles[CM_BATCH_COMMANDS]; // the latter for reverse.c
+    VkCommandBuffer commands;                            // where the next command goes
     VkQueryPool timestamps;
     uint32_t timed_count;
     struct {
@@ -163,6 +164,9 @@ typedef struct {
     int command_count;
     double cost;
     VkPipeline bound;
+
+    bool reverses, skips_barriers; // see reverse.c
+    int singles_begun, singles_run;
 
     // Addresses, not buffers, so that reused memory is ordered too.
     int hazard_count;
@@ -195,6 +199,13 @@ cm_status cm_stream_wait(cm_device *device, uint64_t ticket);
 static inline uint64_t cm_stream_ticket(const cm_stream *stream) {
     return stream->submitted + 1;
 }
+
+// ---- reverse.c ----
+
+// Points the batch's `commands` at a buffer for one command.
+cm_status cm_reverse_begin(cm_device *device, cm_batch *batch);
+// Moves those begun since the last call into the batch, last first.
+void cm_reverse_flush(cm_device *device, cm_batch *batch);
 
 // ---- timing.c ----
 

@@ -151,7 +151,7 @@ static cm_status build_unlocked(request *job) {
 
 cm_status cm_pipeline_build(const cm_launch *launch, VkPipeline *out_pipeline) {
     // Let the device work during the compilation.
-    CM_TRY(cm_stream_submit(launch->device));
+    if (!launch->device->stream.reverses) CM_TRY(cm_stream_submit(launch->device));
     request job = {launch, out_pipeline};
     cm_status status = build_unlocked(&job);
     if (status != CM_OUT_OF_MEMORY) return status;

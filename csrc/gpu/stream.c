@@ -26,12 +26,14 @@ static cm_status create_batch(cm_device *device, cm_batch *batch) {
     VkCommandBufferAllocateInfo commands = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                             .commandPool = batch->pool,
                                             .commandBufferCount = 1};
-    return CM_VULKAN(device, vkAllocateCommandBuffers, device->handle, &commands, &batch->commands);
+    return CM_VULKAN(device, vkAllocateCommandBuffers, device->handle, &commands, &batch->primary);
 }
 
 cm_status cm_stream_create(cm_device *device) {
     cm_stream *stream = &device->stream;
-    *stream = (cm_stream){.budget = batch_budget(device->info.kind)};
+    *stream = (cm_stream){.budget = batch_budget(device->info.kind),
+                          .reverses = cm_debug_option("reverse", 0),
+                          .skips_barriers = cm_debug_option("no_barriers", 0)};
     vkGetDeviceQueue(device->handle, device->queue_family, 0, &stream->queue);
     for (int i = 0; i < CM_BATCHES; i++) CM_TRY(create_batch(device, &stream->batches[i]));
     VkSemaphoreCreateInfo timeline = {
@@ -57,8 +59,9 @@ static cm_batch *batch_of(cm_stream *stream, uint64_t ticket) {
     return &stream->batches[ticket % CM_BATCHES];
 }
 
-static void record_barrier(const cm_batch *batch, VkPipelineStageFlags stages,
+static void record_barrier(cm_device *device, cm_batch *batch, VkPipelineStageFlags stages,
                            VkAccessFlags accesses) {
+    if (device->stream.reverses) cm_reverse_flush(device, batch);
     VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                .srcAccessMask = WRITES,
                                .dstAccessMask = accesses};
@@ -66,7 +69,7 @@ static void record_barrier(const cm_batch *batch, VkPipelineStageFlags stages,
 }
 
 void cm_stream_barrier(cm_device *device, cm_batch *batch) {
-    record_barrier(batch, STAGES, READS | WRITES);
+    if (!device->stream.skips_barriers) record_barrier(device, batch, STAGES, READS | WRITES);
     device->stream.hazard_count = 0;
 }
 
@@ -93,13 +96,14 @@ static void note_access(cm_stream *stream, const cm_access *access) {
 
 static cm_status start_batch(cm_device *device) {
     cm_stream *stream = &device->stream;
-    const cm_batch *batch = batch_of(stream, cm_stream_ticket(stream));
+    cm_batch *batch = batch_of(stream, cm_stream_ticket(stream));
+    batch->commands = batch->primary;
     CM_TRY(CM_VULKAN(device, vkResetCommandPool, device->handle, batch->pool, 0));
     VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
                                      .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
     CM_TRY(CM_VULKAN(device, vkBeginCommandBuffer, batch->commands, &info));
     stream->recording = true;
-    stream->command_count = 0;
+    stream->command_count = stream->singles_begun = stream->singles_run = 0;
     stream->cost = 0;
     stream->bound = VK_NULL_HANDLE;
     return CM_OK;
@@ -111,7 +115,8 @@ cm_status cm_stream_begin(cm_device *device, const cm_access *accesses, int coun
     CM_TRY(cm_device_usable(device));
     if (stream->recording && stream->cost + cost > stream->budget) CM_TRY(cm_stream_submit(device));
     // Another thread may start, or even fill, the next batch during the wait.
-    while (!stream->recording) {
+    while (!stream->recording || stream->singles_begun == CM_BATCH_COMMANDS) {
+        CM_TRY(cm_stream_submit(device));
         uint64_t ticket = cm_stream_ticket(stream);
         CM_TRY(ticket > stream->completed + CM_BATCHES ? cm_stream_wait(device, ticket - CM_BATCHES)
                                                        : start_batch(device));
@@ -119,6 +124,7 @@ cm_status cm_stream_begin(cm_device *device, const cm_access *accesses, int coun
     cm_batch *batch = batch_of(stream, cm_stream_ticket(stream));
     if (stream->hazard_count + count > CM_MAX_HAZARDS || conflicts(stream, accesses, count))
         cm_stream_barrier(device, batch);
+    if (stream->reverses) CM_TRY(cm_reverse_begin(device, batch));
     for (int i = 0; i < count; i++) note_access(stream, &accesses[i]);
     stream->command_count++;
     stream->cost += cost;
@@ -131,7 +137,7 @@ cm_status cm_stream_end(cm_device *device) {
     if (stream->command_count >= CM_BATCH_COMMANDS) return cm_stream_submit(device);
     // An idle device gets work early. The further behind it is, the fuller the batches.
     double eager = stream->budget / (1U << CM_BATCHES);
-    if (stream->cost < eager) return CM_OK;
+    if (stream->cost < eager || stream->reverses) return CM_OK;
     CM_TRY(cm_stream_poll(device));
     unsigned in_flight = (unsigned)(stream->submitted - stream->completed);
     return stream->cost >= eager * (1U << 2 * in_flight) ? cm_stream_submit(device) : CM_OK;
@@ -148,8 +154,8 @@ cm_status cm_stream_submit(cm_device *device) {
     if (!stream->recording) return CM_OK;
     CM_TRY(cm_device_usable(device));
     uint64_t ticket = cm_stream_ticket(stream);
-    const cm_batch *batch = batch_of(stream, ticket);
-    record_barrier(batch, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
+    cm_batch *batch = batch_of(stream, ticket);
+    record_barrier(device, batch, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
     VkSubmitInfo info = {
         .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
         .pNext =

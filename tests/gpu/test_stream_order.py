@@ -43,6 +43,16 @@ def test_random_programs_with_staging_and_short_submissions():
     run_isolated(run_random_program, 1, debug="staging=1,budget=100000")
 
 
+@pytest.mark.parametrize("staging", [0, 1])
+def test_commands_between_barriers_may_run_in_any_order(staging):
+    run_isolated(run_random_program, 2, debug=f"reverse=1,staging={staging}")
+
+
+def test_a_missing_barrier_is_noticed():
+    with pytest.raises(AssertionError, match=r"Mismatched elements|fails the self-test"):
+        run_isolated(run_random_program, 2, debug="reverse=1,no_barriers=1")
+
+
 def test_a_long_chain_of_tiny_operations():
     x = cm.zeros(3, cm.int32)
     for _ in range(20_000):
