@@ -96,8 +96,17 @@ def _read_tiff(path: Path) -> NDArray[Any] | None:
         if "S" in page.axes:
             image = np.moveaxis(image, page.axes.index("S"), -1)
         image = _upright(image, page.tags.valueof("Orientation", 1))
-    if image.dtype.kind != "u" or bits > 16:
-        return image if image.dtype.kind == "f" else image.astype(np.float32)
+    if image.dtype.kind == "u" and bits <= 16:
+        image = _as_light(image, kind, bits)
+    elif image.dtype.kind != "f":
+        return image.astype(np.float32)
+    if page.extrasamples[:1] == (_PREMULTIPLIED,) and kind != _CMYK:
+        _divide_by_alpha(image, 3 if kind == _RGB else 1)
+    return image
+
+
+def _as_light(image: NDArray[Any], kind: int, bits: int) -> NDArray[Any]:
+    """Grey or RGB, from black at 0 to white at the dtype's largest value."""
     white = np.iinfo(image.dtype).max
     if bits not in (8, 16):
         image = np.rint(image * np.float32(white / (2**bits - 1))).astype(image.dtype)
@@ -107,8 +116,6 @@ def _read_tiff(path: Path) -> NDArray[Any] | None:
     if kind == _WHITE_IS_ZERO:
         grey = np.atleast_3d(image)[..., 0]
         grey[...] = white - grey
-    if page.extrasamples[:1] == (_PREMULTIPLIED,):
-        _divide_by_alpha(image, 3 if kind == _RGB else 1)
     return image
 
 
@@ -128,6 +135,10 @@ def _check_complete(page: Any, file_size: int) -> None:
 
 def _divide_by_alpha(image: NDArray[Any], colours: int) -> None:
     """Editors multiply a TIFF's colours by its alpha, and a PNG's never."""
+    if image.dtype.kind == "f":
+        light, opacity = image[..., :colours], image[..., colours, None]
+        np.divide(light, opacity, out=light, where=opacity > 0)
+        return
     white = np.iinfo(image.dtype).max
     for row in image:
         alpha = row[:, colours, None].astype(np.uint32)

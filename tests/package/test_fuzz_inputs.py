@@ -107,6 +107,12 @@ def test_premultiplied_colours_are_divided_by_their_alpha(dtype, tmp_path):
     np.testing.assert_array_equal(read_maps(tmp_path)["a"], expected)
 
 
+def test_premultiplied_floats_are_divided_too_and_keep_their_range(tmp_path):
+    stored = np.float32([[[0.25, 0.5, 3, 0.5], [1, 0, 0, 0]]])
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", extrasamples=["assocalpha"])
+    assert read_maps(tmp_path)["a"].tolist() == [[[0.5, 1, 6, 0.5], [1, 0, 0, 0]]]
+
+
 def test_a_map_in_another_format_is_not_left_out_in_silence(tmp_path):
     (tmp_path / "colour.jfif").write_bytes(picture_as("a.jpg"))
     (tmp_path / "normal.EXR").touch()
