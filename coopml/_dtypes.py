@@ -48,7 +48,7 @@ class FloatInfo(NamedTuple):
 def finfo(type: Typed, /) -> FloatInfo:
     """The limits of a float dtype, or of an array's."""
     dtype = dtype_of(type)
-    info = (importlib.import_module("ml_dtypes") if dtype.kind == "V" else np).finfo(dtype)
+    info = (importlib.import_module("ml_dtypes") if dtype.kind == "V" else np).finfo(dtype.type)
     limits = (float(getattr(info, name)) for name in FloatInfo._fields[2:])
     return FloatInfo(dtype, info.bits, *limits)
 

@@ -117,6 +117,6 @@ def test_a_header_cannot_claim_more_than_the_file_has(shape, path):
 
 def test_a_description_without_end_is_refused(path):
     text = '{"version": 1, "object": ' + '{"kind": "Sequential", "modules": [' * 10_000
-    safetensors.numpy.save_file({}, path, {"coopml": text})
+    safetensors.numpy.save_file({"x": np.zeros(1)}, path, {"coopml": text})
     with pytest.raises(ValueError, match=r"victim.*nested too deeply"):
         cm.load(path)
