@@ -256,7 +256,10 @@ class Writer:
             return self.new(rng.choice(_SCALAR).format(name, self.scalar()))
         if chance < 0.55:
             condition = self.new(f"{self.operand(shape)} > 0")
-            return self.new(f"xp.where({condition}, {name}, {self.value_for(name, shape)})")
+            other = self.value_for(name, shape)
+            if other.startswith("-") and self.scope[name].dtype.kind == "u":
+                raise _UnfitError  # NumPy's where wraps it, and coopml's raises.
+            return self.new(f"xp.where({condition}, {name}, {other})")
         pair = rng.sample([name, self.operand(shape)], 2)
         return self.new(rng.choice(_BINARY).format(*pair))
 

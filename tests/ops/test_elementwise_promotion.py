@@ -101,6 +101,8 @@ def test_two_python_scalars():
 def test_python_integers_must_fit(dtype, scalar):
     with pytest.raises(OverflowError):
         cm.ones(2, dtype) + scalar
+    with pytest.raises(OverflowError):
+        cm.where(cm.ones(2, cm.bool), cm.ones(2, dtype), scalar)
 
 
 def test_division_and_comparison_take_any_python_integer():
