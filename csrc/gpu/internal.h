@@ -166,7 +166,7 @@ typedef struct {
     VkPipeline bound;
 
     bool reverses, skips_barriers; // see reverse.c
-    int singles_begun, singles_run;
+    int singles_run; // how many of the batch's commands have been moved into `primary`
 
     // Addresses, not buffers, so that reused memory is ordered too.
     int hazard_count;

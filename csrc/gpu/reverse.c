@@ -5,35 +5,34 @@
 
 cm_status cm_reverse_begin(cm_device *device, cm_batch *batch) {
     cm_stream *stream = &device->stream;
-    if (!batch->singles[stream->singles_begun]) {
+    VkCommandBuffer *single = &batch->singles[stream->command_count];
+    if (!*single) {
         VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                             .commandPool = batch->pool,
                                             .level = VK_COMMAND_BUFFER_LEVEL_SECONDARY,
                                             .commandBufferCount = 1};
         VkCommandBuffer made;
         CM_TRY(CM_VULKAN(device, vkAllocateCommandBuffers, device->handle, &info, &made));
-        batch->singles[stream->singles_begun] = made;
+        *single = made;
     }
-    VkCommandBuffer single = batch->singles[stream->singles_begun];
     VkCommandBufferBeginInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
         .pInheritanceInfo = &(VkCommandBufferInheritanceInfo){
             .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_INFO}};
-    CM_TRY(CM_VULKAN(device, vkBeginCommandBuffer, single, &info));
-    stream->singles_begun++;
+    CM_TRY(CM_VULKAN(device, vkBeginCommandBuffer, *single, &info));
     stream->bound = VK_NULL_HANDLE;
-    batch->commands = single;
+    batch->commands = *single;
     return CM_OK;
 }
 
 void cm_reverse_flush(cm_device *device, cm_batch *batch) {
     cm_stream *stream = &device->stream;
-    for (int i = stream->singles_begun - 1; i >= stream->singles_run; i--) {
+    for (int i = stream->command_count - 1; i >= stream->singles_run; i--) {
         if (vkEndCommandBuffer(batch->singles[i]) == VK_SUCCESS)
             vkCmdExecuteCommands(batch->primary, 1, &batch->singles[i]);
         else
             device->lost = true; // as when a whole batch is dropped
     }
-    stream->singles_run = stream->singles_begun;
+    stream->singles_run = stream->command_count;
     batch->commands = batch->primary;
 }

@@ -103,7 +103,7 @@ static cm_status start_batch(cm_device *device) {
                                      .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
     CM_TRY(CM_VULKAN(device, vkBeginCommandBuffer, batch->commands, &info));
     stream->recording = true;
-    stream->command_count = stream->singles_begun = stream->singles_run = 0;
+    stream->command_count = stream->singles_run = 0;
     stream->cost = 0;
     stream->bound = VK_NULL_HANDLE;
     return CM_OK;
@@ -115,7 +115,7 @@ cm_status cm_stream_begin(cm_device *device, const cm_access *accesses, int coun
     CM_TRY(cm_device_usable(device));
     if (stream->recording && stream->cost + cost > stream->budget) CM_TRY(cm_stream_submit(device));
     // Another thread may start, or even fill, the next batch during the wait.
-    while (!stream->recording || stream->singles_begun == CM_BATCH_COMMANDS) {
+    while (!stream->recording || (stream->reverses && stream->command_count == CM_BATCH_COMMANDS)) {
         CM_TRY(cm_stream_submit(device));
         uint64_t ticket = cm_stream_ticket(stream);
         CM_TRY(ticket > stream->completed + CM_BATCHES ? cm_stream_wait(device, ticket - CM_BATCHES)
