@@ -12,7 +12,8 @@ import coopml as cm
 
 _VALIDATION_MARK = "validation layers: "
 _PRELUDE = f"""\
-import logging
+import logging, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 _handler = logging.StreamHandler()
 _handler.setFormatter(logging.Formatter("{_VALIDATION_MARK}%(message)s"))
 logging.getLogger("coopml.vulkan").addHandler(_handler)

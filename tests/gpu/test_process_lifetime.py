@@ -82,7 +82,6 @@ def timed_product(size):
 
 def interrupt_a_wait(download):
     """Seconds from the signal to the exception. The timer runs only if waiting frees the GIL."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     for size in [256, 512, 1024, 2048, 4096]:
         a, out, seconds = timed_product(size)
         if seconds > 0.02:

@@ -5,7 +5,6 @@ import contextlib
 import copy
 import itertools
 import operator
-import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -120,7 +119,6 @@ def test_a_call_that_fails_anywhere_has_happened_or_has_not(name, kind):
 
 
 def interrupt_each_update():
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     bind, found = _bank_gradients.bind_update, []
     for struck in None, 0, 1:
         trainer, launches = trainer_of(nn.MLPBank(members([PLAIN, SINGLE] * 32))), itertools.count()
