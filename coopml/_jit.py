@@ -1,6 +1,5 @@
 """Tracing a function once, and replaying its fused kernels."""
 
-import contextlib
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -89,7 +88,7 @@ class _Jitted:
                     "jit: the function writes to a NumPy array that it was given, which would "
                     "change only a copy on the device. Pass coopml.asarray(x) instead"
                 )
-        outputs, fault = _run_locked(trace, inputs) if trace.locks else _run(trace, inputs)
+        outputs, fault = _run(trace, inputs, trace.locks)
         if outputs is None:  # It writes to memory that it has under two names.
             args, kwargs = _refill((args, kwargs), iter(inputs))
             return function(*args, **kwargs)
@@ -138,16 +137,15 @@ def hold_during_run(lock: threading.Lock) -> None:
         _tracing.locks.add(lock)
 
 
-def _run(trace: _Trace, inputs: tuple[Array, ...]) -> tuple[tuple[Array, ...] | None, bool]:
+def _run(
+    trace: _Trace, inputs: tuple[Array, ...], locks: tuple[threading.Lock, ...]
+) -> tuple[tuple[Array, ...] | None, bool]:
     """The outputs, and whether a check has failed."""
+    if locks:
+        # Ctrl-C can strike inside an ExitStack, and leave a lock held for good.
+        with locks[0]:
+            return _run(trace, inputs, locks[1:])
     return trace.graph.run_checked(inputs) if trace.complaints else (trace.graph.run(inputs), False)
-
-
-def _run_locked(trace: _Trace, inputs: tuple[Array, ...]) -> tuple[tuple[Array, ...] | None, bool]:
-    with contextlib.ExitStack() as held:
-        for lock in trace.locks:
-            held.enter_context(lock)
-        return _run(trace, inputs)
 
 
 def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ...]) -> _Trace:

@@ -73,14 +73,14 @@ def contents(held, result=CASES["bank"][2]):
 
 
 @contextlib.contextmanager
-def interrupted(spared):
+def interrupted(spared, modules="coopml"):
     """Ctrl-C, at one of the places where Python looks for it: as a call begins or ends."""
     plan, places = SimpleNamespace(struck=False), itertools.count()
 
     def watch(frame, event, _):
         # A generator that is being closed would swallow it.
         counts = event in ("call", "c_return") and frame.f_code.co_name != "<genexpr>"
-        if counts and frame.f_globals["__name__"].startswith("coopml") and next(places) == spared:
+        if counts and frame.f_globals["__name__"].startswith(modules) and next(places) == spared:
             plan.struck = True
             raise KeyboardInterrupt
 
@@ -116,6 +116,22 @@ def sweep(name, kind):
 @pytest.mark.parametrize("name", CASES)
 def test_a_call_that_fails_anywhere_has_happened_or_has_not(name, kind):
     assert run_isolated(sweep, name, kind) > 5
+
+
+def test_ctrl_c_anywhere_in_a_replay_frees_its_locks():
+    generator = cm.random.default_rng(0)
+    draw = cm.jit(lambda: generator.standard_normal(3))
+    draw()
+    for spared in itertools.count():
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            interrupted(spared, ("coopml", "contextlib")) as plan,
+        ):
+            draw()
+        assert not generator._lock.locked(), spared
+        if not plan.struck:
+            break
+    assert spared > 5
 
 
 def interrupt_each_update():
