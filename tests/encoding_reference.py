@@ -1,6 +1,7 @@
-"""The encodings in float64 PyTorch, straight from their definitions, for autograd to differentiate.
+"""The encodings and their gradients in float64, straight from their definitions.
 
-`encode(encoding, x, table)` reads an encoding's settings from its repr.
+An encoding's settings are read from its repr. Derivatives by x are complex steps: the imaginary
+part of f(x + ih) is h f'(x), with no cancellation. So a definition branches on real parts only.
 """
 
 import itertools
@@ -9,11 +10,20 @@ import re
 from ast import literal_eval
 
 import numpy as np
-import torch
 
 from coopml import nn
 
 PRIMES = 1, 2654435761, 805459861, 3674653429
+_STEP = 1e-30
+
+
+def _modulo(x, period):
+    return x.real % period + (x - x.real)
+
+
+def _clamped(x, low, high):
+    """NaN becomes `low`."""
+    return np.where(x.real > high, high, np.where(x.real >= low, x, low))
 
 
 def identity(x, scale, offset):
@@ -22,23 +32,24 @@ def identity(x, scale, offset):
 
 def frequency(x, frequencies):
     # Whole turns go first, or float64 itself would be too coarse for the high octaves.
-    angles = torch.fmod(x[..., None] * 2.0 ** torch.arange(frequencies), 2) * math.pi
-    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
+    angles = _modulo(x[..., None] * 2.0 ** np.arange(frequencies), 2) * math.pi
+    return np.stack([np.sin(angles), np.cos(angles)], -1)
 
 
 def triangle_wave(x, frequencies):
-    k = torch.arange(frequencies, dtype=x.dtype)
-    phase = (torch.fmod(x[..., None] * 2 ** (k - 1), 1) + k / 4) % 1
-    return torch.where(phase < 0.5, 1 - 4 * phase, 4 * phase - 3).flatten(1)
+    k = np.arange(frequencies)
+    phase = _modulo(_modulo(x[..., None] * 2.0 ** (k - 1), 1) + k / 4, 1)
+    return np.where(phase.real < 0.5, 1 - 4 * phase, 4 * phase - 3)
 
 
 def one_blob(x, bins):
-    edges = torch.arange(bins + 1, dtype=x.dtype) / bins
+    edges = np.arange(bins + 1) / bins
     below = 0
     for turn in (-1, 0, 1):
-        u = ((edges + turn - x[..., None] % 1) * bins).clamp(-1, 1)
+        u = (edges + turn - _modulo(x[..., None], 1)) * bins
+        u = np.where(np.abs(u.real) > 1, np.sign(u.real), u)
         below = below + 15 / 16 * (u - 2 * u**3 / 3 + u**5 / 5)
-    return below.diff().flatten(1)
+    return np.diff(below)
 
 
 def spherical_harmonics(points, degree, unit_cube):
@@ -57,36 +68,32 @@ def spherical_harmonics(points, degree, unit_cube):
                 for k in range(order < 0, m + 1, 2)
             )
             columns.append(norm * around * sum(c * z**k for k, c in enumerate(terms)))
-    return torch.stack(columns, 1)
+    return np.stack(columns, 1)
 
 
-def grid(x, table, resolutions, interpolation, log2_size=None, tiled=False):
-    dims, levels, start = x.shape[1], [], 0
-    inside = (x >= 0) & (x <= 1)
-    x = torch.where(inside, x, (x > 1).to(x.dtype))
-    for cells in resolutions:
-        side = (resolutions[0] if tiled else cells) + 1
-        size = side**dims if log2_size is None else min(side**dims, 2**log2_size)
-        cell = (x * cells).detach().floor().clamp(max=cells - 1)
+def _corners(grid, x):
+    """For each corner of each level's cell: the level, and every row's entry and weight."""
+    options, dims, start = _options(grid), grid.dims, 0
+    x = _clamped(x, 0, 1)
+    for level, cells in enumerate(grid.resolutions):
+        side = (grid.resolutions[0] if isinstance(grid, nn.TiledGrid) else cells) + 1
+        size = min(side**dims, 2 ** options.get("log2_size", math.inf))
+        cell = np.minimum(np.floor(x.real * cells), cells - 1).astype(np.int64)
         t = x * cells - cell
-        if interpolation == "nearest":
-            t = (t >= 0.5) + 0 * t
-        elif interpolation == "smoothstep":
+        if options["interpolation"] == "nearest":
+            t = (t.real >= 0.5) * 1.0
+        elif options["interpolation"] == "smoothstep":
             t = 3 * t**2 - 2 * t**3
-        total = 0
-        for corner in map(torch.tensor, itertools.product((0, 1), repeat=dims)):
+        for corner in itertools.product((0, 1), repeat=dims):
             entry = 0
-            for axis, vertex in enumerate((cell.long() + corner).T):
+            for axis, vertex in enumerate((cell + corner).T):
                 if size == side**dims:
                     entry = entry + vertex % side * side**axis
                 else:
                     entry = entry ^ vertex * PRIMES[axis] % size
-            weight = torch.where(corner == 1, t, 1 - t).prod(1, keepdim=True)
-            total = total + weight * table[start + entry]
-        levels.append(total)
+            yield level, start + entry, np.where(corner, t, 1 - t).prod(1, keepdims=True)
         start += size
-    assert start == len(table)
-    return torch.cat(levels, 1)
+    assert start == len(grid.table())
 
 
 _FIXED = {
@@ -98,25 +105,49 @@ _FIXED = {
 }
 
 
-def encode(encoding, x, table=None):
-    """The features of (rows, dims). `table` is shaped like `encoding.table()`, if there is one."""
-    if isinstance(encoding, nn.Composite):
-        parts, features, start = encoding.parts, [], 0
-        for part, inputs in zip(parts, x.split([part.dims for part in parts], 1), strict=True):
-            size = part.table().size if hasattr(part, "table") else 0
-            features.append(encode(part, inputs, table[start : start + size] if size else None))
-            start += size
-        return torch.cat(features, 1)
-
+def _options(encoding):
     found = re.findall(r"(\w+)=([^,)]+)", repr(encoding))
-    options = {name: literal_eval(text) for name, text in found if name != "dims"}
+    return {name: literal_eval(text) for name, text in found if name != "dims"}
+
+
+def _split(columns, sizes):
+    return np.split(columns, np.cumsum(sizes)[:-1], axis=1)
+
+
+def encode(encoding, x):
+    """The features of (rows, dims)."""
+    x = np.asarray(x, np.result_type(x, np.float64))
+    if isinstance(encoding, nn.Composite):
+        inputs = _split(x, [part.dims for part in encoding.parts])
+        return np.concatenate(list(map(encode, encoding.parts, inputs)), 1)
     if type(encoding) in _FIXED:
-        return _FIXED[type(encoding)](x, **options)
-    return grid(
-        x,
-        table.reshape(-1, options["features"]),
-        encoding.resolutions,
-        options["interpolation"],
-        options.get("log2_size"),
-        isinstance(encoding, nn.TiledGrid),
-    )
+        with np.errstate(invalid="ignore"):
+            features = _FIXED[type(encoding)](x, **_options(encoding))
+    else:
+        table = encoding.table()
+        features = np.zeros((len(x), len(encoding.resolutions), table.shape[1]), x.dtype)
+        for level, entry, weight in _corners(encoding, x):
+            features[:, level] += weight * table[entry]
+    return features.reshape(len(x), encoding.width)
+
+
+def input_gradient(encoding, x, dfeatures):
+    steps = 1j * _STEP * np.eye(encoding.dims)
+    columns = [(encode(encoding, x + step).imag / _STEP * dfeatures).sum(1) for step in steps]
+    return np.stack(columns, 1)
+
+
+def table_gradient(encoding, x, dfeatures):
+    """Shaped like `encoding.table()`, and empty if there is none."""
+    if type(encoding) in _FIXED:
+        return np.zeros(0)
+    if isinstance(encoding, nn.Composite):
+        parts = encoding.parts
+        inputs = _split(x, [part.dims for part in parts])
+        upstream = _split(dfeatures, [part.width for part in parts])
+        return np.concatenate(list(map(table_gradient, parts, inputs, upstream)), axis=None)
+    gradient = np.zeros(encoding.table().shape)
+    by_level = np.split(dfeatures, len(encoding.resolutions), axis=1)
+    for level, entry, weight in _corners(encoding, np.asarray(x, np.float64)):
+        np.add.at(gradient, entry, weight * by_level[level])
+    return gradient

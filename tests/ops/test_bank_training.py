@@ -1,4 +1,4 @@
-"""A bank's gradients and optimiser steps, against PyTorch in float64."""
+"""A bank's gradients and optimiser steps, against NumPy in float64."""
 
 import copy
 import pickle
@@ -7,16 +7,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from autograd import (
-    Twin,
-    assert_near,
-    flat,
-    hash_grid,
-    mean_loss,
-    parameters,
-    tensor,
-    torch,
-)
+from autograd import Follower, Twin, assert_near, flat, hash_grid, parameters
 from banks import PLAIN, SEVERAL, SINGLE, assert_rows, members, scattered, values
 from coopml import nn, optim
 from launches import dirty_the_pool, more_on_a_gpu
@@ -53,12 +44,12 @@ def twins(bank, x, ids):
 def assert_gradients(group, found, table):
     """`found` has each network's gradients, and `table` is the one that they share."""
     for number, _, twin in group:
-        twin.assert_gradients(found[number] + ([] if table is None else [twin.leaves[-1].grad]))
+        twin.assert_gradients(found[number] + ([] if table is None else [twin.gradients[-1]]))
     for number in set(range(len(found))) - {number for number, *_ in group}:
         assert not any(wide(part).any() for part in found[number])
     if table is not None:
-        bound = sum(twin.tolerance * float(twin.leaves[-1].grad.norm()) for *_, twin in group)
-        assert_near(table, sum(twin.leaves[-1].grad for *_, twin in group), bound, "table")
+        bound = sum(twin.tolerance * np.linalg.norm(twin.gradients[-1]) for *_, twin in group)
+        assert_near(table, sum(twin.gradients[-1] for *_, twin in group), bound, "table")
 
 
 def assert_vjp(bank, counts=COUNTS):
@@ -70,7 +61,7 @@ def assert_vjp(bank, counts=COUNTS):
     dx, grads = backward(dy)
     assert (dx.dtype, len(grads)) == (np.float32, len(bank))
     for _, rows, twin in group:
-        twin.backward((twin.y * tensor(dy[rows])).sum())
+        twin.backward(dy[rows])
         twin.assert_input_gradient(dx.numpy()[rows])
     assert_gradients(group, [flat(each) for each in grads], grads.encoding)
 
@@ -83,11 +74,7 @@ def assert_step(bank, loss="l2", weighted=False, place=np.asarray, counts=COUNTS
     weight = np.abs(normal(len(x), seed=4)) if weighted else None
     group, exact = twins(bank, x, ids), 0
     for _, rows, twin in group:
-        share = (
-            mean_loss(loss, twin, target[rows], weight[rows] if weighted else None) * rows.mean()
-        )
-        twin.backward(share)
-        exact += share.item()
+        exact += twin.loss(loss, target[rows], (weight[rows] if weighted else 1) * rows.mean())
 
     before = [parameters(net) for net in bank]
     trainer = nn.Trainer(bank, loss, optim.SGD(rate))
@@ -120,7 +107,7 @@ MORE_BANKS = [
 
 @pytest.mark.parametrize("shapes", more_on_a_gpu([pytest.param(TWO, id="two shapes")], MORE_BANKS))
 @pytest.mark.parametrize("check", [assert_step, assert_vjp])
-def test_gradients_are_pytorchs(tier, shapes, check):
+def test_gradients(tier, shapes, check):
     check(nn.MLPBank(members(shapes)))
 
 
@@ -154,22 +141,8 @@ def exact_batch(step):
     """
     x, signs = whole((32, 4), seed=step), np.sign(normal((32, 3), seed=step))
     ids = np.delete([0, 1, 2, 4], step % 4)[scattered(32, 3, seed=step)]
-    gradients = [signs[ids == i].T @ x[ids == i] / 32 if i in ids else None for i in range(5)]
+    gradients = [signs[ids == i].T @ x[ids == i] / 32 for i in range(5)]
     return x, signs, ids, gradients
-
-
-def follow(optimizer, leaves, gradients, step, clip_norm):
-    """PyTorch leaves a tensor without a gradient alone, but counts each one's own steps."""
-    for leaf, gradient in zip(leaves, gradients, strict=True):
-        leaf.grad = None if gradient is None else tensor(gradient)
-        if not isinstance(optimizer, torch.optim.SGD):
-            state = optimizer.state[leaf]
-            state["step"] = torch.tensor(float(step))
-            for name in "exp_avg", "exp_avg_sq":
-                state.setdefault(name, torch.zeros_like(leaf))
-    if clip_norm:
-        torch.nn.utils.clip_grad_norm_(leaves, clip_norm)
-    optimizer.step()
 
 
 @pytest.mark.parametrize("by_vjp", [False, True])
@@ -185,25 +158,24 @@ def follow(optimizer, leaves, gradients, step, clip_norm):
     ),
     ids=str,
 )
-def test_steps_follow_pytorch_and_leave_unused_networks_alone(
+def test_steps_follow_the_reference_and_leave_unused_networks_alone(
     tier, kind, options, clip_norm, by_vjp
 ):
     bank = nn.MLPBank(members([SINGLE] * 5))
     ((start, _),) = bank.weights()
     trainer = nn.Trainer(bank, "l1", getattr(optim, kind)(**options), clip_norm=clip_norm, ema=0.7)
-    leaves, average = [tensor(each) for each in start], 0
-    follower = getattr(torch.optim, kind)(leaves, **options)
+    follower, average = Follower(start, kind, options), 0
     for step in range(STEPS):
         x, signs, ids, gradients = exact_batch(step)
         if by_vjp:
             trainer.apply(bank.vjp(x, ids)[1](signs / 32)[1])
         else:
             trainer.step(x, -1000 * signs, ids=ids, sample_weight=np.full(32, 3))
-        follow(follower, leaves, gradients, step, clip_norm)
-        average += 0.3 / (1 - 0.7 ** (step + 1)) * (wide(torch.stack(leaves)) - average)
+        follower.step(gradients, clip_norm, moving=[i in ids for i in range(5)])
+        average += 0.3 / (1 - 0.7 ** (step + 1)) * (np.stack(follower.values) - average)
     assert (trainer.steps, trainer.skipped) == (STEPS, 0)
     assert_same(bank.weights()[0][0][3], start[3])
-    for found, expected in (bank, wide(torch.stack(leaves))), (trainer.averaged(), average):
+    for found, expected in (bank, np.stack(follower.values)), (trainer.averaged(), average):
         bound = 2 * STEPS * epsilon(np.float32) * (np.abs(expected) + 0.5)
         assert_within(found.weights()[0][0], expected, bound)
 
@@ -405,6 +377,5 @@ def test_a_step_gives_the_gradient_by_its_input(tier):
     target, group = normal((len(x), 3)), twins(bank, x, ids)
     _, dx = nn.Trainer(bank).step(x, target, ids=ids, input_gradient=True)
     for _, rows, twin in group:
-        twin.backward(((twin.y - tensor(target[rows])) ** 2).sum() / target.size)
-        expected = twin.x.grad.numpy()
-        assert_within(dx.numpy()[rows], expected, 2 * twin.tolerance * np.abs(expected).max())
+        twin.loss("l2", target[rows], rows.mean())
+        assert_within(dx.numpy()[rows], twin.dx, 2 * twin.tolerance * np.abs(twin.dx).max())

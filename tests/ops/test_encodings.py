@@ -1,16 +1,13 @@
-"""The encodings' kernels: features and gradients against autograd in float64, and their edges."""
+"""The encodings' kernels: features and gradients against NumPy in float64, and their edges."""
 
 import numpy as np
 import pytest
 
 import coopml as cm
+import encoding_reference as exact
 from coopml import _core, nn
 from launches import more_on_a_gpu
 from processes import run_script
-
-torch = pytest.importorskip("torch")
-
-from encoding_reference import encode  # noqa: E402
 
 EPS = float(np.finfo(np.float32).eps)
 
@@ -59,17 +56,6 @@ def points(encoding, rows=301):
     return x
 
 
-def expected(encoding, x, dfeatures=None):
-    """The features, or with `dfeatures` the gradients of x and of the flat table."""
-    table = encoding.table().ravel() if hasattr(encoding, "table") else np.zeros(0)
-    leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (x, table)]
-    features = encode(encoding, *leaves)
-    if dfeatures is None:
-        return features.detach().numpy()
-    features.backward(torch.tensor(dfeatures, dtype=torch.float64))
-    return [None if leaf.grad is None else leaf.grad.numpy() for leaf in leaves]
-
-
 def core(encoding):
     return encoding._on(cm.get_device())
 
@@ -89,7 +75,7 @@ def assert_close(found, wanted, roundings=16):
 def test_features(name):
     encoding = ENCODINGS[name]
     x = points(encoding)
-    assert_close(encoding(x), expected(encoding, x))
+    assert_close(encoding(x), exact.encode(encoding, x))
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
@@ -100,7 +86,7 @@ def test_input_gradient(name):
     single = np.eye(encoding.width, dtype=np.float32)[np.arange(301) % encoding.width]
     for upstream in dfeatures, single:
         found = core(encoding).input_gradient(cm.asarray(x), cm.asarray(upstream)).numpy()
-        wanted, _ = expected(encoding, x, upstream)
+        wanted = exact.input_gradient(encoding, x, upstream)
         if upstream is single:
             np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
         assert_close(found, wanted)
@@ -112,7 +98,7 @@ def test_table_gradient(name, deterministic):
     encoding = ENCODINGS[name]
     x, dfeatures = points(encoding), normal((301, encoding.width), 3)
     found = table_gradient(encoding, x, dfeatures, deterministic)
-    _, wanted = expected(encoding, x, dfeatures)
+    wanted = exact.table_gradient(encoding, x, dfeatures).ravel()
     assert_close(found, wanted)
     assert not found[wanted == 0].any()  # Optimisers leave those entries alone.
 
@@ -135,7 +121,7 @@ def test_harmonics_are_scipys():
 @pytest.mark.parametrize("encoding", [FREQUENCY, TRIANGLE, BLOB], ids=repr)
 def test_periodic_encodings_are_exact_far_away_and_pass_nan_on(encoding):
     x = np.float32([[1000.37, -77777.7], [3e38, -1e-30], [np.nan, 0.3], [0.3, -np.inf]])
-    assert_close(encoding(x), expected(encoding, x))
+    assert_close(encoding(x), exact.encode(encoding, x))
 
 
 def test_grid_coordinates_are_clamped():
@@ -148,7 +134,7 @@ def test_grid_coordinates_are_clamped():
     assert not dx[:, ::2].any()
     for deterministic in False, True:
         found = table_gradient(HASHED, x, dfeatures, deterministic)
-        assert_close(found, expected(HASHED, clamped, dfeatures)[1])
+        assert_close(found, exact.table_gradient(HASHED, clamped, dfeatures).ravel())
 
 
 def test_neighbouring_texels_of_an_8k_image_are_told_apart():
@@ -161,7 +147,7 @@ def test_the_finest_level_keeps_its_position_exact():
     grid = filled(nn.HashGrid, 4, 2, 1, 9, 3, (2**24 - 1) / 3)
     assert grid.resolutions == (3, 2**24 - 1)
     x = points(grid)
-    assert_close(grid(x), expected(grid, x))
+    assert_close(grid(x), exact.encode(grid, x))
 
 
 @pytest.mark.parametrize("size", [2.0**-100, 1.0, -(2.0**100)])
@@ -175,7 +161,7 @@ def test_deterministic_sums_ignore_the_order_of_rows():
     x = 0.4 + 0.001 * normal((20_000, 3))
     dfeatures = normal((len(x), HASHED.width), 1) * np.exp(3 * normal((len(x), 1), 2))
     found = table_gradient(HASHED, x, dfeatures, True)
-    assert_close(found, expected(HASHED, x, dfeatures)[1])
+    assert_close(found, exact.table_gradient(HASHED, x, dfeatures).ravel())
     np.testing.assert_array_equal(found, table_gradient(HASHED, x[::-1], dfeatures[::-1], True))
 
 
@@ -211,7 +197,7 @@ def test_everything_works_under_jit():
 
     def run(x):
         features = grid(x)
-        sums = [core(grid).table_gradient(x, features, exact) for exact in (False, True)]
+        sums = [core(grid).table_gradient(x, features, fixed) for fixed in (False, True)]
         return features, core(grid).input_gradient(x, features), *sums
 
     traced = cm.jit(run)
@@ -280,4 +266,4 @@ def test_a_kernel_encodes_a_threads_coordinates(name):
         for (int k = 0; k < y.length(); k++) features[i * y.length() + k] = y[k];
     """
     cm.Kernel(body, {"encode": encoding})(len(x), x=x, features=features)
-    np.testing.assert_allclose(features, expected(encoding, x), rtol=0, atol=64 * EPS)
+    np.testing.assert_allclose(features, exact.encode(encoding, x), rtol=0, atol=64 * EPS)

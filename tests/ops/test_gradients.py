@@ -1,29 +1,34 @@
-"""The gradients of `vjp` and of a step, against PyTorch in float64."""
+"""The gradients of `vjp` and of a step, against NumPy in float64."""
 
 import numpy as np
 import pytest
 
 import coopml as cm
 from autograd import (
-    ACTIVATIONS,
     Twin,
     assert_near,
     assert_step,
     filled,
     gradient_list,
     hash_grid,
-    mean_loss,
     more_on_a_gpu,
     network,
     parameters,
     smooth_inputs,
-    tensor,
 )
 from coopml import nn, optim
 from launches import dirty_the_pool, running
 from layouts import embed
 from processes import run_isolated
-from reference import assert_same, assert_within, bfloat16, epsilon, normal, random_layers
+from reference import (
+    ACTIVATIONS,
+    assert_same,
+    assert_within,
+    bfloat16,
+    epsilon,
+    normal,
+    random_layers,
+)
 
 SMALL, WIDE = [5, 11, 4], [5, 130, 4]
 HIDDEN = [name for name in ACTIVATIONS if name != "softmax"]
@@ -39,11 +44,11 @@ def assert_vjp(net, x=None, dy=None, **options):
     x = smooth_inputs(net, 150) if x is None else x
     dy = normal((len(x), net.widths[-1]), seed=2) if dy is None else dy
     twin = Twin(net, x)
-    twin.backward((twin.y * tensor(dy)).sum())
+    twin.backward(dy)
     y, backward = net.vjp(x)
     dx, grads = backward(dy, **options)
     assert {each.dtype for each in (dx, *gradient_list(grads))} == {np.dtype(np.float32)}
-    assert_near(y, twin.y.detach(), twin.tolerance * twin.y.norm().item(), "y")
+    assert_near(y, twin.y, twin.tolerance * np.linalg.norm(twin.y), "y")
     twin.assert_gradients(gradient_list(grads))
     twin.assert_input_gradient(dx)
 
@@ -215,7 +220,8 @@ def steep_network(widths):
 def test_training_recovers_from_an_overflow_by_itself(tier, widths):
     net, x, target = steep_network(widths), normal((150, 5)), normal((150, 4), seed=2)
     twin, start = Twin(net, x), parameters(net)
-    expected = twin.backward(mean_loss("l2", twin, target))
+    twin.loss("l2", target)
+    expected = twin.gradients
     rate = 2**15 / max(np.abs(each).max() for each in expected)
     trainer = nn.Trainer(net, optimizer=optim.SGD(rate))
     for count in range(1, 20):
@@ -331,7 +337,7 @@ def test_a_fused_step_keeps_nothing_for_each_row(tier):
     rows = 2**16 if cm.get_device().kind == "cpu" else 2**24
     found = run_isolated(step_on_one_row_repeated, tier, rows, COOPML_MEMORY_LIMIT=4 * rows)
     twin = Twin(network(SMALL), normal((1, 5)))
-    expected = mean_loss("l2", twin, normal((1, 4))).item()
+    expected = twin.loss("l2", normal((1, 4)))
     assert found == pytest.approx(expected, rel=twin.tolerance)
 
 

@@ -1,4 +1,4 @@
-"""Every loss, and the gradients that a step takes from it, against PyTorch in float64."""
+"""Every loss, and the gradients that a step takes from it, against NumPy in float64."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def batch(net, loss):
     """Inputs and targets. A relative loss magnifies the errors of outputs near 0, so those go."""
     rng = np.random.default_rng(2)
     x = smooth_inputs(net, 2 * ROWS)
-    y = Twin(net, x).y.detach().numpy()
+    y = Twin(net, x).y
     kept = np.argsort(-np.abs(y).min(axis=1))[:ROWS]
     x, y = x[kept], y[kept]
     if loss == "cross_entropy":

@@ -1,24 +1,20 @@
-"""Optimisers, schedules, clipping and the moving average, against PyTorch in float64."""
+"""Optimisers, schedules, clipping and the moving average, against NumPy in float64."""
 
 import numpy as np
 import pytest
 
 from autograd import (
+    Follower,
     Twin,
     assert_near,
     gradient_list,
     hash_grid,
-    mean_loss,
     more_on_a_gpu,
     network,
     parameters,
-    tensor,
-    torch,
 )
 from coopml import nn, optim
 from reference import assert_same, assert_within, epsilon, normal, whole, wide
-
-rates = torch.optim.lr_scheduler
 
 STEPS = 8
 SMALL = [5, 11, 4]
@@ -32,22 +28,6 @@ OPTIMISERS = [
     ("AdamW", {"lr": 0.02, "betas": (0.0, 0.99), "eps": 1e-15, "weight_decay": 0.5}),
 ]
 each_optimiser = pytest.mark.parametrize(("kind", "options"), OPTIMISERS, ids=str)
-
-
-class Follower:
-    """PyTorch's optimiser on a copy of a network's parameters."""
-
-    def __init__(self, net, kind, options):
-        self.leaves = [tensor(each) for each in parameters(net)]
-        defaults = {"lr": 1e-2} if kind == "SGD" else {}
-        self.optimizer = getattr(torch.optim, kind)(self.leaves, **defaults | options)
-
-    def step(self, gradients, clip_norm=None):
-        for leaf, gradient in zip(self.leaves, gradients, strict=True):
-            leaf.grad = tensor(gradient)
-        if clip_norm:
-            torch.nn.utils.clip_grad_norm_(self.leaves, clip_norm)
-        self.optimizer.step()
 
 
 def assert_parameters(net, expected):
@@ -71,30 +51,30 @@ def exact_batch(seed):
 @each_optimiser
 @pytest.mark.parametrize("clip_norm", [None, 0.5])
 @pytest.mark.parametrize("dtype", more_on_a_gpu([np.float16], [np.float32]))
-def test_steps_follow_pytorch(tier, kind, options, clip_norm, dtype):
+def test_steps_follow_the_reference(tier, kind, options, clip_norm, dtype):
     net = network([3, 2], dtype=dtype)
     trainer = nn.Trainer(net, "l1", getattr(optim, kind)(**options), clip_norm=clip_norm)
-    follower = Follower(net, kind, options)
+    follower = Follower(parameters(net), kind, options)
     for seed in range(STEPS):
         x, target, gradients = exact_batch(seed)
         trainer.step(x, target)
         follower.step(gradients, clip_norm)
     assert (trainer.steps, trainer.skipped) == (STEPS, 0)
-    assert_parameters(net, follower.leaves)
+    assert_parameters(net, follower.values)
 
 
 @each_optimiser
 @pytest.mark.parametrize("clip_norm", [None, 1.0])
-def test_applied_gradients_follow_pytorch(tier, kind, options, clip_norm):
+def test_applied_gradients_follow_the_reference(tier, kind, options, clip_norm):
     net = network(SMALL)
     trainer = nn.Trainer(net, optimizer=getattr(optim, kind)(**options), clip_norm=clip_norm)
-    follower = Follower(net, kind, options)
+    follower = Follower(parameters(net), kind, options)
     for seed in range(STEPS):
         # Only every other step is large enough to be clipped.
         grads = random_gradients(net, seed, scale=[0.1, 3][seed % 2])
         trainer.apply(grads)
         follower.step(gradient_list(grads), clip_norm)
-    assert_parameters(net, follower.leaves)
+    assert_parameters(net, follower.values)
 
 
 @pytest.mark.parametrize(
@@ -108,9 +88,8 @@ def test_each_step_and_call_sees_the_weights_of_the_step_before(tier, widths, dt
     x, target = normal((150, 5)), normal((150, 4), seed=1)
     for _ in range(4):
         twin = Twin(net, x)
-        y = twin.y.detach()
-        assert_near(net(x), y, twin.tolerance * float(y.norm()))
-        expected = mean_loss("l2", twin, target).item()
+        assert_near(net(x), twin.y, twin.tolerance * np.linalg.norm(twin.y))
+        expected = twin.loss("l2", target)
         assert float(trainer.step(x, target)) == pytest.approx(expected, rel=twin.tolerance)
 
 
@@ -127,7 +106,7 @@ def test_changes_too_small_for_float16_add_up(tier):
 def test_a_skipped_step_leaves_no_trace(tier, kind, options, bad):
     net = network([3, 2])
     trainer = nn.Trainer(net, "l1", getattr(optim, kind)(**options))
-    follower = Follower(net, kind, options)
+    follower = Follower(parameters(net), kind, options)
     for seed in range(STEPS):
         x, target, gradients = exact_batch(seed)
         if seed in (0, 3):
@@ -136,7 +115,7 @@ def test_a_skipped_step_leaves_no_trace(tier, kind, options, bad):
             follower.step(gradients)
         trainer.step(x, target)
     assert trainer.skipped == 2
-    assert_parameters(net, follower.leaves)
+    assert_parameters(net, follower.values)
 
 
 @pytest.mark.parametrize("decay", [0.5, 0.99])
@@ -151,39 +130,38 @@ def test_the_moving_average_weighs_the_steps_geometrically(tier, decay):
         assert_parameters(trainer.averaged(), expected)
 
 
-def warm_cosine(optimizer):
-    parts = rates.LinearLR(optimizer, 1 / 3, 1, 2), rates.CosineAnnealingLR(optimizer, STEPS - 3)
-    return rates.SequentialLR(optimizer, parts, [3])
+def half_cosine(steps):
+    """Falls from 1, and would reach 0 one step after its last."""
+    return (1 + np.cos(np.pi * np.arange(steps) / steps)) / 2
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"),
+    ("schedule", "rates"),
     [
-        (optim.Cosine(0.1, STEPS, final=0.01), lambda o: rates.CosineAnnealingLR(o, STEPS, 0.01)),
-        (optim.Cosine(0.1, STEPS, warmup=3), warm_cosine),
-        (optim.Linear(0.1, 5, final=0.02), lambda o: rates.LinearLR(o, 1, 0.2, 5)),
-        (optim.Exponential(0.1, 0.8), lambda o: rates.ExponentialLR(o, 0.8)),
-        (optim.Exponential(0.1, 0.5, interval=3), lambda o: rates.StepLR(o, 3, 0.5)),
+        (optim.Cosine(0.1, STEPS, final=0.01), 0.01 + 0.09 * half_cosine(STEPS)),
+        (optim.Cosine(0.1, STEPS, warmup=3), 0.1 * np.r_[1 / 3, 2 / 3, 1, half_cosine(STEPS - 3)]),
+        (optim.Linear(0.1, 5, final=0.02), [0.1, 0.084, 0.068, 0.052, 0.036, 0.02, 0.02, 0.02]),
+        (optim.Exponential(0.1, 0.8), 0.1 * 0.8 ** np.arange(STEPS)),
+        (optim.Exponential(0.1, 0.5, interval=3), 0.1 / np.array([1, 1, 1, 2, 2, 2, 4, 4])),
         (
             optim.Exponential(0.1, 0.5, interval=2, start=3),
-            lambda o: rates.MultiStepLR(o, [3, 5, 7], 0.5),
+            0.1 / np.array([1, 1, 1, 2, 2, 4, 4, 8]),
         ),
-        (lambda step: 0.1 / (1 + step), lambda o: rates.LambdaLR(o, lambda step: 1 / (1 + step))),
+        (lambda step: 0.1 / (1 + step), 0.1 / np.arange(1, STEPS + 1)),
     ],
     ids=["cosine", "warm-up", "linear", "exponential", "interval", "start", "function"],
 )
 @pytest.mark.parametrize("kind", ["SGD", "AdamW"])
-def test_schedules_follow_pytorch(tier, kind, ours, theirs):
+def test_schedules_give_each_step_its_rate(tier, kind, schedule, rates):
     net = network([3, 2])
-    trainer = nn.Trainer(net, "l1", getattr(optim, kind)(ours))
-    follower = Follower(net, kind, {"lr": 0.1})
-    scheduler = theirs(follower.optimizer)
-    for seed in range(STEPS):
+    trainer = nn.Trainer(net, "l1", getattr(optim, kind)(schedule))
+    follower = Follower(parameters(net), kind, {})
+    for seed, rate in enumerate(rates):
         x, target, gradients = exact_batch(seed)
         trainer.step(x, target)
+        follower.options["lr"] = rate
         follower.step(gradients)
-        scheduler.step()
-    assert_parameters(net, follower.leaves)
+    assert_parameters(net, follower.values)
 
 
 def grid_network(dtype=np.float16):
@@ -200,24 +178,16 @@ def grid_batch(seed):
 def test_untouched_table_entries_keep_their_values_and_moments(tier, kind, options):
     net = grid_network()
     trainer = nn.Trainer(net, optimizer=getattr(optim, kind)(**options), clip_norm=4.0)
-    follower, start, touches = Follower(net, kind, options), net.encoding.table(), 0
-    table = follower.leaves[-1]
+    follower, start, touches = Follower(parameters(net), kind, options), net.encoding.table(), 0
     for seed in range(STEPS):
         x, dy = grid_batch(seed)
         grads = net.vjp(x)[1](dy)[1]
         trainer.apply(grads)
-
-        # PyTorch's dense step, undone where the gradient is 0.
-        untouched = tensor(grads.encoding) == 0
-        state = follower.optimizer.state[table]
-        before = {key: value.clone() for key, value in {"table": table, **state}.items()}
-        follower.step(gradient_list(grads), 4.0)
-        for key, value in {"table": table, **state}.items():
-            if key != "step":
-                value.copy_(torch.where(untouched, before.get(key, 0.0), value))
-        touches += ~untouched.numpy()
+        touched = wide(grads.encoding) != 0
+        follower.step(gradient_list(grads), 4.0, moving=[True] * 4 + [touched])
+        touches += touched
     assert {0, 1, 2} <= set(touches.flat)
-    assert_parameters(net, follower.leaves)
+    assert_parameters(net, follower.values)
     assert_same(net.encoding.table()[touches == 0], start[touches == 0])
 
 
