@@ -1,6 +1,6 @@
 """Compiles and links the extension for another system, with that system's Python and NumPy.
 
-Usage, after a native build with volk: python .ci/cross_compile.py {win32,darwin} FOLDER
+Usage, after a native build: python .ci/cross_compile.py {win32,darwin} FOLDER
 """
 
 import asyncio
@@ -74,15 +74,14 @@ def main(system: str, folder: Path) -> None:
         python / target.python_headers,
         NATIVE / "include",
     ]
-    options = flags.for_compiling(system, includes, volk=True, debug=False)
+    options = flags.for_compiling(system, includes, debug=False)
 
     def compile_one(source: Path) -> Path:
         output = folder / f"{source.parent.name}_{source.stem}.o"
-        quiet = ["-w"] if source.name == "volk.c" else []
-        subprocess.run([*target.compiler, *options, *quiet, "-c", source, "-o", output], check=True)
+        subprocess.run([*target.compiler, *options, "-c", source, "-o", output], check=True)
         return output
 
-    sources = [*core_extension().sources, NATIVE / "shader_files.c", NATIVE / "include/volk.c"]
+    sources = [*core_extension().sources, NATIVE / "shader_files.c"]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(compile_one, map(Path, sources)))
     module = folder / target.module

@@ -12,7 +12,7 @@ import numpy as np
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
 
-from . import flags, libraries, licences, prefixes, shaders, volk
+from . import flags, libraries, licences, prefixes, shaders
 
 # A fixed place, unlike pip's temporary folders: downloads are reused, and clang-tidy finds the
 # headers and compile_flags.txt after the build.
@@ -50,27 +50,23 @@ class BuildCore(build_ext):
 
     def run(self) -> None:
         self.force = True
-        self._volk = volk.find()
         self._prefixes = prefixes.find(downloads=(_WORK / "conda-forge").absolute())
         super().run()
         # In an editable install, this is now the source tree.
         folder = Path(self.get_ext_fullpath(self.extensions[0].name)).with_name(libraries.FOLDER)
         libraries.bundle(self._prefixes, folder)
-        licences.collect(self._prefixes, self._volk, folder / "licenses")
+        licences.collect(self._prefixes, folder / "licenses")
 
     def build_extension(self, ext: Extension) -> None:
         include = self._gather_headers()
         includes, debug = [include, Path(sysconfig.get_path("include"))], bool(self.debug)
-        options = flags.for_compiling(sys.platform, includes, volk=bool(self._volk), debug=debug)
+        options = flags.for_compiling(sys.platform, includes, debug=debug)
         (_WORK / "compile_flags.txt").write_text("\n".join(options) + "\n")
         table = _WORK / "shader_files.c"
         shaders.write_table(table)
 
-        jobs = dict.fromkeys(map(str, ext.sources), options)
-        if self._volk:
-            jobs[str(include / "volk.c")] = [*options, "-w"]
         with ThreadPoolExecutor(_count_cores()) as pool:
-            objects = list(pool.map(self._compile, jobs.keys(), jobs.values()))
+            objects = list(pool.map(lambda path: self._compile(str(path), options), ext.sources))
 
         # setuptools compiles one file at a time, so it is left only the table and the link.
         rest = copy.copy(ext)
@@ -78,13 +74,9 @@ class BuildCore(build_ext):
         rest.extra_compile_args = options
         rest.extra_objects = objects
         rest.extra_link_args = flags.for_linking(sys.platform, debug=debug)
-        if self._prefixes.loader and not self._volk:
-            loader = prefixes.library(self._prefixes.loader, prefixes.LOADER_LIBRARY)
-            rest.extra_objects.append(str(loader))
         super().build_extension(rest)
         if prefixes.ON_LINUX:
-            search_path = None if self._volk else f"$ORIGIN/{libraries.FOLDER}"
-            libraries.set_search_path(Path(self.get_ext_fullpath(ext.name)), search_path)
+            libraries.set_search_path(Path(self.get_ext_fullpath(ext.name)), None)
 
     def _compile(self, source: str, options: list[str]) -> str:
         objects = self.compiler.compile(
@@ -95,8 +87,8 @@ class BuildCore(build_ext):
     def _gather_headers(self) -> Path:
         """Copy the chosen third-party headers into one folder.
 
-        Searching their own folders could find others first: the one with volk.h or glslang often
-        has older Vulkan headers too.
+        Searching their own folders could find others first: the one with glslang often has older
+        Vulkan headers too.
         """
         include = _WORK / "include"
         shutil.rmtree(include, ignore_errors=True)
@@ -110,7 +102,4 @@ class BuildCore(build_ext):
                 target = include / header.relative_to(folder.parent)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(header, target)
-        if self._volk:
-            for name in ("volk.c", "volk.h"):
-                shutil.copyfile(self._volk / name, include / name)
         return include

@@ -17,7 +17,7 @@ _SANITIZE = [
 _WINDOWS = ["-D__USE_MINGW_ANSI_STDIO=1", "-DMS_WIN64="]
 
 
-def for_compiling(system: str, includes: list[Path], *, volk: bool, debug: bool) -> list[str]:
+def for_compiling(system: str, includes: list[Path], *, debug: bool) -> list[str]:
     return [
         "-std=c11",
         *(["-Og", "-g"] if debug else ["-O2", "-g0"]),
@@ -27,7 +27,6 @@ def for_compiling(system: str, includes: list[Path], *, volk: bool, debug: bool)
         "-Wextra",
         *(["-Werror"] if switches.warnings_are_errors() else []),
         "-DPy_LIMITED_API=0x030B0000",
-        *(["-DCM_USE_VOLK"] if volk else []),
         f"-I{Path('csrc').absolute()}",
         *(f"-isystem{folder.absolute()}" for folder in includes),
     ]

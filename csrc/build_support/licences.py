@@ -11,7 +11,7 @@ from . import switches
 from .prefixes import Prefixes
 
 
-def collect(prefixes: Prefixes, volk: Path | None, folder: Path) -> None:
+def collect(prefixes: Prefixes, folder: Path) -> None:
     """Write one text file a project into the folder."""
     # Each project's package names: conda-forge's, then Debian's and other distributions'.
     texts = {
@@ -25,10 +25,6 @@ def collect(prefixes: Prefixes, volk: Path | None, folder: Path) -> None:
         texts["Vulkan-Loader"] = _text(
             prefixes.loader, "libvulkan-loader", "libvulkan1", "vulkan-loader", "vulkan-icd-loader"
         )
-    if volk:
-        # volk's licence is the comment that ends its header.
-        header = (volk / "volk.h").read_bytes()
-        texts["volk"] = b"".join(header.rpartition(b"/**")[1:])
     folder.mkdir()
     for project, text in texts.items():
         if text:

@@ -5,10 +5,6 @@ import os
 from setuptools.errors import OptionError
 
 
-def volk() -> str:
-    return _choice("COOPML_BUILD_VOLK", "auto", "require", "off")
-
-
 def only_conda_forge() -> bool:
     return _choice("COOPML_BUILD_FROM", "auto", "conda-forge") == "conda-forge"
 

@@ -11,7 +11,7 @@
 extern cm_config cm_settings;
 extern VkInstance cm_instance;
 
-// For extensions, which a linked loader does not export and an old volk does not know.
+// For the functions of extensions, which loader.h leaves out.
 #define CM_INSTANCE_FUNCTION(name) ((PFN_##name)vkGetInstanceProcAddr(cm_instance, #name))
 
 bool cm_has_extension(const VkExtensionProperties *list, uint32_t count, const char *name);

@@ -25,7 +25,7 @@ def test_c_includes_only_its_own_layer_and_lower_ones(layer):
         first = name.removeprefix("../").partition("/")[0]
         assert first not in LAYERS[LAYERS.index(layer) + 1 :], (path, name)
         assert layer == "python" or not re.match("Python|numpy", name), (path, name)
-        assert layer == "gpu" or not re.match("vulkan/|volk|glslang", name), (path, name)
+        assert layer == "gpu" or not re.match("vulkan/|glslang", name), (path, name)
 
 
 def test_no_vulkan_name_leaves_its_layer():
@@ -35,7 +35,7 @@ def test_no_vulkan_name_leaves_its_layer():
     assert ROOT / "csrc" / "gpu" / "gpu.h" in paths
     for path in paths:
         code = re.sub(r'//.*|".*?"', "", path.read_text("utf-8"))
-        assert not re.findall(r"\b(?:[vV]k[A-Z]|VK_)\w+|<vulkan|<volk", code), path
+        assert not re.findall(r"\b(?:[vV]k[A-Z]|VK_)\w+|<vulkan", code), path
 
 
 def names_used(path):
