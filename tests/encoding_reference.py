@@ -4,10 +4,9 @@ An encoding's settings are read from its repr. Derivatives by x are complex step
 part of f(x + ih) is h f'(x), with no cancellation. So a definition branches on real parts only.
 """
 
+import ast
 import itertools
 import math
-import re
-from ast import literal_eval
 
 import numpy as np
 
@@ -71,26 +70,49 @@ def spherical_harmonics(points, degree, unit_cube):
     return np.stack(columns, 1)
 
 
+def _aligned_levels(grid, options, x):
+    """Each level's vertices an axis, its size, and every row's cell and place in that."""
+    x = _clamped(x, 0, 1)
+    for cells in grid.resolutions:
+        side = (grid.resolutions[0] if isinstance(grid, nn.TiledGrid) else cells) + 1
+        size = min(side**grid.dims, 2 ** options.get("log2_size", math.inf))
+        cell = np.minimum(np.floor(x.real * cells), cells - 1).astype(np.int64)
+        yield side, size, cell, x * cells - cell
+
+
+def _tcnn_levels(grid, options, x):
+    """The same as tiny-cuda-nn defines them, with each level's scale in float32."""
+    base = options["base_resolution"]
+    most = 2 ** options.get("log2_size", math.inf)
+    for level in range(options["levels"]):
+        exponent = np.float32(level) * np.float32(math.log2(np.float32(options["scale"])))
+        scale = float(np.float32(math.exp2(exponent)) * np.float32(base) - np.float32(1))
+        side = math.ceil(scale) + 1
+        size = 8 * math.ceil(side**grid.dims / 8)
+        size = min(size, base**grid.dims if isinstance(grid, nn.TiledGrid) else most)
+        cell = np.floor(x.real * scale + 0.5).astype(np.int64)
+        yield side, size, cell, x * scale + 0.5 - cell
+
+
 def _corners(grid, x):
     """For each corner of each level's cell: the level, and every row's entry and weight."""
     options, dims, start = _options(grid), grid.dims, 0
-    x = _clamped(x, 0, 1)
-    for level, cells in enumerate(grid.resolutions):
-        side = (grid.resolutions[0] if isinstance(grid, nn.TiledGrid) else cells) + 1
-        size = min(side**dims, 2 ** options.get("log2_size", math.inf))
-        cell = np.minimum(np.floor(x.real * cells), cells - 1).astype(np.int64)
-        t = x * cells - cell
+    low, high = map(np.array, options.get("bounds", (0, 1)))
+    tcnn = options.get("layout") == "tcnn"
+    levels = (_tcnn_levels if tcnn else _aligned_levels)(grid, options, (x - low) / (high - low))
+    for level, (side, size, cell, t) in enumerate(levels):
         if options["interpolation"] == "nearest":
-            t = (t.real >= 0.5) * 1.0
+            t = (t.real >= (1 if tcnn else 0.5)) * 1.0
         elif options["interpolation"] == "smoothstep":
             t = 3 * t**2 - 2 * t**3
         for corner in itertools.product((0, 1), repeat=dims):
             entry = 0
             for axis, vertex in enumerate((cell + corner).T):
-                if size == side**dims:
-                    entry = entry + vertex % side * side**axis
+                if isinstance(grid, nn.HashGrid) and size < side**dims:
+                    entry = entry ^ vertex * PRIMES[axis]
                 else:
-                    entry = entry ^ vertex * PRIMES[axis] % size
+                    entry = entry + (vertex if tcnn else vertex % side) * side**axis
+            entry = entry % 2**32 % size
             yield level, start + entry, np.where(corner, t, 1 - t).prod(1, keepdims=True)
         start += size
     assert start == len(grid.table())
@@ -106,8 +128,8 @@ _FIXED = {
 
 
 def _options(encoding):
-    found = re.findall(r"(\w+)=([^,)]+)", repr(encoding))
-    return {name: literal_eval(text) for name, text in found if name != "dims"}
+    keywords = ast.parse(repr(encoding), mode="eval").body.keywords
+    return {each.arg: ast.literal_eval(each.value) for each in keywords if each.arg != "dims"}
 
 
 def _split(columns, sizes):

@@ -54,7 +54,8 @@ class Composite(Encoding, kind="Composite"):
         return f"{type(self).__name__}({', '.join(map(repr, self._parts))})"
 
     def _layout(self) -> tuple[Part, ...]:
-        return tuple(each for part in self._parts for each in part._layout())
+        starts = zip(self._parts, accumulate(self._sizes, initial=0), strict=False)
+        return tuple(part._layout()[0]._replace(first_value=start) for part, start in starts)
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         parts = enumerate(self.parts)

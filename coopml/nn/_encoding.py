@@ -21,7 +21,7 @@ from ._parameters import Parameters
 MAX_WIDTH, MAX_TABLE_SIZE, MAX_PARTS, MAX_OCTAVES = 1 << 20, 1 << 30, 64, 64
 
 Kind = enum.IntEnum(
-    "Kind", "IDENTITY FREQUENCY TRIANGLE_WAVE ONE_BLOB HARMONICS GRID TILED_GRID", start=0
+    "Kind", "IDENTITY FREQUENCY TRIANGLE_WAVE ONE_BLOB HARMONICS ONES GRID TILED_GRID", start=0
 )
 
 
@@ -35,7 +35,10 @@ class Part(NamedTuple):
     offset: float = 0.0
     features: int = 1
     interpolation: int = 0
-    levels: tuple[tuple[int, int], ...] = ()
+    levels: tuple[tuple[float, int], ...] = ()
+    box: tuple[tuple[float, float], ...] = ()  # each axis's low and high
+    staggered: bool = False
+    first_value: int = 0
 
 
 class Encoding(Storable):
@@ -76,11 +79,13 @@ class Encoding(Storable):
 
     def __getstate__(self) -> dict[str, Any]:
         # Devices belong to one process, and private names stay out of pickles.
-        return {**vars(self), "_device": None, "_cores": {}, "_parameters": self._values()}
+        state = {name: value for name, value in vars(self).items() if name != "_parameters"}
+        return {**state, "_device": None, "_cores": {}, "_table": self._values()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._hold(state["_parameters"])
+        # A release that knows no bounds looks for the table under the second name, and so fails.
+        self._hold(vars(self).pop("_table", state.get("_parameters")))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self._holding(self._values())

@@ -10,6 +10,7 @@ typedef enum {
     CM_TRIANGLE_WAVE,
     CM_ONE_BLOB,
     CM_HARMONICS,
+    CM_ONES, // takes no input
     CM_GRID,
     CM_TILED_GRID,
 } cm_encoding_kind;
@@ -18,21 +19,26 @@ enum { CM_MAX_PARTS = 64, CM_MAX_LEVELS = 128 };
 
 // A level of CM_GRID is dense if it has an entry for each vertex, and else hashed. Every level of
 // CM_TILED_GRID has an entry for each vertex of the first.
+// A staggered grid is tiny-cuda-nn's. Its cells are shifted by half, need not be a whole number,
+// and go on outside the box. Unless a level is hashed, a vertex's number wraps at its entries.
 typedef struct {
-    int cells, entries;
+    double cells;
+    int entries;
 } cm_grid_level;
 
 typedef struct {
     int kind, inputs;
-    int count;           // of frequencies, bins, bands of harmonics or levels
+    int count;           // of frequencies, bins, bands of harmonics, ones or levels
     float scale, offset; // applied to the inputs of CM_IDENTITY and CM_HARMONICS
-    int features, interpolation;
+    int features, interpolation, staggered;
+    int first_value;       // of a grid in the table; two grids may have the same values
+    float low[4], high[4]; // the corners of a grid's box
     cm_grid_level levels[CM_MAX_LEVELS];
 } cm_encoding_part;
 
 typedef struct cm_encoding cm_encoding;
 
-// `table` holds the float32 entries of all levels of all grids in order, and is NULL if there are
+// `table` holds the float32 entries of each grid's levels in order, and is NULL if there are
 // none. The encoding keeps a reference to it, and sees later writes. Blocks.
 cm_status cm_encoding_create(cm_device *device, const cm_encoding_part *parts, int count,
                              const cm_view *table, cm_encoding **out_encoding);
@@ -45,12 +51,14 @@ int cm_encoding_width(const cm_encoding *encoding);
 bool cm_encoding_has_table(const cm_encoding *encoding);
 // The number of values in the table.
 int cm_encoding_table_size(const cm_encoding *encoding);
+// A bound on the number of grids that read any one value of the table.
+int cm_encoding_table_uses(const cm_encoding *encoding);
 // Of encoding one row, for cm_launch_run.
 double cm_encoding_cost(const cm_encoding *encoding);
 
 // For kernels whose text is made elsewhere: the members of a `Part` of encodings.glsl, and the two
 // arrays of an `Encoding`. Without a table, the second is the first again.
-enum { CM_PART_MEMBERS = 8 };
+enum { CM_PART_MEMBERS = 10 };
 int cm_encoding_part_count(const cm_encoding *encoding);
 void cm_encoding_describe_part(const cm_encoding *encoding, int part,
                                int out_members[CM_PART_MEMBERS]);

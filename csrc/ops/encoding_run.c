@@ -97,7 +97,7 @@ cm_status cm_encoding_input_gradient(const cm_encoding *encoding, const cm_view 
     return cm_keep_if_ok(launch_input_gradient(encoding, x, dfeatures, out_view), out_view);
 }
 
-// `largest` is NULL if the sums are floats.
+// `largest` is NULL if the sums are floats. A row counts once for each grid that shares a table.
 static void pass_scaling(cm_launch *launch, const cm_view *largest, int64_t rows) {
     uint32_t row_bits = 0;
     while ((int64_t)1 << row_bits < rows) row_bits++;
@@ -114,7 +114,7 @@ static cm_status sum_terms(const cm_encoding *encoding, const cm_view *x, const 
     cm_define(&rows.launch, "FIXED_POINT", largest != NULL);
     cm_pass_input(&rows.launch, dfeatures->buffer, cm_view_byte_offset(dfeatures));
     cm_pass_output(&rows.launch, sums->buffer, 0);
-    pass_scaling(&rows.launch, largest, x->shape.dims[0]);
+    pass_scaling(&rows.launch, largest, x->shape.dims[0] * cm_encoding_table_uses(encoding));
     return cm_launch_run(&rows.launch, rows.groups, 2 * rows.cost);
 }
 
@@ -140,7 +140,9 @@ static cm_status sum_in_fixed_point(const cm_encoding *encoding, const cm_view *
     cm_shape words = {2, {out->shape.dims[0], 2}};
     cm_status status = cm_view_create(x->device, CM_UINT32, &words, &sums);
     if (status == CM_OK) status = sum_terms(encoding, x, dfeatures, &largest, &sums);
-    if (status == CM_OK) status = convert_sums(&sums, &largest, x->shape.dims[0], out);
+    if (status == CM_OK)
+        status =
+            convert_sums(&sums, &largest, x->shape.dims[0] * cm_encoding_table_uses(encoding), out);
     cm_buffer_release(sums.buffer);
     cm_buffer_release(largest.buffer);
     return status;

@@ -23,17 +23,21 @@ int cm_parse_encoding(PyObject *object, void *out_encoding) {
 }
 
 static bool parse_part(PyObject *item, cm_encoding_part *out_part) {
-    PyObject *levels;
-    if (!PyArg_Parse(item, "(iiiffiiO!)", &out_part->kind, &out_part->inputs, &out_part->count,
+    PyObject *levels, *box;
+    if (!PyArg_Parse(item, "(iiiffiiO!O!pi)", &out_part->kind, &out_part->inputs, &out_part->count,
                      &out_part->scale, &out_part->offset, &out_part->features,
-                     &out_part->interpolation, &PyTuple_Type, &levels))
+                     &out_part->interpolation, &PyTuple_Type, &levels, &PyTuple_Type, &box,
+                     &out_part->staggered, &out_part->first_value))
         return false;
     // Levels that are missing stay empty, and the core refuses those.
     for (Py_ssize_t i = 0; i < CM_MIN(PyTuple_Size(levels), CM_MAX_LEVELS); i++) {
         cm_grid_level *level = &out_part->levels[i];
-        if (!PyArg_Parse(PyTuple_GetItem(levels, i), "(ii)", &level->cells, &level->entries))
+        if (!PyArg_Parse(PyTuple_GetItem(levels, i), "(di)", &level->cells, &level->entries))
             return false;
     }
+    for (Py_ssize_t i = 0; i < CM_MIN(PyTuple_Size(box), CM_COUNT(out_part->low)); i++)
+        if (!PyArg_Parse(PyTuple_GetItem(box, i), "(ff)", &out_part->low[i], &out_part->high[i]))
+            return false;
     return true;
 }
 
@@ -107,8 +111,8 @@ static PyObject *describe(PyObject *self, PyObject *unused) {
     PyObject *parts = PyList_New(0);
     for (int i = 0, m[CM_PART_MEMBERS]; i < cm_encoding_part_count(encoding_of(self)); i++) {
         cm_encoding_describe_part(encoding_of(self), i, m);
-        cm_append(&parts,
-                  Py_BuildValue("iiiiiiii", m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7]));
+        cm_append(&parts, Py_BuildValue("iiiiiiiiii", m[0], m[1], m[2], m[3], m[4], m[5], m[6],
+                                        m[7], m[8], m[9]));
     }
     return Py_BuildValue("Nd", parts, cm_encoding_cost(encoding_of(self)));
 }

@@ -11,17 +11,18 @@ struct Encoding {
 
 // As in csrc/ops/encoding.h.
 const int IDENTITY_PART = 0, FREQUENCY_PART = 1, TRIANGLE_WAVE_PART = 2, ONE_BLOB_PART = 3;
-const int HARMONICS_PART = 4, GRID_PART = 5, TILED_GRID_PART = 6;
+const int HARMONICS_PART = 4, ONES_PART = 5, GRID_PART = 6, TILED_GRID_PART = 7;
 const int NEAREST_VERTEX = 0, LINEAR_BLEND = 1, SMOOTH_BLEND = 2;
 
 struct Part {
     int kind, first_input, inputs, first_column, width;
     int features, interpolation;  // of a grid
     int first_constant;           // in units of 16 bytes
+    int bounded, staggered;       // whether a grid's box is not [0, 1]; see encoding.h
 };
 
 // To do something for each part, define FOR_PART and expand ENCODING_PARTS.
-#define ENCODING_PART(a, b, c, d, e, f, g, h) FOR_PART(Part(a, b, c, d, e, f, g, h))
+#define ENCODING_PART(a, b, c, d, e, f, g, h, i, j) FOR_PART(Part(a, b, c, d, e, f, g, h, i, j))
 
 bool has_column(const Part part, int column) {
     return uint(column - part.first_column) < uint(part.width);
@@ -46,6 +47,7 @@ int point_start(const Part part, int column) {
 // one that the feature depends on.
 vec2 part_feature(Encoding e, const Part part, vec4 point, int column, int by) {
     if (part.kind >= GRID_PART) return grid_feature(e, part, point, column, by);
+    if (part.kind == ONES_PART) return vec2(1, 0);
 
     if (part.kind == HARMONICS_PART || part.kind == IDENTITY_PART) {
         vec2 map = uintBitsToFloat(part_constant(e, part, 0).xy);  // a scale and an offset

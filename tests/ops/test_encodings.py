@@ -43,6 +43,16 @@ ENCODINGS = {
     "dense-1d": filled(nn.DenseGrid, 1, 2, 5, 1, 7.0, interpolation="smoothstep"),
     "tiled": filled(nn.TiledGrid, 2, 3, 4, 3, 2.5),
     "mixed": MIXED,
+    "bounded": nn.Composite(
+        filled(nn.HashGrid, 2, 3, 2, 5, 2, 2.0, bounds=((-1, 0.25), (1, 0.75))),
+        filled(nn.DenseGrid, 1, 2, 1, 3, bounds=(-0.5, 2.5), interpolation="smoothstep"),
+        filled(nn.TiledGrid, 1, 2, 1, 3, bounds=(0.125, 1.125)),
+    ),
+    "tcnn": nn.Composite(
+        filled(nn.HashGrid, 2, 4, 2, 6, 5, 1.45, layout="tcnn"),
+        filled(nn.DenseGrid, 1, 2, 1, 1, 3.3, layout="tcnn", interpolation="nearest"),
+        filled(nn.TiledGrid, 2, 2, 1, 3, 2.0, layout="tcnn", bounds=(0.5, 1)),
+    ),
 }
 
 
@@ -137,6 +147,22 @@ def test_grid_coordinates_are_clamped():
         assert_close(found, exact.table_gradient(HASHED, clamped, dfeatures).ravel())
 
 
+def test_both_corners_of_any_box_are_inside_it():
+    for low, high in np.sort(100 * normal((50, 2)).astype(float) / 3):
+        grid = nn.DenseGrid(1, 1, 1, 1, bounds=(low, high), table=[[0], [1]])
+        x = cm.asarray([[low], [high], [low - 1], [high + 1], [np.nan]], cm.float32)
+        assert_close(grid(x), np.array([[0], [1], [0], [1], [0]]), 1)
+        dx = core(grid).input_gradient(x, cm.ones((5, 1), cm.float32)).numpy()
+        side = np.float32(high) - np.float32(low)
+        assert_close(dx, np.array([[1], [1], [0], [0], [0]]) / side, 1)
+
+
+def test_a_tcnn_grid_stays_in_its_table_and_passes_nan_on():
+    grid = nn.TiledGrid(1, 1, 1, 3, layout="tcnn", table=np.ones((3, 1)))
+    x = np.float32([[-1e9], [1e9], [-1e30], [1e30], [np.inf], [np.nan]])
+    np.testing.assert_array_equal(grid(x).numpy().ravel(), [1, 1, 1, 1, np.nan, np.nan])
+
+
 def test_neighbouring_texels_of_an_8k_image_are_told_apart():
     grid = nn.DenseGrid(1, 1, 1, 8192, table=np.arange(8193)[:, None])
     centres = np.arange(8192)[:, None] + 0.5
@@ -228,14 +254,16 @@ def test_devices_without_float_atomics_sum_in_fixed_point(debug):
     ("changes", "table_size"),
     [
         ({}, 24),
-        ({"kind": 7}, 25),
+        ({"kind": 8}, 25),
+        ({"first_value": 1}, 26),
+        ({"first_value": -1}, 24),
         ({"inputs": 5}, 25),
         ({"number": 2}, 25),
         ({"features": 0}, 25),
         ({"levels": ((5, 25),)}, 25),
         ({"levels": ((0, 1),)}, 1),
         ({"levels": ((2**24 + 1, 16),)}, 16),
-        ({"kind": 6, "levels": ((4, 16),)}, 16),
+        ({"kind": 7, "levels": ((4, 16),)}, 16),
     ],
 )
 def test_the_core_refuses_a_layout_that_leaves_its_table(changes, table_size):
@@ -254,7 +282,9 @@ def test_the_core_refuses_arrays_that_do_not_fit():
         core(HASHED).table_gradient(x, cm.empty(dfeatures.shape, cm.float16), False)
 
 
-@pytest.mark.parametrize("name", more_on_a_gpu(["mixed", "frequency"], ["triangle", "harmonics"]))
+@pytest.mark.parametrize(
+    "name", more_on_a_gpu(["mixed", "frequency", "bounded"], ["tcnn", "triangle", "harmonics"])
+)
 def test_a_kernel_encodes_a_threads_coordinates(name):
     encoding = ENCODINGS[name]
     x = points(encoding)

@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from safetensors import safe_open
 
 import coopml as cm
 from coopml import nn
+from training import POINTS, TARGET
 
 
 def small_grid(**options):
@@ -25,8 +27,8 @@ def composite():
         nn.OneBlob(1, 5),
         nn.SphericalHarmonics(3, unit_cube=True),
         nn.Identity(2, 2, -1),
-        nn.DenseGrid(1, 2, 3, seed=1),
-        nn.TiledGrid(2, 2, 1, 4, seed=2),
+        nn.DenseGrid(1, 2, 3, seed=1, bounds=(-0.1, 3)),
+        nn.TiledGrid(2, 2, 1, 4, seed=2, bounds=(-1, [2, 3])),
     )
 
 
@@ -106,6 +108,35 @@ def test_a_used_grid_pickles_without_private_names_and_follows_its_table():
     assert grid(x).tolist() == [1] * 6
 
 
+@pytest.mark.parametrize(
+    "bounds",
+    [(-1, (2, 3)), [[-1, -1], [2, 3]], np.int8([[-1, -1], [2, 3]]), (np.float16(-1), [2, 3])],
+)
+def test_bounds_are_numbers_or_one_for_each_axis(bounds):
+    grid = small_grid(bounds=bounds)
+    assert grid.bounds == ((-1, -1), (2, 3))
+    assert repr(grid).endswith("bounds=(-1.0, (2.0, 3.0)))")
+    assert small_grid().bounds == ((0, 0), (1, 1))
+
+
+def test_a_network_and_a_bank_learn_all_of_their_box():
+    x = 4 * POINTS - 2
+    for make, ids in (nn.MLP, None), (partial(nn.MLPBank.random, 2), np.arange(64) % 2):
+        histories = []
+        for bounds, points in ((-2, 2), x), ((0, 1), (x + 2) / 4):
+            net = make([6, 16, 3], encoding=small_grid(bounds=bounds, seed=0), seed=0)
+            trainer = nn.Trainer(net, deterministic=True)
+            histories.append(trainer.fit(points, TARGET, 5, ids=ids, progress=False))
+        assert histories[0] == histories[1]
+
+
+def test_the_tcnn_layout_counts_vertices(tmp_path):
+    grid = nn.HashGrid(2, 3, 2, 8, 3, 2.3, layout="tcnn")
+    assert (grid.resolutions, len(grid.table())) == ((2, 6, 15), 16 + 56 + 256)
+    for other in saved(grid, tmp_path), eval(repr(grid), vars(nn)):
+        assert other._layout() == grid._layout()
+
+
 def load_edited(folder, **changes):
     path = folder / "grid.safetensors"
     small_grid().save(path)
@@ -137,6 +168,9 @@ def test_levels_come_from_the_file(tmp_path):
         ({"dims": 10**9}, "dims must be"),
         ({"log2_size": 10**12}, "log2_size must be"),
         ({"interpolation": "cubic"}, "unknown interpolation"),
+        ({"bounds": [1, 0]}, "low below high"),
+        ({"bounds": None}, "bounds must be"),
+        ({"layout": "other"}, "unknown layout"),
         ({"kind": "DenseGrid"}, "unknown field 'log2_size'"),
     ],
 )
@@ -159,6 +193,16 @@ def test_a_damaged_file_is_refused(changes, message, tmp_path):
         (lambda: nn.DenseGrid(3), ValueError, "the table would hold"),
         (lambda: small_grid(table=np.zeros(132)), ValueError, r"shape \(66, 2\), not \(132,\)"),
         (lambda: small_grid(table=np.zeros((66, 2), complex)), TypeError, "real numbers"),
+        (lambda: small_grid(table=np.full((66, 2), 1e39)), ValueError, "overflows float32"),
+        (lambda: small_grid(bounds=1), TypeError, r"bounds must be \(low, high\)"),
+        (lambda: small_grid(bounds=("0", "1")), TypeError, r"bounds must be \(low, high\)"),
+        (lambda: small_grid(bounds=(0, [1, 1, 1])), ValueError, "a number or 2 numbers"),
+        (lambda: nn.HashGrid(3, bounds=[(0, 1)] * 3), ValueError, "a number or 3 numbers"),
+        (lambda: small_grid(bounds=(0, [1, 0])), ValueError, "axis 1 runs from 0.0 to 0.0"),
+        (lambda: small_grid(bounds=(0, np.inf)), ValueError, "bounds must be finite"),
+        (lambda: small_grid(bounds=(np.nan, 1)), ValueError, "bounds must be finite"),
+        (lambda: small_grid(bounds=(-3e38, 3e38)), ValueError, "low below high, by"),
+        (lambda: small_grid(bounds=(1.7e9, 1.7e9 + 600)), ValueError, "only 4 steps.*origin"),
         (lambda: nn.Frequency(3, 0), ValueError, "frequencies must be"),
         (lambda: nn.OneBlob(2**20, 2), ValueError, "at most 1,048,576 features"),
         (lambda: nn.SphericalHarmonics(9), ValueError, "degree must be from 1 to 8"),
