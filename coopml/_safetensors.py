@@ -7,7 +7,6 @@ import importlib
 import os
 import zlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,7 +70,7 @@ class File:
 
     def __init__(self, file: Any) -> None:
         self._file = file
-        metadata = file.metadata() or {}
+        self.metadata = metadata = file.metadata() or {}
         self._text: str = metadata.get(_KEY, "")
         if _KEY not in metadata and any(text.startswith(_OPENING) for text in metadata.values()):
             raise ValueError(f"it is damaged: its metadata has lost the key {_KEY!r}")
@@ -99,23 +98,28 @@ class File:
 
 @contextlib.contextmanager
 def opened(path: FilePath) -> Iterator[File]:
-    """Within the block, any complaint about the file's contents is a ValueError that names it."""
+    """The file, in a block that is `blaming` it."""
     from safetensors import SafetensorError, safe_open
 
-    name = os.fsdecode(path)
-    # Python's own errors for a missing or unreadable file carry its name and errno.
-    Path(name).open("rb").close()
+    with blaming(path):
+        try:
+            with safe_open(os.fsdecode(path), framework="numpy") as file:
+                yield File(file)
+        except (SafetensorError, OSError) as error:
+            raise ValueError(f"it is cut short, or is not a safetensors file ({error})") from None
+
+
+@contextlib.contextmanager
+def blaming(path: FilePath) -> Iterator[None]:
+    """Within the block, any complaint about the file's contents is a ValueError that names it."""
     try:
-        with safe_open(name, framework="numpy") as file:
-            yield File(file)
+        yield
         return
-    except (SafetensorError, OSError) as error:
-        reason = f"it is cut short, or is not a safetensors file ({error})"
     except RecursionError:
         reason = "its description is nested too deeply"
     except (ValueError, TypeError, OverflowError) as error:
         reason = str(error)
-    raise ValueError(f"cannot load {name}: {reason}")
+    raise ValueError(f"cannot load {os.fsdecode(path)}: {reason}")
 
 
 def _parsed(text: str) -> dict[str, Any]:

@@ -13,7 +13,9 @@ from numpy.typing import DTypeLike, NDArray
 from . import _core
 from ._core import Array, Device
 from ._devices import DeviceLike, get_device, optional_device
+from ._file_kinds import is_index
 from ._safetensors import CODES, UPGRADE, File, FilePath as FilePath, opened, write
+from ._shards import Index, read_index
 
 Description: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, NDArray[Any]]
@@ -113,10 +115,14 @@ def save(path: FilePath, arrays: Mapping[str, Array | NDArray[Any]]) -> None:
 def load(path: FilePath, *, device: DeviceLike | None = None) -> Any:
     """Read a safetensors file: the object whose `save` wrote it, or else a dict of Arrays.
 
-    `device` is where the Arrays go, or where the object runs NumPy inputs. A damaged file raises
-    ValueError, and so does one with a dtype that coopml or the device lacks.
+    An index, such as model.safetensors.index.json, gives the Arrays of all its shards. Tied
+    weights are one Array under several names. `device` is where the Arrays go, or where the object
+    runs NumPy inputs. A damaged file raises ValueError, and so does one of another kind, or with a
+    dtype that coopml or the device lacks.
     """
     chosen = optional_device(device)
+    if is_index(path):
+        return _read_shards(read_index(path), chosen)
     with opened(path) as file:
         return _read_object(file, chosen) if file.header else _read_arrays(file, chosen)
 
@@ -147,6 +153,8 @@ def _check_arrays(arrays: Mapping[str, object]) -> None:
             raise ValueError(f"cannot save {name!r}: safetensors keeps that name for itself")
         if not isinstance(array, Array | np.ndarray | np.generic):
             raise TypeError(f"cannot save {name!r}: expected an array, not {type(array).__name__}")
+        if hasattr(array, "filled"):
+            raise TypeError(f"cannot save {name!r}: a file holds no mask; use its filled(value)")
         if array.dtype.name not in CODES:
             raise TypeError(f"cannot save {name!r}: coopml has no dtype {array.dtype}")
 
@@ -168,4 +176,30 @@ def _read_arrays(file: File, device: Device | None) -> dict[str, Array]:
                 f"the tensor {name!r} is {code}, and the device has no {needs[code]}; read the "
                 "file with safetensors.numpy.load_file, and give asarray a narrower dtype"
             )
-    return {name: _core.asarray(tensor, None, device, None) for name, tensor in file.tensors()}
+    arrays = {name: _core.asarray(tensor, None, device, None) for name, tensor in file.tensors()}
+    return _with_ties(arrays, file.metadata)
+
+
+def _read_shards(index: Index, device: Device | None) -> dict[str, Array]:
+    arrays: dict[str, Array] = {}
+    for shard, names in index.shards.items():
+        is_index(shard)  # Names the kind of any other file.
+        with opened(shard) as file:
+            found = _read_arrays(file, device)
+            if missing := names - found.keys():
+                raise ValueError(
+                    f"it lacks the tensor {min(missing)!r}, which the index puts there"
+                )
+        # A tensor that the index leaves out is kept too, but never replaces another.
+        arrays.update((name, x) for name, x in found.items() if name in names or name not in arrays)
+    return _with_ties(arrays, index.metadata)
+
+
+def _with_ties(arrays: dict[str, Array], metadata: Mapping[str, object]) -> dict[str, Array]:
+    """PyTorch's writers store a shared tensor once. The metadata maps its other names to that."""
+    ties = {
+        name: arrays[stored]
+        for name, stored in metadata.items()
+        if isinstance(stored, str) and stored in arrays and name != "format"
+    }
+    return dict(sorted((ties | arrays).items()))

@@ -116,6 +116,7 @@ def test_pytorch_reads_and_writes_the_same_files(path):
         ({"__metadata__": np.ones(2)}, ValueError, "keeps that name"),
         ({"a": {"b": np.ones(2)}}, TypeError, "'a': expected an array, not dict"),
         ({"a": np.ones(2, np.complex64)}, TypeError, "'a': .*no dtype complex64"),
+        ({"a": np.ma.masked_all(2)}, TypeError, r"'a': .*filled"),
     ],
 )
 def test_what_cannot_be_saved_is_named(arrays, error, message, path):
