@@ -1,6 +1,8 @@
 """A texture's file decoded with NumPy, as docs/textures.md describes it, and untrained textures."""
 
 import json
+import struct
+import zlib
 
 import numpy as np
 from safetensors import safe_open
@@ -79,3 +81,16 @@ def _bilinear_terms(grid, places):
         at = np.clip(low + corner, 0, np.array(grid.shape[:2]) - 1).astype(int)
         weight = np.where(corner, away, 1 - away).prod(axis=-1, keepdims=True)
         yield weight * grid[at[..., 0], at[..., 1]]
+
+
+def write_png(path, image, bits=16, before=(), after=()):
+    """At depths that Pillow cannot write. `before` and `after` are chunks around the pixels."""
+    height, width, channels = image.shape
+    header = struct.pack(">IIBB3x", width, height, bits, [0, 4, 2, 6][channels - 1])
+    digits = (image[..., None] >> np.arange(bits)[::-1] & 1).reshape(height, -1)
+    rows = zlib.compress(b"".join(b"\0" + np.packbits(row).tobytes() for row in digits))
+    chunks = [
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (b"IHDR" + header, *before, b"IDAT" + rows, *after, b"IEND")
+    ]
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))

@@ -1,7 +1,10 @@
 """One image file as an array, at its full depth."""
 
 import importlib
+import itertools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,8 @@ _PNG, _TIFFS = b"\x89PNG\r\n\x1a\n", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # TIFF's photometric interpretations.
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _CMYK = 0, 1, 2, 5
 _PREMULTIPLIED = 1  # a kind of extra sample
+_ORIENTATION, _JPEG_PICTURES = 0x0112, 0xB002  # tags
+_MOST_PAGES = 64  # More than any chain of mips. A damaged file's pages may form a loop.
 # The most bytes that one stored byte stands for, by TIFF's number for the usual compressions.
 _MOST_GROWTH = {1: 1, 5: 4096, 8: 1032, 32773: 64, 32946: 1032}
 
@@ -27,23 +32,28 @@ def read_image(path: Path) -> NDArray[Any]:
     with path.open("rb") as file:
         start = file.read(26)
     try:
-        if start.startswith(_PNG):  # Decoding alone skips some checksums.
-            with library("PIL.Image").open(path, formats=["PNG"]) as png:
-                _check_size(*png.size)
-                png.verify()
-        # Pillow would cut these to 8 bits.
-        if start.startswith(_PNG) and start[24:25] == b"\x10" and start[25:] != b"\0":
-            return np.asarray(library("imagecodecs").png_decode(path.read_bytes()))
-        if start.startswith(_TIFFS) and (image := _read_tiff(path)) is not None:
-            return image
-        return _read_with_pillow(path)
+        if start.startswith(_PNG):
+            return _read_png(path, bits=start[24], is_grey=start[25] == 0)
+        return _read_tiff(path) if start.startswith(_TIFFS) else _read_with_pillow(path)
     except (cm.CoopmlError, MemoryError):
         raise
     except Exception as error:  # Each decoder has exceptions of its own for a damaged file.
-        # Pillow refuses a 16K texture before `_check_size` sees it, and calls it an attack.
-        is_huge = type(error).__name__ == "DecompressionBombError"
-        reason = f"it is too large; a side is at most {LARGEST_SIDE}" if is_huge else error
+        reason = {
+            # Pillow refuses a 16K texture before `_check_size` sees it, and calls it an attack.
+            "DecompressionBombError": f"it is too large; a side is at most {LARGEST_SIDE}",
+            "UnidentifiedImageError": f"it is damaged, or is none of {', '.join(_FORMATS)}",
+        }.get(type(error).__name__, error)
         raise ValueError(f"cannot read {path}: {reason}") from None
+
+
+def is_image(path: Path) -> bool:
+    """Whether the contents are those of an image, in any format that Pillow knows."""
+    pillow = library("PIL.Image")
+    try:
+        with pillow.open(path):
+            return True
+    except Exception as error:
+        return isinstance(error, pillow.DecompressionBombError)
 
 
 def library(name: str) -> Any:
@@ -61,32 +71,65 @@ def _check_size(width: int, height: int) -> None:
         raise ValueError(f"it is {width}x{height}; a side is at most {LARGEST_SIDE}")
 
 
-def _read_with_pillow(path: Path) -> NDArray[Any]:
-    with library("PIL.Image").open(path, formats=_FORMATS) as image:
+def _check_single(count: int) -> None:
+    if count > 1:
+        raise ValueError("it holds several pages or frames; save each map as a file of its own")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    # Given a path, Pillow maps the file into memory, and scrambles a TIFF that lies on its side.
+    with path.open("rb") as file, library("PIL.Image").open(file, formats=_FORMATS) as image:
         _check_size(*image.size)
-        library("PIL.ImageOps").exif_transpose(image, in_place=True)
+        if image.format == "MPO":  # A camera's JPEG.
+            kinds = [each["Attribute"]["MPType"] for each in image.mpinfo[_JPEG_PICTURES]]
+            _check_single(sum("Thumbnail" not in kind for kind in kinds))
+        elif image.format != "TIFF":
+            _check_single(getattr(image, "n_frames", 1))
+        yield image
+
+
+def _read_with_pillow(path: Path, page: int = 0) -> NDArray[Any]:
+    with _opened(path) as image:
+        image.seek(page)
         if image.mode.startswith("I"):
-            grey = np.asarray(image).astype(np.uint16)
-            if (key := image.info.get("transparency")) is None:
-                return grey
-            return np.dstack([grey, (grey != key) * np.uint16(65535)])
-        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        return np.asarray(image.convert(mode + "A" * image.has_transparency_data))
+            pixels = np.asarray(image).astype(np.uint16)
+        else:
+            mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+            pixels = np.asarray(image.convert(mode + "A" * image.has_transparency_data))
+        # Pillow turns a TIFF as it decodes it, and then drops the tag.
+        return _upright(pixels, image.getexif().get(_ORIENTATION))
 
 
-def _read_tiff(path: Path) -> NDArray[Any] | None:
-    """The first page, or None for a kind that Pillow turns into colours without loss."""
+def _read_png(path: Path, bits: int, is_grey: bool) -> NDArray[Any]:
+    with _opened(path) as image:
+        has_key = "transparency" in image.info
+        image.verify()  # Decoding alone skips some checksums.
+    # Pillow cuts colours to 8 bits, and finds a transparent grey only at that depth.
+    if not (has_key and bits != 8 if is_grey else bits == 16):
+        return _read_with_pillow(path)
+    with _opened(path) as image:
+        orientation = image.getexif().get(_ORIENTATION)
+    return _upright(library("imagecodecs").png_decode(path.read_bytes()), orientation)
+
+
+def _read_tiff(path: Path) -> NDArray[Any]:
     with library("tifffile").TiffFile(path) as file:
-        page = file.pages[0]
+        # Thumbnails and mips only repeat the picture.
+        pages = [each for each in itertools.islice(file.pages, _MOST_PAGES) if not each.is_reduced]
+        if not pages:
+            raise ValueError("it has no page of full size")
+        _check_single(sum(each.imagedepth for each in pages))
+        page = pages[0]
         _check_size(page.imagewidth, page.imagelength)
         _check_complete(page, file.filehandle.size)
         kind, bits = page.photometric, page.bitspersample
         is_plain = kind in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
         if not isinstance(bits, int) or bits < 8 or (bits == 8 and not is_plain):
-            return None
+            return _read_with_pillow(path, page.index)
         if page.dtype.kind not in "uif" or not (is_plain or kind == _CMYK):
             raise ValueError(f"its {bits}-bit samples are not grey, RGB or CMYK")
-        if page.samplesperpixel * page.imagedepth > MOST_CHANNELS:
+        if page.samplesperpixel > MOST_CHANNELS:
             raise ValueError(
                 f"its shape is {page.shape}; there are at most {MOST_CHANNELS} channels"
             )
@@ -95,23 +138,26 @@ def _read_tiff(path: Path) -> NDArray[Any] | None:
         image: NDArray[Any] = page.asarray()
         if "S" in page.axes:
             image = np.moveaxis(image, page.axes.index("S"), -1)
-        image = _upright(image, page.tags.valueof("Orientation", 1))
-    if image.dtype.kind == "u" and bits <= 16:
-        image = _as_light(image, kind, bits)
-    elif image.dtype.kind != "f":
+        image = _upright(image, page.tags.valueof(_ORIENTATION))
+    if image.dtype.kind != "f" and not (image.dtype.kind == "u" and bits <= 16):
+        if kind == _CMYK:
+            raise ValueError("its CMYK samples are signed, or have over 16 bits")
         return image.astype(np.float32)
+    image = _as_light(image, kind, bits)
     if page.extrasamples[:1] == (_PREMULTIPLIED,) and kind != _CMYK:
         _divide_by_alpha(image, 3 if kind == _RGB else 1)
     return image
 
 
 def _as_light(image: NDArray[Any], kind: int, bits: int) -> NDArray[Any]:
-    """Grey or RGB, from black at 0 to white at the dtype's largest value."""
-    white = np.iinfo(image.dtype).max
-    if bits not in (8, 16):
+    """Grey or RGB, from black at 0 to white at the dtype's largest value, or at 1 for floats."""
+    is_float = image.dtype.kind == "f"
+    white = 1 if is_float else np.iinfo(image.dtype).max
+    if not is_float and bits not in (8, 16):
         image = np.rint(image * np.float32(white / (2**bits - 1))).astype(image.dtype)
     if kind == _CMYK:
-        light = (white - image[..., :3]).astype(np.uint32) * (white - image[..., 3:4]) // white
+        colours, shade = white - image[..., :3], white - image[..., 3:4]
+        light = colours * shade if is_float else colours.astype(np.uint32) * shade // white
         return np.concatenate([light.astype(image.dtype), image[..., 4:]], axis=-1)
     if kind == _WHITE_IS_ZERO:
         grey = np.atleast_3d(image)[..., 0]
@@ -146,7 +192,7 @@ def _divide_by_alpha(image: NDArray[Any], colours: int) -> None:
         np.copyto(row[:, :colours], np.minimum(straight, white), "unsafe", where=alpha > 0)
 
 
-def _upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
+def _upright(image: NDArray[Any], orientation: object) -> NDArray[Any]:
     """As a viewer shows an image with this orientation of TIFF's and EXIF's."""
     if orientation in (5, 6, 7, 8):
         image = image.swapaxes(0, 1)

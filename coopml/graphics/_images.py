@@ -4,7 +4,6 @@ import fnmatch
 import io
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,12 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._common import FilePath
-from ._image_decoding import library, read_image
+from ._image_decoding import is_image, library, read_image
 from ._texture_layout import MOST_CHANNELS
 from ._texture_maps import check_sizes
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tga", ".tif", ".tiff", ".bmp", ".webp")
-_UNREAD_SUFFIXES = (".exr", ".hdr", ".dds", ".ktx", ".ktx2", ".avif", ".jxl")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tga", ".tif", ".tiff", ".bmp", ".webp")
+# Images that are not read. `is_image` finds further ones by their contents.
+_OTHER_SUFFIXES = re.compile(
+    r"\.(exr|hdr|rgbe|pic|dpx|cin|dds|ktx2?|basis|astc|pvr|vtf|tx|tex|ptx|rat"  # of renderers
+    r"|gif|apng|avif|hei[cf]|jx[lr]|jp[2fx]|j2[ck]|qoi|p[abfgnp]m|pcx|sgi|rgba?|ico|svg"
+    r"|ps[bd]|xcf|kra|ora|dng|cr[23]|nef|arw|raw|r8|r16|r32|np[yz])"  # of editors, and bare samples
+)
 # What some file system refuses or takes for a path, and what would hide a file.
 _UNSAFE = re.compile(r'[\0-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^\.')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\..*)?", re.IGNORECASE)
@@ -29,37 +33,34 @@ _LONGEST_STEM = 200  # bytes
 def read_maps(folder: FilePath, *, exclude: Iterable[str] = ()) -> dict[str, NDArray[Any]]:
     """The images in a folder, each under its file's stem, as `NeuralTexture.compress` takes them.
 
-    It reads PNG, JPEG, TGA, TIFF, BMP and WebP, and needs the `images` extra. It passes over other
-    files, hidden ones, and those whose names match a pattern in `exclude`, such as "*preview*".
-    A texture in another format, such as EXR, gives a warning unless it is excluded.
+    It reads PNG, JPEG, TGA, TIFF, BMP and WebP, and needs the `images` extra. It passes over files
+    that are no images, hidden ones, and those whose names match a pattern in `exclude`, such as
+    "*preview*". An image in another format, or with several pages or frames, is a ValueError.
     """
-    patterns = _patterns(exclude)
-    paths, others = find_images(folder, patterns)
-    unread = [
-        path.name
-        for path in others
-        if path.suffix.lower() in _UNREAD_SUFFIXES and not _matches(path, patterns)
-    ]
-    if unread:
-        warnings.warn(
-            f"read_maps cannot read the format of {', '.join(unread)}; save as PNG or TIFF "
-            "what belongs to the material, and exclude the rest",
-            stacklevel=2,
-        )
-    return read_files(paths)
+    return read_files(find_images(folder, exclude)[0])
 
 
 def find_images(folder: FilePath, exclude: Iterable[str]) -> tuple[dict[str, Path], list[Path]]:
     """The images by their maps' names, and the other visible files."""
-    patterns = _patterns(exclude)
-    images, others = [], []
+    patterns = [each.casefold() for each in ([exclude] if isinstance(exclude, str) else exclude)]
+    images, others, unread = [], [], []
     for path in sorted(Path(folder).iterdir()):
         if path.name.startswith(".") or path.is_dir():
             continue
-        if path.suffix.lower() in _SUFFIXES and not _matches(path, patterns):
+        suffix = path.suffix.lower()
+        if any(fnmatch.fnmatchcase(path.name.casefold(), each) for each in patterns):
+            others.append(path)
+        elif suffix in _SUFFIXES:
             images.append(path)
+        elif _OTHER_SUFFIXES.fullmatch(suffix) or (path.is_file() and is_image(path)):
+            unread.append(path.name)
         else:
             others.append(path)
+    if unread:
+        raise ValueError(
+            f"cannot read {', '.join(unread)} in {os.fspath(folder)}; save as .png or .tif what "
+            "belongs to the material, and exclude the rest"
+        )
     if not images:
         raise ValueError(f"{os.fspath(folder)} holds no image ({', '.join(_SUFFIXES)})")
     if len(images) > MOST_CHANNELS:
@@ -110,14 +111,6 @@ def encode_image(image: NDArray[Any]) -> bytes:
     else:
         library("PIL.Image").fromarray(image).save(stream, "PNG")
     return stream.getvalue()
-
-
-def _patterns(exclude: Iterable[str]) -> list[str]:
-    return [each.casefold() for each in ([exclude] if isinstance(exclude, str) else exclude)]
-
-
-def _matches(path: Path, patterns: list[str]) -> bool:
-    return any(fnmatch.fnmatchcase(path.name.casefold(), each) for each in patterns)
 
 
 def _without_idle_channels(image: NDArray[Any]) -> NDArray[Any]:

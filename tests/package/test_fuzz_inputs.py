@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import random
-import warnings
 import zipfile
 
 import numpy as np
@@ -113,39 +112,12 @@ def test_premultiplied_floats_are_divided_too_and_keep_their_range(tmp_path):
     assert read_maps(tmp_path)["a"].tolist() == [[[0.5, 1, 6, 0.5], [1, 0, 0, 0]]]
 
 
-def test_a_map_in_another_format_is_not_left_out_in_silence(tmp_path):
-    (tmp_path / "colour.jfif").write_bytes(picture_as("a.jpg"))
-    (tmp_path / "normal.EXR").touch()
-    with pytest.warns(UserWarning, match=r"cannot read the format of normal\.EXR"):
-        assert [*read_maps(tmp_path)] == ["colour"]
-    with warnings.catch_warnings(action="error"):
-        read_maps(tmp_path, exclude=iter(["*.exr"]))
-
-
 def test_a_16k_map_is_told_the_limit(tmp_path):
     data = bytearray(picture_as("a.tga"))
     data[12:16] = np.array([16384, 16384], "<u2").tobytes()
     (tmp_path / "a.tga").write_bytes(data)
     with pytest.raises(ValueError, match=r"a\.tga: .*a side is at most 8192"):
         read_maps(tmp_path)
-
-
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_images_are_turned_as_viewers_turn_them(orientation, tmp_path):
-    # The sides of the picture that the file's first row and first column are, as EXIF lists them.
-    turned = PICTURE.swapaxes(0, 1)
-    stored = [
-        *(PICTURE, PICTURE[:, ::-1], PICTURE[::-1, ::-1], PICTURE[::-1]),
-        *(turned, turned[::-1], turned[::-1, ::-1], turned[:, ::-1]),
-    ][orientation - 1]
-    exif = Image.Exif()
-    exif[274] = orientation
-    Image.fromarray(stored).save(tmp_path / "a.png", exif=exif)
-    Image.fromarray(stored).save(tmp_path / "b.webp", exif=exif, lossless=True)
-    tags = [(274, "H", 1, orientation)]
-    tifffile.imwrite(tmp_path / "c.tif", stored, photometric="rgb", extratags=tags)
-    for image in read_maps(tmp_path).values():
-        np.testing.assert_array_equal(image, PICTURE)
 
 
 def test_a_folder_of_too_many_images_is_refused_unread(tmp_path):

@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import struct
 import sys
-import zlib
 
 import numpy as np
 import pytest
@@ -13,24 +11,12 @@ import pytest
 import coopml as cm
 from coopml._cli import main
 from coopml.graphics import NeuralTexture, _images, _texture, read_maps
-from textures import untrained
+from textures import untrained, write_png
 
 Image = pytest.importorskip("PIL.Image")
 RNG = np.random.default_rng(0)
 BYTES = RNG.integers(0, 256, (13, 22, 4), np.uint8)
 WORDS = RNG.integers(0, 65536, (13, 22, 4), np.uint16)
-
-
-def write_deep_png(path, image):
-    """Pillow cannot."""
-    height, width, channels = image.shape
-    header = struct.pack(">IIBB3x", width, height, 16, [0, 4, 2, 6][channels - 1])
-    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in image))
-    chunks = [
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in (b"IHDR" + header, b"IDAT" + rows, b"IEND")
-    ]
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
 
 
 def assert_maps(folder, **expected):
@@ -92,7 +78,7 @@ def test_deep_files_keep_their_depth(tmp_path):
     pytest.importorskip("imagecodecs")
     write = pytest.importorskip("tifffile").imwrite
     for channels in 1, 2, 3, 4:
-        write_deep_png(tmp_path / f"png{channels}.png", WORDS[..., :channels])
+        write_png(tmp_path / f"png{channels}.png", WORDS[..., :channels])
     rgb, grey, floats = WORDS[..., :3], WORDS[..., 0], WORDS[..., :3] / np.float32(7)
     write(tmp_path / "lzw.tif", rgb, photometric="rgb", compression="lzw", byteorder=">")
     write(tmp_path / "planes.tif", np.moveaxis(rgb, -1, 0), photometric="rgb", planarconfig=2)
@@ -102,6 +88,8 @@ def test_deep_files_keep_their_depth(tmp_path):
     write(tmp_path / "inks.tif", WORDS * np.uint16([1, 1, 1, 0]), photometric="separated")
     pngs = {"png1": grey, "png2": WORDS[..., :2], "png3": rgb, "png4": WORDS}
     tiffs = {"lzw": rgb, "planes": rgb, "negative": ~grey, "floats": floats, "inks": ~rgb}
+    write(tmp_path / "float_inks.tif", np.full((13, 22, 4), 0.25, "f4"), photometric="separated")
+    tiffs["float_inks"] = np.full((13, 22, 3), 0.75**2, np.float32)
     assert_maps(tmp_path, **pngs, **tiffs, extra=BYTES)
 
 
@@ -111,6 +99,18 @@ def test_grey_files_keep_their_alpha(tmp_path):
     Image.fromarray(grey).save(tmp_path / "b.png", transparency=int(grey[0, 0]))
     keyed = np.where(grey == grey[0, 0], 0, 65535).astype(np.uint16)
     assert_maps(tmp_path, a=np.dstack([~grey, WORDS[..., 1]]), b=np.dstack([grey, keyed]))
+
+
+@pytest.mark.parametrize(
+    ("bits", "channels"), [(1, 1), (2, 1), (4, 1), (8, 1), (16, 1), (8, 3), (16, 3)]
+)
+def test_a_transparent_colour_becomes_alpha_at_any_depth(bits, channels, tmp_path):
+    stored, dtype = WORDS[..., :channels] >> (16 - bits), np.uint16 if bits == 16 else np.uint8
+    key, white = stored[0, 1] | 1, np.iinfo(dtype).max
+    stored[0, 1] = key
+    write_png(tmp_path / "a.png", stored, bits, before=[b"tRNS" + key.astype(">u2").tobytes()])
+    expected = np.dstack([stored * (white // (2**bits - 1)), (stored != key).any(-1) * white])
+    assert_maps(tmp_path, a=expected.astype(dtype))
 
 
 def test_written_images_read_back_exactly(tmp_path):
@@ -140,7 +140,7 @@ def test_idle_channels_go_only_when_there_are_too_many(tmp_path):
 
 
 def test_a_missing_library_is_named(tmp_path, monkeypatch):
-    write_deep_png(tmp_path / "normal.png", WORDS)
+    write_png(tmp_path / "normal.png", WORDS)
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
     with pytest.raises(cm.CoopmlError, match=r"`images` extra.*pip install"):
         read_maps(tmp_path)
@@ -188,6 +188,7 @@ def test_map_names_stay_inside_the_folder(tmp_path, no_training):
         (lambda f: (f / "empty.jpg").touch(), "file", r"cannot read .*empty\.jpg"),
         (lambda f: [p.unlink() for p in f.iterdir() if p.is_file()], "file", "holds no image"),
         (lambda f: (f / "link.png").symlink_to("nowhere"), "file", r"cannot read .*link\.png"),
+        (lambda f: (f / "ao.exr").touch(), "file", r"cannot read ao\.exr"),
         (lambda f: None, "missing/file", "cannot write .*No such file"),
         (lambda f: None, "material", "cannot write .*directory"),
         (lambda f: None, "material/height.png", "one of the maps"),
