@@ -81,6 +81,8 @@ class Array:
     @property
     def nbytes(self) -> int: ...
     @property
+    def _is_scalar(self) -> bool: ...
+    @property
     def T(self) -> Array: ...
     @property
     def mT(self) -> Array: ...
@@ -411,7 +413,8 @@ def strided(x: Array, shape: Sequence[int], strides: Sequence[int], offset: int,
     A view that repeats elements along an axis cannot be written.
     """
 
-def reinterpret(x: Array, dtype: DTypeLike, /) -> Array:
+def overlap(a: Array, b: Array, /) -> bool: ...
+def reinterpret(x: Array, dtype: DTypeLike | None, /) -> Array:
     """The same bytes as another dtype, as `ndarray.view` gives them."""
 
 def reduce(

@@ -27,7 +27,8 @@ def asarray(
     """Put a NumPy array, a buffer, a DLPack object, a list or a number on a device.
 
     An Array that already has this dtype and device is returned as it is, unless `copy` is true.
-    With `copy=False`, anything that needs a copy raises ValueError.
+    A scalar, such as `x[0]`, is copied into a 0-d array. With `copy=False`, anything that needs a
+    copy raises ValueError.
     """
     chosen = optional_device(device)
     try:
@@ -66,7 +67,7 @@ def astype(
 ) -> Array:
     """`x` converted to another dtype."""
     if device is None:
-        return asarray(x).astype(dtype, copy=copy)
+        return as_array(x).astype(dtype, copy=copy)
     return asarray(x, dtype, device=device, copy=copy or None)
 
 
@@ -168,6 +169,11 @@ def ones_like(
 ) -> Array:
     """An array of ones, with the shape, dtype and device of `x` by default."""
     return full_like(x, 1, dtype, shape=shape, device=device)
+
+
+def as_array(x: object) -> Array:
+    """`asarray`, but a scalar stays one."""
+    return x if isinstance(x, Array) else asarray(x)
 
 
 def as_arrays(*objects: object) -> list[Array]:

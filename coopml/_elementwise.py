@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _core, _reductions
 from ._core import Array
-from ._creation import Operand, as_arrays, as_operands, asarray, full, zeros_like
+from ._creation import Operand, as_array, as_arrays, as_operands, asarray, full, zeros_like
 from ._dtypes import device_of, finfo, iinfo, is_float, promoted, working_dtype
 from ._jit import jit
 
@@ -18,9 +18,9 @@ def round(x: Operand, /, decimals: int = 0) -> Array:
     if is_float(x.dtype):
         return _round_float(x, decimals) if decimals else _core.rint(x)
     if decimals >= 0:
-        return x.copy()
+        return x.copy()[()]
     unit = 10 ** min(-decimals, 20)  # No dtype holds more digits.
-    return zeros_like(x) if unit > iinfo(x).max else _round_integer(x, unit)
+    return zeros_like(x)[()] if unit > iinfo(x).max else _round_integer(x, unit)
 
 
 @jit
@@ -69,17 +69,18 @@ def _clip(x: Array, low: Operand, high: Operand, out: Array | None) -> Array:
 
 def real(x: Operand, /) -> Array:
     """`x` itself, since every dtype is real."""
-    return asarray(x)
+    return as_array(x)
 
 
 def imag(x: Operand, /) -> Array:
     """Zeros, since every dtype is real."""
-    return zeros_like(x)
+    x = as_array(x)
+    return zeros_like(x)[()] if x._is_scalar else zeros_like(x)
 
 
 def conj(x: Operand, /) -> Array:
     """A copy of `x`, since every dtype is real."""
-    return asarray(x, copy=True)
+    return asarray(x, copy=True)[()]
 
 
 def nan_to_num(
@@ -93,10 +94,11 @@ def nan_to_num(
     """`x` with NaN and infinities replaced: by default, by 0 and the ends of the dtype's range."""
     x = asarray(x)
     if not is_float(x.dtype):
-        return x.copy() if copy else x
+        return (x.copy() if copy else x)[()]
     largest = finfo(x).max
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
-    return _replace(x, float(nan), float(high), float(low), None if copy else x)
+    result = _replace(x, float(nan), float(high), float(low), None if copy else x)
+    return result if x.ndim and not copy else result[()]
 
 
 @jit

@@ -34,10 +34,11 @@ class _Selection(NamedTuple):
 
 def get_items(x: Array, key: object) -> Array:
     view, indices, place = _parse(x, key)
-    if not indices:
-        return view
-    selection = _select(view, indices, place)
-    return _core.gather(selection.source, selection.positions)
+    if indices:
+        selection = _select(view, indices, place)
+        view = _core.gather(selection.source, selection.positions)
+    # Without axes, it is an array only if the key has an ellipsis.
+    return view[... if isinstance(key, tuple) and any(item is ... for item in key) else ()]
 
 
 def set_items(x: Array, key: object, value: Operand) -> None:
@@ -164,7 +165,8 @@ def _parse(x: Array, key: object) -> tuple[Array, list[_Index], int]:
                 axis += 1
         taken += count
     together = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
-    return x[tuple(basic)], indices, advanced[0][1] if together else 0
+    view = x[tuple(basic) if ... in basic else (*basic, ...)]
+    return view, indices, advanced[0][1] if together else 0
 
 
 def _as_item(item: Any) -> Any:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from . import _core
 from ._core import Array
-from ._creation import Operand, Shape, as_arrays, asarray, empty, empty_like
+from ._creation import Operand, Shape, as_array, as_arrays, asarray, empty, empty_like
 from ._dtypes import can_cast, default_integer, dtype_of, result_type
 from ._indexing import take
 from ._reductions import cumsum
@@ -19,7 +19,6 @@ from ._views import (
     Axes,
     broadcast_to,
     check_parts,
-    expand_dims,
     integers,
     one_axis,
     span,
@@ -43,10 +42,7 @@ def concat(
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
         raise ValueError(f"cannot join shapes {_shapes(parts)}: only axis {axis} may differ")
     shape[axis] = sum(x.shape[axis] for x in parts)
-    common = result_type(*parts)
-    if dtype is not None and not can_cast(common, dtype, "same_kind"):
-        raise TypeError(f"cannot join arrays of {common} as {dtype_of(dtype)}: use astype")
-    result = empty(shape, common if dtype is None else dtype, device=parts[0].device)
+    result = _room_for(parts, shape, dtype)
     start = 0
     for x in parts:
         span(result, axis, start, start + x.shape[axis])[...] = x
@@ -59,7 +55,13 @@ def stack(arrays: Iterable[Operand], /, axis: int = 0, *, dtype: DTypeLike | Non
     parts = _some(arrays)
     if len({x.shape for x in parts}) > 1:
         raise ValueError(f"cannot stack shapes {_shapes(parts)}: they must be the same")
-    return concat([expand_dims(x, axis) for x in parts], axis, dtype=dtype)
+    shape = list(parts[0].shape)
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    shape.insert(axis, len(parts))
+    result = _room_for(parts, shape, dtype)
+    for place, x in enumerate(parts):
+        result[*[slice(None)] * axis, place] = x
+    return result
 
 
 def vstack(arrays: Iterable[Operand], /, *, dtype: DTypeLike | None = None) -> Array:
@@ -151,7 +153,7 @@ def _rolled(x: Array, shifts: dict[int, int]) -> Array:
         moves.append([(slice(length - by), slice(by, None)), *wrapped])
     result = empty_like(x)
     for block in itertools.product(*moves):
-        result[tuple(to for _, to in block)] = x[tuple(source for source, _ in block)]
+        result[*(to for _, to in block), ...] = x[*(source for source, _ in block), ...]
     return result
 
 
@@ -167,7 +169,7 @@ def diff(
     if n < 0:
         raise ValueError(f"diff: the order, {n}, must not be negative")
     if n == 0:
-        return asarray(x)
+        return as_array(x)
     parts = as_arrays(*(each for each in (prepend, x, append) if each is not None))
     x, axis = one_axis(parts[prepend is not None], axis)
     if len(parts) > 1:
@@ -187,6 +189,13 @@ def _some(arrays: Iterable[Operand]) -> list[Array]:
     if not parts:
         raise ValueError("need at least one array to join")
     return parts
+
+
+def _room_for(parts: list[Array], shape: list[int], dtype: DTypeLike | None) -> Array:
+    common = result_type(*parts)
+    if dtype is not None and not can_cast(common, dtype, "same_kind"):
+        raise TypeError(f"cannot join arrays of {common} as {dtype_of(dtype)}: use astype")
+    return empty(shape, common if dtype is None else dtype, device=parts[0].device)
 
 
 def _shapes(arrays: list[Array]) -> str:

@@ -53,8 +53,8 @@ def clip(
 
 
 def conj(self: Array, /) -> Array:
-    """A copy, since every dtype is real."""
-    return self.copy()
+    """This array, since every dtype is real."""
+    return self
 
 
 def flatten(self: Array, /, order: Literal["C"] = "C") -> Array:
@@ -80,7 +80,7 @@ def fill(self: Array, value: Operand, /) -> None:
 
 def view(self: Array, /, dtype: DTypeLike | None = None) -> Array:
     """The same bytes as another dtype. Another item size changes the length of the last axis."""
-    return self[...] if dtype is None else _core.reinterpret(self, dtype)
+    return _core.reinterpret(self, dtype)
 
 
 def tobytes(self: Array, /, order: Literal["C", "F"] = "C") -> bytes:
@@ -92,7 +92,8 @@ def to_device(self: Array, device: DeviceLike, /, *, stream: None = None) -> Arr
     """This array if it is on `device`, or else a copy there."""
     if stream is not None:
         raise ValueError(f"to_device: each device has one stream, so {stream!r} must be None")
-    return asarray(self, device=device)
+    moved = asarray(self, device=device)
+    return moved[()] if self._is_scalar else moved
 
 
 def _array_namespace(_: Array, /, *, api_version: str | None = None) -> ModuleType:
@@ -116,6 +117,11 @@ def _divmod(x: Array, other: Operand, /) -> Any:
 def _reflected_divmod(x: Array, other: Operand, /) -> Any:
     quotient = x.__rfloordiv__(other)
     return quotient if quotient is NotImplemented else (quotient, x.__rmod__(other))
+
+
+def _reduce(x: Array, /) -> tuple[Any, ...]:
+    # A pickle holds the values alone, and loads onto the default device.
+    return (operator.getitem, (x[...], ())) if x._is_scalar else (asarray, (x.numpy(),))
 
 
 def _round(x: Array, ndigits: int | None = None, /) -> Any:
@@ -142,8 +148,7 @@ _ATTRIBUTES: dict[str, object] = {
     "__dlpack__": _dlpack.to_dlpack,
     "__dlpack_device__": _dlpack.dlpack_device,
     "__rdivmod__": _reflected_divmod,
-    # A pickle holds the values alone, and loads onto the default device.
-    "__reduce__": lambda x: (asarray, (x.numpy(),)),
+    "__reduce__": _reduce,
     "__round__": _round,
     "__str__": _format.format_values,
 }

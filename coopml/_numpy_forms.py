@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _core, _reductions
 from ._core import Array
-from ._creation import as_arrays
+from ._creation import as_arrays, asarray
 from ._dtypes import can_cast, float_dtype, is_number, result_type, working_dtype
 from ._jit import jit
 from ._products import dot
@@ -62,7 +62,7 @@ def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) 
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
     sums = _vector_norm(x, 1.0, (summed,), True)
     result = _vector_norm(sums, math.copysign(math.inf, ord), (compared,), True)
-    return result if keepdims else squeeze(result, axes)
+    return result if keepdims else squeeze(result, axes)[()]
 
 
 @jit
@@ -81,8 +81,8 @@ def _vector_norm(x: Array, order: float, axes: tuple[int, ...], keepdims: bool) 
 
 
 def _may_share_memory(a: Any, b: Any) -> bool:
-    """scikit-learn asks this of its host copy. NumPy allows a false alarm for two Arrays."""
-    return isinstance(a, Array) and isinstance(b, Array) and a.device == b.device
+    arrays = all(isinstance(x, Array) and not x._is_scalar for x in (a, b))
+    return arrays and _core.overlap(a, b)
 
 
 def _for_each(function: Callable[[Array], Array]) -> Callable[..., Any]:
@@ -96,7 +96,7 @@ def _for_each(function: Callable[[Array], Array]) -> Callable[..., Any]:
 FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.atleast_1d: _for_each(atleast_1d),
     np.atleast_2d: _for_each(atleast_2d),
-    np.copy: lambda a: a.copy(),
+    np.copy: lambda a: asarray(a, copy=True),
     np.copyto: store,
     np.divmod: lambda a, b: (_core.floor_divide(a, b), _core.remainder(a, b)),
     np.fliplr: lambda m: flip(m, 1),

@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 from . import _core, _subscripts
 from ._contraction import contract
 from ._core import Array
-from ._creation import Operand, as_arrays
+from ._creation import Operand, as_arrays, asarray
 from ._dtypes import can_cast, dtype_of, result_type
+from ._views import row_major
 
 Precision: TypeAlias = Literal["highest", "high", "half"]
 
@@ -93,10 +94,10 @@ def tensordot(
         count = operator.index(axes)  # type: ignore[arg-type]
     except TypeError:
         first, second = axes  # type: ignore[misc]
-        return _sum_over_pairs("tensordot", a, b, first, second)
+        return asarray(_sum_over_pairs("tensordot", a, b, first, second))
     if not 0 <= count <= min(a.ndim, b.ndim):
         raise ValueError(f"tensordot: cannot sum over {count} axes of {a.shape} and {b.shape}")
-    return _sum_over_pairs("tensordot", a, b, range(-count, 0), range(count))
+    return asarray(_sum_over_pairs("tensordot", a, b, range(-count, 0), range(count)))
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
@@ -134,7 +135,11 @@ def einsum(
     result = natural if dtype is None else dtype_of(dtype)
     if not can_cast(natural, result):
         raise TypeError(f"einsum: dtype={result} cannot hold every {natural} operand")
-    return contract(arrays, inputs, output, result)
+    values = contract(arrays, inputs, output, result)
+    # A sum along axes of length 1 computes nothing, but is no view.
+    if len(arrays) == 1 and {*inputs[0]} - {*output} and _core.overlap(values, arrays[0]):
+        values = values.copy()
+    return values[()]
 
 
 def _sum_over_pairs(
@@ -150,4 +155,4 @@ def _sum_over_pairs(
     partners = dict(zip(second, first, strict=True))
     labels = [partners.get(axis, a.ndim + axis) for axis in range(b.ndim)]
     output = [label for label in (*range(a.ndim), *labels) if label not in first]
-    return contract([a, b], [range(a.ndim), labels], output)
+    return row_major(contract([a, b], [range(a.ndim), labels], output))

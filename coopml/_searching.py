@@ -76,11 +76,11 @@ def isin(x1: Operand, x2: Operand, /, assume_unique: bool = False, invert: bool 
         # Their common dtype is float64, which would round them. Both hold 0 to 2**63 - 1.
         signed = needles.astype(np.int64, copy=False)
         found = isin(signed, haystack.astype(np.int64, copy=False)) & (signed >= 0)
-        return ~found if invert else found
+        return asarray(~found if invert else found)
     needles, haystack = _in_one_dtype(needles, haystack)
     haystack = sort(haystack, None)
     nearest = take(haystack, _core.search(haystack, needles, False), mode="clip")
-    return nearest != needles if invert else nearest == needles
+    return asarray(nearest != needles if invert else nearest == needles)
 
 
 def _as_arrays(x1: Operand, x2: Operand) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from . import _core
 from ._core import Array
 from ._creation import Operand
-from ._views import atleast_1d, one_axis, swapaxes
+from ._views import atleast_1d, one_axis, row_major, swapaxes
 
 SortKind: TypeAlias = Literal["quicksort", "mergesort", "heapsort", "stable"] | None
 
@@ -65,4 +65,4 @@ def _sort(
 ) -> list[Array]:
     keep = x.shape[axis] if keep is None else keep
     rows = _core.sort(swapaxes(x, axis, -1), descending, keep, values, positions)
-    return [swapaxes(each, axis, -1) for each in rows]
+    return [each if axis == x.ndim - 1 else row_major(swapaxes(each, axis, -1)) for each in rows]

@@ -68,7 +68,7 @@ def median(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array
     result = mean(rows[..., (length - 1) // 2 : length // 2 + 1], -1)
     if length and is_float(x.dtype):
         result = _core.where(_core.isnan(rows[..., -1]), math.nan, result)
-    return expand_dims(result, axes) if keepdims else result
+    return expand_dims(result, axes) if keepdims else result[()]
 
 
 def nansum(
@@ -117,7 +117,8 @@ def _nanextreme(x: Array, axes: tuple[int, ...], keepdims: bool, largest: bool) 
     if not is_float(x.dtype):
         return reduce(x, axes, keepdims=keepdims)
     extreme = reduce(_core.where(_core.isnan(x), worst, x), axes, keepdims=keepdims)
-    return _core.where(_reductions.all(_core.isnan(x), axes, keepdims=keepdims), math.nan, extreme)
+    only_nan = _reductions.all(_core.isnan(x), axes, keepdims=keepdims)
+    return _core.where(only_nan, math.nan, extreme)[()]
 
 
 def _correction(correction: float, ddof: float) -> float:

@@ -1,4 +1,4 @@
-"""Other views of an array's elements. Only reshape and ravel may have to copy."""
+"""Other views of an array's elements. Only reshape, ravel and views of scalars may copy."""
 
 import operator
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from . import _core
 from ._core import Array
-from ._creation import Operand, Shape, as_arrays, asarray
+from ._creation import Operand, Shape, as_array, as_arrays, asarray
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -21,17 +21,20 @@ MOST_AXES = 32
 
 def reshape(x: Operand, /, shape: Shape, *, copy: bool | None = None) -> Array:
     """`x` in another shape: a view where the strides allow one."""
-    return asarray(x).reshape(shape, copy=copy)
+    return as_array(x).reshape(shape, copy=copy)
 
 
 def ravel(x: Operand, /) -> Array:
-    """`x` along one axis: a view where the strides allow one."""
-    return asarray(x).reshape(-1)
+    """`x` along one axis: a view if `x` is row-major without gaps, and else a copy."""
+    x = asarray(x)
+    flat = x.reshape(-1)
+    has_gaps = flat.size > 1 and flat.strides != (x.itemsize,)
+    return flat.copy() if has_gaps else flat
 
 
 def permute_dims(x: Operand, /, axes: Sequence[int] | None = None) -> Array:
     """A view of `x` with its axes in another order: by default, reversed."""
-    return asarray(x).T if axes is None else asarray(x).transpose(axes)
+    return as_array(x).T if axes is None else as_array(x).transpose(axes)
 
 
 def matrix_transpose(x: Operand, /) -> Array:
@@ -50,7 +53,7 @@ def swapaxes(x: Operand, /, axis1: int, axis2: int) -> Array:
 
 def moveaxis(x: Operand, /, source: Shape, destination: Shape) -> Array:
     """A view of `x` with the axes `source` at `destination`, and the others in their order."""
-    x = asarray(x)
+    x = as_array(x)
     sources, places = axes_of(x, source), axes_of(x, destination)
     if len(sources) != len(places):
         raise ValueError(f"moveaxis: {len(sources)} sources, but {len(places)} destinations")
@@ -66,12 +69,12 @@ def expand_dims(x: Operand, /, axis: Shape = 0) -> Array:
     added = integers(axis)
     ndim = _checked_ndim(x.ndim + len(added))
     places = normalize_axis_tuple(added, ndim)
-    return x[tuple(None if place in places else slice(None) for place in range(ndim))]
+    return x[*(None if place in places else slice(None) for place in range(ndim)), ...]
 
 
 def squeeze(x: Operand, /, axis: Axes = None) -> Array:
     """A view of `x` without these axes of length 1: by default, without any."""
-    x = asarray(x)
+    x = as_array(x)
     axes = axes_of(x, axis)
     if axis is not None and any(x.shape[each] != 1 for each in axes):
         raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have length 1")
@@ -121,7 +124,7 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Array, ...]:
 
 
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """A view for each position along `axis`."""
+    """A view for each position along `axis`, or the scalars of a vector."""
     x = moveaxis(x, operator.index(axis), 0)
     check_parts("unstack", len(x))
     return tuple(x)
@@ -158,6 +161,11 @@ def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:
     if isinstance(axis, int):
         return (normalize_axis_index(axis, x.ndim),)
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(integers(axis), x.ndim)
+
+
+def row_major(x: Array) -> Array:
+    """`x` or a copy, of which every `reshape` is a view, as it is of NumPy's new arrays."""
+    return ravel(x).reshape(x.shape) if x.ndim > 1 else x
 
 
 def one_axis(x: Operand, axis: int | None) -> tuple[Array, int]:

@@ -160,6 +160,9 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size);
 // Blocks until the work that writes the buffer is done.
 cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data, uint64_t size);
 
+// Fills the start of a new buffer from another, if the host can do so without waiting.
+bool cm_buffer_copy_on_host(cm_buffer *to, const cm_buffer *from, int64_t offset, int size);
+
 typedef struct {
     uint64_t in_use, reserved;
 } cm_memory_usage;

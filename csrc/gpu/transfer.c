@@ -175,6 +175,18 @@ cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data,
     return status;
 }
 
+static bool is_idle_on_host(const cm_buffer *buffer) {
+    return !buffer->device->lost && buffer->block && buffer->block->mapped &&
+           buffer->last_use <= buffer->device->stream.completed;
+}
+
+bool cm_buffer_copy_on_host(cm_buffer *to, const cm_buffer *from, int64_t offset, int size) {
+    if (!is_idle_on_host(to) || !is_idle_on_host(from)) return false;
+    memcpy(to->block->mapped + to->offset, from->block->mapped + from->offset + offset,
+           (size_t)size);
+    return true;
+}
+
 cm_status cm_fetch_begin(cm_buffer *buffer, uint64_t offset, cm_fetch *out_fetch) {
     cm_device *device = buffer->device;
     CM_TRY(cm_device_usable(device));

@@ -94,6 +94,18 @@ cm_status cm_contiguous(const cm_view *view, cm_view *out_view) {
     return CM_OK;
 }
 
+cm_status cm_copy_element(const cm_view *view, cm_view *out_view) {
+    cm_view element = *view;
+    element.shape.ndim = 0;
+    CM_TRY(cm_view_create(view->device, view->dtype, &element.shape, out_view));
+    // A kernel would make float(x[0]) wait for the device, even where the host can read x.
+    bool done = cm_buffer_copy_on_host(out_view->buffer, view->buffer, cm_view_byte_offset(view),
+                                       cm_dtypes[view->dtype].size);
+    cm_status status = done ? CM_OK : cm_assign(out_view, cm_input_of(&element));
+    *out_view = cm_view_broadcast(out_view, &view->shape);
+    return cm_keep_if_ok(status, out_view);
+}
+
 cm_status cm_convert(cm_view *view, cm_dtype dtype, cm_buffer **out_copy) {
     if (view->dtype == dtype) return CM_OK;
     cm_view original = *view;

@@ -17,6 +17,8 @@ cm_status cm_assign(const cm_view *to, cm_input from);
 cm_status cm_copy(const cm_view *view, cm_dtype dtype, cm_view *out_view);
 // The same, but only another reference if the view is row-major already.
 cm_status cm_contiguous(const cm_view *view, cm_view *out_view);
+// The same view on a new buffer, for a view that holds or repeats one element.
+cm_status cm_copy_element(const cm_view *view, cm_view *out_view);
 // Replaces a view of another dtype by a copy, whose buffer the caller releases.
 cm_status cm_convert(cm_view *view, cm_dtype dtype, cm_buffer **out_copy);
 

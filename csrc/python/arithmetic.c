@@ -64,6 +64,7 @@ static bool read_operands(cm_op op, PyObject *const *objects, cm_device *device,
 
 // `out` is an Array or NULL.
 static PyObject *apply(cm_op op, PyObject *const *objects, PyObject *out) {
+    if (out && !cm_refuse_scalar(out)) return NULL;
     int arity = cm_ops[op].arity;
     PyObject *all[CM_MAX_ARITY + 1] = {out}, *result = NULL;
     for (int i = 0; i < arity; i++) all[i + 1] = objects[i];
@@ -79,7 +80,8 @@ static PyObject *apply(cm_op op, PyObject *const *objects, PyObject *out) {
             result = Py_NewRef(out);
     }
     for (int i = 0; i < arity; i++) Py_XDECREF(operands[i].array);
-    return result;
+    // NumPy's `where` is no ufunc, and always gives an array.
+    return out || op == CM_OP_WHERE ? result : cm_scalar_if_0d(result);
 }
 
 // Anything else gets the chance to handle an operator itself.
@@ -90,7 +92,7 @@ static bool is_operand(PyObject *object) {
 
 static PyObject *binary_operator(cm_op op, PyObject *a, PyObject *b, bool in_place) {
     if (!is_operand(a) || !is_operand(b)) return Py_NewRef(Py_NotImplemented);
-    return apply(op, (PyObject *[]){a, b}, in_place ? a : NULL);
+    return apply(op, (PyObject *[]){a, b}, in_place && !cm_is_scalar(a) ? a : NULL);
 }
 
 #define BINARY_OPERATORS(X)                                                                        \

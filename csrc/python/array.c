@@ -13,6 +13,7 @@ static PyObject *wrap(const cm_view *view) {
     }
     array->weak_references = NULL;
     array->view = *view;
+    array->is_scalar = false;
     return (PyObject *)array;
 }
 
@@ -31,6 +32,19 @@ PyObject *cm_arrays_from_results(cm_status status, const cm_view *views, int cou
     }
     if ((tuple || status != CM_OK) && !cm_check(status)) Py_CLEAR(tuple);
     return tuple;
+}
+
+PyObject *cm_scalar_if_0d(PyObject *array) {
+    if (array) ((cm_array *)array)->is_scalar = cm_view_of(array)->shape.ndim == 0;
+    return array;
+}
+
+bool cm_refuse_scalar(PyObject *destination) {
+    if (!cm_is_scalar(destination)) return true;
+    PyErr_SetString(PyExc_TypeError,
+                    "a scalar, such as x[0] or x.sum(), cannot be written to. Use x[0, ...] for a "
+                    "view of an element, or coopml.asarray(scalar) for a 0-d array");
+    return false;
 }
 
 PyObject *cm_array_sharing(const cm_view *view) {
@@ -76,6 +90,7 @@ GETTER(ndim, PyLong_FromLong(view->shape.ndim))
 GETTER(size, PyLong_FromLongLong(cm_shape_size(&view->shape)))
 GETTER(itemsize, PyLong_FromLong(cm_dtypes[view->dtype].size))
 GETTER(nbytes, PyLong_FromLongLong(cm_shape_size(&view->shape) * cm_dtypes[view->dtype].size))
+GETTER(is_scalar, PyBool_FromLong(view->shape.ndim == 0 && cm_is_scalar(self)))
 
 static PyObject *array_numpy(PyObject *self, PyObject *unused) {
     (void)unused;
@@ -149,11 +164,15 @@ static PyObject *array_array(PyObject *self, PyObject *args, PyObject *keywords)
     return cast;
 }
 
+static PyObject *copy_as(PyObject *self, cm_dtype dtype) {
+    cm_view view;
+    PyObject *copy = cm_array_from_result(cm_copy(cm_view_of(self), dtype, &view), &view);
+    return cm_is_scalar(self) ? cm_scalar_if_0d(copy) : copy;
+}
+
 static PyObject *array_copy(PyObject *self, PyObject *unused) {
     (void)unused;
-    cm_view result;
-    return cm_array_from_result(cm_copy(cm_view_of(self), cm_view_of(self)->dtype, &result),
-                                &result);
+    return copy_as(self, cm_view_of(self)->dtype);
 }
 
 static PyObject *array_astype(PyObject *self, PyObject *args, PyObject *keywords) {
@@ -165,8 +184,7 @@ static PyObject *array_astype(PyObject *self, PyObject *args, PyObject *keywords
         return NULL;
     if (!dtype.given) return cm_wrong_type("astype takes a dtype", Py_None);
     if (!copy && dtype.value == cm_view_of(self)->dtype) return Py_NewRef(self);
-    cm_view result;
-    return cm_array_from_result(cm_copy(cm_view_of(self), dtype.value, &result), &result);
+    return copy_as(self, dtype.value);
 }
 
 static PyObject *array_repr(PyObject *self) {
@@ -209,6 +227,7 @@ static PyGetSetDef properties[] = {
     {"size", get_size, NULL, "The number of elements.", NULL},
     {"itemsize", get_itemsize, NULL, "The bytes of one element.", NULL},
     {"nbytes", get_nbytes, NULL, "The bytes of all elements.", NULL},
+    {"_is_scalar", get_is_scalar, NULL, NULL, NULL},
     {"T", cm_array_reversed_axes, NULL, "A view with the axes reversed.", NULL},
     {"mT", cm_array_matrix_transpose, NULL, "A view with the last two axes swapped.", NULL},
     {0},

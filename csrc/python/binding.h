@@ -85,6 +85,8 @@ typedef struct {
     PyObject ob_base;
     PyObject *weak_references;
     cm_view view; // holds a reference to its buffer
+    // It stands where NumPy has a scalar: it has no axes, and nothing writes to its buffer.
+    bool is_scalar;
 } cm_array;
 
 extern PyTypeObject *cm_array_type;
@@ -97,11 +99,19 @@ static inline const cm_view *cm_view_of(PyObject *array) {
     return &((cm_array *)array)->view;
 }
 
+static inline bool cm_is_scalar(PyObject *object) {
+    return cm_is_array(object) && ((cm_array *)object)->is_scalar;
+}
+
 bool cm_add_array(PyObject *module);
 // Raises a failed status, or else wraps the new view, taking over its reference to the buffer.
 PyObject *cm_array_from_result(cm_status status, const cm_view *view);
 // The same for several, as a tuple.
 PyObject *cm_arrays_from_results(cm_status status, const cm_view *views, int count);
+// Makes a new Array a scalar if it has no axes, and passes it on. Accepts NULL.
+PyObject *cm_scalar_if_0d(PyObject *array);
+// Raises TypeError for a scalar, which nothing may write to.
+bool cm_refuse_scalar(PyObject *destination);
 // Another array on the view's buffer.
 PyObject *cm_array_sharing(const cm_view *view);
 // A converter for "O&", to a cm_shape, from an integer or a sequence of them.
@@ -141,6 +151,7 @@ PyObject *cm_array_transpose(PyObject *self, PyObject *args);
 PyObject *cm_array_reversed_axes(PyObject *self, void *unused);
 PyObject *cm_array_matrix_transpose(PyObject *self, void *unused);
 PyObject *cm_strided_view(PyObject *module, PyObject *args);
+PyObject *cm_overlap(PyObject *module, PyObject *args);
 PyObject *cm_reinterpret(PyObject *module, PyObject *args);
 
 // ---- primitives.c ----

@@ -7,6 +7,7 @@ typedef struct {
     PyObject ob_base;
     cm_graph *graph;
     int input_count, output_count;
+    bool *scalar_outputs;
 } graph_object;
 
 static PyTypeObject *graph_type;
@@ -39,6 +40,12 @@ static PyObject *finish_trace(cm_trace *trace, PyObject *outputs, int input_coun
     if (self) {
         self->input_count = input_count;
         self->output_count = (int)PyTuple_Size(outputs);
+        self->scalar_outputs = cm_calloc((size_t)self->output_count + 1, sizeof(bool));
+        if (!self->scalar_outputs && !cm_check(cm_no_host_memory())) Py_CLEAR(self);
+    }
+    if (self) {
+        for (int i = 0; i < self->output_count; i++)
+            self->scalar_outputs[i] = cm_is_scalar(PyTuple_GetItem(outputs, i));
         if (!cm_check(cm_trace_finish(trace, views, self->output_count, &self->graph)))
             Py_CLEAR(self);
     } else {
@@ -62,6 +69,9 @@ static PyObject *trace(PyObject *module, PyObject *args) {
         stand_ins ? cm_trace_begin(text, views, count, stand_ins, &trace) : cm_no_host_memory();
     if (status == CM_OK) {
         PyObject *arrays = cm_arrays_from_results(CM_OK, stand_ins, count);
+        for (int i = 0; arrays && i < count; i++)
+            if (cm_is_scalar(PyTuple_GetItem(inputs, i)))
+                cm_scalar_if_0d(PyTuple_GetItem(arrays, i));
         PyObject *outputs = arrays ? PyObject_CallObject(function, arrays) : NULL;
         graph = finish_trace(trace, outputs, count);
         Py_XDECREF(outputs);
@@ -114,7 +124,7 @@ static PyObject *signature(PyObject *module, PyObject *arrays) {
         *end++ = device_number(view->device);
         *end++ = view->dtype;
         *end++ = cm_misalignment(view);
-        *end++ = view->shape.ndim;
+        *end++ = cm_is_scalar(PyTuple_GetItem(arrays, each - views)) ? -1 : view->shape.ndim;
         for (int axis = 0; axis < view->shape.ndim; axis++) {
             *end++ = view->shape.dims[axis];
             *end++ = cm_broadcast_stride(view, view->shape.ndim, axis);
@@ -138,6 +148,8 @@ static PyObject *run(PyObject *object, PyObject *inputs, bool *out_flag) {
                            : cm_graph_run(self->graph, views, outputs, &ran, out_flag);
     PyObject *result =
         ran ? cm_arrays_from_results(status, outputs, self->output_count) : Py_NewRef(Py_None);
+    for (int i = 0; ran && result && i < self->output_count; i++)
+        if (self->scalar_outputs[i]) cm_scalar_if_0d(PyTuple_GetItem(result, i));
     cm_free(outputs);
     cm_free((void *)views);
     return result;
@@ -163,6 +175,7 @@ static PyObject *graph_writes(PyObject *object, PyObject *number) {
 
 static void graph_dealloc(PyObject *self) {
     cm_graph_destroy(((graph_object *)self)->graph);
+    cm_free(((graph_object *)self)->scalar_outputs);
     cm_free_object(self);
 }
 

@@ -48,8 +48,9 @@ static PyObject *asarray(PyObject *module, PyObject *args) {
     const cm_view *view = cm_is_array(object) ? cm_view_of(object) : NULL;
     bool fits =
         view && (!device || device == view->device) && (!dtype.given || dtype.value == view->dtype);
-    if (!fits && copy != Py_None && !must_copy)
+    if ((!fits || cm_is_scalar(object)) && copy != Py_None && !must_copy)
         return PyErr_Format(PyExc_ValueError, "asarray: copy=False, but a copy is needed");
+    must_copy |= cm_is_scalar(object);
     PyObject *array = cm_as_array(object, dtype.given ? &dtype.value : NULL, device);
     // A traced upload happens once, and each run must have an array of its own.
     if (!array || !(fits ? must_copy : !view && cm_tracing())) return array;
@@ -109,6 +110,7 @@ static PyMethodDef functions[] = {
     {"empty", empty, METH_VARARGS, NULL},
     {"promote", promote, METH_VARARGS, NULL},
     {"strided", cm_strided_view, METH_VARARGS, NULL},
+    {"overlap", cm_overlap, METH_VARARGS, NULL},
     {"reinterpret", cm_reinterpret, METH_VARARGS, NULL},
     {0},
 };

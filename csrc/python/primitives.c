@@ -65,7 +65,7 @@ static PyObject *reduce(PyObject *module, PyObject *args) {
     cm_status status = cm_reduce(reduction, view, mask, dtype.given ? &dtype.value : NULL, &result);
     for (int axis = view->shape.ndim - 1; axis >= 0 && status == CM_OK && !keepdims; axis--)
         if (mask >> axis & 1) cm_view_remove_axis(&result, axis);
-    return cm_array_from_result(status, &result);
+    return cm_scalar_if_0d(cm_array_from_result(status, &result));
 }
 
 static PyObject *scan(PyObject *module, PyObject *args) {
@@ -108,7 +108,8 @@ static PyObject *search(PyObject *module, PyObject *args) {
         !share_device("searchsorted", args, 2))
         return NULL;
     cm_view result;
-    return cm_array_from_result(cm_search(haystack, needles, right, &result), &result);
+    return cm_scalar_if_0d(
+        cm_array_from_result(cm_search(haystack, needles, right, &result), &result));
 }
 
 static PyObject *gather(PyObject *module, PyObject *args) {
@@ -120,7 +121,8 @@ static PyObject *gather(PyObject *module, PyObject *args) {
         !share_device("indexing", args, 2))
         return NULL;
     cm_view result;
-    return cm_array_from_result(cm_gather(array, positions, clips, &result), &result);
+    return cm_scalar_if_0d(
+        cm_array_from_result(cm_gather(array, positions, clips, &result), &result));
 }
 
 static PyObject *scatter(PyObject *module, PyObject *args) {

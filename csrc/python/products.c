@@ -35,12 +35,14 @@ int cm_parse_activation(PyObject *object, void *out_activation) {
 static PyObject *multiply(PyObject *a, PyObject *b, PyObject *out,
                           const cm_matmul_options *options) {
     if (out && !cm_is_array(out)) return cm_wrong_type("matmul: out must be a coopml Array", out);
+    if (out && !cm_refuse_scalar(out)) return NULL;
     PyObject *arrays[3], *result = NULL;
     if (!cm_as_arrays("matmul", (PyObject *[]){a, b, out}, 3, arrays)) return NULL;
     const cm_view *left = cm_view_of(arrays[0]), *right = cm_view_of(arrays[1]);
     cm_view view;
     if (!out)
-        result = cm_array_from_result(cm_matmul(left, right, options, &view), &view);
+        result =
+            cm_scalar_if_0d(cm_array_from_result(cm_matmul(left, right, options, &view), &view));
     else if (cm_check(cm_matmul_into(left, right, options, cm_view_of(out))))
         result = Py_NewRef(out);
     cm_drop_arrays(arrays, 3);

@@ -66,7 +66,10 @@ static bool parse_arguments(const cm_user_kernel *kernel, PyObject *arrays, PyOb
                             cm_user_arguments *out_arguments) {
     out_arguments->words = PyBytes_AsString(scalars);
     out_arguments->word_count = (int)(PyBytes_Size(scalars) / 4);
-    return parse_arrays(arrays, kernel->device, out_arguments);
+    bool ok = parse_arrays(arrays, kernel->device, out_arguments);
+    for (int i = 0; ok && i < out_arguments->count; i++)
+        ok = !(kernel->written >> i & 1) || cm_refuse_scalar(PyList_GetItem(arrays, i));
+    return ok;
 }
 
 static PyObject *kernel_compile(PyObject *self, PyObject *args) {

@@ -2,6 +2,18 @@
 #include "ops/promotion.h"
 #include "python/binding.h"
 
+// A view of one element, moved to a copy of that element.
+static PyObject *detached(const cm_view *view) {
+    cm_view copy;
+    return cm_array_from_result(cm_copy_element(view, &copy), &copy);
+}
+
+// A view of `array`. That of a scalar is a scalar too, or else a copy, which may be written.
+static PyObject *view_into(PyObject *array, const cm_view *view) {
+    if (!cm_is_scalar(array)) return cm_array_sharing(view);
+    return view->shape.ndim ? detached(view) : cm_scalar_if_0d(cm_array_sharing(view));
+}
+
 static bool add_axis(cm_view *view, int64_t length, int64_t stride) {
     if (view->shape.ndim == CM_MAX_DIMS) {
         PyErr_Format(PyExc_IndexError, "an array has at most %d dimensions", CM_MAX_DIMS);
@@ -84,10 +96,20 @@ static bool is_basic(PyObject *key) {
     return true;
 }
 
+static bool has_ellipsis(PyObject *key) {
+    if (!PyTuple_Check(key)) return key == Py_Ellipsis;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(key); i++)
+        if (PyTuple_GetItem(key, i) == Py_Ellipsis) return true;
+    return false;
+}
+
 PyObject *cm_array_subscript(PyObject *self, PyObject *key) {
     if (!is_basic(key)) return PyObject_CallFunctionObjArgs(cm_python.get_items, self, key, NULL);
     cm_view view;
-    return select_view(cm_view_of(self), key, &view) ? cm_array_sharing(&view) : NULL;
+    if (!select_view(cm_view_of(self), key, &view)) return NULL;
+    if (view.shape.ndim || has_ellipsis(key))
+        return cm_is_scalar(self) ? detached(&view) : cm_array_sharing(&view);
+    return cm_is_scalar(self) ? Py_NewRef(self) : cm_scalar_if_0d(detached(&view));
 }
 
 int cm_array_assign(PyObject *self, PyObject *key, PyObject *value) {
@@ -95,6 +117,7 @@ int cm_array_assign(PyObject *self, PyObject *key, PyObject *value) {
         PyErr_SetString(PyExc_ValueError, "cannot delete array elements");
         return -1;
     }
+    if (!cm_refuse_scalar(self)) return -1;
     if (!is_basic(key)) {
         PyObject *result =
             PyObject_CallFunctionObjArgs(cm_python.set_items, self, key, value, NULL);
@@ -151,7 +174,7 @@ PyObject *cm_array_reshape(PyObject *self, PyObject *args, PyObject *keywords) {
         return NULL;
     int must_copy = PyObject_IsTrue(copy);
     if (must_copy < 0) return NULL;
-    if (!must_copy && cm_view_reshape(&view, &shape)) return cm_array_sharing(&view);
+    if (!must_copy && cm_view_reshape(&view, &shape)) return view_into(self, &view);
     if (!must_copy && copy != Py_None)
         return PyErr_Format(PyExc_ValueError, "reshape: copy=False, but the strides need a copy");
     cm_status status = cm_copy(cm_view_of(self), view.dtype, &view);
@@ -164,7 +187,7 @@ PyObject *cm_array_reversed_axes(PyObject *self, void *unused) {
     cm_view view = *cm_view_of(self);
     for (int axis = 0; axis < view.shape.ndim / 2; axis++)
         cm_view_swap_axes(&view, axis, view.shape.ndim - 1 - axis);
-    return cm_array_sharing(&view);
+    return view_into(self, &view);
 }
 
 PyObject *cm_array_matrix_transpose(PyObject *self, void *unused) {
@@ -192,7 +215,7 @@ PyObject *cm_array_transpose(PyObject *self, PyObject *args) {
         view.shape.dims[i] = from->shape.dims[axis];
         view.strides[i] = from->strides[axis];
     }
-    if (axes.ndim == ndim && seen == ((uint64_t)1 << ndim) - 1) return cm_array_sharing(&view);
+    if (axes.ndim == ndim && seen == ((uint64_t)1 << ndim) - 1) return view_into(self, &view);
     return PyErr_Format(PyExc_ValueError, "transpose: %s is not an order of the axes of shape %s",
                         cm_format_shape(&axes).text, cm_format_shape(&from->shape).text);
 }
@@ -228,7 +251,15 @@ PyObject *cm_strided_view(PyObject *module, PyObject *args) {
                             cm_format_shape(&cm_view_of(array)->shape).text,
                             cm_format_shape(&shape).text);
     if (cm_shape_size(&shape) == 0) view.offset = 0;
-    return cm_array_sharing(&view);
+    return view_into(array, &view);
+}
+
+PyObject *cm_overlap(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *a, *b;
+    if (!PyArg_ParseTuple(args, "O&O&", cm_parse_view, &a, cm_parse_view, &b)) return NULL;
+    return PyBool_FromLong(cm_shape_size(&a->shape) && cm_shape_size(&b->shape) &&
+                           cm_views_overlap(a, b));
 }
 
 PyObject *cm_reinterpret(PyObject *module, PyObject *args) {
@@ -241,7 +272,7 @@ PyObject *cm_reinterpret(PyObject *module, PyObject *args) {
     if (!cm_check(cm_require_dtype(view.device, dtype.value))) return NULL;
     int64_t from = cm_dtypes[view.dtype].size, to = cm_dtypes[dtype.value].size;
     view.dtype = dtype.value;
-    if (from == to) return cm_array_sharing(&view);
+    if (from == to) return view_into(array, &view);
 
     int last = view.shape.ndim - 1;
     bool fits = last >= 0 && (view.strides[last] == 1 || view.shape.dims[last] <= 1) &&
