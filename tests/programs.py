@@ -85,10 +85,8 @@ def with_numpy(program):
 
 
 def execute(statement, scope, xp=np):
-    """Run one statement with NumPy, whose scalars become arrays without axes, as coopml's are."""
     with np.errstate(all="ignore"):
         exec(statement, {"xp": xp, "_copy": lambda x: x.copy() if np.ndim(x) else x}, scope)
-    scope.update({name: np.asarray(x) for name, x in scope.items() if isinstance(x, np.generic)})
 
 
 def shrink(program, jit):

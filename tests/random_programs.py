@@ -154,7 +154,7 @@ class Writer:
         items = [self.window(h, min(h, w)) for h, w in zip(have, wanted, strict=True)]
         if set(items) <= {":"}:
             return name
-        return self.new(f"{name}[{', '.join(items)}, ...]", name)
+        return self.new(f"{name}[{', '.join(items)}{rng.choice(['', ', ...'])}]", name)
 
     def window(self, length, count):
         """A slice of `count` of `length` places, or for no count, one place."""
