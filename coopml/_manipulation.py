@@ -20,6 +20,7 @@ from ._views import (
     broadcast_to,
     check_parts,
     integers,
+    moveaxis,
     one_axis,
     span,
     steps_of,
@@ -59,8 +60,9 @@ def stack(arrays: Iterable[Operand], /, axis: int = 0, *, dtype: DTypeLike | Non
     axis = normalize_axis_index(axis, len(shape) + 1)
     shape.insert(axis, len(parts))
     result = _room_for(parts, shape, dtype)
+    places = moveaxis(result, axis, 0) if axis else result
     for place, x in enumerate(parts):
-        result[*[slice(None)] * axis, place] = x
+        places[place] = x
     return result
 
 
@@ -153,7 +155,7 @@ def _rolled(x: Array, shifts: dict[int, int]) -> Array:
         moves.append([(slice(length - by), slice(by, None)), *wrapped])
     result = empty_like(x)
     for block in itertools.product(*moves):
-        result[*(to for _, to in block), ...] = x[*(source for source, _ in block), ...]
+        result[tuple(to for _, to in block)] = x[tuple(source for source, _ in block)]
     return result
 
 

@@ -42,7 +42,7 @@ def test_rare_fusions(dtype, expression):
 
 
 def test_every_kind_of_step_is_written():
-    writers = [Writer(seed, (), None, jit=False) for seed in range(40)]
+    writers = [Writer(seed, (), None, jit=False) for seed in range(60)]
     for writer in writers:
         writer.program()
     assert {step for writer in writers for step in writer.kept_steps} == set(STEPS)
