@@ -11,7 +11,7 @@
     X(initialize_process) X(shader_create) X(shader_delete) X(shader_set_preamble)                 \
     X(shader_preprocess) X(shader_parse) X(shader_get_info_log) X(program_create)                  \
     X(program_delete) X(program_add_shader) X(program_link) X(program_get_info_log)                \
-    X(program_SPIRV_generate) X(program_SPIRV_get_size) X(program_SPIRV_get)                       \
+    X(program_SPIRV_generate) X(program_SPIRV_get_size) X(program_SPIRV_get_ptr)                   \
     X(shader_get_preprocessed_code)
 // clang-format on
 
@@ -108,12 +108,8 @@ static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
         goto done;
     }
     glslang.program_SPIRV_generate(program, GLSLANG_STAGE_COMPUTE);
-    *out_size = glslang.program_SPIRV_get_size(program) * sizeof(uint32_t);
-    *out_words = cm_malloc(*out_size);
-    if (*out_words)
-        glslang.program_SPIRV_get(program, *out_words);
-    else
-        status = cm_no_host_memory();
+    status = cm_add_float_controls(launch, glslang.program_SPIRV_get_ptr(program),
+                                   glslang.program_SPIRV_get_size(program), out_words, out_size);
 done:
     if (log && glslang.starved)
         status = cm_no_host_memory();

@@ -232,16 +232,33 @@ static void describe_limits(cm_device *device, const cm_properties *all) {
 }
 
 // Widths that the device ties together get a mode only if all those in use have it.
-static void tie_widths(const cm_device_info *info, VkShaderFloatControlsIndependence independence,
-                       VkBool32 *has16, VkBool32 *has32, VkBool32 *has64) {
-    if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) return;
-    bool all = (*has16 || !info->float16) && (*has64 || !info->float64);
-    if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) *has32 = all = all && *has32;
-    *has16 = *has64 = all;
+static unsigned tie_widths(unsigned offered, unsigned used,
+                           VkShaderFloatControlsIndependence independence) {
+    unsigned tied = independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL    ? 0
+                    : independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE ? 16 | 32 | 64
+                                                                                 : 16 | 64;
+    return offered & used & (tied & used & ~offered ? ~tied : ~0U);
+}
+
+static void choose_float_modes(cm_device *device, const VkPhysicalDeviceVulkan12Properties *v12) {
+    const cm_device_info *info = &device->info;
+    unsigned used = (info->float16 ? 16 : 0) | 32 | (info->float64 ? 64 : 0);
+#define OFFERED(mode) (v12->mode##Float16 * 16 | v12->mode##Float32 * 32 | v12->mode##Float64 * 64)
+    unsigned *widths = device->float_widths;
+    widths[CM_KEEP_NAN] = OFFERED(shaderSignedZeroInfNanPreserve) & used;
+    widths[CM_ROUND_TO_EVEN] =
+        tie_widths(OFFERED(shaderRoundingModeRTE), used, v12->roundingModeIndependence);
+    widths[CM_KEEP_DENORMALS] =
+        tie_widths(OFFERED(shaderDenormPreserve), used, v12->denormBehaviorIndependence);
+#undef OFFERED
+    // Other GPUs' fast float32 instructions flush: AMD's older ones lose their multiply-add.
+    bool is_free = info->kind == CM_CPU || strcmp(info->vendor, "Intel") == 0;
+    if (!is_free && v12->denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE)
+        widths[CM_KEEP_DENORMALS] &= ~32U;
 }
 
 // Also writes the device's defines for shaders/common/prelude.glsl.
-static void describe_arithmetic(cm_device *device, VkPhysicalDeviceVulkan12Properties *v12) {
+static void describe_arithmetic(cm_device *device, const VkPhysicalDeviceVulkan12Properties *v12) {
     const cm_features *features = &device->features;
     cm_device_info *info = &device->info;
     info->float16 = features->v12.shaderFloat16;
@@ -252,24 +269,16 @@ static void describe_arithmetic(cm_device *device, VkPhysicalDeviceVulkan12Prope
     info->storage16 = features->v11.storageBuffer16BitAccess;
     info->float_atomics = features->float_atomics.shaderBufferFloat32AtomicAdd;
 
-    tie_widths(info, v12->denormBehaviorIndependence, &v12->shaderDenormPreserveFloat16,
-               &v12->shaderDenormPreserveFloat32, &v12->shaderDenormPreserveFloat64);
-    tie_widths(info, v12->roundingModeIndependence, &v12->shaderRoundingModeRTEFloat16,
-               &v12->shaderRoundingModeRTEFloat32, &v12->shaderRoundingModeRTEFloat64);
-    bool rounds16 = info->float16 && v12->shaderRoundingModeRTEFloat16;
-#define CONTROL(name, property)                                                                    \
-    info->float16 && v12->property##Float16 ? " " name "(16)" : "",                                \
-        v12->property##Float32 ? " " name "(32)" : "",                                             \
-        info->float64 && v12->property##Float64 ? " " name "(64)" : ""
+    choose_float_modes(device, v12);
+    const unsigned *widths = device->float_widths;
+    // The modes are named because this text is part of the disk cache's key.
     snprintf(device->feature_defines, sizeof device->feature_defines,
              "#define HAS_FLOAT16 %d\n#define HAS_FLOAT16_ROUNDING %d\n#define HAS_INT64 %d\n"
              "#define HAS_FLOAT64 %d\n#define HAS_STORAGE8 %d\n#define HAS_STORAGE16 %d\n"
-             "#define IS_CPU %d\n#define FLOAT_CONTROLS%s%s%s%s%s%s%s%s%s\n",
-             info->float16, rounds16, info->int64, info->float64, info->storage8, info->storage16,
-             info->kind == CM_CPU, CONTROL("KEEP_NAN", shaderSignedZeroInfNanPreserve),
-             CONTROL("KEEP_DENORMALS", shaderDenormPreserve),
-             CONTROL("ROUND_TO_EVEN", shaderRoundingModeRTE));
-#undef CONTROL
+             "#define IS_CPU %d\n// Float modes: %u %u %u\n",
+             info->float16, (widths[CM_ROUND_TO_EVEN] & 16) != 0, info->int64, info->float64,
+             info->storage8, info->storage16, info->kind == CM_CPU, widths[0], widths[1],
+             widths[2]);
 }
 
 static bool has_float16_shape(const cm_device_info *info, bool workgroup) {

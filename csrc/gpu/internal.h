@@ -232,6 +232,15 @@ typedef struct {
 cm_status cm_fetch_begin(cm_buffer *buffer, uint64_t offset, cm_fetch *out_fetch);
 cm_status cm_fetch_end(const cm_fetch *fetch, char *out_byte);
 
+// ---- float_controls.c ----
+
+// Unless asked, a driver may assume that there is no NaN, flush denormals and round as it likes.
+typedef enum { CM_KEEP_NAN, CM_KEEP_DENORMALS, CM_ROUND_TO_EVEN, CM_FLOAT_MODES } cm_float_mode;
+
+// A copy of a module of `count` words, with the device's modes. The caller frees it.
+cm_status cm_add_float_controls(const cm_launch *launch, const uint32_t *words, size_t count,
+                                uint32_t **out_words, size_t *out_size);
+
 // ---- compiler.c ----
 
 // Compiles the launch's file after `preamble`. The caller frees the words. Needs no lock.
@@ -306,6 +315,7 @@ struct cm_device {
     int64_t max_subgroups; // in a workgroup whose subgroup size is pinned
     bool mimics;           // see mimic.c
     char feature_defines[1024];
+    unsigned float_widths[CM_FLOAT_MODES]; // for each mode, those of 16 | 32 | 64 that get it
 
     VkDevice handle; // null until it is opened, and once it is replaced
     bool lost;

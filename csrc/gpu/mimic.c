@@ -42,6 +42,7 @@ void cm_mimic_features(cm_features *all) {
 void cm_mimic_properties(cm_properties *all) {
     VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
     all->core.properties.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    SET(all->core.properties, vendorID);
     SET(*limits, maxComputeSharedMemorySize);
     SET(*limits, maxComputeWorkGroupInvocations);
     limits->maxComputeWorkGroupSize[0] = limits->maxComputeWorkGroupInvocations;

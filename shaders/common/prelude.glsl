@@ -1,10 +1,9 @@
-// What every kernel starts with: extensions, floating-point rules and addresses.
-// Defines: THREADS; the device's HAS_*, IS_CPU and FLOAT_CONTROLS; WIDE_INDEX (64-bit offsets);
+// What every kernel starts with: extensions and addresses.
+// Defines: THREADS; the device's HAS_* and IS_CPU; WIDE_INDEX (64-bit offsets);
 // MATRIX_TIER and SUBGROUP_SIZE above the portable tier.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
 #extension GL_EXT_control_flow_attributes : require
-#extension GL_EXT_spirv_intrinsics : require
 #if HAS_STORAGE8
 #extension GL_EXT_shader_8bit_storage : require
 #endif
@@ -33,12 +32,6 @@
 #extension GL_KHR_shader_subgroup_vote : require
 #extension GL_NV_cooperative_vector : require
 #endif
-
-// Unless asked, a driver may assume that there is no NaN, flush denormals and round as it likes.
-#define KEEP_DENORMALS(bits) spirv_execution_mode(capabilities = [4464], 4459, bits);
-#define KEEP_NAN(bits) spirv_execution_mode(capabilities = [4466], 4461, bits);
-#define ROUND_TO_EVEN(bits) spirv_execution_mode(capabilities = [4467], 4462, bits);
-FLOAT_CONTROLS
 
 layout(local_size_x = THREADS) in;
 

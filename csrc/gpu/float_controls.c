@@ -1,0 +1,72 @@
+// Floating-point rules, added to finished SPIR-V: glslang keeps only one width of each mode.
+#include <string.h>
+
+#include "gpu/internal.h"
+
+// From SPIR-V's specification. An instruction starts with its length << 16 | its opcode.
+enum { HEADER_WORDS = 5, NO_CONTRACTION = 42 };
+enum { ENTRY_POINT = 15, EXECUTION_MODE = 16, CAPABILITY = 17, DECORATE = 71 };
+enum { F_NEGATE = 127, F_SUB = 131 };
+static const struct {
+    uint32_t capability, mode;
+} modes[CM_FLOAT_MODES] = {
+    [CM_KEEP_NAN] = {.capability = 4466, .mode = 4461},
+    [CM_KEEP_DENORMALS] = {.capability = 4464, .mode = 4459},
+    [CM_ROUND_TO_EVEN] = {.capability = 4467, .mode = 4462},
+};
+enum { MOST_MODE_WORDS = CM_FLOAT_MODES * (2 + 3 * 4) };
+
+static uint32_t length(const uint32_t *instruction) {
+    return *instruction >> 16;
+}
+
+static uint32_t opcode(const uint32_t *instruction) {
+    return *instruction & 0xFFFF;
+}
+
+static uint32_t *append(uint32_t *to, const uint32_t *instruction) {
+    memcpy(to, instruction, length(instruction) * sizeof *to);
+    return to + length(instruction);
+}
+
+static uint32_t *append_modes(uint32_t *to, const cm_device *device, uint32_t function) {
+    for (int i = 0; i < CM_FLOAT_MODES; i++)
+        for (uint32_t width = 16; width <= 64; width *= 2)
+            if (device->float_widths[i] & width)
+                to = append(to,
+                            (uint32_t[]){4 << 16 | EXECUTION_MODE, function, modes[i].mode, width});
+    return to;
+}
+
+// Whatever the modes say, Mesa takes x - x for 0 unless it is `precise`, as the array
+// functions' are. Sums are left alone, so that they still fuse with products.
+static uint32_t *append_precise(uint32_t *to, const uint32_t *from, const uint32_t *end) {
+    for (; from < end; from += length(from))
+        if (opcode(from) == F_SUB || opcode(from) == F_NEGATE)
+            to = append(to, (uint32_t[]){3 << 16 | DECORATE, from[2], NO_CONTRACTION});
+    return to;
+}
+
+cm_status cm_add_float_controls(const cm_launch *launch, const uint32_t *words, size_t count,
+                                uint32_t **out_words, size_t *out_size) {
+    uint32_t *to = *out_words = cm_malloc((2 * count + MOST_MODE_WORDS) * sizeof *to);
+    if (!to) return cm_no_host_memory();
+    memcpy(to, words, HEADER_WORDS * sizeof *to);
+    to += HEADER_WORDS;
+    for (int i = 0; i < CM_FLOAT_MODES; i++)
+        if (launch->device->float_widths[i])
+            to = append(to, (uint32_t[]){2 << 16 | CAPABILITY, modes[i].capability});
+
+    bool needs_precise = launch->source; // a user's kernel
+    const uint32_t *end = words + count;
+    for (const uint32_t *from = words + HEADER_WORDS; from < end; from += length(from)) {
+        to = append(to, from);
+        if (opcode(from) == ENTRY_POINT) to = append_modes(to, launch->device, from[2]);
+        if (opcode(from) == DECORATE && needs_precise) {
+            to = append_precise(to, from, end);
+            needs_precise = false;
+        }
+    }
+    *out_size = (size_t)(to - *out_words) * sizeof *to;
+    return CM_OK;
+}
