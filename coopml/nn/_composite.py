@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+import math
+from copy import deepcopy
 from typing import Any, Self
-
-import numpy as np
 
 from .._storage import Description, Reader, Tensors, describe, fields
 from ._encoding import MAX_PARTS, Encoding, Part, checked_table_size
 from ._layers import Floats
+from ._table import JoinedTable, slices
 
 
 class Composite(Encoding, kind="Composite"):
-    """Copies of several encodings, which take consecutive inputs and give consecutive features."""
+    """Several encodings, which take consecutive inputs and give consecutive features.
+
+    It holds the encodings themselves, so training changes them. A grid given twice has one table.
+    """
 
     def __init__(self, *encodings: Encoding) -> None:
         parts: list[Encoding] = []
@@ -23,50 +26,74 @@ class Composite(Encoding, kind="Composite"):
             parts += each.parts if isinstance(each, Composite) else [each]
         if not 1 <= len(parts) <= MAX_PARTS:
             raise ValueError(f"Composite takes 1 to {MAX_PARTS} encodings, not {len(parts)}")
-        self._sizes = tuple(part._parameters.size if part._parameters else 0 for part in parts)
-        self._table_shape = (checked_table_size(self._sizes),)
-        # The parts keep only their shapes: there is one table, for one optimiser to step.
-        self._parts = tuple(part._holding(None) for part in parts)
-        tables = [table for part in parts if (table := part._values()) is not None]
-        super().__init__(
-            sum(part.dims for part in parts),
-            sum(part.width for part in parts),
-            np.concatenate(tables) if tables else None,
-        )
+        self._parts = tuple(parts)
+        self._table_shape = (checked_table_size(s.stop - s.start for s in self._places().values()),)
+        super().__init__(sum(part.dims for part in parts), sum(part.width for part in parts))
 
     @property
     def parts(self) -> tuple[Encoding, ...]:
-        """Copies of the parts, as they are now. A nested composite gives its own parts."""
-        values = self._values()
-        return tuple(
-            part._holding(values[end - size : end] if size and values is not None else None)
-            for part, size, end in zip(
-                self._parts, self._sizes, accumulate(self._sizes), strict=True
-            )
-        )
+        """The encodings that it was given. A nested composite gives its own parts."""
+        return self._parts
 
     def table(self) -> Floats | None:
-        """A flat float32 copy of the grids' tables, one after another. None without a grid."""
+        """A flat float32 copy of each different grid's table, in order. None without a grid."""
         values = self._values()
         return None if values is None else values.copy()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._parts))})"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copy = type(self).__new__(type(self))
+        vars(copy).update(vars(self), _parts=deepcopy(self._parts, memo))
+        copy._join(self._values())
+        return copy
+
+    def _pickled_table(self) -> None:
+        """The parts have it."""
+
+    def _places(self) -> dict[Encoding, slice]:
+        """Each different grid, with its place in the table."""
+        sizes = {part: size for part in self._parts if (size := math.prod(part._table_shape))}
+        return dict(zip(sizes, slices(sizes.values()), strict=True))
+
+    def _hold(self, table: Floats | None) -> None:
+        """With None, the grids keep their values."""
+        if table is not None:
+            for grid, where in self._places().items():
+                grid._hold(table[where])
+        self._join(table)
+
+    def _join(self, values: Floats | None) -> None:
+        tables = [grid._parameters for grid in self._places() if grid._parameters]
+        self._parameters = (
+            JoinedTable(tables, values) if len(tables) > 1 else next(iter(tables), None)
+        )
+        self._cores = {}
+
     def _layout(self) -> tuple[Part, ...]:
-        starts = zip(self._parts, accumulate(self._sizes, initial=0), strict=False)
-        return tuple(part._layout()[0]._replace(first_value=start) for part, start in starts)
+        starts = {grid: where.start for grid, where in self._places().items()}
+        return tuple(
+            part._layout()[0]._replace(first_value=starts.get(part, 0)) for part in self._parts
+        )
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
-        parts = enumerate(self.parts)
-        return {"parts": [describe(part, tensors, f"{prefix}parts.{i}.") for i, part in parts]}
+        described: list[Description | int] = []
+        for index, part in enumerate(self._parts):
+            first = self._parts.index(part) if part._parameters else index
+            stem = f"{prefix}parts.{index}."
+            described.append(first if first < index else describe(part, tensors, stem))
+        return {"parts": described}
 
     @classmethod
     def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         (described,) = fields(description, parts=list)
-        parts: list[Any] = [
-            reader.restore(part, f"{prefix}parts.{i}.") for i, part in enumerate(described)
-        ]
+        parts: list[Any] = []
+        for index, part in enumerate(described):
+            repeats = type(part) is int and 0 <= part < index
+            parts.append(
+                parts[part] if repeats else reader.restore(part, f"{prefix}parts.{index}.")
+            )
         self = cls(*parts)
         self._device = reader.device
         return self

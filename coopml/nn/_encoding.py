@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from abc import abstractmethod
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._core import Array, Device
 from .._devices import get_device
 from .._storage import Storable
 from ._layers import Floats
-from ._parameters import Parameters
+from ._table import Table
 
 # The limits of csrc/ops/encoding.c, which sees an encoding only at its first use.
 MAX_WIDTH, MAX_TABLE_SIZE, MAX_PARTS, MAX_OCTAVES = 1 << 20, 1 << 30, 64, 64
@@ -44,16 +45,16 @@ class Part(NamedTuple):
 class Encoding(Storable):
     """Turns `dims` coordinates into `width` features, alone or as the start of an MLP."""
 
-    _parameters: Parameters | None
-    _table_shape: tuple[int, ...]
-    _cores: dict[Device, tuple[Array | None, _core.Encoding]]  # each with the table that it holds
+    _parameters: Table | None
+    _table_shape: tuple[int, ...] = (0,)
+    _cores: dict[Device, tuple[Array | None, _core.Encoding]]  # each with the store that it reads
 
-    def __init__(self, dims: int, width: int, table: Floats | None = None) -> None:
+    def __init__(self, dims: int, width: int) -> None:
         if width > MAX_WIDTH:
             raise ValueError(f"an encoding gives at most {MAX_WIDTH:,} features, not {width:,}")
         self._dims, self._width = dims, width
         self._device: Device | None = None
-        self._hold(table)
+        self._hold(None)
 
     @property
     def dims(self) -> int:
@@ -80,7 +81,7 @@ class Encoding(Storable):
     def __getstate__(self) -> dict[str, Any]:
         # Devices belong to one process, and private names stay out of pickles.
         state = {name: value for name, value in vars(self).items() if name != "_parameters"}
-        return {**state, "_device": None, "_cores": {}, "_table": self._values()}
+        return {**state, "_device": None, "_cores": {}, "_table": self._pickled_table()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -88,28 +89,38 @@ class Encoding(Storable):
         self._hold(vars(self).pop("_table", state.get("_parameters")))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self._holding(self._values())
+        copy = type(self).__new__(type(self))
+        vars(copy).update(vars(self))
+        copy._hold(self._values())
+        return copy
+
+    def __copy__(self) -> Self:
+        return deepcopy(self)
 
     @abstractmethod
     def _layout(self) -> tuple[Part, ...]:
         """What the kernels compute."""
 
     def _on(self, device: Device) -> _core.Encoding:
-        parameters = self._parameters
-        table = None if parameters is None else parameters.on(device)
+        table = self._parameters
+        store = None if table is None else table.gather(device)
         cached = self._cores.get(device)
-        if cached is None or cached[0] is not table:
-            cached = table, _core.Encoding(self._layout(), table, device)
+        if cached is None or cached[0] is not store:
+            values = None if table is None or store is None else table.within(store)
+            cached = store, _core.Encoding(self._layout(), values, device)
             self._cores = {
                 where: core
                 for where, core in {**self._cores, device: cached}.items()
-                if parameters is None or parameters.is_current_on(where)
+                if table is None or table.store.is_current_on(where)
             }
         return cached[1]
 
     def _values(self) -> Floats | None:
         """The flat table. Nothing ever changes these arrays, so copies may share them."""
         return None if self._parameters is None else self._parameters.numpy()
+
+    def _pickled_table(self) -> Floats | None:
+        return self._values()
 
     def _equals(self, other: Encoding) -> bool:
         """Whether the two compute the same features."""
@@ -121,15 +132,8 @@ class Encoding(Storable):
         return np.array_equal(mine.view(np.int32), theirs.view(np.int32))
 
     def _hold(self, table: Floats | None) -> None:
-        self._parameters = None if table is None else Parameters(table.reshape(-1))
+        self._parameters = None if table is None else Table(table.reshape(-1))
         self._cores = {}
-
-    def _holding(self, table: Floats | None) -> Self:
-        """A copy with another table."""
-        copy = type(self).__new__(type(self))
-        vars(copy).update(vars(self))
-        copy._hold(table)
-        return copy
 
     def _repr(self, options: dict[str, Any]) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())

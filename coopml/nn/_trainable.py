@@ -13,6 +13,7 @@ from .._storage import Description, Reader, Storable, Tensors, describe, fields
 from ._encoding import Encoding
 from ._layers import Floats, Layers
 from ._parameters import Parameters
+from ._table import Table
 
 Packed = TypeVar("Packed")
 
@@ -64,7 +65,7 @@ class Trainable(Storable):
         """The layers of each different network."""
 
     @property
-    def _table(self) -> Parameters | None:
+    def _table(self) -> Table | None:
         return None if self._encoding is None else self._encoding._parameters
 
     @property
@@ -118,8 +119,9 @@ class Trainable(Storable):
         parameters, encoding = fetch(self._parameters, device), self._encoding
         if encoding is None:
             return packed, parameters, None, None
-        table = None if encoding._parameters is None else fetch(encoding._parameters, device)
-        return packed, parameters, encoding._on(device), table
+        table = self._table
+        values = None if table is None else (table.train_on if training else table.on)(device)
+        return packed, parameters, encoding._on(device), values
 
     def _repr_of(self, parts: list[str]) -> str:
         if self._encoding is not None:

@@ -152,7 +152,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             gradient, table_gradient = _vjp.flatten(self._net, grads, device)
             model, rule, state, steps = self._begin(device)
             _gradients.update(model, gradient, table_gradient, rule, state)
-        self._state.end_step(steps)
+        self._end(device, steps)
 
     def fit(
         self,
@@ -269,11 +269,11 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             results = _gradients.step(model, batch, *rest)
         else:
             results = _bank_gradients.step(model, batch, ids, *rest)
-        self._state.end_step(steps)
+        self._end(device, steps)
         return results
 
     def _begin(self, device: Device) -> tuple[Any, Rule, State, int | None]:
-        """The model, what else a step needs, and the count for `end_step`."""
+        """The model, what else a step needs, and the count for `_end`."""
         lr = self._optimizer.lr
         if callable(lr):
             if _core.is_tracing():
@@ -285,6 +285,11 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             lr = number(lr(step), f"the learning rate for step {step}")
         state, model = self._state.on(device), self._net._model(device, training=True)
         return model, self._rule(lr), state, self._state.begin_step()
+
+    def _end(self, device: Device, steps: int | None) -> None:
+        if table := self._net._table:
+            table.scatter(device)
+        self._state.end_step(steps)
 
     def _rule(self, lr: float) -> Rule:
         kind, beta1, beta2, eps = self._optimizer._rule()

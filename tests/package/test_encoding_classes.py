@@ -76,7 +76,7 @@ def test_a_repr_is_the_constructors_call():
     assert eval(repr(composite()), vars(nn))._layout() == composite()._layout()
 
 
-@pytest.mark.parametrize("how", ["pickle", "copy", "deepcopy", "file", "nest"])
+@pytest.mark.parametrize("how", ["pickle", "copy", "deepcopy", "file"])
 def test_a_copy_keeps_the_trained_table_and_goes_its_own_way(how, tmp_path):
     original = composite()
     table = original._parameters.train_on(cm.get_device())
@@ -86,7 +86,6 @@ def test_a_copy_keeps_the_trained_table_and_goes_its_own_way(how, tmp_path):
         "copy": copy.copy,
         "deepcopy": copy.deepcopy,
         "file": lambda encoding: saved(encoding, tmp_path),
-        "nest": nn.Composite,
     }[how](original)
     table[...] = 0
     assert repr(other) == repr(original)
@@ -104,8 +103,6 @@ def test_a_used_grid_pickles_without_private_names_and_follows_its_table():
     grid._parameters.train_on(cm.get_device())[...] = 2
     assert grid(x).tolist() == [2] * 6
     assert unpickled(x).tolist() == [1] * 6
-    grid._parameters = unpickled._parameters
-    assert grid(x).tolist() == [1] * 6
 
 
 @pytest.mark.parametrize(
