@@ -1,5 +1,6 @@
 """Chooses the suite's device, runs tests on each tier, and watches the validation layers."""
 
+import itertools
 import json
 import logging
 import logging.handlers
@@ -104,6 +105,12 @@ def empty_cache_dir(tmp_path):
         if entry.name != "kernels":
             (folder / entry.name).symlink_to(entry)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _restart_automatic_seeds():
+    """A test's layers must not depend on which tests ran before it."""
+    cm.nn._layers._automatic_seeds = itertools.count()
 
 
 @pytest.fixture(autouse=True)

@@ -103,7 +103,7 @@ class MLPBank(Trainable, kind="MLPBank"):
         output_activation: str | None = None,
         bias: bool | Sequence[bool] = True,
         dtype: DTypeLike = np.float16,
-        seed: Seed = 0,
+        seed: Seed = "auto",
         *,
         encoding: Encoding | None = None,
         device: DeviceLike | None = None,

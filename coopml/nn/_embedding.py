@@ -14,7 +14,7 @@ from .._storage import Description, Reader, Tensors, fields
 from ._array_layer import ArrayLayer, layer_dtype, stored_dtype
 from ._batches import check_ids, integer_ids
 from ._checks import converted, whole_number
-from ._layers import Seed, Weights
+from ._layers import Seed, Weights, generator_of
 
 _MOST = 2**31 - 1
 
@@ -29,13 +29,13 @@ class Embedding(ArrayLayer, kind="Embedding"):
         padding_idx: int | None = None,
         *,
         dtype: DTypeLike = np.float16,
-        seed: Seed = 0,
+        seed: Seed = "auto",
         device: DeviceLike | None = None,
     ) -> None:
         count = whole_number("num_embeddings", num_embeddings, 1, _MOST)
         width = whole_number("embedding_dim", embedding_dim, 1, _MOST)
         dtype = layer_dtype(dtype)
-        weight = np.random.default_rng(seed).standard_normal((count, width), np.float32)
+        weight = generator_of(seed).standard_normal((count, width), np.float32)
         if padding_idx is not None:
             weight[whole_number("padding_idx", padding_idx, -count, count - 1)] = 0
         self._hold({"weight": weight.astype(dtype, copy=False)}, dtype, device)

@@ -14,7 +14,7 @@ from .._core import Array
 from .._storage import Description, Reader, Tensors, fields
 from ._checks import converted, finite_number, real_array, whole_number
 from ._encoding import Encoding, Kind, Part, checked_table_size
-from ._layers import Floats, Seed
+from ._layers import Floats, Seed, generator_of
 
 Corners: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 
@@ -44,7 +44,7 @@ class _Grid(Encoding):
         bounds: ArrayLike | tuple[ArrayLike, ArrayLike] = (0, 1),
         interpolation: str = "linear",
         layout: str = "aligned",
-        seed: Seed = 0,
+        seed: Seed = "auto",
         table: Array | ArrayLike | None = None,
     ) -> None:
         levels = whole_number("levels", levels, 1, _MAX_LEVELS)
@@ -57,7 +57,7 @@ class _Grid(Encoding):
         if table is not None:
             self._hold(_checked_table(table, self._table_shape))
         else:
-            values = np.random.default_rng(seed).random(self._table_shape, np.float32)
+            values = generator_of(seed).random(self._table_shape, np.float32)
             values -= 0.5
             values *= 2 * _FIRST_VALUES
             self._hold(values)
@@ -232,7 +232,7 @@ class HashGrid(_Grid, kind="HashGrid"):
         bounds: ArrayLike | tuple[ArrayLike, ArrayLike] = (0, 1),
         interpolation: str = "linear",
         layout: str = "aligned",
-        seed: Seed = 0,
+        seed: Seed = "auto",
         table: Array | ArrayLike | None = None,
     ) -> None:
         self._set_own_options(log2_size)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from itertools import count as counter, pairwise
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._core import ACTIVATIONS, Array
+from .._core import ACTIVATIONS, Array, is_tracing
 from ._checks import real_array
 
 Floats: TypeAlias = NDArray[np.float32]
 Weights: TypeAlias = list[tuple[Floats, Floats | None]]
 WeightsLike: TypeAlias = Iterable[tuple[Array | ArrayLike, Array | ArrayLike | None]]
-Seed: TypeAlias = "int | np.random.Generator | None"
+Seed: TypeAlias = "int | np.random.Generator | Literal['auto'] | None"
 Values = TypeVar("Values", Floats, Array)
 
 MAX_LAYERS = 4096
@@ -35,6 +35,7 @@ _HALVING = {
     "sine",
     "hardswish",
 }
+_automatic_seeds = counter()
 
 
 class Layer(NamedTuple):
@@ -114,6 +115,21 @@ def checked_widths(widths: Iterable[int]) -> list[int]:
     return sizes
 
 
+def generator_of(seed: Seed) -> np.random.Generator:
+    """With "auto", the next of a series of generators, which is the same in every process."""
+    if isinstance(seed, str) and seed != "auto":
+        raise ValueError(f"seed must be an integer, a Generator, None or 'auto', not {seed!r}")
+    if (seed is None or isinstance(seed, str)) and is_tracing():
+        raise TypeError(
+            "under jit, a new layer would repeat its random weights: make it outside, or give it "
+            "an integer seed"
+        )
+    if isinstance(seed, str):
+        # The spawn key keeps the series apart from the integer seeds.
+        return np.random.default_rng(np.random.SeedSequence(0, spawn_key=[next(_automatic_seeds)]))
+    return np.random.default_rng(seed)
+
+
 def random_weights(
     widths: Sequence[int],
     activations: Sequence[str],
@@ -133,7 +149,7 @@ def random_weights(
         raise ValueError(
             f"these layers would have {total:,} weights, and the most is {_MOST_DRAWN:,} (32 GiB)"
         )
-    generator = np.random.default_rng(seed)
+    generator = generator_of(seed)
     weights: Weights = []
     for (inputs, outputs), activation, has_bias in zip(
         pairwise(widths), activations, biases, strict=True

@@ -27,7 +27,7 @@ class Linear(DenseNetwork, kind="Linear"):
         *,
         activation: str | None = None,
         dtype: DTypeLike = np.float16,
-        seed: Seed = 0,
+        seed: Seed = "auto",
         encoding: Encoding | None = None,
         device: DeviceLike | None = None,
     ) -> None:

@@ -34,7 +34,7 @@ class MLP(DenseNetwork, kind="MLP"):
         output_activation: str | None = None,
         bias: bool | Sequence[bool] = True,
         dtype: DTypeLike = np.float16,
-        seed: Seed = 0,
+        seed: Seed = "auto",
         *,
         encoding: Encoding | None = None,
         device: DeviceLike | None = None,
