@@ -25,7 +25,7 @@ _KINDS = {
     **dict.fromkeys(["Linear", "MLP", "MLPBank", "Sequential", "Trainer"], ".nn"),
     **dict.fromkeys(["Embedding", "LayerNorm", "QuantizedLinear"], ".nn"),
     **dict.fromkeys(["Identity", "Frequency", "TriangleWave", "OneBlob", "Composite"], ".nn"),
-    **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid"], ".nn"),
+    **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid", "Ones"], ".nn"),
     **dict.fromkeys(["NeuralBRDF", "NeuralTexture", "RadianceCache"], ".graphics"),
 }
 _classes: dict[str, type[Storable]] = {}

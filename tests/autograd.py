@@ -200,6 +200,9 @@ def _loss_terms(name, p, t, huber_delta):
         "relative_l1": lambda: np.abs(p) + 0.01,
         "relative_l2": lambda: p**2 + 0.01,
         "relative_l2_luminance": lambda: (p[:, :3] @ [[0.299], [0.587], [0.114]]) ** 2 + 0.01,
+        "relative_l2_luminance_sum": lambda: (
+            ((p[:, :3] + p[:, 3:6]) @ [[0.299], [0.587], [0.114]]) ** 2 + 0.01
+        ),
         "mape": lambda: np.abs(t) + 0.01,
         "smape": lambda: (np.abs(p) + np.abs(t)) / 2 + 0.01,
     }[name]()

@@ -29,6 +29,10 @@ def identity(x, scale, offset):
     return x * scale + offset
 
 
+def ones(x, width):
+    return np.ones((len(x), width))
+
+
 def frequency(x, frequencies):
     # Whole turns go first, or float64 itself would be too coarse for the high octaves.
     angles = _modulo(x[..., None] * 2.0 ** np.arange(frequencies), 2) * math.pi
@@ -120,6 +124,7 @@ def _corners(grid, x):
 
 _FIXED = {
     nn.Identity: identity,
+    nn.Ones: ones,
     nn.Frequency: frequency,
     nn.TriangleWave: triangle_wave,
     nn.OneBlob: one_blob,

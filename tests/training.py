@@ -14,12 +14,12 @@ LABELS = TARGET.argmax(1).astype(np.int32)
 
 
 def grid():
-    return nn.HashGrid(2, levels=2, features=2, log2_size=6, base_resolution=4, scale=4)
+    return nn.HashGrid(2, levels=2, features=2, log2_size=6, base_resolution=4, scale=4, seed=0)
 
 
-def network(encoded=False, **options):
+def network(encoded=False, seed=0, **options):
     """It takes POINTS if it is encoded, and X otherwise."""
-    return nn.MLP([4, 16, 3], encoding=grid() if encoded else None, **options)
+    return nn.MLP([4, 16, 3], encoding=grid() if encoded else None, seed=seed, **options)
 
 
 def values(net):

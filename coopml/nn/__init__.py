@@ -5,7 +5,7 @@ from ._bank_vjp import BankGradients
 from ._composite import Composite
 from ._embedding import Embedding
 from ._encoding import Encoding
-from ._fixed_encodings import Frequency, Identity, OneBlob, SphericalHarmonics, TriangleWave
+from ._fixed_encodings import Frequency, Identity, OneBlob, Ones, SphericalHarmonics, TriangleWave
 from ._from_config import from_config
 from ._grid import DenseGrid, HashGrid, TiledGrid
 from ._layer_norm import LayerNorm
@@ -31,6 +31,7 @@ __all__ = [
     "Linear",
     "MLPBank",
     "OneBlob",
+    "Ones",
     "QuantizedLinear",
     "Sequential",
     "SphericalHarmonics",

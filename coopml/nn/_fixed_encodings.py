@@ -42,6 +42,18 @@ class Identity(_Fixed, kind="Identity"):
         return (Part(Kind.IDENTITY, self._dims, scale=self._scale, offset=self._offset),)
 
 
+class Ones(_Fixed, kind="Ones"):
+    """`width` features that are always 1, as a part of a Composite. It takes no input."""
+
+    _arguments: ClassVar = {"width": int}
+
+    def __init__(self, width: int) -> None:
+        super().__init__(0, whole_number("width", width, 1, MAX_WIDTH))
+
+    def _layout(self) -> tuple[Part, ...]:
+        return (Part(Kind.ONES, 0, self._width),)
+
+
 class Frequency(_Fixed, kind="Frequency"):
     """For each input x, and each k below `frequencies`: sin(2**k * pi * x), then its cosine."""
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from .._devices import DeviceLike
 from .._optimizers import SGD, Adam, Exponential, Optimizer, count
@@ -11,12 +15,13 @@ from .._storage import FilePath
 from ._composite import Composite
 from ._config_reader import Section, read_config
 from ._encoding import Encoding
-from ._fixed_encodings import Frequency, Identity, OneBlob, SphericalHarmonics, TriangleWave
+from ._fixed_encodings import Frequency, Identity, OneBlob, Ones, SphericalHarmonics, TriangleWave
 from ._grid import DenseGrid, HashGrid, TiledGrid
-from ._layers import MAX_LAYERS
+from ._layers import MAX_LAYERS, activation_names, generator_of, random_weights
 from ._mlp import MLP
 from ._trainer import Trainer
 
+_ALIGNMENT = 16  # tiny-cuda-nn pads a network's input and output to a multiple of this.
 _NETWORKS = ("FullyFusedMLP", "CutlassMLP", "MLP", "MegakernelMLP")
 _ACTIVATIONS = {
     "None": "none",
@@ -62,12 +67,36 @@ _ADAM_FIXED = {
 }
 
 
+class _Padded(NamedTuple):
+    """An encoding, with the columns that tiny-cuda-nn adds to it."""
+
+    parts: list[Encoding]
+    width: int  # with the padding, which is zeros after a grid and ones after any other part
+    ones: int = 0
+    alignment: int = 1  # of its first column
+
+    def aligned(self, alignment: int) -> _Padded:
+        added = -self.width % alignment
+        ones = 0 if not self.parts or self.parts[-1]._parameters else added
+        return self._replace(width=self.width + added, ones=self.ones + ones)
+
+    def then(self, other: _Padded) -> _Padded:
+        parts, width, ones, alignment = self.aligned(other.alignment)
+        alignment = math.lcm(alignment, other.alignment)
+        return _Padded(parts + other.parts, width + other.width, ones + other.ones, alignment)
+
+    def encoding(self) -> Encoding:
+        """Zeros change nothing, and are left out."""
+        parts = [*self.parts, Ones(self.ones)] if self.ones else self.parts
+        return parts[0] if len(parts) == 1 else Composite(*parts)
+
+
 def from_config(
     config: Mapping[str, Any] | FilePath,
     n_input_dims: int,
     n_output_dims: int,
     *,
-    seed: int | None = 0,
+    seed: int | Literal["auto"] | None = "auto",
     device: DeviceLike | None = None,
 ) -> Trainer:
     """A Trainer for a tiny-cuda-nn configuration: a dict, a JSON text, or the path of one.
@@ -76,24 +105,37 @@ def from_config(
     """
     inputs = count(n_input_dims, "n_input_dims", 1)
     outputs = count(n_output_dims, "n_output_dims", 1)
-    seed = None if seed is None else count(seed, "seed")
+    rng = generator_of(seed if seed is None or isinstance(seed, str) else count(seed, "seed"))
     problems: list[str] = []
     values, file = read_config(config)
     with Section(values, "", problems) as root:
-        encoding = _encoding(root.section("encoding"), inputs, seed)
+        padded = _encoding(section := root.section("encoding"), inputs, rng)
+        padded = padded and padded.aligned(_ALIGNMENT)
+        encoding = padded and section.build(padded.encoding)
         hidden, activation, output_activation = _network(root.section("network"))
         with root.section("loss") as section:
             loss = _LOSSES.get(section.otype(_LOSSES, "RelativeL2"), "")
         optimizer, ema = _optimizer(root.section("optimizer"))
-    if problems or encoding is None:
+    if problems or not padded or not encoding:
         listing = "".join(f"\n  {problem}" for problem in problems)
         where = f" in {file}" if file else ""
         raise ValueError(f"from_config does not support these options{where}:{listing}")
-    widths = [encoding.width, *hidden, outputs]
-    net = MLP(
-        widths, activation, output_activation, False, seed=seed, encoding=encoding, device=device
+    names = activation_names(activation, output_activation, len(hidden) + 1)
+    limits = _limits([padded.width, *hidden, outputs + -outputs % _ALIGNMENT], activation)
+    weights = random_weights([encoding.width, *hidden, outputs], names, False, rng, limits=limits)
+    net = MLP.from_weights(
+        weights, activation, output_activation, np.float16, encoding=encoding, device=device
     )
-    return Trainer(net, loss, optimizer, ema=ema, seed=seed)
+    if loss == "relative_l2_luminance" and outputs >= 6:
+        loss = "relative_l2_luminance_sum"
+    return Trainer(net, loss, optimizer, ema=ema, seed=0 if seed == "auto" else seed)
+
+
+def _limits(widths: list[int], activation: str | None) -> list[float]:
+    """The range of each layer's first weights: SIREN's for sines, and otherwise Glorot's."""
+    if activation == "sine":
+        return [30 / widths[0], *(math.sqrt(6 / inputs) for inputs in widths[1:-1])]
+    return [math.sqrt(6 / (inputs + outputs)) for inputs, outputs in pairwise(widths)]
 
 
 def _network(section: Section) -> tuple[list[int], str | None, str | None]:
@@ -109,24 +151,28 @@ def _network(section: Section) -> tuple[list[int], str | None, str | None]:
         )
 
 
-def _encoding(section: Section, dims: int, seed: int | None) -> Encoding | None:
+def _encoding(section: Section, dims: int, rng: np.random.Generator) -> _Padded | None:
     with section:
         if section.get("n_dims_to_encode", dims) != dims:
             section.refuse("n_dims_to_encode", f"it differs from n_input_dims, {dims}")
         otype = section.otype(_ENCODINGS, "OneBlob")
         if otype in _GRID_OTYPES:
-            return _grid(section, _GRID_OTYPES[otype], dims, seed)
+            return _grid(section, _GRID_OTYPES[otype], dims, rng)
         if otype in _PLAIN_ENCODINGS:
             cls, options = _PLAIN_ENCODINGS[otype]
-            return section.build(cls, dims, *(section.get(*each) for each in options.items()))
-        if otype == "SphericalHarmonics":
+            part = section.build(cls, dims, *(section.get(*each) for each in options.items()))
+        elif otype == "SphericalHarmonics":
             if dims != 3:
                 section.refuse("", f"SphericalHarmonics takes 3 inputs, not {dims}")
-            return section.build(SphericalHarmonics, section.get("degree", 4), unit_cube=True)
-        return _composite(section, dims, seed) if otype else None
+            part = section.build(SphericalHarmonics, section.get("degree", 4), unit_cube=True)
+        else:
+            return _composite(section, dims, rng) if otype else None
+        return None if part is None else _Padded([part], part.width)
 
 
-def _grid(section: Section, default_type: str, dims: int, seed: int | None) -> Encoding | None:
+def _grid(
+    section: Section, default_type: str, dims: int, rng: np.random.Generator
+) -> _Padded | None:
     section.only(_GRID_FIXED)
     cls = _GRIDS.get(section.choice("type", _GRIDS, default_type), HashGrid)
     features = section.get("n_features_per_level", 2, 1)
@@ -143,7 +189,7 @@ def _grid(section: Section, default_type: str, dims: int, seed: int | None) -> E
     scale = (256 / base) ** (1 / (levels - 1)) if cls is DenseGrid and levels > 1 else 2.0
     log2_size = section.get("log2_hashmap_size", 19)
     interpolation = section.choice("interpolation", ("Nearest", "Linear", "Smoothstep"), "Linear")
-    return section.build(
+    grid = section.build(
         cls,
         dims,
         levels,
@@ -152,11 +198,13 @@ def _grid(section: Section, default_type: str, dims: int, seed: int | None) -> E
         base_resolution=base,
         scale=section.get("per_level_scale", scale),
         interpolation=interpolation.lower() or "linear",
-        seed=seed,
+        layout="tcnn",
+        seed=rng,
     )
+    return None if grid is None else _Padded([grid], grid.width, alignment=features)
 
 
-def _composite(section: Section, dims: int, seed: int | None) -> Encoding | None:
+def _composite(section: Section, dims: int, rng: np.random.Generator) -> _Padded | None:
     section.only({"reduction": "Concatenation"})
     nested = section.unread.pop("nested", None)
     if not isinstance(nested, list | tuple):
@@ -172,14 +220,16 @@ def _composite(section: Section, dims: int, seed: int | None) -> Encoding | None
         section.refuse("nested", "only one part may leave out n_dims_to_encode")
     elif rest < 0 or (rest > 0 and None not in sizes):
         section.refuse("nested", f"the parts take {dims - rest} inputs, but there are {dims}")
-    parts, start = [], 0
+    whole: _Padded | None = _Padded([], 0)
+    start = 0
     for child, given in zip(children, sizes, strict=True):
         size = max(rest, 0) if given is None else given
         child.only({"dims_to_encode_begin": start})
         start += size
         if size:
-            parts.append(_encoding(child, size, seed))
-    return None if None in parts else section.build(Composite, *parts)
+            part = _encoding(child, size, rng)
+            whole = whole and part and whole.then(part)
+    return whole if whole and whole.parts else None
 
 
 def _optimizer(section: Section) -> tuple[Optimizer | None, float | None]:

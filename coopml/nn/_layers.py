@@ -136,10 +136,11 @@ def random_weights(
     bias: bool | Sequence[bool],
     seed: Seed,
     *count: int,
+    limits: Sequence[float] | None = None,
 ) -> Weights:
     """Uniform weights that keep the signal's variance (He's or Glorot's), and zero biases.
 
-    With a `count`, they are those of that many networks, stacked.
+    With a `count`, they are those of that many networks, stacked. `limits` sets each layer's range.
     """
     biases = list(bias) if isinstance(bias, list | tuple) else [bias] * len(activations)
     if len(biases) != len(activations) or not all(isinstance(b, bool | np.bool) for b in biases):
@@ -151,10 +152,11 @@ def random_weights(
         )
     generator = generator_of(seed)
     weights: Weights = []
-    for (inputs, outputs), activation, has_bias in zip(
-        pairwise(widths), activations, biases, strict=True
-    ):
-        limit = math.sqrt(6 / (inputs if activation in _HALVING else inputs + outputs))
+    limits = limits or [
+        math.sqrt(6 / (inputs if activation in _HALVING else inputs + outputs))
+        for (inputs, outputs), activation in zip(pairwise(widths), activations, strict=True)
+    ]
+    for (inputs, outputs), limit, has_bias in zip(pairwise(widths), limits, biases, strict=True):
         weight = generator.uniform(-limit, limit, (*count, outputs, inputs)).astype(np.float32)
         weights.append((weight, np.zeros((*count, outputs), np.float32) if has_bias else None))
     return weights

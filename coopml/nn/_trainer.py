@@ -359,6 +359,8 @@ def _check_loss(loss: object, net: Trainable) -> None:
         raise ValueError(f"unknown loss {loss!r}; choose from {', '.join(LOSSES)}")
     if loss == "relative_l2_luminance" and net.out_features < 3:
         raise ValueError(f"{loss} needs three or more outputs, not {net.out_features}")
+    if loss == "relative_l2_luminance_sum" and net.out_features < 6:
+        raise ValueError(f"{loss} needs six or more outputs, not {net.out_features}")
     if loss == "binary_cross_entropy" and any(s[-1].activation == "softmax" for s in net._shapes):
         raise ValueError(f"{loss} cannot follow a softmax; use cross_entropy, or a sigmoid")
 

@@ -8,7 +8,7 @@
 
 // As in shaders/train/losses.glsl.
 typedef int cm_loss;
-enum { CM_CROSS_ENTROPY = 8, CM_BINARY_CROSS_ENTROPY, CM_GIVEN_GRADIENT, CM_LOSS_COUNT };
+enum { CM_CROSS_ENTROPY = 9, CM_BINARY_CROSS_ENTROPY, CM_GIVEN_GRADIENT, CM_LOSS_COUNT };
 extern const char *const cm_loss_names[CM_LOSS_COUNT];
 
 typedef struct {

@@ -3,11 +3,21 @@
 #include "ops/loop.h"
 #include "ops/promotion.h"
 
-enum { LUMINANCE = 4 };
+enum { LUMINANCE = 4, LUMINANCE_SUM };
 
 const char *const cm_loss_names[CM_LOSS_COUNT] = {
-    "l1",    "l2",    "relative_l1",   "relative_l2",          "relative_l2_luminance", "mape",
-    "smape", "huber", "cross_entropy", "binary_cross_entropy", "given_gradient",
+    "l1",
+    "l2",
+    "relative_l1",
+    "relative_l2",
+    "relative_l2_luminance",
+    "relative_l2_luminance_sum",
+    "mape",
+    "smape",
+    "huber",
+    "cross_entropy",
+    "binary_cross_entropy",
+    "given_gradient",
 };
 
 cm_status cm_check_objective(const cm_objective *objective, int64_t rows, int64_t outputs) {
@@ -15,6 +25,7 @@ cm_status cm_check_objective(const cm_objective *objective, int64_t rows, int64_
     bool labels = objective->loss == CM_CROSS_ENTROPY;
     if (objective->loss < 0 || objective->loss >= CM_LOSS_COUNT || rows < 1 ||
         outputs > INT32_MAX / 2 || (objective->loss == LUMINANCE && outputs < 3) ||
+        (objective->loss == LUMINANCE_SUM && outputs < 6) ||
         (labels && cm_is_float(target->dtype)) ||
         !cm_shapes_equal(&target->shape, &(cm_shape){labels ? 1 : 2, {rows, outputs}}) ||
         (weights && (weights->dtype != CM_FLOAT32 ||
@@ -89,7 +100,7 @@ cm_status cm_loss_gradient(const cm_objective *objective, cm_activation activati
     CM_TRY(cm_check_objective(objective, rows, outputs));
     // COUPLED in the shader.
     bool whole_rows = activation == CM_SOFTMAX || objective->loss == CM_CROSS_ENTROPY ||
-                      objective->loss == LUMINANCE;
+                      objective->loss == LUMINANCE || objective->loss == LUMINANCE_SUM;
     cm_shape parts = {1, {rows * (whole_rows ? 1 : CM_CEIL_DIV(outputs, 8))}};
     CM_TRY(cm_view_create(logits->device, CM_FLOAT32, &logits->shape, &out_views[0]));
     cm_status status = cm_view_create(logits->device, CM_FLOAT32, &parts, &out_views[1]);

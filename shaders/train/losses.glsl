@@ -6,16 +6,19 @@
 #define RELATIVE_L1 2
 #define RELATIVE_L2 3
 #define RELATIVE_L2_LUMINANCE 4
-#define MAPE 5
-#define SMAPE 6
-#define HUBER 7
-#define CROSS_ENTROPY 8
-#define BINARY_CROSS_ENTROPY 9
-#define GIVEN_GRADIENT 10  // the target is the gradient by the output
+#define RELATIVE_L2_LUMINANCE_SUM 5
+#define MAPE 6
+#define SMAPE 7
+#define HUBER 8
+#define CROSS_ENTROPY 9
+#define BINARY_CROSS_ENTROPY 10
+#define GIVEN_GRADIENT 11  // the target is the gradient by the output
 
+// The colours whose luminances add up in the denominator.
+#define COLOURS (LOSS == RELATIVE_L2_LUMINANCE ? 1 : LOSS == RELATIVE_L2_LUMINANCE_SUM ? 2 : 0)
 const int EIGHTS = CEIL_DIV(OUTPUTS, 8);
 // One thread must then take a whole row.
-const bool COUPLED = SOFTMAX != 0 || LOSS == CROSS_ENTROPY || LOSS == RELATIVE_L2_LUMINANCE;
+const bool COUPLED = SOFTMAX != 0 || LOSS == CROSS_ENTROPY || COLOURS > 0;
 #define Eight float[8]
 #define FOR_EACH_OUTPUT [[unroll]] for (int e = 0; e < MIN(8, OUTPUTS); e++)
 #define IS_OUTPUT (OUTPUTS % 8 == 0 || 8 * eight + e < OUTPUTS)
@@ -63,7 +66,8 @@ vec2 term_of(Row row, float p, float t) {
     case L2: return squared;
     case RELATIVE_L1: return absolute / (abs(p) + 0.01);
     case RELATIVE_L2: return squared / (p * p + 0.01);
-    case RELATIVE_L2_LUMINANCE: return squared / (row.luminance * row.luminance + 0.01);
+    case RELATIVE_L2_LUMINANCE:
+    case RELATIVE_L2_LUMINANCE_SUM: return squared / (row.luminance * row.luminance + 0.01);
     case MAPE: return absolute / (abs(t) + 0.01);
     case SMAPE: return absolute / ((abs(p) + abs(t)) / 2 + 0.01);
     case HUBER: return abs(d) < delta ? squared / 2 : delta * (absolute - vec2(delta / 2, 0));
@@ -93,10 +97,11 @@ Row begin_row(index number, bool counts, int place) {
         LOAD(TARGET_T, args.objective.target, row.number * args.objective.row_stride);
     row.label = int(label);
     if (row.weight != 0 && (label < 0 || label >= OUTPUTS)) row.weight = NAN;
-#elif LOSS == RELATIVE_L2_LUMINANCE
+#elif LOSS == RELATIVE_L2_LUMINANCE || LOSS == RELATIVE_L2_LUMINANCE_SUM
     Eight rgb = get_logits(row, 0);
-    row.luminance = 0.299 * output_of(row, rgb[0]) + 0.587 * output_of(row, rgb[1]) +
-        0.114 * output_of(row, rgb[2]);
+    [[unroll]] for (int red = 0; red < 3 * COLOURS; red += 3)
+        row.luminance += 0.299 * output_of(row, rgb[red]) + 0.587 * output_of(row, rgb[red + 1]) +
+            0.114 * output_of(row, rgb[red + 2]);
 #endif
 #if SOFTMAX
     for (int eight = 0; eight < EIGHTS; eight++) {

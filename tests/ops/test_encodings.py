@@ -28,6 +28,7 @@ MIXED = nn.Composite(
     filled(nn.HashGrid, 2, 3, 3, 5, 2, 2.0, interpolation="smoothstep"),
     nn.SphericalHarmonics(2, unit_cube=True),
     nn.Composite(nn.OneBlob(1, 2), filled(nn.TiledGrid, 1, 2, 1, 3, interpolation="nearest")),
+    nn.Ones(2),
     nn.Identity(2, -3, 0.5),
 )
 FREQUENCY, TRIANGLE, BLOB = nn.Frequency(2, 24), nn.TriangleWave(2, 24), nn.OneBlob(2, 7)

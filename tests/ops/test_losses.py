@@ -89,6 +89,12 @@ def test_losses_after_an_output_activation(tier, loss, output, outputs, dtype):
     assert_loss(loss, [5, 11, outputs], output, dtype)
 
 
+@pytest.mark.one_tier_on_a_cpu
+@pytest.mark.parametrize("widths", [[5, 11, 6], [5, 130, 9]], ids=["fused", "by_layers"])
+def test_the_luminance_of_two_colours(tier, widths):
+    assert_loss("relative_l2_luminance_sum", widths)
+
+
 @each_dtype
 def test_hubers_delta(tier, dtype):
     net = network(SMALL, dtype=dtype)

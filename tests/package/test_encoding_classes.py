@@ -54,10 +54,10 @@ def test_a_scale_reaches_the_resolution_it_was_chosen_for(finest):
 
 
 def test_first_values_are_small_and_seeded():
-    table = nn.DenseGrid(2, 2).table()
+    table = nn.DenseGrid(2, 2, seed=0).table()
     assert table.dtype == np.float32
     assert -1e-4 <= table.min() < -0.9e-4 < 0.9e-4 < table.max() <= 1e-4
-    np.testing.assert_array_equal(table, nn.DenseGrid(2, 2).table())
+    np.testing.assert_array_equal(table, nn.DenseGrid(2, 2, seed=0).table())
     assert not np.array_equal(table, nn.DenseGrid(2, 2, seed=1).table())
 
 
@@ -136,7 +136,7 @@ def test_the_tcnn_layout_counts_vertices(tmp_path):
 
 def load_edited(folder, **changes):
     path = folder / "grid.safetensors"
-    small_grid().save(path)
+    small_grid(seed=0).save(path)
     with safe_open(path, "numpy") as file:
         header, table = json.loads(file.metadata()["coopml"]), file.get_tensor("table")
     header["object"].update(changes)
@@ -152,7 +152,7 @@ def levels(*pairs):
 def test_levels_come_from_the_file(tmp_path):
     grid = load_edited(tmp_path, levels=levels((2, 9), (4, 25), (7, 32)))
     assert grid.resolutions == (2, 4, 7)
-    np.testing.assert_array_equal(grid.table(), small_grid().table())
+    np.testing.assert_array_equal(grid.table(), small_grid(seed=0).table())
 
 
 @pytest.mark.parametrize(
@@ -204,6 +204,7 @@ def test_a_damaged_file_is_refused(changes, message, tmp_path):
         (lambda: nn.OneBlob(2**20, 2), ValueError, "at most 1,048,576 features"),
         (lambda: nn.SphericalHarmonics(9), ValueError, "degree must be from 1 to 8"),
         (lambda: nn.Identity(1, "2"), TypeError, "scale must be a number"),
+        (lambda: nn.Ones(2)(np.zeros((3, 0))), ValueError, "Ones takes no input"),
         (nn.Composite, ValueError, "1 to 64 encodings"),
         (lambda: nn.Composite([nn.Identity(1)]), TypeError, "encodings, not list"),
         (lambda: small_grid()(np.zeros((4, 3))), ValueError, r"\(\.\.\., 2\), not \(4, 3\)"),

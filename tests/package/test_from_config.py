@@ -3,10 +3,12 @@
 import copy
 import re
 
+import numpy as np
 import pytest
 
+import coopml as cm
 from coopml import nn, optim
-from training import POINTS, TARGET, file_of, grid
+from training import POINTS, TARGET, file_of
 
 TEXT = """\ufeff// A comment, with a "quote.
 {
@@ -26,13 +28,16 @@ TEXT = """\ufeff// A comment, with a "quote.
 
 def test_text_and_files_give_the_trainer_that_one_would_write(tmp_path):
     schedule = optim.Exponential(1e-2, 0.5, interval=5, start=20, end=10**7)
-    net = nn.MLP([4, 16, 3], bias=False, encoding=grid())
+    drawn = nn.from_config(TEXT, 2, 3, seed=0).net
+    grid = nn.HashGrid(2, 2, 2, 6, 4, 4, layout="tcnn", table=drawn.encoding.table())
+    net = nn.MLP.from_weights(drawn.weights(), dtype=cm.float16, encoding=grid)
+    assert net.widths == (4, 16, 3)
     adam = optim.Adam(schedule, (0.9, 0.99), 1e-15, 1e-6, table_weight_decay=0)
     expected = nn.Trainer(net, "l2", adam, ema=0.9)
     path = tmp_path / "config.json"
     path.write_text(TEXT, "utf-8")
     for config in TEXT, path, str(path):
-        trainer = nn.from_config(config, 2, 3)
+        trainer = nn.from_config(config, 2, 3, seed=0)
         assert file_of(trainer, tmp_path) == file_of(expected, tmp_path)
     assert file_of(nn.from_config(TEXT, 2, 3, seed=1), tmp_path) != file_of(expected, tmp_path)
     history = trainer.fit(POINTS, TARGET, 50, progress=False)
@@ -61,19 +66,29 @@ def test_defaults():
 @pytest.mark.parametrize(
     ("config", "expected"),
     [
-        ({"otype": "Grid", "log2_hashmap_size": 8}, nn.HashGrid(3, log2_size=8, scale=2)),
+        (
+            {"otype": "Grid", "log2_hashmap_size": 8},
+            nn.HashGrid(3, log2_size=8, scale=2, layout="tcnn"),
+        ),
         (
             {"otype": "Grid", "type": "tiled", "n_features": 8, "n_features_per_level": 4},
-            nn.TiledGrid(3, 2, 4, scale=2),
+            nn.TiledGrid(3, 2, 4, scale=2, layout="tcnn"),
         ),
         (
             {"otype": "DenseGrid", "n_levels": 1, "interpolation": "Smoothstep"},
-            nn.DenseGrid(3, 1, scale=2, interpolation="smoothstep"),
+            nn.DenseGrid(3, 1, scale=2, interpolation="smoothstep", layout="tcnn"),
         ),
-        ({"otype": "DenseGrid", "n_levels": 3}, nn.DenseGrid(1, 3, scale=4)),
-        ({"otype": "Frequency"}, nn.Frequency(3, 12)),
-        ({"otype": "Identity", "scale": 2, "offset": -1}, nn.Identity(3, 2, -1)),
-        ({"otype": "SphericalHarmonics", "degree": 2}, nn.SphericalHarmonics(2, unit_cube=True)),
+        ({"otype": "DenseGrid", "n_levels": 3}, nn.DenseGrid(1, 3, scale=4, layout="tcnn")),
+        ({"otype": "Frequency"}, nn.Composite(nn.Frequency(3, 12), nn.Ones(8))),
+        ({"otype": "Frequency"}, nn.Frequency(2, 12)),
+        (
+            {"otype": "Identity", "scale": 2, "offset": -1},
+            nn.Composite(nn.Identity(3, 2, -1), nn.Ones(13)),
+        ),
+        (
+            {"otype": "SphericalHarmonics", "degree": 2},
+            nn.Composite(nn.SphericalHarmonics(2, unit_cube=True), nn.Ones(12)),
+        ),
         (
             {
                 "otype": "Composite",
@@ -84,7 +99,7 @@ def test_defaults():
                     {"n_dims_to_encode": 1, "n_bins": 4},
                 ],
             },
-            nn.Composite(nn.TriangleWave(3, 5), nn.Identity(2), nn.OneBlob(1, 4)),
+            nn.Composite(nn.TriangleWave(3, 5), nn.Identity(2), nn.OneBlob(1, 4), nn.Ones(11)),
         ),
     ],
 )
@@ -95,6 +110,79 @@ def test_encodings(config, expected):
     assert repr(net.encoding) == repr(expected)
     assert (net.widths, net.output_activation) == ((expected.width, 1), "exp")
     assert config == untouched
+
+
+def composite(*nested):
+    dims = sum(each["n_dims_to_encode"] for each in nested)
+    return {"otype": "Composite", "nested": nested, "n_dims_to_encode": dims}
+
+
+ONE = {"otype": "Identity", "n_dims_to_encode": 1}
+FOUR = {"otype": "HashGrid", "n_dims_to_encode": 2, "n_levels": 1, "n_features_per_level": 4}
+
+
+@pytest.mark.parametrize(
+    ("config", "ones"),
+    [
+        (composite(FOUR, ONE), 11),
+        (composite(ONE, FOUR), 3),
+        (composite(FOUR, FOUR), 0),
+        (composite(FOUR | {"n_features_per_level": 1}, FOUR, ONE), 7),
+        (composite(ONE, composite(ONE, FOUR)), 6),
+    ],
+)
+def test_each_part_is_padded_up_to_the_next(config, ones):
+    parts = nn.from_config({"encoding": config}, config["n_dims_to_encode"], 1).net.encoding.parts
+    assert sum(part.width for part in parts if isinstance(part, nn.Ones)) == ones
+
+
+def test_the_padding_acts_as_a_bias(tmp_path):
+    config = {
+        "encoding": {"otype": "Identity"},
+        "network": {"n_neurons": 16, "n_hidden_layers": 1},
+        "loss": {"otype": "L2"},
+        "optimizer": {"learning_rate": 1e-2},
+    }
+    trainer, x = nn.from_config(config, 1, 1), np.linspace(0, 1, 64)[:, None]
+    trainer.fit(x, 1 - x, 200, progress=False)
+    trainer.save(tmp_path / "trainer")
+    np.testing.assert_allclose(cm.load(tmp_path / "trainer").net(x), 1 - x, atol=0.03)
+
+
+def test_a_level_that_just_fits_has_an_entry_for_each_vertex():
+    config = {
+        "otype": "HashGrid",
+        "n_levels": 1,
+        "log2_hashmap_size": 8,
+        "interpolation": "Nearest",
+    }
+    grid = nn.from_config({"encoding": config}, 2, 1).net.encoding
+    vertices = np.stack(np.meshgrid(*[np.arange(16) / 15] * 2), -1).reshape(256, 2)
+    np.testing.assert_array_equal(grid(vertices), grid.table())
+
+
+@pytest.mark.parametrize(
+    ("activation", "limits"),
+    [
+        ("ReLU", np.sqrt(6 / np.array([144, 256, 144]))),
+        ("Sine", [30 / 16, *[(6 / 128) ** 0.5] * 2]),
+    ],
+)
+def test_first_weights_have_the_range_for_the_padded_widths(activation, limits):
+    config = {"encoding": FOUR, "network": {"activation": activation, "n_hidden_layers": 2}}
+    largest = [np.abs(weight).max() for weight, _ in nn.from_config(config, 2, 3).net.weights()]
+    np.testing.assert_allclose(largest, limits, rtol=0.02)
+
+
+def test_two_grids_start_apart():
+    net = nn.from_config({"encoding": composite(FOUR, FOUR)}, 4, 1, seed=0).net
+    assert not np.array_equal(*(part.table() for part in net.encoding.parts))
+
+
+@pytest.mark.parametrize(("outputs", "suffix"), [(5, ""), (6, "_sum")])
+def test_six_outputs_are_two_colours(outputs, suffix):
+    trainer = nn.from_config({"loss": {"otype": "RelativeL2Luminance"}}, 2, outputs)
+    assert f"'relative_l2_luminance{suffix}'" in repr(trainer)
 
 
 def test_one_error_names_every_unsupported_option():

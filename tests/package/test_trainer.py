@@ -208,6 +208,7 @@ def test_bad_labels_on_the_device(label):
         (lambda net: nn.Trainer(net).fit(X, TARGET, -1), ValueError, "steps"),
         (lambda net: nn.Trainer(net).fit(X, TARGET, 1, 0), ValueError, "batch_size"),
         (lambda _: nn.Trainer(nn.Linear(4, 2), "relative_l2_luminance"), ValueError, "three"),
+        (lambda _: nn.Trainer(nn.Linear(4, 5), "relative_l2_luminance_sum"), ValueError, "six"),
         (
             lambda _: nn.Trainer(network(output_activation="softmax"), "binary_cross_entropy"),
             ValueError,
