@@ -200,7 +200,8 @@ def use_vectors():
 def use_encodings(rng):
     grid = nn.HashGrid(pick(rng, [1, 2, 3, 4]), 3, log2_size=8, interpolation="smoothstep")
     fixed = nn.Frequency(1), nn.TriangleWave(1), nn.OneBlob(1), nn.SphericalHarmonics()
-    encoding = nn.Composite(grid, nn.TiledGrid(1), nn.Identity(1), *fixed)
+    boxed = nn.HashGrid(2, 3, log2_size=9, bounds=(-1, 1), layout="tcnn")
+    encoding = nn.Composite(grid, nn.TiledGrid(1), nn.Identity(1), nn.Ones(1), boxed, *fixed)
     core, x = encoding._on(cm.get_device()), cm.empty((1000, encoding.dims), cm.float32)
     dfeatures = cm.empty(core(x, pick(rng, [cm.float16, cm.float32])).shape, cm.float32)
     core.input_gradient(x, dfeatures)

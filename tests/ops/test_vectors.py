@@ -127,7 +127,10 @@ def test_gradients_by_outer_products(case):
 
 def train():
     x = np.random.default_rng(0).uniform(-1, 1, (4096, 2))
-    trainer, target = nn.Trainer(nn.MLP([2, 32, 32, 1]), optimizer=optim.Adam(lr=1e-2)), x.prod(1)
+    trainer, target = (
+        nn.Trainer(nn.MLP([2, 32, 32, 1], seed=0), optimizer=optim.Adam(lr=1e-2)),
+        x.prod(1),
+    )
     losses = on_vectors(lambda: trainer.fit(x, target, steps=300, progress=False), "train")
     assert losses[-1] < target.var() / 100
     assert trainer.skipped == 0

@@ -268,6 +268,6 @@ def test_a_full_bank_needs_no_device_memory_and_little_time(tmp_path):
     ],
 )
 def test_more_weights_than_any_memory_holds_are_refused_undrawn(make, monkeypatch):
-    monkeypatch.delattr(np.random, "default_rng")
+    monkeypatch.setattr(np.random, "default_rng", lambda _: "a generator that cannot draw")
     with pytest.raises(ValueError, match="the most is 8,589,934,592"):
         make()

@@ -57,8 +57,8 @@ def test_default_dtypes():
 
 
 def test_the_seed_decides_the_weights():
-    assert same_weights(nn.MLP([4, 8, 2]), nn.MLP([4, 8, 2], seed=0))
-    assert not same_weights(nn.MLP([4, 8, 2]), nn.MLP([4, 8, 2], seed=1))
+    assert same_weights(nn.MLP([4, 8, 2], seed=0), nn.MLP([4, 8, 2], seed=0))
+    assert not same_weights(nn.MLP([4, 8, 2], seed=0), nn.MLP([4, 8, 2], seed=1))
     assert not same_weights(nn.Linear(4, 8, seed=None), nn.Linear(4, 8, seed=None))
     assert [bias for _, bias in nn.MLP([4, 8, 2], bias=False).weights()] == [None, None]
 

@@ -41,7 +41,7 @@ def stored_networks():
 @pytest.fixture
 def path(tmp_path):
     result = tmp_path / "réseau.safetensors"
-    nn.MLP([3, 5, 2]).save(result)
+    nn.MLP([3, 5, 2], seed=0).save(result)
     return result
 
 

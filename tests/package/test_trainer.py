@@ -76,7 +76,7 @@ def test_step_takes_any_leading_axes_and_any_kind_of_array():
 
 
 def test_one_row_and_one_output_need_no_axis():
-    trainers = [nn.Trainer(nn.Linear(4, 1), deterministic=True) for _ in range(2)]
+    trainers = [nn.Trainer(nn.Linear(4, 1, seed=0), deterministic=True) for _ in range(2)]
     trainers[0].step(X, TARGET[:, :1]), trainers[0].step(X[:1], TARGET[:1, :1])
     trainers[1].step(X, TARGET[:, 0]), trainers[1].step(X[0], TARGET[0, 0])
     assert_same(*(values(trainer.net) for trainer in trainers))
