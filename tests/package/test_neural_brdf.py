@@ -60,7 +60,7 @@ def hemisphere(count, seed=0):
 
 
 def random_materials(dtype=np.float32):
-    layers = nn.MLPBank.random(3, [6, 21, 21, 3]).weights()
+    layers = nn.MLPBank.random(3, [6, 21, 21, 3], seed=0).weights()
     layers[-1][1][:] = 0.5
     return NeuralBRDF(nn.MLPBank.from_weights(layers, dtype=dtype), NAMES)
 
