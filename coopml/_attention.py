@@ -17,6 +17,7 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     length: Operand | None = None,
+    fill: float | None = None,
 ) -> Array:
     """`softmax(scale * q @ k.mT + mask) @ v`, without the scores ever being in memory.
 
@@ -25,7 +26,8 @@ def attention(
 
     `mask` broadcasts to (..., heads, queries, keys). It is bool, and True where a query may attend,
     or floats to add. With `causal`, the last query sees the last key, and each earlier one a key
-    fewer. A query that sees no key gives zeros.
+    fewer. A query that sees no key gives zeros. Floats of the mask that are `fill` or less take
+    the place of their scores, as after PyTorch's `masked_fill`.
 
     `length` is how many keys count, for all of the batch or for each item; the rest of a cache may
     hold anything. On the device it is not read back, and a number out of range gives NaN.
@@ -33,7 +35,8 @@ def attention(
     q, k, v = as_arrays(q, k, v)
     if length is not None and not isinstance(length, Array):
         length = _checked_length(np.asarray(length), k)
-    return _core.attention(q, k, v, mask, length, None if scale is None else float(scale), causal)
+    scale, fill = (None if x is None else float(x) for x in (scale, fill))
+    return _core.attention(q, k, v, mask, length, scale, fill, causal)
 
 
 def _checked_length(length: np.ndarray, k: Array) -> Array:

@@ -504,6 +504,7 @@ def attention(
     mask: _Operand | None,
     length: _Operand | None,
     scale: float | None,
+    fill: float | None,
     causal: bool,
     /,
 ) -> Array: ...

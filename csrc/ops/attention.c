@@ -27,6 +27,8 @@ static cm_status check_dtypes(const cm_attention_inputs *in) {
         return cm_fail(CM_BAD_TYPE,
                        "attention: a mask is bool, or floats to add, not %s; pass `mask != 0`",
                        cm_dtypes[in->mask->dtype].name);
+    if (in->fill && (!in->mask || in->mask->dtype == CM_BOOL))
+        return cm_fail(CM_BAD_TYPE, "attention: fill needs a mask of floats");
     cm_kind length = in->length ? cm_dtypes[in->length->dtype].kind : CM_KIND_SIGNED;
     if (length != CM_KIND_SIGNED && length != CM_KIND_UNSIGNED)
         return cm_fail(CM_BAD_TYPE, "attention: length must be an integer, not %s",
@@ -106,6 +108,7 @@ static cm_status attend(const cm_attention_inputs *in, const cm_shape *batch, co
         .key_size = (int)length_of(in->k, 1),
         .value_size = (int)length_of(in->v, 1),
         .scale = in->scale ? *in->scale : 1 / sqrt((double)length_of(in->k, 1)),
+        .fill = in->fill,
         .causal = in->causal,
     };
     lay_out_batch(batch, kv_heads, &work);

@@ -13,6 +13,7 @@ typedef struct {
     // integer that broadcasts to the batch: the number of keys that count.
     const cm_view *mask, *length;
     const double *scale; // NULL for 1 / sqrt(size)
+    const float *fill;   // NULL, or the mask's values that are no higher replace their scores
     bool causal;         // the last query sees the last key
 } cm_attention_inputs;
 

@@ -206,6 +206,11 @@ static cm_status pass_work(cm_launch *launch, const cm_attention_work *work, con
         cm_define(launch, "MASK_BY_KEY",
                   !stride_of(mask, 1) && (work->heads == 1 || !stride_of(mask, 0)));
     }
+    if (work->fill) {
+        int32_t bits;
+        memcpy(&bits, work->fill, sizeof bits);
+        cm_define(launch, "FILL_BITS", bits);
+    }
 
     int64_t largest = partial ? cm_view_span(partial) : 0;
     for (int i = 0; i < CM_ATTENTION_OPERANDS; i++)

@@ -16,6 +16,7 @@ typedef struct {
     int64_t matrices, heads, queries, keys;      // heads is of one matrix
     int key_size, value_size;
     double scale;
+    const float *fill; // may be NULL
     bool causal;
     cm_layout batch;
 } cm_attention_work;

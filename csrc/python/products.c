@@ -93,11 +93,12 @@ static PyObject *linear(PyObject *module, PyObject *args) {
 
 static PyObject *attention(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *q, *k, *v, *mask, *length, *scale, *arrays[5];
+    PyObject *q, *k, *v, *mask, *length, *scale, *fill, *arrays[5];
     int causal;
-    if (!PyArg_ParseTuple(args, "OOOOOOp", &q, &k, &v, &mask, &length, &scale, &causal))
+    if (!PyArg_ParseTuple(args, "OOOOOOOp", &q, &k, &v, &mask, &length, &scale, &fill, &causal))
         return NULL;
     double factor = scale == Py_None ? 0 : PyFloat_AsDouble(scale);
+    float limit = fill == Py_None ? 0 : (float)PyFloat_AsDouble(fill);
     PyObject *given[] = {q, k, v, unless_none(mask), unless_none(length)};
     if (PyErr_Occurred() || !cm_as_arrays("attention", given, 5, arrays)) return NULL;
     cm_attention_inputs inputs = {.q = cm_view_of(arrays[0]),
@@ -106,6 +107,7 @@ static PyObject *attention(PyObject *module, PyObject *args) {
                                   .mask = optional_view(arrays[3]),
                                   .length = optional_view(arrays[4]),
                                   .scale = scale == Py_None ? NULL : &factor,
+                                  .fill = fill == Py_None ? NULL : &limit,
                                   .causal = causal};
     cm_view view;
     PyObject *result = cm_array_from_result(cm_attention(&inputs, &view), &view);

@@ -5,7 +5,8 @@
 // Defines: IN_T, IN_FLOAT64; KEY_SIZE, VALUE_SIZE; TILE_ROWS, TILE_KEYS; BATCH_RANK; CAUSAL;
 // ALIGNED (a vector of q, k or v is one load); GROUPED (a matrix has several heads of queries);
 // MASK_T, if there is a mask, and MASK_BY_KEY (all rows have the same); LENGTH_T, if there are
-// lengths; SPLIT (several workgroups share out a row's keys).
+// lengths; FILL_BITS, of the float at or below which a mask replaces a score; SPLIT (several
+// workgroups share out a row's keys).
 #include "common/prelude.glsl"
 
 #if IN_FLOAT64
@@ -146,6 +147,9 @@ sum_t score_of(sum_t product, index mask_row, int key) {
 #ifdef MASK_T
     VALUE(MASK_T) mask = LOAD(MASK_T, args.starts[MASK],
                               mask_row + min(key, args.keys - 1) * args.strides[MASK][COLUMN]);
+#ifdef FILL_BITS
+    score = float(mask) <= intBitsToFloat(FILL_BITS) ? sum_t(0) : score;
+#endif
     return ADDS_MASK ? score + sum_t(mask) : mask != 0 ? score : HIDDEN;
 #else
     return score;

@@ -12,7 +12,7 @@ BOUNDS = {np.float16: 2e-3, bfloat16: 2e-2, np.float32: 4e-6, np.float64: 1e-14}
 few_and_many = pytest.mark.parametrize("queries", [1, 37])
 
 
-def formula(q, k, v, mask=None, causal=False, scale=None, length=None):
+def formula(q, k, v, mask=None, causal=False, scale=None, length=None, fill=None):
     q, k, v = wide(q), wide(k), wide(v)
     if q.ndim > 2:
         k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
@@ -20,6 +20,8 @@ def formula(q, k, v, mask=None, causal=False, scale=None, length=None):
     length = keys if length is None else np.asarray(length)[..., None, None, None]
     limit = length - queries + 1 + np.arange(queries)[:, None] if causal else length
     scores = q @ k.mT * (size**-0.5 if scale is None else scale)
+    if fill is not None:
+        scores = np.where(mask <= fill, 0, scores)
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + wide(mask)
     scores = np.where(np.arange(keys) < limit, scores, -np.inf)
@@ -54,6 +56,14 @@ def test_tile_edges(tier, causal):
 @pytest.mark.one_tier_on_a_cpu
 def test_dtypes(tier, queries, dtype):
     check(*operands(queries, 90, dtype), scale=-0.3)
+
+
+@few_and_many
+def test_a_fill_takes_the_place_of_a_score(tier, queries):
+    q, k, v = operands(queries, 70)
+    mask = normal((queries, 70))
+    k[..., 5, :], mask[:, 5] = np.nan, -0.5
+    check(q, k, v, mask, fill=-0.5)
 
 
 @few_and_many
@@ -201,6 +211,7 @@ def test_decoding_under_jit_matches_the_whole_sequence():
         ({"v": np.ones((2, 2, 9, 1025), np.float16)}, ValueError, "from 1 to 1024"),
         ({"v": np.ones((2, 2, 9, 16), np.float32)}, TypeError, "float16, float16 and float32"),
         ({"mask": np.ones((5, 9), np.int32)}, TypeError, "mask != 0"),
+        ({"fill": -1e4}, TypeError, "fill needs a mask of floats"),
         ({"mask": np.ones((9, 5), bool)}, ValueError, r"\(9, 5\).*\(2, 2, 5, 9\)"),
         ({"length": 10}, ValueError, "length is 10, but there are 9 keys"),
         ({"length": [1, -1]}, ValueError, "length is -1"),
