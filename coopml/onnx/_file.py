@@ -3,12 +3,13 @@
 import math
 import os
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
@@ -34,6 +35,27 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
     return model, path
 
 
+def external_files(path: Path) -> list[Path]:
+    """The files of weights that a model names."""
+    found = {_entries(x).get("location", "") for x in _external_tensors(read_model(path)[0])}
+    return [path.parent / location for location in sorted(found)]
+
+
+def _external_tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """They may be attributes too, and lie in branches or functions."""
+    if isinstance(message, onnx.TensorProto):
+        yield from [message] * (message.data_location == onnx.TensorProto.EXTERNAL)
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _external_tensors(part)
+
+
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
 class TensorReader:
     """Reads no more from a file of weights than it holds, however many tensors point into it."""
 
@@ -51,7 +73,7 @@ class TensorReader:
             except ValueError as error:
                 raise ValueError(f"the tensor {tensor.name!r} is damaged: {error}") from None
 
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = _entries(tensor)
         path = _beside(self._model_path, entries.get("location", ""))
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         size = math.prod(tensor.dims) * dtype.itemsize

@@ -1,18 +1,16 @@
 """Turning ONNX's messages into a Graph."""
 
 import graphlib
-import math
-from collections import ChainMap
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnx.inliner
 from numpy.typing import NDArray
 from onnx import AttributeProto, TensorProto, helper
 
+from ._canonical import canonical, is_small
 from ._file import TensorReader
 from ._graph import Graph, Node
 from ._interface import Tensor
@@ -35,20 +33,16 @@ class Imported(NamedTuple):
 
 
 def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
-    check_versions(model)
     check_size(model)
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
-    check_support(model)
-    check_validity(model)
-    outline = _outline(model)
-    importer = _Importer(Graph(opset_of(model)), path)
-    graph, weights = importer.graph, {tensor.name for tensor in model.graph.initializer}
+    light = canonical(model)
+    check_versions(light)
+    check_support(light)
+    check_validity(light)
+    graph, weights = Graph(opset_of(light)), {tensor.name for tensor in model.graph.initializer}
     inputs = {each.name: _describe(each) for each in model.graph.input if each.name not in weights}
     graph.inputs = list(inputs)
-    graph.outputs = importer.add(
-        outline, model.graph.initializer, ChainMap({n: n for n in inputs}), ""
-    )
+    importer, outline = _Importer(graph, path), _with_types(light)
+    graph.outputs = importer.add(outline, model.graph.initializer, "")
     graph.tidy()
 
     outputs = {}
@@ -68,44 +62,44 @@ def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
     return Imported(graph, inputs, outputs, list(importer.codes))
 
 
-def _outline(model: onnx.ModelProto) -> onnx.GraphProto:
-    """The graph with the types that ONNX can infer. It has no weights, which would be copied."""
-    graph, declared = model.graph, {value.name for value in model.graph.input}
-    light = helper.make_graph(
-        _in_order(graph), "", graph.input, graph.output, value_info=graph.value_info
+def _with_types(light: onnx.ModelProto) -> onnx.GraphProto:
+    """The graph with the types that ONNX can infer. Its large weights become inputs."""
+    graph, declared = light.graph, {value.name for value in light.graph.input}
+    _sort(graph)
+    small = [x for x in graph.initializer if is_small(x)]
+    graph.input.extend(
+        helper.make_tensor_value_info(x.name, x.data_type, x.dims)
+        for x in graph.initializer
+        if not is_small(x) and x.name not in declared
     )
-    for tensor in graph.initializer:
-        if math.prod(tensor.dims) <= 64 and not tensor.external_data:
-            light.initializer.append(tensor)
-        elif tensor.name not in declared:
-            light.input.append(
-                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-            )
+    graph.ClearField("initializer")
+    graph.initializer.extend(small)
     try:
-        return onnx.shape_inference.infer_shapes(
-            helper.make_model(light, opset_imports=model.opset_import), check_type=True
-        ).graph
+        return onnx.shape_inference.infer_shapes(light, check_type=True).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise ValueError(f"the model is not valid: {error}") from None
 
 
-def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+def _sort(graph: onnx.GraphProto) -> None:
     """ONNX wants each node after those that it reads, but some converters just append theirs."""
     nodes = list(graph.node)
     sources = {name: i for i, node in enumerate(nodes) for name in node.output if name}
 
     def earlier(node: onnx.NodeProto) -> set[int]:
         inner = [x for each in node.attribute if each.HasField("g") for x in graphs_in(each.g)]
-        readers = node, *(reader for branch in inner for reader in branch.node)
-        return {sources[name] for reader in readers for name in reader.input if name in sources}
+        reads = [*node.input, *(value.name for branch in inner for value in branch.output)]
+        reads += (name for branch in inner for reader in branch.node for name in reader.input)
+        return {sources[name] for name in reads if name in sources}
 
     needs = dict(enumerate(map(earlier, nodes)))
     if all(source < i for i, found in needs.items() for source in found):
-        return nodes
+        return
     try:
-        return [nodes[i] for i in graphlib.TopologicalSorter(needs).static_order()]
+        order = [*graphlib.TopologicalSorter(needs).static_order()]
     except graphlib.CycleError:
         raise ValueError("the model is not valid: its nodes form a cycle") from None
+    graph.ClearField("node")
+    graph.node.extend(nodes[i] for i in order)
 
 
 def _dtype(number: int) -> DType | None:
@@ -127,52 +121,45 @@ def _describe(value: onnx.ValueInfoProto) -> Tensor:
 class _Importer:
     def __init__(self, graph: Graph, path: Path | None) -> None:
         self.graph, self.read = graph, TensorReader(path).read
+        self.names = {name: name for name in ("", *graph.inputs)}  # Ours, by the model's.
         self.codes: dict[str, int] = {}
         self.texts: set[str] = set()  # The values that hold codes of strings.
 
-    def add(
-        self,
-        proto: onnx.GraphProto,
-        weights: Iterable[TensorProto],
-        scope: ChainMap[str, str],
-        when: str,
-    ) -> list[str]:
-        """Append a graph or a branch, and return its outputs. `scope` has our names for its own."""
+    def add(self, proto: onnx.GraphProto, weights: Iterable[TensorProto], when: str) -> list[str]:
+        """Append a graph or a branch, and return its outputs."""
         for tensor in weights:
-            scope[tensor.name] = self._constant(self.read(tensor))
+            self.names[tensor.name] = self._constant(self.read(tensor))
         for node in proto.node:
-            self._add_node(node, scope, when)
+            self._add_node(node, when)
         for value in (*proto.input, *proto.value_info, *proto.output):
-            dtype, shape, _ = _describe(value)
-            if value.name in scope and dtype is not None:
-                self.graph.dtypes.setdefault(
-                    scope[value.name], _CODE if dtype.kind == "U" else dtype
-                )
-            if value.name in scope and shape is not None:
-                self.graph.ranks[scope[value.name]] = len(shape)
-        return [_look_up(scope, value.name, "an output") for value in proto.output]
+            (dtype, shape, _), name = _describe(value), self.names.get(value.name)
+            if name and dtype is not None:
+                self.graph.dtypes.setdefault(name, _CODE if dtype.kind == "U" else dtype)
+            if name and shape is not None:
+                self.graph.ranks.setdefault(name, len(shape))
+        return [self.names[value.name] for value in proto.output]
 
-    def _add_node(self, proto: onnx.NodeProto, scope: ChainMap[str, str], when: str) -> None:
-        op, title = proto.op_type, proto.name or next(iter(proto.output), "")
-        inputs = [name and _look_up(scope, name, f"the node {title!r}") for name in proto.input]
+    def _add_node(self, proto: onnx.NodeProto, when: str) -> None:
+        op, inputs = proto.op_type, [self.names[name] for name in proto.input]
         attributes = {each.name: self._attribute(each) for each in proto.attribute}
         if op == "Constant" and len(attributes) == len(proto.output) == 1:
             ((kind, value),) = attributes.items()
-            scope[proto.output[0]] = self._constant(np.asarray(value, _CONSTANT_DTYPES.get(kind)))
+            x = np.asarray(value, _CONSTANT_DTYPES.get(kind))
+            self.names[proto.output[0]] = self._constant(x)
             return
 
         outputs = [name and self.graph.new_name(name) for name in proto.output]
         while outputs and not outputs[-1]:
             outputs.pop()
-        node = Node(op, inputs, outputs, attributes, title, when)
+        node = Node(op, inputs, outputs, attributes, proto.name, when)
         if op == "If":
-            self._add_branches(node, scope)
+            self._add_branches(node)
         _check_signature(self._completed(node))
         self._follow_strings(node)
         self.graph.nodes.append(node)
-        scope.update(zip(proto.output, outputs, strict=False))
+        self.names.update(zip(proto.output, outputs, strict=False))
 
-    def _add_branches(self, node: Node, scope: ChainMap[str, str]) -> None:
+    def _add_branches(self, node: Node) -> None:
         for branch in "then_branch", "else_branch":
             taken = self.graph.new_name(branch)
             test = {"taken_if": branch == "then_branch"}
@@ -180,7 +167,7 @@ class _Importer:
                 Node("branch", node.inputs[:1], [taken], test, node.name, node.when)
             )
             proto = node.attributes.pop(branch)
-            node.inputs += self.add(proto, proto.initializer, scope.new_child(), taken)
+            node.inputs += self.add(proto, proto.initializer, taken)
 
     def _completed(self, node: Node) -> Node:
         attributes, parameters = node.attributes, node.operator.signature.parameters
@@ -231,12 +218,6 @@ class _Importer:
 
 def _text(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
-
-
-def _look_up(scope: MutableMapping[str, str], name: str, reader: str) -> str:
-    if name not in scope:
-        raise ValueError(f"the model is not valid: {reader} needs {name!r}, which nothing gives")
-    return scope[name]
 
 
 def _check_signature(node: Node) -> None:

@@ -17,7 +17,9 @@ from ._running import Step, run_steps
 from ._values import DType, Value, cast, compact, held_as, on_host, upload
 
 DeviceLike = cm.Device | int | str
-_PICKLE_FORMAT = 1
+# A pickle holds the plan, whose nodes call the operators by name. So that old ones keep their
+# meaning, no operator may go, and a new input or attribute needs a default. Raise this with each.
+_PICKLE_FORMAT = 2
 # Any field of a message may be missing, or hold a number or text that means nothing. The last is
 # what the onnx package's own code raises.
 _MALFORMED = ArithmeticError, AttributeError, LookupError, TypeError, RuntimeError
@@ -151,8 +153,8 @@ class Model:
         return {"format": _PICKLE_FORMAT, "plan": state, "weights": weights}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] != _PICKLE_FORMAT:
-            raise ValueError("the model was pickled by another release of coopml: load its file")
+        if state["format"] > _PICKLE_FORMAT:
+            raise ValueError("the model was pickled by a later release of coopml: upgrade it")
         plan = Plan(**state["plan"])
         plan.traced, plan.eager = (
             [Step(Node(**node), *rest) for node, *rest in state["plan"][part]]

@@ -1,4 +1,4 @@
-"""What cannot be run, found before any weight is read."""
+"""What cannot be run, found in the canonical model before any weight is read."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ OLDEST_OPSET = 11
 # their opset, and says that none of their operators has changed.
 NEWEST_OPSET = 29
 _NEWEST_ML_OPSET, _NEWEST_IR_VERSION = 5, 14
-STANDARD, ML = ("", "ai.onnx"), "ai.onnx.ml"
+ML = "ai.onnx.ml"
 
 _TYPES = {
     getattr(TensorProto, name)
@@ -29,7 +29,7 @@ _SLIDING = "Conv", "ConvTranspose", "MaxPool", "AveragePool"
 
 
 def opset_of(model: onnx.ModelProto) -> int:
-    versions = (each.version for each in model.opset_import if each.domain in STANDARD)
+    versions = (each.version for each in model.opset_import if not each.domain)
     return max(versions, default=NEWEST_OPSET)
 
 
@@ -85,13 +85,12 @@ def _type_problems(types: Iterator[int]) -> set[str]:
 
 
 def _problems_of(node: NodeProto, opset: int, ranks: dict[str, int]) -> Iterator[str]:
-    op, standard = node.op_type, node.domain in STANDARD
+    op, domain, standard = node.op_type, node.domain, not node.domain
     attributes = {each.name: each for each in node.attribute}
     yield from _type_problems(each.t.data_type for each in node.attribute if each.HasField("t"))
     if standard and op == "Constant":
         yield from ["sparse weights"] * ("sparse_value" in attributes)
         return
-    domain = "" if standard else node.domain
     if op not in OPERATORS or domain not in ("", ML) or not onnx.defs.has(op, domain):
         yield op if standard else f"{domain}.{op}"
         return

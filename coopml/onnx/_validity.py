@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx
-from onnx import NodeProto
+from onnx import AttributeProto, NodeProto
 
-from ._support import STANDARD, graphs_in, opset_of
+from ._support import graphs_in, opset_of
 
 MOST_NODES = 100_000
 _MOST_FUNCTION_DEPTH = 64
@@ -18,7 +18,10 @@ _Name = tuple[str, str, str]
 
 def check_size(model: onnx.ModelProto) -> None:
     """Counted before functions are inlined: a few that call each other can make any number."""
-    bodies = {(f.domain, f.name, f.overload): [*_calls(f.node)] for f in model.functions}
+    bodies = {
+        (f.domain, f.name, f.overload): [*_calls(f.node), *_calls_in(f.attribute_proto)]
+        for f in model.functions
+    }
     needs = {name: bodies.keys() & set(calls) for name, calls in bodies.items()}
     sizes: dict[_Name, int] = {}
     depths: dict[_Name, int] = {}
@@ -47,16 +50,19 @@ def check_validity(model: onnx.ModelProto) -> None:
         _check_unique("values", [*{*given, *weights}, *computed])
         for node in graph.node:
             if problem := next(_problems_of(node, opset), None):
-                title = node.name or next(iter(node.output), "")
-                raise ValueError(f"the model is not valid: {node.op_type} {title!r} {problem}")
+                raise ValueError(f"the model is not valid: {node.op_type} {node.name!r} {problem}")
 
 
 def _calls(nodes: Iterable[NodeProto]) -> Iterator[_Name]:
     for node in nodes:
         yield node.domain, node.op_type, node.overload
-        for attribute in node.attribute:
-            for graph in attribute.g, *attribute.graphs:
-                yield from _calls(graph.node)
+        yield from _calls_in(node.attribute)
+
+
+def _calls_in(attributes: Iterable[AttributeProto]) -> Iterator[_Name]:
+    for attribute in attributes:
+        for graph in attribute.g, *attribute.graphs:
+            yield from _calls(graph.node)
 
 
 def _check_unique(what: str, names: Iterable[str]) -> None:
@@ -68,7 +74,7 @@ def _check_unique(what: str, names: Iterable[str]) -> None:
 def _problems_of(node: NodeProto, opset: int) -> Iterator[str]:
     op = node.op_type
     schema: Any
-    if node.domain not in STANDARD:
+    if node.domain:
         schema = onnx.defs.get_schema(op, node.domain)
     elif onnx.defs.has(op, opset):
         schema = onnx.defs.get_schema(op, opset)

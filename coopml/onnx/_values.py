@@ -35,6 +35,26 @@ def widened(x: Value) -> Value:
     return x if is_float(x.dtype) and x.itemsize >= 4 else x.astype(np.float32)
 
 
+def precise(x: Value) -> Value:
+    """`x` in the widest floats that its device has."""
+    wide = on_host(x) or "float64" in x.device.features
+    return x.astype(np.float64 if wide else np.float32, copy=False)
+
+
+def saturated(x: Value, dtype: DType) -> Value:
+    """Floats as the integers that are next towards zero, or in range. NaN becomes the lowest."""
+    info = np.iinfo(dtype)
+    y = np.where(x > float(info.min), x.astype(dtype), dtype.type(info.min))
+    return np.where(x >= float(info.max), dtype.type(info.max), y)
+
+
+def number_for(x: Value, number: float) -> Any:
+    """An attribute as an operand. A whole one does not turn integers into floats."""
+    if is_float(x.dtype) or not (number.is_integer() and abs(number) < 2**63):
+        return number
+    return np.int64(number).astype(x.dtype)
+
+
 def compact(x: Value) -> Value:
     """A view without the repeats that broadcasting made."""
     if 0 not in x.strides:

@@ -105,7 +105,7 @@ def test_a_narrow_network_is_one_kernel(dtype):
     assert (count(kernels, "mlp"), count(kernels, "matmul")) == (1, 0)
 
 
-def attention(nodes, opset=17):
+def attention(nodes, opset=17, **constants):
     """`nodes` make `p` from the product `s`."""
     return build(
         f"""(float[2, 2, 5, 16] q, float[2, 2, 16, 5] k, float[2, 2, 5, 16] v,
@@ -113,6 +113,7 @@ def attention(nodes, opset=17):
             s = MatMul(q, k)  {nodes}  y = MatMul(p, v) }}""",
         opset,
         **NUMBERS,
+        **constants,
         lowest=LOWEST,
         never=-math.inf,
         small=-1e4,
@@ -137,6 +138,8 @@ ADDED = "d = Mul(s, half)  m = Where(seen, zero, {})  t = Add(m, d)"
         (False, "t = Where(seen, s, mild)  p = Softmax(t)"),
         (False, "w = Where(seen, s, small)  t = Add(w, bias)  p = Softmax(t)"),
         (False, "p = Softmax <axis = 2> (s)"),
+        (False, f"{ADDED.format('never')}  p = Softmax <axis = 2> (t)"),
+        (False, "h = Cast <to = 10> (s)  t = Cast <to = 1> (h)  p = Softmax(t)"),
         (False, "t = Mul(s, slopes)  p = Softmax(t)"),
         (False, "t = Mul(s, mild)  p = Softmax(t)"),
         (False, "b = Add(s, bias)  t = Mul(b, half)  p = Softmax(t)"),
@@ -148,6 +151,55 @@ def test_attention_gives_what_the_graph_does_even_for_a_row_that_sees_nothing(fu
     inputs = {"q": normal(2, 2, 5, 16), "k": normal(2, 2, 16, 5), "v": normal(2, 2, 5, 16)}
     kernels = check(attention(nodes), seen=seen, **inputs)
     assert count(kernels, "attention") == fuses
+
+
+@pytest.mark.parametrize(
+    ("fill", "scores"), [(-1e4, -1e5), (-1e9, -1e10), (LOWEST, 1e33), (-math.inf, 1)]
+)
+@pytest.mark.parametrize("axis", [-1, 2])
+def test_a_fill_takes_the_place_of_any_score(fill, scores, axis):
+    model = attention(f"t = Where(seen, s, fill)  p = Softmax <axis = {axis}> (t)", fill=fill)
+    seen = normal(2, 1, 5, 5) > -0.5
+    seen[1, 0, 2] = seen[..., 4] = False
+    q, k = scores * abs(normal(2, 2, 5, 16)), abs(normal(2, 2, 16, 5))
+    k[..., 4] = np.nan
+    kernels = check(model, seen=seen, q=q, k=k, v=normal(2, 2, 5, 16))
+    assert count(kernels, "attention") == (axis == -1)
+
+
+@pytest.mark.parametrize(
+    ("size", "factor", "nodes"),
+    [
+        (1025, 0.2, "y = Attention(q, k, k)"),
+        (1025, 0.2, "t = Transpose <perm = [0, 1, 3, 2]> (k)"),
+        (2, 1e-20, "t = Transpose <perm = [0, 1, 3, 2]> (k)"),
+    ],
+)
+def test_attention_that_the_kernel_cannot_do_runs_in_steps(size, factor, nodes):
+    if "Attention" not in nodes:
+        nodes += " a = Mul(q, f)  b = Mul(t, f)  s = MatMul(a, b)  p = Softmax(s)  y = MatMul(p, k)"
+    text = f"(float[1, 1, 3, n] q, float[1, 1, 3, n] k) => (float[1, 1, 3, n] y) {{ {nodes} }}"
+    q, k = normal(2, 1, 1, 3, size, scale=size**-0.25 / factor)
+    check(build(text, 23, f=factor), q=q, k=k)
+
+
+@pytest.mark.parametrize(("x", "w", "scale"), [(1e-30, 1e20, 1e20), (1e30, 1e-20, 1e-25)])
+def test_a_scale_stays_apart_from_a_weight_that_it_would_take_out_of_range(x, w, scale):
+    model = rows("h = MatMul(x, w)  y = Mul(h, scale)", w=w * weight(24, 24), scale=scale)
+    check(model, x=normal(5, 24, scale=x))
+
+
+def test_a_chain_may_be_longer_than_a_network():
+    nodes = " ".join(f"x{i + 1} = MatMul(x{i}, turn)" for i in range(4097))
+    text = f"(float[n, 3] x0) => (float[n, 3] x4097) {{ {nodes} }}"
+    model = cm.onnx.load(build(text, turn=np.roll(np.eye(3, dtype=np.float32), 1, 1)))
+    assert model(x0=[[1, 2, 3]])["x4097"].tolist() == [np.roll([1, 2, 3], 4097).tolist()]
+
+
+def test_biases_may_add_up_to_more_than_a_network_holds():
+    text = """(float16[1, 1] x) => (float16[1, 1] y) {
+        a = Gemm(x, w, b)  c = Add(a, b)  y = MatMul(c, w) }"""
+    check(build(text, w=np.float16([[1]]), b=np.float16(6e4)), x=np.float16([[-6e4]]))
 
 
 @pytest.mark.parametrize(("start", "step", "rows"), [(0, 1, 1), (-2, 1, 5), (0, -1, 5)])

@@ -2,11 +2,13 @@
 
 import ast
 import gc
+import importlib
 import itertools
 import os
 import pickle
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import onnx
 import pytest
 
 import coopml as cm
+from coopml.onnx._model import _PICKLE_FORMAT
 from onnx_graphs import assert_close, build, check, encoder, normal, runtime, tokens, weight
 from processes import environment
 
@@ -178,12 +181,78 @@ def test_tensors_of_pytorch_are_taken():
     assert cm.onnx.load(build(SCALED))(x=x, k=k)["y"].tolist() == [[2] * 3, [3] * 3]
 
 
-def test_local_functions_are_inlined():
-    model = onnx.parser.parse_model("""
+def branches(taken, other, outputs="y", condition="c"):
+    return f"""If({condition}) <then_branch = t () => ({outputs}) {{ {taken} }},
+        else_branch = e () => ({outputs}) {{ {other} }}>"""
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y, z = " + branches("y = Neg(x)  z = Abs(y)", "z = Exp(x)  y = Neg(z)", "y, z"),
+        f"z = {branches('a = Cast <to = 6> (x)  y = Cast <to = 1> (a)', 'y = Neg(x)')}  "
+        "a = Exp(z)  y = Neg(a)",
+        "y = Neg(a)  z = Abs(y)  a = " + branches("y = Exp(b)", "y = Abs(b)") + "  b = Neg(x)",
+        "z = Neg(y)  y = " + branches(f"y = {branches('y = Neg(x)', 'y = Abs(x)')}", "y = Exp(x)"),
+    ],
+)
+def test_a_branch_has_names_of_its_own(nodes):
+    model = build(f"(float[3] x, bool c) => (float[3] y, float[3] z) {{ {nodes} }}")
+    for c in True, False:
+        check(model, x=normal(3), c=np.array(c))
+
+
+def with_functions(nodes, *functions, opsets='"": 18'):
+    head = f'<domain: "own", opset_import: [{opsets}, "own": 1]>'
+    return onnx.parser.parse_model(f"""
         <ir_version: 9, opset_import: ["": 18, "own": 1]>
-        main (float[3] x) => (float[3] y) { y = own.Twice(x) }
-        <domain: "own", opset_import: ["": 18]> Twice (a) => (b) { b = Add(a, a) }""")
-    check(model, x=normal(3))
+        main (float[3] x, bool c) => (float[3] y) {{ {nodes} }}
+        {" ".join(head + function for function in functions)}""")
+
+
+LEAKY = "F <a: float = 0.5> (p) => (q) { q = LeakyRelu <alpha: float = @a> (p) }"
+PASSING = "G <b> (p) => (q) { q = own.F <a: float = @b> (p) }"
+BRANCHING = branches("x = Neg(p)  y = Add(x, x)", "y = Abs(p)", condition="k")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        with_functions("y = own.F(x)", LEAKY),
+        with_functions("t = own.G(x)  y = own.G <b = 0.25> (t)", LEAKY, PASSING),
+        with_functions("y = own.F(x)", LEAKY.replace(": float = 0.5", "")),
+        with_functions("y = own.F(x)", "F (y, low) => (x) { c = Clip(y, low)  x = Exp(c) }"),
+        with_functions(
+            "t = own.F(x, c)  y = own.F(t, c)", f"F (p, k) => (q) {{ q = {BRANCHING} }}"
+        ),
+        with_functions(
+            "y = own.F(x)",
+            "F (p) => (q) { a = Neg(p)  q = ai.onnx.ml.Binarizer(a) }",
+            opsets='"": 13, "ai.onnx.ml": 1',
+        ),
+    ],
+)
+def test_functions_have_their_own_names_defaults_and_opsets(model):
+    check(model, x=np.float32([1, -2, 3]), c=np.array(True))
+
+
+def test_a_function_sees_no_outer_name_and_no_other_version_of_an_operator():
+    with pytest.raises(ValueError, match="needs 'x', which nothing gives"):
+        cm.onnx.load(with_functions("y = own.F(x)", "F (p) => (q) { q = Add(p, x) }"))
+    old = with_functions("y = own.F(x)", "F (p) => (q) { q = Softmax(p) }", opsets='"": 12')
+    with pytest.raises(ValueError, match="opset 12, where Softmax is different"):
+        cm.onnx.load(old)
+
+
+def test_an_onnx_older_than_the_extra_asks_for_is_refused(monkeypatch):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    (requirement,) = project["project"]["optional-dependencies"]["onnx"]
+    major, minor = map(int, requirement.removeprefix("onnx>=").split("."))
+    monkeypatch.setattr(onnx, "__version__", f"{major}.{minor - 1}.9")
+    with pytest.raises(ImportError, match=f'--upgrade "{requirement}"'):
+        importlib.reload(cm.onnx)
+    monkeypatch.setattr(onnx, "__version__", f"{major}.{minor}.0rc1")
+    importlib.reload(cm.onnx)
 
 
 def test_inputs_are_taken_as_users_have_them():
@@ -357,6 +426,20 @@ def test_a_pickle_needs_no_files_and_runs_on_a_device_without_int64(external, tm
     )
     assert done.returncode == 0, done.stderr.decode()
     assert_close(pickle.loads(done.stdout), runtime(ENCODER)(**inputs), 1e-5)
+
+
+@pytest.mark.needs("int64")
+@pytest.mark.parametrize("version", range(1, _PICKLE_FORMAT + 1))
+def test_stored_pickles_give_what_they_gave(version):
+    """The files are never written again. Each has every operator that the loader made then."""
+    path = Path(__file__).parents[1] / "data" / f"onnx-v{version}.pickle"
+    for model, inputs, outputs in pickle.loads(path.read_bytes()):
+        assert_close(model(inputs), outputs, 1e-5 if model.dtype is None else 4e-3)
+
+
+def test_a_pickle_from_a_later_release_says_so(model):
+    with pytest.raises(ValueError, match="later release"):
+        cm.onnx.Model.__new__(cm.onnx.Model).__setstate__(model.__getstate__() | {"format": 99})
 
 
 def test_the_loader_uses_only_the_public_api():

@@ -11,7 +11,7 @@ import pytest
 
 import coopml as cm
 from coopml.onnx._operators import OPERATORS
-from onnx_graphs import build, check, normal
+from onnx_graphs import assert_close, build, check, normal, runtime
 
 CLAIMED = {name for name in OPERATORS if name[0].isupper()} | {"Constant"}
 # ONNX has no test of these. test_onnx_sklearn.py has.
@@ -131,6 +131,12 @@ def test_the_manual_lists_the_operators():
         (13, "y = Gather <axis = 2> (x, same)"),
         (13, "y = Gather <axis = 2> (x, last)"),
         (13, "y = GatherND(x, run)"),
+        (13, 'y = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1, auto_pad = ""> (x)'),
+        (13, 'y = AveragePool <kernel_shape = [2], auto_pad = "VALID", pads = [1, 1]> (x)'),
+        (13, "t = Unsqueeze(x, last)  y = Squeeze(t, none)"),
+        (13, "y = ReduceSum(x, twice)"),
+        (13, "t = Mul(x, infinity)  y = Clip(t)"),
+        (16, 'y = ScatterND <reduction = ""> (x, run, rows)'),
         (13, "y = Conv <group = 2, pads = [2, 0], dilations = [2]> (x, filters)"),
         (13, 'y = Conv <group = 4, auto_pad = "SAME_LOWER", strides = [2]> (x, depthwise)'),
         (13, "t = Conv <group = 4> (x, depthwise)  y = Concat <axis = 1> (t, t)"),
@@ -138,6 +144,7 @@ def test_the_manual_lists_the_operators():
 )
 def test_forms_that_onnxs_cases_leave_out(opset, nodes):
     constants = {"before": [-9], "lowest": [-(2**63)], "last": [-1], "run": [[0, 1], [2, 3]]}
+    constants |= {"none": np.int64([]), "twice": [1, -2], "infinity": np.inf, "rows": normal(2, 5)}
     constants |= {"same": [[3, 3]], "filters": normal(6, 2, 3), "depthwise": normal(4, 1, 2)}
     model = build(f"(float[3, 4, 5] x) => (float y) {{ {nodes} }}", opset, **constants)
     model.graph.output[0].type.tensor_type.ClearField("shape")
@@ -149,3 +156,52 @@ def test_nearest_pixels_at_a_scale_that_float32_has_rounded(scale):
     text = """(float[60] x) => (float[n] y) { y = Resize
         <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, , scales) }"""
     check(build(text, scales=np.float32([scale])), x=normal(60))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "empty"),
+    [
+        ("y = Squeeze(x)", "axes"),
+        ("y = Transpose(x)", "perm"),
+        ("y, z = Split <axis = 1> (x)", "split"),
+        (
+            "r = Flatten(x)  y, z = ai.onnx.ml.LinearClassifier <intercepts = [0., 0.], "
+            "coefficients = [1., 2., 2., 1.], classlabels_ints = [3, 4]> (r)",
+            "classlabels_strings",
+        ),
+    ],
+)
+def test_an_empty_list_is_an_attribute_that_is_left_out(nodes, empty):
+    model, x = build(f"(float[3, 2, 1] x) => (y) {{ {nodes} }}", 11), normal(3, 2, 1)
+    expected = runtime(model)(x=x)
+    kind = onnx.AttributeProto.STRINGS if "strings" in empty else onnx.AttributeProto.INTS
+    model.graph.node[-1].attribute.add(name=empty, type=kind)
+    assert_close(cm.onnx.load(model)(x=x), expected, 0)
+
+
+@pytest.mark.parametrize(
+    ("opset", "mask"),
+    [
+        (23, np.float32([[1], [-2], [3]])),
+        (23, np.array([[True], [True], [True]])),
+        (23, np.arange(15, dtype=np.int32).reshape(3, 5) % 4 - 2),
+        (23, np.float32(2)),
+        (24, np.float32([[1], [-2], [3]])),
+    ],
+)
+def test_masks_of_attention(opset, mask):
+    text = """(float[1, 2, 3, 4] q, float[1, 2, 5, 4] k) => (float[1, 2, 3, 4] y) {
+        y = Attention(q, k, k, mask) }"""
+    inputs = {"q": normal(1, 2, 3, 4), "k": normal(1, 2, 5, 4)}
+    # onnxruntime takes only whole masks.
+    whole = np.broadcast_to(mask, (3, 5))
+    whole = whole if opset == 23 else np.where(np.arange(5) < 1, whole, -np.inf)
+    expected = runtime(build(text, opset, mask=whole))(**inputs)
+    assert_close(cm.onnx.load(build(text, opset, mask=mask))(inputs), expected, 1e-5)
+
+
+@pytest.mark.parametrize("size", [1e20, 1e-30, 0])
+def test_unit_vectors_of_any_size(size):
+    model = cm.onnx.load(build("(float[2] x) => (float[2] y) { y = LpNormalization(x) }"))
+    right = np.float32([0.6, -0.8]) * bool(size)
+    assert_close(model(x=[3 * size, -4 * size]), {"y": right}, 1e-6)

@@ -6,10 +6,14 @@ import numpy as np
 
 import coopml as cm
 
-from .._values import Value, cast, integers, on_host, upload, widened
+from .._values import Value, cast, integers, is_float, on_host, upload, widened
 from .normalisation import softmax_axes
 from .shapes import reshape
 from .table import operator
+
+_LARGEST_HEAD = 1024  # That `cm.attention` takes.
+# The kernel scales last. With a factor far from 1, the product itself may be out of range.
+_LARGEST_SCALE = 2.0**30
 
 
 def _split_heads(x: Value, heads: int) -> Value:
@@ -55,6 +59,7 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: int = 1,
     outputs: int,
+    opset: int = 24,
 ) -> Value:
     if merged := q.ndim == 3:
         q = _split_heads(q, q_num_heads)
@@ -66,11 +71,14 @@ def attention(
     queries, keys = q.shape[2], k.shape[2]
     scale = 1 / math.sqrt(q.shape[3]) if scale is None else scale
 
-    if mask is not None and mask.shape[-1] < keys:
+    if mask is not None and mask.dtype != bool and not is_float(mask.dtype):
+        mask = cast(mask, np.promote_types(q.dtype, np.float32))
+    # From opset 24 on, a short mask hides the other keys, even one that could be broadcast.
+    if mask is not None and mask.ndim and (0 if opset >= 24 else 2) <= mask.shape[-1] < keys:
         fill = False if mask.dtype == bool else -math.inf
         mask = cm.pad(mask, {-1: (0, keys - mask.shape[-1])}, constant_values=fill)
     causal = bool(is_causal) and length is None and offset + queries == keys
-    fused = not softcap and outputs < 4 and q.dtype == v.dtype != np.float64
+    fused = softcap <= 0 and outputs < 4 and _suits_kernel(q, v)
     key = cm.arange(keys, dtype=cm.int32, device=q.device)
     if length is not None:
         length = length.astype(cm.int32).reshape(-1, 1, 1, 1)
@@ -91,13 +99,17 @@ def attention(
     return _merge_heads(y) if merged else y, k, v, shown
 
 
+def _suits_kernel(q: Value, v: Value) -> bool:
+    return bool(q.dtype == v.dtype != np.float64 and max(q.shape[-1], v.shape[-1]) <= _LARGEST_HEAD)
+
+
 def _in_steps(
     q: Value, k: Value, v: Value, mask: Value, scale: float, softcap: float
 ) -> tuple[Value, list[Value]]:
     """The result, and the score matrix after each step."""
     k, v = (cm.repeat(widened(x), q.shape[1] // x.shape[1], 1) for x in (k, v))
     scores = widened(q) @ k.mT * scale
-    capped = masked = softcap * cm.tanh(scores / softcap) if softcap else scores
+    capped = masked = softcap * cm.tanh(scores / softcap) if softcap > 0 else scores
     if mask is not None:
         masked = cm.where(mask, capped, -math.inf) if mask.dtype == bool else capped + mask
     weights = _weights(masked)
@@ -114,22 +126,25 @@ def spelled_out(
     k_factor: Value,
     factor: Value,
     divisor: Value,
+    unpoisoned: Value = None,
     *,
     axis: int | None,
+    fill: float | None = None,
     guarded: bool,
     opset: int,
 ) -> Value:
     """`softmax((q * q_factor) @ (k * k_factor) * factor / divisor + mask) @ v`.
 
-    With `guarded`, weights that are NaN become zeros. Shapes are known only now, so what turns out
-    not to be attention after all is computed as it was written.
+    `fill` is that of `cm.attention`. With `guarded`, weights that are NaN become zeros. Shapes are
+    known only now, so what turns out not to be attention after all is computed as it was written,
+    with the mask as it was before `poison_empty_rows`.
     """
     factors = q_factor, k_factor, factor, divisor
     if _is_attention(q, k, v, mask, factors) and softmax_axes(q, axis, opset) == (q.ndim - 1,):
         *above, below = (1.0 if x is None else float(x.item()) for x in factors)
-        if below and 0 < (scale := math.prod(above) / below) < math.inf:
+        if below and 1 / _LARGEST_SCALE < (scale := math.prod(above) / below) < _LARGEST_SCALE:
             heads = (None,) * (3 - q.ndim)
-            y = cm.attention(q[heads], k.mT[heads], v[heads], mask, scale=scale)
+            y = cm.attention(q[heads], k.mT[heads], v[heads], mask, scale=scale, fill=fill)
             return y[0] if heads else y
 
     def scaled(x: Value, by: Value) -> Value:
@@ -137,13 +152,15 @@ def spelled_out(
 
     scores = scaled(scaled(q, q_factor) @ scaled(k, k_factor), factor)
     scores = scores if divisor is None else scores / upload(divisor, q.device)
+    mask = mask if unpoisoned is None else unpoisoned
+    scores = scores if fill is None else cm.where(mask <= fill, 0, scores)
     scores = scores if mask is None else scores + mask
     weights = cm.softmax(scores, softmax_axes(scores, axis, opset))
     return cast((cm.where(cm.isnan(weights), 0, weights) if guarded else weights) @ v, v.dtype)
 
 
 def _is_attention(q: Value, k: Value, v: Value, mask: Value, factors: tuple[Value, ...]) -> bool:
-    if not (q.ndim == k.ndim == v.ndim >= 2 and q.dtype == v.dtype != np.float64):
+    if not (q.ndim == k.ndim == v.ndim >= 2 and _suits_kernel(q, v)):
         return False
     if not all(x is None or (on_host(x) and x.size == 1 and x.ndim <= q.ndim) for x in factors):
         return False

@@ -9,7 +9,7 @@ from .._values import Value
 from .table import operator
 
 Numbers = tuple[int, ...] | None
-_CHOICES = {"auto_pad": ["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]}
+_CHOICES = {"auto_pad": ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]}
 
 
 def _split(total: int, auto_pad: str) -> tuple[int, int]:
@@ -28,7 +28,7 @@ def _padding(
     if auto_pad.startswith("SAME"):
         axes = zip(x.shape[2:], size, strides, dilations, strict=True)
         return [_split(max((k - 1) * d - (n - 1) % s, 0), auto_pad) for n, k, s, d in axes]
-    pads = pads or (0, 0) * len(size)
+    pads = pads if pads and auto_pad != "VALID" else (0, 0) * len(size)
     return list(zip(pads[: len(size)], pads[len(size) :], strict=True))
 
 

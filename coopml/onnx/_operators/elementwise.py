@@ -9,7 +9,8 @@ import numpy as np
 
 import coopml as cm
 
-from .._values import DType, Value, cast, is_float, widened
+from .._values import DType, Value, cast, is_float, number_for, precise, saturated, widened
+from . import integers
 from .table import operator
 
 arithmetic = functools.partial(operator, elementwise=True, host=True)
@@ -62,7 +63,6 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
 _VARIADIC: dict[str, Callable[[Value, Value], Value]] = {
     "Max": np.maximum,
     "Min": np.minimum,
-    "Sum": np.add,
 }
 
 
@@ -77,6 +77,11 @@ def _register(name: str) -> None:
 
 for _name in (*_UNARY, *_BINARY, *_VARIADIC):
     _register(_name)
+
+
+@arithmetic("Sum")
+def total(first: Value, *rest: Value) -> Value:
+    return cast(sum(rest, widened(first)), first.dtype)
 
 
 @arithmetic("Mean")
@@ -99,7 +104,19 @@ def modulo(a: Value, b: Value, *, fmod: int = 0) -> Value:
 def power(x: Value, y: Value) -> Value:
     if isinstance(y, np.generic) and y in (2, 3):
         return x * x if y == 2 else x * x * x
-    return cast(np.power(x, y.astype(x.dtype) if x.dtype == np.float32 else y), x.dtype)
+    if not is_float(x.dtype):
+        if not is_float(y.dtype):
+            return integers.power(x, y)
+        rounded = saturated(np.power(precise(x), precise(y)), x.dtype)
+        return np.where(y % 1 == 0, integers.power(x, y), rounded)
+    base = widened(x)
+    if np.can_cast(y.dtype, base.dtype) or (
+        isinstance(y, np.generic) and base.dtype.type(y).item() == y.item()
+    ):
+        return cast(np.power(base, y.astype(base.dtype)), x.dtype)
+    result = np.power(precise(x), precise(y))
+    # An odd exponent may have been rounded to an even one.
+    return cast(np.where(y % 2 == 1, np.copysign(result, x), result), x.dtype)
 
 
 @arithmetic("BitShift", choices={"direction": ["LEFT", "RIGHT"]})
@@ -119,8 +136,10 @@ def where(condition: Value, a: Value, b: Value) -> Value:
 
 @arithmetic("Clip")
 def clip(x: Value, min: Value = None, max: Value = None) -> Value:
-    x = x if min is None else np.maximum(x, min)
-    return x if max is None else np.minimum(x, max)
+    # The bounds that are left out are finite.
+    info = (cm.finfo if is_float(x.dtype) else np.iinfo)(x.dtype)
+    low = x.dtype.type(info.min) if min is None else min
+    return np.minimum(np.maximum(x, low), x.dtype.type(info.max) if max is None else max)
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
@@ -168,10 +187,6 @@ def _thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
     return cm.where(x > alpha, x, 0)
 
 
-def _shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    return cm.where(x < -lambd, x + bias, cm.where(x > lambd, x - bias, 0))
-
-
 # These are computed in float32 or wider, and rounded once.
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Celu": _celu,
@@ -183,7 +198,6 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "LeakyRelu": _leaky_relu,
     "Mish": lambda x: x * cm.tanh(cm.logaddexp(x, 0)),
     "Selu": _selu,
-    "Shrink": _shrink,
     "Sigmoid": lambda x: cm.sigmoid(x),
     "Softplus": lambda x: cm.logaddexp(x, 0),
     "Softsign": lambda x: x / (1 + abs(x)),
@@ -208,6 +222,12 @@ for _name, _formula in _ACTIVATIONS.items():
 @operator("Relu", elementwise=True)
 def relu(x: Value) -> Value:
     return cm.maximum(x, 0)
+
+
+@operator("Shrink", elementwise=True)
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    y, shift = widened(x) if is_float(x.dtype) else x, number_for(x, bias)
+    return cast(cm.where(y < -lambd, y + shift, cm.where(y > lambd, y - shift, 0)), x.dtype)
 
 
 @operator("PRelu", elementwise=True)

@@ -80,9 +80,11 @@ def scatter_elements(
 
 @operator("OneHot", static=(1,))
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    (count,), indices = integers(depth), cast(indices, np.dtype(np.int64))[..., None]
-    places = cm.arange(count, dtype=indices.dtype, device=indices.device)
-    hot = (indices == places) | (indices == places - count)
+    (count,), signed = integers(depth), cast(indices, np.dtype(np.int64))[..., None]
+    places = cm.arange(count, dtype=signed.dtype, device=signed.device)
+    hot = signed == places
+    if indices.dtype.kind != "u":
+        hot = hot | (signed == places - count)
     return cm.moveaxis(cm.where(hot, values[1], values[0]), -1, axis)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import coopml as cm
 
 from .._values import Value, cast, is_float, upload, widened
-from .normalisation import divided_by
+from .normalisation import over_largest, unit_vectors
 from .table import operator
 
 _FLOAT32 = np.dtype(np.float32)
@@ -30,10 +30,7 @@ def scaler(x: Value, offset: Value, scale: Value) -> Value:
 @operator("Normalizer", choices={"norm": ["MAX", "L1", "L2"]})
 def normaliser(x: Value, *, norm: str = "MAX") -> Value:
     x = cast(x, _FLOAT32)
-    if norm == "MAX":
-        return divided_by(x, cm.max(abs(x), -1, keepdims=True))
-    total = cm.sum(abs(x) if norm == "L1" else x * x, -1, keepdims=True)
-    return divided_by(x, total if norm == "L1" else cm.sqrt(total))
+    return over_largest(x, -1) if norm == "MAX" else unit_vectors(x, p=int(norm[1]))
 
 
 @operator("Binarizer")

@@ -115,13 +115,15 @@ def group_norm(
     return cast(_per_channel(y, scale, bias), x.dtype)
 
 
-def divided_by(x: Value, norm: Value) -> Value:
+def over_largest(x: Value, axis: int) -> Value:
     """Rows of zeros stay as they are."""
-    return x / cm.where(norm == 0, 1, norm)
+    largest = cm.max(abs(x), axis, keepdims=True) if x.size else x
+    return x / cm.where(largest == 0, 1, largest)
 
 
 @operator("LpNormalization", choices={"p": [1, 2]})
 def unit_vectors(x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    wide = widened(x)
-    total = cm.sum(abs(wide) if p == 1 else wide * wide, axis, keepdims=True)
-    return cast(divided_by(wide, total if p == 1 else cm.sqrt(total)), x.dtype)
+    y = over_largest(widened(x), axis)  # Its squares neither overflow nor all vanish.
+    total = cm.sum(abs(y) if p == 1 else y * y, axis, keepdims=True)
+    total = cm.where(total == 0, 1, total)
+    return cast(y / (total if p == 1 else cm.sqrt(total)), x.dtype)

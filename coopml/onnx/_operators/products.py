@@ -1,8 +1,10 @@
 """Matrix products."""
 
+import numpy as np
+
 import coopml as cm
 
-from .._values import DType, Value, cast, is_float, widened
+from .._values import DType, Value, cast, is_float, number_for
 from .table import operator
 
 
@@ -22,11 +24,11 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    dtype = cm.float32 if is_float(a.dtype) and a.itemsize < 4 else None
+    dtype = np.dtype(np.float32) if is_float(a.dtype) and a.itemsize < 4 else None
     y = cm.matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB else b, dtype=dtype)
-    y = y if alpha == 1 else alpha * y
+    y = y if alpha == 1 else number_for(y, alpha) * y
     if c is not None and beta:
-        y = y + (c if beta == 1 else beta * widened(c))
+        y = y + (c if beta == 1 else number_for(c, beta) * (c if dtype is None else cast(c, dtype)))
     return cast(y, a.dtype)
 
 

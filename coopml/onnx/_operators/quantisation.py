@@ -5,7 +5,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import coopml as cm
 
-from .._values import DType, Value, along, cast, widened
+from .._values import DType, Value, along, cast, saturated, widened
 from .table import operator
 
 
@@ -26,10 +26,6 @@ def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:
     return repeated[(*[slice(None)] * axis, slice(length))]
 
 
-def _saturated(x: Value, dtype: DType) -> Value:
-    return np.clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
-
-
 @operator("QuantizeLinear", host=True, choices={"precision": [0]})
 def quantise(
     x: Value,
@@ -44,8 +40,8 @@ def quantise(
 ) -> Value:
     steps = widened(np.rint(cast(x, scale.dtype) / _spread(scale, x, axis, block_size)))
     if zero is None:
-        return _saturated(steps, np.dtype(np.uint8) if output_dtype is None else output_dtype)
-    return _saturated(steps + _spread(zero, x, axis, block_size), zero.dtype)
+        return saturated(steps, np.dtype(np.uint8) if output_dtype is None else output_dtype)
+    return saturated(steps + _spread(zero, x, axis, block_size), zero.dtype)
 
 
 @operator("DequantizeLinear", host=True)
@@ -58,8 +54,8 @@ def dequantise(
     block_size: int = 0,
     output_dtype: DType | None = None,
 ) -> Value:
-    steps = widened(x) if zero is None else widened(x) - widened(_spread(zero, x, axis, block_size))
-    result = steps * widened(_spread(scale, x, axis, block_size))
+    steps = x if zero is None else x.astype(np.int32) - _spread(zero, x, axis, block_size)
+    result = widened(steps) * widened(_spread(scale, x, axis, block_size))
     return cast(result, scale.dtype if output_dtype is None else output_dtype)
 
 
@@ -67,7 +63,7 @@ def dequantise(
 def quantise_by_range(x: Value) -> Value:
     low, high = cm.minimum(cm.min(x), 0), cm.maximum(cm.max(x), 0)
     scale = cm.where(high == low, 1, (high - low) / 255)
-    zero = _saturated(cm.rint(-low / scale), np.dtype(np.uint8))
+    zero = saturated(cm.rint(-low / scale), np.dtype(np.uint8))
     return quantise(x, scale, zero), scale, zero
 
 

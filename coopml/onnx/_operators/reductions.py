@@ -4,18 +4,16 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 import coopml as cm
 
 from .._values import Value, cast, has_channels_last, integers, is_float, widened
+from . import integers as exact
+from .integers import Axes, total
 from .table import operator
 
 _INT64 = np.dtype(np.int64)
-Axes = tuple[int, ...]
-
-
-def _sum(x: Value, axes: Axes) -> Value:
-    return np.sum(x, axes, x.dtype, keepdims=True)
 
 
 def _extreme(x: Value, axes: Axes, largest: bool) -> Value:
@@ -33,21 +31,31 @@ def _extreme(x: Value, axes: Axes, largest: bool) -> Value:
 def _log_sum_exp(x: Value, axes: Axes) -> Value:
     top = _extreme(x, axes, True)
     top = np.where(np.isfinite(top), top, 0)
-    return np.log(_sum(np.exp(x - top), axes)) + top
+    return np.log(total(np.exp(x - top), axes)) + top
 
 
 _REDUCTIONS: dict[str, Callable[[Value, Axes], Value]] = {
-    "ReduceL1": lambda x, axes: _sum(abs(x), axes),
-    "ReduceL2": lambda x, axes: np.sqrt(_sum(x * x, axes)),
-    "ReduceLogSum": lambda x, axes: np.log(_sum(x, axes)),
+    "ReduceL1": lambda x, axes: total(abs(x), axes),
+    "ReduceL2": lambda x, axes: np.sqrt(total(x * x, axes)),
+    "ReduceLogSum": lambda x, axes: np.log(total(x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: _extreme(x, axes, True),
     "ReduceMean": lambda x, axes: np.mean(x, axes, keepdims=True),
     "ReduceMin": lambda x, axes: _extreme(x, axes, False),
     "ReduceProd": lambda x, axes: np.prod(x, axes, x.dtype, keepdims=True),
-    "ReduceSum": _sum,
-    "ReduceSumSquare": lambda x, axes: _sum(x * x, axes),
+    "ReduceSum": total,
+    "ReduceSumSquare": lambda x, axes: total(x * x, axes),
 }
+
+
+_OF_INTEGERS = _REDUCTIONS | {
+    "ReduceL2": exact.norm,
+    "ReduceLogSum": exact.log_sum,
+    "ReduceLogSumExp": exact.log_sum_exp,
+    "ReduceMean": exact.mean,
+}
+for _name in "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare":
+    _OF_INTEGERS[_name] = exact.saturating(_REDUCTIONS[_name])
 
 
 def _register(name: str) -> None:
@@ -57,8 +65,11 @@ def _register(name: str) -> None:
     ) -> Value:
         axes = [] if axes is None else integers(axes)
         axes = axes or ([] if noop_with_empty_axes else range(x.ndim))
-        axes = np.lib.array_utils.normalize_axis_tuple(axes, x.ndim)
-        result = cast(_REDUCTIONS[name](widened(x) if is_float(x.dtype) else x, axes), x.dtype)
+        axes = tuple({normalize_axis_index(axis, x.ndim) for axis in axes})
+        if is_float(x.dtype):
+            result = cast(_REDUCTIONS[name](widened(x), axes), x.dtype)
+        else:
+            result = _OF_INTEGERS[name](x, axes)
         return result if keepdims else result.squeeze(axes)
 
 

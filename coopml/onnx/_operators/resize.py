@@ -16,6 +16,8 @@ from .._values import (
     has_channels_last,
     integers,
     is_float,
+    precise,
+    saturated,
     widened,
 )
 from .table import operator
@@ -107,9 +109,10 @@ def resize(
         if exclude_outside:
             weights *= (taps >= 0) & (taps < n)
         weights /= weights.sum(0)
-        terms = [widened(cm.take(y, tap.clip(0, n - 1), axis)) for tap in taps]
+        floats = widened if is_float(y.dtype) or y.itemsize < 4 else precise
+        terms = [floats(cm.take(y, tap.clip(0, n - 1), axis)) for tap in taps]
         factors = cm.asarray(weights, terms[0].dtype, device=x.device)
         y = sum(term * along(factors[i], axis, x.ndim) for i, term in enumerate(terms))
     if y.dtype != x.dtype and not is_float(x.dtype):
-        y = cm.clip(cm.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        y = saturated(cm.rint(y), x.dtype)
     return cast(y, x.dtype).transpose(np.argsort(order).tolist())

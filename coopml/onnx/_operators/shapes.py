@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ from .._values import Value, has_channels_last, held_as, integers, is_float
 from .table import operator
 
 view = functools.partial(operator, host=True, moves=True)
+
+
+def _given(numbers: Value, default: Sequence[int]) -> Sequence[int]:
+    """An optional list. An empty one counts as left out."""
+    return default if numbers is None else integers(numbers) or default
 
 
 @operator("Shape", host=True, either=(0,))
@@ -53,7 +59,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @view("Squeeze", static=(1,))
 def squeeze(x: Value, axes: Value = None) -> Value:
-    return x.squeeze(None if axes is None else tuple(integers(axes)))
+    return x.squeeze(tuple(_given(axes, ())) or None)
 
 
 @view("Unsqueeze", static=(1,))
@@ -81,8 +87,7 @@ def slice_of(
     x: Value, starts: Value, ends: Value, axes: Value = None, steps: Value = None
 ) -> Value:
     starts, key = integers(starts), [slice(None)] * x.ndim
-    axes = range(len(starts)) if axes is None else integers(axes)
-    steps = [1] * len(starts) if steps is None else integers(steps)
+    axes, steps = _given(axes, range(len(starts))), _given(steps, [1] * len(starts))
     for axis, start, end, step in zip(axes, starts, integers(ends), steps, strict=True):
         # Going backwards from before the first element, Python takes nothing and ONNX takes that.
         key[axis] = slice(max(start, -x.shape[axis]), end, step)
@@ -95,8 +100,8 @@ def split(
 ) -> Value:
     axis = normalize_axis_index(axis, x.ndim)
     length = x.shape[axis]
-    sizes = [-(-length // outputs)] * outputs if split is None else integers(split)
-    if split is not None and (sum(sizes) != length or len(sizes) != outputs):
+    sizes = _given(split, [-(-length // outputs)] * outputs)
+    if _given(split, ()) and (sum(sizes) != length or len(sizes) != outputs):
         raise ValueError(f"cannot split a length of {length} into {outputs} parts of {sizes}")
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return tuple(x[(*[slice(None)] * axis, slice(*each))] for each in bounds)
@@ -165,9 +170,12 @@ def steps(
     first, end, step = (
         (float if is_float(dtype) else int)(x.item()) for x in (start, limit, delta)
     )
-    if device is None:
+    if device is not None:
+        return cm.arange(first, end, step, held_as(dtype, device), device=device)
+    if is_float(dtype):
         return np.arange(first, end, step).astype(dtype)
-    return cm.arange(first, end, step, held_as(dtype, device), device=device)
+    # NumPy would count them with a division of floats.
+    return (first + step * np.arange(-((first - end) // step))).astype(dtype)
 
 
 @operator("branch", host=True, static=(0,))

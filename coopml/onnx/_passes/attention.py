@@ -1,16 +1,18 @@
 """Recognising attention that an exporter has spelled out."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._graph import FLOAT32, Graph, Node
-from .._values import is_float
+from .._values import DType
 from .formulas import orders
 
-# Adding this to a score leaves nothing of it, so it does what putting it in its place does.
-_ABSORBING = -1e30
+# The highest numbers that count as a mask when a Where puts them in a score's place. The kernel
+# knows a hidden key by that number. So beside other masks, which may be as low, it must be one that
+# leaves nothing of a score when it is added.
+_HIGHEST_FILL, _ABSORBING = -1e4, -1e30
 
 
 class _Scores(NamedTuple):
@@ -30,28 +32,30 @@ def find_attention(graph: Graph) -> None:
 
 def _rewrite(graph: Graph, node: Node) -> list[Node]:
     """If a product ends an attention, make it that, and return the nodes that make its mask."""
-    weights, guarded = _without_guard(graph, _without_casts(graph, node.inputs[0]))
-    softmax = graph.source(_without_casts(graph, weights), "Softmax")
-    scores = _scores(graph, softmax.inputs[0]) if softmax else None
-    if not softmax or not scores or not _can_be_added(graph, scores.maskings):
+    dtype = graph.dtypes.get(node.outputs[0], FLOAT32)
+    weights, guarded = _without_guard(graph, _without_casts(graph, node.inputs[0], dtype))
+    softmax = graph.source(_without_casts(graph, weights, dtype), "Softmax")
+    scores = _scores(graph, softmax.inputs[0], dtype) if softmax else None
+    if not softmax or not scores or (fills := _fills(graph, scores.maskings)) is None:
         return []
     scalings = dict(scores.scalings)
     if len(scalings) < len(scores.scalings):
         return []
     (q, q_factor), (k, k_factor) = (_unscaled(graph, name) for name in scores.product.inputs)
     _see_through_reshapes(graph, k)
-    made, mask = _mask(graph, node, scores, guarded)
+    made, mask, poisoned = _mask(graph, node, scores, dtype, guarded)
     factors = [q_factor, k_factor, scalings.get("Mul", ""), scalings.get("Div", "")]
     options = {"axis": softmax.attributes.get("axis"), "guarded": guarded, "opset": graph.opset}
-    node.become("attention", [q, k, node.inputs[1], mask, *factors], **options)
+    inputs = [q, k, node.inputs[1], poisoned or mask, *factors, mask]
+    node.become("attention", inputs, fill=max(fills, default=None), **options)
     return made
 
 
-def _without_casts(graph: Graph, name: str) -> str:
-    """Models in 16 bits often widen the scores for the softmax."""
+def _without_casts(graph: Graph, name: str, dtype: DType) -> str:
+    """Models in 16 bits often widen the scores for the softmax, as the kernel does anyway."""
     cast = graph.source(name, "Cast")
-    if cast and is_float(cast.attributes["to"]) and cast.inputs[0] in graph.dtypes:
-        return cast.inputs[0] if is_float(graph.dtypes[cast.inputs[0]]) else name
+    if cast and {cast.attributes["to"], graph.dtypes.get(cast.inputs[0])} == {dtype, FLOAT32}:
+        return cast.inputs[0] if dtype.itemsize < 4 else name
     return name
 
 
@@ -82,16 +86,16 @@ def _unscaled(graph: Graph, name: str) -> tuple[str, str]:
     return name, ""
 
 
-def _scores(graph: Graph, name: str, depth: int = 5) -> _Scores | None:
+def _scores(graph: Graph, name: str, dtype: DType, depth: int = 5) -> _Scores | None:
     """A value as a product that is first scaled and then masked."""
-    name = _without_casts(graph, name)
+    name = _without_casts(graph, name, dtype)
     node = graph.source(name, "MatMul", "Mul", "Div", "Add", "Where")
     if not node or not depth:
         return None
     if node.op == "MatMul":
         return _Scores(node, [], [])
     for place in {"Div": (0,), "Where": (1, 2)}.get(node.op, (0, 1)):
-        if not (found := _scores(graph, node.inputs[place], depth - 1)):
+        if not (found := _scores(graph, node.inputs[place], dtype, depth - 1)):
             continue
         if node.op in ("Add", "Where"):
             return found._replace(maskings=[*found.maskings, (node, place)])
@@ -100,37 +104,35 @@ def _scores(graph: Graph, name: str, depth: int = 5) -> _Scores | None:
     return None
 
 
-def _can_be_added(graph: Graph, maskings: list[tuple[Node, int]]) -> bool:
-    """Whether adding a mask does the same as each Where that puts a number in a score's place.
-
-    One that is alone may have any number that no score comes near: its size then makes no odds.
-    """
-    fills = (graph.number(x.inputs[3 - place]) for x, place in maskings if x.op == "Where")
-    limit = -1e4 if len(maskings) == 1 else _ABSORBING
-    return all(fill is not None and fill <= limit for fill in fills)
+def _fills(graph: Graph, maskings: list[tuple[Node, int]]) -> list[float] | None:
+    """The number that each Where puts in a score's place, or None if one of them is no mask."""
+    found = [graph.number(x.inputs[3 - place]) for x, place in maskings if x.op == "Where"]
+    limit = _HIGHEST_FILL if len(maskings) == 1 else _ABSORBING
+    fills = [fill for fill in found if fill is not None and fill <= limit]
+    return fills if len(fills) == len(found) else None
 
 
-def _mask(graph: Graph, root: Node, scores: _Scores, guarded: bool) -> tuple[list[Node], str]:
-    """The masking steps, applied to zero instead of the scores."""
+def _mask(
+    graph: Graph, root: Node, scores: _Scores, dtype: DType, guarded: bool
+) -> tuple[list[Node], str, str]:
+    """Nodes that apply the masking steps to zero, their result, and that with NaN in empty rows."""
     made: list[Node] = []
 
     def make(op: str, *inputs: str) -> str:
         made.append(Node(op, list(inputs), [graph.new_name("mask")], {}, root.name, root.when))
         return made[-1].outputs[0]
 
-    def constant(value: float) -> str:
-        wide = graph.dtypes.get(root.outputs[0], FLOAT32) == np.float64
-        return graph.add_constant(np.array(value, float if wide else FLOAT32))
+    def constant(value: ArrayLike) -> str:
+        return graph.add_constant(np.array(value, np.promote_types(dtype, FLOAT32)))
 
     mask = ""
     for node, place in scores.maskings:
         if node.op == "Add":
             mask = make("Add", mask, node.inputs[1 - place]) if mask else node.inputs[1 - place]
             continue
-        fill = constant(min(graph.number(node.inputs[3 - place]) or -math.inf, _ABSORBING))
-        kept = mask or constant(0)
+        fill, kept = constant(graph.constants[node.inputs[3 - place]]), mask or constant(0)
         mask = make("Where", node.inputs[0], *((kept, fill) if place == 1 else (fill, kept)))
-    return made, make("poison_empty_rows", mask) if mask and not guarded else mask
+    return made, mask, make("poison_empty_rows", mask) if mask and not guarded else ""
 
 
 def _see_through_reshapes(graph: Graph, keys: str) -> None:

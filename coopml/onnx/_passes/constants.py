@@ -86,7 +86,8 @@ def _compute(graph: Graph, node: Node, budget: float) -> int | None:
             return None
         raise ValueError(f"the model is not valid: {error}") from error
     for name, x in zip(node.outputs, results, strict=False):
-        graph.constants[name], graph.dtypes[name] = x, x.dtype
+        if name:
+            graph.constants[name], graph.dtypes[name] = x, x.dtype
     is_view = not node.operator.grows and np.may_share_memory(results[0], inputs[0])
     return 0 if is_view else sum(x.size for x in results)
 

@@ -14,6 +14,9 @@ from .formulas import orders
 from .precision import before_products, fits_float16
 
 _FUSED_WIDTH = 128  # The widest nn.MLP that is one kernel.
+_MOST_LAYERS = 4096  # Of any nn.MLP.
+# A scale joins a weight only if that leaves its largest element far from float32's limits.
+_LEAST_WEIGHT = 2.0**-60
 # A layer's activations, and the operator and attributes that each one is.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "relu": ("Relu", {}),
@@ -118,6 +121,7 @@ def _absorb_batch_norm(graph: Graph, node: Node, layer: Node) -> None:
         _absorb(graph, node, layer, factor, bias - mean * factor)
 
 
+@np.errstate(all="ignore")
 def _absorb(
     graph: Graph, node: Node, layer: Node, scale: NDArray[Any] | None, shift: NDArray[Any] | None
 ) -> bool:
@@ -128,11 +132,13 @@ def _absorb(
     bias = graph.constants[bias_name].astype(wide) if bias_name else np.zeros(len(weight), wide)
     if scale is not None:
         # Rounding a 16-bit weight again would cost accuracy, and might overflow.
-        if weight.dtype != wide or not np.isfinite(scale).all():
+        if weight.dtype != wide:
             return False
         scale = scale.astype(wide)
-        weight_name = graph.add_constant(weight * scale.reshape(-1, *[1] * (weight.ndim - 1)))
-        bias = bias * scale
+        weight, bias = weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), bias * scale
+        if not _LEAST_WEIGHT < max(weight.max(), -weight.min()) < 1 / _LEAST_WEIGHT:
+            return False
+        weight_name = graph.add_constant(weight)
     if shift is not None or bias_name:
         bias_name = graph.add_constant(bias if shift is None else bias + shift.astype(wide))
     node.become(layer.op, [x, weight_name, bias_name], **layer.attributes)
@@ -197,7 +203,7 @@ def find_networks(graph: Graph, half: bool) -> None:
         if softmax and layer and "activation" in layer.attributes:
             continue
         chain: list[Node] = []
-        while layer and layer not in taken and _is_narrow(graph, layer):
+        while layer and layer not in taken and len(chain) < _MOST_LAYERS and _fits(graph, layer):
             chain.append(layer)
             layer = graph.only_source(layer.inputs[0])
         if len(chain) > 1:
@@ -212,13 +218,15 @@ def _is_along_last_axis(graph: Graph, node: Node) -> bool:
     return axis in (-1, graph.ranks.get(node.inputs[0], 0) - 1)
 
 
-def _is_narrow(graph: Graph, node: Node) -> bool:
+def _fits(graph: Graph, node: Node) -> bool:
+    """Whether a node can be a layer of a fused nn.MLP."""
     if node.op != "linear":
         return False
     weight = graph.constants[node.inputs[1]]
     if max(weight.shape) > _FUSED_WIDTH or weight.dtype not in (FLOAT16, FLOAT32):
         return False
-    return all(np.isfinite(graph.constants[name]).all() for name in node.inputs[1:] if name)
+    largest = np.finfo(weight.dtype).max
+    return all(abs(graph.constants[name]).max() <= largest for name in node.inputs[1:] if name)
 
 
 def _make_network(

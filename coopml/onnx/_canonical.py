@@ -1,0 +1,174 @@
+"""A copy of a model in the one form that the loader reads.
+
+It has no functions, its branches reuse no names, and its attributes are not empty. The onnx
+package's own inliner would ignore the defaults of a function's attributes.
+"""
+
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, helper
+
+_LISTS = AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS
+
+
+class _Scope(NamedTuple):
+    names: ChainMap[str, str]  # From a name here to the one in the copy.
+    attributes: Mapping[str, AttributeProto]  # Of the function that this is in.
+    opsets: Mapping[str, int]  # Likewise.
+
+    def find(self, name: str, reader: str) -> str:
+        if name not in self.names:
+            raise ValueError(
+                f"the model is not valid: {reader} needs {name!r}, which nothing gives"
+            )
+        return self.names[name]
+
+
+def canonical(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The large weights of the main graph are left without their values."""
+    graph, copy = model.graph, onnx.ModelProto(ir_version=model.ir_version)
+    names = {name: name for name in _given(graph)}
+    names |= {name: name for node in graph.node for name in node.output if name}
+    copier, scope = _Copier(model, names), _Scope(ChainMap(names), {}, {})
+    copier.add_nodes(graph.node, scope, copy.graph)
+    for value in graph.output:
+        scope.find(value.name, "an output")
+    for part in "input", "output", "value_info", "sparse_initializer":
+        getattr(copy.graph, part).extend(getattr(graph, part))
+    copy.graph.initializer.extend(x if is_small(x) else _hollow(x) for x in graph.initializer)
+    copy.opset_import.extend(helper.make_opsetid(*each) for each in copier.opsets.items())
+    return copy
+
+
+def is_small(tensor: TensorProto) -> bool:
+    """Whether it may decide a shape, and has its values at hand."""
+    return math.prod(tensor.dims) <= 64 and tensor.data_location != TensorProto.EXTERNAL
+
+
+def _hollow(x: TensorProto) -> TensorProto:
+    return TensorProto(
+        name=x.name, data_type=x.data_type, dims=x.dims, data_location=TensorProto.EXTERNAL
+    )
+
+
+def _given(graph: GraphProto) -> list[str]:
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    return [value.name for value in (*graph.input, *graph.initializer, *sparse)]
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _opsets(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:
+    """The highest version of each domain."""
+    return dict(sorted((_domain(each.domain), each.version) for each in owner.opset_import))
+
+
+def _is_left_out(attribute: AttributeProto, op: str) -> bool:
+    """Some exporters write every attribute, and an empty one for the default."""
+    if attribute.type in _LISTS and op not in ("Constant", "Unsqueeze"):
+        return not (attribute.ints or attribute.floats or attribute.strings)
+    is_text = attribute.type == AttributeProto.STRING
+    return is_text and not attribute.s and attribute.name in ("auto_pad", "reduction")
+
+
+class _Copier:
+    def __init__(self, model: onnx.ModelProto, taken: Iterable[str]) -> None:
+        self.opsets = _opsets(model)
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._taken = set(taken)
+
+    def add_nodes(self, nodes: Iterable[NodeProto], scope: _Scope, graph: GraphProto) -> None:
+        for node in nodes:
+            title = node.name or next(iter(node.output), "")
+            inputs = [name and scope.find(name, f"the node {title!r}") for name in node.input]
+            attributes = [*self._attributes(node.attribute, scope)]
+            outputs = [self._define(name, scope) for name in node.output]
+            if function := self._functions.get((node.domain, node.op_type, node.overload)):
+                self._inline(function, inputs, attributes, outputs, graph)
+                continue
+            self._check_opset(node, scope)
+            copy = graph.node.add(op_type=node.op_type, domain=_domain(node.domain), name=title)
+            copy.input.extend(inputs)
+            copy.output.extend(outputs)
+            copy.attribute.extend(x for x in attributes if not _is_left_out(x, node.op_type))
+
+    def _define(self, name: str, scope: _Scope) -> str:
+        """A name that one scope defines twice stays the same, for `check_validity` to find."""
+        if name and name not in scope.names.maps[0]:
+            new = name
+            while new in self._taken:
+                new += f"#{len(self._taken)}"
+            self._taken.add(new)
+            scope.names[name] = new
+        return name and scope.names[name]
+
+    def _attributes(
+        self, attributes: Iterable[AttributeProto], scope: _Scope
+    ) -> Iterator[AttributeProto]:
+        for attribute in attributes:
+            if attribute.ref_attr_name:
+                if passed := scope.attributes.get(attribute.ref_attr_name):
+                    copy = AttributeProto()
+                    copy.CopyFrom(passed)
+                    copy.name = attribute.name
+                    yield copy
+            elif attribute.HasField("g"):
+                branch = self._branch(attribute.g, scope._replace(names=scope.names.new_child()))
+                yield AttributeProto(name=attribute.name, type=attribute.type, g=branch)
+            else:
+                yield attribute
+
+    def _branch(self, graph: GraphProto, scope: _Scope) -> GraphProto:
+        copy = GraphProto(name=graph.name, sparse_initializer=graph.sparse_initializer)
+        for name in _given(graph):
+            self._define(name, scope)
+        self.add_nodes(graph.node, scope, copy)
+        own = (value for value in graph.value_info if value.name in scope.names.maps[0])
+        copy.value_info.extend(own)
+        for part in "input", "output", "initializer":
+            getattr(copy, part).extend(getattr(graph, part))
+        for value in (*copy.input, *copy.output, *copy.initializer, *copy.value_info):
+            value.name = scope.find(value.name, "an output")
+        return copy
+
+    def _inline(
+        self,
+        function: FunctionProto,
+        inputs: list[str],
+        attributes: list[AttributeProto],
+        outputs: list[str],
+        graph: GraphProto,
+    ) -> None:
+        if len(inputs) > len(function.input) or len(outputs) > len(function.output):
+            raise ValueError(
+                f"the model is not valid: a call of {function.name} has too many inputs or outputs"
+            )
+        names = dict.fromkeys(function.input, "") | dict(zip(function.input, inputs, strict=False))
+        scope = _Scope(ChainMap({}, names), {}, _opsets(function))
+        defaults = self._attributes(function.attribute_proto, scope)
+        scope = scope._replace(attributes={x.name: x for x in (*defaults, *attributes)})
+        self.add_nodes(function.node, scope, graph)
+        for inner, outer in zip(function.output, outputs, strict=False):
+            if outer:
+                source = scope.find(inner, f"the function {function.name}")
+                graph.node.add(op_type="Identity", input=[source], output=[outer])
+
+    def _check_opset(self, node: NodeProto, scope: _Scope) -> None:
+        """A function may have an opset of its own, if its operators are the same there."""
+        op, domain = node.op_type, _domain(node.domain)
+        if (own := scope.opsets.get(domain)) is None:
+            return
+        main = self.opsets.setdefault(domain, own)
+        old, new = sorted((main, own))
+        known = onnx.defs.has(op, old, domain)
+        if known and onnx.defs.get_schema(op, new, domain).since_version > old:
+            raise ValueError(
+                f"the model is not valid: it has opset {main}, but one of its functions has opset "
+                f"{own}, where {op} is different"
+            )
