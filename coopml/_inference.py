@@ -1,5 +1,6 @@
 """Running any model on host arrays, in batches: what `coopml run` and `coopml.dask` share."""
 
+import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,11 +22,7 @@ Named: TypeAlias = dict[str | None, NDArray[Any]]
 def open_model(path: FilePath, dtype: DTypeLike | None = None) -> Model:
     """An ONNX file's model, or what one of coopml's own files holds. Only ONNX takes `dtype`."""
     if _is_onnx(Path(path)):
-        try:
-            from .onnx import load as load_onnx  # It needs an extra.
-        except ImportError as error:
-            raise ValueError(f"cannot load {path} as an ONNX file: {error}") from None
-        return load_onnx(path, dtype)
+        return cast("Model", _onnx(path).load(path, dtype))
     held = load(path)
     if isinstance(held, Trainer):
         held = held.net
@@ -37,35 +34,42 @@ def open_model(path: FilePath, dtype: DTypeLike | None = None) -> Model:
     return cast("Model", held)
 
 
+def files_of(path: FilePath) -> list[Path]:
+    """All that `open_model` reads."""
+    path = Path(path)
+    return [path, *(_onnx(path)._file.external_files(path) if _is_onnx(path) else ())]
+
+
 def run_model(model: Model, inputs: Named, batch_size: int | None = None) -> Named:
-    """One call's outputs on the host, or with a `batch_size` those of `run_rows`."""
-    return _call(model, inputs) if batch_size is None else run_rows(model, inputs, batch_size)
+    """One call's outputs on the host, or those of `run_rows` where batches are needed."""
+    fixed, lengths = _fixed_rows(model), {len(x) for x in inputs.values() if x.ndim}
+    has_rows = len(lengths) == 1 and any(x.ndim > 1 for x in inputs.values())
+    if batch_size or (has_rows and fixed and lengths != {fixed}):
+        return run_rows(model, inputs, batch_size)
+    return _call(model, inputs)
 
 
 def run_rows(model: Model, inputs: Named, batch_size: int | None) -> Named:
     """Like `run_model`, for a model with a row in each output for each row of its inputs.
 
-    A 0-d input goes whole to every batch.
+    A 0-d input goes whole to every batch. A model with a fixed batch size gets batches of that.
     """
-    rows = count_rows(inputs)
-    step = batch_size or max(rows, 1)
+    rows, fixed = count_rows(inputs), _fixed_rows(model)
+    step = fixed or batch_size or max(rows, 1)
     joined: Named = {}
     for start in range(0, max(rows, 1), step):
         count = min(step, rows - start)
         batch = {name: x[start : start + step] if x.ndim else x for name, x in inputs.items()}
-        outputs = _call(model, batch)
+        outputs = (
+            _call_padded(model, batch, step) if fixed and count < step else _call(model, batch)
+        )
         if start and _dtypes(outputs) != _dtypes(joined):
             raise ValueError(
                 f"the model cannot run in batches: it gave {', '.join(_dtypes(joined))} at first, "
                 f"and then {', '.join(_dtypes(outputs))}"
             )
         for name, y in outputs.items():
-            expected = (count, *joined.get(name, y).shape[1:])
-            if y.shape != expected:
-                raise ValueError(
-                    f"the model cannot run in batches: for {count} rows, its "
-                    f"{label('output', name)} is {y.shape}, not {expected}"
-                )
+            _check_shape(name, y, (count, *joined.get(name, y).shape[1:]))
             if count == rows:
                 joined[name] = y
                 continue
@@ -86,12 +90,24 @@ def count_rows(inputs: Mapping[str | None, Any]) -> int:
     return int(next(iter(lengths.values())))
 
 
+def input_names(model: Model) -> list[str]:
+    declared = _declared(model)
+    return [p.name for p in _parameters(model)] if declared is None else list(declared)
+
+
 def label(what: str, name: str | None) -> str:
     return what if name is None else f"{what} {name!r}"
 
 
 def _dtypes(outputs: Named) -> list[str]:
     return sorted(f"{y.dtype} {label('output', name)}" for name, y in outputs.items())
+
+
+def _onnx(path: FilePath) -> Any:
+    try:
+        return importlib.import_module(".onnx", __package__)  # It needs an extra.
+    except ImportError as error:
+        raise ValueError(f"cannot load {path} as an ONNX file: {error}") from None
 
 
 def _is_onnx(path: Path) -> bool:
@@ -103,8 +119,9 @@ def _is_onnx(path: Path) -> bool:
 
 def _call(model: Model, inputs: Named) -> Named:
     # The inputs stay on the host, where a model can check ids and choose their dtype.
-    if isinstance(declared := getattr(model, "inputs", None), Mapping):
-        result = model(_by_name(inputs, list(declared)))
+    if (declared := _declared(model)) is not None:
+        named = _by_name(inputs, list(declared))
+        result = model({name: _converted(x, declared.get(name)) for name, x in named.items()})
     elif None in inputs and len(inputs) == 1 and not _needs_several(model):
         result = model(inputs[None])
     else:
@@ -117,6 +134,58 @@ def _call(model: Model, inputs: Named) -> Named:
                 f" is a {type(y).__name__}"
             )
     return {name: np.asarray(y) for name, y in outputs.items()}
+
+
+def _fixed_rows(model: Model) -> int | None:
+    """The length of the first axis, if an ONNX model allows only one."""
+    declared = _declared(model) or {}
+    lengths = {x.shape[0] for x in declared.values() if getattr(x, "shape", None)}
+    return length if len(lengths) == 1 and isinstance(length := lengths.pop(), int) else None
+
+
+def _call_padded(model: Model, inputs: Named, rows: int) -> Named:
+    """Run a short batch with two kinds of padding, on which its outputs must not depend."""
+    count = count_rows(inputs)
+
+    def filled(mode: Any) -> Named:
+        batch = {
+            name: np.pad(x, [(0, rows - count)] + [(0, 0)] * (x.ndim - 1), mode) if x.ndim else x
+            for name, x in inputs.items()
+        }
+        outputs = _call(model, batch)
+        for name, y in outputs.items():
+            _check_shape(name, y, (rows, *y.shape[1:]))
+        return {name: y[:count] for name, y in outputs.items()}
+
+    outputs = filled("constant")
+    for name, y in filled("edge").items() if count else ():
+        if not np.array_equal(y, outputs[name], equal_nan=y.dtype.kind != "U"):
+            raise ValueError(
+                f"the model takes {rows} rows, and {count} cannot be padded to that, since the "
+                f"rows of its {label('output', name)} depend on each other"
+            )
+    return outputs
+
+
+def _check_shape(name: str | None, y: NDArray[Any], expected: tuple[int, ...]) -> None:
+    if y.shape != expected:
+        raise ValueError(
+            f"the model cannot run in batches: for {expected[0]} rows, its "
+            f"{label('output', name)} is {y.shape}, not {expected}"
+        )
+
+
+def _declared(model: Model) -> Mapping[str, Any] | None:
+    declared = getattr(model, "inputs", None)
+    return declared if isinstance(declared, Mapping) else None
+
+
+def _converted(x: NDArray[Any], declared: Any) -> NDArray[Any]:
+    """Tables of counts are saved as integers, which an ONNX model does not take for floats."""
+    dtype = getattr(declared, "dtype", None)
+    return (
+        x.astype(dtype) if x.dtype.kind in "biu" and getattr(dtype, "kind", "") in ("f", "V") else x
+    )
 
 
 def _by_name(inputs: Named, names: list[str]) -> dict[str, NDArray[Any]]:

@@ -26,21 +26,25 @@ _ZIP_ERRORS = (
 )
 
 
-def read_arrays(path: Path, wanted: str | None = None) -> dict[str | None, NDArray[Any]]:
+def read_arrays(
+    path: Path, wanted: str | None = None, member: str | None = None
+) -> dict[str | None, NDArray[Any]]:
     """A file's arrays by name, or just the `wanted` one. A .npy file's one array has no name.
 
-    An archive's only array is the wanted one, whatever it is called.
+    In an archive, the wanted one is `member`, or else the one of that name or the only one.
     """
     with path.open("rb") as file:
         start = file.peek(len(npy.MAGIC_PREFIX))
         if not start.startswith((npy.MAGIC_PREFIX, _ZIP_MAGIC)):
             raise ValueError(f"{path} is not a .npy or .npz file; write it with numpy.save")
         if start.startswith(_ZIP_MAGIC):
-            members = _unzip(file if file.seekable() else io.BytesIO(file.read()), path, wanted)
+            archive = file if file.seekable() else io.BytesIO(file.read())
             return {
                 wanted or name: _parse(data, f"{name!r} in {path}")
-                for name, data in members.items()
+                for name, data in _unzip(archive, path, wanted, member).items()
             }
+        if member is not None:
+            raise ValueError(f"{path} is a .npy file, and has no array {member!r}")
         if not file.seekable():
             return {wanted: _parse(file.read(), str(path))}
         # Mapped, so that only the batch at hand has to fit in memory.
@@ -63,19 +67,24 @@ def write_arrays(path: str, arrays: Mapping[str, NDArray[Any]]) -> None:
                     np.save(member, array, allow_pickle=False)
 
 
-def _unzip(file: Any, path: Path, wanted: str | None) -> dict[str, bytes]:
+def _unzip(file: Any, path: Path, wanted: str | None, member: str | None) -> dict[str, bytes]:
+    any_one, wanted = member is None, wanted if member is None else member
     try:
         with zipfile.ZipFile(file) as archive:
             listed = archive.namelist()
             names = [name.removesuffix(".npy") for name in listed if name.endswith(".npy")]
-            chosen = [name for name in names if wanted in (None, name) or len(names) == 1]
+            chosen = [
+                name for name in names if wanted in (None, name) or (any_one and len(names) == 1)
+            ]
             members = {name: _member(archive, f"{name}.npy") for name in chosen}
     except _ZIP_ERRORS as error:
         raise ValueError(f"{path} is cut short or damaged ({error})") from None
     if not names or len(names) < len(listed):
         raise ValueError(f"{path} is a zip file, but not of arrays; write it with numpy.savez")
     if not members:
-        raise ValueError(f"{path} has no array {wanted!r}, only {', '.join(names)}")
+        raise ValueError(
+            f"{path} has no array {wanted!r}, only {', '.join(names)}; pick one with {path}:ARRAY"
+        )
     return members
 
 

@@ -3,16 +3,22 @@
 import argparse
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._inference import Named, open_model, run_model
+from .._inference import Named, input_names, open_model, run_model
 from ._numpy_files import read_arrays, write_arrays
 from ._options import add_device_option, check_output, use_device
 
 _ONLY_OUTPUT = "output"
+
+
+class _Source(NamedTuple):
+    name: str | None  # The model's input.
+    path: Path
+    array: str | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-i",
         "--input",
-        metavar="NAME=FILE",
+        metavar="NAME=FILE[:ARRAY]",
         action="append",
         default=[],
-        help="a .npy or .npz file; the only input needs no NAME=, nor does a .npz of named inputs",
+        help="a .npy file, or a .npz file and one of its arrays; the only input needs no NAME=, "
+        "nor does a .npz of named inputs",
     )
     parser.add_argument(
         "-o", "--output", metavar="FILE.npz", required=True, help="or FILE.npy, for the only output"
@@ -43,13 +50,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    files = [_name_and_path(text) for text in arguments.input]
+    if not arguments.output.lower().endswith((".npy", ".npz")):
+        raise ValueError(f"the output {arguments.output} must be a .npy or .npz file")
+    files = [_source(text) for text in arguments.input]
     inputs = _inputs(files)
     Path(arguments.model).open("rb").close()
-    check_output(arguments.output, [Path(arguments.model), *(path for _, path in files)], "inputs")
+    check_output(arguments.output, [Path(arguments.model), *(x.path for x in files)], "inputs")
     use_device(arguments)
     try:
         model = open_model(arguments.model, arguments.dtype)
+        if len(inputs) > len(files) and inputs.keys() - (names := input_names(model)):
+            raise ValueError(
+                f"the model takes {', '.join(names)}, but was given {', '.join(map(str, inputs))}; "
+                "pick an array with -i NAME=FILE.npz:ARRAY"
+            )
         outputs = _outputs(model, inputs, arguments.batch_size)
     except (TypeError, IndexError, NotImplementedError) as error:
         # Here these come from the user's files, and not from a fault in the command.
@@ -70,17 +84,23 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _name_and_path(text: str) -> tuple[str | None, Path]:
-    name, equals, path = text.partition("=")
-    if equals and not Path(text).exists():
-        return name or None, Path(path).expanduser()
-    return None, Path(text).expanduser()
+def _source(text: str) -> _Source:
+    """A file's own name may hold = and : too."""
+    name, equals, rest = text.partition("=")
+    if not equals or Path(text).exists() or Path(text.rpartition(":")[0]).is_file():
+        name, rest = "", text
+    path = Path(rest).expanduser()
+    # The names that TensorFlow gives to arrays hold a colon themselves.
+    for colon in (place for place, letter in enumerate(rest) if letter == ":"):
+        if not path.exists() and (archive := Path(rest[:colon]).expanduser()).is_file():
+            return _Source(name or None, archive, rest[colon + 1 :])
+    return _Source(name or None, path, None)
 
 
-def _inputs(files: list[tuple[str | None, Path]]) -> Named:
+def _inputs(files: list[_Source]) -> Named:
     inputs: Named = {}
-    for given, path in files:
-        arrays = read_arrays(path, given)
+    for given, path, array in files:
+        arrays = read_arrays(path, given, array)
         if given is None and len(files) == len(arrays) == 1:
             return {None: arrays.popitem()[1]}  # numpy.savez may have called it arr_0.
         for name in arrays.keys() & inputs.keys():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import coopml as cm
 
-from .._inference import Model, Named, open_model, run_rows
+from .._inference import Model, Named, files_of, open_model, run_rows
 
 _MOST_MODELS = 4
 _log = logging.getLogger("coopml.dask")
@@ -24,8 +24,10 @@ class File:
     dtype: str | None
 
     def key(self) -> Hashable:
-        status = Path(self.path).stat()
-        return self, status.st_ino, status.st_size, status.st_mtime_ns
+        return self
+
+    def files(self) -> list[Path]:
+        return files_of(self.path)
 
     def load(self) -> Model:
         _log.info("loading %s on %r", self.path, cm.get_device())
@@ -42,6 +44,9 @@ class Pickled:
     def key(self) -> Hashable:
         return self.digest
 
+    def files(self) -> list[Path]:
+        return []
+
     def load(self) -> Model:
         _log.info("loading a pickled model on %r", cm.get_device())
         model: Model = pickle.loads(self.data)
@@ -52,6 +57,24 @@ class _Slot:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.model: Model | None = None
+        self.stamps: dict[Path, Hashable] = {}
+
+    def refresh(self, source: File | Pickled) -> Model:
+        if self.model is None or any(_stamp(path) != old for path, old in self.stamps.items()):
+            self.model = None  # The device need not hold both.
+            # Taken first, so that a change during the load is seen by the next call.
+            self.stamps = {path: _stamp(path) for path in source.files()}
+            self.model = source.load()
+        return self.model
+
+
+def _stamp(path: Path) -> Hashable:
+    try:
+        status = path.stat()
+    except OSError:
+        return None  # The load will say what is missing.
+    # A copy may keep the time of modification, but not that of the last change.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 _lock = threading.Lock()
@@ -68,6 +91,4 @@ def run(source: File | Pickled, inputs: Named, batch_size: int | None) -> Named:
     # One call at a time: any model is then safe, and the device holds a single batch. It has one
     # queue, so more calls would gain little.
     with slot.lock:
-        if slot.model is None:
-            slot.model = source.load()
-        return run_rows(slot.model, inputs, batch_size)
+        return run_rows(slot.refresh(source), inputs, batch_size)

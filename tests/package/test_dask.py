@@ -143,6 +143,25 @@ def test_a_file_is_loaded_again_only_once_it_has_changed(tmp_path, caplog):
         assert caplog.text.count(f"loading {path}") == count
 
 
+@pytest.mark.parametrize("place", ["weights", "attribute"])
+def test_new_external_weights_are_loaded_and_a_fixed_batch_is_filled(place, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    text = "(float[3, 4] x) => (float[3, 3] y) { y = MatMul(x, w) }"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> main {text}')
+    tensor = onnx.numpy_helper.from_array(np.float32(WEIGHT.T), "w")
+    onnx.external_data_helper.set_external_data(tensor, "weights")
+    tensor.ClearField("raw_data")
+    if place == "weights":
+        model.graph.initializer.append(tensor)
+    else:
+        model.graph.node.append(onnx.helper.make_node("Constant", [], ["w"], value=tensor))
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    for weight in WEIGHT, -WEIGHT:
+        np.float32(weight.T).tofile(tmp_path / "weights")
+        os.utime(tmp_path / "weights", (0, 0))
+        assert_same(map_model(path, da.from_array(X, 7))["y"].compute(), X @ weight.T)
+
+
 @pytest.mark.parametrize("loaded", [False, True])
 def test_an_onnx_model_maps_as_a_path_or_an_object(loaded, tmp_path):
     write_lookup(path := tmp_path / "model.onnx", X)

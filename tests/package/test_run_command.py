@@ -60,6 +60,32 @@ def test_inputs_come_from_archives(save):
         assert_same(run(f"bank {options}")["output"], -X @ WEIGHT.T)
 
 
+def test_an_array_of_an_archive_can_be_named():
+    np.savez("a=b:c.npz", **{"x": X, "y": -X, "dense:0": 2 * X})
+    np.savez("data.npz", x=X, y=-X)
+    for option, factor in [("data.npz:x", 1), ("x=data.npz:y", -1), ("x=a=b:c.npz:dense:0", 2)]:
+        assert_same(run(f"net -i {option}")["output"], factor * X @ WEIGHT.T)
+
+
+def write_fixed(nodes):
+    text = f"(float[2, 4] x) => (float[2, n] y) {{ {nodes} }}"
+    Path("model").write_bytes(build(text, w=np.float32(WEIGHT.T)).SerializeToString())
+
+
+@pytest.mark.parametrize("option", ["", "--batch-size 2", "--batch-size 3"])
+def test_a_fixed_batch_size_takes_any_number_of_rows_and_integers(option):
+    write_fixed("y = MatMul(x, w)")
+    for x in X[:5], X[:1], X[:0], np.int64(X[:4]), X > 0:
+        np.save("x.npy", x)
+        assert_same(run(f"model -i x.npy {option}")["y"], np.float32(x) @ WEIGHT.T)
+
+
+def test_padding_never_changes_a_result(capsys):
+    write_fixed("m = ReduceSum(x)  y = Sub(x, m)")
+    np.save("x.npy", np.ones((3, 4)))
+    assert "rows of its output 'y' depend on each other" in refusal(capsys, "model -i x.npy")
+
+
 @pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="needs a shell's <(...)")
 @pytest.mark.parametrize("name", ["x.npy", "x.npz"])
 def test_an_input_may_be_a_pipe(name):
@@ -132,7 +158,9 @@ def test_a_trainer_stands_for_its_network_and_bfloat16_is_widened():
         ("net -i twice.npy", "twice.npy is damaged, or holds several arrays"),
         ("net -i other.zip", "other.zip is a zip file, but not of arrays"),
         ("net -i rows.csv", "rows.csv is not a .npy or .npz file"),
-        ("net -i many.npz", "takes x, but was given x, labels"),
+        ("net -i many.npz", "takes x, but was given x, labels; pick .*FILE.npz:ARRAY"),
+        ("net -i many.npz:z", "many.npz has no array 'z', only x, labels"),
+        ("net -i x.npy:x", "x.npy is a .npy file, and has no array 'x'"),
         ("net -i z=many.npz", "many.npz has no array 'z', only x, labels"),
         ("net -i many.npz -i x=x.npy", "x is given twice"),
         ("arrays -i x.npy", "arrays holds only arrays"),
@@ -166,6 +194,8 @@ def test_the_output_replaces_no_input_and_is_never_half_written(capsys, monkeypa
 
         return fail
 
+    for name in "y.csv", "y":
+        assert "must be a .npy or .npz file" in refusal(capsys, "net -i x.npy", name)
     assert "one of the inputs" in refusal(capsys, "net -i x.npy", "x.npy")
     assert "cannot write absent/y.npz" in refusal(capsys, "net -i x.npy", "absent/y.npz")
     Path("y.npz").write_bytes(b"old")
