@@ -13,6 +13,7 @@ from ._devices import get_device
 
 DType: TypeAlias = np.dtype[Any]
 Typed: TypeAlias = Array | NDArray[Any] | np.generic | DTypeLike
+Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 Kind: TypeAlias = DTypeLike | tuple[DTypeLike, ...]
 
 # The standard's kinds, as NumPy's letters.
@@ -74,7 +75,7 @@ def can_cast(
     from_: Typed,
     to: DTypeLike,
     /,
-    casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "safe",
+    casting: Casting = "safe",
 ) -> bool:
     """Whether NumPy's rule `casting` allows the conversion."""
     return np.can_cast(dtype_of(from_), dtype_of(to), casting)

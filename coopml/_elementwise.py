@@ -15,7 +15,9 @@ from ._jit import jit
 def round(x: Operand, /, decimals: int = 0) -> Array:
     """`x` rounded to so many decimal places, with ties to even. -1 rounds to tens."""
     x, decimals = asarray(x), operator.index(decimals)
-    if is_float(x.dtype):
+    if is_float(x.dtype) or x.dtype == bool:
+        if decimals and x.dtype == bool:
+            raise TypeError("round: bool has no decimal places")
         return _round_float(x, decimals) if decimals else _core.rint(x)
     if decimals >= 0:
         return x.copy()[()]
@@ -64,6 +66,7 @@ def clip(
 
 @jit
 def _clip(x: Array, low: Operand, high: Operand, out: Array | None) -> Array:
+    x = x.astype(promoted((x, low, high), x.device), copy=False)
     return _core.minimum(_core.maximum(x, low), high, out=out)
 
 
@@ -80,7 +83,8 @@ def imag(x: Operand, /) -> Array:
 
 def conj(x: Operand, /) -> Array:
     """A copy of `x`, since every dtype is real."""
-    return asarray(x, copy=True)[()]
+    x = as_array(x)
+    return x.astype("int8" if x.dtype == bool else x.dtype)[()]
 
 
 def nan_to_num(

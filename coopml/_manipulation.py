@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from . import _core
 from ._core import Array
 from ._creation import Operand, Shape, as_array, as_arrays, asarray, empty, empty_like
-from ._dtypes import can_cast, default_integer, dtype_of, result_type
+from ._dtypes import Casting, can_cast, default_integer, dtype_of, result_type
 from ._indexing import take
 from ._reductions import cumsum
 from ._views import (
@@ -32,7 +32,12 @@ _AXES_A_PASS = 4
 
 
 def concat(
-    arrays: Iterable[Operand], /, axis: int | None = 0, *, dtype: DTypeLike | None = None
+    arrays: Iterable[Operand],
+    /,
+    axis: int | None = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
 ) -> Array:
     """The arrays end to end along `axis`, or flattened for None."""
     parts = _some(arrays)
@@ -43,7 +48,7 @@ def concat(
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
         raise ValueError(f"cannot join shapes {_shapes(parts)}: only axis {axis} may differ")
     shape[axis] = sum(x.shape[axis] for x in parts)
-    result = _room_for(parts, shape, dtype)
+    result = _room_for(parts, shape, dtype, casting)
     start = 0
     for x in parts:
         span(result, axis, start, start + x.shape[axis])[...] = x
@@ -51,7 +56,14 @@ def concat(
     return result
 
 
-def stack(arrays: Iterable[Operand], /, axis: int = 0, *, dtype: DTypeLike | None = None) -> Array:
+def stack(
+    arrays: Iterable[Operand],
+    /,
+    axis: int = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
+) -> Array:
     """Arrays of one shape, side by side along a new axis."""
     parts = _some(arrays)
     if len({x.shape for x in parts}) > 1:
@@ -59,7 +71,7 @@ def stack(arrays: Iterable[Operand], /, axis: int = 0, *, dtype: DTypeLike | Non
     shape = list(parts[0].shape)
     axis = normalize_axis_index(axis, len(shape) + 1)
     shape.insert(axis, len(parts))
-    result = _room_for(parts, shape, dtype)
+    result = _room_for(parts, shape, dtype, casting)
     places = moveaxis(result, axis, 0) if axis else result
     for place, x in enumerate(parts):
         places[place] = x
@@ -193,11 +205,14 @@ def _some(arrays: Iterable[Operand]) -> list[Array]:
     return parts
 
 
-def _room_for(parts: list[Array], shape: list[int], dtype: DTypeLike | None) -> Array:
-    common = result_type(*parts)
-    if dtype is not None and not can_cast(common, dtype, "same_kind"):
-        raise TypeError(f"cannot join arrays of {common} as {dtype_of(dtype)}: use astype")
-    return empty(shape, common if dtype is None else dtype, device=parts[0].device)
+def _room_for(
+    parts: list[Array], shape: list[int], dtype: DTypeLike | None, casting: Casting
+) -> Array:
+    dtype = result_type(*parts) if dtype is None else dtype_of(dtype)
+    for own in {x.dtype for x in parts}:
+        if own != dtype and not can_cast(own, dtype, casting):
+            raise TypeError(f"cannot join arrays of {own} as {dtype}: use astype")
+    return empty(shape, dtype, device=parts[0].device)
 
 
 def _shapes(arrays: list[Array]) -> str:

@@ -1,18 +1,28 @@
 """NumPy's functions that work on Arrays although coopml has no function of their name."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from . import _core, _reductions
 from ._core import Array
-from ._creation import as_arrays, asarray
-from ._dtypes import can_cast, float_dtype, is_number, result_type, working_dtype
+from ._creation import as_arrays, as_operands, asarray
+from ._dtypes import (
+    can_cast,
+    device_of,
+    dtype_of,
+    float_dtype,
+    is_number,
+    result_type,
+    working_dtype,
+)
+from ._elementwise import clip
 from ._jit import jit
 from ._products import dot
-from ._views import Axes, atleast_1d, atleast_2d, axes_of, flip, squeeze
+from ._views import Axes, atleast_1d, atleast_2d, axes_of, broadcast_to, flip, squeeze
 
 
 def lacking(what: str) -> TypeError:
@@ -43,8 +53,65 @@ def store(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> 
     require_castable(src, dst.dtype, casting)
     if where is True:
         dst[...] = src
-    else:
-        _core.where(where, _core.asarray(src, dst.dtype, dst.device, None), dst, out=dst)
+        return
+    values = _core.asarray(src, dst.dtype, dst.device, None)
+    while values.ndim > dst.ndim and len(values) == 1:
+        values = values[0, ...]
+    _core.where(where, values, dst, out=dst)
+
+
+def refuse(what: str, arguments: Collection[str]) -> None:
+    if arguments:
+        raise lacking(f"the argument {min(arguments)!r} of {what}")
+
+
+def like_ufunc(
+    what: str,
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    /,
+    out: Any = None,
+    casting: Any = "same_kind",
+    where: Any = True,
+    dtype: Any = None,
+    **others: Any,
+) -> Any:
+    """`function(*inputs)`, with the options that NumPy's ufuncs share."""
+    refuse(what, others)
+    outs = out if isinstance(out, tuple) else (out,)
+    inputs = as_operands(*inputs, *outs)[: len(inputs)]
+    if dtype is not None:
+        dtype, device = dtype_of(dtype), device_of(*inputs, *outs, where)
+        for each in inputs:
+            if each is not None:
+                require_castable(each, dtype, casting)
+        inputs = [x if x is None else asarray(x, dtype, device=device) for x in inputs]
+    found = function(*inputs)
+    results = found if isinstance(found, tuple) else (found,)
+    if dtype is not None and results[0].dtype != dtype:
+        raise lacking(f"{what} with dtype={dtype}")
+    results = tuple(delivered(*pair, casting, where) for pair in zip_longest(results, outs))
+    return results if isinstance(found, tuple) else results[0]
+
+
+def delivered(result: Array, out: Array | None, casting: Any, where: Any) -> Array:
+    """A ufunc's result, which is broadcast to `out`, or else with `where`."""
+    shape = np.broadcast_shapes(result.shape, np.shape(where), () if out is None else out.shape)
+    if out is None:
+        return result if shape == result.shape else broadcast_to(result, shape).copy()
+    if shape != out.shape:
+        raise ValueError(f"a result of shape {shape} does not fit into {out.shape}")
+    store(out, result, casting, where)
+    return out
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **options: Any) -> Any:
+    if ("min" in options and a_min is not None) or ("max" in options and a_max is not None):
+        raise ValueError("clip: a_min and a_max are other names of min and max: give one of each")
+    inputs = a, options.pop("min", a_min), options.pop("max", a_max)
+    if not options and isinstance(out, Array | None):
+        return clip(*inputs, out)
+    return like_ufunc("numpy.clip", clip, inputs, out, **options)
 
 
 def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
@@ -96,6 +163,7 @@ def _for_each(function: Callable[[Array], Array]) -> Callable[..., Any]:
 FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.atleast_1d: _for_each(atleast_1d),
     np.atleast_2d: _for_each(atleast_2d),
+    np.clip: _clip,
     np.copy: lambda a: asarray(a, copy=True),
     np.copyto: store,
     np.divmod: lambda a, b: (_core.floor_divide(a, b), _core.remainder(a, b)),

@@ -14,7 +14,7 @@ import numpy as np
 import coopml as cm
 
 from ._core import Array
-from ._dtypes import result_type
+from ._dtypes import is_float, result_type
 from ._numpy_forms import FORMS, lacking, store
 
 Function: TypeAlias = Callable[..., Any]
@@ -26,6 +26,9 @@ _RENAMED = {"newshape": "shape"}
 _HINTS = {"kind", "overwrite_input", "sorted", "subok"}
 # Every result meets these.
 _IMPLIED = {"order": "C", "where": True}
+# Reductions and `take` cast to `out` whatever its dtype. These do not.
+_CAST_WITHIN_KIND = {np.around, np.dot, np.einsum, np.outer, np.round}
+_NEED_FLOATS = {np.mean, np.nanmean, np.std, np.var}
 _UNSET = np._NoValue
 _NUMPYS_OWN = np.ndarray.__array_function__
 
@@ -59,7 +62,7 @@ class _Translation:
         self._name = f"{function.__module__}.{function.__name__}"
         if function not in counterparts():
             raise lacking(self._name)
-        self._target = counterparts()[function]
+        self._function, self._target = function, counterparts()[function]
         self._theirs = inspect.signature(self._target)
         self._ours = self._theirs.parameters
         # np.zeros and its kind have no operand. They come here through `like=`, without it.
@@ -71,6 +74,8 @@ class _Translation:
         self._alike = (named & self._theirs.parameters.keys()) - {"out"}
 
     def call(self, x: Array, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+        if self._function is np.clip:  # It has a ufunc's `out`.
+            return self._target(*args, **options)
         if self._creates:
             options = {k: v for k, v in options.items() if not _is_implied(k, v)}
             options["device"] = x.device
@@ -86,12 +91,14 @@ class _Translation:
             raise TypeError(f"{self._name}: out must be an array, not {type(out).__name__}")
         # As in NumPy, a wider `out` widens the sums too.
         arrays = [each for each in operands if isinstance(each, Array | np.ndarray)]
-        if "dtype" in self._ours and keywords.get("dtype") is None and arrays:
-            keywords["dtype"] = result_type(*arrays, out)
+        if "dtype" in self._ours and keywords.get("dtype") is None:
+            dtype = result_type(*arrays, out)
+            if is_float(dtype) or self._function not in _NEED_FLOATS:
+                keywords["dtype"] = dtype
         result = self._target(*operands, **keywords)
         if out.shape != result.shape:
             raise ValueError(f"{self._name}: out has shape {out.shape}, not {result.shape}")
-        store(out, result)
+        store(out, result, "same_kind" if self._function in _CAST_WITHIN_KIND else "unsafe")
         return out
 
     def _arguments(

@@ -1,16 +1,17 @@
 """What NumPy's ufuncs, and so its operators, do with an Array."""
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from . import _core
 from ._core import Array
-from ._creation import as_arrays, as_operands, asarray
-from ._dtypes import device_of, dtype_of
-from ._numpy_forms import lacking, on_host, require_castable, store
+from ._creation import as_arrays, asarray
+from ._dtypes import dtype_of
+from ._numpy_forms import delivered, lacking, like_ufunc, on_host, refuse
 from ._numpy_functions import Function, counterparts, same, translation
 from ._views import one_axis
 
@@ -41,7 +42,7 @@ def array_ufunc(x: Array, ufunc: np.ufunc, method: str, /, *inputs: Any, **optio
 
     options = {k: v for k, v in options.items() if k not in _DEFAULTS or not same(v, _DEFAULTS[k])}
     if outs:
-        options["out"] = outs[0]
+        options["out"] = outs[0] if len(outs) == 1 else outs
     if (ufunc, method) in _METHODS:
         return translation(_METHODS[ufunc, method]).call(x, inputs, {"axis": 0} | options)
     if method == "accumulate" and ufunc in _EXTREMES:
@@ -66,40 +67,17 @@ def _call(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> An
     if not options or (options.keys() == {"out"} and inspect.isbuiltin(function)):
         return function(*inputs, **options)
 
-    if ufunc.nout > 1:
-        _refuse(ufunc, options)
-    out = options.pop("out", None)
-    casting, where, dtype = (options.pop(k, _DEFAULTS[k]) for k in ("casting", "where", "dtype"))
-    _refuse(ufunc, options.keys() - ({"axis"} if ufunc is np.vecdot else set()))
-    *inputs, _ = as_operands(*inputs, out)
-    if dtype is not None:
-        dtype, device = dtype_of(dtype), device_of(*inputs, out, where)
-        # For a comparison, NumPy's dtype is the result's alone.
-        if dtype == np.bool:
-            raise lacking(f"the ufunc {ufunc.__name__} with dtype=bool")
-        for each in inputs:
-            require_castable(each, dtype, casting)
-        inputs = [asarray(each, dtype, device=device) for each in inputs]
-    result = function(*inputs, **options)
-    if dtype is not None and result.dtype != dtype:
-        raise lacking(f"the ufunc {ufunc.__name__} with dtype={dtype}")
-    return _deliver(result, out, casting, where)
+    # For these, NumPy's dtype is the result's alone.
+    gives_bool = "f" * ufunc.nin + "->?" in ufunc.types
+    if gives_bool and options.get("dtype") is not None and dtype_of(options["dtype"]) == np.bool:
+        del options["dtype"]
+    own = {"axis": options.pop("axis")} if ufunc is np.vecdot and "axis" in options else {}
+    return like_ufunc(f"the ufunc {ufunc.__name__}", partial(function, **own), inputs, **options)
 
 
 def _running_extreme(
     ufunc: np.ufunc, x: Array, axis: int = 0, out: Array | None = None, **others: Any
 ) -> Array:
-    _refuse(ufunc, others)
-    return _deliver(_core.scan(_EXTREMES[ufunc], *one_axis(x, axis), None, False), out)
-
-
-def _deliver(result: Array, out: Array | None, *how: Any) -> Array:
-    if out is None:
-        return result
-    store(out, result, *how)
-    return out
-
-
-def _refuse(ufunc: np.ufunc, names: Collection[str]) -> None:
-    if names:
-        raise lacking(f"the argument {min(names)!r} of the ufunc {ufunc.__name__}")
+    refuse(f"the ufunc {ufunc.__name__}", others)
+    result = _core.scan(_EXTREMES[ufunc], *one_axis(x, axis), None, False)
+    return delivered(result, out, "unsafe", True)

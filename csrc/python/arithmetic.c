@@ -42,7 +42,12 @@ static bool read_operands(cm_op op, PyObject *const *objects, cm_device *device,
     for (int i = first; i < arity; i++) {
         if (is_weak(objects[i])) continue;
         if (!cm_operand_from(objects[i], NULL, device, &out_operands[i])) return false;
-        *out_promoted = cm_promote(device, *out_promoted, out_operands[i].input.dtype);
+        cm_dtype dtype = out_operands[i].input.dtype;
+        // float16 holds int8 and uint8, though not the int16 that they promote to.
+        if (cm_ops[op].rule == CM_RULE_FLOAT && i == 1 && !is_weak(objects[0]) &&
+            !cm_is_float(dtype) && !cm_is_float(*out_promoted))
+            dtype = cm_promote(device, dtype, CM_FLOAT16);
+        *out_promoted = cm_promote(device, *out_promoted, dtype);
     }
     for (int i = first; i < arity; i++)
         if (is_weak(objects[i])) *out_promoted = promote_weak(device, *out_promoted, objects[i]);
@@ -86,12 +91,23 @@ static PyObject *apply(cm_op op, PyObject *const *objects, PyObject *out) {
 
 // Anything else gets the chance to handle an operator itself.
 static bool is_operand(PyObject *object) {
-    return cm_is_array(object) || is_weak(object) || PyArray_Check(object) ||
-           PyArray_IsScalar(object, Generic) || PyList_Check(object) || PyTuple_Check(object);
+    if (cm_is_array(object) || is_weak(object) || PyArray_Check(object) ||
+        PyArray_IsAnyScalar(object) || PyList_Check(object) || PyTuple_Check(object))
+        return !PyUnicode_Check(object) && !PyBytes_Check(object);
+    return (PyRange_Check(object) || PyObject_CheckBuffer(object) ||
+            PyObject_HasAttrString(object, "__dlpack__")) &&
+           !PyObject_HasAttrString(object, "__array_ufunc__");
+}
+
+// As with NumPy's scalars, `[0] * x.sum()` is a longer list.
+static bool repeats(PyObject *sequence, PyObject *count) {
+    return cm_is_scalar(count) && (PyList_Check(sequence) || PyTuple_Check(sequence));
 }
 
 static PyObject *binary_operator(cm_op op, PyObject *a, PyObject *b, bool in_place) {
-    if (!is_operand(a) || !is_operand(b)) return Py_NewRef(Py_NotImplemented);
+    if (!is_operand(a) || !is_operand(b) ||
+        (op == CM_OP_MULTIPLY && (repeats(a, b) || repeats(b, a))))
+        return Py_NewRef(Py_NotImplemented);
     return apply(op, (PyObject *[]){a, b}, in_place && !cm_is_scalar(a) ? a : NULL);
 }
 
@@ -122,14 +138,26 @@ static PyObject *binary_operator(cm_op op, PyObject *a, PyObject *b, bool in_pla
 BINARY_OPERATORS(DEFINE_BINARY)
 UNARY_OPERATORS(DEFINE_UNARY)
 
+// NumPy's arrays take three exponents as other functions, whose dtypes and edge cases differ.
+static PyObject *power(PyObject *a, PyObject *b, bool in_place) {
+    if (!cm_is_array(a) || cm_is_scalar(a)) return binary_operator(CM_OP_POW, a, b, false);
+    bool floats = cm_is_float(cm_view_of(a)->dtype);
+    int overflow = 0;
+    long whole = PyLong_CheckExact(b) ? PyLong_AsLongAndOverflow(b, &overflow) : 0;
+    cm_op op = whole == 2                                                      ? CM_OP_SQUARE
+               : floats && whole == -1 && !overflow                            ? CM_OP_RECIPROCAL
+               : floats && PyFloat_CheckExact(b) && PyFloat_AsDouble(b) == 0.5 ? CM_OP_SQRT
+                                                                               : CM_OP_POW;
+    return binary_operator(op, a, b, in_place);
+}
+
 static PyObject *power_operator(PyObject *a, PyObject *b, PyObject *modulus) {
-    if (modulus != Py_None) return Py_NewRef(Py_NotImplemented);
-    return binary_operator(CM_OP_POW, a, b, false);
+    return modulus == Py_None ? power(a, b, false) : Py_NewRef(Py_NotImplemented);
 }
 
 static PyObject *power_in_place(PyObject *a, PyObject *b, PyObject *modulus) {
     (void)modulus;
-    return binary_operator(CM_OP_POW, a, b, true);
+    return power(a, b, true);
 }
 
 static PyObject *matrix_multiply_operator(PyObject *a, PyObject *b) {

@@ -202,8 +202,6 @@ def test_numpys_arguments_are_understood(call):
         ("np.subtract.reduce(x)", "ufunc subtract.reduce"),
         ("np.add.at(x, [0], 1)", "ufunc add.at"),
         ("np.add(x, 1, order='F')", "'order' of the ufunc add"),
-        ("np.divmod(x, 2, out=(x, None))", "'out' of the ufunc divmod"),
-        ("np.less(x, 1, dtype=bool, casting='unsafe')", "less with dtype=bool"),
     ],
 )
 def test_what_is_missing_is_named_and_never_runs_on_the_host(call, name, tmp_path):
@@ -216,7 +214,7 @@ def test_an_out_that_does_not_fit_is_refused():
     with pytest.raises(ValueError, match=r"out has shape \(3, 4\), not \(4,\)"):
         np.sum(x, 0, out=x)
     with pytest.raises(TypeError, match="cast float32 to int32"):
-        np.max(x, 0, out=cm.zeros(4, cm.int32))
+        np.round(x[0], out=cm.zeros(4, cm.int32))
     with pytest.raises(TypeError, match="cast"):
         np.copyto(cm.zeros(4, cm.int32), 1.5)
     with pytest.raises(TypeError, match="out must be an array"):

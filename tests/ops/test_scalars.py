@@ -139,6 +139,11 @@ def test_nothing_writes_to_a_scalar(write):
     assert t.item() == 1
 
 
+def test_a_scalar_repeats_a_list():
+    count = cm.asarray([1, 2], cm.int32)[1]
+    assert [7] * count == count * [7] == [7, 7]
+
+
 def test_pickles_keep_scalars_and_0d_arrays_apart():
     x = cm.asarray([1, 2], cm.float32)
     scalar, array = pickle.loads(pickle.dumps([x[1], x[1, ...]]))

@@ -102,9 +102,7 @@ def outcome(call, layout, xp):
 
 def traced_outcome(*arguments):
     """A trace without results compiles nothing."""
-    found = []
-    cm.jit(lambda: found.append(outcome(*arguments)))()
-    return found[0]
+    return cm.jit(outcome)(*arguments)
 
 
 @pytest.mark.filterwarnings("ignore")
