@@ -40,6 +40,7 @@ from . import (
     _device_methods,  # noqa: F401
     _devices,
     _format,
+    _host,
     _indexing,
     _methods,  # noqa: F401
     nn as nn,
@@ -182,6 +183,7 @@ from ._grids import (
     tril as tril,
     triu as triu,
 )
+from ._host import asnumpy as asnumpy
 from ._indexing import nonzero as nonzero, take as take, take_along_axis as take_along_axis
 from ._info import __array_namespace_info__ as __array_namespace_info__
 from ._jit import jit as jit
@@ -311,6 +313,7 @@ _core.set_hooks(
     _devices.report,
     _indexing.get_items,
     _indexing.set_items,
+    _host.readable,
 )
 
 if _typing.TYPE_CHECKING:

@@ -5,6 +5,7 @@ import numpy as np
 from . import _core
 from ._core import Array
 from ._creation import Operand, as_arrays, asarray
+from ._host import asnumpy
 
 
 def attention(
@@ -34,7 +35,7 @@ def attention(
     """
     q, k, v = as_arrays(q, k, v)
     if length is not None and not isinstance(length, Array):
-        length = _checked_length(np.asarray(length), k)
+        length = _checked_length(asnumpy(length), k)
     scale, fill = (None if x is None else float(x) for x in (scale, fill))
     return _core.attention(q, k, v, mask, length, scale, fill, causal)
 

@@ -373,6 +373,7 @@ def set_hooks(
     report: Callable[[str, str], None],
     get_items: Callable[[Array, Any], Array],
     set_items: Callable[[Array, Any, Any], None],
+    readable: Callable[[Any], Any],
     /,
 ) -> None: ...
 def find_devices(
@@ -413,6 +414,7 @@ def strided(x: Array, shape: Sequence[int], strides: Sequence[int], offset: int,
     A view that repeats elements along an axis cannot be written.
     """
 
+def readable(obj: object, /) -> Any: ...
 def overlap(a: Array, b: Array, /) -> bool: ...
 def reinterpret(x: Array, dtype: DTypeLike | None, /) -> Array:
     """The same bytes as another dtype, as `ndarray.view` gives them."""

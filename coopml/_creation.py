@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _core
 from ._core import Array
 from ._devices import DeviceLike, get_device, optional_device
-from ._dlpack import host_values, is_foreign
 from ._dtypes import default_float, device_of, is_number, promoted
 
 Operand: TypeAlias = Array | ArrayLike
@@ -30,14 +29,7 @@ def asarray(
     A scalar, such as `x[0]`, is copied into a 0-d array. With `copy=False`, anything that needs a
     copy raises ValueError.
     """
-    chosen = optional_device(device)
-    try:
-        return _core.asarray(obj, dtype, chosen, copy)
-    except (TypeError, BufferError, RuntimeError):
-        # NumPy alone reads neither bfloat16 tensors nor those on another GPU.
-        if not is_foreign(obj):
-            raise
-    return _core.asarray(host_values(obj), dtype, chosen, copy)
+    return _core.asarray(obj, dtype, optional_device(device), copy)
 
 
 def upload(values: ArrayLike, /, *, device: DeviceLike | None = None) -> Array:

@@ -65,7 +65,9 @@ def is_foreign(x: object) -> bool:
     return hasattr(x, "__dlpack__") and not isinstance(x, Array | np.ndarray)
 
 
-def host_values(producer: object) -> NDArray[Any]:
+def host_values(producer: Any) -> NDArray[Any]:
+    if hasattr(producer, "resolve_neg"):  # PyTorch negates lazily, and exports without the sign.
+        producer = producer.resolve_neg()
     source = _HostSource(producer)
     host = np.from_dlpack(source)
     return host.view(dtype_of("bfloat16")) if source.is_bfloat16 else host

@@ -10,6 +10,7 @@ from . import _core
 from ._core import Array
 from ._creation import Operand, asarray
 from ._dtypes import default_integer
+from ._host import asnumpy
 from ._jit import fault_so_far, jit, once_per_trace, raise_after_run
 from ._views import broadcast_to, one_axis, steps_of, with_axes
 
@@ -185,10 +186,10 @@ def _as_item(item: Any) -> Any:
 
 def _as_index(item: Any) -> Any:
     """An Array, or else a NumPy array: positions on the host are checked without the device."""
-    if isinstance(item, Array | np.ndarray):
+    if isinstance(item, Array):
         return item
-    index = np.asarray(item)
-    return index if index.size else index.astype(np.intp)
+    index = asnumpy(item)
+    return index if index.size or isinstance(item, np.ndarray) else index.astype(np.intp)
 
 
 def _axes_taken(item: Any) -> int:

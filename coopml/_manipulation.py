@@ -13,6 +13,7 @@ from . import _core
 from ._core import Array
 from ._creation import Operand, Shape, as_array, as_arrays, asarray, empty, empty_like
 from ._dtypes import Casting, can_cast, default_integer, dtype_of, result_type
+from ._host import asnumpy
 from ._indexing import take
 from ._reductions import cumsum
 from ._views import (
@@ -102,7 +103,7 @@ def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> Array:
     `repeats` is one count, or one for each element. If it is an Array, this waits for the device.
     """
     x, axis = one_axis(x, axis)
-    counts = repeats if isinstance(repeats, Array) else np.asarray(repeats)
+    counts = repeats if isinstance(repeats, Array) else asnumpy(repeats)
     if counts.size and counts.dtype.kind not in "biu":
         raise TypeError(f"repeat: the counts must be integers, not {counts.dtype}")
     if counts.shape in ((), (1,)):

@@ -20,6 +20,7 @@ from ._dtypes import (
     working_dtype,
 )
 from ._elementwise import clip
+from ._host import asnumpy
 from ._jit import jit
 from ._products import dot
 from ._views import Axes, atleast_1d, atleast_2d, axes_of, broadcast_to, flip, squeeze
@@ -49,7 +50,7 @@ def store(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> 
         np.copyto(dst, on_host(src), casting, on_host(where))
         return
     if not is_number(src):
-        src = src if isinstance(src, Array) else np.asarray(src)
+        src = src if isinstance(src, Array) else asnumpy(src)
     require_castable(src, dst.dtype, casting)
     if where is True:
         dst[...] = src

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from . import _core
 from ._core import Array, Device
 from ._creation import Operand, asarray, empty_like
+from ._host import asnumpy
 from ._indexing import take
 from ._jit import jit
 from ._views import broadcast_to, span
@@ -79,7 +80,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
     if isinstance(pad_width, Mapping):
         by_axis = {normalize_axis_index(axis, ndim): width for axis, width in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(ndim)]
-    pairs = _pairs("pad_width", np.asarray(pad_width), ndim)
+    pairs = _pairs("pad_width", asnumpy(pad_width), ndim)
     if pairs.dtype.kind not in "iu":
         raise TypeError(f"pad: pad_width must be integers, not {pairs.dtype}")
     if (pairs < 0).any():
@@ -89,7 +90,8 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
 
 
 def _pairs(name: str, values: Operand, ndim: int) -> Any:
+    given = values if isinstance(values, Array) else asnumpy(values)
     try:
-        return (broadcast_to if isinstance(values, Array) else np.broadcast_to)(values, (ndim, 2))
+        return (broadcast_to if isinstance(given, Array) else np.broadcast_to)(given, (ndim, 2))
     except ValueError:
         raise ValueError(f"pad: {name} must be a number, a pair, or {ndim} pairs") from None

@@ -2,6 +2,7 @@
 
 import operator
 import threading
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,12 +10,13 @@ from numpy.typing import DTypeLike
 
 from . import _core
 from ._core import Array
-from ._creation import Operand, Shape, as_arrays, as_operands, asarray
+from ._creation import Operand, Shape, as_arrays, asarray
 from ._devices import DeviceLike
-from ._dtypes import default_float, default_integer, dtype_of, is_number
+from ._dtypes import DType, default_float, default_integer, dtype_of, is_float, working_dtype
+from ._host import asnumpy
 from ._indexing import take
-from ._jit import hold_during_run
-from ._views import one_axis
+from ._jit import hold_during_run, jit
+from ._views import integers, one_axis
 
 _UNIFORM, _NORMAL, _INTEGERS = range(3)
 Size: TypeAlias = Shape | None
@@ -29,7 +31,7 @@ class Generator:
     """The methods of NumPy's Generator, with other numbers: these come from Philox4x32-10.
 
     Its state is on the device, so a function under `jit` draws new numbers at each call. Without
-    a `size`, a result has no axes.
+    a `size`, a result is a scalar, or has the shape of the parameters.
     """
 
     def __init__(self, seed: Any = None, *, device: DeviceLike | None = None) -> None:
@@ -60,9 +62,9 @@ class Generator:
         dtype: DTypeLike | None = None,
     ) -> Array:
         """Normally distributed floats with mean `loc` and standard deviation `scale`."""
-        if not isinstance(scale, Array) and np.any(np.less(scale, 0)):
-            raise ValueError("normal: scale must not be negative")
-        return self._stretched(_NORMAL, loc, scale, size, dtype)
+        kind, (loc, scale) = self._dtype(dtype), map(_parameter, (loc, scale))
+        _refuse(scale < 0, _negative_scale)
+        return self._stretched(_NORMAL, _shifted, size, kind, loc, scale)
 
     def uniform(
         self,
@@ -72,10 +74,15 @@ class Generator:
         *,
         dtype: DTypeLike | None = None,
     ) -> Array:
-        """Floats from `low` to `high`, which rounding may reach."""
-        start, end = as_operands(self._state, low, high)[1:]
-        # In floats, because the difference of two integers may wrap around.
-        return self._stretched(_UNIFORM, start, end * 1.0 - start, size, dtype)
+        """Floats from `low` up to, but not including, `high`, which are rounded to `dtype`."""
+        kind, (low, high) = self._dtype(dtype), map(_parameter, (low, high))
+        with np.errstate(all="ignore"):
+            if type(low) is type(high) is np.ndarray:
+                _refuse(~np.isfinite(high - low), _endless_range)
+            for end in low, high:
+                _refuse(~np.isfinite(end.astype(kind, copy=False)), _endless_range)
+        _refuse(low > high, _reversed_range)
+        return self._stretched(_UNIFORM, _between, size, kind, low, high)
 
     def integers(
         self,
@@ -100,8 +107,8 @@ class Generator:
 
     def permutation(self, x: Operand, axis: int = 0) -> Array:
         """`range(x)` in a random order, or a copy of an array shuffled along `axis`."""
-        if isinstance(x, int | np.integer):
-            return self._order(max(int(x), 0))
+        if isinstance(x, int | np.integer) or (isinstance(x, Array) and x._is_scalar):
+            return self._order(max(operator.index(x), 0))
         array, axis = one_axis(as_arrays(self._state, x)[1], axis)
         return take(array, self._order(array.shape[axis]), axis, mode="clip")
 
@@ -115,25 +122,69 @@ class Generator:
         return _core.gather(first, second)
 
     def _stretched(
-        self, distribution: int, start: Any, scale: Any, size: Size, dtype: DTypeLike | None
+        self, distribution: int, formula: Callable[..., Array], size: Size, dtype: DType, *ends: Any
     ) -> Array:
-        start, scale = as_operands(self._state, start, scale)[1:]
-        if size is None:
-            size = np.broadcast_shapes(np.shape(start), np.shape(scale))
-        values = self._floats(distribution, size, dtype)
-        if not (is_number(scale) and scale == 1):
-            values *= scale
-        if not (is_number(start) and start == 0):
-            values += start
-        return values
+        if all(type(x) is np.ndarray and x.tolist() == n for n, x in enumerate(ends)):
+            return self._draw(distribution, size, dtype, 0, 0)  # It is the standard form: 0 and 1.
+        wanted = () if size is None else integers(size)
+        shape = np.broadcast_shapes(wanted, *(x.shape for x in ends))
+        if size is not None and shape != wanted:
+            raise ValueError(f"parameters of shape {shape} do not broadcast to the size {size}")
+        working, device = working_dtype(dtype), self._state.device
+        arrays = [x if type(x) is Array else asarray(x, working, device=device) for x in ends]
+        result = formula(self._draw(distribution, shape, working, 0, 0), *arrays, dtype)
+        return result[()] if size is None else result
 
     def _floats(self, distribution: int, size: Size, dtype: DTypeLike | None) -> Array:
-        kind = default_float(self._state.device) if dtype is None else dtype
-        return self._draw(distribution, size, kind, 0, 0)
+        return self._draw(distribution, size, self._dtype(dtype), 0, 0)
+
+    def _dtype(self, dtype: DTypeLike | None) -> DType:
+        kind = default_float(self._state.device) if dtype is None else dtype_of(dtype)
+        if not is_float(kind):
+            raise TypeError(f"random floats cannot have dtype {kind}")
+        return kind
 
     def _draw(self, distribution: int, size: Size, dtype: DTypeLike, low: int, span: int) -> Array:
         # Another thread must not draw before the state has advanced.
         hold_during_run(self._lock)
         with self._lock:
             shape = () if size is None else size
-            return _core.draw(self._state, distribution, shape, dtype, low, span)
+            values = _core.draw(self._state, distribution, shape, dtype, low, span)
+        return values[()] if size is None else values
+
+
+def _parameter(x: Operand) -> Any:
+    """An Array, or else float64 on the host, where it can be checked at once."""
+    return x if isinstance(x, Array) else asnumpy(x).astype(np.float64, casting="same_kind")
+
+
+def _refuse(bad: Any, error: Callable[[], Exception]) -> None:
+    if not isinstance(bad, Array) and bad.any():
+        raise error()
+
+
+def _negative_scale(*_: int) -> ValueError:
+    return ValueError("normal: scale must not be negative")
+
+
+def _reversed_range(*_: int) -> ValueError:
+    return ValueError("uniform: high must not be less than low")
+
+
+def _endless_range(*_: int) -> OverflowError:
+    return OverflowError("uniform: low, high and high - low must be finite, and the ends fit dtype")
+
+
+@jit
+def _shifted(values: Array, loc: Array, scale: Array, dtype: DType) -> Array:
+    loc, scale = (x.astype(values.dtype, copy=False) for x in (loc, scale))
+    return asarray(values * scale + loc, dtype)
+
+
+@jit
+def _between(values: Array, low: Array, high: Array, dtype: DType) -> Array:
+    low, high = (x.astype(dtype, copy=False) for x in (low, high))
+    # In halves, because the distance between two floats may overflow.
+    start, end = (x.astype(values.dtype, copy=False) * 0.5 for x in (low, high))
+    spread = ((values * (end - start) + start) * 2).astype(dtype, copy=False)
+    return _core.where(spread < high, spread, _core.nextafter(high, low))

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._dtypes import dtype_of
+from .._host import asnumpy
 from .._inference import Model, Named, count_rows, label
 from .._storage import FilePath
 from . import _loaded
@@ -139,7 +140,7 @@ def _run_block(
     source: File | Pickled,
     *chunks: NDArray[Any],
 ) -> Named:
-    inputs = {name: np.asarray(chunk) for name, chunk in zip(names, chunks, strict=True)}
+    inputs = {name: asnumpy(chunk) for name, chunk in zip(names, chunks, strict=True)}
     if count_rows(inputs) == 0:
         return empty
     outputs = _loaded.run(source, inputs, batch_size)

@@ -248,7 +248,7 @@ def _id_of(name: str, known: dict[str, int]) -> int:
 
 def _as_ids(ids: Values, known: dict[str, int]) -> cm.Array | NDArray[Any]:
     """Integers, which stay on the host if they were there, so that a bank checks them."""
-    data = ids if isinstance(ids, cm.Array) else np.asarray(ids)
+    data = ids if isinstance(ids, cm.Array) else cm.asnumpy(ids)
     if data.dtype.kind == "O" and all(isinstance(each, str) for each in np.ravel(data)):
         data = np.asarray(data, str)  # as pandas holds text
     if data.dtype.kind in "UT":

@@ -251,7 +251,7 @@ def _dtype_of(name: str) -> Any:
 
 
 def _as_array(name: str, values: Values | None, device: cm.Device) -> cm.Array:
-    data = values if isinstance(values, cm.Array) else np.asarray(values)
+    data = values if isinstance(values, cm.Array) else cm.asnumpy(values)
     if isinstance(data, cm.Array) and data.device != device:
         for each in data.device, device:
             cm.synchronize(each)  # If one is lost, that is the better error.

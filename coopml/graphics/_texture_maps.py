@@ -57,7 +57,7 @@ def checked_images(maps: Mapping[str, Any]) -> dict[str, Image]:
             raise TypeError(
                 f"map {name!r} has a mask, and a texture has none; use its filled(value)"
             )
-        images[str(name)] = given if isinstance(given, cm.Array) else np.asarray(given)
+        images[str(name)] = given if isinstance(given, cm.Array) else cm.asnumpy(given)
     return images
 
 

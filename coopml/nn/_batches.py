@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._core import Array, Device
 from .._creation import Operand, asarray
-from .._dlpack import host_values, is_foreign
+from .._host import asnumpy
 from .._views import broadcast_to
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def as_data(values: Operand, name: str, device: Device) -> Data:
             )
         return values
     if type(values) is not np.ndarray:
-        values = np.asarray(host_values(values) if is_foreign(values) else values)
+        values = asnumpy(values)
     if values.dtype.kind not in "fiub" and values.dtype.name != "bfloat16":
         raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
     return values

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._core import Array
+from .._host import asnumpy
 
 
 def whole_number(name: str, value: int, least: int, most: int) -> int:
@@ -29,7 +30,7 @@ def finite_number(name: str, value: object) -> float:
 
 
 def real_array(values: Array | ArrayLike, what: str) -> NDArray[Any]:
-    given = np.asarray(values)
+    given = asnumpy(values)
     if not np.can_cast(given.dtype, np.float64, "same_kind"):
         raise TypeError(f"{what} must hold real numbers, not {given.dtype}")
     return given

@@ -38,7 +38,7 @@ def check_names(given: Mapping[str, object], declared: Mapping[str, Tensor]) -> 
 def accepted(name: str, value: Any, declared: Tensor) -> Value:
     """An Array, or a NumPy array of the declared dtype. Its shape has been checked."""
     dtype, shape, _ = declared
-    x = value if isinstance(value, np.ndarray | cm.Array) else _as_array(name, value, dtype)
+    x = value if type(value) in (np.ndarray, cm.Array) else _as_array(name, value, dtype)
     if dtype is not None and x.dtype != dtype:
         x = _converted(name, x, dtype)
     if shape is not None:
@@ -52,13 +52,8 @@ def accepted(name: str, value: Any, declared: Tensor) -> Value:
 
 
 def _as_array(name: str, value: Any, dtype: DType | None) -> Value:
-    if hasattr(value, "__dlpack__"):
-        try:
-            return np.from_dlpack(value)
-        except (TypeError, BufferError, RuntimeError):  # It is bfloat16, or on another GPU.
-            return cm.asarray(value)
     try:
-        x = np.asarray(value)
+        x = cm.asnumpy(value)
     except ValueError as error:
         raise ValueError(f"the input {name!r} is not an array: {error}") from None
     # Python's integers serve as floats, and an empty list as anything.

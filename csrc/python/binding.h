@@ -26,7 +26,7 @@
 
 // The functions that the package registers for what is better written in Python.
 typedef struct {
-    PyObject *default_device, *format_array, *report, *get_items, *set_items;
+    PyObject *default_device, *format_array, *report, *get_items, *set_items, *readable;
 } cm_hooks;
 extern cm_hooks cm_python;
 
@@ -123,6 +123,8 @@ int cm_parse_shape(PyObject *object, void *out_shape);
 // data goes to the default device.
 PyObject *cm_as_array(PyObject *object, const cm_dtype *dtype, cm_device *device);
 PyObject *cm_to_numpy(const cm_view *view);
+// Host data in a form that NumPy reads: itself, or what the package's hook makes of it.
+PyObject *cm_readable(PyObject *module, PyObject *object);
 
 // The device of the Arrays among `objects`, which must agree, or else the default one. NULL
 // entries are skipped.

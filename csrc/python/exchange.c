@@ -2,23 +2,33 @@
 #include "ops/promotion.h"
 #include "python/binding.h"
 
-static PyObject *from_dlpack(PyObject *object) {
-    PyObject *numpy = PyImport_ImportModule("numpy");
-    PyObject *array = numpy ? PyObject_CallMethod(numpy, "from_dlpack", "(O)", object) : NULL;
-    Py_XDECREF(numpy);
-    return array;
+// Whether it is a number, a plain array, or lists of those. Lists that nest too deeply are not.
+// NOLINTNEXTLINE(misc-no-recursion): the depth is bounded
+static bool is_plain(PyObject *object, int depth) {
+    bool list = PyList_CheckExact(object);
+    if (!list && !PyTuple_CheckExact(object))
+        return PyFloat_CheckExact(object) || PyLong_Check(object) || PyArray_CheckExact(object) ||
+               cm_is_array(object) || PyArray_IsAnyScalar(object);
+    Py_ssize_t count = list ? PyList_Size(object) : PyTuple_Size(object);
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (depth == NPY_MAXDIMS ||
+            !is_plain(list ? PyList_GetItem(object, i) : PyTuple_GetItem(object, i), depth + 1))
+            return false;
+    return true;
+}
+
+PyObject *cm_readable(PyObject *module, PyObject *object) {
+    (void)module;
+    if (is_plain(object, 0)) return Py_NewRef(object);
+    return PyObject_CallFunctionObjArgs(cm_python.readable, object, NULL);
 }
 
 // Any object that NumPy or DLPack can read. With a dtype, it is also row-major and aligned.
 static PyArrayObject *host_array(PyObject *object, const cm_dtype *dtype) {
     if (object == Py_None) return (PyArrayObject *)cm_wrong_type("expected numbers", object);
-    bool only_dlpack = !PyArray_Check(object) && !PyArray_IsAnyScalar(object) &&
-                       PyObject_HasAttrString(object, "__dlpack__") &&
-                       !PyObject_HasAttrString(object, "__array__");
     // NumPy would read bytes as text.
-    PyObject *source = only_dlpack             ? from_dlpack(object)
-                       : PyBytes_Check(object) ? PyMemoryView_FromObject(object)
-                                               : Py_NewRef(object);
+    PyObject *source =
+        PyBytes_Check(object) ? PyMemoryView_FromObject(object) : cm_readable(NULL, object);
     if (!source) return NULL;
     PyArray_Descr *descr = dtype ? cm_numpy_dtype(*dtype) : NULL;
     int flags = NPY_ARRAY_ENSUREARRAY | NPY_ARRAY_FORCECAST | (dtype ? NPY_ARRAY_IN_ARRAY : 0);

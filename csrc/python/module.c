@@ -26,8 +26,8 @@ void cm_free_object(PyObject *object) {
 static PyObject *set_hooks(PyObject *module, PyObject *args) {
     (void)module;
     cm_hooks hooks;
-    if (!PyArg_ParseTuple(args, "OOOOO", &hooks.default_device, &hooks.format_array, &hooks.report,
-                          &hooks.get_items, &hooks.set_items))
+    if (!PyArg_ParseTuple(args, "OOOOOO", &hooks.default_device, &hooks.format_array, &hooks.report,
+                          &hooks.get_items, &hooks.set_items, &hooks.readable))
         return NULL;
     // The tuple is kept for good, and with it the hooks.
     Py_INCREF(args);
@@ -110,6 +110,7 @@ static PyMethodDef functions[] = {
     {"empty", empty, METH_VARARGS, NULL},
     {"promote", promote, METH_VARARGS, NULL},
     {"strided", cm_strided_view, METH_VARARGS, NULL},
+    {"readable", cm_readable, METH_O, NULL},
     {"overlap", cm_overlap, METH_VARARGS, NULL},
     {"reinterpret", cm_reinterpret, METH_VARARGS, NULL},
     {0},

@@ -91,6 +91,35 @@ def test_integer_bounds_of_floats_do_not_wrap_around():
     assert 90 < values.max() <= 100
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_uniform_stays_within_any_range_that_its_dtype_holds(dtype):
+    rng, info = cm.random.default_rng(0), cm.finfo(dtype)
+    largest = info.max / 2 if dtype == np.float64 else info.max
+    for low, high in (-largest, largest), (0, 1), (1, 1 + 2 * info.eps), (-3, 0):
+        values = wide(rng.uniform(low, high, COUNT, dtype=dtype))
+        assert low <= values.min() <= low + (high - low) / 100
+        assert low + (high - low) / 2 <= values.max() < high
+    values = wide(rng.uniform(-largest, largest, COUNT, dtype=dtype)) / largest
+    assert distance(values, lambda x: (x + 1) / 2) < 2.3 + info.eps / 2 * math.sqrt(COUNT)
+    assert wide(rng.uniform(5, 5, COUNT, dtype=dtype)).tolist() == [5] * COUNT
+
+
+def test_a_float16_normal_is_rounded_once():
+    wider, half = (
+        cm.random.default_rng(0).normal(-60000, 40000, COUNT, dtype=dtype)
+        for dtype in (cm.float32, cm.float16)
+    )
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(half, wider.numpy().astype(np.float16))
+
+
+def test_without_a_size_a_number_is_a_scalar():
+    rng = cm.random.default_rng(0)
+    for draw in rng.random, rng.normal, rng.uniform, lambda size: rng.integers(9, size=size):
+        assert (draw(size=None)._is_scalar, draw(size=())._is_scalar) == (True, False)
+    assert sorted(rng.permutation(cm.asarray([3], cm.int32)[0]).tolist()) == [0, 1, 2]
+
+
 def test_every_permutation_is_as_likely():
     rng = cm.random.default_rng(0)
     assert sorted(rng.permutation(5000).tolist()) == list(range(5000))
@@ -110,6 +139,14 @@ def test_every_permutation_is_as_likely():
         (lambda rng: rng.random(3, cm.int32), TypeError, "int32"),
         (lambda rng: rng.random(-1), ValueError, "negative"),
         (lambda rng: rng.normal(0, -1), ValueError, "scale"),
+        (lambda rng: rng.normal(None), TypeError, "cast"),
+        (lambda rng: rng.normal([[1], [2]], 1, 3), ValueError, "broadcast"),
+        (lambda rng: rng.uniform(0, 1, 3, dtype=cm.int16), TypeError, "int16"),
+        (lambda rng: rng.uniform([0, 1], [1, 0]), ValueError, "less than low"),
+        (lambda rng: rng.uniform(-np.inf, 0), OverflowError, "finite"),
+        (lambda rng: rng.uniform(0, [1, np.nan]), OverflowError, "finite"),
+        (lambda rng: rng.uniform(-1e308, 1e308), OverflowError, "finite"),
+        (lambda rng: rng.uniform(0, 1e5, dtype=cm.float16), OverflowError, "fit dtype"),
         (lambda rng: rng.normal([1, 2], 1, 3), ValueError, "broadcast"),
     ],
 )
