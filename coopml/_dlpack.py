@@ -70,6 +70,8 @@ def host_values(producer: Any) -> NDArray[Any]:
         producer = producer.resolve_neg()
     source = _HostSource(producer)
     host = np.from_dlpack(source)
+    if host.size and not source.has_memory:  # As PyTorch's lazy zeros. NumPy would invent values.
+        raise BufferError("this tensor has no memory behind it: pass its clone()")
     return host.view(dtype_of("bfloat16")) if source.is_bfloat16 else host
 
 
@@ -111,13 +113,14 @@ class _HostSource:
 
     def __init__(self, producer: Any) -> None:
         self._producer = producer
-        self.is_bfloat16 = False
+        self.is_bfloat16 = self.has_memory = False
 
     def __dlpack__(self, /, **options: Any) -> Any:
         if self._producer.__dlpack_device__()[0] != _CPU:
             options["dl_device"] = (_CPU, 0)
         capsule = self._producer.__dlpack__(**options)
         tensor, _ = _contents(capsule)
+        self.has_memory = bool(tensor.data)
         if (tensor.code, tensor.bits) == (_BFLOAT, 16):
             tensor.code, self.is_bfloat16 = _UINT, True
         return capsule

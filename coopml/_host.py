@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _core
+from ._core import Array
 from ._dlpack import host_values, is_foreign
 from ._dtypes import dtype_of
 
@@ -21,6 +22,8 @@ def asnumpy(obj: object, /, dtype: DTypeLike | None = None) -> NDArray[Any]:
 
 def readable(obj: Any) -> Any:
     """`obj` in a form whose values NumPy reads as they are meant."""
+    if isinstance(obj, Array):
+        return obj.numpy()
     if isinstance(obj, list | tuple | deque):
         return [_core.readable(item) for item in obj]
     if isinstance(obj, np.ndarray) and np.ma.is_masked(obj):

@@ -187,4 +187,4 @@ def _between(values: Array, low: Array, high: Array, dtype: DType) -> Array:
     # In halves, because the distance between two floats may overflow.
     start, end = (x.astype(values.dtype, copy=False) * 0.5 for x in (low, high))
     spread = ((values * (end - start) + start) * 2).astype(dtype, copy=False)
-    return _core.where(spread < high, spread, _core.nextafter(high, low))
+    return _core.where((spread >= high) & (low < high), _core.nextafter(high, low), spread)

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import _core
 from ._core import Array
-from ._creation import Operand, as_arrays, asarray, empty, full
+from ._creation import Operand, as_arrays, as_operands, asarray, empty, full
 from ._dtypes import default_integer, device_of, is_number, result_type
 from ._indexing import nonzero, take
 from ._manipulation import stack
@@ -85,6 +85,7 @@ def isin(x1: Operand, x2: Operand, /, assume_unique: bool = False, invert: bool 
 
 def _as_arrays(x1: Operand, x2: Operand) -> tuple[Array, Array]:
     """A Python number takes the other's dtype if that holds it exactly."""
+    x1, x2 = as_operands(x1, x2)
     device = device_of(x1, x2)
 
     def convert(x: Operand, other: Operand) -> Array:

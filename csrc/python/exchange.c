@@ -2,13 +2,13 @@
 #include "ops/promotion.h"
 #include "python/binding.h"
 
-// Whether it is a number, a plain array, or lists of those. Lists that nest too deeply are not.
-// NOLINTNEXTLINE(misc-no-recursion): the depth is bounded
+// Whether it is a number, a plain NumPy array, or lists of those. Lists that nest too deeply are
+// not. NOLINTNEXTLINE(misc-no-recursion): the depth is bounded
 static bool is_plain(PyObject *object, int depth) {
     bool list = PyList_CheckExact(object);
     if (!list && !PyTuple_CheckExact(object))
         return PyFloat_CheckExact(object) || PyLong_Check(object) || PyArray_CheckExact(object) ||
-               cm_is_array(object) || PyArray_IsAnyScalar(object);
+               PyArray_IsAnyScalar(object);
     Py_ssize_t count = list ? PyList_Size(object) : PyTuple_Size(object);
     for (Py_ssize_t i = 0; i < count; i++)
         if (depth == NPY_MAXDIMS ||

@@ -50,6 +50,7 @@ VALUES = {
     "ufunc": lambda v: np.multiply(v, cm.asarray(ONES)),
     "product": lambda v: cm.asarray(ONES) @ v,
     "reduction": cm.sum,
+    "isin": lambda v: cm.isin(v, 4.0),
     "concat": lambda v: cm.concat([cm.asarray(ONES), v]),
     "clip": lambda v: cm.clip(cm.asarray(ONES), v, 9),
     "pad": lambda v: cm.pad(ONES, 1, constant_values=v),
@@ -93,6 +94,18 @@ def test_masked_values_are_refused(way):
 def test_masked_indices_are_refused(way):
     with pytest.raises(TypeError, match="filled"):
         INDICES[way](np.ma.array([0, 1], mask=[0, 1]))
+
+
+def test_a_list_of_scalars_keeps_their_dtype():
+    x = cm.asarray([1, 2], cm.bfloat16)
+    assert_same(cm.asarray(list(x)), x.numpy())
+
+
+def test_a_tensor_without_memory_is_refused():
+    zeros = pytest.importorskip("torch")._efficientzerotensor(3)
+    with pytest.raises(BufferError, match="clone"):
+        cm.asarray(zeros)
+    assert cm.asarray(zeros.clone()).tolist() == [0, 0, 0]
 
 
 def test_a_masked_array_that_hides_nothing_is_its_values():
