@@ -37,12 +37,14 @@ except ModuleNotFoundError as _error:
 # `name as name` makes a name public to type checkers.
 from . import (
     _core,
+    _device_checks,
     _device_methods,  # noqa: F401
     _devices,
     _format,
     _host,
     _indexing,
     _methods,  # noqa: F401
+    _tracing,
     nn as nn,
     optim as optim,
     random as random,
@@ -314,6 +316,8 @@ _core.set_hooks(
     _indexing.get_items,
     _indexing.set_items,
     _host.readable,
+    _device_checks.raise_failure,
+    _tracing.constant,
 )
 
 if _typing.TYPE_CHECKING:

@@ -5,6 +5,7 @@ import numpy as np
 from . import _core
 from ._core import Array
 from ._creation import Operand, as_arrays, asarray
+from ._device_checks import Check
 from ._host import asnumpy
 
 
@@ -31,10 +32,13 @@ def attention(
     the place of their scores, as after PyTorch's `masked_fill`.
 
     `length` is how many keys count, for all of the batch or for each item; the rest of a cache may
-    hold anything. On the device it is not read back, and a number out of range gives NaN.
+    hold anything. If it is on the device, the next wait raises ValueError for one out of range.
     """
     q, k, v = as_arrays(q, k, v)
-    if length is not None and not isinstance(length, Array):
+    if isinstance(length, Array):
+        if k.ndim >= 2 and length.dtype.kind in "iu":
+            _LENGTHS.later(length, 0, k.shape[-2] + 1)
+    elif length is not None:
         length = _checked_length(asnumpy(length), k)
     scale, fill = (None if x is None else float(x) for x in (scale, fill))
     return _core.attention(q, k, v, mask, length, scale, fill, causal)
@@ -44,5 +48,12 @@ def _checked_length(length: np.ndarray, k: Array) -> Array:
     if length.dtype.kind not in "iu":
         raise TypeError(f"attention: length must be an integer, not {length.dtype}")
     if k.ndim >= 2 and (outside := length[(length < 0) | (length > k.shape[-2])]).size:
-        raise ValueError(f"attention: length is {outside[0]}, but there are {k.shape[-2]} keys")
+        raise _length_error(outside[0], k.shape[-2] + 1)
     return asarray(length, np.int32, device=k.device)
+
+
+def _length_error(length: int, end: int, *_: int) -> ValueError:
+    return ValueError(f"attention: length is {length}, but there are {end - 1} keys")
+
+
+_LENGTHS = Check(_length_error)

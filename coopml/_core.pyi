@@ -1,6 +1,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Literal, NoReturn, Protocol, Self, SupportsIndex, TypeAlias, final
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -53,6 +53,7 @@ class Device:
     def limits(self) -> dict[str, int]: ...
     def memory(self) -> DeviceMemory: ...
     def _synchronize(self) -> None: ...
+    def _raise_failed_checks(self) -> None: ...
     def _empty_cache(self) -> None: ...
     def _require_usable(self) -> None: ...
     def _current(self) -> Device:
@@ -316,6 +317,8 @@ class Network:
         /,
     ) -> Self: ...
     @property
+    def checks_overflow(self) -> bool: ...
+    @property
     def members(self) -> int: ...
     @property
     def size(self) -> int: ...
@@ -336,7 +339,7 @@ class Network:
         self, x: Array, objective: _Objective, /, *arrays: Array | None
     ) -> Array: ...
     def collect(self, partials: Array, summary: Array, /) -> Array: ...
-    def update(self, rule: int, numbers: tuple[float, ...], /, *arrays: Array | None) -> None: ...
+    def update(self, rule: tuple[int, bytes, int, bool], /, *arrays: Array | None) -> None: ...
 
 def run_bank(
     families: tuple[Network, ...], slots: Array | None, x: Array, ids: Array, /
@@ -345,10 +348,10 @@ def group_rows(ids: Array, slots: Array | None, count: int, /) -> tuple[Array, A
 
 @final
 class Graph:
-    def run(self, inputs: tuple[Array, ...], /) -> tuple[Array, ...] | None:
+    def run(
+        self, inputs: tuple[Array, ...], late_values: bytes, awaits_checks: bool, /
+    ) -> tuple[Array, ...] | None:
         """The inputs must have the traced signature. None if they alias memory that it writes."""
-    def run_checked(self, inputs: tuple[Array, ...], /) -> tuple[tuple[Array, ...] | None, bool]:
-        """Also the value of the last output, a flag. It waits for no kernel after that one's."""
     def writes(self, input: int, /) -> bool: ...
 
 @final
@@ -374,6 +377,8 @@ def set_hooks(
     get_items: Callable[[Array, Any], Array],
     set_items: Callable[[Array, Any, Any], None],
     readable: Callable[[Any], Any],
+    raise_failure: Callable[[int, int, int, int], NoReturn],
+    constant: Callable[[NDArray[Any], Device], Array],
     /,
 ) -> None: ...
 def find_devices(
@@ -452,6 +457,9 @@ def gather(x: Array, positions: Array, clips: bool = ..., /) -> Array:
 def scatter(x: Array, positions: Array, values: Array, /) -> None:
     """x[positions[p], p] = values[p], with broadcasting. A position out of range is skipped."""
 
+def check_range(
+    values: Array, low: int, end: int, kind: int, detail: int, /, *dependents: Array
+) -> None: ...
 def draw(
     state: Array, distribution: int, shape: _Shape, dtype: DTypeLike, low: int, span: int, /
 ) -> Array: ...
@@ -460,6 +468,12 @@ def trace(
 ) -> Graph: ...
 def is_tracing() -> bool: ...
 def trace_version(x: Array, /) -> tuple[int, int, int]: ...
+def is_placeholder(x: object, /) -> bool:
+    """Whether it is an Array that a trace has made."""
+
+def first_change(reads: tuple[Any, ...], arguments: object, held: object, /) -> int:
+    """Repeats the reads of _reads.py. The number of the first result that differs, or 0."""
+
 def signature(inputs: tuple[Array, ...], /) -> bytes:
     """All that a graph assumes about its inputs, the default device and the tier."""
 

@@ -81,6 +81,7 @@ def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all queued work: on every device, or on the one given."""
     for each in _one_or_all(device):
         each._synchronize()
+        each._raise_failed_checks()
 
 
 def empty_cache(device: DeviceLike | None = None) -> None:

@@ -9,9 +9,11 @@ import numpy as np
 from . import _core
 from ._core import Array
 from ._creation import Operand, asarray
+from ._device_checks import Check
 from ._dtypes import default_integer
 from ._host import asnumpy
-from ._jit import fault_so_far, jit, once_per_trace, raise_after_run
+from ._jit import jit
+from ._tracing import once_per_trace, thread
 from ._views import broadcast_to, one_axis, steps_of, with_axes
 
 
@@ -34,18 +36,28 @@ class _Selection(NamedTuple):
 
 
 def get_items(x: Array, key: object) -> Array:
-    view, indices, place = _parse(x, key)
+    items = key if isinstance(key, tuple) else (key,)
+    # In NumPy, integer scalars select a view as Python's integers do.
+    is_basic = all(map(_is_basic, items))
+    if is_basic and not _core.is_tracing():
+        items = tuple(int(item) if isinstance(item, Array) else item for item in items)
+    view, indices, place = _parse(x, items)
     if indices:
         selection = _select(view, indices, place)
         view = _core.gather(selection.source, selection.positions)
+        if is_basic and view.ndim:
+            buffer, _, writes = _core.trace_version(view)
+            thread.notes.false_views[buffer] = view, writes
     # Without axes, it is an array only if the key has an ellipsis.
-    return view[... if isinstance(key, tuple) and any(item is ... for item in key) else ()]
+    return view[... if any(item is ... for item in items) else ()]
 
 
 def set_items(x: Array, key: object, value: Operand) -> None:
     x[...] = x  # Does nothing, but raises if x is read-only.
     on_device = value.device if isinstance(value, Array) else x.device
     value = asarray(value, x.dtype, device=on_device)
+    if _core.is_tracing():  # As in `x[i] += 1`, a write to it now reaches its place.
+        thread.notes.false_views.pop(_core.trace_version(value)[0], None)
     mask = key[0] if isinstance(key, tuple) and len(key) == 1 else key
     if isinstance(mask, Array) and mask.dtype == bool and mask.size and value.size == 1:
         # This needs no count of the mask, so it does not wait.
@@ -64,9 +76,6 @@ def set_items(x: Array, key: object, value: Operand) -> None:
     spread = with_axes(positions, len(shape)).shape
     if not distinct and any(step and n > 1 for step, n in zip(steps, spread, strict=True)):
         positions = once_per_trace(_last_of_each, positions, len(source))
-    # A replay raises only once it has run, so after a bad position it must write nothing.
-    if (fault := fault_so_far()) is not None:
-        positions = once_per_trace(_outside_if, fault, positions, len(source))
     _core.scatter(source, positions, value)
 
 
@@ -170,6 +179,12 @@ def _parse(x: Array, key: object) -> tuple[Array, list[_Index], int]:
     return view, indices, advanced[0][1] if together else 0
 
 
+def _is_basic(item: object) -> bool:
+    if isinstance(item, Array):
+        return item._is_scalar and item.dtype.kind in "iu"
+    return item is None or item is ... or type(item) in (int, slice) or isinstance(item, np.integer)
+
+
 def _as_item(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice):
         return item
@@ -261,31 +276,19 @@ def _upload(positions: Any, beside: Array) -> Array:
 
 def _check_range(positions: Any, length: int, axis: int) -> None:
     """Raise IndexError now, or while tracing at each run."""
-    complaint = f"is out of bounds for axis {axis} with size {length}"
     if isinstance(positions, Array):
-        if _core.is_tracing():
-            once_per_trace(_check_at_each_run, positions, length, f"an index {complaint}")
-            return
-        if not _any_outside(positions, length):
-            return
-        positions = positions.numpy()
+        _IN_RANGE.now(positions, -length, length, axis)
+        return
     for position in int(positions.min()), int(positions.max()):
         if not -length <= position < length:
-            raise IndexError(f"index {position} {complaint}")
+            raise _out_of_bounds(position, length, axis)
 
 
-def _check_at_each_run(positions: Array, length: int, message: str) -> None:
-    raise_after_run(_any_outside(positions, length), lambda _: message)
+def _out_of_bounds(position: int, length: int, axis: int) -> IndexError:
+    return IndexError(f"index {position} is out of bounds for axis {axis} with size {length}")
 
 
-def _outside_if(fault: Array, positions: Array, length: int) -> Array:
-    return _core.where(fault, length, _widened(positions))
-
-
-@jit
-def _any_outside(positions: Array, length: int) -> Array:
-    outside = (positions < -length) | (positions >= length)
-    return _core.reduce("any", outside, range(outside.ndim), False, None)
+_IN_RANGE = Check(_out_of_bounds)
 
 
 def _widened(positions: Array) -> Array:

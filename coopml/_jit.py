@@ -1,38 +1,59 @@
 """Tracing a function once, and replaying its fused kernels."""
 
 import functools
+import itertools
 import threading
+import warnings
+import weakref
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
 
-import numpy as np
-
-from . import _core
+from . import _core, _tracing
 from ._core import Array
+from ._trees import Builder, argument_builder, flatten, leaves, result_builder
+from ._watcher import Watcher
+
+if TYPE_CHECKING:
+    from ._reads import Read
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_SIGNATURES = 256
-_tracing = threading.local()
+_MOST_STATES = 4  # for one signature
+_TRACES_BEFORE_WARNING = 16
+_clock = itertools.count()
 
 
 class _Trace(NamedTuple):
     graph: _core.Graph
-    # What the function returned. The graph gives its Arrays, then each check's evidence and flag.
-    result: object
-    complaints: tuple[Callable[[Array], str], ...]
+    build_result: Builder
     written_inputs: tuple[int, ...]
-    locks: tuple[threading.Lock, ...]
+    notes: _tracing.Notes
+    # The Python state that it depends on, as `_core.first_change` takes it, and its names.
+    reads: tuple["Read", ...]
+    held: list[object]
+    paths: list[str]
+    obituaries: list[weakref.ref[Any]]
+
+
+@dataclass
+class _Signature:
+    traces: tuple[_Trace, ...] = ()
+    last_use: int = 0
+    misses: int = 0  # in a row
+    culprit: str = ""  # of the last miss
 
 
 def jit(function: Callable[P, R], /) -> Callable[P, R]:
     """Run a function as a few fused kernels, which are recorded in one call.
 
-    Python runs it once for each signature: the dtypes, shapes and strides of its arrays, and the
-    values of all other arguments. Arrays may sit in tuples, lists and dicts. It may write to its
-    Arrays, and use others from outside, but not read any values.
+    Python runs it again only for a new signature, or after a change in an attribute, a global or a
+    closure's variable that it read. The signature is the dtypes, shapes and strides of its arrays,
+    and the values of all other arguments. Arrays may sit in tuples, lists, dicts and dataclasses.
+    It may write to its Arrays, and use others from outside, but not read any values.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
@@ -51,7 +72,7 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
 class _Jitted:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._traces: dict[Hashable, _Trace] = {}
+        self._signatures: dict[Hashable, _Signature] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,25 +83,29 @@ class _Jitted:
         return f"jit({self._function!r})"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function, traces = self._function, self._traces
         if _core.is_tracing():
-            return function(*args, **kwargs)
+            return self._function(*args, **kwargs)
         found: list[Any] = []
-        structure = _flatten((args, kwargs) if kwargs else args, found), not kwargs
+        objects: list[object] = []
+        structure = flatten((args, kwargs) if kwargs else args, found, objects), not kwargs
         inputs = _on_device(found)
         try:
-            trace = traces.get((structure, _core.signature(inputs)))
+            signature = self._signatures.get((structure, _core.signature(inputs)))
         except TypeError as error:
             raise TypeError(
                 f"jit: an argument that is no array, tuple, list or dict must be hashable ({error})"
             ) from None
-        if trace is None:
-            trace = _trace(function, (args, kwargs), inputs)
-            with self._lock:
-                if len(traces) == _MOST_SIGNATURES:
-                    del traces[next(iter(traces))]
-                # Asked again, because tracing may have chosen the default device.
-                traces[structure, _core.signature(inputs)] = trace
+        for trace in signature.traces if signature else ():
+            assert signature
+            if not trace.reads or not (at := _core.first_change(trace.reads, objects, trace.held)):
+                signature.last_use, signature.misses = next(_clock), 0
+                break
+            signature.culprit = trace.paths[at]
+        else:
+            # The first run needs the hooks' owners, even those that the function has made itself.
+            trace, culprit, _owners = _trace(self._function, args, kwargs, inputs, objects)
+            # Asked again, because tracing may have chosen the default device.
+            self._keep((structure, _core.signature(inputs)), trace, culprit)
 
         for number in trace.written_inputs:
             if found[number] is not inputs[number]:
@@ -88,96 +113,140 @@ class _Jitted:
                     "jit: the function writes to a NumPy array that it was given, which would "
                     "change only a copy on the device. Pass coopml.asarray(x) instead"
                 )
-        outputs, fault = _run(trace, inputs, trace.locks)
+        notes = trace.notes
+        # Without jit, values from the host are checked at once.
+        waits = notes.awaits_checks or (notes.checks and any(type(x) is not Array for x in found))
+        if notes.hooks or notes.draws:
+            outputs = _run_with_hooks(trace, inputs, waits)
+        else:
+            outputs = trace.graph.run(inputs, b"", waits)
         if outputs is None:  # It writes to memory that it has under two names.
-            args, kwargs = _refill((args, kwargs), iter(inputs))
-            return function(*args, **kwargs)
-        if fault:
-            checks = outputs[-2 * len(trace.complaints) :]
-            first = [*map(bool, checks[1::2])].index(True)
-            raise IndexError(trace.complaints[first](checks[2 * first]))
-        return _refill(trace.result, iter(outputs), Array)
+            args, kwargs = argument_builder((args, kwargs))(iter(inputs))
+            return self._function(*args, **kwargs)
+        return trace.build_result(iter(outputs))
+
+    def _keep(self, key: Hashable, trace: _Trace, culprit: str | None) -> None:
+        """`culprit` names what keeps the trace from being replayed, if anything does."""
+        signatures = self._signatures
+        with self._lock:
+            if key not in signatures and len(signatures) == _MOST_SIGNATURES:
+                del signatures[min(signatures, key=lambda each: signatures[each].last_use)]
+            signature = signatures.setdefault(key, _Signature())
+            signature.last_use = next(_clock)
+            signature.misses += 1
+            if culprit is None:
+                _drop_with_its_objects(trace, signature)
+                signature.traces = (trace, *signature.traces[: _MOST_STATES - 1])
+        if signature.misses == _TRACES_BEFORE_WARNING:
+            warnings.warn(
+                f"jit has traced {_name_of(self._function)} for {signature.misses} calls in a row, "
+                f"which is slow, because {culprit or signature.culprit} may differ each time. Pass "
+                "what changes as an array, or write it into an Array that stays",
+                RuntimeWarning,
+                stacklevel=4,
+            )
 
 
-def raise_after_run(
-    flag: Array, complaint: Callable[[Array], str], evidence: Array | None = None
-) -> None:
-    """While tracing: each run is to wait for this 0-d flag, and raise IndexError if it is set.
+def _drop_with_its_objects(trace: _Trace, signature: _Signature) -> None:
+    """A trace that has read a dead object cannot match again, and only holds memory."""
+    place, graph = weakref.ref(signature), id(trace.graph)
 
-    The message is `complaint` of that run's `evidence`.
-    """
-    earlier = fault_so_far()
-    flag = flag if earlier is None else flag | earlier
-    _tracing.checks.append((flag, flag if evidence is None else evidence, complaint))
+    def drop(path: str, _: object) -> None:
+        if own := place():
+            own.traces = tuple(each for each in own.traces if id(each.graph) != graph)
+            own.culprit = path
 
-
-def fault_so_far() -> Array | None:
-    """While tracing: whether any of those flags is set, if there are any."""
-    return _tracing.checks[-1][0] if _core.is_tracing() and _tracing.checks else None
+    for read, path in zip(trace.reads, trace.paths[2:], strict=True):
+        if type(read.pattern) is weakref.ref and (value := read.pattern()) is not None:
+            trace.obituaries.append(weakref.ref(value, functools.partial(drop, path)))
 
 
-def once_per_trace(function: Callable[..., R], *args: Hashable | Array) -> R:
-    """`function(*args)`, which nothing may write to. A trace reuses it until an input changes."""
-    if not _core.is_tracing():
-        return function(*args)
-    parts = (
-        (x.dtype, x.shape, x.strides, _core.trace_version(x)) if isinstance(x, Array) else x
-        for x in args
-    )
-    if (key := (function, *parts)) not in _tracing.done:
-        # Keeping the arguments keeps their buffers' addresses from being used again.
-        _tracing.done[key] = function(*args), args
-    result: R = _tracing.done[key][0]
-    return result
+def _run_with_hooks(
+    trace: _Trace, inputs: tuple[Array, ...], waits: bool
+) -> tuple[Array, ...] | None:
+    hooks, outputs = trace.notes.hooks, None
+    try:
+        late = b"".join([before(owner()) or b"" for owner, before, _ in hooks])
+        if trace.notes.draws:
+            with _tracing.draw_lock:
+                outputs = trace.graph.run(inputs, late, waits)
+        else:
+            outputs = trace.graph.run(inputs, late, waits)
+    finally:
+        for owner, _, on_failure in hooks if outputs is None else ():
+            if on_failure:
+                on_failure(owner())
+    return outputs
 
 
-def hold_during_run(lock: threading.Lock) -> None:
-    """If tracing: each run is to hold this lock."""
-    if _core.is_tracing():
-        _tracing.locks.add(lock)
+def _trace(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    inputs: tuple[Array, ...],
+    objects: list[object],
+) -> tuple[_Trace, str | None, list[object]]:
+    """The trace, what keeps it from being replayed if anything does, and its hooks' owners."""
+    notes, builders = _tracing.Notes(), []
+    names = {id(leaf): path for path, leaf in _leaves(function, args, kwargs).items()}
+    watcher = Watcher(function, objects, [names[id(each)] for each in objects])
 
-
-def _run(
-    trace: _Trace, inputs: tuple[Array, ...], locks: tuple[threading.Lock, ...]
-) -> tuple[tuple[Array, ...] | None, bool]:
-    """The outputs, and whether a check has failed."""
-    if locks:
-        # Ctrl-C can strike inside an ExitStack, and leave a lock held for good.
-        with locks[0]:
-            return _run(trace, inputs, locks[1:])
-    return trace.graph.run_checked(inputs) if trace.complaints else (trace.graph.run(inputs), False)
-
-
-def _trace(function: Callable[..., Any], arguments: Any, inputs: tuple[Array, ...]) -> _Trace:
-    checks: list[tuple[Array, Array, Callable[[Array], str]]] = []
-    locks: set[threading.Lock] = set()
-    results = []
+    def call(stand_ins: tuple[Array, ...]) -> Any:
+        own_args, own_kwargs = argument_builder((args, kwargs))(iter(stand_ins))
+        before = _leaves(function, own_args, own_kwargs)
+        result = function(*own_args, **own_kwargs)
+        after = _leaves(function, own_args, own_kwargs)
+        for path in before | after:
+            if before.get(path, before) is not after.get(path, after):
+                raise TypeError(
+                    f"jit: the function changes a list or dict, or a dataclass, that it was given, "
+                    f"at {path}. A replay would not: return the new values, or write into the "
+                    "arrays with x[...] = value"
+                )
+        if any(_core.trace_version(x)[2] != writes for x, writes in notes.false_views.values()):
+            raise TypeError(
+                "jit: the function writes into a[i], where i is an Array, which would change only "
+                "a copy. Write a[i, j] = value or a[i] += value instead"
+            )
+        if isinstance(result, Iterator):
+            raise TypeError("jit: an iterator cannot be replayed. Return a tuple or a list")
+        return result
 
     def run(*stand_ins: Array) -> tuple[Array, ...]:
-        args, kwargs = _refill(arguments, iter(stand_ins))
-        before = _identify((args, kwargs))
-        _tracing.checks, _tracing.locks, _tracing.done = checks, locks, {}
+        _tracing.thread.notes = notes
         try:
-            results.append(function(*args, **kwargs))
+            result = watcher.run(lambda: call(stand_ins))
         finally:
-            _tracing.done.clear()
-        if _identify((args, kwargs)) != before:
-            raise TypeError(
-                "jit: the function changes a list or dict that it was given, which a replay would "
-                "not do. Return the new values, or write into the arrays with x[...] = value"
-            )
-        if isinstance(results[0], Iterator):
-            raise TypeError("jit: an iterator cannot be replayed. Return a tuple or a list")
-        outputs: list[Any] = []
-        _flatten(results[0], outputs, Array)
-        return *outputs, *(each for flag, evidence, _ in checks for each in (evidence, flag))
+            del _tracing.thread.notes
+            notes.done.clear()
+            notes.false_views.clear()
+        outputs: list[Array] = []
+        builders.append(result_builder(result, outputs, set(map(id, watcher.state.results))))
+        return tuple(outputs)
 
-    name = getattr(function, "__name__", "fused").lstrip("_")
-    graph = _core.trace(name, run, inputs)
-    complaints = tuple(complaint for *_, complaint in checks)
+    graph = _core.trace(_name_of(function).lstrip("_"), run, inputs)
+    state = watcher.state
+    culprit = notes.unwatchable or state.unwatchable or watcher.first_change()
+    for dependency in notes.dependencies:
+        state.add_value(*dependency)
     written = tuple(filter(graph.writes, range(len(inputs))))
-    # All runs take their locks in one order, so none waits for another in a circle.
-    return _Trace(graph, results[0], complaints, written, tuple(sorted(locks, key=id)))
+    owners, notes.owners, notes.dependencies = notes.owners, [], []
+    trace = _Trace(
+        graph, builders[0], written, notes, tuple(state.reads), state.held, state.paths, []
+    )
+    state.forget()
+    return trace, culprit, owners
+
+
+def _leaves(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, object]:
+    code = function.__code__ if isinstance(function, FunctionType) else None
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    named = [(names[k] if k < len(names) else f"argument {k}", x) for k, x in enumerate(args)]
+    return dict(pair for name, x in [*named, *kwargs.items()] for pair in leaves(x, name))
+
+
+def _name_of(function: object) -> str:
+    return getattr(function, "__name__", "fused")
 
 
 def _on_device(arrays: list[Any]) -> tuple[Array, ...]:
@@ -188,40 +257,3 @@ def _on_device(arrays: list[Any]) -> tuple[Array, ...]:
                 x if type(x) is Array else _core.asarray(x, None, device, None) for x in arrays
             )
     return tuple(arrays)
-
-
-def _flatten(tree: Any, arrays: list[Any], kinds: Any = (Array, np.ndarray)) -> Any:
-    """Append the tree's arrays, and return a key for all the rest of it."""
-    if isinstance(tree, kinds):
-        arrays.append(tree)
-        return None
-    kind = type(tree)
-    if isinstance(tree, (tuple, list)):
-        return kind, *[_flatten(item, arrays, kinds) for item in tree]
-    if isinstance(tree, dict):
-        return kind, *[(name, _flatten(item, arrays, kinds)) for name, item in tree.items()]
-    # As keys, -0.0 would equal 0.0, and NaN nothing.
-    if kind is float:
-        return kind, tree.hex()
-    if isinstance(tree, np.generic):
-        return kind, tree.tobytes()
-    return kind, (tree.start, tree.stop, tree.step) if kind is slice else tree
-
-
-def _refill(tree: Any, arrays: Iterator[Array], kinds: Any = (Array, np.ndarray)) -> Any:
-    """A copy of the tree with other arrays."""
-    if isinstance(tree, kinds):
-        return next(arrays)
-    if isinstance(tree, (tuple, list)):
-        items = [_refill(item, arrays, kinds) for item in tree]
-        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
-    if isinstance(tree, dict):
-        copy = tree.copy()
-        copy.update({name: _refill(item, arrays, kinds) for name, item in tree.items()})
-        return copy
-    return tree
-
-
-def _identify(tree: Any) -> Any:
-    arrays: list[Any] = []
-    return _flatten(tree, arrays), [id(each) for each in arrays]

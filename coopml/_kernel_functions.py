@@ -132,6 +132,7 @@ class _Layers:
             INPUTS=network.in_features,
             OUTPUTS=network.out_features,
             WIDTH=network._shapes[0][0].inputs,
+            CHECKS_OVERFLOW=int(all(family.checks_overflow for family in families)),
             ENCODER=encoder,
             FAMILIES=" ".join(entries),
             MEMBERS=members,

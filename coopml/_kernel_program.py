@@ -9,8 +9,8 @@ import numpy as np
 
 from . import _core
 from ._core import Array, Device
+from ._device_checks import Check
 from ._devices import get_device
-from ._jit import raise_after_run
 from ._kernel_arguments import Kind, pack, split, upload
 from ._kernel_cost import Cost, evaluate
 from ._kernel_functions import as_functions
@@ -71,10 +71,7 @@ class Program:
 
         if self._debug:
             spare, report = arrays[-1], _reporter(variant.sites, [each.size for each in arrays])
-            if _core.is_tracing():
-                raise_after_run(spare[_FAULT_WORD] != 0, report, spare)
-            elif spare[_FAULT_WORD]:
-                raise IndexError(report(spare))
+            Check(lambda *_: IndexError(report(spare))).now(spare[_FAULT_WORD, ...], 0, 1)
 
     @functools.cached_property
     def _text(self) -> Text:
@@ -101,7 +98,10 @@ class Program:
 
     def _spare(self, device: Device) -> Array:
         if self._debug:
-            return _core.asarray(_SPARE, None, device, None)  # under jit, a copy for each run
+            # Its report is read after a replay too, and each replay must clear it.
+            spare = _core.upload(_SPARE, device)
+            spare[...] = 0
+            return spare
         if device not in self._spares:
             self._spares[device] = _core.upload(_SPARE, device)
         return self._spares[device]

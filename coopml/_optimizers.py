@@ -3,13 +3,16 @@
 import math
 import numbers
 import operator
+import struct
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
+from . import _core
 from ._storage import Description, fields
 
 Rate: TypeAlias = float | Callable[[int], float]
-Kind: TypeAlias = Literal["sgd", "nesterov", "adam", "adamw"]
+_SGD, _NESTEROV, _ADAM, _ADAMW = range(4)  # as cm_rule in csrc/ops/train.h
+_NUMBERS = struct.Struct("10f")
 
 # The kernels compute in float32.
 _LARGEST = 3.4e38
@@ -84,6 +87,11 @@ class _Options:
             vars(self)[name] = self._checked(name, value)
 
     def __setattr__(self, name: str, value: object) -> None:
+        if _core.is_tracing() and name in vars(self):
+            raise TypeError(
+                f"jit: a replay would not set the optimiser's {name}. Set it between the calls, or "
+                "use a schedule"
+            )
         # A misspelt option would otherwise have no effect. A user's subclass may add its own.
         if name in _CHECKS and name in vars(self):
             value = self._checked(name, value)
@@ -174,15 +182,23 @@ class Optimizer(_Options):
     weight_decay: float
     table_weight_decay: float | None
     _moments: tuple[str, ...]
+    _kind: int
 
     def _checked(self, name: str, value: object) -> object:
         if name == "lr" and callable(value) and not isinstance(value, type):
             return value
         return super()._checked(name, value)
 
-    def _rule(self) -> tuple[Kind, float, float, float]:
-        """The update's kind, beta1, beta2 and eps."""
+    def _decays(self) -> tuple[float, float, float]:
+        """beta1, which is SGD's momentum, beta2 and eps."""
         raise NotImplementedError
+
+    def _numbers(self, lr: float, ema: float, clip_norm: float) -> bytes:
+        """The last arguments of shaders/train/update.comp."""
+        (beta1, beta2, eps), decay = self._decays(), self.weight_decay
+        moments = beta1, 1 - beta1, beta2, 1 - beta2, eps
+        table_decay = decay if self.table_weight_decay is None else self.table_weight_decay
+        return _NUMBERS.pack(lr, *moments, decay, ema and 1 - ema, clip_norm, table_decay)
 
 
 class SGD(Optimizer):
@@ -211,8 +227,12 @@ class SGD(Optimizer):
         if nesterov and not momentum:
             raise ValueError("nesterov needs a momentum above 0")
 
-    def _rule(self) -> tuple[Kind, float, float, float]:
-        return "nesterov" if self.nesterov else "sgd", self.momentum, 0.0, 0.0
+    @property
+    def _kind(self) -> int:  # type: ignore[override]
+        return _NESTEROV if self.nesterov else _SGD
+
+    def _decays(self) -> tuple[float, float, float]:
+        return self.momentum, 0.0, 0.0
 
 
 class Adam(Optimizer):
@@ -221,7 +241,7 @@ class Adam(Optimizer):
     betas: tuple[float, float]
     eps: float
     _moments = ("first_moment", "second_moment")
-    _update: Kind = "adam"
+    _kind = _ADAM
 
     def __init__(
         self,
@@ -240,14 +260,14 @@ class Adam(Optimizer):
             table_weight_decay=table_weight_decay,
         )
 
-    def _rule(self) -> tuple[Kind, float, float, float]:
-        return self._update, *self.betas, self.eps
+    def _decays(self) -> tuple[float, float, float]:
+        return *self.betas, self.eps
 
 
 class AdamW(Adam):
     """Adam whose weight decay shrinks the weights directly, as PyTorch's."""
 
-    _update = "adamw"
+    _kind = _ADAMW
 
     def __init__(
         self,

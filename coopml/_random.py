@@ -1,7 +1,6 @@
 """Seeded random numbers, made on the device."""
 
 import operator
-import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -11,11 +10,13 @@ from numpy.typing import DTypeLike
 from . import _core
 from ._core import Array
 from ._creation import Operand, Shape, as_arrays, asarray
+from ._device_checks import Check
 from ._devices import DeviceLike
 from ._dtypes import DType, default_float, default_integer, dtype_of, is_float, working_dtype
 from ._host import asnumpy
 from ._indexing import take
-from ._jit import hold_during_run, jit
+from ._jit import jit
+from ._tracing import drawing
 from ._views import integers, one_axis
 
 _UNIFORM, _NORMAL, _INTEGERS = range(3)
@@ -40,7 +41,6 @@ class Generator:
         if not isinstance(seed, np.random.SeedSequence):
             seed = np.random.SeedSequence(seed)
         self._state = asarray(seed.generate_state(4), device=device)
-        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (0,), {"_state": self._state.copy()}
@@ -63,7 +63,7 @@ class Generator:
     ) -> Array:
         """Normally distributed floats with mean `loc` and standard deviation `scale`."""
         kind, (loc, scale) = self._dtype(dtype), map(_parameter, (loc, scale))
-        _refuse(scale < 0, _negative_scale)
+        _refuse_negative(scale < 0)
         return self._stretched(_NORMAL, _shifted, size, kind, loc, scale)
 
     def uniform(
@@ -78,10 +78,10 @@ class Generator:
         kind, (low, high) = self._dtype(dtype), map(_parameter, (low, high))
         with np.errstate(all="ignore"):
             if type(low) is type(high) is np.ndarray:
-                _refuse(~np.isfinite(high - low), _endless_range)
+                _refuse_endless(~np.isfinite(high - low))
             for end in low, high:
-                _refuse(~np.isfinite(end.astype(kind, copy=False)), _endless_range)
-        _refuse(low > high, _reversed_range)
+                _refuse_endless(~np.isfinite(end.astype(kind, copy=False)))
+        _refuse_reversed(low > high)
         return self._stretched(_UNIFORM, _between, size, kind, low, high)
 
     def integers(
@@ -146,8 +146,7 @@ class Generator:
 
     def _draw(self, distribution: int, size: Size, dtype: DTypeLike, low: int, span: int) -> Array:
         # Another thread must not draw before the state has advanced.
-        hold_during_run(self._lock)
-        with self._lock:
+        with drawing():
             shape = () if size is None else size
             values = _core.draw(self._state, distribution, shape, dtype, low, span)
         return values[()] if size is None else values
@@ -158,21 +157,24 @@ def _parameter(x: Operand) -> Any:
     return x if isinstance(x, Array) else asnumpy(x).astype(np.float64, casting="same_kind")
 
 
-def _refuse(bad: Any, error: Callable[[], Exception]) -> None:
-    if not isinstance(bad, Array) and bad.any():
-        raise error()
+def _refusal(kind: type[Exception], message: str) -> Callable[[Any], None]:
+    """Raises if any of some flags is set: at the next wait, for those on the device."""
+    check = Check(lambda *_: kind(message))
+
+    def refuse(bad: Any) -> None:
+        if isinstance(bad, Array):
+            check.later(bad.astype(np.uint8), 0, 1)
+        elif bad.any():
+            raise kind(message)
+
+    return refuse
 
 
-def _negative_scale(*_: int) -> ValueError:
-    return ValueError("normal: scale must not be negative")
-
-
-def _reversed_range(*_: int) -> ValueError:
-    return ValueError("uniform: high must not be less than low")
-
-
-def _endless_range(*_: int) -> OverflowError:
-    return OverflowError("uniform: low, high and high - low must be finite, and the ends fit dtype")
+_refuse_negative = _refusal(ValueError, "normal: scale must not be negative")
+_refuse_reversed = _refusal(ValueError, "uniform: high must not be less than low")
+_refuse_endless = _refusal(
+    OverflowError, "uniform: low, high and high - low must be finite, and the ends fit dtype"
+)
 
 
 @jit

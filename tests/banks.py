@@ -1,7 +1,9 @@
 """The few shapes that the tests of banks share, so that few kernels compile, and their answers."""
 
 import numpy as np
+import pytest
 
+import coopml as cm
 import reference
 from coopml import nn
 from reference import assert_within, random_layers
@@ -39,6 +41,9 @@ def assert_rows(result, nets, x, ids, tier):
     """Each row is what the network with its id gives in float64, and NaN without one."""
     dtype, x = nets[0].dtype, np.asarray(x)
     ids = np.broadcast_to(ids, x.shape[:-1])
+    if ((ids.astype(float) < -1) | (ids >= len(nets))).any():
+        with pytest.raises(IndexError, match="out of range"):
+            cm.synchronize()
     expected = np.full((*ids.shape, nets[0].out_features), np.nan)
     bound = np.zeros_like(expected)
     for number in np.unique(ids).tolist():

@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("coopml: interrupted", file=sys.stderr)
         return 130
-    except (cm.CoopmlError, MemoryError, OSError, ValueError) as error:
+    except (cm.CoopmlError, ArithmeticError, IndexError, MemoryError, OSError, ValueError) as error:
         print(f"coopml: error: {error}", file=sys.stderr)
         return 1
 

@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     write_arrays(arguments.output, outputs)
     for name, y in outputs.items():
         print(f"{name}: {y.dtype} {y.shape}")
-        # Nobody sees these values, and an input that float16 cannot hold spoils them silently.
+        # Nobody sees these values.
         if y.dtype.kind == "f" and (count := y.size - np.count_nonzero(np.isfinite(y))):
             message = f"{name} has NaN or infinity in {count:,} of {y.size:,} places"
             warnings.warn(message, stacklevel=1)

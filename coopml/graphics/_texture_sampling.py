@@ -18,6 +18,7 @@ _SAMPLE = """
 """
 _CHOOSE = """
 void choose(int id, vec2 uv, float lod, out float y[{channels}]) {{
+    cm_check_id(id, {count});
     float rest = uint(id) < {count}u ? 0.0 : uintBitsToFloat(0x7fc00000u);
     for (int k = 0; k < {channels}; k++) y[k] = rest;
     switch (id) {{
@@ -28,7 +29,7 @@ void choose(uint id, vec2 uv, float lod, out float y[{channels}]) {{ choose(int(
 """
 _CHOOSE_INT64 = """
 void choose(uint64_t id, vec2 uv, float lod, out float y[{channels}]) {{
-    choose(uint(id) == id ? int(id) : -1, uv, lod, y);
+    choose(int(id) == int64_t(id) ? int(id) : 0x7fffffff, uv, lod, y);
 }}
 void choose(int64_t id, vec2 uv, float lod, out float y[{channels}]) {{
     choose(uint64_t(id), uv, lod, y);

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .. import _core
+from .. import _core, _tracing
 from .._core import Array, Device
 from .._devices import DeviceLike, get_device, optional_device
 from .._dtypes import DType, dtype_of
@@ -75,6 +75,8 @@ class ArrayLayer(Storable):
                     self._home = home
         if device is self._home:
             return self._arrays
+        if _core.is_tracing():
+            _tracing.thread.notes.unwatchable = "a layer's weights on another device"
         return {name: _core.upload(values, device) for name, values in self._on_host().items()}
 
     def _on_host(self) -> dict[str, NDArray[Any]]:

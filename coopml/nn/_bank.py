@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from .. import _core
 from .._core import Array, Device
 from .._creation import Operand
+from .._device_checks import NETWORK_IDS
 from .._devices import DeviceLike
 from .._dtypes import device_of
 from .._storage import Description, Reader, Tensors, fields
@@ -122,17 +123,19 @@ class MLPBank(Trainable, kind="MLPBank"):
     def __call__(self, x: Operand, ids: Operand) -> Array:
         """Map (..., in) to (..., out), each row by the network that its id names.
 
-        `ids` are integers of shape (...), or broadcast to it. One out of range raises IndexError,
-        or gives a row of NaN if they are already on the device. It does not wait.
+        `ids` are integers of shape (...), or broadcast to it. One out of range raises IndexError:
+        at the next wait if they are an Array, where -1 gives a row of NaN. It does not wait.
         """
         device = x.device if isinstance(x, Array) else device_of(ids) or self.device
         data = as_input(self, x, device)
         leading = data.shape[:-1]
-        ids = as_ids(ids, len(self._layout), leading, device)
+        on_device, ids = isinstance(ids, Array), as_ids(ids, len(self._layout), leading, device)
         x = input_rows(self, data, math.prod(leading), device)
         if self._encoding is not None:
             x = self._encoding._on(device)(x, self._dtype)
         y = _core.run_bank(*self._families_on(device), x, ids)
+        if on_device:
+            NETWORK_IDS.later(ids, -1, len(self._layout), y, ids)
         return y if len(leading) == 1 else y.reshape(*leading, self.out_features)
 
     def vjp(self, x: Operand, ids: Operand) -> tuple[Array, Backward[BankGradients]]:
@@ -203,7 +206,7 @@ class MLPBank(Trainable, kind="MLPBank"):
     def _pack(self, device: Device) -> Families:
         families = tuple(
             _core.Network(layers, self._dtype, device, values.reshape(-1))
-            for layers, values in self._layout.families(self._parameters.numpy())
+            for layers, values in self._layout.families(self._parameters.for_upload())
         )
         slots = self._layout.slots
         return self._keep(

@@ -31,6 +31,7 @@ class BankGradients:
     """
 
     encoding: Array | None
+    _x: Array | None = None  # the rows that they come from
 
     def __init__(self, layout: Layout, flat: Array, starts: Array, encoding: Array | None) -> None:
         self.encoding = encoding
@@ -61,7 +62,7 @@ class BankGradients:
     def __getstate__(self) -> dict[str, Any]:
         # A copy's pairs are no views, so the vector would miss what is written to them.
         lists = {number: (pairs, None) for number, (pairs, _) in self._lists.items()}
-        return {**vars(self), "_lists": lists, "_layout": self._layout.to_plain()}
+        return {**vars(self), "_lists": lists, "_x": None, "_layout": self._layout.to_plain()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _layout=Layout.from_plain(state["_layout"]))
@@ -98,6 +99,7 @@ def vjp(bank: MLPBank, x: Operand, ids: Operand) -> tuple[Array, Backward[BankGr
             bank._model(device), x_rows, kept, dy_rows, bool(deterministic)
         )
         grads = BankGradients(bank._layout, flat, starts, shaped_table(bank, table))
+        grads._x = x_rows
         return dx.reshape(recording.x.shape), grads
 
     return bank(recording.x, kept.reshape(leading)), backward

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._core import Array, Device
 from .._creation import Operand, asarray
+from .._device_checks import Check, id_error, overflow_error
 from .._host import asnumpy
 from .._views import broadcast_to
 
@@ -59,8 +60,14 @@ def upload(data: Data, shape: tuple[int, ...], dtype: DTypeLike | None, device: 
 
 def input_rows(net: Trainable, x: Data, rows: int, device: Device) -> Array:
     """A checked input as (rows, in). The layers convert an Array's values as they load them."""
-    as_it_is = type(x) is Array and net._encoding is None
-    return upload(x, (rows, x.shape[-1]), None if as_it_is else net._input_dtype, device)
+    shape = rows, x.shape[-1]
+    if type(x) is Array:
+        return upload(x, shape, None if net._encoding is None else FLOAT32, device)
+    try:
+        with np.errstate(over="raise" if net._input_dtype == np.float16 else None):
+            return upload(x, shape, net._input_dtype, device)
+    except FloatingPointError:
+        raise overflow_error() from None
 
 
 def as_ids(ids: Operand, count: int, leading: tuple[int, ...], device: Device) -> Array:
@@ -87,17 +94,24 @@ def integer_ids(ids: Operand, device: Device) -> Data:
     return data
 
 
-def check_ids(ids: Data, count: int, owner: str = "the bank's networks have") -> None:
+def check_ids(ids: Data, count: int, owner: str = "there are") -> None:
     if (number := _out_of_range(ids, count)) is not None:
-        raise IndexError(f"the id {number} is out of range: {owner} ids 0 to {count - 1}")
+        raise id_error(number, count, owner=owner)
 
 
 def check_labels(labels: Data, classes: int) -> None:
     if (label := _out_of_range(labels, classes)) is not None:
-        raise LabelError(
-            f"the label {label} is out of range: the network's {classes} outputs stand for "
-            f"labels 0 to {classes - 1}"
-        )
+        raise _label_error(label, classes)
+
+
+def _label_error(label: int, classes: int, *_: int) -> LabelError:
+    return LabelError(
+        f"the label {label} is out of range: the network's {classes} outputs stand for "
+        f"labels 0 to {classes - 1}"
+    )
+
+
+LABELS = Check(_label_error)
 
 
 def _out_of_range(numbers: Data, count: int) -> int | None:

@@ -143,7 +143,7 @@ class DenseNetwork(Trainable):
         return (self._packed_on(device),), None
 
     def _pack(self, device: Device) -> Network:
-        packed = Network(self._layers, self._dtype, device, self._parameters.numpy())
+        packed = Network(self._layers, self._dtype, device, self._parameters.for_upload())
         return self._keep(device, packed)
 
     def _model(self, device: Device, *, training: bool = False) -> Model:

@@ -1,5 +1,6 @@
 """A table of vectors, looked up by id."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _core
 from .._core import Array
+from .._device_checks import Check, id_error
 from .._devices import DeviceLike
 from .._dtypes import device_of
 from .._jit import jit
@@ -17,6 +19,8 @@ from ._checks import converted, whole_number
 from ._layers import Seed, Weights, generator_of
 
 _MOST = 2**31 - 1
+_OWNER = "the embedding has"
+_IDS = Check(partial(id_error, owner=_OWNER))
 
 
 class Embedding(ArrayLayer, kind="Embedding"):
@@ -77,15 +81,16 @@ class Embedding(ArrayLayer, kind="Embedding"):
     def __call__(self, ids: Array | ArrayLike, /) -> Array:
         """Map integers (...) to rows (..., embedding_dim). It does not wait.
 
-        An id out of range, as any negative one is, raises IndexError, or gives a row of NaN if
-        the ids are already on the device.
+        An id out of range, as any negative one is, raises IndexError: at the next wait, if the ids
+        are already on the device.
         """
         device = device_of(ids) or self.device
         data = integer_ids(ids, device)
         table = self._on(device)["weight"]
         if isinstance(data, Array):
+            _IDS.later(data, 0, len(table))
             return _embedding(table, data)
-        check_ids(data, len(table), "the embedding has")
+        check_ids(data, len(table), _OWNER)
         return _rows(table, _core.upload(data.astype(np.int32), device))
 
     def weights(self) -> Weights:
@@ -121,5 +126,6 @@ def _rows(table: Array, ids: Array) -> Array:
 
 @jit
 def _embedding(table: Array, ids: Array) -> Array:
+    """A bad id's row must not look right once its exception has been caught."""
     known = (ids >= 0) & (ids < len(table))
     return _core.where(known[..., None], _rows(table, ids), np.nan)

@@ -6,7 +6,7 @@ Callers have checked shapes, dtypes and labels.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 *_PUBLIC_LOSSES, GIVEN_GRADIENT = _core.LOSSES
 LOSSES = tuple(_PUBLIC_LOSSES)
-_RULES = {"sgd": 0, "nesterov": 1, "adam": 2, "adamw": 3}
 # As in shaders/train/summary.glsl.
 _SHRINK = _TOP_EXPONENT = 2
 # Their outputs tell their slopes, so their sums need not be kept.
@@ -49,15 +48,13 @@ class Batch(NamedTuple):
 
 
 class Rule(NamedTuple):
-    kind: Literal["sgd", "nesterov", "adam", "adamw"]
-    lr: float
-    beta1: float  # SGD's momentum
-    beta2: float
-    eps: float
-    weight_decay: float
-    ema: float  # 0 for none, like the next
-    clip_norm: float
-    table_weight_decay: float | None = None  # None for the same as the network's
+    """As cm_update in csrc/ops/train.h has it."""
+
+    kind: int
+    numbers: bytes
+    late_offset: int
+    averages: bool
+    clips: bool
 
 
 @dataclass
@@ -90,7 +87,7 @@ def step(
     table_gradient = table_gradient_of(model, batch.x, dx, deterministic)
     dx = through_encoding(model, batch.x, dx) if wants_dx else None
     # The fused kernel has checked its partial sums, and the update can add them up.
-    if gradient.ndim == 2 and rule.clip_norm:
+    if gradient.ndim == 2 and rule.clips:
         gradient = model.packed.collect(gradient, summary)
     norm = squared_norm(gradient, table_gradient) if gradient.ndim == 1 else None
     loss = _core.empty((), np.float32, batch.x.device) if loss_out is None else loss_out
@@ -169,8 +166,7 @@ def _apply(
 
 def bind_update(network: _core.Network, rule: Rule, *arrays: Array | None) -> Callable[[], None]:
     """The arrays are those of cm_update in csrc/ops/train.h."""
-    decay = rule.weight_decay if rule.table_weight_decay is None else rule.table_weight_decay
-    return partial(network.update, _RULES[rule.kind], (*rule[1:-1], decay), *arrays)
+    return partial(network.update, rule[:-1], *arrays)
 
 
 @jit

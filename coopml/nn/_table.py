@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise, starmap
+from operator import attrgetter
 
 import numpy as np
 
 from .. import _core
 from .._core import Array, Device
+from .._tracing import depends_on
 from ._layers import Floats
 from ._parameters import Parameters
+
+_STORE = attrgetter("store")
 
 
 class Table:
@@ -17,7 +21,6 @@ class Table:
     def __init__(self, values: Floats) -> None:
         self.size = values.size
         self.store, self.where = Parameters(values), slice(0, values.size)
-        self.is_pinned = False  # A function under jit holds its address, so it cannot move.
         self._writes = 0
 
     @property
@@ -40,7 +43,7 @@ class Table:
 
     def gather(self, device: Device) -> Array:
         """The whole store on a device, with this table's values up to date."""
-        self.is_pinned |= _core.is_tracing()
+        self._note_place()
         return self.store.on(device)
 
     def scatter(self, device: Device) -> None:
@@ -49,11 +52,15 @@ class Table:
     def within(self, store: Array) -> Array:
         return store if self.size == self.store.size else store[self.where]
 
+    def _note_place(self) -> None:
+        if _core.is_tracing():
+            depends_on(self, _STORE, "a grid that has joined a Composite")
+
 
 class JoinedTable(Table):
     """Several tables, one after another. They move into its store, so a step copies nothing.
 
-    One that is pinned, or that a later JoinedTable takes, lives elsewhere. Its values are copied in
+    One that a later JoinedTable takes lives elsewhere. Its values are copied in
     for each use and back after each step, which a function under jit replays too.
     """
 
@@ -65,8 +72,7 @@ class JoinedTable(Table):
         if self.store.size != self.size or any(self._absent()):
             self.store = Parameters(self.numpy() if values is None else values)
             for table, where in self._members:
-                if not table.is_pinned:
-                    table.store, table.where = self.store, where
+                table.store, table.where = self.store, where
 
     @property
     def version(self) -> int:
@@ -84,7 +90,7 @@ class JoinedTable(Table):
 
     def gather(self, device: Device) -> Array:
         for table, _ in self._members:
-            table.is_pinned |= _core.is_tracing()
+            table._note_place()
         store = self.store.on(device)
         for table, where in self._absent():
             store[where] = table.on(device)

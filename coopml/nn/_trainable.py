@@ -96,6 +96,7 @@ class Trainable(Storable):
         """The copy that runs on a device, passed through `_keep`."""
 
     def _packed_on(self, device: Device) -> Any:
+        self._parameters.note_use(device)
         return self._packed.get(device) or self._pack(device)
 
     def _keep(self, device: Device, packed: Packed) -> Packed:

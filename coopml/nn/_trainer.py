@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
@@ -13,13 +14,27 @@ import numpy as np
 from .. import _core
 from .._core import Array, Device
 from .._creation import Operand
+from .._device_checks import NETWORK_IDS
 from .._dtypes import device_of
-from .._optimizers import Adam, Optimizer, count, describe_options, flag, number, restore_options
+from .._optimizers import (
+    Adam,
+    Cosine,
+    Exponential,
+    Linear,
+    Optimizer,
+    count,
+    describe_options,
+    flag,
+    number,
+    restore_options,
+)
 from .._storage import Description, Reader, Storable, Tensors, describe, fields
+from .._tracing import at_each_run, depends_on
 from . import _bank_gradients, _bank_vjp, _gradients, _vjp
 from ._bank import MLPBank
 from ._bank_vjp import BankGradients
-from ._batches import FLOAT32, Rows, as_ids, as_input, as_rows, check_ids, check_labels
+from ._batches import FLOAT32, LABELS, Rows, as_ids, as_input, as_rows, check_ids, check_labels
+from ._box_check import check_box
 from ._dense import DenseNetwork
 from ._gradients import LOSSES, Batch, Rule, State
 from ._layers import WeightsLike
@@ -34,6 +49,8 @@ if TYPE_CHECKING:
     Net = typing_extensions.TypeVar("Net", bound=DenseNetwork | MLPBank, default=DenseNetwork)
 else:  # A default needs Python 3.13.
     Net = TypeVar("Net")
+
+_KIND = operator.attrgetter("_kind")
 
 
 class Trainer(Storable, Generic[Net], kind="Trainer"):
@@ -94,7 +111,9 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
 
     @property
     def steps(self) -> int:
-        """How many steps it has taken, skipped ones included. After a use under jit, it waits."""
+        """How many steps it has taken, skipped ones included."""
+        if _core.is_tracing():
+            raise TypeError("jit: trainer.steps differs at each call. Use it in a schedule")
         return self._state.steps
 
     @property
@@ -138,12 +157,23 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         row stay as they are. With `input_gradient`, it also gives the loss's float32 gradient by x.
         """
         wants_dx = input_gradient is not False and flag(input_gradient, "input_gradient")
-        loss, dx = self._step(*self._rows(x, target, sample_weight, ids), None, wants_dx)
+        device, rows, row_ids = self._rows(x, target, sample_weight, ids)
+        self._check_box(rows[0])
+        unchecked = isinstance(ids, Array) or (self._has_labels and isinstance(target, Array))
+        loss = _core.empty((), FLOAT32, device)
+        # The step skips itself after a bad id or label, so only its results wait for the check.
+        if unchecked:
+            self._check_on_device(rows, row_ids, loss)
+        dx = self._step(device, rows, row_ids, loss, wants_dx)[1]
+        if unchecked and dx is not None:
+            self._check_on_device(rows, row_ids, dx)
         return loss if dx is None else (loss, dx.reshape(np.shape(x)))
 
     def apply(self, grads: WeightsLike | BankGradients | Sequence[WeightsLike]) -> None:
         """One step of the optimiser, on gradients from `net.vjp`. It does not wait."""
         device = self._state.device or _first_device(grads) or self._net.device
+        if (x := getattr(grads, "_x", None)) is not None:
+            self._check_box(x)
         if isinstance(self._net, MLPBank):
             gradient, table_gradient, starts = _bank_vjp.flatten(self._net, grads, device)
             model, rule, state, steps = self._begin(device)
@@ -174,7 +204,16 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             raise TypeError("fit reads its losses, so it cannot run under jit; use step")
         steps = count(steps, "steps")
         size = None if batch_size is None else count(batch_size, "batch_size", 1)
-        has_labels = self._loss == "cross_entropy"
+        has_labels, lr, first = self._has_labels, self._optimizer.lr, self.steps
+        if (
+            steps
+            and isinstance(lr, Cosine | Exponential | Linear)
+            and not any(map(lr, range(first, first + steps)))
+        ):
+            raise ValueError(
+                f"the learning rate {lr!r} is 0 from step {first}, which this trainer has reached, "
+                "so fit would train nothing. Give trainer.optimizer.lr a new rate or schedule"
+            )
         device, (inputs, targets, weight), row_ids = self._rows(x, target, sample_weight, ids)
         if isinstance(self._net, MLPBank) and isinstance(ids, Array):
             check_ids(ids, len(self._net))
@@ -183,6 +222,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         inputs = inputs.astype(self._net._input_dtype, copy=False)
         targets = targets.astype(np.int32 if has_labels else FLOAT32, copy=False)
         row_ids = None if row_ids is None else row_ids.astype(np.int32, copy=False)
+        check_box(self._net.encoding, inputs, waits=True)
         whole = inputs, targets, weight, row_ids
         if size is not None and size >= len(inputs):
             size = None
@@ -231,6 +271,15 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         rest = "".join(f", {name}={value}" for name, value in options.items() if value)
         return f"{type(self).__name__}({self._net!r}, {self._loss!r}, {self._optimizer!r}{rest})"
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # It would have no effect. A subclass may add its own.
+        if not name.startswith("_") and (type(self) is Trainer or name in ("lr", "weight_decay")):
+            raise AttributeError(
+                f"a Trainer has no {name} to set. The rate is trainer.optimizer.lr, and its own "
+                "options are fixed when it is made"
+            )
+        super().__setattr__(name, value)
+
     def __getstate__(self) -> dict[str, Any]:
         # Devices belong to one process, and private names stay out of pickles.
         return {**vars(self), "_state": self._state.arrays()}
@@ -251,7 +300,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             row_ids = as_ids(ids, len(net), x.shape[:-1], device)
         elif ids is not None:
             raise TypeError("ids are for an MLPBank, and this Trainer has a single network")
-        rows = as_rows(net, x, target, weight, self._loss == "cross_entropy", device)
+        rows = as_rows(net, x, target, weight, self._has_labels, device)
         return device, rows, row_ids
 
     def _step(
@@ -274,27 +323,60 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
 
     def _begin(self, device: Device) -> tuple[Any, Rule, State, int | None]:
         """The model, what else a step needs, and the count for `_end`."""
-        lr = self._optimizer.lr
-        if callable(lr):
-            if _core.is_tracing():
-                raise TypeError(
-                    "under jit, every call would repeat the schedule's first learning rate. Give "
-                    "the optimiser a constant lr, or call step and apply outside jit"
-                )
-            step = self.steps
-            lr = number(lr(step), f"the learning rate for step {step}")
+        optimizer, offset = self._optimizer, -1
+        if _core.is_tracing():
+            numbers = optimizer._numbers(0, 0, 0)
+            offset = at_each_run(self, Trainer._replay, Trainer._forget_steps, len(numbers))
+            depends_on(optimizer, _KIND, "the optimiser's kind")
+        else:
+            numbers = self._numbers()
+        rule = Rule(optimizer._kind, numbers, offset, self._ema > 0, self._clip_norm > 0)
         state, model = self._state.on(device), self._net._model(device, training=True)
-        return model, self._rule(lr), state, self._state.begin_step()
+        return model, rule, state, self._state.begin_step()
 
     def _end(self, device: Device, steps: int | None) -> None:
         if table := self._net._table:
             table.scatter(device)
         self._state.end_step(steps)
 
-    def _rule(self, lr: float) -> Rule:
-        kind, beta1, beta2, eps = self._optimizer._rule()
-        decay, table_decay = self._optimizer.weight_decay, self._optimizer.table_weight_decay
-        return Rule(kind, lr, beta1, beta2, eps, decay, self._ema, self._clip_norm, table_decay)
+    def _replay(self) -> bytes:
+        """What the host does for a step that a jitted function is about to take."""
+        numbers, state = self._numbers(), self._state
+        assert state.device is not None
+        state.on(state.device)
+        for values in filter(None, [self._net._parameters, self._net._table]):
+            values.train_on(state.device)
+        state.end_step(state.begin_step())
+        return numbers
+
+    def _forget_steps(self) -> None:
+        self._state.end_step(None)
+
+    def _numbers(self) -> bytes:
+        lr = self._optimizer.lr
+        if callable(lr):
+            step = self._state.steps
+            lr = number(lr(step), f"the learning rate for step {step}")
+        return self._optimizer._numbers(lr, self._ema, self._clip_norm)
+
+    @property
+    def _has_labels(self) -> bool:
+        return self._loss == "cross_entropy"
+
+    def _check_on_device(self, rows: Rows, ids: Array | None, dependent: Array) -> None:
+        _, target, weight = rows
+        if self._has_labels:
+            LABELS.later(target, 0, self._net.out_features, dependent)
+        if ids is not None and isinstance(self._net, MLPBank):
+            used = ids if weight is None else _core.where(weight != 0, ids, 0)
+            NETWORK_IDS.later(used, 0, len(self._net), dependent)
+
+    def _check_box(self, x: Array) -> None:
+        """On a sample of the steps, since it costs two kernels and a wait."""
+        if self._net._table is None:
+            return
+        if _core.is_tracing() or self._state.steps % 64 == 0 or self._state.device is None:
+            check_box(self._net.encoding, x, waits=not _core.is_tracing())
 
     def _moment_names(self) -> tuple[str, ...]:
         return self._optimizer._moments + (("average",) if self._ema else ())

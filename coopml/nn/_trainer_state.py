@@ -24,19 +24,17 @@ class TrainerState:
         self._state: State | None = None
         self._sampler: Sampler | None = None
         self._steps: int | None = sum(counters[:2].tolist())  # None while only the device knows
-        self._traced = False  # Replays of a function under jit take steps that Python does not see.
 
     @property
     def steps(self) -> int:
-        if self._steps is None or self._traced:
+        if self._steps is None:
             self._steps = sum(self.read("counters")[:2].tolist())
         return self._steps
 
     def begin_step(self) -> int | None:
         """The count for `end_step`. If that never comes, only the device can tell the count."""
         steps, self._steps = self._steps, None
-        self._traced |= _core.is_tracing()
-        return None if steps is None else steps + 1
+        return None if steps is None else steps + (not _core.is_tracing())
 
     def end_step(self, steps: int | None) -> None:
         self._steps = steps

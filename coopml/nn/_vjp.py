@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from .. import _core
 from .._core import Array, Device
 from .._creation import Operand, asarray, zeros
 from .._manipulation import concat
+from .._tracing import at_each_run
 from . import _gradients
 from ._batches import FLOAT32, Data, as_data, as_input, upload
 from ._layers import Layers, split
@@ -25,10 +27,11 @@ class Gradients(list[tuple[Array, Array | None]]):
     encoding: Array | None
     # The vector that vjp's own pairs are views of, and those pairs.
     _source: tuple[Array, tuple[object, ...]] | None = None
+    _x: Array | None = None  # the rows that they come from
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy's pairs are no views, so the vector would miss what is written to them.
-        return {**vars(self), "_source": None}
+        return {**vars(self), "_source": None, "_x": None}
 
 
 class Backward(Protocol[Grads_co]):
@@ -45,14 +48,19 @@ class Recording:
 
     def rows(self, dy: Operand) -> tuple[Array, Array]:
         """x and the checked dy, each with one leading axis."""
-        if _version(self._net) != self._version:
-            raise RuntimeError("the network has been trained since this vjp; call vjp again")
+        self._check_version()
+        if _core.is_tracing() and not _core.is_placeholder(self.x):
+            at_each_run(self, Recording._check_version)
         (*leading, inputs), outputs, device = self.x.shape, self._net.out_features, self.x.device
         given = as_data(dy, "dy", device)
         if given.shape != (*leading, outputs):
             raise ValueError(f"dy must have y's shape, {(*leading, outputs)}, not {given.shape}")
         rows = self.x.size // inputs
         return self.x.reshape(rows, inputs), upload(given, (rows, outputs), FLOAT32, device)
+
+    def _check_version(self) -> None:
+        if _version(self._net) != self._version:
+            raise RuntimeError("the network has been trained since this vjp; call vjp again")
 
 
 def vjp(net: DenseNetwork, x: Operand) -> tuple[Array, Backward[Gradients]]:
@@ -64,7 +72,7 @@ def vjp(net: DenseNetwork, x: Operand) -> tuple[Array, Backward[Gradients]]:
         dx, flat, table = _gradients.pull_back(net._model(device), *rows, bool(deterministic))
         grads = Gradients(split(flat, net._layers))
         grads.encoding = shaped_table(net, table)
-        grads._source = flat, tuple(grads)
+        grads._source, grads._x = (flat, tuple(grads)), rows[0]
         return dx.reshape(recording.x.shape), grads
 
     return net(recording.x), backward
@@ -97,8 +105,8 @@ def flat_table_gradient(net: Trainable, grads: Any, device: Device) -> Array | N
     given, table = getattr(grads, "encoding", None), net._table
     if table is not None and not hasattr(grads, "encoding"):
         raise ValueError(
-            "grads has no attribute `encoding`, so the table would not learn. A new list lacks it, "
-            "as does one that went into or out of jit. Change vjp's own list with grads[:] = ..., "
+            "grads has no attribute `encoding`, so the table would not learn. A new list lacks it. "
+            "Change vjp's own list with grads[:] = ..., "
             "and set grads.encoding = None to hold the table still"
         )
     if table is not None and given is None:

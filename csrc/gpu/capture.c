@@ -57,6 +57,10 @@ cm_status cm_require_current(const cm_buffer *buffer) {
                    "outside it: return it from that function, alone or in tuples, lists and dicts");
 }
 
+uint64_t cm_count_traced_writes(cm_buffer *buffer, int added) {
+    return buffer->traced_writes += (uint64_t)added;
+}
+
 cm_status cm_buffer_create_like(const cm_buffer *placeholder, cm_buffer **out_buffer) {
     return cm_buffer_create(placeholder->device, placeholder->size, out_buffer);
 }

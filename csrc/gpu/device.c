@@ -87,8 +87,10 @@ cm_status cm_device_open(cm_device *device) {
     read_runtime_limits(device);
     device->handle = handle;
     status = cm_stream_create(device);
+    if (status == CM_OK) status = cm_checks_create(device);
     if (status == CM_OK) status = create_layout(device);
     if (status != CM_OK) {
+        cm_blocks_destroy(device);
         cm_stream_destroy(device);
         vkDestroyDevice(handle, NULL);
         device->handle = VK_NULL_HANDLE;

@@ -185,6 +185,14 @@ typedef struct {
     int position; // of its address in the arguments
 } cm_access;
 
+// What the runtime does with a launch besides recording it. Positions are in the arguments, and 0
+// stands for none.
+typedef struct {
+    int record;                                // the position of cm_pass_check_record's address
+    uint32_t vouches;                          // a bit for each access from cm_pass_checked
+    int late_position, late_size, late_offset; // see cm_pass_late
+} cm_marks;
+
 // One run of a kernel, built up by the calls below. The file and the defines select the kernel,
 // which is compiled on first use. A launch that outgrows its arrays fails when it is run.
 typedef struct {
@@ -195,6 +203,7 @@ typedef struct {
     bool overflowed;
     int workgroup_size, access_count;
     size_t defines_size, arguments_size;
+    cm_marks marks;
     cm_access accesses[CM_MAX_ACCESSES];
     char defines[CM_MAX_DEFINES_SIZE];
     unsigned char arguments[CM_MAX_ARGUMENTS_SIZE];
@@ -221,6 +230,9 @@ void cm_pass_u64(cm_launch *launch, uint64_t value);
 void cm_pass_input(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset);
 void cm_pass_output(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset);
 
+// Words that a program's run replaces with its own late values from `offset` on, unless that is -1.
+void cm_pass_late(cm_launch *launch, const void *words, int size, int offset);
+
 // The cost of work, in plain floating-point operations. It bounds the length of a submission.
 #define CM_COST_OF_BYTE 16.0
 #define CM_COST_OF_MATRIX_FLOP 0.125
@@ -238,6 +250,29 @@ const char *cm_shader_text(const char *path);
 // Runs GLSL's preprocessor alone, once devices have been found. The caller frees the result.
 // Blocks.
 cm_status cm_preprocess(const char *text, char **out_text);
+
+// ---- Checks ----
+//
+// A kernel that finds bad input reports it in its thread's record (shaders/common/checks.glsl).
+// CM_CHECK_FAILED then ends that thread's next download, or any thread's download of a result.
+// Buffers from before a check are safe from it: a launch that would write into one from data
+// that depends on a checked buffer waits for the verdict first.
+
+typedef struct {
+    uint32_t kind, detail; // kind 0 for none
+    int64_t value, limit;
+} cm_failed_check;
+
+// Appends the record's address.
+void cm_pass_check_record(cm_launch *launch);
+// As cm_pass_input, for a buffer that is right only if this launch reports nothing.
+void cm_pass_checked(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset);
+
+// Waits for this thread's checks. It also fails for those behind `read`, which is NULL or has been
+// waited for. Blocks.
+cm_status cm_raise_failed_checks(cm_device *device, const cm_buffer *read);
+// What this thread's last CM_CHECK_FAILED was about.
+const cm_failed_check *cm_last_failed_check(void);
 
 // ---- Profiles ----
 

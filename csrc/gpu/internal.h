@@ -102,6 +102,12 @@ void cm_blocks_destroy(cm_device *device);
 
 // ---- pool.c ----
 
+// The checks that a buffer's values depend on.
+typedef struct {
+    uint64_t serial, ticket; // of the latest; serial 0 if they are known to have passed
+    uint64_t threads;        // a bit for each record that they report to
+} cm_taint;
+
 // A range of a block: a buffer while it has references, and free space otherwise. Without a block
 // it is a placeholder.
 struct cm_buffer {
@@ -115,6 +121,12 @@ struct cm_buffer {
     cm_buffer *previous_free, *next_free; // the others of its size class
     uint64_t capture;                     // a placeholder's serial number, and its own
     int number;
+
+    cm_taint taint;
+    uint64_t filled;        // the device's latest check when it was first written, or 0 until then
+    uint64_t traced_writes; // how many traced launches and expressions have written it
+    int slot;               // in the program that last looked for it
+    uint64_t bound, bound_written; // the last alias test that met it so
 };
 
 static inline uint64_t cm_buffer_address(const cm_buffer *buffer) {
@@ -220,18 +232,6 @@ cm_status cm_timing_collect(cm_device *device, cm_batch *batch);
 typedef struct cm_staging cm_staging;
 void cm_staging_trim(cm_device *device);
 
-// The download of one byte in two halves. It does not wait for what is recorded between them.
-typedef struct {
-    cm_device *device;
-    cm_staging *staging; // NULL if the buffer is mapped
-    const char *place;
-    uint64_t ticket;
-} cm_fetch;
-
-// If this succeeds, cm_fetch_end must follow. Until then the buffer must stay, and not be written.
-cm_status cm_fetch_begin(cm_buffer *buffer, uint64_t offset, cm_fetch *out_fetch);
-cm_status cm_fetch_end(const cm_fetch *fetch, char *out_byte);
-
 // ---- float_controls.c ----
 
 // Unless asked, a driver may assume that there is no NaN, flush denormals and round as it likes.
@@ -293,6 +293,7 @@ typedef struct {
     size_t arguments_size;
     int64_t groups;
     double cost;
+    cm_marks marks;
     bool more_follow; // at once, so the batch should stay open
 } cm_command;
 
@@ -300,6 +301,26 @@ typedef struct {
 cm_status cm_command_prepare(cm_launch *launch, int64_t groups, double cost,
                              cm_command *out_command);
 cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_access *accesses);
+
+// ---- checks.c ----
+
+// Further threads share the records.
+enum { CM_CHECK_RECORDS = 64 };
+
+typedef struct {
+    cm_block records;
+    uint64_t serial;                    // of the latest check
+    uint64_t tickets[CM_CHECK_RECORDS]; // of the last launch that may report to each
+} cm_checks;
+
+cm_status cm_checks_create(cm_device *device);
+uint64_t cm_check_record_address(const cm_device *device);
+// Waits for the ticket, and takes a failure from the record of this thread or those. Blocks.
+cm_status cm_checks_await(cm_device *device, uint64_t ticket, uint64_t threads);
+// The first comes before a command, and blocks. The second comes while its batch is open.
+cm_status cm_checks_guard(const cm_command *command, const cm_access *accesses);
+void cm_checks_note(const cm_command *command, const cm_access *accesses);
+void cm_note_filled(cm_buffer *buffer);
 
 // ---- device.c ----
 
@@ -326,6 +347,7 @@ struct cm_device {
     cm_pool pool;
     cm_stream stream;
     cm_staging *staging;
+    cm_checks checks;
     cm_kernels kernels;
     cm_profile profile;
 };

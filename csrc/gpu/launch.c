@@ -39,6 +39,7 @@ void cm_launch_begin(cm_launch *launch, cm_device *device, const char *file, con
     launch->overflowed = false;
     launch->access_count = 0;
     launch->defines_size = 0;
+    launch->marks = (cm_marks){0};
     launch->arguments_size = ARGUMENTS_OFFSET;
     append(launch, "// ");
     append(launch, file);
@@ -119,6 +120,24 @@ void cm_pass_output(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset) {
     pass_buffer(launch, buffer, byte_offset, true);
 }
 
+void cm_pass_checked(cm_launch *launch, cm_buffer *buffer, int64_t byte_offset) {
+    if (buffer) launch->marks.vouches |= 1U << launch->access_count;
+    cm_pass_input(launch, buffer, byte_offset);
+}
+
+void cm_pass_check_record(cm_launch *launch) {
+    cm_pass_u64(launch, 0); // A program's runs may come from any thread.
+    launch->marks.record = (int)(launch->arguments_size - sizeof(uint64_t));
+}
+
+void cm_pass_late(cm_launch *launch, const void *words, int size, int offset) {
+    for (int i = 0; i < size; i += 4) pass(launch, (const char *)words + i, 4);
+    if (offset < 0) return;
+    launch->marks.late_position = (int)launch->arguments_size - size;
+    launch->marks.late_size = size;
+    launch->marks.late_offset = offset;
+}
+
 static bool spills(const cm_device *device, size_t arguments_size) {
     return arguments_size > (size_t)device->info.max_push_constants;
 }
@@ -133,7 +152,8 @@ cm_status cm_command_prepare(cm_launch *launch, int64_t groups, double cost,
                                 .access_count = launch->access_count,
                                 .arguments_size = launch->arguments_size,
                                 .groups = groups,
-                                .cost = cost};
+                                .cost = cost,
+                                .marks = launch->marks};
     return cm_kernel_get(launch, &out_command->kernel);
 }
 
@@ -157,6 +177,7 @@ static cm_status record_piece(const cm_command *command, unsigned char *argument
     cm_batch *batch;
     double cost = command->cost * (double)groups / (double)command->groups;
     CM_TRY(cm_stream_begin(device, accesses, command->access_count, cost, &batch));
+    cm_checks_note(command, accesses);
     kernel->last_use = cm_stream_ticket(&device->stream);
     if (device->stream.bound != kernel->pipeline)
         vkCmdBindPipeline(batch->commands, VK_PIPELINE_BIND_POINT_COMPUTE, kernel->pipeline);
@@ -185,9 +206,13 @@ cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_acces
         most = CM_MIN(most, CM_MAX(affordable / wave, 1) * wave);
     }
     cm_buffer *spilled = NULL;
-    cm_status status = CM_OK;
+    if (command->marks.record) {
+        uint64_t address = cm_check_record_address(device);
+        memcpy(arguments + command->marks.record, &address, sizeof address);
+    }
     command->kernel->users++;
-    if (spills(device, command->arguments_size))
+    cm_status status = cm_checks_guard(command, accesses);
+    if (status == CM_OK && spills(device, command->arguments_size))
         status = spill_arguments(command, arguments, accesses, &spilled);
     for (int64_t first = 0; first < groups && status == CM_OK; first += most)
         status = record_piece(command, arguments, accesses, first, CM_MIN(most, groups - first));

@@ -179,6 +179,8 @@ cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buf
     remove_free(range);
     split(range, size);
     range->references = 1;
+    range->taint = (cm_taint){0};
+    range->filled = 0;
     device->pool.usage.in_use += range->size;
     device->pool.peak = CM_MAX(device->pool.peak, device->pool.usage.in_use);
     *out_buffer = range;

@@ -28,17 +28,25 @@ void cm_end_aside(cm_capture *capture);
 int cm_placeholder_number(const cm_buffer *buffer);
 // Fails for a placeholder of any capture but the calling thread's. Accepts NULL.
 cm_status cm_require_current(const cm_buffer *buffer);
+// Adds to the number of captured operations that write the buffer, and returns that.
+uint64_t cm_count_traced_writes(cm_buffer *buffer, int added);
 // A real buffer of the placeholder's size, on its device. Blocks.
 cm_status cm_buffer_create_like(const cm_buffer *placeholder, cm_buffer **out_buffer);
 
 // Compiled launches. It holds on to the real buffers that they use.
 typedef struct cm_program cm_program;
 
-// Each run names the memory for these placeholders. For all others it allocates its own, from their
-// first use to their last.
-cm_status cm_program_create(cm_buffer *const *parameters, int count, cm_program **out_program);
+// Its first parameters will be inputs, and the others outputs.
+cm_status cm_program_create(int input_count, cm_program **out_program);
 // Accepts NULL.
 void cm_program_destroy(cm_program *program);
+
+// Makes a placeholder the next parameter, unless it is one, before any launch is added. Each run
+// names the memory for those. For all others it allocates its own, from their first use to their
+// last.
+cm_status cm_program_add_parameter(cm_program *program, cm_buffer *placeholder, int *out_number);
+int cm_program_parameter_count(const cm_program *program);
+cm_buffer *cm_program_parameter(const cm_program *program, int number);
 
 // Blocks to compile.
 cm_status cm_program_add(cm_program *program, cm_launch *launch, int64_t groups, double cost);
@@ -51,18 +59,18 @@ typedef struct {
 enum { CM_BINDING_ALIGNMENT = 16 };
 
 bool cm_program_writes(const cm_program *program, int parameter);
-// Whether the program writes a buffer that one of the first `count` parameters shares with another
-// of them, or with the program itself. It was planned as if they were apart.
-bool cm_program_is_aliased(const cm_program *program, const cm_binding *bindings, int count);
+// Whether it writes an input or a real buffer.
+bool cm_program_has_effects(const cm_program *program);
+// Whether it writes a buffer that an input shares with another, or with the program itself. It was
+// planned as if they were apart.
+bool cm_program_is_aliased(const cm_program *program, const cm_binding *bindings);
 
-// A byte of a parameter that the host needs to see.
 typedef struct {
-    int parameter;
-    int64_t offset;
-    char value;
-} cm_watch;
+    const char *late_values; // see cm_pass_late
+    size_t late_size;
+    bool awaits_checks; // before the next effect, or else at the end
+} cm_run_options;
 
-// Records the launches into one batch, as far as the limit on a batch's cost allows. With a
-// `watch`, it waits for the launches up to the last that uses that parameter, and sets the value.
-// Blocks.
-cm_status cm_program_run(const cm_program *program, const cm_binding *bindings, cm_watch *watch);
+// Records the launches into one batch, as far as the limit on a batch's cost allows. Blocks.
+cm_status cm_program_run(const cm_program *program, const cm_binding *bindings,
+                         const cm_run_options *options);

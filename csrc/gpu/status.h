@@ -13,7 +13,8 @@ typedef enum {
     CM_NO_DEVICE,
     CM_DEVICE_LOST,
     CM_COMPILE_FAILED,
-    CM_INTERRUPTED, // the host asked for a wait to end; there is no message
+    CM_INTERRUPTED,  // the host asked for a wait to end; there is no message
+    CM_CHECK_FAILED, // no message either: see cm_last_failed_check
     CM_FAILED,
 } cm_status;
 

@@ -118,6 +118,7 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size) {
     cm_device *device = buffer->device;
     CM_TRY(cm_device_usable(device));
     if (size == 0) return CM_OK;
+    cm_note_filled(buffer);
     if (buffer->block->mapped) {
         CM_TRY(cm_stream_poll(device));
         if (buffer->last_use <= device->stream.completed) {
@@ -138,16 +139,8 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size) {
     return CM_OK;
 }
 
-cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data, uint64_t size) {
+static cm_status download(cm_buffer *buffer, uint64_t offset, void *out_data, uint64_t size) {
     cm_device *device = buffer->device;
-    CM_TRY(cm_device_usable(device));
-    if (cm_current_capture())
-        return cm_fail(
-            CM_BAD_TYPE,
-            "an array's values cannot be read while jit traces a function, so no branch "
-            "or shape may depend on them: use coopml.where, or move this step out of the function");
-    CM_TRY(cm_require_current(buffer));
-    if (size == 0) return CM_OK;
     if (buffer->block->mapped) {
         CM_TRY(cm_stream_wait(device, buffer->last_use));
         copy_on_host(device, out_data, buffer->block->mapped + buffer->offset + offset, size);
@@ -184,32 +177,21 @@ bool cm_buffer_copy_on_host(cm_buffer *to, const cm_buffer *from, int64_t offset
     if (!is_idle_on_host(to) || !is_idle_on_host(from)) return false;
     memcpy(to->block->mapped + to->offset, from->block->mapped + from->offset + offset,
            (size_t)size);
+    to->taint = from->taint;
+    cm_note_filled(to);
     return true;
 }
 
-cm_status cm_fetch_begin(cm_buffer *buffer, uint64_t offset, cm_fetch *out_fetch) {
-    cm_device *device = buffer->device;
-    CM_TRY(cm_device_usable(device));
-    if (buffer->block->mapped) {
-        const char *place = buffer->block->mapped + buffer->offset + offset;
-        *out_fetch = (cm_fetch){device, NULL, place, buffer->last_use};
-        return cm_stream_submit(device);
-    }
-    piece part;
-    CM_TRY(hold_piece(device, 0, 1, &part));
-    cm_status status = copy_on_device((cm_access){.buffer = buffer}, offset, &part);
-    part.staging->held = status == CM_OK;
-    *out_fetch = (cm_fetch){device, part.staging, host_side(&part), part.staging->last_use};
-    return status;
-}
-
-cm_status cm_fetch_end(const cm_fetch *fetch, char *out_byte) {
-    // The device is to have the later work by the time that the host wakes up.
-    cm_status status = cm_stream_submit(fetch->device);
-    if (status == CM_OK) status = cm_stream_wait(fetch->device, fetch->ticket);
-    if (status == CM_OK) *out_byte = *fetch->place;
-    if (fetch->staging) fetch->staging->held = false;
-    return status;
+cm_status cm_buffer_download(cm_buffer *buffer, uint64_t offset, void *out_data, uint64_t size) {
+    CM_TRY(cm_device_usable(buffer->device));
+    if (cm_current_capture())
+        return cm_fail(
+            CM_BAD_TYPE,
+            "an array's values cannot be read while jit traces a function, so no branch "
+            "or shape may depend on them: use coopml.where, or move this step out of the function");
+    CM_TRY(cm_require_current(buffer));
+    if (size > 0) CM_TRY(download(buffer, offset, out_data, size));
+    return cm_raise_failed_checks(buffer->device, buffer);
 }
 
 void cm_staging_trim(cm_device *device) {

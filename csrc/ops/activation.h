@@ -9,6 +9,8 @@ enum {
     CM_NO_ACTIVATION = 0,
     CM_LEAKY_RELU = 2,
     CM_SIGMOID = 6,
+    CM_TANH = 7,
+    CM_EXP = 8,
     CM_HARDSWISH = 12,
     CM_SOFTMAX = 13,
     CM_ACTIVATION_COUNT

@@ -68,7 +68,7 @@ static bool is_unused(const fuser *all, int at) {
     const cm_step *step = all->steps[at];
     for (int i = 0; i < step->access_count; i++)
         if (step->accesses[i].writes && last_use(all, step->accesses[i].buffer) > at) return false;
-    return true;
+    return !step->launch->marks.vouches;
 }
 
 static cm_status visit(const fuser *all, int at) {
@@ -96,12 +96,12 @@ static cm_status visit(const fuser *all, int at) {
     return CM_OK;
 }
 
-cm_status cm_fuse(const char *name, cm_step **steps, int count, cm_buffer *const *kept,
-                  int kept_count) {
+cm_status cm_fuse(const char *name, cm_step **steps, int count, const cm_program *program) {
     fuser all = {.name = name, .steps = steps, .count = count};
     all.last_use = cm_calloc((size_t)cm_current_capture()->placeholder_count + 1, sizeof(int));
     if (!all.last_use) return cm_no_host_memory();
-    for (int i = 0; i < kept_count; i++) all.last_use[cm_placeholder_number(kept[i])] = count;
+    for (int i = 0; i < cm_program_parameter_count(program); i++)
+        all.last_use[cm_placeholder_number(cm_program_parameter(program, i))] = count;
     cm_status status = CM_OK;
     for (int at = count - 1; at >= 0 && status == CM_OK; at--) status = visit(&all, at);
     cm_free(all.last_use);

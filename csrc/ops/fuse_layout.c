@@ -78,8 +78,7 @@ void cm_loop_channels_to_back(cm_view *views, int count, cm_view *out) {
     cm_channels_to_back(out);
 }
 
-cm_status cm_keep_channels_last(cm_step **steps, int count, cm_buffer *const *kept,
-                                int kept_count) {
+cm_status cm_keep_channels_last(cm_step **steps, int count, const cm_program *program) {
     int start = 0;
     while (start < count && !cm_step_slides(steps[start])) start++;
     if (start == count) return CM_OK;
@@ -93,7 +92,8 @@ cm_status cm_keep_channels_last(cm_step **steps, int count, cm_buffer *const *ke
             if (!lives[number].end) lives[number].first = at;
             lives[number].end = at + 1;
         }
-    for (int i = 0; i < kept_count; i++) lives[cm_placeholder_number(kept[i])].end = count + 1;
+    for (int i = 0; i < cm_program_parameter_count(program); i++)
+        lives[cm_placeholder_number(cm_program_parameter(program, i))].end = count + 1;
 
     for (int at = start; at < count; at++) {
         const cm_step *step = steps[at];

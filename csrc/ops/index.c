@@ -53,6 +53,46 @@ static cm_status launch_moves(const cm_view *array, const cm_view *positions, co
                          cm_loop_cost(&loop) + 64 * CM_COST_OF_BYTE * (double)count);
 }
 
+static cm_status launch_check(const cm_range_check *check, const cm_view *flat) {
+    enum { ITEMS = 8 };
+    int threads = cm_streaming_threads(flat->device);
+    int64_t count = flat->shape.dims[0], group = (int64_t)threads * ITEMS;
+    cm_launch launch;
+    cm_launch_begin(&launch, flat->device, "array/check_range.comp", "check", CM_TIER_PORTABLE,
+                    threads);
+    cm_define_text(&launch, "VALUE_T", cm_dtypes[flat->dtype].tag);
+    cm_define(&launch, "ITEMS", ITEMS);
+    cm_pass_view(&launch, flat, false);
+    cm_pass_check_record(&launch);
+    for (int i = 0; i < CM_COUNT(check->dependents); i++)
+        cm_pass_checked(&launch, check->dependents[i] ? check->dependents[i]->buffer : NULL, 0);
+    cm_pass_u64(&launch, (uint64_t)check->low);
+    cm_pass_u64(&launch, (uint64_t)check->end);
+    cm_pass_u32(&launch, check->kind);
+    cm_pass_u32(&launch, check->detail);
+    bool wide;
+    CM_TRY(cm_choose_index(&launch, CM_MAX(cm_view_span(flat), count), &wide));
+    cm_pass_index(&launch, wide, count);
+    cm_pass_index(&launch, wide, flat->strides[0]);
+    return cm_launch_run(&launch, CM_CEIL_DIV(count, group), 8 * CM_COST_OF_BYTE * (double)count);
+}
+
+cm_status cm_check_range(const cm_range_check *check) {
+    cm_view values = *check->values;
+    if (values.dtype == CM_BOOL || cm_is_float(values.dtype))
+        return cm_fail(CM_BAD_TYPE, "only integers have a range to check");
+    for (int axis = 0; axis < values.shape.ndim; axis++)
+        if (values.strides[axis] == 0) values.shape.dims[axis] = CM_MIN(values.shape.dims[axis], 1);
+    cm_shape flat = {1, {cm_shape_size(&values.shape)}};
+    if (cm_view_reshape(&values, &flat)) return launch_check(check, &values);
+    cm_view copy;
+    CM_TRY(cm_copy(&values, values.dtype, &copy));
+    cm_view_reshape(&copy, &flat);
+    cm_status status = launch_check(check, &copy);
+    cm_buffer_release(copy.buffer);
+    return status;
+}
+
 cm_status cm_gather(const cm_view *array, const cm_view *positions, bool clips, cm_view *out_view) {
     cm_view rest;
     CM_TRY(match(array, positions, &rest));

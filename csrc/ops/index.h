@@ -11,3 +11,14 @@ cm_status cm_gather(const cm_view *array, const cm_view *positions, bool clips, 
 // array[positions[p], p] = values[p], but for positions out of range. Where two write the same
 // element, their values must agree. `values` has the array's dtype; the views may overlap.
 cm_status cm_scatter(const cm_view *array, const cm_view *positions, const cm_view *values);
+
+// A check, as gpu.h describes them, that integers are from `low`, at most 0, up to `end`. A failure
+// has this kind, and twice this detail plus 1 if the integers are signed.
+typedef struct {
+    const cm_view *values;
+    int64_t low, end;
+    uint32_t kind, detail;
+    const cm_view *dependents[2]; // what is wrong if it fails; the second may be NULL
+} cm_range_check;
+
+cm_status cm_check_range(const cm_range_check *check);

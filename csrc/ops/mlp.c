@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "ops/elementwise.h"
+#include "ops/loop.h"
 #include "ops/matmul.h"
 #include "ops/mlp_internal.h"
 
@@ -13,11 +14,44 @@ int cm_network_members(const cm_network *network) {
     return network->members;
 }
 
+bool cm_network_checks_overflow(const cm_network *network) {
+    return network->checks_overflow;
+}
+
 int64_t cm_network_size(const cm_network *network) {
     return network->members * network->parameter_count;
 }
 
+// One layer on float16 inputs is a product like any other, and may take its reader as its epilogue.
+static bool may_hide_overflow(const cm_network *network, const cm_view *x) {
+    return network->checks_overflow && (network->count > 1 || x->dtype != CM_FLOAT16);
+}
+
+static cm_status check_overflow(const cm_view *x, const cm_view *y) {
+    int threads = cm_streaming_threads(x->device);
+    int64_t count = cm_shape_size(&y->shape);
+    cm_launch launch;
+    cm_launch_begin(&launch, x->device, "mlp/overflow.comp", "check", CM_TIER_PORTABLE, threads);
+    cm_define_text(&launch, "X_T", cm_dtypes[x->dtype].tag);
+    cm_define(&launch, "INPUTS", (int)x->shape.dims[1]);
+    cm_pass_check_record(&launch);
+    cm_pass_view(&launch, x, false);
+    cm_pass_view(&launch, y, true); // so that it counts as one of y's producers
+    bool wide;
+    CM_TRY(cm_choose_index(&launch, CM_MAX(cm_view_span(x), count), &wide));
+    const int64_t sizes[] = {count, y->shape.dims[1], x->strides[0], x->strides[1]};
+    for (int i = 0; i < CM_COUNT(sizes); i++) cm_pass_index(&launch, wide, sizes[i]);
+    return cm_launch_run(&launch, CM_CEIL_DIV(count, 8 * (int64_t)threads),
+                         2 * CM_COST_OF_BYTE * (double)count);
+}
+
+static bool hides_infinity(cm_activation activation) {
+    return activation == CM_SIGMOID || activation == CM_TANH || activation == CM_EXP;
+}
+
+// `x` is a matrix if it may hide an overflow.
 static cm_status run_layers(const cm_network *network, const cm_view *x, cm_view *out_view) {
+    bool checks = may_hide_overflow(network, x);
     *out_view = *x;
     if (x->dtype == network->weights.dtype)
         cm_buffer_retain(x->buffer);
@@ -29,11 +63,14 @@ static cm_status run_layers(const cm_network *network, const cm_view *x, cm_view
         cm_view bias = cm_layer_bias(network, layer);
         cm_matmul_options options = {.bias = layer->has_bias ? &bias : NULL,
                                      .activation = layer->activation};
-        cm_status status = cm_linear(&input, &weight, &options, out_view);
+        bool hides = checks && hides_infinity(layer->activation) && input.buffer != x->buffer;
+        cm_status status = hides ? check_overflow(x, &input) : CM_OK;
+        if (status == CM_OK) status = cm_linear(&input, &weight, &options, out_view);
         cm_buffer_release(input.buffer);
         CM_TRY(status);
     }
-    return CM_OK;
+    if (!checks || hides_infinity(cm_last_layer(network)->activation)) return CM_OK;
+    return cm_keep_if_ok(check_overflow(x, out_view), out_view);
 }
 
 static cm_status check_input(const cm_view *x, int64_t inputs) {
@@ -68,13 +105,14 @@ cm_status cm_network_run(const cm_network *network, const cm_encoding *encoding,
                          cm_view *out_view) {
     int64_t inputs = encoding ? cm_encoding_inputs(encoding) : network->layers[0].inputs;
     CM_TRY(check_input(x, inputs));
-    if (!network->fused && !encoding) return run_layers(network, x, out_view);
+    if (!network->fused && !encoding && !may_hide_overflow(network, x))
+        return run_layers(network, x, out_view);
 
     cm_shape shape = x->shape, flat = {2, {cm_shape_size(&shape) / inputs, inputs}};
     cm_view rows = *x;
     bool copies = !cm_view_reshape(&rows, &flat);
     if (copies) {
-        CM_TRY(cm_copy(x, encoding ? x->dtype : network->weights.dtype, &rows));
+        CM_TRY(cm_copy(x, x->dtype, &rows));
         cm_view_reshape(&rows, &flat);
     }
     cm_status status = encoding ? run_encoded(network, encoding, &rows, out_view)

@@ -24,6 +24,7 @@ void cm_network_destroy(cm_network *network);
 cm_device *cm_network_device(const cm_network *network);
 int cm_network_members(const cm_network *network);
 // The number of parameters of them all.
+bool cm_network_checks_overflow(const cm_network *network);
 int64_t cm_network_size(const cm_network *network);
 
 // Runs the first member. `x` is (..., in), of any dtype; with an encoding, float32 coordinates. The

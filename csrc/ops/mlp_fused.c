@@ -62,6 +62,7 @@ static cm_status begin_network(cm_launch *launch, const cm_network *network,
                     kernels[plan->kernel].tier, plan->threads);
     cm_define(launch, "WIDTH", plan->width);
     cm_define(launch, "ROWS", plan->rows);
+    cm_define(launch, "CHECKS_OVERFLOW", network->checks_overflow);
     define_layers(launch, network);
     if (plan->kernel == CM_VECTOR_NETWORK) {
         cm_define(launch, "STAGED", plan->staged);
@@ -120,6 +121,7 @@ cm_status cm_network_run_fused(const cm_network *network, const cm_route *route,
     CM_TRY(cm_choose_index(&launch, CM_MAX(span, route ? cm_view_span(route->ids->values) : 0),
                            &wide));
     if (route) pass_route(&launch, wide, network, route);
+    cm_pass_check_record(&launch);
     cm_pass_view(&launch, x, false);
     cm_pass_view(&launch, y, true);
     cm_pass_input(&launch, network->weights.buffer,

@@ -37,8 +37,9 @@ cm_status cm_find_weight_order(cm_device *device, const cm_weight_order **out_or
 struct cm_network {
     cm_view weights, biases; // the first member's; the first owns the buffer
     int members;
-    int64_t member_size;                                   // in bytes
-    int64_t parameter_count, weight_count, partial_size;   // of one member
+    int64_t member_size;                                 // in bytes
+    int64_t parameter_count, weight_count, partial_size; // of one member
+    bool checks_overflow; // it is float16, and its first weights were finite
     bool fused, for_matrices, for_vectors, trains_vectors; // the last changes the vectors' layout
     const cm_weight_order *order;
     cm_view places; // the order, then each layer: see shaders/mlp/places.glsl

@@ -1,4 +1,5 @@
 // Making a network: laying out its copies of the parameters, and filling them on the device.
+#include <math.h>
 #include <string.h>
 
 #include "gpu/program.h"
@@ -194,6 +195,9 @@ cm_status cm_network_create(cm_device *device, const cm_layer *layers, int count
     cm_network *network = cm_calloc(1, sizeof *network + (size_t)count * sizeof network->layers[0]);
     if (!network) return cm_no_host_memory();
     network->count = count;
+    network->checks_overflow = dtype == CM_FLOAT16;
+    for (int64_t i = 0; i < parameter_count; i++)
+        network->checks_overflow &= isfinite(parameters[i]) != 0;
     cm_capture *capture = cm_begin_aside();
     cm_status status = build(network, device, layers, dtype, parameters, parameter_count);
     cm_end_aside(capture);

@@ -13,10 +13,12 @@ struct cm_trace {
 
 struct cm_graph {
     cm_program *program;
-    // The inputs' placeholders, and then the others that outputs lie in.
-    int input_count, parameter_count, output_count;
-    cm_buffer **parameters;
-    cm_view *outputs;
+    // Its parameters are the inputs' placeholders, and then the others that outputs lie in.
+    int input_count, output_count;
+    struct {
+        cm_view view;
+        int parameter; // -1 for a real buffer
+    } *outputs;
 };
 
 static cm_status add_step(cm_trace *trace, cm_step *step) {
@@ -25,11 +27,14 @@ static cm_status add_step(cm_trace *trace, cm_step *step) {
             ? cm_grow((void **)&trace->steps, trace->step_count, sizeof(cm_step *))
             : cm_fail(CM_BAD_VALUE, "jit: %s has more than %d operations, and loops are unrolled",
                       trace->name, MAX_STEPS);
-    if (status == CM_OK)
-        trace->steps[trace->step_count++] = step;
-    else
+    if (status != CM_OK) {
         cm_step_destroy(step);
-    return status;
+        return status;
+    }
+    for (int i = 0; i < step->access_count; i++)
+        cm_count_traced_writes(step->accesses[i].buffer, step->accesses[i].writes);
+    trace->steps[trace->step_count++] = step;
+    return CM_OK;
 }
 
 static cm_status note_launch(cm_capture *capture, cm_launch *launch, int64_t groups, double cost) {
@@ -48,16 +53,6 @@ bool cm_tracing(void) {
     return capture && capture->receive == note_launch;
 }
 
-int cm_trace_last_write(const cm_buffer *buffer) {
-    const cm_trace *trace = (cm_trace *)cm_current_capture();
-    for (int at = trace->step_count - 1; at >= 0; at--)
-        for (int i = 0; i < trace->steps[at]->access_count; i++)
-            if (trace->steps[at]->accesses[i].writes &&
-                trace->steps[at]->accesses[i].buffer == buffer)
-                return at;
-    return -1;
-}
-
 cm_status cm_trace_expression(const char *name, const cm_expression *expression,
                               const cm_shape *shape, uint64_t axes, const cm_factors *factors,
                               const cm_view *out) {
@@ -70,25 +65,13 @@ int64_t cm_misalignment(const cm_view *view) {
     return view->offset & (CM_BINDING_ALIGNMENT / cm_dtypes[view->dtype].size - 1);
 }
 
-static int parameter_of(const cm_graph *graph, const cm_buffer *buffer) {
-    for (int i = 0; i < graph->parameter_count; i++)
-        if (graph->parameters[i] == buffer) return i;
-    return -1;
-}
-
-static cm_status add_parameter(cm_graph *graph, cm_buffer *placeholder) {
-    CM_TRY(cm_grow((void **)&graph->parameters, graph->parameter_count, sizeof(cm_buffer *)));
-    cm_buffer_retain(placeholder);
-    graph->parameters[graph->parameter_count++] = placeholder;
-    return CM_OK;
-}
-
 static cm_status add_input(cm_graph *graph, const cm_view *input, cm_view *out_stand_in) {
     *out_stand_in = *input;
     out_stand_in->offset = cm_misalignment(input);
     CM_TRY(cm_require_current(input->buffer));
     CM_TRY(cm_buffer_create(input->device, 0, &out_stand_in->buffer));
-    cm_status status = add_parameter(graph, out_stand_in->buffer);
+    int number;
+    cm_status status = cm_program_add_parameter(graph->program, out_stand_in->buffer, &number);
     cm_buffer_release(out_stand_in->buffer);
     return status;
 }
@@ -102,7 +85,8 @@ cm_status cm_trace_begin(const char *name, const cm_view *const *inputs, int cou
         .capture.receive = note_launch, .name = name, .graph = cm_calloc(1, sizeof(cm_graph))};
     cm_capture_begin(&trace->capture);
     cm_swap_capture(&trace->capture);
-    cm_status status = trace->graph ? CM_OK : cm_no_host_memory();
+    cm_status status =
+        trace->graph ? cm_program_create(count, &trace->graph->program) : cm_no_host_memory();
     for (int i = 0; i < count && status == CM_OK; i++)
         status = add_input(trace->graph, inputs[i], &out_stand_ins[i]);
     if (status != CM_OK) {
@@ -117,21 +101,19 @@ cm_status cm_trace_begin(const char *name, const cm_view *const *inputs, int cou
 
 static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int count) {
     cm_graph *graph = trace->graph;
-    graph->outputs = cm_calloc((size_t)count + 1, sizeof(cm_view));
+    graph->outputs = cm_calloc((size_t)count + 1, sizeof *graph->outputs);
     if (!graph->outputs) return cm_no_host_memory();
     for (int i = 0; i < count; i++) {
         cm_buffer *buffer = outputs[i]->buffer;
         CM_TRY(cm_require_current(buffer));
         cm_buffer_retain(buffer);
-        graph->outputs[graph->output_count++] = *outputs[i];
-        if (cm_placeholder_number(buffer) >= 0 && parameter_of(graph, buffer) < 0)
-            CM_TRY(add_parameter(graph, buffer));
+        graph->outputs[graph->output_count++].view = *outputs[i];
+        graph->outputs[i].parameter = -1;
+        if (cm_placeholder_number(buffer) >= 0)
+            CM_TRY(cm_program_add_parameter(graph->program, buffer, &graph->outputs[i].parameter));
     }
-    CM_TRY(cm_keep_channels_last(trace->steps, trace->step_count, graph->parameters,
-                                 graph->parameter_count));
-    CM_TRY(cm_fuse(trace->name, trace->steps, trace->step_count, graph->parameters,
-                   graph->parameter_count));
-    CM_TRY(cm_program_create(graph->parameters, graph->parameter_count, &graph->program));
+    CM_TRY(cm_keep_channels_last(trace->steps, trace->step_count, graph->program));
+    CM_TRY(cm_fuse(trace->name, trace->steps, trace->step_count, graph->program));
     trace->capture.receive = compile_launch;
     for (int i = 0; i < trace->step_count; i++)
         if (trace->steps[i]) CM_TRY(cm_step_run(trace->steps[i]));
@@ -161,9 +143,13 @@ bool cm_graph_writes(const cm_graph *graph, int input) {
     return cm_program_writes(graph->program, input);
 }
 
+bool cm_graph_has_effects(const cm_graph *graph) {
+    return cm_program_has_effects(graph->program);
+}
+
 static cm_view output_of(const cm_graph *graph, int output, const cm_binding *bindings) {
-    cm_view view = graph->outputs[output];
-    int parameter = parameter_of(graph, view.buffer);
+    cm_view view = graph->outputs[output].view;
+    int parameter = graph->outputs[output].parameter;
     if (parameter >= 0) {
         view.buffer = bindings[parameter].buffer;
         view.offset += bindings[parameter].offset / cm_dtypes[view.dtype].size;
@@ -172,33 +158,26 @@ static cm_view output_of(const cm_graph *graph, int output, const cm_binding *bi
     return view;
 }
 
-cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_view *out_views,
-                       bool *out_ran, bool *out_flag) {
-    cm_watch watch = {.parameter = -1};
-    if (out_flag && graph->output_count) {
-        const cm_view *flag = &graph->outputs[graph->output_count - 1];
-        watch = (cm_watch){parameter_of(graph, flag->buffer), cm_view_byte_offset(flag), 0};
-    }
-    if (out_flag && watch.parameter < 0) return cm_fail(CM_BAD_VALUE, "the graph has no flag");
-    cm_binding *bindings = cm_calloc((size_t)graph->parameter_count + 1, sizeof *bindings);
+cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs,
+                       const cm_run_options *options, cm_view *out_views, bool *out_ran) {
+    const cm_program *program = graph->program;
+    int parameters = cm_program_parameter_count(program);
+    cm_binding *bindings = cm_calloc((size_t)parameters + 1, sizeof *bindings);
     if (!bindings) return cm_no_host_memory();
     for (int i = 0; i < graph->input_count; i++)
         bindings[i] =
             (cm_binding){inputs[i]->buffer, cm_view_byte_offset(inputs[i]) & -CM_BINDING_ALIGNMENT};
-    *out_ran = !cm_program_is_aliased(graph->program, bindings, graph->input_count);
+    *out_ran = !cm_program_is_aliased(program, bindings);
 
     cm_status status = CM_OK;
     if (*out_ran) {
-        for (int i = graph->input_count; i < graph->parameter_count && status == CM_OK; i++)
-            status = cm_buffer_create_like(graph->parameters[i], &bindings[i].buffer);
-        if (status == CM_OK)
-            status = cm_program_run(graph->program, bindings, out_flag ? &watch : NULL);
-        if (out_flag) *out_flag = watch.value;
+        for (int i = graph->input_count; i < parameters && status == CM_OK; i++)
+            status = cm_buffer_create_like(cm_program_parameter(program, i), &bindings[i].buffer);
+        if (status == CM_OK) status = cm_program_run(program, bindings, options);
         for (int i = 0; i < graph->output_count && status == CM_OK; i++)
             out_views[i] = output_of(graph, i, bindings);
     }
-    for (int i = graph->input_count; i < graph->parameter_count; i++)
-        cm_buffer_release(bindings[i].buffer);
+    for (int i = graph->input_count; i < parameters; i++) cm_buffer_release(bindings[i].buffer);
     cm_free(bindings);
     return status;
 }
@@ -206,9 +185,7 @@ cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_v
 void cm_graph_destroy(cm_graph *graph) {
     if (!graph) return;
     cm_program_destroy(graph->program);
-    for (int i = 0; i < graph->parameter_count; i++) cm_buffer_release(graph->parameters[i]);
-    for (int i = 0; i < graph->output_count; i++) cm_buffer_release(graph->outputs[i].buffer);
-    cm_free((void *)graph->parameters);
+    for (int i = 0; i < graph->output_count; i++) cm_buffer_release(graph->outputs[i].view.buffer);
     cm_free(graph->outputs);
     cm_free(graph);
 }

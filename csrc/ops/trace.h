@@ -2,6 +2,7 @@
 // can be replayed on other arrays. Every operation works unchanged, on views of placeholders.
 #pragma once
 
+#include "gpu/program.h"
 #include "ops/matmul.h"
 
 typedef struct cm_trace cm_trace;
@@ -18,8 +19,6 @@ cm_status cm_trace_finish(cm_trace *trace, const cm_view *const *outputs, int co
 void cm_trace_abandon(cm_trace *trace);
 
 bool cm_tracing(void);
-// While tracing: the number of the last step that writes the buffer, or -1.
-int cm_trace_last_write(const cm_buffer *buffer);
 // Notes a call of cm_evaluate_folds, or with `factors` one of cm_multiply or cm_slide.
 cm_status cm_trace_expression(const char *name, const cm_expression *expression,
                               const cm_shape *shape, uint64_t axes, const cm_factors *factors,
@@ -29,10 +28,11 @@ cm_status cm_trace_expression(const char *name, const cm_expression *expression,
 int64_t cm_misalignment(const cm_view *view);
 
 bool cm_graph_writes(const cm_graph *graph, int input);
+// Whether it writes anything but its outputs.
+bool cm_graph_has_effects(const cm_graph *graph);
 // Gives new views of the outputs. It does nothing, and clears `*out_ran`, if the graph writes
-// memory that it would also see under another name. If `out_flag` is not NULL, the last output is
-// one bool that the graph computes, and the run waits for that alone. Blocks.
-cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs, cm_view *out_views,
-                       bool *out_ran, bool *out_flag);
+// memory that it would also see under another name. Blocks.
+cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs,
+                       const cm_run_options *options, cm_view *out_views, bool *out_ran);
 // Accepts NULL.
 void cm_graph_destroy(cm_graph *graph);

@@ -1,7 +1,6 @@
 // The steps of a trace, for trace.c and fuse*.c.
 #pragma once
 
-#include "gpu/program.h"
 #include "ops/trace.h"
 
 // The arguments of one call. With neither `factors` nor `launch`, it is cm_evaluate_folds.
@@ -40,11 +39,10 @@ cm_status cm_step_run(cm_step *step);
 
 // Gives the elementwise temporaries that follow a window its order in memory, where all their uses
 // allow. The arguments are those of cm_fuse, which comes next.
-cm_status cm_keep_channels_last(cm_step **steps, int count, cm_buffer *const *kept, int kept_count);
+cm_status cm_keep_channels_last(cm_step **steps, int count, const cm_program *program);
 // Moves the channels back in the result of an elementwise step, and in the views that it reads.
 void cm_loop_channels_to_back(cm_view *views, int count, cm_view *out);
 
 // Merges steps into those that read their results, and leaves NULL in their place. Only the
-// placeholders in `kept`, and real buffers, must end up with the same values.
-cm_status cm_fuse(const char *name, cm_step **steps, int count, cm_buffer *const *kept,
-                  int kept_count);
+// program's parameters, and real buffers, must end up with the same values.
+cm_status cm_fuse(const char *name, cm_step **steps, int count, const cm_program *program);

@@ -52,8 +52,9 @@ typedef enum { CM_SGD, CM_NESTEROV, CM_ADAM, CM_ADAMW } cm_rule;
 // NULL.
 typedef struct {
     cm_rule rule;
-    double lr, beta1, beta2, eps, weight_decay, table_weight_decay;
-    double ema, clip_norm; // 0 for none
+    float numbers[10]; // the Arguments from `lr` on
+    int late_offset;   // for cm_pass_late
+    bool averages;
 
     const cm_view *gradient; // partial sums, or a vector
     const cm_view *summary, *parameters, *moments, *counters;

@@ -45,6 +45,7 @@ static cm_status launch_update(const cm_network *network, int rule, const cm_upd
     };
     for (int i = 0; i < CM_COUNT(views); i++)
         cm_pass_view(&launch, views[i].view, views[i].written);
+    cm_pass_check_record(&launch);
     const cm_view *moments = update->moments;
     bool wide;
     CM_TRY(cm_choose_index(
@@ -57,12 +58,7 @@ static cm_status launch_update(const cm_network *network, int rule, const cm_upd
     cm_pass_index(&launch, wide, network->partial_size);
     cm_pass_u32(&launch, (uint32_t)partials);
     cm_pass_u32(&launch, (uint32_t)segment_rows);
-    const double numbers[] = {update->lr,           update->beta1,
-                              1 - update->beta1,    update->beta2,
-                              1 - update->beta2,    update->eps,
-                              update->weight_decay, update->ema > 0 ? 1 - update->ema : 0,
-                              update->clip_norm,    update->table_weight_decay};
-    for (int i = 0; i < CM_COUNT(numbers); i++) cm_pass_float(&launch, numbers[i]);
+    cm_pass_late(&launch, update->numbers, sizeof update->numbers, update->late_offset);
 
     int64_t groups = network->members * CM_CEIL_DIV(network->parameter_count, threads / sharers) +
                      CM_CEIL_DIV(size_of(update->table), (int64_t)threads * TABLE_ITEMS);
@@ -75,8 +71,11 @@ cm_status cm_collect_partials(const cm_network *network, const cm_view *partials
                               const cm_view *gradient) {
     if (!cm_view_holds(gradient, CM_FLOAT32, cm_network_size(network)))
         return cm_fail(CM_BAD_VALUE, "the gradient does not fit the network");
-    cm_update update = {
-        .gradient = partials, .summary = summary, .parameters = gradient, .starts = starts};
+    cm_update update = {.gradient = partials,
+                        .summary = summary,
+                        .parameters = gradient,
+                        .starts = starts,
+                        .late_offset = -1};
     return launch_update(network, COLLECT, &update, segment_rows);
 }
 
@@ -91,7 +90,7 @@ cm_status cm_network_collect(const cm_network *network, const cm_view *partials,
 cm_status cm_network_update(const cm_network *network, const cm_update *update) {
     int64_t count = cm_network_size(network), table = size_of(update->table);
     const cm_view *moments = update->moments;
-    cm_shape shape = {2, {1 + (update->rule >= CM_ADAM) + (update->ema > 0), count + table}};
+    cm_shape shape = {2, {1 + (update->rule >= CM_ADAM) + update->averages, count + table}};
     if ((unsigned)update->rule > CM_ADAMW ||
         !cm_view_holds(update->parameters, CM_FLOAT32, count) ||
         !cm_view_holds(update->table, CM_FLOAT32, table) ||

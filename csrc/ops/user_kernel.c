@@ -47,6 +47,7 @@ static cm_status describe(const cm_user_kernel *kernel, const cm_user_arguments 
             cm_pass_input(launch, view->buffer, cm_view_byte_offset(view));
         }
     }
+    cm_pass_check_record(launch);
     cm_pass_u32(launch, (uint32_t)threads);
     int words = arguments->word_count;
     for (int i = 0; i < arguments->count; i++) {

@@ -26,7 +26,8 @@
 
 // The functions that the package registers for what is better written in Python.
 typedef struct {
-    PyObject *default_device, *format_array, *report, *get_items, *set_items, *readable;
+    PyObject *default_device, *format_array, *report, *get_items, *set_items, *readable,
+        *raise_failure, *constant;
 } cm_hooks;
 extern cm_hooks cm_python;
 
@@ -167,6 +168,10 @@ int cm_parse_view(PyObject *object, void *out_view);
 bool cm_add_graphs(PyObject *module);
 // Profiles keep pointers to kernels' names, so each distinct one is kept for good.
 const char *cm_lasting_name(PyObject *name);
+
+// ---- reads.c ----
+
+bool cm_add_reads(PyObject *module);
 
 // ---- user_kernel.c ----
 

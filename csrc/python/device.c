@@ -158,12 +158,17 @@ static PyObject *device_submissions(PyObject *self, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(cm_device_submissions(device_of(self)));
 }
 
+static cm_status raise_failed_checks(cm_device *device) {
+    return cm_raise_failed_checks(device, NULL);
+}
+
 #define ACTION(name, call)                                                                         \
     static PyObject *device_##name(PyObject *self, PyObject *unused) {                             \
         (void)unused;                                                                              \
         return none_if_ok(call(device_of(self)));                                                  \
     }
 ACTION(synchronize, cm_device_synchronize)
+ACTION(raise_failed_checks, raise_failed_checks)
 ACTION(empty_cache, cm_device_trim)
 ACTION(require_usable, cm_device_usable)
 
@@ -206,6 +211,7 @@ static PyGetSetDef properties[] = {
 static PyMethodDef methods[] = {
     {"memory", device_memory, METH_NOARGS,
      "memory($self, /)\n--\n\nThe bytes that arrays use, that coopml holds, and that it may hold."},
+    {"_raise_failed_checks", device_raise_failed_checks, METH_NOARGS, NULL},
     {"_synchronize", device_synchronize, METH_NOARGS, NULL},
     {"_empty_cache", device_empty_cache, METH_NOARGS, NULL},
     {"_require_usable", device_require_usable, METH_NOARGS, NULL},

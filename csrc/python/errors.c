@@ -30,6 +30,13 @@ static PyObject *decode(const char *text) {
 
 bool cm_check(cm_status status) {
     if (status == CM_INTERRUPTED) return false; // the signal handler has raised
+    if (status == CM_CHECK_FAILED) {
+        const cm_failed_check *check = cm_last_failed_check();
+        Py_XDECREF(PyObject_CallFunction(cm_python.raise_failure, "IILL", check->kind,
+                                         check->detail, (long long)check->value,
+                                         (long long)check->limit));
+        return false;
+    }
     if (status != CM_OK) {
         PyObject *message = decode(cm_error());
         if (message) PyErr_SetObject(exceptions[status], message);

@@ -1,5 +1,6 @@
 // Python objects to Arrays, and Arrays to NumPy.
 #include "ops/promotion.h"
+#include "ops/trace.h"
 #include "python/binding.h"
 
 // Whether it is a number, a plain NumPy array, or lists of those. Lists that nest too deeply are
@@ -60,6 +61,8 @@ static PyArrayObject *plain_host_array(PyObject *object, const cm_dtype *dtype,
 }
 
 static PyObject *upload(PyArrayObject *host, cm_dtype dtype, cm_device *device) {
+    if (cm_tracing())
+        return PyObject_CallFunction(cm_python.constant, "ON", host, cm_device_object(device));
     cm_shape shape = {.ndim = PyArray_NDIM(host)};
     if (shape.ndim > CM_MAX_DIMS)
         return PyErr_Format(PyExc_ValueError, "an array has at most %d dimensions", CM_MAX_DIMS);

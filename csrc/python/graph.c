@@ -89,14 +89,19 @@ static PyObject *is_tracing(PyObject *module, PyObject *unused) {
     return PyBool_FromLong(cm_tracing());
 }
 
-// With the dtype, shape and strides, this tells the array's present values from all others.
+// With the dtype, shape and strides, this tells a traced array's present values from all others.
 static PyObject *trace_version(PyObject *module, PyObject *array) {
     (void)module;
     const cm_view *view;
     if (!cm_parse_view(array, (void *)&view)) return NULL;
-    if (!cm_tracing()) return PyErr_Format(PyExc_RuntimeError, "this thread is not tracing");
-    return Py_BuildValue("(NLi)", PyLong_FromVoidPtr(view->buffer), (long long)view->offset,
-                         cm_trace_last_write(view->buffer));
+    return Py_BuildValue("(NLK)", PyLong_FromVoidPtr(view->buffer), (long long)view->offset,
+                         (unsigned long long)cm_count_traced_writes(view->buffer, 0));
+}
+
+static PyObject *is_placeholder(PyObject *module, PyObject *object) {
+    (void)module;
+    return PyBool_FromLong(cm_is_array(object) &&
+                           cm_placeholder_number(cm_view_of(object)->buffer) >= 0);
 }
 
 // Not its index, which a lost device shares with its successor. No device is ever freed.
@@ -136,16 +141,22 @@ static PyObject *signature(PyObject *module, PyObject *arrays) {
     return result;
 }
 
-static PyObject *run(PyObject *object, PyObject *inputs, bool *out_flag) {
+static PyObject *graph_run(PyObject *object, PyObject *const *args, Py_ssize_t count) {
     const graph_object *self = (graph_object *)object;
-    const cm_view **views = views_of(inputs);
+    if (count != 3 || !PyBytes_Check(args[1]) || PyTuple_Size(args[0]) != self->input_count ||
+        cm_tracing())
+        return PyErr_Format(PyExc_ValueError, "the graph cannot run on these inputs");
+    const cm_view **views = views_of(args[0]);
     if (!views) return NULL;
+    cm_run_options options = {PyBytes_AsString(args[1]), (size_t)PyBytes_Size(args[1]),
+                              args[2] == Py_True};
     cm_view *outputs = cm_malloc(((size_t)self->output_count + 1) * sizeof *outputs);
     bool ran = true;
-    cm_status status = !outputs ? cm_no_host_memory()
-                       : PyTuple_Size(inputs) != self->input_count || cm_tracing()
-                           ? cm_fail(CM_BAD_VALUE, "the graph cannot run on these inputs")
-                           : cm_graph_run(self->graph, views, outputs, &ran, out_flag);
+    // Ctrl-C must not leave some of its writes done, such as half a training step.
+    cm_hold_interrupts(cm_graph_has_effects(self->graph));
+    cm_status status =
+        outputs ? cm_graph_run(self->graph, views, &options, outputs, &ran) : cm_no_host_memory();
+    cm_hold_interrupts(false);
     PyObject *result =
         ran ? cm_arrays_from_results(status, outputs, self->output_count) : Py_NewRef(Py_None);
     for (int i = 0; ran && result && i < self->output_count; i++)
@@ -153,16 +164,6 @@ static PyObject *run(PyObject *object, PyObject *inputs, bool *out_flag) {
     cm_free(outputs);
     cm_free((void *)views);
     return result;
-}
-
-static PyObject *graph_run(PyObject *object, PyObject *inputs) {
-    return run(object, inputs, NULL);
-}
-
-static PyObject *graph_run_checked(PyObject *object, PyObject *inputs) {
-    bool flag = false;
-    PyObject *outputs = run(object, inputs, &flag);
-    return outputs ? Py_BuildValue("NO", outputs, flag ? Py_True : Py_False) : NULL;
 }
 
 static PyObject *graph_writes(PyObject *object, PyObject *number) {
@@ -181,8 +182,7 @@ static void graph_dealloc(PyObject *self) {
 
 bool cm_add_graphs(PyObject *module) {
     static PyMethodDef methods[] = {
-        {"run", graph_run, METH_O, NULL},
-        {"run_checked", graph_run_checked, METH_O, NULL},
+        {"run", CM_FUNCTION(graph_run), METH_FASTCALL, NULL},
         {"writes", graph_writes, METH_O, NULL},
         {0},
     };
@@ -190,6 +190,7 @@ bool cm_add_graphs(PyObject *module) {
         {"trace", trace, METH_VARARGS, NULL},
         {"is_tracing", is_tracing, METH_NOARGS, NULL},
         {"trace_version", trace_version, METH_O, NULL},
+        {"is_placeholder", is_placeholder, METH_O, NULL},
         {"signature", signature, METH_O, NULL},
         {0},
     };

@@ -26,8 +26,9 @@ void cm_free_object(PyObject *object) {
 static PyObject *set_hooks(PyObject *module, PyObject *args) {
     (void)module;
     cm_hooks hooks;
-    if (!PyArg_ParseTuple(args, "OOOOOO", &hooks.default_device, &hooks.format_array, &hooks.report,
-                          &hooks.get_items, &hooks.set_items, &hooks.readable))
+    if (!PyArg_ParseTuple(args, "OOOOOOOO", &hooks.default_device, &hooks.format_array,
+                          &hooks.report, &hooks.get_items, &hooks.set_items, &hooks.readable,
+                          &hooks.raise_failure, &hooks.constant))
         return NULL;
     // The tuple is kept for good, and with it the hooks.
     Py_INCREF(args);
@@ -65,7 +66,10 @@ static PyObject *upload(PyObject *module, PyObject *args) {
     PyObject *object, *where;
     if (!PyArg_ParseTuple(args, "OO", &object, &where)) return NULL;
     cm_device *device = cm_device_from(where);
-    return device ? cm_as_array(object, NULL, device) : NULL;
+    cm_capture *capture = cm_swap_capture(NULL);
+    PyObject *array = device ? cm_as_array(object, NULL, device) : NULL;
+    cm_swap_capture(capture);
+    return array;
 }
 
 static PyObject *empty(PyObject *module, PyObject *args) {
@@ -131,8 +135,9 @@ PyMODINIT_FUNC PyInit__core(void) {
         !(cm_add_errors(module) && cm_add_devices(module) && cm_add_runtime(module) &&
           cm_add_array(module) && cm_add_arithmetic(module) && cm_add_products(module) &&
           cm_add_encoding(module) && cm_add_network(module) && cm_add_primitives(module) &&
-          cm_add_graphs(module) && cm_add_user_kernels(module) && cm_add_convolution(module) &&
-          cm_add_training(module) && cm_add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
+          cm_add_graphs(module) && cm_add_reads(module) && cm_add_user_kernels(module) &&
+          cm_add_convolution(module) && cm_add_training(module) &&
+          cm_add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
           cm_add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
         Py_CLEAR(module);
     return module;

@@ -59,11 +59,7 @@ static PyObject *network_call(PyObject *object, PyObject *args, PyObject *keywor
     cm_device *device = cm_network_device(self->network);
     // float64 is narrowed on the host, because the device may not have it.
     bool narrows = !cm_is_array(x) && !cm_device_describe(device)->float64;
-    PyObject *input = cm_as_array(x,
-                                  encoding  ? &(cm_dtype){CM_FLOAT32}
-                                  : narrows ? &self->dtype
-                                            : NULL,
-                                  device);
+    PyObject *input = cm_as_array(x, encoding || narrows ? &(cm_dtype){CM_FLOAT32} : NULL, device);
     if (!input) return NULL;
     cm_view view;
     PyObject *result = cm_array_from_result(
@@ -75,6 +71,11 @@ static PyObject *network_call(PyObject *object, PyObject *args, PyObject *keywor
 static PyObject *members(PyObject *self, void *unused) {
     (void)unused;
     return PyLong_FromLong(cm_network_members(cm_network_of(self)));
+}
+
+static PyObject *checks_overflow(PyObject *self, void *unused) {
+    (void)unused;
+    return PyBool_FromLong(cm_network_checks_overflow(cm_network_of(self)));
 }
 
 static PyObject *size(PyObject *self, void *unused) {
@@ -148,8 +149,10 @@ bool cm_add_network(PyObject *module) {
         {"group_rows", group_rows, METH_VARARGS, NULL},
         {0},
     };
-    static PyGetSetDef properties[] = {
-        {"members", members, NULL, NULL, NULL}, {"size", size, NULL, NULL, NULL}, {0}};
+    static PyGetSetDef properties[] = {{"members", members, NULL, NULL, NULL},
+                                       {"checks_overflow", checks_overflow, NULL, NULL, NULL},
+                                       {"size", size, NULL, NULL, NULL},
+                                       {0}};
     PyType_Slot slots[] = {{Py_tp_new, network_new},   {Py_tp_dealloc, network_dealloc},
                            {Py_tp_call, network_call}, {Py_tp_methods, cm_network_methods},
                            {Py_tp_getset, properties}, {0}};

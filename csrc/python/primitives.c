@@ -135,6 +135,18 @@ static PyObject *scatter(PyObject *module, PyObject *args) {
     return cm_check(cm_scatter(array, positions, values)) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *check_range(PyObject *module, PyObject *args) {
+    (void)module;
+    cm_range_check check = {0};
+    long long low, end;
+    if (!PyArg_ParseTuple(args, "O&LLIIO&|O&", cm_parse_view, &check.values, &low, &end,
+                          &check.kind, &check.detail, cm_parse_view, &check.dependents[0],
+                          cm_parse_view, &check.dependents[1]))
+        return NULL;
+    check.low = low, check.end = end;
+    return cm_check(cm_check_range(&check)) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *draw(PyObject *module, PyObject *args) {
     (void)module;
     const cm_view *state;
@@ -153,15 +165,11 @@ static PyObject *draw(PyObject *module, PyObject *args) {
 
 bool cm_add_primitives(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"iota", iota, METH_VARARGS, NULL},
-        {"reduce", reduce, METH_VARARGS, NULL},
-        {"scan", scan, METH_VARARGS, NULL},
-        {"sort", sort, METH_VARARGS, NULL},
-        {"search", search, METH_VARARGS, NULL},
-        {"gather", gather, METH_VARARGS, NULL},
-        {"scatter", scatter, METH_VARARGS, NULL},
-        {"draw", draw, METH_VARARGS, NULL},
-        {0},
+        {"iota", iota, METH_VARARGS, NULL},       {"reduce", reduce, METH_VARARGS, NULL},
+        {"scan", scan, METH_VARARGS, NULL},       {"sort", sort, METH_VARARGS, NULL},
+        {"search", search, METH_VARARGS, NULL},   {"gather", gather, METH_VARARGS, NULL},
+        {"scatter", scatter, METH_VARARGS, NULL}, {"check_range", check_range, METH_VARARGS, NULL},
+        {"draw", draw, METH_VARARGS, NULL},       {0},
     };
     return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -20,10 +20,7 @@ const uint IN_CHUNKS = CEIL_DIV(INPUTS, CHUNK), OUT_CHUNKS = CEIL_DIV(OUTPUTS, C
 
 bool is_finite(uvec4 bytes, int chunk) {
     if (OUTPUTS % CHUNK != 0) bytes = keep_bytes(bytes, 2 * (OUTPUTS - chunk * CHUNK));
-    f16vec2 zeros = f16vec2(0);
-    [[unroll]] for (int k = 0; k < 4; k++)
-        zeros = fma(unpackFloat2x16(bytes[k]), f16vec2(0), zeros);
-    return !isnan(zeros.x + zeros.y);
+    return !any_inf_or_nan(bytes);
 }
 
 // Both versions tell whether the results in the thread's own row are finite.
@@ -90,8 +87,14 @@ void run_tile(Tile tile) {
         network_values[k] =
             CONVERT(f16, LOAD(X_T, args.x, row * args.row_stride + k * args.column_stride));
     network_plainly(tile.weights);
-    for (int j = unknown_zero(tile.weights); j < OUTPUTS; j++)
-        STORE(f16, args.y, row * OUTPUTS + j, network_activate(DEPTH - 1, network_results[j]));
+    bool overflows = false;
+    for (int j = unknown_zero(tile.weights); j < OUTPUTS; j++) {
+        float y = CONVERT(f16, network_activate(DEPTH - 1, network_results[j]));
+        overflows = overflows || is_inf_or_nan(ends_in_exp() ? 0 : y) ||
+            is_inf_or_nan(network_results[j]);
+        STORE(f16, args.y, row * OUTPUTS + j, y);
+    }
+    if (CHECKS_OVERFLOW != 0 && overflows && is_finite_row(row)) report(args.record, FLOAT16_OVERFLOW);
 }
 
 void main() {

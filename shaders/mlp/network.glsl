@@ -1,6 +1,6 @@
 // What the fused network kernels share: their arguments, their layers and their tiles of rows.
 // Defines: those of rows.glsl; OUTPUTS; WIDTH (room for the widest layer); ROWS (in a tile);
-// IN_BANK; and the list LAYERS of LAYER(id, repeats, inputs, outputs, activation, bias).
+// IN_BANK; CHECKS_OVERFLOW; and the list LAYERS of LAYER(id, repeats, inputs, outputs, activation, bias).
 #include "common/math.glsl"
 
 struct Arguments {
@@ -12,15 +12,34 @@ struct Arguments {
 #if IN_BANK
     int first_slot, members, member_size;
 #endif
-    address x, y, weights, biases;
+    address record, x, y, weights, biases;
     index rows, row_stride, column_stride;
     int tiles_a_group;
 };
 #include "common/arguments.glsl"
 #include "mlp/rows.glsl"
+#include "mlp/overflow.glsl"
+
+// Whether this thread has met an infinity or a NaN in its tile: in an output, or in a sum whose
+// activation would hide it.
+bool suspect = false;
+
+// An exponential leaves float16's range from small sums, so there infinity is an ordinary output.
+bool ends_in_exp() {
+    bool found;
+#define LAYER(id, repeats, inputs, outputs, name, bias) found = IS(name, exp);
+    LAYERS
+#undef LAYER
+    return found;
+}
 
 float activate(const int layer, float x) {
-#define LAYER(id, repeats, inputs, outputs, name, bias) if (layer == id) return ACTIVATE(name, x);
+#define LAYER(id, repeats, inputs, outputs, name, bias)                                  \
+    if (layer == id) {                                                                   \
+        if (IS(name, sigmoid) || IS(name, tanh) || IS(name, exp))                        \
+            suspect = suspect || is_inf_or_nan(x);                                       \
+        return ACTIVATE(name, x);                                                        \
+    }
     LAYERS
 #undef LAYER
     return x;
@@ -68,6 +87,8 @@ void store_run(index row, int column, const int length, uvec4 bytes) {
     const int size = SIZE(NET_T);
     address at = advance(args.y, row * OUTPUTS + column, size);
     if (OUTPUTS % BLOCK != 0 && column >= OUTPUTS) return;
+    if (!ends_in_exp() && any_inf_or_nan(keep_bytes(bytes, 2 * min(length, OUTPUTS - column))))
+        suspect = true;
     if (OUTPUTS % length == 0) store_bytes(at, length * size, bytes);
     else [[unroll]] for (int e = 0; e < MIN(CHUNK, OUTPUTS); e++)
         if (e < length && column + e < OUTPUTS)
@@ -77,4 +98,14 @@ void store_run(index row, int column, const int length, uvec4 bytes) {
 void store_chunk(Tile tile, int row, int chunk, uvec4 bytes) {
     index place = tile.start + row, target = row_at(place, tile.end);
     if (place < tile.end) store_run(target, chunk * CHUNK, CHUNK, bytes);
+}
+
+// A float16 network has overflowed if finite inputs gave something that is not.
+void end_tile(Tile tile) {
+    if (CHECKS_OVERFLOW == 0 || !(suspect || input_overflows) || tile.start >= tile.end) return;
+    bool finite = true;
+    [[dont_unroll]] for (index place = tile.start; place < min(tile.start + ROWS, tile.end); place++)
+        finite = finite && is_finite_row(row_at(place, tile.end));
+    if (finite || input_overflows) report(args.record, FLOAT16_OVERFLOW);
+    suspect = false;
 }

@@ -94,6 +94,7 @@ void run_tile(Tile tile, index rows[OWN_ROWS]) {
     }
     LAYERS
     store_rows(tile, rows);
+    end_tile(tile);
 }
 
 void find_rows(index number, out Tile tile, out index rows[OWN_ROWS]) {

@@ -2,6 +2,7 @@
 // `args` must have x, row_stride and column_stride.
 // Defines: X_T (the input's dtype), NET_T, NET_SIZE; INPUTS (the first layer's); X_ALIGNED; GROUPED
 // (the kernel takes places in `args.order`, which lists the rows network by network).
+#include "common/checks.glsl"
 #include "mlp/blocks.glsl"
 
 // Places from `end` on repeat the last row.
@@ -16,6 +17,9 @@ index row_at(index place, index end) {
 // Rows move in chunks: 16 bytes of the network's dtype.
 const int CHUNK = 16 / SIZE(NET_T);
 
+// Whether this thread has loaded a finite input that float16 cannot hold.
+bool input_overflows = false;
+
 // A chunk or half of one, zero past the last input. It has no branch, so loads overlap.
 uvec4 load_run(index row, int column, const int length) {
     index offset = row * args.row_stride;
@@ -26,7 +30,11 @@ uvec4 load_run(index row, int column, const int length) {
 #else
     [[unroll]] for (int e = 0; e < MIN(CHUNK, INPUTS); e++) {
         index at = offset + min(column + e, INPUTS - 1) * args.column_stride;
-        if (e < length) set_lane(bytes, SIZE(NET_T), e, ENCODE(NET_T, LOAD(X_T, args.x, at)));
+        if (e >= length) continue;
+        VALUE(X_T) value = LOAD(X_T, args.x, at);
+        set_lane(bytes, SIZE(NET_T), e, ENCODE(NET_T, value));
+        if (NET_SIZE == 2 && abs(float(value)) >= 65520 && !is_inf_or_nan(float(value)))
+            input_overflows = true;
     }
 #endif
     return INPUTS % BLOCK == 0 ? bytes : keep_bytes(bytes, (INPUTS - column) * SIZE(NET_T));

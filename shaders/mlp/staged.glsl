@@ -59,4 +59,5 @@ void run_network(int team, uint member) {
         store_chunk(tile, row, chunk, get_chunk(row, chunk));
     }
 #endif
+    end_tile(tile);
 }

@@ -5,7 +5,7 @@
 #define APPLIED 0
 #define SKIPPED 1
 #define SHRINK 2  // powers of two by which gradients are scaled less, after overflows
-#define STREAK 3  // steps since that last changed
+#define STREAK 3  // good steps towards a larger scale, or minus the steps skipped in a row
 
 // lavapipe makes a load that is the same for all threads even in a branch that none takes.
 uvec4 load_optional(address at, const int size, address readable) {

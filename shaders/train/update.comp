@@ -6,6 +6,7 @@
 // threads that add up those of one parameter); TABLE_ITEMS (values a thread); GROUPED (`starts`
 // tells each member's rows, and so its partial sums; one without rows is not stepped).
 #include "common/prelude.glsl"
+#include "common/checks.glsl"
 #include "array/operations.glsl"
 #include "mlp/copies.glsl"
 #include "train/summary.glsl"
@@ -20,6 +21,7 @@ struct Arguments {
     Copies copies;
     address gradient, summary, starts, parameters, table, table_gradient, moments, counters;
     address squared_norm, loss;  // either may be null
+    address record;
     index count, table_count, moment_stride, partial_size;
     int partials, segment_rows;
     float lr, beta1, rest1, beta2, rest2;  // a rest is 1 - beta, which float would round
@@ -31,7 +33,7 @@ struct Arguments {
 #include "mlp/places.glsl"
 
 const int PER_GROUP = THREADS / SHARERS;
-const int MOST_SHRINK = 12, SHRINK_STEP = 4, RECOVERY = 200;
+const int MOST_SHRINK = 12, SHRINK_STEP = 4, RECOVERY = 200, MOST_SKIPS_IN_A_ROW = 32;
 
 vec4 summary_of(int partial) {
     return uintBitsToFloat(load_bytes(advance(args.summary, 1 + partial, 16), 16));
@@ -60,14 +62,18 @@ float add_partials(int at, int start, int end) {
 
 void count_step(uvec4 counters, bool skips, float loss) {
     counters[skips ? SKIPPED : APPLIED]++;
+    int streak = int(counters[STREAK]);
+    streak = skips ? min(streak, 0) - 1 : max(streak, 0) + 1;
+    if (streak <= -MOST_SKIPS_IN_A_ROW)
+        report(args.record, STEPS_NOT_FINITE, 0, uvec2(-streak, 0), uvec2(0));
     // With a finite loss, it may be the scale that made a gradient overflow.
-    if (skips && abs(loss) < INFINITY) {
+    if (skips && abs(loss) < INFINITY)
         counters[SHRINK] = min(counters[SHRINK] + SHRINK_STEP, MOST_SHRINK);
-        counters[STREAK] = 0;
-    } else if (!skips && counters[SHRINK] > 0 && ++counters[STREAK] == RECOVERY) {
-        counters[SHRINK]--;
-        counters[STREAK] = 0;
+    if (streak >= RECOVERY) {
+        counters[SHRINK] -= min(counters[SHRINK], 1);
+        streak = 0;
     }
+    counters[STREAK] = streak;
     store_bytes(args.counters, 16, counters);
     if (args.loss != address(0)) STORE(f32, args.loss, 0, loss);
 }

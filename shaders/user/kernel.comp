@@ -7,11 +7,12 @@
 #extension GL_EXT_shader_atomic_float : require
 #endif
 #include "common/prelude.glsl"
+#include "common/checks.glsl"
 
 // The words are each array's length, with its shape and strides if it is not contiguous, and then
 // the scalars. The last array is the `Spare` of arrays.glsl.
 struct Arguments {
-    address arrays[ARRAYS];
+    address arrays[ARRAYS], record;
     uint threads;
     uint words[WORDS];
 };
@@ -25,6 +26,12 @@ int cm_thread = group_index() * THREADS + int(gl_LocalInvocationIndex);
 
 // The threads past the last one still initialise the user's globals, which must have no effect.
 bool cm_runs = uint(cm_thread) < args.threads;
+
+// For users' texts. The next wait raises IndexError unless the id is from -1 up to `count`.
+void cm_check_id(int id, int count) {
+    if (cm_runs && (id < -1 || id >= count))
+        report(args.record, BAD_NETWORK_ID, 1, uvec2(id, id >> 31), uvec2(count, 0));
+}
 
 #include "source"
 

@@ -1,5 +1,5 @@
-// A network or a bank as a function. Defines, and undefines: FUNCTION, INPUTS, OUTPUTS; WIDTH and
-// ENCODER (the first layer's inputs, and the function that gives them, if any); FAMILIES, a list of
+// A network or a bank as a function. Defines, and undefines: FUNCTION, INPUTS, OUTPUTS;
+// CHECKS_OVERFLOW; WIDTH and ENCODER (the first layer's inputs, and the function that gives them, if any); FAMILIES, a list of
 // FAMILY(its function from mlp/thread.glsl, its array, its first slot, its members); and for a bank
 // MEMBERS and SLOTS (the array that gives each id's slot, if they differ).
 void JOIN(cm_run_, FUNCTION)(int slot, float x[INPUTS], out float y[OUTPUTS]) {
@@ -14,27 +14,40 @@ void JOIN(cm_run_, FUNCTION)(int slot, float x[INPUTS], out float y[OUTPUTS]) {
     FAMILIES
 #undef FAMILY
     UNROLL_TILE for (int k = 0; k < OUTPUTS; k++) y[k] = NAN;
+#if CHECKS_OVERFLOW
+    bool overflows = false;
+    UNROLL_TILE for (int k = 0; k < OUTPUTS; k++) overflows = overflows || is_inf_or_nan(y[k]);
+    if (!overflows || slot < 0 || !cm_runs) return;
+    UNROLL_TILE for (int k = 0; k < WIDTH; k++) overflows = overflows && !is_inf_or_nan(features[k]);
+    if (overflows) report(args.record, FLOAT16_OVERFLOW);
+#endif
 }
 
 #ifdef MEMBERS
-void FUNCTION(uint id, float x[INPUTS], out float y[OUTPUTS]) {
+// The id has 64 bits. -1 marks a thread that needs no network.
+void JOIN(cm_pick_, FUNCTION)(uvec2 id, const bool is_signed, float x[INPUTS], out float y[OUTPUTS]) {
+    bool known = id.y == 0 && id.x < MEMBERS;
+    if (!known && cm_runs && !(is_signed && id == uvec2(~0u)))
+        report(args.record, BAD_NETWORK_ID, uint(is_signed), id, uvec2(MEMBERS, 0));
 #ifdef SLOTS
-    int slot = id < MEMBERS ? LOAD(i32, args.arrays[SLOTS], int(id)) : -1;
+    int slot = known ? LOAD(i32, args.arrays[SLOTS], int(id.x)) : -1;
 #else
-    int slot = int(id);
+    int slot = known ? int(id.x) : -1;
 #endif
     JOIN(cm_run_, FUNCTION)(slot, x, y);
 }
 
-void FUNCTION(int id, float x[INPUTS], out float y[OUTPUTS]) { FUNCTION(uint(id), x, y); }
-
+#define TAKING(type, bits, is_signed)                                \
+    void FUNCTION(type id, float x[INPUTS], out float y[OUTPUTS]) { \
+        JOIN(cm_pick_, FUNCTION)(bits, is_signed, x, y);             \
+    }
+TAKING(uint, uvec2(id, 0), false)
+TAKING(int, uvec2(id, id >> 31), true)
 #if HAS_INT64
-void FUNCTION(uint64_t id, float x[INPUTS], out float y[OUTPUTS]) {
-    FUNCTION(id < MEMBERS ? uint(id) : ~0u, x, y);
-}
-
-void FUNCTION(int64_t id, float x[INPUTS], out float y[OUTPUTS]) { FUNCTION(uint64_t(id), x, y); }
+TAKING(uint64_t, encode_u64(id), false)
+TAKING(int64_t, encode_i64(id), true)
 #endif
+#undef TAKING
 #else
 void FUNCTION(float x[INPUTS], out float y[OUTPUTS]) { JOIN(cm_run_, FUNCTION)(0, x, y); }
 #endif
@@ -43,6 +56,7 @@ void FUNCTION(float x[INPUTS], out float y[OUTPUTS]) { JOIN(cm_run_, FUNCTION)(0
 #undef INPUTS
 #undef OUTPUTS
 #undef WIDTH
+#undef CHECKS_OVERFLOW
 #undef ENCODER
 #undef FAMILIES
 #undef MEMBERS

@@ -126,7 +126,10 @@ def test_a_cache_may_hold_anything_past_its_length(tier, queries):
     expected = formula(q, k, v, causal=True, length=length)
     np.testing.assert_allclose(wide(result), expected, atol=BOUNDS[np.float16])
 
-    result = wide(cm.attention(q, k, v, causal=True, length=cm.asarray(length * 3 - 1)))
+    result = cm.attention(q, k, v, causal=True, length=cm.asarray(length * 3 - 1))
+    with pytest.raises(ValueError, match="but there are 100 keys"):
+        cm.synchronize()
+    result = wide(result)
     assert np.isnan(result[:3]).all()
     assert np.isfinite(result[3]).all()
 

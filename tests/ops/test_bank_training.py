@@ -216,7 +216,8 @@ def test_device_ids_out_of_range_skip_the_step_unless_their_weight_is_zero(tier)
     x, signs, ids, _ = exact_batch(0)
     trainer, weight = nn.Trainer(bank, "l1", optim.SGD(1)), np.full(32, 3)
     wrong = cm.asarray(np.r_[-1, 5, ids[2:]], cm.int32)
-    assert np.isnan(float(trainer.step(x, signs, ids=wrong, sample_weight=weight)))
+    with pytest.raises(IndexError, match=r"id (-1|5) is out of range"):
+        float(trainer.step(x, signs, ids=wrong, sample_weight=weight))
     assert trainer.skipped == 1
     assert_same(values(bank), values(expected))
     with pytest.raises(IndexError, match="id -1 is out of range"):
@@ -244,9 +245,9 @@ def test_nan_in_one_network_skips_the_whole_step(tier):
 def test_vjp_takes_any_batch_and_keeps_its_own_ids(tier):
     bank = nn.MLPBank(members([SINGLE] * 5))
     ((weight, _),) = bank.weights()
-    weight = np.r_[weight, np.full((1, 3, 4), np.nan)]  # The id 5 is out of range.
+    weight = np.r_[weight, np.full((1, 3, 4), np.nan)]  # for the id -1
     for rows in (0,), (), (4, 9):
-        x, dy, ids = whole((*rows, 4)), whole((*rows, 3), seed=1), scattered(rows, 6)
+        x, dy, ids = whole((*rows, 4)), whole((*rows, 3), seed=1), scattered(rows, 6) - 1
         on_device = cm.asarray(ids)
         y, backward = bank.vjp(x, on_device)
         on_device[...] = 0

@@ -252,9 +252,7 @@ def test_reading_a_value_while_tracing_raises(read):
 
 
 def test_an_array_that_escapes_has_no_values():
-    kept = []
-    cm.jit(lambda x: kept.append(x + 1))(cm.ones(3))
-    (escaped,) = kept
+    escaped = cm.jit(lambda x: (y := x + 1) is not None and (lambda: y))(cm.ones(3))()
     uses = [np.asarray, cm.sum, cm.jit(lambda x: x * 2), lambda x: cm.jit(lambda: x * 2)()]
     for use in [*uses, lambda x: cm.jit(lambda: x)()]:
         with pytest.raises(TypeError, match="no values outside"):

@@ -149,3 +149,18 @@ def test_pickles_keep_scalars_and_0d_arrays_apart():
     scalar, array = pickle.loads(pickle.dumps([x[1], x[1, ...]]))
     assert (scalar._is_scalar, array._is_scalar) == (True, False)
     assert scalar.item() == array.item() == 2
+
+
+def test_a_scalar_index_selects_a_view_and_jit_loses_no_write_to_it():
+    def through_view(a):
+        a[a[:, 0].argmax()][1] = 9
+
+    def in_one_step(a):
+        a[a[:, 0].argmax()] += 1
+
+    a = cm.asarray([[0, 0], [1, 0]], cm.int32)
+    through_view(a)
+    cm.jit(in_one_step)(a)
+    with pytest.raises(TypeError, match="only a copy"):
+        cm.jit(through_view)(a)
+    assert a.tolist() == [[0, 0], [2, 10]]

@@ -16,7 +16,7 @@ import pytest
 
 import coopml as cm
 from banks import PLAIN, SINGLE, members
-from coopml import nn, optim, storage
+from coopml import _tracing, nn, optim, storage
 from coopml.graphics import RadianceCache
 from coopml.nn import _bank_gradients
 from faults import FOR_GOOD, failing, lose_device
@@ -128,7 +128,7 @@ def test_ctrl_c_anywhere_in_a_replay_frees_its_locks():
             interrupted(spared, ("coopml", "contextlib")) as plan,
         ):
             draw()
-        assert not generator._lock.locked(), spared
+        assert not _tracing.draw_lock._is_owned(), spared
         if not plan.struck:
             break
     assert spared > 5

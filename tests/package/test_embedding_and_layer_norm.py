@@ -38,10 +38,13 @@ def test_a_bad_id_from_the_host_raises(bad):
 @pytest.mark.parametrize(
     "ids", [np.int64([3, -1, 300, 2**32 + 1, 299]), np.int8([-128, 127]), np.uint32([2**32 - 1, 0])]
 )
-def test_a_bad_id_on_the_device_gives_a_row_of_nan(ids):
+def test_a_bad_id_on_the_device_raises_at_the_next_wait(ids):
     known = (ids >= 0) & (ids < 300)
     expected = np.where(known[:, None], TABLE[np.where(known, ids, 0)], np.float32("nan"))
-    assert_same(nn.Embedding.from_weights(TABLE)(cm.asarray(ids)), expected)
+    rows = nn.Embedding.from_weights(TABLE)(cm.asarray(ids))
+    with pytest.raises(IndexError, match=f"id ({'|'.join(map(str, ids[~known]))}) is out"):
+        rows.numpy()
+    assert_same(rows, expected)
 
 
 def test_weight_is_the_table_itself_even_if_jit_came_first(tmp_path):
@@ -51,7 +54,7 @@ def test_weight_is_the_table_itself_even_if_jit_came_first(tmp_path):
     layer.weight[4] = 2
     with cm.profile() as profile:
         assert step(np.int32([4])).tolist() == [[3] * 6]
-    assert len(profile.kernels) == 2
+    assert len(profile.kernels) == 3
     layer.save(tmp_path / "table")
     twin = copy.deepcopy(layer)
     for other in (twin, cm.load(tmp_path / "table"), pickle.loads(pickle.dumps(layer))):

@@ -93,7 +93,10 @@ def test_a_bank_takes_an_id(tier, hidden):
     else:
         ids = ids.astype(np.int32)
     call = "if (i < 100) bank(ids[i], x, y); else bank(int(ids[i]), x, y);"
-    y = calling(call, 3, 2, {"bank": bank})(x, ids=ids).numpy()
+    y = calling(call, 3, 2, {"bank": bank})(x, ids=ids)
+    with pytest.raises(IndexError, match="out of range"):
+        y.numpy()
+    y = y.numpy()
     for number, layers in enumerate(members):
         assert_within(y[ids == number], *answer(tier, x[ids == number], layers))
     assert np.isnan(y[(ids < 0) | (ids > 3)]).all()

@@ -206,12 +206,14 @@ def test_the_horizon_hides_and_nan_shows():
         ([np.nan, 0, 1], UP, 0, np.nan),
         (UP, [0, 0, np.nan], 0, np.nan),
         (UP, [np.inf, 0, 1], 0, np.nan),
-        (UP, UP, 3, np.nan),
+        (UP, UP, -1, np.nan),
         (UP, [0, 0, -1], -1, np.nan),
     ]
     brdf, (wi, wo, ids, expected) = random_materials(), map(np.float32, zip(*cases, strict=True))
     for found in brdf(wi, wo, cm.asarray(np.int32(ids))), shade(brdf, wi, wo, ids):
         assert_same(found, expected[:, None].repeat(3, 1))
+    with pytest.raises(IndexError, match="id 3"):
+        brdf(wi, wo, cm.full(len(wi), 3, cm.int32)).numpy()
 
 
 def test_the_angle_keeps_its_digits_at_the_specular_peak():

@@ -206,6 +206,8 @@ def test_pixels_of_a_kernel_read_different_textures(tier, texture, path, tmp_pat
     )
     out = cm.empty((5, 7), cm.float32)
     pickle.loads(pickle.dumps(kernel))(5, ids=np.int32([0, 0, 1, 2, -1]), out=out)
+    with pytest.raises(IndexError, match="id 2"):
+        cm.synchronize()
     assert_within(out[0], *(each[3, 4] for each in decode(path, 1)))
     assert_within(out[1], *(np.pad(each[2, -1], (0, 6)) for each in decode(tmp_path / "other", 0)))
     assert_within(out[2], *(each[7, -1] for each in decode(path, 0)))

@@ -101,6 +101,9 @@ def test_an_input_may_be_a_pipe(name):
 def test_an_overflow_is_reported(capsys):
     nn.Linear.from_weights([[1.0]], dtype=cm.float16).save("half")
     np.save("x.npy", [[1.0], [1e6]])
+    assert main(["run", "half", "-i", "x.npy", "-o", "y.npy"]) == 1
+    assert "float32" in capsys.readouterr().err
+    np.save("x.npy", [[1.0], [np.inf]])
     assert run("half -i x.npy")["output"].tolist() == [[1], [np.inf]]
     assert "warning: output has NaN or infinity in 1 of 2 places" in capsys.readouterr().err
 

@@ -188,7 +188,9 @@ def test_bad_labels_on_the_device(label):
     labels[5] = label
     with pytest.raises(IndexError, match=f"label {label}"):
         trainer.fit(X, labels)
-    assert np.isnan(float(trainer.step(X, labels)))
+    loss = trainer.step(X, labels)
+    with pytest.raises(IndexError, match=f"label {label}"):
+        float(loss)
     assert (trainer.steps, trainer.skipped) == (1, 1)
     assert_same(values(trainer.net), values(network()))
 
@@ -367,10 +369,12 @@ def test_step_under_jit(encoded, x):
     assert_same(trainer.net(x), twin.net(x))
 
 
-def test_jit_refuses_schedules_and_fit():
-    trainer = trainer_of(optimizer=optim.Adam(optim.Cosine(0.1, 10)))
-    with pytest.raises(TypeError, match="constant lr"):
-        cm.jit(trainer.step)(X, TARGET)
+def test_jit_refuses_fit_and_what_differs_at_each_step():
+    trainer = trainer_of()
+    with pytest.raises(TypeError, match="optimiser's lr"):
+        cm.jit(lambda: setattr(trainer.optimizer, "lr", 0.5))()
+    with pytest.raises(TypeError, match=r"trainer\.steps"):
+        cm.jit(lambda: trainer.steps)()
     with pytest.raises(TypeError, match="use step"):
         cm.jit(trainer.fit)(X, TARGET)
     assert trainer.steps == 0
