@@ -131,8 +131,9 @@ PyObject *cm_readable(PyObject *module, PyObject *object);
 // entries are skipped.
 cm_device *cm_common_device(const char *operation, PyObject *const *objects, int count);
 // Makes Arrays on one device of all `objects`; NULL gives NULL. On success the caller
-// drops them with cm_drop_arrays.
-bool cm_as_arrays(const char *operation, PyObject *const *objects, int count,
+// drops them with cm_drop_arrays. Those from `first_addend` on have no say in the result's dtype,
+// so NumPy's float64 becomes float32 there if the device lacks it.
+bool cm_as_arrays(const char *operation, PyObject *const *objects, int count, int first_addend,
                   PyObject **out_arrays);
 void cm_drop_arrays(PyObject **arrays, int count);
 

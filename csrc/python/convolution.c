@@ -29,7 +29,7 @@ static PyObject *conv2d(PyObject *module, PyObject *args) {
     window.groups = groups;
     for (int i = BIAS; i <= RESIDUAL; i++)
         if (given[i] == Py_None) given[i] = NULL;
-    if (!cm_as_arrays("conv2d", given, COUNT, arrays)) return NULL;
+    if (!cm_as_arrays("conv2d", given, COUNT, BIAS, arrays)) return NULL;
     const cm_view *views[COUNT];
     for (int i = 0; i < COUNT; i++) views[i] = arrays[i] ? cm_view_of(arrays[i]) : NULL;
     cm_view view;
@@ -47,7 +47,7 @@ static PyObject *pool2d(PyObject *module, PyObject *args) {
     cm_window window = {0};
     if (!PyArg_ParseTuple(args, "OO&O&ppp", &x, parse_pair, window.size, parse_slide, &window,
                           &averages, &rounds_up, &counts_padding) ||
-        !cm_as_arrays("pool2d", &x, 1, &array))
+        !cm_as_arrays("pool2d", &x, 1, 1, &array))
         return NULL;
     window.kind = averages ? CM_WINDOW_MEAN : CM_WINDOW_MAXIMUM;
     window.rounds_up = rounds_up;

@@ -49,7 +49,7 @@ static PyArrayObject *plain_host_array(PyObject *object, const cm_dtype *dtype,
     if (found && cm_dtype_from_numpy(PyArray_DESCR(found), out_dtype)) {
         // Python's own numbers ask for no particular width. Nor does the result of np.sqrt(2).
         bool untyped = PyList_Check(object) || PyTuple_Check(object) || PyFloat_Check(object) ||
-                       PyLong_Check(object);
+                       PyLong_Check(object) || PyRange_Check(object);
         if (untyped && *out_dtype == CM_FLOAT64) *out_dtype = cm_default_float(device);
         bool narrows = untyped && *out_dtype == CM_INT64 && !cm_device_describe(device)->int64;
         if (narrows) *out_dtype = CM_INT32;
@@ -118,12 +118,16 @@ void cm_drop_arrays(PyObject **arrays, int count) {
     for (int i = 0; i < count; i++) Py_XDECREF(arrays[i]);
 }
 
-bool cm_as_arrays(const char *operation, PyObject *const *objects, int count,
+bool cm_as_arrays(const char *operation, PyObject *const *objects, int count, int first_addend,
                   PyObject **out_arrays) {
     cm_device *device = cm_common_device(operation, objects, count);
     if (!device) return false;
+    cm_dtype widest = cm_default_float(device);
     for (int i = 0; i < count; i++) {
-        out_arrays[i] = objects[i] ? cm_as_array(objects[i], NULL, device) : NULL;
+        bool narrows = i >= first_addend && objects[i] && PyArray_Check(objects[i]) &&
+                       PyArray_TYPE((PyArrayObject *)objects[i]) == NPY_FLOAT64;
+        out_arrays[i] =
+            objects[i] ? cm_as_array(objects[i], narrows ? &widest : NULL, device) : NULL;
         if (objects[i] && !out_arrays[i]) {
             cm_drop_arrays(out_arrays, i);
             return false;

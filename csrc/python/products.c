@@ -37,7 +37,7 @@ static PyObject *multiply(PyObject *a, PyObject *b, PyObject *out,
     if (out && !cm_is_array(out)) return cm_wrong_type("matmul: out must be a coopml Array", out);
     if (out && !cm_refuse_scalar(out)) return NULL;
     PyObject *arrays[3], *result = NULL;
-    if (!cm_as_arrays("matmul", (PyObject *[]){a, b, out}, 3, arrays)) return NULL;
+    if (!cm_as_arrays("matmul", (PyObject *[]){a, b, out}, 3, 3, arrays)) return NULL;
     const cm_view *left = cm_view_of(arrays[0]), *right = cm_view_of(arrays[1]);
     cm_view view;
     if (!out)
@@ -76,7 +76,7 @@ static PyObject *linear(PyObject *module, PyObject *args) {
                           &options.activation, &residual, cm_parse_dtype, &dtype, parse_precision,
                           &options.precision, &outputs, &format.bits, &format.group_size) ||
         !cm_as_arrays("linear", (PyObject *[]){x, weight, unless_none(bias), unless_none(residual)},
-                      4, arrays))
+                      4, 2, arrays))
         return NULL;
     if (dtype.given) options.dtype = &dtype.value;
     options.bias = optional_view(arrays[2]);
@@ -100,7 +100,7 @@ static PyObject *attention(PyObject *module, PyObject *args) {
     double factor = scale == Py_None ? 0 : PyFloat_AsDouble(scale);
     float limit = fill == Py_None ? 0 : (float)PyFloat_AsDouble(fill);
     PyObject *given[] = {q, k, v, unless_none(mask), unless_none(length)};
-    if (PyErr_Occurred() || !cm_as_arrays("attention", given, 5, arrays)) return NULL;
+    if (PyErr_Occurred() || !cm_as_arrays("attention", given, 5, 3, arrays)) return NULL;
     cm_attention_inputs inputs = {.q = cm_view_of(arrays[0]),
                                   .k = cm_view_of(arrays[1]),
                                   .v = cm_view_of(arrays[2]),

@@ -94,6 +94,8 @@ def work_without_float64():
     assert_same(cm.asarray(np.ones(2), cm.float32), np.float32([1, 1]))
     assert_same(cm.ones(2), np.float32([1, 1]))
     assert_same(cm.asarray([0.5]), np.float32([0.5]))
+    x, addend = np.ones((2, 2), np.float32), np.array([0.5, 0.25])
+    assert_same(cm.linear(x, x, addend, residual=addend), np.float32([[3, 2.5]] * 2))
     integers = cm.asarray(np.int32([1, 4]))
     assert_same(integers / 2, np.float32([0.5, 2]))
     assert_same(integers + cm.ones(2), np.float32([2, 5]))
