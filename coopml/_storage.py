@@ -153,7 +153,7 @@ def _check_arrays(arrays: Mapping[str, object]) -> None:
             raise ValueError(f"cannot save {name!r}: safetensors keeps that name for itself")
         if not isinstance(array, Array | np.ndarray | np.generic):
             raise TypeError(f"cannot save {name!r}: expected an array, not {type(array).__name__}")
-        if hasattr(array, "filled"):
+        if np.any(getattr(array, "mask", False)):
             raise TypeError(f"cannot save {name!r}: a file holds no mask; use its filled(value)")
         if array.dtype.name not in CODES:
             raise TypeError(f"cannot save {name!r}: coopml has no dtype {array.dtype}")

@@ -53,10 +53,6 @@ def checked_images(maps: Mapping[str, Any]) -> dict[str, Image]:
     for name, given in maps.items():
         if not isinstance(name, str):
             raise TypeError(f"a map's name must be a string, not {name!r}")
-        if hasattr(given, "filled"):
-            raise TypeError(
-                f"map {name!r} has a mask, and a texture has none; use its filled(value)"
-            )
         images[str(name)] = given if isinstance(given, cm.Array) else cm.asnumpy(given)
     return images
 

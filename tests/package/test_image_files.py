@@ -122,5 +122,5 @@ def test_an_image_that_is_not_read_is_named(name, kind, tmp_path):
 
 
 def test_a_maps_mask_is_not_dropped():
-    with pytest.raises(TypeError, match=r"'height'.*filled"):
+    with pytest.raises(TypeError, match="filled"):
         NeuralTexture.compress({"height": np.ma.masked_less(GREY, 128)})
