@@ -5,10 +5,10 @@ import json
 import logging
 import logging.handlers
 import os
-import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import coopml as cm
@@ -23,6 +23,7 @@ _validation_records = logging.handlers.BufferingHandler(capacity=sys.maxsize)
 def pytest_configure(config):
     config.addinivalue_line("markers", "one_tier_on_a_cpu: slow to compile, and alike on all tiers")
     config.addinivalue_line("markers", "needs(*features): skipped on a device without these")
+    config.addinivalue_line("markers", "needs_dtype_of(*parameters): skipped without their dtypes")
     # Most kernels run once, so lavapipe spends more on LLVM's optimiser than that saves.
     os.environ.setdefault("GALLIVM_PERF", "nopt")
     logging.getLogger("coopml.vulkan").addHandler(_validation_records)
@@ -71,20 +72,18 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("tier", device.tiers[-1:] if once else device.tiers, indirect=True)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    try:
-        return (yield)
-    except TypeError as error:
-        # Naming a feature that the device does lack is the right answer.
-        named = re.search(r"has no u?(float64|int64) arithmetic", str(error))
-        if named and named[1] not in cm.get_device().features:
-            pytest.skip(f"the device has no {named[1]}")
-        raise
+def _features_for(value):
+    """What a device must have to hold this dtype, or this NumPy array."""
+    dtype = value.dtype if isinstance(value, np.ndarray | np.generic) else value
+    if not isinstance(dtype, type | np.dtype | str):
+        return set()
+    return {np.dtype(dtype).name.removeprefix("u")} & {"int64", "float64"}
 
 
 def pytest_runtest_setup(item):
     needed = {feature for marker in item.iter_markers("needs") for feature in marker.args}
+    for marker in item.iter_markers("needs_dtype_of"):
+        needed.update(*(_features_for(item.callspec.params[name]) for name in marker.args))
     if missing := needed - set(cm.get_device().features):
         pytest.skip(f"the device has no {' or '.join(sorted(missing))}")
 

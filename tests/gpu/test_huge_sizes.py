@@ -129,8 +129,9 @@ def names():
 def test_a_huge_size_is_refused(call, names):
     for n in HUGE:
         start = time.process_time()
-        # NumPy holds a number past 64 bits as an object, which is no integer.
-        also = (TypeError,) if n >= 2**64 else ()
+        # NumPy holds a number past 64 bits as an object, which is no integer. One past 63 bits is
+        # a uint64, which the device may lack.
+        also = (TypeError,) if n >= 2 ** (63 + ("int64" in cm.get_device().features)) else ()
         with pytest.raises((ValueError, MemoryError, OverflowError, IndexError, *also)):
             eval(call, names | {"n": n})
         assert time.process_time() - start < 5, n

@@ -13,6 +13,7 @@ def assert_casts(host, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.needs_dtype_of("dtype")
 def test_every_dtype_to_and_from_float32(dtype):
     assert_casts(sample(500, dtype), np.float32)
     values = np.float32([0, 0.4, 0.99, 1, 2.5, 100.7, 127])
@@ -20,10 +21,13 @@ def test_every_dtype_to_and_from_float32(dtype):
     assert_casts(values if unsigned else np.concatenate([values, -values]), dtype)
 
 
-@pytest.mark.parametrize("step", [3, 4])
-@pytest.mark.parametrize("source", INTEGERS)
-def test_integers_wrap_and_extend(source, step):
-    assert_casts(sample(200, source), INTEGERS[(INTEGERS.index(source) + step) % len(INTEGERS)])
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [(each, INTEGERS[(k + step) % 8]) for k, each in enumerate(INTEGERS) for step in (3, 4)],
+)
+@pytest.mark.needs_dtype_of("source", "target")
+def test_integers_wrap_and_extend(source, target):
+    assert_casts(sample(200, source), target)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +40,7 @@ def test_integers_wrap_and_extend(source, step):
     ],
     ids=lambda host: host.dtype.name,
 )
+@pytest.mark.needs_dtype_of("host")
 def test_anything_but_zero_is_true(host):
     assert_casts(host, np.bool)
 
@@ -63,12 +68,14 @@ def test_narrowing_rounds_to_nearest_even(dtype):
     assert_casts(host[host.view(np.uint32) & 0x7F800000 != 0], dtype)
 
 
+@pytest.mark.needs("float64")
 def test_float64_is_rounded_once():
     assert_casts(normal(1000, np.float64), np.float32)
     assert_casts(np.float64([1e300, -1e300, 1e-300, np.nan]), np.float32)
     assert_casts(np.float64([1 + 2**-11 + 2**-40, 1 + 3 * 2**-11 - 2**-40]), np.float16)
 
 
+@pytest.mark.needs("float64", "int64")
 def test_64_bit_integers_do_not_pass_through_float32():
     assert_casts(np.int64([2**53 - 1, -(2**40) - 1]), np.float64)
     assert_casts(np.float64([2**53 - 1, -(2**40) - 1.5]), np.int64)

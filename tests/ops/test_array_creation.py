@@ -9,6 +9,7 @@ from reference import DTYPES, assert_same
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.needs_dtype_of("dtype")
 def test_zeros_and_ones_in_used_memory(dtype):
     dirty_the_pool()
     for shape in [(), 0, 1, (3, 0), [7, 11], 1027]:
@@ -32,6 +33,7 @@ def test_zeros_and_ones_in_used_memory(dtype):
         ([1, 2, 3], np.float32),
     ],
 )
+@pytest.mark.needs_dtype_of("dtype")
 def test_full_matches_numpy(value, dtype):
     assert_same(cm.full((2, 3), value, dtype), np.full((2, 3), value, dtype))
 

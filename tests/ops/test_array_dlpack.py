@@ -34,6 +34,7 @@ class OldProducer(Producer):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.needs_dtype_of("dtype")
 def test_every_dtype_goes_out_and_comes_back(dtype):
     host = sample((2, 3), dtype)
     x = cm.asarray(host)

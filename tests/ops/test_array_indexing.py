@@ -105,9 +105,8 @@ def test_a_view_is_read_and_updated_in_place(name):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.needs_dtype_of("dtype")
 def test_positions_of_any_dtype(dtype, place):
-    if np.dtype(dtype).itemsize == 8 and "int64" not in cm.get_device().features:
-        pytest.skip("the device has no int64")
     # The axis is too long for int8, so a negative position must be widened before it is wrapped.
     host, x = numbered(300)
     index = np.array([127, 0, -128 if np.iinfo(dtype).min else 255], dtype)
@@ -117,6 +116,7 @@ def test_positions_of_any_dtype(dtype, place):
 
 
 @pytest.mark.parametrize("dtype", [np.bool, np.int8, bfloat16, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_values_of_any_size_leave_their_neighbours(dtype):
     host, values = sample(9, dtype), sample(3, dtype, seed=1)
     x = cm.asarray(host)

@@ -77,6 +77,7 @@ def test_the_namespace_and_the_device():
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.needs_dtype_of("dtype")
 def test_pickles_of_every_protocol(dtype):
     host = sample((2, 3), dtype)
     for protocol in range(pickle.HIGHEST_PROTOCOL + 1):

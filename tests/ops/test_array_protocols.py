@@ -13,6 +13,7 @@ from reference import bfloat16
     ("value", "dtype"),
     [(True, np.bool), (-7, np.int8), (2**64 - 1, np.uint64), (-2.5, np.float16), (0.0, bfloat16)],
 )
+@pytest.mark.needs_dtype_of("dtype")
 def test_single_values_become_python_numbers(value, dtype):
     x = cm.asarray(np.array([1, value, 1], dtype))[1]
     assert type(x.item()) is type(value)

@@ -11,6 +11,7 @@ from reference import DTYPES, FLOATS, assert_same, bfloat16, normal, sample
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.needs_dtype_of("dtype")
 def test_every_dtype_round_trips(dtype):
     for shape in [(), (0,), (1,), (3, 0, 2), (7,), (5, 3, 17)]:
         host = sample(shape, dtype)
@@ -21,6 +22,7 @@ def test_every_dtype_round_trips(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.needs_dtype_of("dtype")
 def test_copies_keep_every_bit(dtype):
     bits = np.dtype(f"u{np.dtype(dtype).itemsize}")
     words = np.arange(2**16, dtype=bits) << (8 * bits.itemsize - 16)
@@ -36,7 +38,7 @@ def test_bfloat16_is_that_of_ml_dtypes():
 
 
 def test_negative_strides_upload():
-    assert cm.asarray(np.arange(6).reshape(2, 3)[::-1, ::-2]).tolist() == [[5, 3], [2, 0]]
+    assert cm.asarray(np.int32([[0, 1, 2], [3, 4, 5]])[::-1, ::-2]).tolist() == [[5, 3], [2, 0]]
 
 
 HOST_LAYOUTS = {
@@ -56,6 +58,7 @@ def test_any_host_layout_uploads_as_a_clean_copy(layout):
 
 
 @pytest.mark.parametrize("code", [">f4", ">f2", ">i4", ">f8", ">u2"])
+@pytest.mark.needs_dtype_of("code")
 def test_swapped_bytes_upload(code):
     native = np.array([1, 2, 3], code[1:])
     assert_same(cm.asarray(np.array([1, 2, 3], code)), native)
@@ -68,7 +71,7 @@ def test_swapped_bytes_upload(code):
         True,
         3,
         2.5,
-        2**63,
+        pytest.param(2**63, marks=pytest.mark.needs("int64")),
         np.float16(1.5),
         [],
         [[1, 2], [3, 4]],
@@ -76,7 +79,7 @@ def test_swapped_bytes_upload(code):
         range(4),
         bytearray(b"abc"),
         array.array("h", [1, -2]),
-        array.array("q", [1, -2]),
+        pytest.param(array.array("q", [1, -2]), marks=pytest.mark.needs("int64")),
         memoryview(np.arange(6, dtype=np.float32))[::2],
     ],
     ids=lambda source: type(source).__name__,
@@ -132,6 +135,7 @@ def test_download_is_a_private_copy():
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_views_download(dtype):
     host = sample((5, 7), dtype)
     assert_same(embed(host, before=(1, 0)), host)

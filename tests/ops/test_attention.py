@@ -54,6 +54,7 @@ def test_tile_edges(tier, causal):
 @few_and_many
 @pytest.mark.parametrize("dtype", [bfloat16, np.float32, np.float64])
 @pytest.mark.one_tier_on_a_cpu
+@pytest.mark.needs_dtype_of("dtype")
 def test_dtypes(tier, queries, dtype):
     check(*operands(queries, 90, dtype), scale=-0.3)
 

@@ -115,9 +115,8 @@ def test_every_network_of_a_large_bank_is_reached(tier, count):
 
 @pytest.mark.one_tier_on_a_cpu
 @pytest.mark.parametrize("dtype", reference.INTEGERS if ON_A_GPU else [np.uint8, np.int64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_ids_of_any_integer_dtype(tier, dtype):
-    if np.dtype(dtype).itemsize == 8 and "int64" not in cm.get_device().features:
-        pytest.skip("the device has no int64")
     nets, x, ids = members([PLAIN] * 7), half((300, 4)), scattered(300, 7).astype(dtype)
     bank, limits = nn.MLPBank(nets), np.iinfo(dtype)
     assert_rows(bank(x, ids), nets, x, ids, tier)

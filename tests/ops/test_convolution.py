@@ -123,6 +123,7 @@ def test_any_layout(inputs, groups):
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64])
 @pytest.mark.parametrize("groups", [1, 24])
+@pytest.mark.needs_dtype_of("dtype")
 def test_rounding_error(dtype, groups):
     x, weight = normal((2, 24, 9, 9), dtype), normal((24, 24 // groups, 3, 3), dtype, seed=1)
     expected = windows.conv2d(x, weight, groups=groups)

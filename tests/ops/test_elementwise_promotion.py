@@ -86,6 +86,7 @@ def test_mixed_operands_are_converted_before_the_operation(first, second):
     ],
     ids=lambda value: str(getattr(value, "dtype", value)),
 )
+@pytest.mark.needs_dtype_of("host", "scalar")
 def test_scalars_keep_the_precision_of_the_result(host, scalar):
     assert_same(cm.asarray(host) * scalar, host * scalar)
 
@@ -98,6 +99,7 @@ def test_two_python_scalars():
 @pytest.mark.parametrize(
     ("dtype", "scalar"), [(np.int8, 128), (np.uint8, -1), (np.int64, 2**63), (np.uint64, 2**64)]
 )
+@pytest.mark.needs_dtype_of("dtype")
 def test_python_integers_must_fit(dtype, scalar):
     with pytest.raises(OverflowError):
         cm.ones(2, dtype) + scalar
@@ -113,6 +115,7 @@ def test_division_and_comparison_take_any_python_integer():
 
 
 @pytest.mark.parametrize("compare", [operator.lt, operator.eq])
+@pytest.mark.needs("int64")
 def test_signed_and_unsigned_compare_exactly(compare):
     a, b = np.int64([-1, 2**63 - 1, 2**62]), np.uint64([2**64 - 1, 2**63, 2**62])
     assert_same(compare(cm.asarray(a), cm.asarray(b)), compare(a, b))

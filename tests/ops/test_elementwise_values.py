@@ -69,6 +69,7 @@ def assert_rounds_to(actual, exact, units, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", UNARY)
+@pytest.mark.needs_dtype_of("dtype")
 def test_unary_floats(name, dtype):
     tiny, huge = float(ml_dtypes.finfo(dtype).tiny), float(ml_dtypes.finfo(dtype).max)
     ranges = [
@@ -84,6 +85,7 @@ def test_unary_floats(name, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", BINARY)
+@pytest.mark.needs_dtype_of("dtype")
 def test_binary_floats(name, dtype):
     a, b = pairs(dtype)
     exact = getattr(np, name)(wide(a), wide(b))
@@ -113,6 +115,7 @@ def assert_same_with_signs(actual, expected, note=""):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", EXACT_UNARY)
+@pytest.mark.needs_dtype_of("dtype")
 def test_exact_unary_floats(name, dtype):
     large = np.array([0.25, 0.5, 1, 2, 4]) / epsilon(dtype)
     sizes = np.concatenate([np.arange(0, 5, 0.25), large - 1, large - 0.5, large + 1])
@@ -123,6 +126,7 @@ def test_exact_unary_floats(name, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["copysign", "fmod", "remainder"])
+@pytest.mark.needs_dtype_of("dtype")
 def test_exact_binary_floats(name, dtype):
     a, b = pairs(dtype)
     assert_same_with_signs(getattr(_core, name)(a, b), getattr(np, name)(a, b))
@@ -140,6 +144,7 @@ def test_nan_and_zero_where_each_function_has_its_own_rule():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.needs_dtype_of("dtype")
 def test_nextafter_steps_in_the_format_of_its_result(dtype):
     info = ml_dtypes.finfo(dtype)
     below_one = np.nextafter(dtype(1), dtype(0))
@@ -150,6 +155,7 @@ def test_nextafter_steps_in_the_format_of_its_result(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_shifts_by_any_count(dtype):
     counts = np.concatenate([special_values(dtype), np.arange(70, dtype=dtype)])
     a, b = (grid.ravel() for grid in np.meshgrid(special_values(dtype), counts))
@@ -179,6 +185,7 @@ def test_shifts_by_any_count(dtype):
         ("signbit", np.int32),
     ],
 )
+@pytest.mark.needs_dtype_of("dtype")
 def test_more_functions_of_integers(name, dtype):
     function = getattr(np, name)
     operands = [sample(100, dtype, seed) for seed in (0, 1)] if dtype == np.bool else pairs(dtype)
@@ -193,6 +200,7 @@ def test_integer_reciprocals_round_towards_zero():
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
 @pytest.mark.parametrize("name", ["floor_divide", "remainder", "multiply", "maximum"])
+@pytest.mark.needs_dtype_of("dtype")
 def test_integers_where_width_and_sign_matter(name, dtype):
     a, b = pairs(dtype)
     b[-500:] >>= 4 * b.itemsize
@@ -200,6 +208,7 @@ def test_integers_where_width_and_sign_matter(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_other_integer_functions_wrap(dtype):
     a, b = pairs(dtype)
     for name in ["add", "subtract", "minimum"]:
@@ -219,6 +228,7 @@ def test_booleans(name):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint64])
 @pytest.mark.parametrize("name", COMPARISONS)
+@pytest.mark.needs_dtype_of("dtype")
 def test_comparisons(name, dtype):
     a, b = pairs(dtype)
     assert_same(getattr(cm, name)(a, b), getattr(np, name)(a, b))
@@ -231,6 +241,7 @@ def test_large_quotients_round_as_in_numpy():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_powers_of_two_are_exact(dtype):
     x, y = np.array([[2, 2, 2, 4, 0.5], [65, 127, -126, 1.5, -100]], dtype)
     assert_same(cm.pow(x, y), x**y)

@@ -86,7 +86,9 @@ def test_containers_and_keywords_come_and_go():
         return {"pair": Pair(data["x"][0] - by, data["x"][1] + by), "label": data["label"]}
 
     for value in (1, 5):
-        result = spread({"x": [cm.asarray(value), np.array(10)], "label": "a"}, by=cm.asarray(2))
+        result = spread(
+            {"x": [cm.asarray(value), np.array(10, np.int32)], "label": "a"}, by=cm.asarray(2)
+        )
         assert (int(result["pair"].low), int(result["pair"].high)) == (value - 2, 12)
         assert result["label"] == "a"
 
@@ -298,12 +300,12 @@ def test_positions_out_of_range_raise_at_each_call():
         x[target] = x[source]
 
     x = cm.arange(5)
-    move(x, np.array([0, 1]), np.array([3, 4]))
+    move(x, np.int32([0, 1]), np.int32([3, 4]))
     with pytest.raises(IndexError, match="axis 0 with size 5"):
-        move(x, np.array([2, 2]), np.array([0, 5]))
+        move(x, np.int32([2, 2]), np.int32([0, 5]))
     assert x.tolist() == [0, 1, 2, 0, 1]
     with pytest.raises(IndexError, match="axis 0 with size 5"):
-        move(x, np.array([2, -6]), np.array([0, 1]))
+        move(x, np.int32([2, -6]), np.int32([0, 1]))
     assert x.tolist() == [0, 1, 2, 0, 1]
 
 

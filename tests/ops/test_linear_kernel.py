@@ -47,6 +47,7 @@ def activate(values, activation):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("activation", POINTWISE)
+@pytest.mark.needs_dtype_of("dtype")
 def test_activations_over_their_whole_range(activation, dtype):
     sizes = np.concatenate([np.linspace(0, 12, 500), [1e-20, 20.625, 50, 88, 100, 1e3, 1e4]])
     if activation != "sine":
@@ -84,6 +85,7 @@ def test_softmax_of_extreme_scores():
 
 
 @pytest.mark.parametrize("dtype", [bfloat16, np.float32, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_other_dtypes(dtype):
     host = layer((70,), 33, 67, dtype)
     result = cm.linear(*host, "tanh")

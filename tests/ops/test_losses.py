@@ -145,9 +145,8 @@ def test_strided_operands_of_other_dtypes(tier, x_dtype, target_dtype):
 
 @pytest.mark.parametrize("dtype", more_on_a_gpu([np.int32], [np.uint8, np.int16, np.int64]))
 @pytest.mark.one_tier_on_a_cpu
+@pytest.mark.needs_dtype_of("dtype")
 def test_strided_labels_of_any_integer_dtype(tier, dtype):
-    if dtype == np.int64 and "int64" not in cm.get_device().features:
-        pytest.skip("the device has no int64")
     net = network(SMALL)
     x, labels = batch(net, "cross_entropy")
     assert_step(net, x, embed(labels.astype(dtype), 1, 1, -2), "cross_entropy")

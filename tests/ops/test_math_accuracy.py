@@ -138,12 +138,14 @@ def assert_accurate(name, limit, *operands):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", UNARY)
+@pytest.mark.needs_dtype_of("dtype")
 def test_unary(name, dtype):
     assert_accurate(name, UNARY[name], arguments(dtype))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", BINARY)
+@pytest.mark.needs_dtype_of("dtype")
 def test_binary(name, dtype):
     assert_accurate(name, BINARY[name], *argument_pairs(dtype))
 
@@ -151,11 +153,13 @@ def test_binary(name, dtype):
 @pytest.mark.parametrize(
     "x", [np.float32([16367173 * 2.0**72] * 4), np.float64([6381956970095103 * 2.0**797] * 4)]
 )
+@pytest.mark.needs_dtype_of("x")
 def test_the_angles_nearest_to_a_right_angle(x):
     assert_accurate("cos", UNARY["cos"], x)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_exact_results_are_exact(dtype):
     info = np.finfo(dtype)
     n = np.arange(info.minexp, info.maxexp)

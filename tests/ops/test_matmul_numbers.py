@@ -23,6 +23,7 @@ from reference import (
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.needs_dtype_of("dtype")
 def test_floats_are_within_the_bound_of_their_dtype(tier, dtype):
     a, b = normal((70, 200), dtype, seed=0), normal((200, 67), dtype, seed=1)
     result = cm.matmul(a, b)
@@ -75,6 +76,7 @@ def test_a_deep_product_is_accurate_and_repeatable(tier):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.needs_dtype_of("dtype")
 def test_integers_wrap(dtype):
     a, b = sample((19, 37), dtype, seed=0), sample((37, 21), dtype, seed=1)
     assert_same(cm.matmul(a, b), a @ b)
@@ -95,6 +97,7 @@ def test_int8_sums_are_exact_in_int32(tier, m, n, k):
     assert_same(cm.matmul(a, b), a @ b)
 
 
+@pytest.mark.needs("float64", "int64")
 def test_result_dtypes_are_numpys():
     for first, second in itertools.product([d for d in DTYPES if d is not bfloat16], repeat=2):
         a, b = np.empty((0, 0), first), np.empty((0, 0), second)

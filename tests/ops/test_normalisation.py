@@ -36,6 +36,7 @@ def check(result, expected, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.needs_dtype_of("dtype")
 def test_each_is_one_kernel(name, dtype):
     x = normal((3, 130, 200), dtype)
     on_device = cm.asarray(x)

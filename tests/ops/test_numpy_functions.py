@@ -270,7 +270,9 @@ def test_testing_tools_take_arrays(dtype):
             compare(x, X + 1)
 
 
-@pytest.mark.parametrize("where", [np.array(2), np.array([2]), np.array([1, 3])], ids=repr)
+@pytest.mark.parametrize(
+    "where", [np.array(2, np.int32), np.int32([2]), np.int32([1, 3])], ids=repr
+)
 def test_split_tells_a_count_from_positions(where):
     check(np.split, V, where)
 

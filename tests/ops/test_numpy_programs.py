@@ -9,7 +9,7 @@ from reference import assert_within, normal, sum_bound
 
 def kmeans_step(points, centres):
     nearest = np.argmin(((points[:, None] - centres) ** 2).sum(-1), axis=1)
-    members = (nearest[:, None] == np.arange(len(centres))).astype(points.dtype)
+    members = (nearest[:, None] == np.arange(len(centres), dtype=np.int32)).astype(points.dtype)
     return members.T @ points / np.maximum(members.sum(0)[:, None], 1)
 
 

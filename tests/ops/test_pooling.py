@@ -58,12 +58,14 @@ def test_geometries(channels, size, options):
 
 
 @pytest.mark.parametrize("dtype", [np.bool, np.int8, np.uint8, np.uint64, bfloat16, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_maxima_of_other_dtypes(dtype):
     x, options = sample((2, 8, 5, 5), dtype), {"padding": ((2, 0), (0, 1))}
     assert_same(cm.max_pool2d(channels_last(x), 2, **options), windows.max_pool2d(x, 2, **options))
 
 
 @pytest.mark.parametrize("dtype", [bfloat16, np.float32, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_means_of_other_dtypes(dtype):
     x = normal((2, 8, 7, 7), dtype)
     check_mean(channels_last(x), x, 3, padding=1)

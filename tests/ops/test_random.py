@@ -51,6 +51,7 @@ def test_under_jit_each_call_draws_what_an_eager_one_would():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.needs_dtype_of("dtype")
 def test_uniform_floats_stay_below_one(dtype):
     values = cm.random.default_rng(0).random(COUNT, dtype)
     assert (values.dtype, wide(values).min() >= 0, wide(values).max() < 1) == (dtype, True, True)
@@ -58,6 +59,7 @@ def test_uniform_floats_stay_below_one(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_normal_floats(dtype):
     values = wide(cm.random.default_rng(0).normal(3, 2, COUNT, dtype=dtype))
     assert distance(values, lambda x: math.erfc((3 - x) / math.sqrt(8)) / 2) < 2.3
@@ -69,6 +71,7 @@ def test_normal_floats(dtype):
     ("low", "high", "dtype"),
     [(-3, 2, np.int8), (0, 2, np.bool), (0, 3 * 2**30, np.uint32), (-(2**63), 2**62, np.int64)],
 )
+@pytest.mark.needs_dtype_of("dtype")
 def test_integers_have_no_bias(low, high, dtype):
     values = cm.random.default_rng(0).integers(low, high, COUNT, dtype).numpy()
     assert (values.dtype, low <= values.min(), values.max() < high) == (dtype, True, True)
@@ -123,7 +126,7 @@ def test_without_a_size_a_number_is_a_scalar():
 def test_every_permutation_is_as_likely():
     rng = cm.random.default_rng(0)
     assert sorted(rng.permutation(5000).tolist()) == list(range(5000))
-    rows = np.arange(6).reshape(2, 3)
+    rows = np.arange(6, dtype=np.int32).reshape(2, 3)
     drawn = [rng.permutation(rows, axis=1) for _ in range(300)]
     orders, counts = np.unique([each.numpy() for each in drawn], axis=0, return_counts=True)
     np.testing.assert_array_equal(np.sort(orders), [rows] * 6)

@@ -51,12 +51,14 @@ def test_lengths_around_subgroups_and_workgroups(name):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.needs_dtype_of("dtype")
 def test_every_dtype(dtype):
     host = sample((3, 70), dtype)
     assert_reduces("max", host, axis=1)
     assert_reduces("argmin", host, axis=1)
     if dtype not in FLOATS:
-        assert_reduces("sum", host, axis=1)
+        wide_sums = "int64" in cm.get_device().features
+        assert_reduces("sum", host, axis=1, dtype=None if wide_sums else np.int32)
 
 
 @pytest.mark.parametrize("name", NAMES[1:])
@@ -84,6 +86,7 @@ def test_16_bit_floats_are_summed_in_float32(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_a_long_sum_is_accurate_and_repeatable(dtype):
     host = normal(2**21, dtype, scale=0.01) + dtype(0.1)
     x, exact = cm.asarray(host), wide(host).sum()

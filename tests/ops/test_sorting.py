@@ -23,6 +23,7 @@ def awkward(length, dtype):
     [(dtype, 100) for dtype in [np.bool, np.int8, np.uint32, np.int64, *FLOATS]]
     + [(dtype, 9000) for dtype in [np.uint8, np.float16, np.float32, np.float64]],
 )
+@pytest.mark.needs_dtype_of("dtype")
 def test_the_order_is_stable_and_values_keep_their_bits(dtype, length):
     x = awkward(length, dtype)
     order = np.argsort(wide(x) if dtype in FLOATS else x, stable=True)
@@ -57,6 +58,7 @@ def test_topk_of_a_short_row_is_one_kernel():
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float32, np.float64])
 @pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.needs_dtype_of("dtype")
 def test_a_search_agrees_with_the_order(dtype, side):
     needles = awkward(300, dtype)
     haystack = np.sort(needles[:200])

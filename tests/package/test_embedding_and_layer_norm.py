@@ -35,6 +35,7 @@ def test_a_bad_id_from_the_host_raises(bad):
         nn.Embedding(300, 6)([0, bad])
 
 
+@pytest.mark.needs_dtype_of("ids")
 @pytest.mark.parametrize(
     "ids", [np.int64([3, -1, 300, 2**32 + 1, 299]), np.int8([-128, 127]), np.uint32([2**32 - 1, 0])]
 )

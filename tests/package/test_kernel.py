@@ -191,6 +191,7 @@ def test_writing_to_a_host_array_is_refused(body):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.needs_dtype_of("dtype")
 def test_built_in_functions_write_their_results_to_elements(dtype):
     body = """
         x[0] = modf(x[0], (x[1]));

@@ -135,12 +135,13 @@ def test_the_published_check_values():
 
 
 def test_each_row_has_its_own_material_in_arrays_and_in_a_kernel(tier):
-    brdf, (wi, wo), ids = random_materials(), hemisphere(301), np.arange(301) ** 2 % 7 % 3
+    brdf, (wi, wo), ids = random_materials(), hemisphere(301), np.int32(np.arange(301) ** 2 % 7 % 3)
     assert_rows(brdf(wi, wo, ids), brdf, wi, wo, ids)
     assert_rows(shade(brdf, wi, wo, ids), brdf, wi, wo, ids)
     assert_same(cm.jit(random_materials())(wi, wo, ids), brdf(wi, wo, ids))
 
 
+@pytest.mark.needs("int64")
 def test_a_kernel_takes_ids_of_any_integer_type():
     brdf, wi, wo = linear_materials(np.zeros((2, 3, 6)), [[1] * 3, [2] * 3]), *hemisphere(3)
     for ids in more_on_a_gpu([np.int64([1, 0, 2**32])], [np.uint8([1, 0, 255])]):

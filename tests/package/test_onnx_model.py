@@ -304,7 +304,9 @@ def test_inputs_need_names(model):
         model(np.ones((1, 2)))
 
 
-@pytest.mark.parametrize("place", [np.asarray, cm.asarray])
+@pytest.mark.parametrize(
+    "place", [np.asarray, pytest.param(cm.asarray, marks=pytest.mark.needs("int64"))]
+)
 def test_token_ids_are_checked(model, place):
     inputs = tokens(3, 6)
     for bad in 600, -601, 2**40:
@@ -397,7 +399,9 @@ class TestValuesThatDecideShapes:
 
 def test_a_model_runs_inside_a_callers_jit(model):
     inputs = tokens(3, 6)
-    first = cm.jit(lambda ids, mask: model(ids=ids, mask=mask)["x1"][:, 0])(*inputs.values())
+    first = cm.jit(lambda ids, mask: model(ids=ids, mask=mask)["x1"][:, 0])(
+        *map(np.int32, inputs.values())
+    )
     assert_close({"y": first}, {"y": runtime(ENCODER)(**inputs)["x1"][:, 0]}, 1e-5)
 
 

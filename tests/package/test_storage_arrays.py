@@ -52,6 +52,7 @@ def test_a_new_process_on_a_narrow_device(path):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.needs_dtype_of("dtype")
 def test_every_dtype_comes_back(dtype, path):
     host = sample((2, 3), dtype)
     cm.save(path, {"device": cm.asarray(host), "hôte": host})
