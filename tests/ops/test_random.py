@@ -95,6 +95,7 @@ def test_integer_bounds_of_floats_do_not_wrap_around():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.needs_dtype_of("dtype")
 def test_uniform_stays_within_any_range_that_its_dtype_holds(dtype):
     rng, info = cm.random.default_rng(0), cm.finfo(dtype)
     largest = info.max / 2 if dtype == np.float64 else info.max

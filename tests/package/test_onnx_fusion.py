@@ -149,6 +149,8 @@ def test_attention_gives_what_the_graph_does_even_for_a_row_that_sees_nothing(fu
     seen = normal(2, 1, 5, 5) > -0.5
     seen[1, 0, 2] = False
     inputs = {"q": normal(2, 2, 5, 16), "k": normal(2, 2, 16, 5), "v": normal(2, 2, 5, 16)}
+    # Scores are then exact in any order of summing, so both runtimes round them to float16 alike.
+    inputs = {name: np.round(x * 64) / 64 for name, x in inputs.items()}
     kernels = check(attention(nodes), seen=seen, **inputs)
     assert count(kernels, "attention") == fuses
 

@@ -164,10 +164,11 @@ def test_nearest_pixels_at_a_scale_that_float32_has_rounded(scale):
         ("y = Squeeze(x)", "axes"),
         ("y = Transpose(x)", "perm"),
         ("y, z = Split <axis = 1> (x)", "split"),
-        (
+        pytest.param(
             "r = Flatten(x)  y, z = ai.onnx.ml.LinearClassifier <intercepts = [0., 0.], "
             "coefficients = [1., 2., 2., 1.], classlabels_ints = [3, 4]> (r)",
             "classlabels_strings",
+            marks=pytest.mark.needs("int64"),
         ),
     ],
 )
