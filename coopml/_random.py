@@ -81,6 +81,8 @@ class Generator:
                 _refuse_endless(~np.isfinite(high - low))
             for end in low, high:
                 _refuse_endless(~np.isfinite(end.astype(kind, copy=False)))
+        if isinstance(low, Array) or isinstance(high, Array):  # The device may lack float64.
+            low, high = (x.astype(working_dtype(kind), copy=False) for x in (low, high))
         _refuse_reversed(low > high)
         return self._stretched(_UNIFORM, _between, size, kind, low, high)
 
