@@ -21,7 +21,7 @@ vec3 evaluate(uint id, vec3 wi, vec3 wo) { return evaluate(int(id), wi, wo); }
 """
 _EVALUATE_INT64 = """
 vec3 evaluate(uint64_t id, vec3 wi, vec3 wo) {
-    return evaluate(uint(id) == id ? int(id) : -1, wi, wo);
+    return evaluate(int(id) == int64_t(id) ? int(id) : 0x7fffffff, wi, wo);
 }
 vec3 evaluate(int64_t id, vec3 wi, vec3 wo) { return evaluate(uint64_t(id), wi, wo); }
 """

@@ -144,9 +144,11 @@ def test_each_row_has_its_own_material_in_arrays_and_in_a_kernel(tier):
 @pytest.mark.needs("int64")
 def test_a_kernel_takes_ids_of_any_integer_type():
     brdf, wi, wo = linear_materials(np.zeros((2, 3, 6)), [[1] * 3, [2] * 3]), *hemisphere(3)
+    found = shade(brdf, wi, wo, [1, 0, -1], np.int64)
+    np.testing.assert_allclose(found, np.expm1([[2] * 3, [1] * 3, [np.nan] * 3]), 1e-5)
     for ids in more_on_a_gpu([np.int64([1, 0, 2**32])], [np.uint8([1, 0, 255])]):
-        expected = np.expm1([[2] * 3, [1] * 3, [np.nan] * 3])
-        np.testing.assert_allclose(shade(brdf, wi, wo, ids, ids.dtype), expected, 1e-5)
+        with pytest.raises(IndexError, match="out of range"):
+            shade(brdf, wi, wo, ids, ids.dtype).numpy()
 
 
 def test_float16_materials(tier):

@@ -243,6 +243,10 @@ def test_it_never_waits(trained):
         assert_alike(jitted(**rows).numpy()[~bad], frame(eager, rows).numpy()[~bad])
     assert traced.dropped == 3 * 18
 
+    before, traced.lr = traced._trainer.net.weights()[0][0], 0.0
+    jitted(**rows)
+    np.testing.assert_array_equal(traced._trainer.net.weights()[0][0], before)
+
 
 @pytest.mark.one_tier_on_a_cpu
 def test_a_kernel_calls_it_and_sees_its_updates(cache, tier):
