@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from . import _core, _tracing
 from ._core import Array
+from ._devices import get_device
+from ._host import asnumpy
 from ._trees import Builder, argument_builder, flatten, leaves, result_builder
 from ._watcher import Watcher
 
@@ -252,8 +254,15 @@ def _name_of(function: object) -> str:
 def _on_device(arrays: list[Any]) -> tuple[Array, ...]:
     for each in arrays:
         if type(each) is not Array:
-            device = next((x.device for x in arrays if type(x) is Array), None)
-            return tuple(
-                x if type(x) is Array else _core.asarray(x, None, device, None) for x in arrays
-            )
+            device = next((x.device for x in arrays if type(x) is Array), None) or get_device()
+            return tuple(x if type(x) is Array else _upload(x, device) for x in arrays)
     return tuple(arrays)
+
+
+def _upload(values: Any, device: _core.Device) -> Array:
+    """64 bits become 32 where the device has no more, as a network or an index would take them."""
+    values = asnumpy(values)
+    if values.itemsize == 8 and values.dtype.name.removeprefix("u") not in device.features:
+        narrow = values.astype(f"{values.dtype.kind}4")
+        values = narrow if narrow.dtype.kind == "f" or (narrow == values).all() else values
+    return _core.asarray(values, None, device, None)

@@ -10,8 +10,7 @@ const float DRIFT = 0.03, JUMP = 8, PATIENCE = 4;
 float row_weight(int row, int rows) {
     int own = half_of(row), other = 1 - own;
     float used = sums[USED] + sums[USED + 1];
-    // The trainer skips a step whose loss is NaN. With zero gradients, its momentum would go on.
-    if (used == 0) return uintBitsToFloat(0x7FC00000u);
+    if (used == 0) return 0;  // and the trainer skips the step
     float usual = max(sums[PULL + other] / max(sums[USED + other], 1), 1);
     float pull = max(terms[(PULL + own) * rows + row], 1e-6);
     return terms[(USED + own) * rows + row] * rows * min(1 / (usual * used), LARGEST_PULL / pull);

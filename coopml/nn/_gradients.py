@@ -54,6 +54,7 @@ class Rule(NamedTuple):
     numbers: bytes
     late_offset: int
     averages: bool
+    weighted: bool
     clips: bool
 
 

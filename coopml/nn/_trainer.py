@@ -118,7 +118,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
 
     @property
     def skipped(self) -> int:
-        """How many steps changed nothing because their gradient was not finite. It waits."""
+        """How many steps changed nothing, with no finite gradient or no weight. It waits."""
         return int(self._state.read("counters")[1])
 
     @overload
@@ -242,8 +242,9 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
                     bar.update(len(stretch))
         if skipped := self.skipped - skipped:
             warnings.warn(
-                f"fit skipped {skipped} of {steps} steps, whose gradients were not finite. Look "
-                "for NaN or infinity in the data, scale it, or lower the learning rate",
+                f"fit skipped {skipped} of {steps} steps, whose gradients were not finite or whose "
+                "rows all had weight 0. Look for NaN or infinity in the data, scale it, or lower "
+                "the learning rate",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -311,7 +312,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         out: Array | None,
         wants_dx: bool = False,
     ) -> tuple[Array, Array | None]:
-        model, rule, state, steps = self._begin(device)
+        model, rule, state, steps = self._begin(device, rows[2] is not None)
         batch = Batch(*rows, self._loss, self._huber_delta)
         rest = rule, state, self._deterministic, out, wants_dx
         if ids is None:
@@ -321,7 +322,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         self._end(device, steps)
         return results
 
-    def _begin(self, device: Device) -> tuple[Any, Rule, State, int | None]:
+    def _begin(self, device: Device, weighted: bool = False) -> tuple[Any, Rule, State, int | None]:
         """The model, what else a step needs, and the count for `_end`."""
         optimizer, offset = self._optimizer, -1
         if _core.is_tracing():
@@ -330,7 +331,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             depends_on(optimizer, _KIND, "the optimiser's kind")
         else:
             numbers = self._numbers()
-        rule = Rule(optimizer._kind, numbers, offset, self._ema > 0, self._clip_norm > 0)
+        rule = Rule(optimizer._kind, numbers, offset, self._ema > 0, weighted, self._clip_norm > 0)
         state, model = self._state.on(device), self._net._model(device, training=True)
         return model, rule, state, self._state.begin_step()
 
@@ -372,11 +373,10 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             NETWORK_IDS.later(used, 0, len(self._net), dependent)
 
     def _check_box(self, x: Array) -> None:
-        """On a sample of the steps, since it costs two kernels and a wait."""
-        if self._net._table is None:
-            return
-        if _core.is_tracing() or self._state.steps % 64 == 0 or self._state.device is None:
-            check_box(self._net.encoding, x, waits=not _core.is_tracing())
+        """On a sample of the steps, since it costs two kernels. Only the first waits."""
+        is_first = self._state.device is None
+        if self._net._table and (is_first or _core.is_tracing() or self._state.steps % 64 == 0):
+            check_box(self._net.encoding, x, waits=is_first and not _core.is_tracing())
 
     def _moment_names(self) -> tuple[str, ...]:
         return self._optimizer._moments + (("average",) if self._ema else ())

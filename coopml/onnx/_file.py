@@ -100,6 +100,13 @@ class TensorReader:
         return self._pieces[real, start, size].view(dtype).reshape(tuple(tensor.dims))
 
 
+def _linked_folder(path: Path) -> Path | None:
+    """The folder that a link leads into first. What lies there may be a link again."""
+    if not path.is_symlink():
+        return None
+    return Path(os.path.realpath(path.parent / path.readlink().parent))
+
+
 def _beside(model_path: Path | None, location: str) -> Path:
     if model_path is None:
         raise ValueError(
@@ -109,7 +116,8 @@ def _beside(model_path: Path | None, location: str) -> Path:
     # A download cache holds the model and its weights as links into one other folder.
     real = Path(os.path.realpath(path))  # `resolve` may raise RuntimeError for a loop of links.
     inside = real.is_relative_to(model_path.parent.resolve())
-    linked = path.is_symlink() and real.parent == model_path.resolve().parent
+    linked = path.is_symlink() and (store := _linked_folder(path)) == _linked_folder(model_path)
+    linked = linked and not (store and store.is_relative_to(model_path.parent.resolve()))
     if Path(location).is_absolute() or not (inside or linked):
         raise ValueError(
             f"the external weights {location!r} lie outside the folder of {model_path}"

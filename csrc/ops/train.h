@@ -54,7 +54,7 @@ typedef struct {
     cm_rule rule;
     float numbers[10]; // the Arguments from `lr` on
     int late_offset;   // for cm_pass_late
-    bool averages;
+    bool averages, weighted;
 
     const cm_view *gradient; // partial sums, or a vector
     const cm_view *summary, *parameters, *moments, *counters;

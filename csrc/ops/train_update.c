@@ -58,6 +58,7 @@ static cm_status launch_update(const cm_network *network, int rule, const cm_upd
     cm_pass_index(&launch, wide, network->partial_size);
     cm_pass_u32(&launch, (uint32_t)partials);
     cm_pass_u32(&launch, (uint32_t)segment_rows);
+    cm_pass_u32(&launch, update->weighted);
     cm_pass_late(&launch, update->numbers, sizeof update->numbers, update->late_offset);
 
     int64_t groups = network->members * CM_CEIL_DIV(network->parameter_count, threads / sharers) +

@@ -76,19 +76,20 @@ static PyObject *collect(PyObject *self, PyObject *args) {
 
 static PyObject *update(PyObject *self, PyObject *args) {
     cm_update u;
-    int rule, averages;
+    int rule, averages, weighted;
     const char *numbers;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(
-            args, "(iy#ip)O&O&O&O&O&O&O&O&O&O&", &rule, &numbers, &size, &u.late_offset, &averages,
-            cm_parse_view, &u.gradient, cm_parse_view, &u.summary, cm_parse_view, &u.parameters,
-            cm_parse_view, &u.moments, cm_parse_view, &u.counters, cm_parse_optional_view, &u.table,
-            cm_parse_optional_view, &u.table_gradient, cm_parse_optional_view, &u.squared_norm,
-            cm_parse_optional_view, &u.loss, cm_parse_optional_view, &u.starts))
+    if (!PyArg_ParseTuple(args, "(iy#ipp)O&O&O&O&O&O&O&O&O&O&", &rule, &numbers, &size,
+                          &u.late_offset, &averages, &weighted, cm_parse_view, &u.gradient,
+                          cm_parse_view, &u.summary, cm_parse_view, &u.parameters, cm_parse_view,
+                          &u.moments, cm_parse_view, &u.counters, cm_parse_optional_view, &u.table,
+                          cm_parse_optional_view, &u.table_gradient, cm_parse_optional_view,
+                          &u.squared_norm, cm_parse_optional_view, &u.loss, cm_parse_optional_view,
+                          &u.starts))
         return NULL;
     if (size != sizeof u.numbers) return PyErr_Format(PyExc_ValueError, "a rule has ten floats");
     memcpy(u.numbers, numbers, sizeof u.numbers);
-    u.rule = (cm_rule)rule, u.averages = averages;
+    u.rule = (cm_rule)rule, u.averages = averages, u.weighted = weighted;
     const cm_view *views[] = {u.gradient, u.summary,        u.parameters,   u.moments, u.counters,
                               u.table,    u.table_gradient, u.squared_norm, u.loss,    u.starts};
     if (!all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views))) return NULL;

@@ -24,6 +24,7 @@ struct Arguments {
     address record;
     index count, table_count, moment_stride, partial_size;
     int partials, segment_rows;
+    uint weighted;  // the rows have weights, so a loss of 0 means that none counted
     float lr, beta1, rest1, beta2, rest2;  // a rest is 1 - beta, which float would round
     float eps, weight_decay, ema_rest, clip_norm, table_weight_decay;
 };
@@ -60,14 +61,18 @@ float add_partials(int at, int start, int end) {
     return sum;
 }
 
+bool is_empty(float loss) {
+    return args.weighted != 0 && loss == 0;
+}
+
 void count_step(uvec4 counters, bool skips, float loss) {
     counters[skips ? SKIPPED : APPLIED]++;
     int streak = int(counters[STREAK]);
-    streak = skips ? min(streak, 0) - 1 : max(streak, 0) + 1;
-    if (streak <= -MOST_SKIPS_IN_A_ROW)
+    if (!is_empty(loss)) streak = skips ? min(streak, 0) - 1 : max(streak, 0) + 1;
+    if (!is_empty(loss) && streak <= -MOST_SKIPS_IN_A_ROW)
         report(args.record, STEPS_NOT_FINITE, 0, uvec2(-streak, 0), uvec2(0));
     // With a finite loss, it may be the scale that made a gradient overflow.
-    if (skips && abs(loss) < INFINITY)
+    if (skips && abs(loss) < INFINITY && !is_empty(loss))
         counters[SHRINK] = min(counters[SHRINK] + SHRINK_STEP, MOST_SHRINK);
     if (streak >= RECOVERY) {
         counters[SHRINK] -= min(counters[SHRINK], 1);
@@ -127,7 +132,8 @@ bool begin_step() {
     TEAM_FOLD(f32, op_add, thread, loss)
     TEAM_FOLD(f32, op_add, thread, overflows)
     float squared_norm = uintBitsToFloat(load_optional(args.squared_norm, 4, args.summary).x);
-    bool skips = overflows > 0 || !(squared_norm < INFINITY) || !(abs(loss) < INFINITY);
+    bool skips = overflows > 0 || !(squared_norm < INFINITY) || !(abs(loss) < INFINITY) ||
+        is_empty(loss);
     uvec4 counters = load_bytes(args.summary, 16);
     if (group_index() == 0 && thread == 0) count_step(counters, skips, loss);
 

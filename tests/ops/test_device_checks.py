@@ -220,3 +220,12 @@ def test_a_distributions_parameters_are_checked_on_the_device():
     for draw in lambda: rng.normal(0, ends, dtype="f"), lambda: rng.uniform(0, ends, dtype="f"):
         with pytest.raises(ValueError, match="must not be"):
             draw().numpy()
+
+
+def test_batches_without_weight_change_nothing_and_are_no_fault():
+    trainer = nn.Trainer(network())
+    trainer.step(X, TARGET)
+    before = values(trainer.net)
+    for _ in range(40):
+        trainer.step(X, TARGET, sample_weight=np.zeros(len(X)))
+    np.testing.assert_array_equal(values(trainer.net), before)
