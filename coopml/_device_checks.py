@@ -1,5 +1,7 @@
 """Checks that run on the device, and the exceptions that the next wait raises for them."""
 
+import atexit
+import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, MutableMapping
@@ -7,6 +9,7 @@ from typing import NoReturn
 
 from . import _core, _tracing
 from ._core import Array
+from ._devices import known_devices
 
 _kinds: MutableMapping[int, "Check"] = weakref.WeakValueDictionary()
 _numbers = itertools.count(1)
@@ -45,6 +48,14 @@ class Check:
 def raise_failure(kind: int, detail: int, value: int, end: int) -> NoReturn:
     """The core calls this with a failure. The detail's lowest bit tells a signed value."""
     raise _kinds[kind]._explain(value if detail & 1 else value % 2**64, end, detail >> 1)
+
+
+@atexit.register
+def _raise_at_exit() -> None:
+    """A program that never waits again must still be told."""
+    for device in known_devices(replace=False):
+        with contextlib.suppress(_core.CoopmlError):  # It is lost, or this is a forked child.
+            device._raise_failed_checks()
 
 
 def overflow_error(*_: int) -> OverflowError:

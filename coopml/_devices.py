@@ -104,9 +104,9 @@ def optional_device(which: DeviceLike | None) -> Device | None:
     return None if which is None else _look_up(which)
 
 
-def known_devices() -> list[Device]:
+def known_devices(*, replace: bool = True) -> list[Device]:
     """The devices found so far, without starting Vulkan. A lost one gives way to a new one."""
-    for index, device in enumerate(_found):
+    for index, device in enumerate(_found if replace else ()):
         while (current := device._current()) is not device:
             _found[index] = device = current
     return _found

@@ -5,7 +5,7 @@ import itertools
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
@@ -14,7 +14,15 @@ from . import _core, _tracing
 from ._core import Array
 from ._devices import get_device
 from ._host import asnumpy
-from ._trees import Builder, argument_builder, flatten, leaves, result_builder
+from ._trees import (
+    Builder,
+    Receiver,
+    argument_builder,
+    flatten,
+    is_receiver,
+    leaves,
+    result_builder,
+)
 from ._watcher import Watcher
 
 if TYPE_CHECKING:
@@ -74,6 +82,8 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
 class _Jitted:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        scope, _, name = getattr(function, "__qualname__", "").rpartition(".")
+        self._method = name if scope and not scope.endswith("<locals>") else None
         self._signatures: dict[Hashable, _Signature] = {}
         self._lock = threading.Lock()
 
@@ -87,6 +97,8 @@ class _Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _core.is_tracing():
             return self._function(*args, **kwargs)
+        if self._method and args and is_receiver(args[0], self._method):
+            args = Receiver(args[0]), *args[1:]
         found: list[Any] = []
         objects: list[object] = []
         structure = flatten((args, kwargs) if kwargs else args, found, objects), not kwargs
@@ -195,9 +207,10 @@ def _trace(
 
     def call(stand_ins: tuple[Array, ...]) -> Any:
         own_args, own_kwargs = argument_builder((args, kwargs))(iter(stand_ins))
-        before = _leaves(function, own_args, own_kwargs)
+        given = [x if type(x) is Receiver else y for x, y in zip(args, own_args, strict=True)]
+        before = _leaves(function, given, own_kwargs)
         result = function(*own_args, **own_kwargs)
-        after = _leaves(function, own_args, own_kwargs)
+        after = _leaves(function, given, own_kwargs)
         for path in before | after:
             if before.get(path, before) is not after.get(path, after):
                 raise TypeError(
@@ -240,9 +253,13 @@ def _trace(
     return trace, culprit, owners
 
 
-def _leaves(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, object]:
+def _parameters(function: object) -> tuple[str, ...]:
     code = function.__code__ if isinstance(function, FunctionType) else None
-    names = code.co_varnames[: code.co_argcount] if code else ()
+    return code.co_varnames[: code.co_argcount] if code else ()
+
+
+def _leaves(function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, object]:
+    names = _parameters(function)
     named = [(names[k] if k < len(names) else f"argument {k}", x) for k, x in enumerate(args)]
     return dict(pair for name, x in [*named, *kwargs.items()] for pair in leaves(x, name))
 

@@ -2,57 +2,70 @@
 
 import dis
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator
 from types import CodeType
 
-# The uses of a name. Any other is a tuple of one constant subscript, as in `options["lr"]`.
-WHOLE = "whole"
-SIZE = "size"  # `len(x)`, `x.shape` and the like
-LOG = "log"  # `x.append(...)` and the like, which read nothing
+# The uses of a name, beside (ITEM, key) for `x["key"]` and (ATTRIBUTE, name) for `x.name`.
+WHOLE, ITEM, ATTRIBUTE = "whole", "item", "attribute"
+SIZE = "size"  # `len(x)`
+STORE = "store"
 IMPORT = "import"
-NEW_GLOBAL = "global"  # It may be bound for the first time.
+# As names: the code may reach any attribute, or any global.
+ANY_ATTRIBUTE, ANY_GLOBAL = "any attribute", "any global"
 
-# Code that has one of these names may reach any attribute.
-REFLECTION = frozenset(
-    ["getattr", "setattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "MATCH_CLASS"]
-)
-
-_BY_ATTRIBUTE = {
-    **dict.fromkeys(["shape", "dtype", "ndim", "size"], SIZE),
-    **dict.fromkeys(["append", "extend", "add"], LOG),
+_REFLECTION = {
+    **dict.fromkeys(["vars", "__dict__", "asdict", "astuple", "attrgetter"], ANY_ATTRIBUTE),
+    **dict.fromkeys(["globals", "eval"], ANY_GLOBAL),
 }
-_NAMED = frozenset(dis.hasname + dis.hasfree)
+_CALLS, _ATTRIBUTES = ("PRECALL", "CALL"), ("LOAD_ATTR", "LOAD_METHOD")
 
 
 @functools.lru_cache(4096)
-def uses_in(code: CodeType) -> Mapping[str, set[Hashable]]:
-    """Each name's uses. A pattern that is not known here counts as WHOLE, which is always safe."""
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    uses: dict[str, set[Hashable]] = {}
-    for at, each in enumerate(instructions):
-        if each.opname == "MATCH_CLASS":
-            uses[each.opname] = {WHOLE}
-        elif each.opname == "IMPORT_NAME":
-            uses.setdefault(each.argval, set()).add(IMPORT)
-        elif each.opname == "STORE_GLOBAL":
-            uses.setdefault(each.argval, set()).add(NEW_GLOBAL)
-        elif each.opcode in _NAMED and each.opname not in ("MAKE_CELL", "LOAD_CLOSURE"):
-            loads = each.opname.startswith("LOAD")
-            uses.setdefault(each.argval, set()).add(_use(instructions, at) if loads else WHOLE)
-    return uses
+def uses_in(code: CodeType) -> frozenset[tuple[str, Hashable]]:
+    """Names with their uses. A pattern that is not known here counts as WHOLE, which is safe."""
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    steps += steps[-1:] * 4  # to look ahead into
+    return frozenset(pair for at in range(len(steps) - 4) for pair in _uses_at(steps, at))
 
 
-def _use(instructions: list[dis.Instruction], at: int) -> Hashable:
+def _uses_at(steps: list[dis.Instruction], at: int) -> Iterator[tuple[str, Hashable]]:
+    operation, name = steps[at].opname, steps[at].argval
+    if operation == "MATCH_CLASS":
+        yield ANY_ATTRIBUTE, WHOLE
+    elif operation == "IMPORT_NAME":
+        yield name, IMPORT
+    elif steps[at].opcode in dis.hasname or operation.endswith("DEREF"):
+        yield name, STORE if operation.startswith(("STORE", "DELETE")) else _use(steps, at)
+        if name in _REFLECTION:
+            yield _REFLECTION[name], WHOLE
+        elif name in ("getattr", "setattr"):
+            yield _second_argument(steps, at) or ANY_ATTRIBUTE, STORE if name[0] == "s" else WHOLE
+
+
+def _text(step: dis.Instruction) -> str | None:
+    return step.argval if step.opname == "LOAD_CONST" and type(step.argval) is str else None
+
+
+def _second_argument(steps: list[dis.Instruction], at: int) -> str | None:
+    """Of a call like `getattr(a.b, "name")` or `getattr(a, "name", None)`."""
+    at += 2
+    while steps[at].opname == "LOAD_ATTR":
+        at += 1
+    ends = steps[at + 1 + (steps[at + 1].opname in ("LOAD_CONST", "LOAD_SMALL_INT"))]
+    return _text(steps[at]) if ends.opname in _CALLS else None
+
+
+def _use(steps: list[dis.Instruction], at: int) -> Hashable:
     """What the next instructions do with the value that this one loads."""
-    first, second = [*instructions[at + 1 : at + 3], instructions[-1]][:2]
-    if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-        return _BY_ATTRIBUTE.get(first.argval, WHOLE)
-    subscripts = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
-    if first.opname == "LOAD_CONST" and type(first.argval) is str and subscripts:
-        return (first.argval,)
-    if first.opname in ("PRECALL", "CALL") and first.arg == 1:
-        while instructions[at].opname == "LOAD_ATTR":
+    first, second = steps[at + 1 : at + 3]
+    if first.opname in _ATTRIBUTES:
+        key = first.argval == "get" and _second_argument(steps, at)
+        return (ITEM, key) if key else (ATTRIBUTE, first.argval)
+    if _text(first) and (second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"):
+        return ITEM, first.argval
+    if first.opname in _CALLS and first.arg == 1:
+        while steps[at].opname == "LOAD_ATTR":
             at -= 1
-        if (instructions[at - 1].opname, instructions[at - 1].argval) == ("LOAD_GLOBAL", "len"):
+        if (steps[at - 1].opname, steps[at - 1].argval) == ("LOAD_GLOBAL", "len"):
             return SIZE
     return WHOLE

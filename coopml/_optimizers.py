@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from . import _core
 from ._storage import Description, fields
+from ._tracing import depends_on
 
 Rate: TypeAlias = float | Callable[[int], float]
 _SGD, _NESTEROV, _ADAM, _ADAMW = range(4)  # as cm_rule in csrc/ops/train.h
@@ -103,6 +104,10 @@ class _Options:
         options = [f"{name}={value!r}" for name, value in vars(self).items() if value is not None]
         return f"{type(self).__name__}({', '.join(options)})"
 
+    def _note_use(self) -> None:
+        if _core.is_tracing():
+            depends_on(self, repr, "a schedule")
+
     def _checked(self, name: str, value: object) -> object:
         return _CHECKS[name](value, name)
 
@@ -120,6 +125,7 @@ class _Ramp(_Options):
 
     def __call__(self, step: int) -> float:
         """The learning rate at this step, counted from 0."""
+        self._note_use()
         if step < self.warmup:
             return self.lr * (step + 1) / self.warmup
         if step >= self.steps:
@@ -169,6 +175,7 @@ class Exponential(_Options):
 
     def __call__(self, step: int) -> float:
         """The learning rate at this step, counted from 0."""
+        self._note_use()
         first = self.interval if self.start is None else self.start
         last = step if self.end is None else min(step, self.end)
         rate = self.lr * self.decay ** max(0, (last - first) // self.interval + 1)

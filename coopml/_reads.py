@@ -1,50 +1,46 @@
 """The Python state that some code can reach, as a list of reads that can be repeated.
 
-A read applies a function to the result of an earlier read, and expects a pattern: a value, a weak
-reference to the object, a tuple of patterns, or ANY. Reads hold none of the user's objects alive.
+A read applies a function to the result of an earlier read, and expects a pattern of _patterns.py.
+Reads hold none of the user's objects alive.
 """
 
 import contextlib
-import functools
+import gc
 import io
-import sys
 import weakref
-from collections import UserDict, UserList, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence, Set
-from operator import attrgetter, call, is_not, itemgetter, methodcaller
-from types import (
-    CodeType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
-from typing import Any, ClassVar, NamedTuple
+from collections import UserDict, UserList, defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from functools import partial
+from operator import attrgetter, call, itemgetter, methodcaller
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._core import Array
-from ._host import asnumpy
-from ._name_uses import LOG, NEW_GLOBAL, REFLECTION, SIZE, WHOLE
+from ._core import Array, is_placeholder
+from ._name_uses import ANY_ATTRIBUTE, ANY_GLOBAL, ATTRIBUTE, ITEM, SIZE, STORE, WHOLE
+from ._patterns import (
+    ANY,
+    WRAPPERS,
+    Contents,
+    generator_in,
+    is_library,
+    is_read_only,
+    pattern_of,
+    slots_of,
+)
 
-ANY = NotImplemented
 # The results that come before any read's: the call's objects, and what the trace holds.
 ARGUMENTS, HELD = 0, 1
 
-_LIBRARIES = sys.stdlib_module_names | {"coopml", "numpy", "ml_dtypes"}
 _CONTAINERS = tuple, list, dict, set, deque, UserDict, UserList
+_MEASURES = {SIZE, *((ATTRIBUTE, name) for name in ("shape", "dtype", "ndim", "size"))}
+_LOGS = {(ATTRIBUTE, name) for name in ("append", "extend", "add")}  # They read nothing.
 # Attributes that lead to the user's functions without being named by them.
-_CALLED = "__call__", "__wrapped__", "_modules"
-# Objects that only wrap others.
-_PARTS: dict[Any, tuple[str, ...]] = {
-    MethodType: ("__self__", "__func__"),
-    functools.partial: ("func", "args", "keywords"),
-    (staticmethod, classmethod): ("__func__",),
-    property: ("fget",),
-    slice: ("start", "stop", "step"),
-}
-# A copy of a larger array would cost too much memory.
-_LARGEST_COPY = 256 << 20
+_CALLED = "__call__", "__wrapped__", "_modules", "registry"
+# Beyond these, to compare costs more than to trace.
+_MOST_BYTES, _MOST_ITEMS = 256 << 20, 20_000
 _MISSING = object()
 
 
@@ -55,28 +51,26 @@ class Read(NamedTuple):
     twin: int | None  # an earlier result that this one must be, in place of the pattern
 
 
-def is_library(module: object) -> bool:
-    """Whether this module's own state can be trusted not to change what it computes."""
-    name = module if isinstance(module, str) else ""
-    # The benchmark pays what a user's code pays.
-    return name.partition(".")[0] in _LIBRARIES and not name.startswith("coopml.bench")
-
-
 class Reads:
-    """Follows the names in `uses` from its roots, and goes further whenever there are more."""
+    """Follows names from its roots, and goes further whenever it learns of more uses.
 
-    def __init__(self, uses: Mapping[str, set[Hashable]], ran: set[CodeType]) -> None:
+    A use is of a name, of a code object, which has run, or of the id of an object whose library
+    code has.
+    """
+
+    def __init__(self) -> None:
         self.reads: list[Read] = []
         self.held: list[object] = []
         self.results: list[Any] = [None, self.held]
         self.paths = ["", ""]
-        self.generators: dict[int, object] = {}  # of random numbers on the host, by result
+        self.uses: defaultdict[Hashable, set[Hashable]] = defaultdict(set)
+        self.generators: dict[int, Any] = {}  # of random numbers on the host, by result
         self.logs: dict[int, int] = {}  # by id, the lengths of containers that are only added to
         self.unwatchable: str | None = None  # the path of something whose state cannot be read
-        self._uses, self._ran = uses, ran
         self._made: set[Hashable] = set()
         self._first: dict[int, int] = {}  # by an object's id, the first result that is it
-        self._open: list[Callable[[], object]] = []  # what new names can lead further from
+        self._waiting: defaultdict[Hashable, list[Callable[[], object]]] = defaultdict(list)
+        self._due: deque[Callable[[], object]] = deque()  # a queue, so that nothing recurses
         self._undo: list[Callable[[], object]] = []
 
     def add_arguments(self, objects: list[object], names: list[str]) -> None:
@@ -84,48 +78,67 @@ class Reads:
         for number, name in enumerate(names):
             self._follow(ARGUMENTS, number, itemgetter(number), name)
 
-    def add_function(self, function: object) -> None:
-        self._follow(HELD, id(function), self._holding(function), getattr(function, "__name__", ""))
+    def add_root(self, value: object, name: str) -> None:
+        if self._once(id(value), HELD):
+            self._follow(HELD, id(value), self._holding(value), name)
 
     def add_globals(self, namespace: dict[str, object]) -> None:
-        if (HELD, id(namespace)) not in self._made:
-            at = self._read(HELD, id(namespace), self._holding(namespace), "", ANY)
-            self._open.append(lambda: self._names(at, "", is_module=True))
+        if self._once(id(namespace), HELD):
+            at = self._read(HELD, self._holding(namespace), "", ANY)
+            self._names(at, "", [ANY_GLOBAL])
+            self._waiting[STORE].append(partial(self._new_globals, at))
 
     def add_value(
         self, owner: weakref.ref[Any], getter: Callable[[Any], object], name: str
     ) -> None:
         """Unless the owner is dead, and so was made by the trace."""
-        if owner() is not None and self._once(owner, getter):
-            at = self._read(HELD, getter, self._holding(owner), name, ANY)
-            self._follow(self._read(at, call, call, name, owner), getter, getter, name)
+        if owner() is not None and self._once(id(owner), getter):
+            at = self._read(HELD, self._holding(owner), name, ANY)
+            self._read(self._read(at, call, name, owner), getter, name)
 
-    def extend(self) -> None:
-        for step in self._open:  # It grows meanwhile, so nothing recurses.
-            step()
+    def learn(self, uses: Iterable[tuple[Hashable, Hashable]]) -> None:
+        for name, use in uses:
+            if use not in self.uses[name]:
+                self.uses[name].add(use)
+                self._due += self._waiting.get(name, ())
+                self._due += self._waiting[STORE] if use == STORE else ()
+        while self._due:
+            self._due.popleft()()
+
+    def has_met(self, value: object) -> bool:
+        return (id(value), type) in self._made
 
     def undo(self) -> None:
-        """Put back every binding and container as it was first seen."""
+        """Put back what the code has assigned to, and containers that hold a trace's Arrays."""
         for step in reversed(self._undo):
             step()
 
     def forget(self) -> None:
         """Lets go of the user's objects now, and not when the collector finds this one's cycles."""
-        self.results, self.generators, self._open, self._undo = [], {}, [], []
+        for each in self.generators, self._waiting, self._due, self._undo, self.results:
+            each.clear()
 
     def _holding(self, value: object) -> Callable[[Any], object]:
         self.held.append(value)
         return itemgetter(len(self.held) - 1)
 
-    def _read(
-        self, source: int, key: object, function: Any, path: str, pattern: object = _MISSING
-    ) -> int:
+    def _once(self, *key: Hashable) -> bool:
+        new = key not in self._made
+        self._made.add(key)
+        return new
+
+    def _when(self, names: Iterable[Hashable], step: Callable[[], object]) -> None:
+        """Takes the step if one of these is used, and again after each new use."""
+        for name in names:
+            self._waiting[name].append(step)
+            if self.uses.get(name):
+                self._due.append(step)
+
+    def _read(self, source: int, function: Any, path: str, pattern: object = _MISSING) -> int:
         """Adds a read, and returns the number of its result."""
-        self._made.add((source, key))
-        value, number = function(self.results[source]), len(self.results)
-        twin = None
+        value, number, twin = function(self.results[source]), len(self.results), None
         if pattern is _MISSING:
-            pattern = _pattern_of(value)
+            pattern = pattern_of(value)
             if pattern is ANY and self._first.setdefault(id(value), number) != number:
                 twin = self._first[id(value)]
         self.reads.append(Read(source, function, pattern, twin))
@@ -133,246 +146,200 @@ class Reads:
         self.paths.append(path)
         return number
 
-    def _follow(
-        self, source: int, key: object, function: Any, path: str, name: str | None = None
-    ) -> None:
-        """Reads an object, and then as much of its inside as the uses of `name` need."""
-        if (source, key) in self._made:
+    def _follow(self, source: int, key: object, get: Any, path: str, *names: Hashable) -> None:
+        """Reads an object, and then as much of its inside as the uses of these names need."""
+        if not self._once(source, key, None):
             return
-        at = self._read(source, key, function, path)
-        value, pattern = self.results[at], self.reads[-1].pattern
-        if generator := _generator_in(value):
+        at = self._read(source, get, path)
+        value = self.results[at]
+        if generator := generator_in(value):
             self.generators[at] = generator
-        elif pattern is not value and type(value) is not Array:
-            self._open.append(lambda: self._enter(at, self._uses.get(name or "", {WHOLE})))
+        elif self.reads[-1].pattern is not value and type(value) is not Array:
+            self._when(names, partial(self._enter, at, names))
+            self._due.append(partial(self._enter, at, names))
 
-    def _once(self, value: object, what: Hashable) -> bool:
-        new = (key := (what, id(value), None)) not in self._made
-        self._made.add(key)
-        return new
-
-    def _enter(self, at: int, uses: set[Hashable]) -> None:
+    def _enter(self, at: int, names: tuple[Hashable, ...]) -> None:
         value, path = self.results[at], self.paths[at]
-        if self._once(value, type):
-            self._enter_object(at)
-        if isinstance(value, np.ndarray) and uses == {SIZE}:
-            if (at, SIZE) not in self._made:
-                self._read(at, SIZE, attrgetter("shape", "dtype"), path, (value.shape, value.dtype))
-        elif isinstance(value, list | set | deque) and uses == {LOG}:
-            if self._once(value, LOG):
-                self.logs[id(value)] = len(value)
-                self._keep_copy(value)
-        elif type(value) is dict and all(type(use) is tuple for use in uses):
-            for key in [use[0] for use in uses if type(use) is tuple]:
-                self._item(at, key, f"{path}[{key!r}]", None)
-        elif self._once(value, WHOLE):
-            self._enter_contents(at)
+        uses = {use for name in names for use in self.uses.get(name, ())} - {STORE}
+        uses = uses if uses else {WHOLE}
+        try:
+            if isinstance(value, ModuleType):
+                self._enter_module(at, uses)
+                return
+            if self._once(id(value), type):
+                self._enter_object(at)
+            self._enter_contents(at, uses)
+        except Exception:  # Proxies and lazy objects may refuse to be looked at.
+            self.unwatchable = path
+
+    def _enter_module(self, at: int, uses: set[Any]) -> None:
+        module, path = self.results[at], self.paths[at]
+        trusted = is_library(module.__name__)
+        if all(use[0] == ATTRIBUTE for use in uses):
+            for name in [name for _, name in uses if name in vars(module)]:
+                value = vars(module)[name]
+                if not trusted or isinstance(value, ModuleType) or generator_in(value):
+                    self._follow(at, name, attrgetter(name), f"{path}.{name}", name)
+        elif not trusted and self._once(at, vars):
+            self._names(self._read(at, vars, path, ANY), f"{path}.", [ANY_ATTRIBUTE])
 
     def _enter_object(self, at: int) -> None:
         value, path = self.results[at], self.paths[at]
         kind = type(value)
-        if isinstance(value, FunctionType):
-            self._open.append(lambda: self._function(at))
         if isinstance(value, type):
             if is_library(value.__module__):
                 return
             self._follow(at, "__bases__", attrgetter("__bases__"), path)
         elif not is_library(kind.__module__):
             self._follow(at, type, type, path)
-            self._open.append(lambda: self._slots(at))
+            for name in slots_of(value):
+                self._when([name, ANY_ATTRIBUTE], partial(self._attribute, at, name))
         elif self.reads[at - 2].pattern is ANY:
-            self._read(at, type, type, path, kind)
-        if isinstance(value, weakref.ref):
+            self._read(at, type, path, kind)
+        for name in (n for kinds, ns in WRAPPERS.items() if isinstance(value, kinds) for n in ns):
+            self._follow(at, name, attrgetter(name), path)
+        if isinstance(value, FunctionType):
+            self._when([value.__code__], partial(self._enter_function, at))
+        elif isinstance(value, weakref.ref):
             self._follow(at, call, call, path)
-        for names in (names for kinds, names in _PARTS.items() if isinstance(value, kinds)):
-            for name in names:
-                self._follow(at, name, attrgetter(name), path)
-        if isinstance(value, ModuleType):
-            inside = self._read(at, vars, vars, path, ANY)
-            self._open.append(lambda: self._names(inside, f"{path}.", is_module=True))
-        elif hasattr(value, "__dict__") and (kind is not FunctionType or vars(value)):
-            inside = self._read(at, vars, vars, path, ANY)
-            ours = kind.__module__.startswith("coopml") and is_library(kind.__module__)
-            if not ours and not isinstance(value, type):  # Those gain caches as they are used.
-                self._read(inside, tuple, tuple, f"the attributes of {path}", tuple(vars(value)))
-                self._keep_copy(vars(value))
-            self._open.append(lambda: self._names(inside, f"{path}.", is_ours=ours))
+        elif isinstance(value, ContextVar):
+            self._follow(at, call, methodcaller("get", None), path)
+        elif kind.__name__ == "_lru_cache_wrapper":  # Nothing else shows its results.
+            self._items(at, gc.get_referents, path)
+        if hasattr(value, "__dict__"):
+            self._enter_attributes(at)
 
-    def _enter_contents(self, at: int) -> None:
+    def _enter_attributes(self, at: int) -> None:
         value, path = self.results[at], self.paths[at]
-        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
-            self.unwatchable = path
+        inside, module = self._read(at, vars, path, ANY), type(value).__module__
+        if is_library(module) and str(module).startswith("coopml"):
+            for name in vars(value):  # `_net` stands behind the property `net`.
+                self._entry(inside, name, f"{path}.{name}", [name.removeprefix("_")])
+            return
+        self._read(inside, tuple, f"the attributes of {path}", tuple(vars(value)))
+        self._names(inside, f"{path}.", [ANY_ATTRIBUTE, id(value)])
+        self._undo.append(partial(self._drop_new, vars(value), set(vars(value))))
+
+    def _enter_function(self, at: int) -> None:
+        function, path = self.results[at], self.paths[at]
+        self._read(at, attrgetter("__code__"), path, weakref.ref(function.__code__))
+        for name in "__defaults__", "__kwdefaults__":
+            if getattr(function, name):
+                self._follow(at, name, attrgetter(name), f"{path}.{name}")
+        names = function.__code__.co_freevars
+        cells = self._read(at, attrgetter("__closure__"), path, ANY) if names else at
+        for k, name in enumerate(names):
+            cell = function.__closure__[k]
+            with contextlib.suppress(ValueError):  # It is empty.
+                self._undo_store(name, partial(setattr, cell, "cell_contents", cell.cell_contents))
+                own = self._read(cells, itemgetter(k), name, ANY)
+                self._follow(own, k, attrgetter("cell_contents"), name, name, ANY_GLOBAL)
+
+    def _enter_contents(self, at: int, uses: set[Any]) -> None:
+        value, path = self.results[at], self.paths[at]
+        is_container = isinstance(value, _CONTAINERS) or (
+            isinstance(value, Collection) and is_library(type(value).__module__)
+        )
+        if isinstance(value, np.ndarray) and uses <= _MEASURES:
+            self._read(at, attrgetter("shape", "dtype"), path, (value.shape, value.dtype))
+        elif is_container and uses == {SIZE}:
+            self._read(at, len, path)
+        elif isinstance(value, list | set | deque) and uses <= _LOGS:
+            self.logs.setdefault(id(value), len(value))
+            self._undo.append(partial(_refill, value, value.copy()))
+        elif type(value) is dict and all(use[0] == ITEM for use in uses):
+            self._undo.append(partial(_refill, value, value.copy()))
+            for _, key in uses:
+                self._item(at, key, f"{path}[{key!r}]")
+        elif not self._once(id(value), WHOLE) or type(value).__name__ == "_Environ":
+            pass
         elif isinstance(value, np.ndarray) and value.dtype.hasobject:
             self._follow(at, list, methodcaller("tolist"), path)
         elif hasattr(type(value), "__array__") or isinstance(value, bytearray | memoryview):
-            if isinstance(value, np.ndarray) and _is_read_only(value):
-                return
-            if getattr(value, "nbytes", 0) <= _LARGEST_COPY:
-                with contextlib.suppress(TypeError, ValueError, RuntimeError, BufferError):
-                    self._read(at, _Contents, _Contents.of(value), path, True)
-                    return
+            self._enter_data(at)
+        elif is_container:
+            self._enter_container(at)
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             self.unwatchable = path
-        elif isinstance(value, _CONTAINERS) or (
-            isinstance(value, Mapping | Sequence | Set) and is_library(type(value).__module__)
-        ):
-            if self.logs.pop(id(value), len(value)) != len(value):
-                self.unwatchable = path
-            self._keep_copy(value)
-            if isinstance(value, Mapping):
-                self._items(at, tuple, [f"a key of {path}"] * len(value))
-                self._items(at, _values, [f"{path}[{key!r}]" for key in value])
-            else:
-                self._items(at, tuple, None)
 
-    def _items(self, at: int, listing: Callable[[Any], tuple[Any, ...]], paths: Any) -> None:
-        items, path = listing(self.results[at]), self.paths[at]
-        patterns = tuple(item if _pattern_of(item) is item else ANY for item in items)
-        inside = self._read(at, listing, listing, path, patterns)
+    def _enter_data(self, at: int) -> None:
+        value, path = self.results[at], self.paths[at]
+        # To look at one with chunks would compute it, or read it from disk.
+        if hasattr(type(value), "chunks") or is_read_only(value):
+            return
+        if getattr(value, "nbytes", 0) > _MOST_BYTES:
+            self.unwatchable = path
+        else:
+            self._read(at, Contents.of(value), path, True)
+
+    def _enter_container(self, at: int) -> None:
+        value, path = self.results[at], self.paths[at]
+        if self.logs.pop(id(value), len(value)) != len(value) or len(value) > _MOST_ITEMS:
+            self.unwatchable = path
+            return
+        if isinstance(value, dict | list | set | deque):
+            self._undo.append(partial(_refill, value, value.copy()))
+        self._items(at, tuple, path)
+        if isinstance(value, Mapping):
+            self._items(at, methodcaller("values"), path, [*value])
+
+    def _items(self, at: int, listing: Any, path: str, keys: list[Any] | None = None) -> None:
+        source = at if listing is tuple else self._read(at, listing, path, ANY)
+        items = tuple(self.results[source])
+        patterns = tuple(item if pattern_of(item) is item else ANY for item in items)
+        inside = self._read(source, tuple, path, patterns)
         for k, item in enumerate(items):
             if patterns[k] is not item:
-                self._follow(inside, k, itemgetter(k), paths[k] if paths else f"{path}[{k}]")
+                self._follow(inside, k, itemgetter(k), f"{path}[{keys[k] if keys else k!r}]")
 
-    def _names(self, at: int, prefix: str, is_module: bool = False, is_ours: bool = False) -> None:
-        """Follows the entries of a namespace that the code may use."""
-        namespace, uses = self.results[at], self._uses
-        everything = not (is_module or is_ours) and not REFLECTION.isdisjoint(uses)
-        trusted = is_module and is_library(namespace.get("__name__"))
-        for name in [*filter(namespace.__contains__, uses)] if is_module else [*namespace]:
-            value = namespace[name]
-            if is_ours:  # `_net` stands behind the property `net`.
-                named = name.removeprefix("_") in uses or name in _CALLED
-            elif trusted:
-                named = (
-                    isinstance(value, ModuleType) or name == "environ" or bool(_generator_in(value))
-                )
-            else:
-                named = name in uses or name in _CALLED
-                named |= everything and not str(name).startswith("__")
-                named |= isinstance(value, FunctionType) and value.__code__ in self._ran
-            if named:
-                self._item(at, name, f"{prefix}{name}", None if everything else name)
-        for name in [name for name in uses if NEW_GLOBAL in uses[name]] if not prefix else ():
+    def _names(self, at: int, prefix: str, wildcards: list[Hashable]) -> None:
+        """Follows each entry of a namespace once the code may use it."""
+        for name, value in [*self.results[at].items()]:
+            runs = [value.__code__] if isinstance(value, FunctionType) else []
+            names = [name, *([] if str(name).startswith("__") else wildcards)]
+            self._entry(at, name, f"{prefix}{name}", names, *runs)
+
+    def _entry(self, at: int, key: str, path: str, names: list[Hashable], *more: Hashable) -> None:
+        step = partial(self._item, at, key, path, *names)
+        self._when([*names, *more], step)
+        if key in _CALLED:
+            self._due.append(step)
+
+    def _item(self, at: int, key: str, path: str, *names: Hashable) -> None:
+        namespace, owner = self.results[at], self.results[self.reads[at - 2].source]
+        if not self._once(at, key):
+            return
+        if key in namespace:
+            self._follow(at, key, itemgetter(key), path, *names)
+        else:
+            self._read(at, methodcaller("__contains__", key), path, False)
+        target = owner if isinstance(owner, type) else namespace
+        self._undo_store(key, partial(_bind, target, key, namespace.get(key, _MISSING)))
+
+    def _attribute(self, at: int, name: str) -> None:
+        value = self.results[at]
+        self._undo_store(name, partial(object.__setattr__, value, name, getattr(value, name)))
+        self._follow(at, name, attrgetter(name), f"{self.paths[at]}.{name}", name, ANY_ATTRIBUTE)
+
+    def _new_globals(self, at: int) -> None:
+        for name in [name for name in self.uses if type(name) is str and self._stores(name)]:
             self._item(at, name, name, name)
 
-    def _item(self, at: int, key: str, path: str, name: str | None) -> None:
-        if (at, key) in self._made:
-            return
-        namespace = self.results[at]
-        if key in namespace:
-            self._follow(at, key, itemgetter(key), path, name)
-        else:
-            self._read(at, key, methodcaller("__contains__", key), path, False)
-        owner = self.results[self.reads[at - 2].source]
-        target = owner if isinstance(owner, type) else namespace
-        self._undo.append(functools.partial(_bind, target, key, namespace.get(key, _MISSING)))
+    def _stores(self, name: str) -> bool:
+        return STORE in self.uses.get(name, ())
 
-    def _slots(self, at: int) -> None:
-        value, everything = self.results[at], not REFLECTION.isdisjoint(self._uses)
-        for name in slots_of(value):
-            if (everything or name in self._uses) and (at, name) not in self._made:
-                self._follow(at, name, attrgetter(name), f"{self.paths[at]}.{name}")
-                old = getattr(value, name)
-                self._undo.append(functools.partial(object.__setattr__, value, name, old))
+    def _undo_store(self, name: str, step: Callable[[], object]) -> None:
+        self._undo.append(lambda: self._stores(name) and step())
 
-    def _function(self, at: int) -> None:
-        function, path = self.results[at], self.paths[at]
-        code = function.__code__
-        if code not in self._ran:
-            return
-        if (at, "__code__") not in self._made:
-            self._read(at, "__code__", attrgetter("__code__"), path, weakref.ref(code))
-            for name in "__defaults__", "__kwdefaults__":
-                if getattr(function, name):
-                    self._follow(at, name, attrgetter(name), f"{path}.{name}")
-        for k, name in enumerate(code.co_freevars):
-            if name in self._uses and (at, k) not in self._made:
-                cell = function.__closure__[k]
-                with contextlib.suppress(ValueError):  # It is empty.
-                    old = cell.cell_contents
-                    cells = self._read(at, k, attrgetter("__closure__"), name, ANY)
-                    own = self._read(cells, k, itemgetter(k), name, ANY)
-                    self._follow(own, k, attrgetter("cell_contents"), name, name)
-                    self._undo.append(functools.partial(setattr, cell, "cell_contents", old))
-
-    def _keep_copy(self, container: Any) -> None:
-        if isinstance(container, dict | list | set | deque):
-            self._undo.append(functools.partial(_refill, container, container.copy()))
-
-
-class _Contents:
-    """Tells whether host data still has these values. All traces share one for each array."""
-
-    _shared: ClassVar[MutableMapping[int, "_Contents"]] = weakref.WeakValueDictionary()
-
-    def __init__(self, data: object) -> None:
-        host = asnumpy(data)
-        self._layout, self._bytes = (host.dtype, host.shape), host.tobytes()
-
-    @classmethod
-    def of(cls, data: object) -> "_Contents":
-        contents = cls._shared.get(id(data))
-        if contents is None or not contents(data):
-            contents = cls._shared[id(data)] = cls(data)
-        return contents
-
-    def __call__(self, data: object) -> bool:
-        host = asnumpy(data)
-        # `startswith` compares in place.
-        return (host.dtype, host.shape) == self._layout and self._bytes.startswith(
-            host.ravel().view(np.uint8).data
-        )
-
-
-def slots_of(value: object) -> list[str]:
-    """The names of its slots that are filled."""
-    return [
-        name
-        for kind in type(value).__mro__
-        if "__slots__" in vars(kind)
-        for name, member in vars(kind).items()
-        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
-    ]
-
-
-def _pattern_of(value: object) -> object:
-    """The value itself if nothing in it can change, or else its identity if that can be had."""
-    if isinstance(value, (int, float, str, bytes)) or value is None:
-        return value
-    kind: Any = type(value)
-    by_identity = kind.__eq__ is object.__eq__ or isinstance(value, Array | np.ndarray)
-    if by_identity and kind.__weakrefoffset__:
-        return weakref.ref(value)
-    is_compound = isinstance(value, (tuple, Mapping, weakref.ref, Iterator, np.inexact, *_PARTS))
-    has_state = hasattr(value, "__dict__") or (not is_library(kind.__module__) and slots_of(value))
-    return ANY if is_compound or has_state or not kind.__hash__ else value
-
-
-def _generator_in(value: object) -> object | None:
-    """The host's generator of random numbers that this is, or is a method of."""
-    owner = getattr(value, "__self__", value) if callable(value) else value
-    # Neither module need have been imported.
-    if (numpy := sys.modules.get("numpy.random")) and isinstance(owner, numpy.Generator):
-        return getattr(owner, "bit_generator", None)
-    kinds = (numpy.RandomState, numpy.BitGenerator) if numpy else ()
-    is_pythons = type(owner) is getattr(sys.modules.get("random"), "Random", None)
-    return owner if is_pythons or isinstance(owner, kinds) else None
-
-
-def _is_read_only(data: object) -> bool:
-    """Whether no other view can write it either."""
-    while isinstance(data, np.ndarray) and not data.flags.writeable:
-        data = data.base
-    return data is None or type(data) is bytes
-
-
-def _values(mapping: Mapping[Any, Any]) -> tuple[Any, ...]:
-    return tuple(mapping.values())
+    def _drop_new(self, attributes: Any, old: set[str]) -> None:
+        for name in set(attributes) - old if isinstance(attributes, dict) else ():
+            if self._stores(name) or is_placeholder(attributes[name]):
+                del attributes[name]
 
 
 def _bind(target: Any, key: str, value: object) -> None:
     if isinstance(target, type):
-        if vars(target).get(key) is not value:
-            setattr(target, key, value)
+        setattr(target, key, value)
     elif value is _MISSING:
         target.pop(key, None)
     else:
@@ -380,9 +347,13 @@ def _bind(target: Any, key: str, value: object) -> None:
 
 
 def _refill(container: Any, items: Any) -> None:
-    listings = (tuple, _values) if isinstance(container, dict) else (tuple,)
-    if len(container) != len(items) or any(
-        any(map(is_not, listing(container), listing(items))) for listing in listings
-    ):
+    if _holds_placeholder(container, depth=3):
         container.clear()
         (container.update if isinstance(container, dict | set) else container.extend)(items)
+
+
+def _holds_placeholder(value: Any, depth: int) -> bool:
+    if depth and isinstance(value, dict | list | tuple | deque):
+        items = value.values() if isinstance(value, dict) else value
+        return any(_holds_placeholder(item, depth - 1) for item in items)
+    return is_placeholder(value)

@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from collections import deque
 from collections.abc import Callable, Container, Hashable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
@@ -10,11 +11,25 @@ import numpy as np
 
 from ._core import Array, is_placeholder
 from ._dlpack import is_foreign
-from ._reads import is_library, slots_of
+from ._patterns import is_library, slots_of
 
 Builder: TypeAlias = Callable[[Iterator[Array]], Any]
 
 _PLAIN = frozenset([type(None), bool, int, str, bytes])
+
+
+class Receiver:
+    """A method's `self`, which is watched and not taken apart, even if it is a dataclass."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def is_receiver(first: object, method: str) -> bool:
+    kind = type(first)
+    return hasattr(kind, method) and not (is_library(kind.__module__) or isinstance(first, tuple))
 
 
 def flatten(tree: Any, arrays: list[Any], objects: list[object]) -> Hashable:
@@ -43,7 +58,9 @@ def flatten(tree: Any, arrays: list[Any], objects: list[object]) -> Hashable:
         return None
     if _is_record(tree):
         return kind, *[(key, flatten(item, arrays, objects)) for key, item in _parts(tree)]
-    objects.append(tree)
+    objects.append(tree.value if kind is Receiver else tree)
+    if kind is Receiver:
+        return kind, id(tree.value)
     if kind is MethodType:
         return kind, id(tree.__self__), id(tree.__func__)
     # An id does not keep the object alive. Its state is watched, so a successor may have it too.
@@ -55,7 +72,7 @@ def flatten(tree: Any, arrays: list[Any], objects: list[object]) -> Hashable:
 def leaves(tree: object, path: str) -> Iterator[tuple[str, object]]:
     """All that `flatten` does not take apart, each with the expression that gives it."""
     if not _is_record(tree):
-        yield path, tree
+        yield path, tree.value if isinstance(tree, Receiver) else tree
         return
     for key, item in _items(tree):
         yield from leaves(item, f"{path}[{key!r}]")
@@ -67,6 +84,8 @@ def argument_builder(tree: Any) -> Builder:
     """Makes copies of a tree, with other arrays in the places that `flatten` finds."""
     if isinstance(tree, Array | np.ndarray) or is_foreign(tree):
         return next
+    if isinstance(tree, Receiver):
+        return lambda _: tree.value
     return _copier(tree, argument_builder) if _is_record(tree) else lambda _: tree
 
 
@@ -82,14 +101,16 @@ def result_builder(tree: Any, arrays: list[Array], existing: Container[int]) -> 
             arrays.append(part)
             return next
         is_known = id(part) in existing
-        if isinstance(part, np.ndarray) and not is_known:
+        if isinstance(part, np.ndarray | set | bytearray) and not is_known:
             return lambda _: part.copy()
         is_new = not is_known and not isinstance(part, type | FunctionType | ModuleType)
         if id(part) not in entered and (_is_record(part) or is_new):
             count = len(arrays)
             entered.add(id(part))
             builder = _copier(part, build)
-            if _is_record(part) or any(map(is_placeholder, arrays[count:])):
+            kind: Any = type(part)
+            is_plain = kind.__new__ is object.__new__ and not is_library(kind.__module__)
+            if _is_record(part) or is_plain or any(map(is_placeholder, arrays[count:])):
                 entered.remove(id(part))
                 return builder
             del arrays[count:]
@@ -103,10 +124,10 @@ def result_builder(tree: Any, arrays: list[Array], existing: Container[int]) -> 
 
 def _is_record(tree: object) -> bool:
     """Whether it stands for its contents, and has no identity that matters."""
-    kind = type(tree)
-    return issubclass(kind, (tuple, list, dict)) or (
-        hasattr(kind, "__dataclass_fields__") and kind.__eq__ is not object.__eq__
-    )
+    kind: Any = type(tree)
+    if options := getattr(kind, "__dataclass_params__", None):
+        return bool(options.eq and (options.frozen or not kind.__hash__))
+    return issubclass(kind, (tuple, list, dict))
 
 
 def _attributes(tree: object) -> dict[str, Any]:
@@ -116,7 +137,7 @@ def _attributes(tree: object) -> dict[str, Any]:
 def _items(tree: object) -> list[tuple[Any, Any]]:
     if isinstance(tree, dict):
         return [*tree.items()]
-    return [*enumerate(tree)] if isinstance(tree, tuple | list) else []
+    return [*enumerate(tree)] if isinstance(tree, tuple | list | deque) else []
 
 
 def _parts(tree: object) -> list[tuple[Any, Any]]:
@@ -124,16 +145,19 @@ def _parts(tree: object) -> list[tuple[Any, Any]]:
 
 
 def _copier(tree: Any, build: Callable[[Any], Builder]) -> Builder:
-    kind, items = type(tree), [(key, build(item)) for key, item in _items(tree)]
+    kind: Any = type(tree)
+    items = [(key, build(item)) for key, item in _items(tree)]
     if kind is tuple or kind is list:
         return lambda arrays: kind([builder(arrays) for _, builder in items])
     attributes = [(name, build(value)) for name, value in _attributes(tree).items()]
+
+    original = None if kind.__new__ is object.__new__ else tree
 
     def make(arrays: Iterator[Array]) -> Any:
         if issubclass(kind, tuple):
             made = tuple.__new__(kind, [builder(arrays) for _, builder in items])
         else:
-            made = copy.copy(tree)
+            made = object.__new__(kind) if original is None else copy.copy(original)
             for key, builder in items:
                 made[key] = builder(arrays)
         for name, builder in attributes:

@@ -9,6 +9,7 @@ from .. import _core
 from .._core import Array
 from .._device_checks import Check
 from .._jit import jit
+from .._views import broadcast_to
 from ._composite import Composite
 from ._encoding import Encoding
 from ._grid import _Grid
@@ -24,8 +25,10 @@ _OUTSIDE = Check(
 )
 
 
-def check_box(encoding: Encoding | None, x: Array, *, waits: bool) -> None:
-    """`x` is (rows, dims)."""
+def check_box(
+    encoding: Encoding | None, x: Array, weight: Array | None, *, waits: bool
+) -> Array | None:
+    """`x` is (rows, dims). Gives the rows' weights, which are NaN if the check fails."""
     sides: list[tuple[int, float, float]] = []
     column = 0
     for part in encoding.parts if isinstance(encoding, Composite) else filter(None, [encoding]):
@@ -33,17 +36,26 @@ def check_box(encoding: Encoding | None, x: Array, *, waits: bool) -> None:
             sides += zip(range(column, column + part.dims), *part.bounds, strict=True)
         column += part.dims
     if not sides or not len(x):
-        return
-    sample = x[:: len(x) // _SAMPLE | 1]
+        return weight
+    sample = slice(None, None, len(x) // _SAMPLE | 1)
     # A fifth, and enough more that chance does not give it.
-    most = math.ceil(20 + 150 / math.sqrt(len(sample)))
-    (_OUTSIDE.now if waits else _OUTSIDE.later)(_percent_outside(sample, sides), 0, most)
+    most = math.ceil(20 + 150 / math.sqrt(len(x[sample])))
+    percent = _percent_outside(x[sample], None if weight is None else weight[sample], sides)
+    if waits:
+        _OUTSIDE.now(percent, 0, most)
+        return weight
+    _OUTSIDE.later(percent, 0, most)
+    kept = np.float32(1) if weight is None else weight
+    return broadcast_to(_core.where(percent < most, kept, np.float32("nan")), len(x))
 
 
 @jit
-def _percent_outside(x: Array, sides: list[tuple[int, float, float]]) -> Array:
+def _percent_outside(
+    x: Array, weight: Array | None, sides: list[tuple[int, float, float]]
+) -> Array:
     outside: Any = False
     for column, low, high in sides:
         distance = abs(x[:, column] - (low + high) / 2)
         outside = outside | (distance > (high - low) * (0.5 + _MARGIN))
+    outside = outside if weight is None else outside & (weight != 0)
     return _core.rint(outside.sum(dtype=np.float32) * (100 / len(x))).astype(np.int32)

@@ -48,6 +48,11 @@ class Trainable(Storable):
         """The length of the result's last axis."""
         return self._shapes[0][-1].outputs
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("weight", "bias", "weights") and type(self).__module__.startswith("coopml"):
+            raise AttributeError(f"setting {name} would have no effect: use from_weights")
+        super().__setattr__(name, value)
+
     @abstractmethod
     def __getstate__(self) -> dict[str, Any]: ...
 

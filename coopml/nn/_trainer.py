@@ -158,13 +158,18 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         """
         wants_dx = input_gradient is not False and flag(input_gradient, "input_gradient")
         device, rows, row_ids = self._rows(x, target, sample_weight, ids)
-        self._check_box(rows[0])
+        weight = rows[2]
+        if self._checks_box():  # Only the first step waits. A later one skips itself.
+            waits = self._state.device is None and not _core.is_tracing()
+            weight = check_box(self._net.encoding, rows[0], weight, waits=waits)
         unchecked = isinstance(ids, Array) or (self._has_labels and isinstance(target, Array))
         loss = _core.empty((), FLOAT32, device)
         # The step skips itself after a bad id or label, so only its results wait for the check.
         if unchecked:
             self._check_on_device(rows, row_ids, loss)
-        dx = self._step(device, rows, row_ids, loss, wants_dx)[1]
+        dx = self._step(device, (*rows[:2], weight), row_ids, loss, wants_dx, rows[2] is not None)[
+            1
+        ]
         if unchecked and dx is not None:
             self._check_on_device(rows, row_ids, dx)
         return loss if dx is None else (loss, dx.reshape(np.shape(x)))
@@ -172,8 +177,8 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     def apply(self, grads: WeightsLike | BankGradients | Sequence[WeightsLike]) -> None:
         """One step of the optimiser, on gradients from `net.vjp`. It does not wait."""
         device = self._state.device or _first_device(grads) or self._net.device
-        if (x := getattr(grads, "_x", None)) is not None:
-            self._check_box(x)
+        if (x := getattr(grads, "_x", None)) is not None and self._checks_box():
+            check_box(self._net.encoding, x, None, waits=True)
         if isinstance(self._net, MLPBank):
             gradient, table_gradient, starts = _bank_vjp.flatten(self._net, grads, device)
             model, rule, state, steps = self._begin(device)
@@ -222,7 +227,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         inputs = inputs.astype(self._net._input_dtype, copy=False)
         targets = targets.astype(np.int32 if has_labels else FLOAT32, copy=False)
         row_ids = None if row_ids is None else row_ids.astype(np.int32, copy=False)
-        check_box(self._net.encoding, inputs, waits=True)
+        check_box(self._net.encoding, inputs, weight, waits=True)
         whole = inputs, targets, weight, row_ids
         if size is not None and size >= len(inputs):
             size = None
@@ -235,7 +240,9 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             for stretch in stretches(steps):
                 for index in stretch:
                     batch = whole if size is None else sampler.draw(size, *whole)
-                    self._step(device, batch[:3], batch[3], losses[index, ...])
+                    self._step(
+                        device, batch[:3], batch[3], losses[index, ...], False, weight is not None
+                    )
                 history += losses[stretch.start : stretch.stop].tolist()
                 if bar is not None:
                     bar.set_postfix_str(f"loss={history[-1]:.4g}", refresh=False)
@@ -310,9 +317,10 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         rows: Rows,
         ids: Array | None,
         out: Array | None,
-        wants_dx: bool = False,
+        wants_dx: bool,
+        weighted: bool,
     ) -> tuple[Array, Array | None]:
-        model, rule, state, steps = self._begin(device, rows[2] is not None)
+        model, rule, state, steps = self._begin(device, weighted)
         batch = Batch(*rows, self._loss, self._huber_delta)
         rest = rule, state, self._deterministic, out, wants_dx
         if ids is None:
@@ -372,11 +380,11 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             used = ids if weight is None else _core.where(weight != 0, ids, 0)
             NETWORK_IDS.later(used, 0, len(self._net), dependent)
 
-    def _check_box(self, x: Array) -> None:
-        """On a sample of the steps, since it costs two kernels. Only the first waits."""
-        is_first = self._state.device is None
-        if self._net._table and (is_first or _core.is_tracing() or self._state.steps % 64 == 0):
-            check_box(self._net.encoding, x, waits=is_first and not _core.is_tracing())
+    def _checks_box(self) -> bool:
+        """Only a sample of the steps do, since it takes three kernels."""
+        return self._net._table is not None and (
+            _core.is_tracing() or self._state.device is None or self._state.steps % 64 == 0
+        )
 
     def _moment_names(self) -> tuple[str, ...]:
         return self._optimizer._moments + (("average",) if self._ema else ())

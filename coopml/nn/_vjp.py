@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from .. import _core
 from .._core import Array, Device
-from .._creation import Operand, asarray, zeros
+from .._creation import Operand, zeros
 from .._manipulation import concat
 from .._tracing import at_each_run
 from . import _gradients
-from ._batches import FLOAT32, Data, as_data, as_input, upload
+from ._batches import FLOAT32, Data, as_data, as_input, input_rows, upload
 from ._layers import Layers, split
 
 if TYPE_CHECKING:
@@ -43,7 +43,9 @@ class Recording:
 
     def __init__(self, net: Trainable, x: Operand, device: Device) -> None:
         # `backward` repeats the forward pass, so it needs x as it is now.
-        self.x = asarray(as_input(net, x, device), net._input_dtype, device=device, copy=True)
+        data = as_input(net, x, device)
+        rows = input_rows(net, data, data.size // data.shape[-1], device)
+        self.x = (rows.copy() if isinstance(data, Array) else rows).reshape(data.shape)
         self._net, self._version = net, _version(net)
 
     def rows(self, dy: Operand) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import pytest
 
 import coopml as cm
 from coopml import nn
-from processes import run_isolated
+from processes import run_isolated, run_script
 from training import LABELS, POINTS, TARGET, X, network, values
 
 eager_and_jit = pytest.mark.parametrize("wrap", [lambda f: f, cm.jit], ids=["eager", "jit"])
@@ -157,6 +157,7 @@ TRAININGS = {
     "fit": lambda trainer, x: trainer.fit(x, TARGET, 2, progress=False),
     "step": lambda trainer, x: trainer.step(x, TARGET),
     "jit": lambda trainer, x: cm.jit(trainer.step)(x, TARGET),
+    "jit on Arrays": lambda trainer, x: cm.jit(trainer.step)(*map(cm.asarray, (x, TARGET))).item(),
     "vjp": train_by_vjp,
 }
 
@@ -198,6 +199,7 @@ def test_overflow_is_reported_in_banks_kernels_and_training():
     for call in [
         *[lambda row=row: bank(row, 0) for row in (*rows, cm.asarray(rows[:1]))],
         *[lambda row=row: kernel(1, x=row, out=out) for row in rows],
+        lambda: net.vjp(cm.asarray(rows[:1])),
         lambda: nn.Trainer(net).step(rows, np.zeros(2)),
     ]:
         with pytest.raises(OverflowError, match="float32"):
@@ -229,3 +231,8 @@ def test_batches_without_weight_change_nothing_and_are_no_fault():
     for _ in range(40):
         trainer.step(X, TARGET, sample_weight=np.zeros(len(X)))
     np.testing.assert_array_equal(values(trainer.net), before)
+
+
+def test_a_fault_that_no_wait_has_raised_is_printed_at_exit():
+    source = "import coopml as cm; cm.nn.Embedding(4, 2)(cm.asarray([4], cm.int32))"
+    assert "id 4 is out of range" in run_script(source).stderr

@@ -1,14 +1,18 @@
 """A jitted call does what the plain call would, or raises before it changes anything."""
 
 import collections
+import contextvars
 import dataclasses
 import enum
 import functools
 import gc
 import itertools
 import logging
+import os
+import queue
 import random
 import sys
+import threading
 import time
 import types
 import weakref
@@ -17,7 +21,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml import nn
+from coopml import nn, optim
 
 GAIN = 1.0
 settings = types.ModuleType("settings")
@@ -121,7 +125,49 @@ def replaced_method():
     return lambda: box.gain(), lambda value: setattr(kind, "gain", lambda self: value)
 
 
+def overridden():
+    kind = type("Kind", (Plain,), {})
+    box = kind()
+    return lambda: box.inherited, lambda value: setattr(kind, "inherited", value)
+
+
+def cached():
+    options = functools.cache(lambda: {"gain": 1.0})
+    options()
+    return lambda: options()["gain"], lambda value: options().update(gain=value)
+
+
+def in_context():
+    variable = contextvars.ContextVar("gain")
+    variable.set(1.0)
+    return lambda: variable.get(), variable.set
+
+
+def environment():
+    os.environ["_TEST_GAIN"] = "1"
+    return lambda: float(os.getenv("_TEST_GAIN")), lambda x: os.environ.update(_TEST_GAIN=str(x))
+
+
+def library_object():
+    line = np.polynomial.Polynomial([1.0])
+    return lambda: float(line(0)), lambda value: line.coef.fill(value)
+
+
+def bound_builtin():
+    values = {"gain": 1.0}
+    get = values.get
+    return lambda: get("gain"), lambda value: values.update(gain=value)
+
+
 STATES = {
+    "overridden": overridden,
+    "cached": cached,
+    "context": in_context,
+    "environment": environment,
+    "library object": library_object,
+    "bound builtin": bound_builtin,
+    "schedule": lambda: attribute(optim.Exponential(1.0, 1.0), "lr", lambda rate: rate(3)),
+    "module by name": lambda: attribute(settings, "gain", lambda _: getattr(settings, "gain", 0)),
     "attribute": lambda: attribute(Plain(), "gain", lambda box: box.gain),
     "property": lambda: attribute(Plain(), "_hidden", lambda box: box.through_property),
     "callable": lambda: attribute(Plain(), "gain", lambda box: box()),
@@ -161,6 +207,13 @@ def test_a_change_in_what_it_read_is_seen(make):
     assert scaled(x).item() == 2
 
 
+def test_a_global_that_is_looked_up_by_its_name_is_seen(monkeypatch):
+    scaled = cm.jit(lambda x: x * globals()["gain".upper()])
+    assert scaled(floats(1)).item() == 1
+    monkeypatch.setitem(globals(), "GAIN", 3.0)
+    assert scaled(floats(1)).item() == 3
+
+
 def test_object_arguments_are_watched():
     @dataclasses.dataclass
     class Batch:
@@ -179,7 +232,7 @@ def test_what_it_did_not_read_costs_no_trace(capsys):
     def read():
         print("tracing")
         logging.getLogger("test").warning("tracing")
-        return box.gain * box.options["gain"] * len(box.data) * box.data.shape[0]
+        return getattr(box, "gain", 0) * box.options.get("gain") * len(box.data) * box.data.shape[0]
 
     scaled = times(read)
     for step in range(3):
@@ -221,10 +274,17 @@ def iterating():
     return lambda: next(numbers)
 
 
-@pytest.mark.parametrize("make", [counter, growing, iterating])
+def queued():
+    batches = queue.Queue()
+    for number in range(1, 30):
+        batches.put(number)
+    return lambda: batches.get()
+
+
+@pytest.mark.parametrize("make", [counter, growing, iterating, queued])
 def test_state_that_it_changes_is_traced_at_each_call_with_one_warning(make):
     scaled, x = times(make()), floats(1)
-    with pytest.warns(RuntimeWarning, match="box.count|seen|numbers") as caught:
+    with pytest.warns(RuntimeWarning, match="box.count|seen|numbers|batches") as caught:
         assert [scaled(x).item() for _ in range(20)] == [*range(1, 21)]
     assert len(caught) == 1
 
@@ -293,15 +353,56 @@ def test_a_dataclass_that_it_changes_is_refused_by_name():
     class Model:
         w: cm.Array
 
+    def step(model, g):
+        model.w = model.w - g
+
+    with pytest.raises(TypeError, match=r"model\.w"):
+        cm.jit(step)(Model(floats(8)), floats(1))
+
+
+def test_a_dataclass_as_self_is_watched_like_any_object():
+    @dataclasses.dataclass
+    class Model:
+        sizes: np.ndarray
+        losses: list
+
         @cm.jit
-        def step(self, g):
-            self.w = self.w - g
+        def head(self, x):
+            traces.append(None)
+            return x[: self.sizes[0]]
 
-    with pytest.raises(TypeError, match=r"self\.w"):
-        Model(floats(8)).step(floats(1))
+    model = Model(np.array([1]), [])
+    traces.clear()
+    for size in 1, 1, 2:
+        model.sizes[0] = size
+        model.losses.append(model)
+        assert len(model.head(floats(1, 2, 3))) == size
+    assert len(traces) == 2
 
 
-@pytest.mark.parametrize("kind", ["Generator", "method", "global", "Python", "unseeded"])
+def test_a_failed_trace_undoes_nothing_of_another_threads():
+    box = Plain(gain=1.0, done=0)
+
+    def read():
+        thread = threading.Thread(target=vars(box).update, kwargs={"done": 7, "result": 1})
+        thread.start()
+        thread.join()
+        raise KeyError(box.gain + box.done)
+
+    with pytest.raises(KeyError):
+        times(read)(floats(1))
+    assert (box.done, box.result) == (7, 1)
+
+
+def test_compiled_libraries_and_large_containers_are_no_obstacle():
+    from numpy.random import default_rng
+
+    records = [{"n": n} for n in range(50_000)]
+    scaled = times(lambda: len(records) * default_rng(0).integers(1, 2))
+    assert [scaled(floats(1)).item(), scaled(floats(1)).item(), len(traces)] == [50_000] * 2 + [1]
+
+
+@pytest.mark.parametrize("kind", ["Generator", "method", "global", "Python", "new", "unseeded"])
 def test_the_hosts_random_numbers_are_refused(kind):
     rng = np.random.default_rng(0)
     normal = rng.normal
@@ -310,6 +411,7 @@ def test_the_hosts_random_numbers_are_refused(kind):
         "method": lambda: normal(),
         "global": lambda: np.random.rand(),  # noqa: NPY002
         "Python": lambda: random.gauss(),
+        "new": lambda: random.Random().random(),
         "unseeded": lambda: np.random.default_rng().normal(),
     }[kind]
     with pytest.raises(TypeError, match=r"cm\.random"):
