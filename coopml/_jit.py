@@ -14,15 +14,8 @@ from . import _core, _tracing
 from ._core import Array
 from ._devices import get_device
 from ._host import asnumpy
-from ._trees import (
-    Builder,
-    Receiver,
-    argument_builder,
-    flatten,
-    is_receiver,
-    leaves,
-    result_builder,
-)
+from ._patterns import is_library
+from ._trees import Builder, argument_builder, flatten, leaves, result_builder
 from ._watcher import Watcher
 
 if TYPE_CHECKING:
@@ -97,12 +90,19 @@ class _Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _core.is_tracing():
             return self._function(*args, **kwargs)
-        if self._method and args and is_receiver(args[0], self._method):
-            args = Receiver(args[0]), *args[1:]
-        found: list[Any] = []
-        objects: list[object] = []
-        structure = flatten((args, kwargs) if kwargs else args, found, objects), not kwargs
-        inputs = _on_device(found)
+        # `self` is watched and not taken apart, even if it is a dataclass.
+        receives = self._method is not None and bool(args) and self._is_receiver(type(args[0]))
+        objects, rest = ([args[0]], args[1:]) if receives else ([], args)
+        found: Any = rest
+        structure: Hashable
+        if kwargs or not _core.all_arrays(rest):
+            found = []
+            structure = flatten((rest, kwargs) if kwargs else rest, found, objects), not kwargs
+            inputs = _on_device(found)
+        else:
+            structure, inputs = None, rest
+        if receives:
+            structure = structure, id(args[0])
         try:
             signature = self._signatures.get((structure, _core.signature(inputs)))
         except TypeError as error:
@@ -117,7 +117,9 @@ class _Jitted:
             signature.culprit = trace.paths[at]
         else:
             # The first run needs the hooks' owners, even those that the function has made itself.
-            trace, culprit, _owners = _trace(self._function, args, kwargs, inputs, objects)
+            trace, culprit, _owners = _trace(
+                self._function, args, kwargs, inputs, objects, receives
+            )
             # Asked again, because tracing may have chosen the default device.
             self._keep((structure, _core.signature(inputs)), trace, culprit)
 
@@ -135,9 +137,13 @@ class _Jitted:
         else:
             outputs = trace.graph.run(inputs, b"", waits)
         if outputs is None:  # It writes to memory that it has under two names.
-            args, kwargs = argument_builder((args, kwargs))(iter(inputs))
-            return self._function(*args, **kwargs)
+            rest, kwargs = argument_builder((rest, kwargs))(iter(inputs))
+            return self._function(*args[:receives], *rest, **kwargs)
         return trace.build_result(iter(outputs))
+
+    def _is_receiver(self, kind: type) -> bool:
+        has_method = hasattr(kind, self._method or "")
+        return has_method and not (is_library(kind.__module__) or issubclass(kind, tuple))
 
     def _keep(self, key: Hashable, trace: _Trace, culprit: str | None) -> None:
         """`culprit` names what keeps the trace from being replayed, if anything does."""
@@ -199,18 +205,22 @@ def _trace(
     kwargs: dict[str, Any],
     inputs: tuple[Array, ...],
     objects: list[object],
+    receives: bool,
 ) -> tuple[_Trace, str | None, list[object]]:
     """The trace, what keeps it from being replayed if anything does, and its hooks' owners."""
     notes, builders = _tracing.Notes(), []
-    names = {id(leaf): path for path, leaf in _leaves(function, args, kwargs).items()}
+    parameters = _parameters(function)
+    names = {
+        id(x): path for path, x in _leaves(parameters[receives:], args[receives:], kwargs).items()
+    }
+    names |= dict(zip(map(id, args[:receives]), (*parameters, "self"), strict=False))
     watcher = Watcher(function, objects, [names[id(each)] for each in objects])
 
     def call(stand_ins: tuple[Array, ...]) -> Any:
-        own_args, own_kwargs = argument_builder((args, kwargs))(iter(stand_ins))
-        given = [x if type(x) is Receiver else y for x, y in zip(args, own_args, strict=True)]
-        before = _leaves(function, given, own_kwargs)
-        result = function(*own_args, **own_kwargs)
-        after = _leaves(function, given, own_kwargs)
+        own_args, own_kwargs = argument_builder((args[receives:], kwargs))(iter(stand_ins))
+        before = _leaves(parameters[receives:], own_args, own_kwargs)
+        result = function(*args[:receives], *own_args, **own_kwargs)
+        after = _leaves(parameters[receives:], own_args, own_kwargs)
         for path in before | after:
             if before.get(path, before) is not after.get(path, after):
                 raise TypeError(
@@ -258,8 +268,7 @@ def _parameters(function: object) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount] if code else ()
 
 
-def _leaves(function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, object]:
-    names = _parameters(function)
+def _leaves(names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, object]:
     named = [(names[k] if k < len(names) else f"argument {k}", x) for k, x in enumerate(args)]
     return dict(pair for name, x in [*named, *kwargs.items()] for pair in leaves(x, name))
 

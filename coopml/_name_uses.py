@@ -10,8 +10,10 @@ WHOLE, ITEM, ATTRIBUTE = "whole", "item", "attribute"
 SIZE = "size"  # `len(x)`
 STORE = "store"
 IMPORT = "import"
+# Names that are no attributes start with these: `trainer.step` says nothing about a loop's `step`.
+GLOBAL, CELL = "global ", "cell "
 # As names: the code may reach any attribute, or any global.
-ANY_ATTRIBUTE, ANY_GLOBAL = "any attribute", "any global"
+ANY_ATTRIBUTE, ANY_GLOBAL = "any attribute", f"{GLOBAL}*"
 
 _REFLECTION = {
     **dict.fromkeys(["vars", "__dict__", "asdict", "astuple", "attrgetter"], ANY_ATTRIBUTE),
@@ -35,7 +37,9 @@ def _uses_at(steps: list[dis.Instruction], at: int) -> Iterator[tuple[str, Hasha
     elif operation == "IMPORT_NAME":
         yield name, IMPORT
     elif steps[at].opcode in dis.hasname or operation.endswith("DEREF"):
-        yield name, STORE if operation.startswith(("STORE", "DELETE")) else _use(steps, at)
+        use = STORE if operation.startswith(("STORE", "DELETE")) else _use(steps, at)
+        scope = operation.rpartition("_")[2]
+        yield {"GLOBAL": GLOBAL, "NAME": GLOBAL, "DEREF": CELL}.get(scope, "") + name, use
         if name in _REFLECTION:
             yield _REFLECTION[name], WHOLE
         elif name in ("getattr", "setattr"):

@@ -4,6 +4,7 @@ A read applies a function to the result of an earlier read, and expects a patter
 Reads hold none of the user's objects alive.
 """
 
+import builtins
 import contextlib
 import gc
 import io
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._core import Array, is_placeholder
-from ._name_uses import ANY_ATTRIBUTE, ANY_GLOBAL, ATTRIBUTE, ITEM, SIZE, STORE, WHOLE
+from ._name_uses import ANY_ATTRIBUTE, ANY_GLOBAL, ATTRIBUTE, CELL, GLOBAL, ITEM, SIZE, STORE, WHOLE
 from ._patterns import (
     ANY,
     WRAPPERS,
@@ -82,11 +83,18 @@ class Reads:
         if self._once(id(value), HELD):
             self._follow(HELD, id(value), self._holding(value), name)
 
-    def add_globals(self, namespace: dict[str, object]) -> None:
-        if self._once(id(namespace), HELD):
-            at = self._read(HELD, self._holding(namespace), "", ANY)
-            self._names(at, "", [ANY_GLOBAL])
-            self._waiting[STORE].append(partial(self._new_globals, at))
+    def add_globals(self, namespace: dict[str, object], names: Iterable[str]) -> None:
+        """`names` are those that some code uses, which has this namespace."""
+        if id(namespace) not in self._first:
+            self._first[id(namespace)] = self._read(HELD, self._holding(namespace), "", ANY)
+        at = self._first[id(namespace)]
+        for name in [name for name in names if name.startswith(GLOBAL)]:
+            every = (
+                [key for key in namespace if not key.startswith("__")] if name == ANY_GLOBAL else []
+            )
+            for key in every or [name.removeprefix(GLOBAL)]:
+                if key in namespace or key not in vars(builtins):
+                    self._due.append(partial(self._item, at, key, key, GLOBAL + key, ANY_GLOBAL))
 
     def add_value(
         self, owner: weakref.ref[Any], getter: Callable[[Any], object], name: str
@@ -101,7 +109,6 @@ class Reads:
             if use not in self.uses[name]:
                 self.uses[name].add(use)
                 self._due += self._waiting.get(name, ())
-                self._due += self._waiting[STORE] if use == STORE else ()
         while self._due:
             self._due.popleft()()
 
@@ -231,9 +238,11 @@ class Reads:
         for k, name in enumerate(names):
             cell = function.__closure__[k]
             with contextlib.suppress(ValueError):  # It is empty.
-                self._undo_store(name, partial(setattr, cell, "cell_contents", cell.cell_contents))
+                self._undo_store(
+                    CELL + name, partial(setattr, cell, "cell_contents", cell.cell_contents)
+                )
                 own = self._read(cells, itemgetter(k), name, ANY)
-                self._follow(own, k, attrgetter("cell_contents"), name, name, ANY_GLOBAL)
+                self._follow(own, k, attrgetter("cell_contents"), name, CELL + name)
 
     def _enter_contents(self, at: int, uses: set[Any]) -> None:
         value, path = self.results[at], self.paths[at]
@@ -314,21 +323,19 @@ class Reads:
         else:
             self._read(at, methodcaller("__contains__", key), path, False)
         target = owner if isinstance(owner, type) else namespace
-        self._undo_store(key, partial(_bind, target, key, namespace.get(key, _MISSING)))
+        self._undo_store(
+            names[0] if names else key, partial(_bind, target, key, namespace.get(key, _MISSING))
+        )
 
     def _attribute(self, at: int, name: str) -> None:
         value = self.results[at]
         self._undo_store(name, partial(object.__setattr__, value, name, getattr(value, name)))
         self._follow(at, name, attrgetter(name), f"{self.paths[at]}.{name}", name, ANY_ATTRIBUTE)
 
-    def _new_globals(self, at: int) -> None:
-        for name in [name for name in self.uses if type(name) is str and self._stores(name)]:
-            self._item(at, name, name, name)
-
-    def _stores(self, name: str) -> bool:
+    def _stores(self, name: Hashable) -> bool:
         return STORE in self.uses.get(name, ())
 
-    def _undo_store(self, name: str, step: Callable[[], object]) -> None:
+    def _undo_store(self, name: Hashable, step: Callable[[], object]) -> None:
         self._undo.append(lambda: self._stores(name) and step())
 
     def _drop_new(self, attributes: Any, old: set[str]) -> None:

@@ -18,20 +18,6 @@ Builder: TypeAlias = Callable[[Iterator[Array]], Any]
 _PLAIN = frozenset([type(None), bool, int, str, bytes])
 
 
-class Receiver:
-    """A method's `self`, which is watched and not taken apart, even if it is a dataclass."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-
-def is_receiver(first: object, method: str) -> bool:
-    kind = type(first)
-    return hasattr(kind, method) and not (is_library(kind.__module__) or isinstance(first, tuple))
-
-
 def flatten(tree: Any, arrays: list[Any], objects: list[object]) -> Hashable:
     """Append the tree's arrays, and the objects that have state. Return a key for the rest."""
     kind: Any = type(tree)
@@ -58,9 +44,7 @@ def flatten(tree: Any, arrays: list[Any], objects: list[object]) -> Hashable:
         return None
     if _is_record(tree):
         return kind, *[(key, flatten(item, arrays, objects)) for key, item in _parts(tree)]
-    objects.append(tree.value if kind is Receiver else tree)
-    if kind is Receiver:
-        return kind, id(tree.value)
+    objects.append(tree)
     if kind is MethodType:
         return kind, id(tree.__self__), id(tree.__func__)
     # An id does not keep the object alive. Its state is watched, so a successor may have it too.
@@ -72,7 +56,7 @@ def flatten(tree: Any, arrays: list[Any], objects: list[object]) -> Hashable:
 def leaves(tree: object, path: str) -> Iterator[tuple[str, object]]:
     """All that `flatten` does not take apart, each with the expression that gives it."""
     if not _is_record(tree):
-        yield path, tree.value if isinstance(tree, Receiver) else tree
+        yield path, tree
         return
     for key, item in _items(tree):
         yield from leaves(item, f"{path}[{key!r}]")
@@ -84,8 +68,6 @@ def argument_builder(tree: Any) -> Builder:
     """Makes copies of a tree, with other arrays in the places that `flatten` finds."""
     if isinstance(tree, Array | np.ndarray) or is_foreign(tree):
         return next
-    if isinstance(tree, Receiver):
-        return lambda _: tree.value
     return _copier(tree, argument_builder) if _is_record(tree) else lambda _: tree
 
 

@@ -8,7 +8,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from . import _core
-from ._name_uses import IMPORT, WHOLE, uses_in
+from ._name_uses import GLOBAL, IMPORT, WHOLE, uses_in
 from ._patterns import is_library
 from ._reads import ARGUMENTS, Reads
 
@@ -108,7 +108,8 @@ class Watcher:
             self._muted = frame
         elif not is_library(module):
             self._users.add(code)
-            self._add(lambda state: state.add_globals(namespace))
+            names = {name for name, _ in uses_in(code)}
+            self._add(lambda state: state.add_globals(namespace, names))
             self._add_imports([name for name, use in uses_in(code) if use == IMPORT])
             self._learn([(code, WHOLE), *uses_in(code)])
         elif module.startswith("coopml"):
@@ -130,7 +131,7 @@ class Watcher:
                 self.state.unwatchable = f"{name}()"
         elif name == "urandom" and frame.f_code.co_name == "getrandbits":
             # RandomState draws entropy even where it has a seed.
-            if self.state.uses.get("RandomState"):
+            if self.state.uses.get("RandomState") or self.state.uses.get(f"{GLOBAL}RandomState"):
                 self.state.unwatchable = "a new RandomState"
             else:
                 self._draws_entropy = True

@@ -98,6 +98,13 @@ static PyObject *trace_version(PyObject *module, PyObject *array) {
                          (unsigned long long)cm_count_traced_writes(view->buffer, 0));
 }
 
+static PyObject *all_arrays(PyObject *module, PyObject *tuple) {
+    (void)module;
+    for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count; i++)
+        if (!cm_is_array(PyTuple_GetItem(tuple, i))) return Py_NewRef(Py_False);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_True);
+}
+
 static PyObject *is_placeholder(PyObject *module, PyObject *object) {
     (void)module;
     return PyBool_FromLong(cm_is_array(object) &&
@@ -190,6 +197,7 @@ bool cm_add_graphs(PyObject *module) {
         {"trace", trace, METH_VARARGS, NULL},
         {"is_tracing", is_tracing, METH_NOARGS, NULL},
         {"trace_version", trace_version, METH_O, NULL},
+        {"all_arrays", all_arrays, METH_O, NULL},
         {"is_placeholder", is_placeholder, METH_O, NULL},
         {"signature", signature, METH_O, NULL},
         {0},

@@ -241,6 +241,15 @@ def test_what_it_did_not_read_costs_no_trace(capsys):
     assert len(traces) == capsys.readouterr().out.count("tracing") == 1
 
 
+def test_an_attribute_is_not_taken_for_a_global_of_its_name(monkeypatch):
+    box = Plain(GAIN=2.0)
+    scaled = times(lambda: box.GAIN)
+    for step in range(3):
+        monkeypatch.setitem(globals(), "GAIN", step)
+        assert scaled(floats(1)).item() == 2
+    assert len(traces) == 1
+
+
 def test_a_flag_that_goes_back_and_forth_keeps_both_traces():
     read, write = closure()
     scaled = times(read)
