@@ -4,7 +4,8 @@
 #include "ops/train_loss.h"
 
 enum {
-    DEEPEST = 12, // every layer is compiled by itself, and its input takes registers
+    DEEPEST = 12,              // every layer is compiled by itself, and its input takes registers
+    DEEPEST_IN_TALL_TILES = 8, // half the rows are half the code, and half the registers
     PORTABLE_THREADS = 128,
     VECTOR_SUBGROUPS = 4,
     PORTABLE_VALUES = 4096,  // in a tile
@@ -80,6 +81,7 @@ static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *ou
     while (coopmat_tiles[tile].widest < width) tile++;
     int subgroups = coopmat_tiles[tile].subgroups;
     int team_rows = coopmat_tiles[tile].rows * side / 16, tiles = 0;
+    if (network->count > DEEPEST_IN_TALL_TILES) team_rows = side;
     for (; subgroups > 0; subgroups /= 2) {
         int threads = subgroups * info->subgroup_size;
         tiles = (info->max_shared_memory - 4 * threads - SMALL_SHARED_MEMORY) /

@@ -1,7 +1,8 @@
 // The activations of csrc/ops/activation.h, for the type `real`. Each keeps NaN.
 // Defines: FAST_MATH (results are rounded to 16 bits, so the hardware's exp and log will do).
 #if IS_FLOAT && FAST_MATH
-real activate_exp(real x) { return isnan(x) ? x : exp2(x * LOG2_E); }
+// They choose with mix(), since ?: is a branch, and a tile has hundreds of copies to compile.
+real activate_exp(real x) { return mix(exp2(x * LOG2_E), x, isnan(x)); }
 real activate_sigmoid(real x) { return 1 / (1 + activate_exp(-x)); }
 
 // log2 of the normal distribution's tail beyond x. That tail is within 2.4e-5 of its value up to 4,
@@ -13,14 +14,14 @@ real activate_gelu(real x) {
     real magnitude = min(abs(x), 14.5);
     HORNER(exponent, TAIL_FIT, magnitude);
     real tail = exp2(exponent);
-    return x * (x < 0 ? tail : 1 - tail);
+    return x * mix(1 - tail, tail, x < 0);
 }
 
 real activate_tanh(real x) {
     real magnitude = min(abs(x), real(20));
-    real result = magnitude < 0.04 ? magnitude - magnitude * magnitude * magnitude / 3
-                                   : 1 - 2 / (exp2(2 * LOG2_E * magnitude) + 1);
-    return isnan(x) ? x : with_sign_of(result, x);
+    real result = mix(1 - 2 / (exp2(2 * LOG2_E * magnitude) + 1),
+                      magnitude - magnitude * magnitude * magnitude / 3, magnitude < 0.04);
+    return mix(with_sign_of(result, x), x, isnan(x));
 }
 
 real softplus_tail(real x) { return x < 0.02 ? x * (1 - x * (0.5 - x / 3)) : log(1 + x); }

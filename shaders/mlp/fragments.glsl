@@ -49,11 +49,11 @@ Narrow narrowed(FRAGMENT_C(f32) sums) {
     return words;
 }
 
-FRAGMENT_C(f32) widened(Narrow words) {
-    FRAGMENT_C(f32) sums;
-    FROM_WORDS(sums, words)
-    return sums;
-}
+// Replaces each element x of `a` by `value`, which may also use the element y of `b`.
+#define MAP(a, b, value)                                                            \
+    WRITE_OUT(4, k, vec2 xs = unpackHalf2x16(a[k]); vec2 ys = unpackHalf2x16(b[k]); \
+              WRITE_OUT(2, e, float x = xs[e]; float y = ys[e]; xs[e] = value)      \
+              a[k] = packHalf2x16(xs))
 
 FRAGMENT_C(f16) as_matrix(Narrow words) {
     FRAGMENT_C(f16) matrix;
@@ -69,7 +69,12 @@ Narrow from_matrix(FRAGMENT_C(f16) matrix) {
 #else
 #define Narrow FRAGMENT_C(f16)
 Narrow narrowed(FRAGMENT_C(f32) sums) { return Narrow(sums); }
-FRAGMENT_C(f32) widened(Narrow narrow) { return FRAGMENT_C(f32)(narrow); }
+#define MAP(a, b, value)                                                      \
+    {                                                                         \
+        FRAGMENT_C(f32) xs = FRAGMENT_C(f32)(a), ys = FRAGMENT_C(f32)(b);     \
+        FOR_EACH_ELEMENT(xs, float x = xs[e]; float y = ys[e]; xs[e] = value) \
+        a = narrowed(xs);                                                     \
+    }
 #define as_matrix(narrow) narrow
 #define from_matrix(matrix) matrix
 #endif

@@ -10,11 +10,7 @@
 // outputs, activation, bias, and in bytes: weights, biases, the vectors' weights, their biases).
 #include "mlp/blocks.glsl"
 #define OWN(name) JOIN(NETWORK, name)
-#if THREAD_VECTORS
-#define ROUNDED(value) unpackHalf2x16(float16_bits(value)).x
-#else
 #define ROUNDED(x) CONVERT(THREAD_T, x)
-#endif
 
 // Written out, the values stay in registers. That pays only where this is the usual path.
 #if THREAD_VECTORS || THREAD_WIDTH > 64 || IS_CPU

@@ -156,11 +156,7 @@ Narrow activated(int layer, Narrow values) {
     if (is_hardswish(layer)) WRITE_OUT(4, k, values[k] = hardswished(values[k]))
 #endif
 #if !SAME_LAYOUTS || !PAIRWISE
-    if (by_element(layer)) {
-        FRAGMENT_C(f32) wide = widened(values);
-        FOR_EACH_ELEMENT(wide, wide[e] = activate(layer, wide[e]))
-        values = narrowed(wide);
-    }
+    if (by_element(layer)) MAP(values, values, activate(layer, x))
 #endif
     return values;
 }
@@ -175,11 +171,7 @@ Narrow pulled(int layer, Narrow gradient, Narrow kept) {
         WRITE_OUT(4, k, gradient[k] = pulled_through_hardswish(gradient[k], kept[k]))
 #endif
 #if !SAME_LAYOUTS || !PAIRWISE
-    if (by_element(layer)) {
-        FRAGMENT_C(f32) wide = widened(gradient), before = widened(kept);
-        FOR_EACH_ELEMENT(wide, wide[e] *= slope(layer, before[e]))
-        gradient = narrowed(wide);
-    }
+    if (by_element(layer)) MAP(gradient, kept, x * slope(layer, y))
 #endif
     return gradient;
 }

@@ -25,14 +25,14 @@ VIEWS = """
     swapaxes(x, 0, -1); moveaxis(x, 0, -1); moveaxis(x, (0, 1), (2, 0))
     expand_dims(m, 1); expand_dims(m, (0, -1)); expand_dims(s, 0)
     squeeze(x[:1, :, :1]); squeeze(x[:1, :, :1], -1); atleast_1d(s); atleast_2d(v); atleast_2d(x)
-    flip(x); flip(x, 1); flip(x, (0, -1)); flip(s); unstack(m, axis=1)
+    flip(x); flip(x, 1); flip(x, (0, -1)); unstack(m, axis=1)
     broadcast_to(v[::-2], (2, 4)); broadcast_to(s, 3); broadcast_to(m[:, :1], (4, 0))
     broadcast_arrays(m[:, :1], v); split(m, 3, 1); split(v, [2, -2, 9]); real(m)
     diagonal(m); diagonal(m, -2); diagonal(m, 9); diagonal(x[::-1], 1, 2, 0); diag(m, 3)
 """
 EXACT = """
     arange(5); arange(2, 11, 3); arange(5, 0, -2); arange(3, 1); arange(0, 2, 0.25)
-    arange(s * 2, dtype=f32)
+    arange(s * 2, dtype=f32); flip(s)
     arange(9, 0, -3, u8); arange(300, dtype=u8); arange(2**62, 2**62 + 3); arange(0, 1, inf)
     linspace(0, 2, 9); linspace(0, 1, 4, endpoint=False); linspace(3, 7, 1); linspace(0, 1, 0)
     linspace(-5, 5, 5, dtype=i32); linspace(s, 4, 5); linspace(v, [1], 3)
