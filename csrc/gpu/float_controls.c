@@ -4,7 +4,7 @@
 #include "gpu/internal.h"
 
 // From SPIR-V's specification. An instruction starts with its length << 16 | its opcode.
-enum { HEADER_WORDS = 5, NO_CONTRACTION = 42 };
+enum { ID_BOUND = 3, HEADER_WORDS = 5, NO_CONTRACTION = 42 };
 enum { ENTRY_POINT = 15, EXECUTION_MODE = 16, CAPABILITY = 17, DECORATE = 71 };
 enum { F_NEGATE = 127, F_SUB = 131 };
 static const struct {
@@ -40,17 +40,22 @@ static uint32_t *append_modes(uint32_t *to, const cm_device *device, uint32_t fu
 
 // Whatever the modes say, Mesa takes x - x for 0 unless it is `precise`, as the array
 // functions' are. Sums are left alone, so that they still fuse with products.
-static uint32_t *append_precise(uint32_t *to, const uint32_t *from, const uint32_t *end) {
-    for (; from < end; from += length(from))
-        if (opcode(from) == F_SUB || opcode(from) == F_NEGATE)
+static uint32_t *append_precise(uint32_t *to, const uint32_t *from, const uint32_t *end,
+                                uint32_t *is_precise) {
+    for (; from < end; from += length(from)) {
+        if (opcode(from) == DECORATE && from[2] == NO_CONTRACTION) is_precise[from[1]] = true;
+        if ((opcode(from) == F_SUB || opcode(from) == F_NEGATE) && !is_precise[from[2]])
             to = append(to, (uint32_t[]){3 << 16 | DECORATE, from[2], NO_CONTRACTION});
+    }
     return to;
 }
 
 cm_status cm_add_float_controls(const cm_launch *launch, const uint32_t *words, size_t count,
                                 uint32_t **out_words, size_t *out_size) {
-    uint32_t *to = *out_words = cm_malloc((2 * count + MOST_MODE_WORDS) * sizeof *to);
+    size_t room = 2 * count + MOST_MODE_WORDS;
+    uint32_t *to = *out_words = cm_calloc(room + words[ID_BOUND], sizeof *to);
     if (!to) return cm_no_host_memory();
+    uint32_t *by_id = to + room;
     memcpy(to, words, HEADER_WORDS * sizeof *to);
     to += HEADER_WORDS;
     for (int i = 0; i < CM_FLOAT_MODES; i++)
@@ -63,7 +68,7 @@ cm_status cm_add_float_controls(const cm_launch *launch, const uint32_t *words, 
         to = append(to, from);
         if (opcode(from) == ENTRY_POINT) to = append_modes(to, launch->device, from[2]);
         if (opcode(from) == DECORATE && needs_precise) {
-            to = append_precise(to, from, end);
+            to = append_precise(to, from, end, by_id);
             needs_precise = false;
         }
     }
