@@ -77,6 +77,7 @@ _NVIDIA = (
     | _float_controls("DenormPreserve", 16)
     | _subgroups(32, 32, 32)
     | _limits(48, 1024, 256)
+    | {"vendorID": 0x10DE}
 )
 _NVIDIA_SHAPES = (
     _shapes((16, 16, 16), "f16>f16", "f16>f32")

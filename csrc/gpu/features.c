@@ -255,6 +255,10 @@ static void choose_float_modes(cm_device *device, const VkPhysicalDeviceVulkan12
     bool is_free = info->kind == CM_CPU || strcmp(info->vendor, "Intel") == 0;
     if (!is_free && v12->denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE)
         widths[CM_KEEP_DENORMALS] &= ~32U;
+    // NVIDIA's round to even anyway. There the mode only makes division exact, and slow.
+    if (strcmp(info->vendor, "NVIDIA") == 0 &&
+        v12->roundingModeIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE)
+        widths[CM_ROUND_TO_EVEN] &= ~32U;
 }
 
 // Also writes the device's defines for shaders/common/prelude.glsl.

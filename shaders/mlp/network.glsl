@@ -87,8 +87,6 @@ void store_run(index row, int column, const int length, uvec4 bytes) {
     const int size = SIZE(NET_T);
     address at = advance(args.y, row * OUTPUTS + column, size);
     if (OUTPUTS % BLOCK != 0 && column >= OUTPUTS) return;
-    if (!ends_in_exp() && any_inf_or_nan(keep_bytes(bytes, 2 * min(length, OUTPUTS - column))))
-        suspect = true;
     if (OUTPUTS % length == 0) store_bytes(at, length * size, bytes);
     else [[unroll]] for (int e = 0; e < MIN(CHUNK, OUTPUTS); e++)
         if (e < length && column + e < OUTPUTS)

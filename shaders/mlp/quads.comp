@@ -30,11 +30,15 @@ void load_rows(index rows[OWN_ROWS]) {
 }
 
 void store_rows(Tile tile, index rows[OWN_ROWS]) {
+    f16vec2 zeros = f16vec2(0);  // until an output is not finite; the integer units are too busy
     FOR_EACH_ROW FOR_EACH_RUN(OUTPUTS) {
         uvec4 bytes;
         WRITE_OUT(4, k, bytes[k] = values[h][word + k])
         if (PLACE(tile, h) < tile.end) store_run(rows[h], RUN(OUTPUTS), bytes);
+        WRITE_OUT(4, k, if (2 * k < quad_run(OUTPUTS, 8 * word))
+                            zeros = fma(unpackFloat2x16(bytes[k]), f16vec2(0), zeros))
     }
+    suspect = suspect || !ends_in_exp() && isnan(zeros.x + zeros.y);
 }
 
 void set_operands(int k) {

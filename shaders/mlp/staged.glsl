@@ -19,6 +19,7 @@ void store_softmax(Tile tile, int row) {
     float largest = -INFINITY, total = 0;
     FOR_EACH_CHUNK FOR_EACH_LOGIT largest = max(largest, LOGIT);
     FOR_EACH_CHUNK FOR_EACH_LOGIT total += activate_exp(LOGIT - largest);
+    suspect = suspect || isnan(total);
     FOR_EACH_CHUNK {
         uvec4 bytes = uvec4(0);
         FOR_EACH_LOGIT
@@ -56,7 +57,10 @@ void run_network(int team, uint member) {
 #else
     FOR_EACH_OF(ROWS * OUT_CHUNKS) {
         int row = int(id / OUT_CHUNKS), chunk = int(id % OUT_CHUNKS);
-        store_chunk(tile, row, chunk, get_chunk(row, chunk));
+        uvec4 bytes = get_chunk(row, chunk);
+        store_chunk(tile, row, chunk, bytes);
+        if (any_inf_or_nan(keep_bytes(bytes, 2 * (OUTPUTS - chunk * CHUNK))) && !ends_in_exp())
+            suspect = true;
     }
 #endif
     end_tile(tile);

@@ -38,9 +38,9 @@ def modes_in(folder):
 @pytest.mark.parametrize(
     ("name", "changes", "expected"),
     [
-        ("nvidia", {}, [ALL, {16}, ALL]),
-        ("nvidia", ONLY_32_INDEPENDENT, [ALL, set(), ALL]),
-        ("nvidia", {"shaderDenormPreserveFloat32": 1}, [ALL, {16}, ALL]),
+        ("nvidia", {}, [ALL, {16}, {16, 64}]),
+        ("nvidia", ONLY_32_INDEPENDENT, [ALL, set(), {16, 64}]),
+        ("nvidia", {"shaderDenormPreserveFloat32": 1}, [ALL, {16}, {16, 64}]),
         ("radv-rdna3", ONLY_32_INDEPENDENT, [ALL, {16, 64}, ALL]),
         ("radv-rdna3", NONE_INDEPENDENT, [ALL, ALL, ALL]),
         ("radv-rdna3", NONE_INDEPENDENT | {"shaderRoundingModeRTEFloat64": 0}, [ALL, ALL, set()]),
@@ -65,7 +65,16 @@ def test_this_device_keeps_nan_and_rounds_to_even_at_every_width(empty_cache_dir
     used = {32} | {bits for bits in (16, 64) if f"float{bits}" in device.features}
     kernels = [(nan, even) for nan, _, even in modes_in(empty_cache_dir)]
     assert kernels
-    assert kernels == [(used, used)] * len(kernels)
+    assert kernels == [(used, used - {32} if device.vendor == "NVIDIA" else used)] * len(kernels)
+
+
+def test_float32_rounds_ties_to_even():
+    x = np.float32([1, 1 + 2**-23, -1, -1 - 2**-23])
+    tie = np.float32(2**-24) * np.sign(x)
+    assert_same(cm.asarray(x) + tie, x + tie)
+    assert_same(cm.asarray(x) * np.float32(1.5), x * np.float32(1.5))
+    whole = np.int32([2**24 + 1, 2**24 + 3])
+    assert_same(cm.asarray(whole).astype(cm.float32), whole.astype(np.float32))
 
 
 def test_a_kernel_is_not_simplified_as_if_there_were_no_nan():

@@ -178,6 +178,7 @@ def evaluate_networks():
         ([32, 64, 64, 64], "softmax", cm.float16),
         ([128, 100, 128], "softmax", cm.float16),
         ([128, 33, 128], "softmax", cm.float32),
+        ([8, 200, 8], None, cm.float16),
     ]:
         nn.MLP(widths, output_activation=last, dtype=dtype)(cm.empty((1000, widths[0]), dtype))
 
