@@ -407,7 +407,7 @@ def test_compiled_libraries_and_large_containers_are_no_obstacle():
     from numpy.random import default_rng
 
     records = [{"n": n} for n in range(50_000)]
-    scaled = times(lambda: len(records) * default_rng(0).integers(1, 2))
+    scaled = times(lambda: len(records) * int(default_rng(0).integers(1, 2)))
     assert [scaled(floats(1)).item(), scaled(floats(1)).item(), len(traces)] == [50_000] * 2 + [1]
 
 
