@@ -18,9 +18,10 @@ DeviceLike: TypeAlias = Device | int | str
 _LIBRARIES = Path(__file__).with_name("_libs")
 _SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 _ADVICE = (
-    "Install your GPU's driver with Vulkan 1.2 or later (on Debian and Ubuntu: mesa-vulkan-drivers "
-    "for AMD and Intel). NVIDIA's driver also needs libEGL (libegl1) and, in a container, the "
-    "'graphics' driver capability. To run without a GPU: coopml install-cpu-driver"
+    "Install your GPU's driver with Vulkan 1.2 or later, or OpenCL 2.0 or later (on Debian and "
+    "Ubuntu: mesa-vulkan-drivers for AMD and Intel). In a container, NVIDIA's OpenCL needs "
+    "ocl-icd-libopencl1 and /etc/OpenCL/vendors/nvidia.icd, and its Vulkan needs libEGL (libegl1) "
+    "and the 'graphics' driver capability. To run without a GPU: coopml install-cpu-driver"
 )
 
 _lock = threading.RLock()
@@ -29,7 +30,7 @@ _default: Device | None = None
 
 
 class SoftwareDeviceWarning(UserWarning):
-    """No GPU was found, so kernels run on a CPU Vulkan driver."""
+    """No GPU was found, so kernels run on a CPU driver."""
 
 
 class DeviceMemory(NamedTuple):
@@ -50,22 +51,31 @@ class MatrixShape(NamedTuple):
     accumulator: str
 
 
-def devices() -> list[Device]:
-    """Every usable Vulkan device, best first. Empty if there is none."""
+def devices(api: str | None = None) -> list[Device]:
+    """Every usable device, best first. Empty if there is none.
+
+    A GPU that both APIs reach is listed once. With `api`, "vulkan" or "opencl", the list has that
+    API's devices.
+    """
+    if api is not None:
+        _settings.api_index(api, "devices")
     try:
-        return list(_require_devices())
+        return _of_api(api)
     except NoDeviceError:
         return []
 
 
 def get_device(which: DeviceLike | None = None) -> Device:
-    """The default device, or the one with this index or with this text in its name."""
+    """The default device, or the one with this index or with this text in its name.
+
+    "vulkan" and "opencl" give that API's best device, and "opencl:1" the one with that index.
+    """
     if which is not None:
         return _look_up(which)
     if _default is None:
         return _choose_default()
     if _default._current() is not _default:
-        set_device(_default.index)
+        set_device(label(_default))
     return _default
 
 
@@ -104,8 +114,19 @@ def optional_device(which: DeviceLike | None) -> Device | None:
     return None if which is None else _look_up(which)
 
 
+def label(device: Device) -> int | str:
+    """The shortest argument of `get_device` that gives this device."""
+    return device.index if device._is_default else f"{device.api}:{device.index}"
+
+
+def missing_apis() -> dict[str, str]:
+    """Why each API that has no device has none, once devices have been looked for."""
+    problems = zip(_core.APIS, _core.api_problems(), strict=True)
+    return {api: problem.decode(errors="replace") for api, problem in problems if problem}
+
+
 def known_devices(*, replace: bool = True) -> list[Device]:
-    """The devices found so far, without starting Vulkan. A lost one gives way to a new one."""
+    """The devices found so far, without starting a driver. A lost one gives way to a new one."""
     for index, device in enumerate(_found if replace else ()):
         while (current := device._current()) is not device:
             _found[index] = device = current
@@ -130,11 +151,15 @@ def _one_or_all(which: DeviceLike | None) -> list[Device]:
 def _require_devices() -> list[Device]:
     with _lock:
         if not _found:
-            _found.extend(_start_vulkan())
+            _found.extend(sorted(_start_drivers(), key=operator.attrgetter("index")))
     return known_devices()
 
 
-def _start_vulkan() -> list[Device]:
+def _of_api(api: str | None) -> list[Device]:
+    return [d for d in _require_devices() if (d.api == api if api else d._is_default)]
+
+
+def _start_drivers() -> list[Device]:
     from . import _cpu_driver
 
     try:
@@ -148,6 +173,7 @@ def _start_vulkan() -> list[Device]:
             validate=_settings.validate(),
             max_tier=_settings.max_tier(),
             memory_limit=_settings.memory_limit(),
+            apis=_settings.apis(),
         )
     except NoDeviceError as error:
         overrides = [name for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES") if os.getenv(name)]
@@ -165,15 +191,20 @@ def _look_up(which: DeviceLike, source: str = "") -> Device:
 
 def matching_devices(which: int | str, source: str = "") -> list[Device]:
     """The device with this index, or all those with this text in their names: at least one."""
-    found = _require_devices()
-    if isinstance(which, str) and not which.isdecimal():
-        text = which.strip().lower()
-        matches = [d for d in found if text and (text in d.name.lower() or text == d.kind)]
+    text = which.strip().lower() if isinstance(which, str) else str(operator.index(which))
+    api, _, rest = text.partition(":")
+    found = _of_api(api if api in _core.APIS else None)
+    if api in _core.APIS:
+        if not found:
+            raise ValueError(f"{source}no device matches {which!r}: {missing_apis()[api]}")
+        if not (text := rest):
+            return found
+    if text.isdecimal() or not isinstance(which, str):
+        matches = [d for d in found if d.index == int(text)]
     else:
-        index = int(which) if isinstance(which, str) else operator.index(which)
-        matches = [d for d in found if d.index == index]
+        matches = [d for d in found if text and (text in d.name.lower() or text == d.kind)]
     if not matches:
-        listing = ", ".join(f"{d.index}: {d.name}" for d in found)
+        listing = ", ".join(f"{label(d)}: {d.name}" for d in found)
         raise ValueError(f"{source}no device matches {which!r}; the devices are {listing}")
     return matches
 
@@ -183,7 +214,7 @@ def _choose_default() -> Device:
         if _default is not None:
             return _default
         chosen = _settings.device()
-        device = _look_up(chosen, "COOPML_DEVICE: ") if chosen else _require_devices()[0]
+        device = _look_up(chosen, "COOPML_DEVICE: ") if chosen else _of_api(None)[0]
         set_device(device)
     if device.kind == "cpu" and not chosen:
         warnings.warn(

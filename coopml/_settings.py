@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ._core import TIERS
+from ._core import APIS, TIERS
 
 
 def cache_dir() -> Path:
@@ -17,6 +17,18 @@ def cache_dir() -> Path:
 
 def device() -> str | None:
     return os.environ.get("COOPML_DEVICE", "").strip() or None
+
+
+def api_index(name: str, source: str) -> int:
+    if name not in APIS:
+        raise ValueError(f"{source}: unknown API {name!r}; the APIs are {', '.join(APIS)}")
+    return APIS.index(name)
+
+
+def apis() -> int:
+    """A bit for each API that this process may start."""
+    name = os.environ.get("COOPML_API", "").strip().lower()
+    return 1 << api_index(name, "COOPML_API") if name else 2 ** len(APIS) - 1
 
 
 def validate() -> bool:

@@ -21,7 +21,7 @@ _WORK = Path("build/native")
 
 def core_extension() -> Extension:
     csrc = Path("csrc")
-    sources = [p for layer in ("gpu", "ops", "python") for p in sorted(csrc.glob(f"{layer}/*.c"))]
+    sources = [p for layer in ("gpu", "ops", "python") for p in sorted((csrc / layer).rglob("*.c"))]
     # Listing the other inputs is what puts them into the sdist.
     inputs = [*csrc.rglob("*.h"), *csrc.rglob("*.py"), *shaders.files()]
     return Extension(
@@ -96,6 +96,8 @@ class BuildCore(build_ext):
             self._prefixes.headers / "include/vulkan",
             self._prefixes.headers / "include/vk_video",
             self._prefixes.glslang / "include/glslang",
+            self._prefixes.opencl / "include/CL",
+            self._prefixes.spirv / "include/spirv",
             Path(np.get_include(), "numpy"),
         ):
             for header in folder.rglob("*.h"):

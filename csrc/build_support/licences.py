@@ -17,6 +17,8 @@ def collect(prefixes: Prefixes, folder: Path) -> None:
     texts = {
         "glslang": _text(prefixes.glslang, "glslang", "glslang-dev"),
         "SPIRV-Tools": _text(prefixes.glslang, "spirv-tools"),
+        "SPIRV-Headers": _text(prefixes.spirv, "spirv-headers"),
+        "OpenCL-Headers": _text(prefixes.opencl, "opencl-headers", "opencl-c-headers"),
         "Vulkan-Headers": _text(
             prefixes.headers, "libvulkan-headers", "libvulkan-dev", "vulkan-headers"
         ),

@@ -1,4 +1,4 @@
-"""Finds the Vulkan headers, the loader and glslang: on this machine, or else on conda-forge."""
+"""Finds the Khronos headers, Vulkan's loader and glslang: on this machine, or else on conda-forge."""
 
 import logging
 import os
@@ -34,6 +34,8 @@ class Prefixes:
 
     headers: Path
     glslang: Path
+    opencl: Path
+    spirv: Path
     loader: Path | None = None
 
 
@@ -85,7 +87,7 @@ def find(downloads: Path) -> Prefixes:
 
 
 def _download(prefix: Path, specs: list[str]) -> None:
-    if not ON_LINUX:
+    if not ON_LINUX and any(spec.startswith("glslang") for spec in specs):
         raise PlatformError(
             f"the build needs {', '.join(specs)}: install the Vulkan SDK, and set VULKAN_SDK"
         )
@@ -132,7 +134,20 @@ def _glslang_version(prefix: Path) -> Version:
     )
 
 
+def _has(header: str, word: str, version: Version) -> Callable[[Path], Version]:
+    """For headers that state no version: a word that first came in this one."""
+    return lambda prefix: version if _numbers_in(prefix / header, rf"{word}\D*(\d)") else ()
+
+
 _REQUIREMENTS = {
+    "opencl": _Requirement(
+        "opencl-headers", (2023,), _has("include/CL/cl_ext.h", "CL_DEVICE_UUID_KHR", (2023,))
+    ),
+    "spirv": _Requirement(
+        "spirv-headers",
+        (1, 4, 341),
+        _has("include/spirv/unified1/spirv.h", "SpvFPEncodingFloat8E4M3EXT", (1, 4, 341)),
+    ),
     "headers": _Requirement("libvulkan-headers", (1, 4, 341), _headers_version),
     # Older loaders ignore VK_ADD_DRIVER_FILES, through which the CPU driver is found.
     "loader": _Requirement("libvulkan-loader", (1, 3, 207), _loader_version),

@@ -1,5 +1,6 @@
 """Turns shaders/ into the C table that csrc/gpu/shader_files.h declares."""
 
+import hashlib
 from pathlib import Path
 
 _FOLDER = Path("shaders")
@@ -21,6 +22,9 @@ def write_table(source: Path) -> None:
         name = path.relative_to(_FOLDER).as_posix().encode()
         text = path.read_bytes().splitlines(keepends=True) or [b""]
         lines += [f"{{{_literal(name)},", *map(_literal, text), "},"]
+    # The table is part of the disk cache's key, and this code too decides what a kernel becomes.
+    runtime = b"".join(map(Path.read_bytes, sorted(Path("csrc/gpu").rglob("*.[ch]"))))
+    lines.append(f'{{"digest", "{hashlib.sha256(runtime).hexdigest()}"}},')
     lines.append("{NULL, NULL}};\n")
     source.write_text("\n".join(lines), encoding="ascii")
 

@@ -9,7 +9,7 @@
 
 #define PREFIX "coopml-"
 
-enum { MAX_CACHE_SIZE = 256 << 20, MAX_ENTRY_SIZE = 64 << 20, LAYOUT_VERSION = 1 };
+enum { MAX_CACHE_SIZE = 256 << 20, MAX_ENTRY_SIZE = 64 << 20 };
 
 typedef struct {
     uint64_t checksum; // of all that follows it
@@ -37,7 +37,7 @@ uint64_t cm_hash(const void *data, size_t size, uint64_t seed) {
 static uint64_t context_of(const cm_device *device) {
     static _Atomic uint64_t shaders;
     if (!shaders) {
-        uint64_t hash = LAYOUT_VERSION;
+        uint64_t hash = 0;
         for (const cm_shader_file *file = cm_shader_files; file->path; file++)
             hash = cm_hash(file->text, strlen(file->text), hash);
         shaders = hash;
@@ -102,4 +102,19 @@ void cm_cache_write(const cm_device *device, const char *key, const void *data, 
         room = limit / 8;
         cm_folder_prune(cm_settings.cache_dir, PREFIX, (uint64_t)(limit - limit / 8));
     }
+}
+
+static cm_status write_file(const cm_launch *launch, const char *suffix, const void *data,
+                            size_t size) {
+    char name[32];
+    snprintf(name, sizeof name, "%016" PRIx64 ".%s",
+             cm_hash(launch->defines, launch->defines_size, 0), suffix);
+    if (cm_file_replace(cm_settings.cache_dir, name, data, size)) return CM_OK;
+    return cm_fail(CM_FAILED, "cannot write %s in %s", name, cm_settings.cache_dir);
+}
+
+cm_status cm_mimic_kernel(const cm_launch *launch, const char *suffix, const void *code,
+                          size_t size) {
+    CM_TRY(write_file(launch, "txt", launch->defines, launch->defines_size));
+    return write_file(launch, suffix, code, size);
 }

@@ -16,17 +16,34 @@ static int own_record(void) {
     return number;
 }
 
+enum { RECORD = sizeof(cm_failed_check), RECORDS = CM_CHECK_RECORDS * RECORD };
+
+// The host's block has as many zeros after the records, to clear the remote ones with.
+static cm_status clear_remote(cm_device *device, uint64_t offset, uint64_t size) {
+    cm_checks *checks = &device->checks;
+    return device->backend->copy(device, &checks->remote, offset, &checks->records, RECORDS, size);
+}
+
 cm_status cm_checks_create(cm_device *device) {
-    cm_block *block = &device->checks.records;
-    device->checks = (cm_checks){.serial = 1};
-    CM_TRY(cm_block_create(device, CM_STAGING_MEMORY, CM_CHECK_RECORDS * sizeof(cm_failed_check),
-                           block));
-    memset(block->mapped, 0, block->size);
-    return CM_OK;
+    cm_checks *checks = &device->checks;
+    *checks = (cm_checks){.serial = 1};
+    CM_TRY(cm_block_create(device, CM_STAGING_MEMORY, 2 * (uint64_t)RECORDS, &checks->records));
+    memset(checks->records.mapped, 0, checks->records.size);
+    if (checks->records.address) return CM_OK;
+    CM_TRY(cm_block_create(device, CM_DEVICE_MEMORY, RECORDS, &checks->remote));
+    return clear_remote(device, 0, RECORDS);
+}
+
+cm_status cm_checks_publish(cm_device *device) {
+    cm_checks *checks = &device->checks;
+    if (!checks->is_stale || !checks->remote.size) return CM_OK;
+    checks->is_stale = false;
+    return device->backend->copy(device, &checks->records, 0, &checks->remote, 0, RECORDS);
 }
 
 uint64_t cm_check_record_address(const cm_device *device) {
-    return device->checks.records.address + own_record() * sizeof(cm_failed_check);
+    return (device->checks.records.address ?: device->checks.remote.address) +
+           (uint64_t)own_record() * RECORD;
 }
 
 cm_status cm_checks_await(cm_device *device, uint64_t ticket, uint64_t threads) {
@@ -39,6 +56,8 @@ cm_status cm_checks_await(cm_device *device, uint64_t ticket, uint64_t threads) 
         // Queued kernels may fail in the same way, and one exception stands for them all.
         CM_TRY(cm_device_synchronize(device));
         last_failure = *record;
+        if (device->checks.remote.size)
+            CM_TRY(clear_remote(device, (uint64_t)(record - records) * RECORD, RECORD));
         *record = (cm_failed_check){0};
         if (last_failure.kind) return CM_CHECK_FAILED;
     }
@@ -46,7 +65,7 @@ cm_status cm_checks_await(cm_device *device, uint64_t ticket, uint64_t threads) 
 }
 
 cm_status cm_raise_failed_checks(cm_device *device, const cm_buffer *read) {
-    if (!device->handle || cm_is_aside()) return CM_OK;
+    if (!device->is_open || cm_is_aside()) return CM_OK;
     return cm_checks_await(device, device->checks.tickets[own_record()],
                            read ? read->taint.threads : 0);
 }
@@ -84,6 +103,7 @@ void cm_checks_note(const cm_command *command, const cm_access *accesses) {
     cm_taint taint = taint_of(accesses, command->access_count);
     if (command->marks.record) {
         checks->tickets[own_record()] = ticket;
+        checks->is_stale = true;
         taint.threads |= (uint64_t)1 << own_record();
     }
     if (command->marks.vouches) taint = (cm_taint){++checks->serial, ticket, taint.threads};

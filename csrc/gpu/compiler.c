@@ -1,6 +1,7 @@
 // GLSL to SPIR-V. glslang is loaded on the first miss in the disk cache.
 #include <glslang/Include/glslang_c_interface.h>
 #include <glslang/Public/resource_limits_c.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "gpu/internal.h"
@@ -88,7 +89,7 @@ static glslang_input_t describe_input(const char *text, const char *source, bool
 }
 
 static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
-                           const char *preamble, uint32_t **out_words, size_t *out_size) {
+                           const char *preamble, uint32_t **out_words, size_t *out_count) {
     const glslang_input_t input =
         describe_input(file->text, launch->source, launch->tier != CM_TIER_PORTABLE);
     glslang_shader_t *shader = glslang.shader_create(&input);
@@ -108,8 +109,12 @@ static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
         goto done;
     }
     glslang.program_SPIRV_generate(program, GLSLANG_STAGE_COMPUTE);
-    status = cm_add_float_controls(launch, glslang.program_SPIRV_get_ptr(program),
-                                   glslang.program_SPIRV_get_size(program), out_words, out_size);
+    *out_count = glslang.program_SPIRV_get_size(program);
+    *out_words = cm_malloc(*out_count * sizeof **out_words);
+    if (*out_words)
+        memcpy(*out_words, glslang.program_SPIRV_get_ptr(program), *out_count * sizeof **out_words);
+    else
+        status = cm_no_host_memory();
 done:
     if (log && glslang.starved)
         status = cm_no_host_memory();
@@ -120,14 +125,17 @@ done:
     return status;
 }
 
-cm_status cm_compile(const cm_launch *launch, const char *preamble, uint32_t **out_words,
-                     size_t *out_size) {
+cm_status cm_compile(const cm_launch *launch, uint32_t **out_words, size_t *out_count) {
     const cm_shader_file *file = find_file(launch->file);
     if (!file) return cm_fail(CM_COMPILE_FAILED, "there is no shader %s", launch->file);
+    char preamble[CM_MAX_DEFINES_SIZE + sizeof launch->device->feature_defines + 128];
+    bool broken = cm_debug_option("broken_tier", -1) == launch->tier;
+    snprintf(preamble, sizeof preamble, "%s%s%s\n", broken ? "#define main broken\n" : "",
+             launch->device->feature_defines, launch->defines);
     // glslang's C interface promises nothing about threads.
     cm_mutex_lock(CM_COMPILER_MUTEX);
     cm_status status = load_glslang();
-    if (status == CM_OK) status = translate(launch, file, preamble, out_words, out_size);
+    if (status == CM_OK) status = translate(launch, file, preamble, out_words, out_count);
     cm_mutex_unlock(CM_COMPILER_MUTEX);
     return status;
 }

@@ -1,4 +1,6 @@
-// Opening a device, and noticing when it is gone.
+// Describing and opening a device, and noticing when it is gone.
+#include <stdio.h>
+
 #include "gpu/internal.h"
 
 const cm_device_info *cm_device_describe(const cm_device *device) {
@@ -8,7 +10,7 @@ const cm_device_info *cm_device_describe(const cm_device *device) {
 cm_status cm_device_usable(const cm_device *device) {
     if (cm_forked())
         return cm_fail(CM_FAILED,
-                       "this process was forked after coopml started Vulkan, whose drivers do not "
+                       "this process was forked after coopml started its drivers, which do not "
                        "survive a fork. Start workers with multiprocessing's 'spawn' method");
     if (device->lost)
         return cm_fail(CM_DEVICE_LOST,
@@ -18,88 +20,75 @@ cm_status cm_device_usable(const cm_device *device) {
     return CM_OK;
 }
 
-cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call) {
-    if (result >= VK_SUCCESS) return CM_OK;
-    if (result == VK_ERROR_DEVICE_LOST) {
-        if (!device) return cm_fail(CM_DEVICE_LOST, "%s found the device lost", call);
-        device->lost = true;
-        return cm_device_usable(device);
-    }
-    if (result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY ||
-        result == VK_ERROR_TOO_MANY_OBJECTS || result == VK_ERROR_MEMORY_MAP_FAILED)
-        return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of memory", call);
-    return cm_fail(CM_FAILED, "%s failed with VkResult %d", call, result);
+cm_status cm_lose_device(cm_device *device, const char *call) {
+    if (!device) return cm_fail(CM_DEVICE_LOST, "%s found the device lost", call);
+    device->lost = true;
+    return cm_device_usable(device);
 }
 
 cm_status cm_planned_status(cm_device *device, const char *call) {
-    if (device && cm_fault_strikes(CM_FAULT_LOSS))
-        return cm_vulkan_status(device, VK_ERROR_DEVICE_LOST, call);
+    if (device && cm_fault_strikes(CM_FAULT_LOSS)) return cm_lose_device(device, call);
     if (!cm_fault_strikes(CM_FAULT_DRIVER)) return CM_OK;
-    return cm_vulkan_status(device, VK_ERROR_OUT_OF_DEVICE_MEMORY, call);
+    return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of memory", call);
 }
 
-static cm_status create_layout(cm_device *device) {
-    VkPipelineLayoutCreateInfo info = {
-        .sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-        .pushConstantRangeCount = 1,
-        .pPushConstantRanges =
-            &(VkPushConstantRange){.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT,
-                                   .size = (uint32_t)device->info.max_push_constants},
-    };
-    return CM_VULKAN(device, vkCreatePipelineLayout, device->handle, &info, NULL,
-                     &device->kernels.layout);
+bool cm_is_hidden(const char *option) {
+    return cm_debug_option(option, cm_debug_option("minimal", 0));
 }
 
-// The limits that no planner needs to know.
-static void read_runtime_limits(cm_device *device) {
-    VkPhysicalDeviceSubgroupSizeControlProperties subgroups = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
-    VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
-                                       .pNext = device->pins_subgroups ? &subgroups : NULL};
-    vkGetPhysicalDeviceProperties2(device->physical, &all);
-    device->max_subgroups =
-        cm_debug_option("max_subgroups", subgroups.maxComputeWorkgroupSubgroups);
-    device->max_blocks =
-        (uint32_t)cm_debug_option("max_blocks", all.properties.limits.maxMemoryAllocationCount);
+const char *cm_vendor_name(uint32_t pci_id) {
+    switch (pci_id) {
+    case 0x1002: return "AMD";
+    case 0x1010: return "Imagination";
+    case 0x106B: return "Apple";
+    case 0x10DE: return "NVIDIA";
+    case 0x13B5: return "Arm";
+    case 0x1414: return "Microsoft";
+    case 0x14E4: return "Broadcom";
+    case 0x5143: return "Qualcomm";
+    case 0x8086: return "Intel";
+    case 0x10005: return "Mesa";
+    case 0x10006: return "PoCL";
+    default: return "unknown";
+    }
+}
+
+void cm_finish_description(cm_device *device, bool rounds_float16, const char *note) {
+    cm_device_info *info = &device->info;
+    info->max_push_constants = (int)cm_debug_option("max_push", info->max_push_constants);
+    info->max_workgroups = (uint32_t)cm_debug_option("max_groups", info->max_workgroups);
+    device->max_blocks = (uint32_t)cm_debug_option("max_blocks", device->max_blocks);
+    info->max_allocation -= info->max_allocation % CM_BUFFER_ALIGNMENT;
+    if (cm_settings.memory_limit)
+        info->total_memory = CM_MIN(info->total_memory, cm_settings.memory_limit);
+    // For shaders/common/prelude.glsl. The text is also part of the disk cache's key.
+    snprintf(device->feature_defines, sizeof device->feature_defines,
+             "#define HAS_FLOAT16 %d\n#define HAS_FLOAT16_ROUNDING %d\n#define HAS_INT64 %d\n"
+             "#define HAS_FLOAT64 %d\n#define HAS_STORAGE8 %d\n#define HAS_STORAGE16 %d\n"
+             "#define IS_CPU %d\n%s\n",
+             info->float16, rounds_float16, info->int64, info->float64, info->storage8,
+             info->storage16, info->kind == CM_CPU, note);
 }
 
 cm_status cm_device_open(cm_device *device) {
     CM_TRY(cm_device_usable(device));
-    if (device->handle) return CM_OK;
-
-    VkDeviceCreateInfo info = {
-        .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-        .pNext = &device->features.core,
-        .queueCreateInfoCount = 1,
-        .pQueueCreateInfos =
-            &(VkDeviceQueueCreateInfo){.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                       .queueFamilyIndex = device->queue_family,
-                                       .queueCount = 1,
-                                       .pQueuePriorities = &(float){1}},
-        .enabledExtensionCount = device->features.extension_count,
-        .ppEnabledExtensionNames = device->features.extensions,
-    };
-    VkDevice handle;
-    cm_status status = CM_VULKAN(NULL, vkCreateDevice, device->physical, &info, NULL, &handle);
+    if (device->is_open) return CM_OK;
+    cm_stream_start(device);
+    cm_status status = device->backend->open(device);
     if (status != CM_OK)
         return cm_fail(status, "cannot open %s: %s", device->info.name, cm_error());
-
-    read_runtime_limits(device);
-    device->handle = handle;
-    status = cm_stream_create(device);
-    if (status == CM_OK) status = cm_checks_create(device);
-    if (status == CM_OK) status = create_layout(device);
-    if (status != CM_OK) {
+    status = cm_checks_create(device);
+    device->is_open = status == CM_OK;
+    if (!device->is_open) {
+        device->backend->wait_idle(device);
         cm_blocks_destroy(device);
-        cm_stream_destroy(device);
-        vkDestroyDevice(handle, NULL);
-        device->handle = VK_NULL_HANDLE;
+        device->backend->close(device);
     }
     return status;
 }
 
 cm_status cm_device_synchronize(cm_device *device) {
-    if (!device->handle && !device->lost) return CM_OK;
+    if (!device->is_open && !device->lost) return CM_OK;
     return cm_stream_wait(device, device->stream.submitted + device->stream.recording);
 }
 

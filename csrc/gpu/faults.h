@@ -1,5 +1,5 @@
-// Host memory, and the tests' switch that makes an allocation or a Vulkan call fail. No call needs
-// the lock.
+// Host memory, and the tests' switch that makes an allocation or a driver's call fail. No call
+// needs the lock.
 #pragma once
 
 #include <stdbool.h>
@@ -14,8 +14,8 @@ void cm_free(void *memory);
 
 typedef enum {
     CM_FAULT_HOST,   // an allocation above gives NULL
-    CM_FAULT_DRIVER, // a Vulkan call runs out of memory
-    CM_FAULT_LOSS,   // a Vulkan call on an open device finds it lost
+    CM_FAULT_DRIVER, // a driver's call runs out of memory
+    CM_FAULT_LOSS,   // a driver's call on an open device finds it lost
 } cm_fault;
 
 // After `spared` more calls of this kind, `count` of them fail. Returns how many failed under the

@@ -1,4 +1,4 @@
-// Devices, memory and kernel launches. No Vulkan type appears here.
+// Devices, memory and kernel launches. No type of Vulkan's or OpenCL's appears here.
 //
 // Threads: every call is made under one lock that the host owns (Python's GIL). A call marked
 // "blocks" drops that lock while it waits, compiles or copies, so other calls can run meanwhile;
@@ -14,9 +14,19 @@
 
 // ---- Start-up ----
 
-typedef enum { CM_TIER_PORTABLE, CM_TIER_COOPMAT, CM_TIER_COOPMAT2, CM_TIER_COOPVEC } cm_tier;
-enum { CM_TIER_COUNT = CM_TIER_COOPVEC + 1, CM_MAX_DEVICES = 32, CM_MAX_MATRIX_SHAPES = 64 };
+typedef enum {
+    CM_TIER_PORTABLE,
+    CM_TIER_COOPMAT,
+    CM_TIER_COOPMAT2,
+    CM_TIER_COOPVEC,
+    CM_TIER_WARPGROUP
+} cm_tier;
+enum { CM_TIER_COUNT = CM_TIER_WARPGROUP + 1, CM_MAX_DEVICES = 64, CM_MAX_MATRIX_SHAPES = 64 };
 extern const char *const cm_tier_names[CM_TIER_COUNT];
+
+typedef enum { CM_VULKAN_API, CM_OPENCL_API } cm_api;
+enum { CM_API_COUNT = CM_OPENCL_API + 1 };
+extern const char *const cm_api_names[CM_API_COUNT];
 
 typedef struct {
     void *(*unlock)(void);
@@ -33,6 +43,7 @@ typedef struct {
     const char *cache_dir;
     const char *cpu_driver; // a driver manifest to add to the system's
     const char *debug;      // "name=integer,...": see cm_debug_option
+    unsigned apis;          // a bit for each to start
     bool validate;
     cm_tier max_tier;      // extensions above it are not even queried
     uint64_t memory_limit; // bytes a device, or 0
@@ -40,10 +51,13 @@ typedef struct {
 
 typedef struct cm_device cm_device;
 
-// Lists the usable devices, best first, without opening any. They live until the process ends.
+// Lists the usable devices of all APIs, without opening any. They live until the process ends.
 // After CM_NO_DEVICE it may be called again.
 cm_status cm_find_devices(const cm_config *config, cm_device *out_devices[CM_MAX_DEVICES],
                           int *out_count);
+
+// Why the API gave no device, or else an empty text.
+const char *cm_api_problem(cm_api api);
 
 // For the end of the process, once no other thread can take the lock. Waits for compilations and
 // submitted work, so that neither outlives its libraries.
@@ -60,7 +74,8 @@ void cm_shut_down(void);
 //   matrix_n, matrix_k                                           prefer a matrix shape
 //   wrong_tier, broken_tier                                      spoil a tier's results or source
 //   reverse, no_barriers                                         reorder commands: see reverse.c
-//   mimic                                                        compile for another device
+//   stand_in                                                     OpenCL: matrices without matrix
+//   units mimic                                                        compile for another device
 int64_t cm_debug_option(const char *name, int64_t fallback);
 
 // Warnings and validation messages wait in a queue, because the host cannot run inside a driver.
@@ -81,12 +96,16 @@ typedef struct {
 } cm_matrix_shape;
 
 typedef struct {
-    int index;
-    int generation; // how many devices with this index were lost before it
+    int number; // its place in cm_find_devices' list
+    int index;  // the rank of its hardware, from the best, which both APIs' devices for one GPU
+                // share
+    bool is_default; // of those two
+    cm_api api;
+    int generation; // how many devices with this number were lost before it
     char name[256], driver[520];
     const char *vendor;
     cm_device_kind kind;
-    int vulkan_version[3];
+    char api_version[32];
     unsigned tiers; // a bit for each advertised tier; whether it works is for the caller to test
 
     bool float16, int8, int64, float64; // arithmetic
@@ -142,7 +161,7 @@ cm_status cm_find_vector_layout(const cm_device *device, int rows, int columns, 
 
 typedef struct cm_buffer cm_buffer;
 
-// A buffer starts at a multiple of this and may be read up to the next one.
+// A buffer takes a multiple of this, all of which may be read. Its address is a multiple of 128.
 enum { CM_BUFFER_ALIGNMENT = 256 };
 
 // The contents are undefined, and the caller holds one reference. Fails with CM_OUT_OF_MEMORY

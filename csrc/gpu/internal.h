@@ -1,99 +1,15 @@
 // What the files of csrc/gpu share. The threading rules of gpu.h hold here too.
 #pragma once
 
-#include "gpu/gpu.h"
-#include "gpu/loader.h"
+#include "gpu/backend.h"
 #include "gpu/platform.h"
 #include "gpu/program.h"
 
-// ---- instance.c ----
+// ---- devices.c ----
 
 extern cm_config cm_settings;
-extern VkInstance cm_instance;
 
-// For the functions of extensions, which loader.h leaves out.
-#define CM_INSTANCE_FUNCTION(name) ((PFN_##name)vkGetInstanceProcAddr(cm_instance, #name))
-
-bool cm_has_extension(const VkExtensionProperties *list, uint32_t count, const char *name);
-
-// ---- features.c ----
-
-// The structures that vkCreateDevice takes. They point to one another, so this must not move.
-typedef struct {
-    VkPhysicalDeviceFeatures2 core;
-    VkPhysicalDeviceVulkan11Features v11;
-    VkPhysicalDeviceVulkan12Features v12;
-    VkPhysicalDeviceVulkan13Features v13;
-    VkPhysicalDeviceCooperativeMatrixFeaturesKHR coopmat;
-    VkPhysicalDeviceCooperativeMatrix2FeaturesNV coopmat2;
-    VkPhysicalDeviceCooperativeVectorFeaturesNV coopvec;
-    VkPhysicalDeviceShaderReplicatedCompositesFeaturesEXT replicated;
-    VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
-    VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics;
-    const char *extensions[8];
-    uint32_t extension_count;
-} cm_features;
-
-typedef struct {
-    VkPhysicalDeviceProperties2 core;
-    VkPhysicalDeviceVulkan11Properties v11;
-    VkPhysicalDeviceVulkan12Properties v12;
-    VkPhysicalDeviceVulkan13Properties v13;
-    VkPhysicalDeviceCooperativeMatrix2PropertiesNV coopmat2;
-    VkPhysicalDeviceCooperativeVectorPropertiesNV coopvec;
-    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_units;
-    VkPhysicalDeviceShaderCoreProperties2AMD amd_units;
-} cm_properties;
-
-// Fills in everything that is known before the device is opened. CM_NO_DEVICE says why it falls
-// short of the baseline.
-cm_status cm_device_inspect(cm_device *device);
-
-// ---- matrix_shapes.c ----
-
-// Adds the shapes of one scope, a workgroup's or a subgroup's, to the device's description.
-void cm_list_matrix_shapes(cm_device *device, bool workgroup);
-
-// Takes the result of a query for products, and warns if it failed.
-bool cm_was_listed(VkResult result);
-
-// Declares `list` and `count`, and fills them with the driver's products, whose structure is
-// Vk<name>. There are none if the query fails.
-#define CM_LIST_PRODUCTS(device, name, type)                                                       \
-    Vk##name list[256] = {0};                                                                      \
-    uint32_t count = CM_COUNT(list);                                                               \
-    for (uint32_t i = 0; i < count; i++) list[i].sType = VK_STRUCTURE_TYPE_##type;                 \
-    PFN_vkGetPhysicalDevice##name query = CM_INSTANCE_FUNCTION(vkGetPhysicalDevice##name);         \
-    if (!query || !cm_was_listed(query((device)->physical, &count, list))) count = 0
-
-// ---- vectors.c ----
-
-// Adds the coopvec tier to the description of a device that has it.
-void cm_describe_vectors(cm_device *device, const cm_properties *all);
-
-// ---- mimic.c ----
-
-// These stand in for the driver's answers.
-void cm_mimic_features(cm_features *all);
-void cm_mimic_properties(cm_properties *all);
-void cm_mimic_shapes(cm_device_info *info, bool workgroup);
-
-// Writes the kernel's defines and SPIR-V to two files, and gives a null pipeline. Needs no lock.
-cm_status cm_mimic_pipeline(const cm_launch *launch, const uint32_t *spirv, size_t size,
-                            VkPipeline *out_pipeline);
-
-// ---- memory.c ----
-
-// One driver allocation, wholly covered by one VkBuffer.
-typedef struct cm_block {
-    VkDeviceMemory memory;
-    VkBuffer handle;
-    uint64_t address, size;
-    char *mapped; // NULL unless the host can reach it
-    struct cm_block *previous, *next;
-} cm_block;
-
-typedef enum { CM_DEVICE_MEMORY, CM_STAGING_MEMORY } cm_memory_use;
+// ---- blocks.c ----
 
 // The device lists its blocks, so one must not move. Destroying it again does nothing.
 cm_status cm_block_create(cm_device *device, cm_memory_use use, uint64_t size, cm_block *out_block);
@@ -149,36 +65,26 @@ cm_status cm_placeholder_create(cm_device *device, uint64_t size, cm_buffer **ou
 
 // ---- stream.c ----
 
-// Commands are recorded into a ring of batches. A batch's ticket is the value that the timeline
-// semaphore takes when it is done.
-enum { CM_BATCHES = 8, CM_BATCH_COMMANDS = 128, CM_MAX_HAZARDS = 48 };
+// Commands are recorded into a ring of batches, whose tickets count from 1.
+enum { CM_MAX_HAZARDS = 48 };
 
 typedef struct {
-    VkCommandPool pool;
-    VkCommandBuffer primary, singles[CM_BATCH_COMMANDS]; // the latter for reverse.c
-    VkCommandBuffer commands;                            // where the next command goes
-    VkQueryPool timestamps;
-    uint32_t timed_count;
+    int count;
     struct {
         cm_timing timing;
         bool continues; // a further piece of the launch before it
-    } timed[CM_BATCH_COMMANDS];
-} cm_batch;
+    } items[CM_BATCH_COMMANDS];
+} cm_timers;
 
 typedef struct {
-    VkQueue queue;
-    VkSemaphore timeline;
     uint64_t submitted, completed;
-    cm_batch batches[CM_BATCHES];
+    cm_timers timers[CM_BATCHES];
     double budget; // the most cost that one batch may hold
 
     bool recording;
     int command_count;
     double cost;
-    VkPipeline bound;
-
-    bool reverses, skips_barriers; // see reverse.c
-    int singles_run; // how many of the batch's commands have been moved into `primary`
+    bool reverses; // see vulkan/reverse.c
 
     // Addresses, not buffers, so that reused memory is ordered too.
     int hazard_count;
@@ -188,17 +94,12 @@ typedef struct {
     } hazards[CM_MAX_HAZARDS]; // what was touched since the last barrier
 } cm_stream;
 
-cm_status cm_stream_create(cm_device *device);
-void cm_stream_destroy(cm_device *device);
+void cm_stream_start(cm_device *device);
 
 // Makes room for one command, after whatever it conflicts with. Blocks, but the caller must not
 // until it has recorded the command and called cm_stream_end.
-cm_status cm_stream_begin(cm_device *device, const cm_access *accesses, int count, double cost,
-                          cm_batch **out_batch);
+cm_status cm_stream_begin(cm_device *device, const cm_access *accesses, int count, double cost);
 cm_status cm_stream_end(cm_device *device);
-
-// Orders everything recorded after it behind everything before.
-void cm_stream_barrier(cm_device *device, cm_batch *batch);
 
 // Submits what has been recorded, unless the device has enough to go on with.
 cm_status cm_stream_feed(cm_device *device);
@@ -212,47 +113,37 @@ static inline uint64_t cm_stream_ticket(const cm_stream *stream) {
     return stream->submitted + 1;
 }
 
-// ---- reverse.c ----
-
-// Points the batch's `commands` at a buffer for one command.
-cm_status cm_reverse_begin(cm_device *device, cm_batch *batch);
-// Moves those begun since the last call into the batch, last first.
-void cm_reverse_flush(cm_device *device, cm_batch *batch);
-
 // ---- timing.c ----
 
 bool cm_profiling(void);
-cm_status cm_timing_start(cm_device *device, cm_batch *batch, cm_timing timing, bool continues);
-void cm_timing_stop(cm_device *device, cm_batch *batch);
+// The number of a timer in the open batch, for the next command.
+int cm_timing_add(cm_device *device, cm_timing timing, bool continues);
 // Moves a finished batch's times into the device's profile.
-cm_status cm_timing_collect(cm_device *device, cm_batch *batch);
+cm_status cm_timing_collect(cm_device *device, uint64_t ticket);
 
 // ---- transfer.c ----
 
 typedef struct cm_staging cm_staging;
 void cm_staging_trim(cm_device *device);
 
-// ---- float_controls.c ----
+// ---- cache.c ----
 
-// Unless asked, a driver may assume that there is no NaN, flush denormals and round as it likes.
-typedef enum { CM_KEEP_NAN, CM_KEEP_DENORMALS, CM_ROUND_TO_EVEN, CM_FLOAT_MODES } cm_float_mode;
-
-// A copy of a module of `count` words, with the device's modes. The caller frees it.
-cm_status cm_add_float_controls(const cm_launch *launch, const uint32_t *words, size_t count,
-                                uint32_t **out_words, size_t *out_size);
+// For a device that mimics another: writes the kernel's defines and code to two files. Needs no
+// lock.
+cm_status cm_mimic_kernel(const cm_launch *launch, const char *suffix, const void *code,
+                          size_t size);
 
 // ---- compiler.c ----
 
-// Compiles the launch's file after `preamble`. The caller frees the words. Needs no lock.
-cm_status cm_compile(const cm_launch *launch, const char *preamble, uint32_t **out_words,
-                     size_t *out_size);
+// The launch's kernel as SPIR-V of `*out_count` words, for the caller to free. Needs no lock.
+cm_status cm_compile(const cm_launch *launch, uint32_t **out_words, size_t *out_count);
 // The same for cm_preprocess.
 cm_status cm_expand_macros(const char *text, char **out_text);
 
 // ---- pipeline.c ----
 
 // Blocks.
-cm_status cm_pipeline_build(const cm_launch *launch, VkPipeline *out_pipeline);
+cm_status cm_pipeline_build(const cm_launch *launch, cm_pipeline **out_pipeline);
 
 // Returns once no other thread is inside a compiler.
 void cm_wait_for_builds(void);
@@ -260,7 +151,7 @@ void cm_wait_for_builds(void);
 // ---- kernels.c ----
 
 typedef struct cm_kernel {
-    VkPipeline pipeline;
+    cm_pipeline *pipeline;
     uint64_t hash, last_use;
     int users; // launches in progress and programs, which keep it from being evicted
     struct cm_kernel *next;
@@ -271,7 +162,6 @@ typedef struct cm_kernel {
 enum { CM_KERNEL_BUCKETS = 1024 };
 
 typedef struct {
-    VkPipelineLayout layout;
     int count;
     cm_kernel *buckets[CM_KERNEL_BUCKETS];
 } cm_kernels;
@@ -309,11 +199,15 @@ enum { CM_CHECK_RECORDS = 64 };
 
 typedef struct {
     cm_block records;
+    cm_block remote; // where kernels report if they cannot reach `records`, which then mirrors it
+    bool is_stale;
     uint64_t serial;                    // of the latest check
     uint64_t tickets[CM_CHECK_RECORDS]; // of the last launch that may report to each
 } cm_checks;
 
 cm_status cm_checks_create(cm_device *device);
+// Ends the open batch with what the host needs to see its reports.
+cm_status cm_checks_publish(cm_device *device);
 uint64_t cm_check_record_address(const cm_device *device);
 // Waits for the ticket, and takes a failure from the record of this thread or those. Blocks.
 cm_status cm_checks_await(cm_device *device, uint64_t ticket, uint64_t threads);
@@ -324,21 +218,17 @@ void cm_note_filled(cm_buffer *buffer);
 
 // ---- device.c ----
 
+// A back end's own record of a device starts with this.
 struct cm_device {
     cm_device_info info;
-    VkPhysicalDevice physical;
-    cm_features features;
-    VkPhysicalDeviceMemoryProperties memory_types;
-    uint64_t identity; // a hash of the hardware and the driver's version
-    uint32_t queue_family, timestamp_bits;
-    double timestamp_seconds;
-    bool pins_subgroups;
-    int64_t max_subgroups; // in a workgroup whose subgroup size is pinned
-    bool mimics;           // see mimic.c
+    const cm_backend *backend;
+    uint64_t identity;      // a hash of the hardware and the driver's version
+    unsigned char uuid[16]; // the same through both APIs, or zeros
+    bool is_preferred;      // to the same GPU through the other API
+    bool mimics;            // see vulkan/mimic.c
     char feature_defines[1024];
-    unsigned float_widths[CM_FLOAT_MODES]; // for each mode, those of 16 | 32 | 64 that get it
 
-    VkDevice handle; // null until it is opened, and once it is replaced
+    bool is_open;
     bool lost;
     cm_device *successor;
     int visitors; // see cm_visit_begin
@@ -352,13 +242,16 @@ struct cm_device {
     cm_profile profile;
 };
 
-// Turns a Vulkan result into a status, and remembers a lost device. `device` may be NULL.
-cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call);
-// CM_OK, unless a test has planned for this call to fail.
+// Marks it as lost, and fails. `device` may be NULL.
+cm_status cm_lose_device(cm_device *device, const char *call);
+// CM_OK, unless a test has planned for this call of the driver to fail.
 cm_status cm_planned_status(cm_device *device, const char *call);
-#define CM_VULKAN(device, function, ...)                                                           \
-    (cm_planned_status(device, #function)                                                          \
-         ?: cm_vulkan_status(device, function(__VA_ARGS__), #function))
+
+// Whether a debug option, or `minimal`, hides a feature.
+bool cm_is_hidden(const char *option);
+const char *cm_vendor_name(uint32_t pci_id);
+// Ends the description of its limits and arithmetic. `note` is what else kernels depend on.
+void cm_finish_description(cm_device *device, bool rounds_float16, const char *note);
 
 // ---- recovery.c ----
 

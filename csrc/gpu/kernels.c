@@ -22,7 +22,7 @@ static bool evict_oldest(cm_device *device) {
     if (!oldest || (*oldest)->last_use > device->stream.completed) return false;
     cm_kernel *kernel = *oldest;
     *oldest = kernel->next;
-    vkDestroyPipeline(device->handle, kernel->pipeline, NULL);
+    device->backend->destroy(device, kernel->pipeline);
     cm_free(kernel);
     device->kernels.count--;
     return true;
@@ -32,8 +32,8 @@ void cm_kernels_destroy(cm_device *device) {
     for (int i = 0; i < CM_KERNEL_BUCKETS; i++) {
         for (cm_kernel **link = &device->kernels.buckets[i]; *link;) {
             cm_kernel *kernel = *link;
-            if (kernel->pipeline) vkDestroyPipeline(device->handle, kernel->pipeline, NULL);
-            kernel->pipeline = VK_NULL_HANDLE;
+            if (kernel->pipeline) device->backend->destroy(device, kernel->pipeline);
+            kernel->pipeline = NULL;
             if (kernel->users) {
                 link = &kernel->next;
             } else {
@@ -50,14 +50,14 @@ cm_status cm_kernel_get(const cm_launch *launch, cm_kernel **out_kernel) {
     *out_kernel = find(launch, hash);
     if (*out_kernel) return CM_OK;
 
-    VkPipeline pipeline;
+    cm_pipeline *pipeline;
     CM_TRY(cm_pipeline_build(launch, &pipeline));
 
     // Another thread may have built the same kernel meanwhile.
     *out_kernel = find(launch, hash);
     cm_kernel *kernel = *out_kernel ? NULL : cm_malloc(sizeof *kernel + launch->defines_size);
     if (!kernel) {
-        vkDestroyPipeline(device->handle, pipeline, NULL);
+        device->backend->destroy(device, pipeline);
         return *out_kernel ? CM_OK : cm_no_host_memory();
     }
     int64_t limit = cm_debug_option("max_kernels", MAX_KERNELS);

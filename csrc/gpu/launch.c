@@ -6,9 +6,6 @@
 
 #include "gpu/internal.h"
 
-// The push constants start with the index of the piece's first workgroup.
-enum { ARGUMENTS_OFFSET = 8 };
-
 static void append(cm_launch *launch, const char *text) {
     char *out = launch->defines + launch->defines_size;
     const char *end = launch->defines + CM_MAX_DEFINES_SIZE - 1;
@@ -40,7 +37,7 @@ void cm_launch_begin(cm_launch *launch, cm_device *device, const char *file, con
     launch->access_count = 0;
     launch->defines_size = 0;
     launch->marks = (cm_marks){0};
-    launch->arguments_size = ARGUMENTS_OFFSET;
+    launch->arguments_size = CM_ARGUMENTS_OFFSET;
     append(launch, "// ");
     append(launch, file);
     cm_define(launch, "THREADS", workgroup_size);
@@ -160,12 +157,12 @@ cm_status cm_command_prepare(cm_launch *launch, int64_t groups, double cost,
 // Moves the arguments into a buffer, and passes its address instead.
 static cm_status spill_arguments(cm_command *command, unsigned char *arguments, cm_access *accesses,
                                  cm_buffer **out_buffer) {
-    size_t size = command->arguments_size - ARGUMENTS_OFFSET;
+    size_t size = command->arguments_size - CM_ARGUMENTS_OFFSET;
     CM_TRY(cm_buffer_create(command->device, size, out_buffer));
-    CM_TRY(cm_buffer_upload(*out_buffer, arguments + ARGUMENTS_OFFSET, size));
+    CM_TRY(cm_buffer_upload(*out_buffer, arguments + CM_ARGUMENTS_OFFSET, size));
     uint64_t address = cm_buffer_address(*out_buffer);
-    memcpy(arguments + ARGUMENTS_OFFSET, &address, sizeof address);
-    command->arguments_size = ARGUMENTS_OFFSET + sizeof address;
+    memcpy(arguments + CM_ARGUMENTS_OFFSET, &address, sizeof address);
+    command->arguments_size = CM_ARGUMENTS_OFFSET + sizeof address;
     accesses[command->access_count++] = (cm_access){.buffer = *out_buffer};
     return CM_OK;
 }
@@ -174,23 +171,24 @@ static cm_status record_piece(const cm_command *command, unsigned char *argument
                               const cm_access *accesses, int64_t first, int64_t groups) {
     cm_device *device = command->device;
     cm_kernel *kernel = command->kernel;
-    cm_batch *batch;
     double cost = command->cost * (double)groups / (double)command->groups;
-    CM_TRY(cm_stream_begin(device, accesses, command->access_count, cost, &batch));
+    CM_TRY(cm_stream_begin(device, accesses, command->access_count, cost));
     cm_checks_note(command, accesses);
     kernel->last_use = cm_stream_ticket(&device->stream);
-    if (device->stream.bound != kernel->pipeline)
-        vkCmdBindPipeline(batch->commands, VK_PIPELINE_BIND_POINT_COMPUTE, kernel->pipeline);
-    device->stream.bound = kernel->pipeline;
 
-    const uint32_t head[ARGUMENTS_OFFSET / 4] = {(uint32_t)first};
+    const uint32_t head[CM_ARGUMENTS_OFFSET / 4] = {(uint32_t)first};
     memcpy(arguments, head, sizeof head);
-    vkCmdPushConstants(batch->commands, device->kernels.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                       (uint32_t)command->arguments_size, arguments);
     bool timed = cm_profiling();
-    cm_status status = timed ? cm_timing_start(device, batch, command->timing, first > 0) : CM_OK;
-    vkCmdDispatch(batch->commands, (uint32_t)groups, 1, 1);
-    if (timed && status == CM_OK) cm_timing_stop(device, batch);
+    cm_dispatch dispatch = {.pipeline = kernel->pipeline,
+                            .arguments = arguments,
+                            .arguments_size = command->arguments_size,
+                            .accesses = accesses,
+                            .access_count = command->access_count,
+                            .groups = (uint32_t)groups,
+                            .timer =
+                                timed ? cm_timing_add(device, command->timing, first > 0) : -1};
+    cm_status status = device->backend->dispatch(device, &dispatch);
+    if (timed && status != CM_OK) device->stream.timers[kernel->last_use % CM_BATCHES].count--;
     if (timed || !command->more_follow) CM_TRY(cm_stream_end(device));
     return status;
 }

@@ -33,7 +33,7 @@ typedef pthread_t thread_handle;
 
 #endif
 
-const char *const cm_system_loaders[] = {
+const char *const cm_vulkan_loaders[] = {
 #if defined(_WIN32)
     "vulkan-1.dll",
 #elif defined(__APPLE__)
@@ -43,6 +43,15 @@ const char *const cm_system_loaders[] = {
     "/opt/homebrew/lib/libvulkan.1.dylib",
 #else
     "libvulkan.so.1",
+#endif
+    NULL,
+};
+
+const char *const cm_opencl_loaders[] = {
+#if defined(_WIN32)
+    "OpenCL.dll",
+#elif !defined(__APPLE__) // whose OpenCL has no shared virtual memory
+    "libOpenCL.so.1",
 #endif
     NULL,
 };
@@ -86,17 +95,24 @@ static void list_folder(const char *folder, listing *files);
 // ---- Every system ----
 
 cm_status cm_environment_append(const char *name, const char *path, char **out_old_value) {
-    const char *old = get_variable(name);
+    CM_TRY(cm_environment_save(name, out_old_value));
+    const char *old = *out_old_value;
     size_t size = (old ? strlen(old) : 0) + strlen(path) + 2;
     char *joined = cm_malloc(size);
-    *out_old_value = old && joined ? cm_copy_text(old) : NULL;
-    bool copied = joined && (!old || *out_old_value);
-    if (copied) {
-        snprintf(joined, size, "%s%s%s", old ? old : "", old ? LIST_SEPARATOR : "", path);
-        set_variable(name, joined);
+    if (!joined) {
+        cm_free(*out_old_value);
+        return cm_no_host_memory();
     }
+    snprintf(joined, size, "%s%s%s", old ? old : "", old ? LIST_SEPARATOR : "", path);
+    set_variable(name, joined);
     cm_free(joined);
-    return copied ? CM_OK : cm_no_host_memory();
+    return CM_OK;
+}
+
+cm_status cm_environment_save(const char *name, char **out_value) {
+    const char *value = get_variable(name);
+    *out_value = value ? cm_copy_text(value) : NULL;
+    return value && !*out_value ? cm_no_host_memory() : CM_OK;
 }
 
 void cm_environment_restore(const char *name, char *old_value) {
@@ -467,7 +483,7 @@ double cm_seconds(void) {
 }
 
 void cm_sleep_briefly(void) {
-    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
 }
 
 static size_t count_cores(void) {

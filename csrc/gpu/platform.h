@@ -8,8 +8,8 @@
 
 #include "gpu/status.h"
 
-// Where the system's Vulkan loader may be, up to a NULL.
-extern const char *const cm_system_loaders[];
+// Where the system's loaders may be, up to a NULL.
+extern const char *const cm_vulkan_loaders[], *const cm_opencl_loaders[];
 
 typedef void (*cm_function)(void);
 
@@ -18,8 +18,9 @@ void *cm_library_open(const char *path);
 cm_function cm_library_function(void *library, const char *name);
 const char *cm_library_error(void);
 
-// Adds an item to a variable that lists paths, and gives its old value (NULL if it was unset) for
-// cm_environment_restore, which frees it. Not thread-safe.
+// The first two give a variable's value (NULL if it is unset) for the third, which frees it. The
+// second then adds an item to that list of paths. None is thread-safe.
+cm_status cm_environment_save(const char *name, char **out_value);
 cm_status cm_environment_append(const char *name, const char *path, char **out_old_value);
 void cm_environment_restore(const char *name, char *old_value);
 
@@ -36,6 +37,7 @@ void cm_mutex_lock(cm_mutex mutex);
 void cm_mutex_unlock(cm_mutex mutex);
 
 double cm_seconds(void);
+// For about a tenth of a millisecond, or the least that the system allows.
 void cm_sleep_briefly(void);
 
 // Waits for the call, which gets a thread of its own, and passes on its status and message. The

@@ -1,5 +1,7 @@
 // Replacing a lost device. Its buffers and programs may live on, so their records stay until they
 // are released, but everything of the driver's goes at once: the successor needs the memory.
+#include <string.h>
+
 #include "gpu/internal.h"
 
 bool cm_device_is_lost(const cm_device *device) {
@@ -23,15 +25,13 @@ static void close_device(cm_device *device) {
         cm_sleep_briefly();
         cm_settings.host.lock(token);
     }
-    if (!device->handle) return;
+    if (!device->is_open) return;
     // After a failed submission, the earlier ones still run.
-    vkDeviceWaitIdle(device->handle);
-    cm_stream_destroy(device);
+    device->backend->wait_idle(device);
     cm_kernels_destroy(device);
     cm_blocks_destroy(device);
-    vkDestroyPipelineLayout(device->handle, device->kernels.layout, NULL);
-    vkDestroyDevice(device->handle, NULL);
-    device->handle = VK_NULL_HANDLE;
+    device->backend->close(device);
+    device->is_open = false;
 
     device->stream.completed = UINT64_MAX;
     cm_release_idle_blocks(device);
@@ -44,10 +44,10 @@ cm_status cm_device_replace(cm_device *device, cm_device **out_successor) {
     if (cm_forked()) return cm_device_usable(device);
     close_device(device);
     if (!device->successor) {
-        cm_device *successor = cm_malloc(sizeof *successor);
+        cm_device *successor = cm_malloc(device->backend->device_size);
         if (!successor) return cm_no_host_memory();
-        // The chain of features still leads through the first device, which is never freed.
-        *successor = *device;
+        // Its pointers may still lead to the first device, which is never freed.
+        memcpy(successor, device, device->backend->device_size);
         successor->info.generation++;
         successor->lost = false;
         successor->pool = (cm_pool){0};

@@ -86,17 +86,14 @@ static char *host_side(const piece *part) {
 static cm_status copy_on_device(cm_access access, uint64_t offset, const piece *part) {
     cm_buffer *buffer = access.buffer;
     cm_device *device = buffer->device;
-    cm_batch *batch;
     // PCIe is far slower than the device's memory.
-    CM_TRY(cm_stream_begin(device, &access, 1, 32 * CM_COST_OF_BYTE * (double)part->size, &batch));
-    VkBuffer staged = part->staging->block.handle, resident = buffer->block->handle;
-    uint64_t resident_offset = buffer->offset + offset + part->start;
-    if (access.writes)
-        vkCmdCopyBuffer(batch->commands, staged, resident, 1,
-                        &(VkBufferCopy){part->staging_offset, resident_offset, part->size});
-    else
-        vkCmdCopyBuffer(batch->commands, resident, staged, 1,
-                        &(VkBufferCopy){resident_offset, part->staging_offset, part->size});
+    CM_TRY(cm_stream_begin(device, &access, 1, 32 * CM_COST_OF_BYTE * (double)part->size));
+    const cm_block *staged = &part->staging->block, *resident = buffer->block;
+    uint64_t at = buffer->offset + offset + part->start;
+    CM_TRY(access.writes ? device->backend->copy(device, resident, at, staged, part->staging_offset,
+                                                 part->size)
+                         : device->backend->copy(device, staged, part->staging_offset, resident, at,
+                                                 part->size));
     part->staging->last_use = cm_stream_ticket(&device->stream);
     bool streaming = !access.writes || part->size == STAGING_SIZE;
     return streaming ? cm_stream_submit(device) : cm_stream_end(device);
@@ -107,10 +104,8 @@ static cm_status upload_inline(cm_buffer *buffer, const void *data, uint64_t siz
     uint64_t count = CM_CEIL_DIV(size, 4);
     words[count - 1] = 0;
     memcpy(words, data, size);
-    cm_batch *batch;
-    CM_TRY(cm_stream_begin(buffer->device, &(cm_access){.buffer = buffer, .writes = true}, 1, 0,
-                           &batch));
-    vkCmdUpdateBuffer(batch->commands, buffer->block->handle, buffer->offset, 4 * count, words);
+    CM_TRY(cm_stream_begin(buffer->device, &(cm_access){.buffer = buffer, .writes = true}, 1, 0));
+    buffer->device->backend->update(buffer->device, buffer->block, buffer->offset, words, count);
     return cm_stream_end(buffer->device);
 }
 
@@ -126,7 +121,7 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size) {
             return CM_OK;
         }
     }
-    if (size <= INLINE_SIZE) return upload_inline(buffer, data, size);
+    if (size <= INLINE_SIZE && device->backend->update) return upload_inline(buffer, data, size);
 
     for (uint64_t start = 0; start < size; start += STAGING_SIZE) {
         piece part;

@@ -37,7 +37,7 @@ typedef struct {
 
 static tuning_list *tunings_of(const cm_device *device) {
     static tuning_list lists[CM_MAX_DEVICES];
-    tuning_list *list = &lists[cm_device_describe(device)->index];
+    tuning_list *list = &lists[cm_device_describe(device)->number];
     if (!list->loaded) {
         size_t size = 0;
         list->items = cm_cache_read(device, cache_key().text, &size);

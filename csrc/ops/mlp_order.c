@@ -84,7 +84,7 @@ cm_status cm_find_weight_order(cm_device *device, const cm_weight_order **out_or
         bool known;
         cm_weight_order order;
     } orders[CM_MAX_DEVICES];
-    int index = cm_device_describe(device)->index;
+    int index = cm_device_describe(device)->number;
     if (!orders[index].known) {
         cm_weight_order order;
         CM_TRY(find_order(device, &order));

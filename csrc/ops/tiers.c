@@ -10,7 +10,7 @@ static unsigned working[CM_MAX_DEVICES];
 static _Thread_local cm_tier cap = CM_TIER_COUNT - 1;
 
 unsigned cm_working_tiers(const cm_device *device) {
-    return working[cm_device_describe(device)->index];
+    return working[cm_device_describe(device)->number];
 }
 
 unsigned cm_allowed_tiers(const cm_device *device) {
@@ -180,23 +180,23 @@ cm_status cm_prepare_device(cm_device *device) {
     if (cm_working_tiers(device)) return CM_OK;
     unsigned passed = 0;
     CM_TRY(test_tiers(device, &passed));
-    working[cm_device_describe(device)->index] = passed;
+    working[cm_device_describe(device)->number] = passed;
     return CM_OK;
 }
 
 cm_status cm_test_packing(cm_device *device, bool *out_works) {
     static enum { UNTESTED, WORKS, FAILS } verdicts[CM_MAX_DEVICES];
     const cm_device_info *info = cm_device_describe(device);
-    if (verdicts[info->index] == UNTESTED) {
+    if (verdicts[info->number] == UNTESTED) {
         cm_status status = test_kernels(device, 1U << CM_TIER_COOPMAT | CM_ONLY_PACKING, "packing");
         if (status != CM_OK && !is_verdict(status)) return status;
-        verdicts[info->index] = status == CM_OK ? WORKS : FAILS;
+        verdicts[info->number] = status == CM_OK ? WORKS : FAILS;
         if (status != CM_OK)
             cm_post_message("warning",
                             "packed products fail their self-test on %s and are not "
                             "used: %s",
                             info->name, cm_error());
     }
-    *out_works = verdicts[info->index] == WORKS;
+    *out_works = verdicts[info->number] == WORKS;
     return CM_OK;
 }

@@ -31,12 +31,12 @@ static PyObject *none_if_ok(cm_status status) {
 
 PyObject *cm_device_object(const cm_device *device) {
     const cm_device_info *info = cm_device_describe(device);
-    return Py_XNewRef(PyList_GetItem(objects[info->index], info->generation));
+    return Py_XNewRef(PyList_GetItem(objects[info->number], info->generation));
 }
 
 PyObject *cm_wrap_device(cm_device *device) {
     const cm_device_info *info = cm_device_describe(device);
-    PyObject **list = &objects[info->index];
+    PyObject **list = &objects[info->number];
     if (!*list) *list = PyList_New(0);
     if (!*list) return NULL;
     if (info->generation < PyList_Size(*list)) return cm_device_object(device);
@@ -85,8 +85,11 @@ GETTER(name, PyUnicode_FromFormat("%s", info->name))
 GETTER(vendor, PyUnicode_FromString(info->vendor))
 GETTER(driver, PyUnicode_FromFormat("%s", info->driver))
 GETTER(kind, PyUnicode_FromString(kind_names[info->kind]))
-GETTER(vulkan_version, PyUnicode_FromFormat("%d.%d.%d", info->vulkan_version[0],
-                                            info->vulkan_version[1], info->vulkan_version[2]))
+GETTER(api, PyUnicode_FromString(cm_api_names[info->api]))
+GETTER(api_version, PyUnicode_FromString(info->api_version))
+GETTER(vulkan_version,
+       info->api == CM_VULKAN_API ? PyUnicode_FromString(info->api_version) : Py_NewRef(Py_None))
+GETTER(is_default, PyBool_FromLong(info->is_default))
 GETTER(limits, Py_BuildValue("{sisisisIsisKsK}", "subgroup_size", info->subgroup_size,
                              "max_workgroup_size", info->max_workgroup_size, "max_shared_memory",
                              info->max_shared_memory, "max_workgroups", info->max_workgroups,
@@ -135,8 +138,9 @@ static PyObject *get_features(PyObject *self, void *unused) {
 
 static PyObject *device_repr(PyObject *self) {
     const cm_device_info *info = info_of(self);
-    return PyUnicode_FromFormat("<Device %d: %s, %s%s>", info->index, info->name,
+    return PyUnicode_FromFormat("<Device %d: %s, %s%s%s>", info->index, info->name,
                                 kind_names[info->kind],
+                                info->api == CM_OPENCL_API ? ", opencl" : "",
                                 cm_device_is_lost(device_of(self)) ? ", lost" : "");
 }
 
@@ -195,12 +199,15 @@ static PyObject *device_take_profile(PyObject *self, PyObject *unused) {
 }
 
 static PyGetSetDef properties[] = {
-    {"index", get_index, NULL, "Its place in coopml.devices().", NULL},
+    {"index", get_index, NULL, "Its hardware's place in coopml.devices().", NULL},
     {"name", get_name, NULL, "The name that its driver gives it.", NULL},
     {"vendor", get_vendor, NULL, "Who made it.", NULL},
     {"driver", get_driver, NULL, "The driver's name and version.", NULL},
     {"kind", get_kind, NULL, "'discrete', 'integrated', 'virtual', 'cpu' or 'other'.", NULL},
-    {"vulkan_version", get_vulkan_version, NULL, "The version that its driver supports.", NULL},
+    {"api", get_api, NULL, "'vulkan' or 'opencl'.", NULL},
+    {"api_version", get_api_version, NULL, "The version that its driver supports.", NULL},
+    {"vulkan_version", get_vulkan_version, NULL, "`api_version`, or None through OpenCL.", NULL},
+    {"_is_default", get_is_default, NULL, NULL, NULL},
     {"tiers", get_tiers, NULL, "The tiers that pass their self-test. Opens the device.", NULL},
     {"matrix_shapes", get_matrix_shapes, NULL, "The products that its matrix units take.", NULL},
     {"features", get_features, NULL, "The optional kinds of arithmetic and storage it has.", NULL},

@@ -15,8 +15,7 @@ bool cm_add_errors(PyObject *module) {
     exceptions[CM_OUT_OF_MEMORY] = PyExc_MemoryError;
     return add_error(module, CM_FAILED, "coopml.CoopmlError",
                      "A failure of the device, its driver or coopml itself.") &&
-           add_error(module, CM_NO_DEVICE, "coopml.NoDeviceError",
-                     "There is no usable Vulkan device.") &&
+           add_error(module, CM_NO_DEVICE, "coopml.NoDeviceError", "There is no usable device.") &&
            add_error(module, CM_DEVICE_LOST, "coopml.DeviceLostError",
                      "The driver crashed or reset, and the device's arrays are gone.") &&
            add_error(module, CM_COMPILE_FAILED, "coopml.CompileError",

@@ -31,21 +31,26 @@ static PyObject *wrap_devices(const cm_config *config) {
 
 static PyObject *find_devices(PyObject *module, PyObject *args, PyObject *keywords) {
     (void)module;
-    static char *names[] = {"fallback_loader", "compiler", "compiler_limits", "cache_dir",
-                            "cpu_driver",      "debug",    "validate",        "max_tier",
-                            "memory_limit",    NULL};
+    static char *names[] = {
+        "fallback_loader", "compiler", "compiler_limits", "cache_dir", "cpu_driver", "debug",
+        "validate",        "max_tier", "memory_limit",    "apis",      NULL};
     cm_config config = {.host = {unlock, lock, interrupted}};
     int validate, max_tier;
     unsigned long long memory_limit;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yyyyyspiK", names, &config.fallback_loader,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "yyyyyspiKI", names, &config.fallback_loader,
                                      &config.compiler, &config.compiler_limits, &config.cache_dir,
                                      &config.cpu_driver, &config.debug, &validate, &max_tier,
-                                     &memory_limit))
+                                     &memory_limit, &config.apis))
         return NULL;
     config.validate = validate;
     config.max_tier = (cm_tier)max_tier;
     config.memory_limit = memory_limit;
     return wrap_devices(&config);
+}
+
+static PyObject *api_problems(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return Py_BuildValue("(yy)", cm_api_problem(CM_VULKAN_API), cm_api_problem(CM_OPENCL_API));
 }
 
 static PyObject *swap_max_tier(PyObject *module, PyObject *object) {
@@ -76,6 +81,7 @@ static PyObject *live_allocations(PyObject *module, PyObject *unused) {
 
 static PyMethodDef functions[] = {
     {"find_devices", CM_FUNCTION(find_devices), METH_VARARGS | METH_KEYWORDS, NULL},
+    {"api_problems", api_problems, METH_NOARGS, NULL},
     {"swap_max_tier", swap_max_tier, METH_O, NULL},
     {"set_profiling", set_profiling, METH_O, NULL},
     {"plan_faults", plan_faults, METH_VARARGS, NULL},

@@ -1,12 +1,12 @@
 // Cooperative vectors: what a device offers, and its opaque layouts of a matrix.
 #include <string.h>
 
-#include "gpu/internal.h"
+#include "gpu/vulkan/vulkan.h"
 
 enum { LEAST_COMPONENTS = 128 };
 
-static bool has_float16_product(const cm_device *device, bool transposed) {
-    if (device->mimics) return true;
+static bool has_float16_product(const cm_vulkan *device, bool transposed) {
+    if (device->base.mimics) return true;
     CM_LIST_PRODUCTS(device, CooperativeVectorPropertiesNV, COOPERATIVE_VECTOR_PROPERTIES_NV);
     const VkComponentTypeKHR half = VK_COMPONENT_TYPE_FLOAT16_KHR;
     for (const VkCooperativeVectorPropertiesNV *entry = list; entry < list + count; entry++)
@@ -17,7 +17,7 @@ static bool has_float16_product(const cm_device *device, bool transposed) {
     return false;
 }
 
-void cm_describe_vectors(cm_device *device, const cm_properties *all) {
+void cm_describe_vectors(cm_vulkan *device, const cm_properties *all) {
     const cm_features *features = &device->features;
     const VkSubgroupFeatureFlags votes =
         VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
@@ -27,10 +27,10 @@ void cm_describe_vectors(cm_device *device, const cm_properties *all) {
         (all->v11.subgroupSupportedOperations & votes) != votes ||
         !has_float16_product(device, false))
         return;
-    device->info.tiers |= 1U << CM_TIER_COOPVEC;
-    device->info.trains_vectors = features->coopvec.cooperativeVectorTraining &&
-                                  all->coopvec.cooperativeVectorTrainingFloat16Accumulation &&
-                                  has_float16_product(device, true);
+    device->base.info.tiers |= 1U << CM_TIER_COOPVEC;
+    device->base.info.trains_vectors = features->coopvec.cooperativeVectorTraining &&
+                                       all->coopvec.cooperativeVectorTrainingFloat16Accumulation &&
+                                       has_float16_product(device, true);
 }
 
 // Positions travel as the bits of normal numbers, which no conversion may change.
@@ -50,11 +50,12 @@ static cm_status read_marks(const uint16_t *converted, int length, int count, in
     return cm_fail(CM_FAILED, "the driver's layout of a matrix is more than a reordering");
 }
 
-cm_status cm_find_vector_layout(const cm_device *device, int rows, int columns, bool training,
+cm_status cm_find_vector_layout(const cm_device *base, int rows, int columns, bool training,
                                 int32_t *out_places, int *out_length) {
-    CM_TRY(cm_device_usable(device));
+    CM_TRY(cm_device_usable(base));
+    const cm_vulkan *device = cm_vulkan_of(base);
     int count = *out_length = rows * columns;
-    if (device->mimics) {
+    if (device->base.mimics) {
         for (int i = 0; i < count; i++) out_places[i] = i;
         return CM_OK;
     }

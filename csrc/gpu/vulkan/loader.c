@@ -1,5 +1,5 @@
 // Opening Vulkan's loader, and looking up its functions.
-#include "gpu/loader.h"
+#include "gpu/vulkan/loader.h"
 
 #include "gpu/platform.h"
 
@@ -23,7 +23,7 @@ static bool try_loader(const char *path, uint32_t version) {
 }
 
 bool cm_loader_open(const char *fallback, uint32_t version) {
-    for (const char *const *path = cm_system_loaders; *path; path++)
+    for (const char *const *path = cm_vulkan_loaders; *path; path++)
         if (try_loader(*path, version)) return true;
     return fallback[0] && try_loader(fallback, version);
 }

@@ -1,18 +1,20 @@
 // Floating-point rules, added to finished SPIR-V: glslang keeps only one width of each mode.
+#include <spirv/unified1/spirv.h>
 #include <string.h>
 
-#include "gpu/internal.h"
+#include "gpu/vulkan/vulkan.h"
 
-// From SPIR-V's specification. An instruction starts with its length << 16 | its opcode.
-enum { ID_BOUND = 3, HEADER_WORDS = 5, NO_CONTRACTION = 42 };
-enum { ENTRY_POINT = 15, EXECUTION_MODE = 16, CAPABILITY = 17, DECORATE = 71 };
-enum { F_NEGATE = 127, F_SUB = 131 };
+// An instruction starts with its length << 16 | its opcode.
+enum { ID_BOUND = 3, HEADER_WORDS = 5 };
 static const struct {
     uint32_t capability, mode;
 } modes[CM_FLOAT_MODES] = {
-    [CM_KEEP_NAN] = {.capability = 4466, .mode = 4461},
-    [CM_KEEP_DENORMALS] = {.capability = 4464, .mode = 4459},
-    [CM_ROUND_TO_EVEN] = {.capability = 4467, .mode = 4462},
+    [CM_KEEP_NAN] = {.capability = SpvCapabilitySignedZeroInfNanPreserve,
+                     .mode = SpvExecutionModeSignedZeroInfNanPreserve},
+    [CM_KEEP_DENORMALS] = {.capability = SpvCapabilityDenormPreserve,
+                           .mode = SpvExecutionModeDenormPreserve},
+    [CM_ROUND_TO_EVEN] = {.capability = SpvCapabilityRoundingModeRTE,
+                          .mode = SpvExecutionModeRoundingModeRTE},
 };
 enum { MOST_MODE_WORDS = CM_FLOAT_MODES * (2 + 3 * 4) };
 
@@ -29,12 +31,12 @@ static uint32_t *append(uint32_t *to, const uint32_t *instruction) {
     return to + length(instruction);
 }
 
-static uint32_t *append_modes(uint32_t *to, const cm_device *device, uint32_t function) {
+static uint32_t *append_modes(uint32_t *to, const cm_vulkan *device, uint32_t function) {
     for (int i = 0; i < CM_FLOAT_MODES; i++)
         for (uint32_t width = 16; width <= 64; width *= 2)
             if (device->float_widths[i] & width)
-                to = append(to,
-                            (uint32_t[]){4 << 16 | EXECUTION_MODE, function, modes[i].mode, width});
+                to = append(
+                    to, (uint32_t[]){4 << 16 | SpvOpExecutionMode, function, modes[i].mode, width});
     return to;
 }
 
@@ -43,9 +45,11 @@ static uint32_t *append_modes(uint32_t *to, const cm_device *device, uint32_t fu
 static uint32_t *append_precise(uint32_t *to, const uint32_t *from, const uint32_t *end,
                                 uint32_t *is_precise) {
     for (; from < end; from += length(from)) {
-        if (opcode(from) == DECORATE && from[2] == NO_CONTRACTION) is_precise[from[1]] = true;
-        if ((opcode(from) == F_SUB || opcode(from) == F_NEGATE) && !is_precise[from[2]])
-            to = append(to, (uint32_t[]){3 << 16 | DECORATE, from[2], NO_CONTRACTION});
+        if (opcode(from) == SpvOpDecorate && from[2] == SpvDecorationNoContraction)
+            is_precise[from[1]] = true;
+        if ((opcode(from) == SpvOpFSub || opcode(from) == SpvOpFNegate) && !is_precise[from[2]])
+            to = append(to,
+                        (uint32_t[]){3 << 16 | SpvOpDecorate, from[2], SpvDecorationNoContraction});
     }
     return to;
 }
@@ -59,15 +63,16 @@ cm_status cm_add_float_controls(const cm_launch *launch, const uint32_t *words, 
     memcpy(to, words, HEADER_WORDS * sizeof *to);
     to += HEADER_WORDS;
     for (int i = 0; i < CM_FLOAT_MODES; i++)
-        if (launch->device->float_widths[i])
-            to = append(to, (uint32_t[]){2 << 16 | CAPABILITY, modes[i].capability});
+        if (cm_vulkan_of(launch->device)->float_widths[i])
+            to = append(to, (uint32_t[]){2 << 16 | SpvOpCapability, modes[i].capability});
 
     bool needs_precise = launch->source; // a user's kernel
     const uint32_t *end = words + count;
     for (const uint32_t *from = words + HEADER_WORDS; from < end; from += length(from)) {
         to = append(to, from);
-        if (opcode(from) == ENTRY_POINT) to = append_modes(to, launch->device, from[2]);
-        if (opcode(from) == DECORATE && needs_precise) {
+        if (opcode(from) == SpvOpEntryPoint)
+            to = append_modes(to, cm_vulkan_of(launch->device), from[2]);
+        if (opcode(from) == SpvOpDecorate && needs_precise) {
             to = append_precise(to, from, end, by_id);
             needs_precise = false;
         }

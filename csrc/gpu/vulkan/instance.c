@@ -3,48 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpu/internal.h"
+#include "gpu/vulkan/vulkan.h"
 
 #define VALIDATION_LAYER "VK_LAYER_KHRONOS_validation"
 #define ADDED_DRIVERS "VK_ADD_DRIVER_FILES"
 
-const char *const cm_tier_names[CM_TIER_COUNT] = {"portable", "coopmat", "coopmat2", "coopvec"};
-
-cm_config cm_settings;
 VkInstance cm_instance;
 
 static VkDebugUtilsMessengerEXT messenger;
-static cm_device *devices[CM_MAX_DEVICES];
-static int device_count;
-
-int64_t cm_debug_option(const char *name, int64_t fallback) {
-    const char *item = cm_settings.debug;
-    for (; item && *item; item += strcspn(item, ","), item += *item == ',') {
-        size_t length = strlen(name);
-        if (strncmp(item, name, length) == 0 && item[length] == '=')
-            return strtoll(item + length + 1, NULL, 10);
-    }
-    return fallback;
-}
 
 bool cm_has_extension(const VkExtensionProperties *list, uint32_t count, const char *name) {
     for (uint32_t i = 0; i < count; i++)
         if (strcmp(list[i].extensionName, name) == 0) return true;
     return false;
-}
-
-static cm_status keep_settings(const cm_config *config) {
-    const char **strings[] = {&cm_settings.fallback_loader, &cm_settings.compiler,
-                              &cm_settings.compiler_limits, &cm_settings.cache_dir,
-                              &cm_settings.cpu_driver,      &cm_settings.debug};
-    for (int i = 0; i < CM_COUNT(strings); i++) cm_free((void *)*strings[i]);
-    cm_settings = *config;
-    bool copied = true;
-    for (int i = 0; i < CM_COUNT(strings); i++) {
-        *strings[i] = cm_copy_text(*strings[i]);
-        copied = copied && *strings[i];
-    }
-    return copied ? CM_OK : cm_no_host_memory();
 }
 
 static VKAPI_ATTR VkBool32 VKAPI_CALL on_message(VkDebugUtilsMessageSeverityFlagBitsEXT severity,
@@ -133,65 +104,30 @@ static void stop_vulkan(void) {
     cm_instance = VK_NULL_HANDLE;
 }
 
-static bool is_better(const cm_device_info *a, const cm_device_info *b) {
-    if (a->kind != b->kind) return a->kind < b->kind;
-    if (a->tiers != b->tiers) return a->tiers > b->tiers;
-    return a->total_memory > b->total_memory;
-}
-
-static cm_status list_devices(void) {
+static cm_status list_devices(cm_device **out_devices, int room, int *out_count) {
     VkPhysicalDevice found[CM_MAX_DEVICES] = {0};
-    uint32_t count = CM_MAX_DEVICES;
+    uint32_t count = (uint32_t)room;
     cm_status status = CM_VULKAN(NULL, vkEnumeratePhysicalDevices, cm_instance, &count, found);
     if (status == CM_OUT_OF_MEMORY) return status;
     if (status != CM_OK) count = 0; // as when a driver is installed and its GPU is not
 
     status = cm_fail(CM_NO_DEVICE, "found no Vulkan device");
-    for (uint32_t i = 0; i < count; i++) {
-        cm_device *device = cm_calloc(1, sizeof *device);
-        if (device) device->physical = found[i];
-        cm_status inspected = device ? cm_device_inspect(device) : cm_no_host_memory();
-        if (inspected != CM_OK) {
-            status = inspected;
+    for (uint32_t i = 0; i < count && status != CM_OUT_OF_MEMORY; i++) {
+        cm_vulkan *device = cm_calloc(1, sizeof *device);
+        if (!device) return cm_no_host_memory();
+        device->physical = found[i];
+        status = cm_device_inspect(device);
+        if (status == CM_OK)
+            out_devices[(*out_count)++] = &device->base;
+        else
             cm_free(device);
-            if (status != CM_OUT_OF_MEMORY) continue;
-            // A list with a gap would give the other devices the wrong numbers for good.
-            while (device_count > 0) cm_free(devices[--device_count]);
-            break;
-        }
-        int place = device_count++;
-        for (; place > 0 && is_better(&device->info, &devices[place - 1]->info); place--)
-            devices[place] = devices[place - 1];
-        devices[place] = device;
     }
-    for (int i = 0; i < device_count; i++) devices[i]->info.index = i;
-    return device_count > 0 ? CM_OK : status;
+    return *out_count > 0 && status != CM_OUT_OF_MEMORY ? CM_OK : status;
 }
 
-cm_status cm_find_devices(const cm_config *config, cm_device *out_devices[CM_MAX_DEVICES],
-                          int *out_count) {
-    if (device_count == 0) {
-        CM_TRY(keep_settings(config));
-        cm_status status = start_vulkan();
-        if (status == CM_OK) status = list_devices();
-        if (device_count == 0) {
-            stop_vulkan();
-            return status;
-        }
-        cm_watch_forks();
-    }
-    for (int i = 0; i < device_count; i++) out_devices[i] = devices[i];
-    *out_count = device_count;
-    return CM_OK;
-}
-
-void cm_shut_down(void) {
-    if (cm_forked()) {
-        cm_skip_exit_handlers();
-        return;
-    }
-    cm_wait_for_builds();
-    for (int i = 0; i < device_count; i++)
-        for (const cm_device *device = devices[i]; device; device = device->successor)
-            if (device->handle) vkDeviceWaitIdle(device->handle);
+cm_status cm_vulkan_find(cm_device **out_devices, int room, int *out_count) {
+    cm_status status = cm_instance ? CM_OK : start_vulkan();
+    if (status == CM_OK) status = list_devices(out_devices, room, out_count);
+    if (status != CM_OK) stop_vulkan();
+    return status;
 }

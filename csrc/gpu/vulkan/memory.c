@@ -1,5 +1,5 @@
 // Allocations from the driver.
-#include "gpu/internal.h"
+#include "gpu/vulkan/vulkan.h"
 
 enum {
     LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
@@ -12,7 +12,7 @@ enum {
 enum { CPU_OVERRUN = 64 << 10 };
 
 // Drivers list the plainer and faster types first.
-static int find_type(const cm_device *device, uint32_t allowed, VkMemoryPropertyFlags flags) {
+static int find_type(const cm_vulkan *device, uint32_t allowed, VkMemoryPropertyFlags flags) {
     for (uint32_t i = 0; i < device->memory_types.memoryTypeCount; i++)
         if ((allowed >> i & 1) &&
             (device->memory_types.memoryTypes[i].propertyFlags & flags) == flags)
@@ -20,7 +20,7 @@ static int find_type(const cm_device *device, uint32_t allowed, VkMemoryProperty
     return -1;
 }
 
-static int choose_type(const cm_device *device, cm_memory_use use, uint32_t allowed,
+static int choose_type(const cm_vulkan *device, cm_memory_use use, uint32_t allowed,
                        bool *out_mapped) {
     *out_mapped = true;
     if (use == CM_STAGING_MEMORY) {
@@ -28,7 +28,7 @@ static int choose_type(const cm_device *device, cm_memory_use use, uint32_t allo
         return type >= 0 ? type : find_type(device, allowed, MAPPABLE);
     }
     // Where the device shares the host's memory, transfers need no staging.
-    bool unified = device->info.kind == CM_INTEGRATED || device->info.kind == CM_CPU;
+    bool unified = device->base.info.kind == CM_INTEGRATED || device->base.info.kind == CM_CPU;
     if (unified && !cm_debug_option("staging", 0)) {
         int type = find_type(device, allowed, LOCAL | MAPPABLE | CACHED);
         if (type >= 0) return type;
@@ -37,7 +37,8 @@ static int choose_type(const cm_device *device, cm_memory_use use, uint32_t allo
     return find_type(device, allowed, LOCAL);
 }
 
-static cm_status allocate(cm_device *device, cm_memory_use use, cm_block *block) {
+cm_status cm_vulkan_allocate(cm_device *base, cm_memory_use use, cm_block *block) {
+    cm_vulkan *device = cm_vulkan_of(base);
     VkBufferCreateInfo buffer = {
         .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
         .size = block->size,
@@ -45,21 +46,21 @@ static cm_status allocate(cm_device *device, cm_memory_use use, cm_block *block)
                  VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT,
     };
     VkBuffer handle;
-    CM_TRY(CM_VULKAN(device, vkCreateBuffer, device->handle, &buffer, NULL, &handle));
-    block->handle = handle;
+    CM_TRY(CM_VULKAN(&device->base, vkCreateBuffer, device->handle, &buffer, NULL, &handle));
+    block->handles[0] = (uint64_t)handle;
 
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(device->handle, handle, &needs);
-    if (device->info.kind == CM_CPU && needs.size + CPU_OVERRUN <= device->info.max_allocation)
+    if (device->base.info.kind == CM_CPU &&
+        needs.size + CPU_OVERRUN <= device->base.info.max_allocation)
         needs.size += CPU_OVERRUN;
     bool mapped;
     int type = choose_type(device, use, needs.memoryTypeBits, &mapped);
-    if (type < 0) return cm_fail(CM_FAILED, "%s has no memory for buffers", device->info.name);
-    // To ask for more than either limit is not an error that drivers must report.
+    if (type < 0) return cm_fail(CM_FAILED, "%s has no memory for buffers", device->base.info.name);
+    // To ask for more than the heap holds is not an error that drivers must report.
     uint32_t heap = device->memory_types.memoryTypes[type].heapIndex;
-    if (needs.size > device->memory_types.memoryHeaps[heap].size ||
-        device->block_count > device->max_blocks)
-        return cm_fail(CM_OUT_OF_MEMORY, "%s allows no further allocation", device->info.name);
+    if (needs.size > device->memory_types.memoryHeaps[heap].size)
+        return cm_fail(CM_OUT_OF_MEMORY, "%s allows no further allocation", device->base.info.name);
     VkMemoryAllocateInfo allocation = {
         .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
         .pNext = &(VkMemoryAllocateFlagsInfo){.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
@@ -68,42 +69,22 @@ static cm_status allocate(cm_device *device, cm_memory_use use, cm_block *block)
         .memoryTypeIndex = (uint32_t)type,
     };
     VkDeviceMemory memory;
-    CM_TRY(CM_VULKAN(device, vkAllocateMemory, device->handle, &allocation, NULL, &memory));
-    block->memory = memory;
-    CM_TRY(CM_VULKAN(device, vkBindBufferMemory, device->handle, handle, memory, 0));
+    CM_TRY(CM_VULKAN(&device->base, vkAllocateMemory, device->handle, &allocation, NULL, &memory));
+    block->handles[1] = (uint64_t)memory;
+    CM_TRY(CM_VULKAN(&device->base, vkBindBufferMemory, device->handle, handle, memory, 0));
 
     VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                          .buffer = handle};
     block->address = vkGetBufferDeviceAddress(device->handle, &address);
     // lavapipe reports success when its mmap fails, and hands out that call's -1.
     if (block->address == 0 || block->address == UINT64_MAX)
-        return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of address space", device->info.name);
+        return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of address space", device->base.info.name);
     if (!mapped) return CM_OK;
-    return CM_VULKAN(device, vkMapMemory, device->handle, memory, 0, VK_WHOLE_SIZE, 0,
+    return CM_VULKAN(&device->base, vkMapMemory, device->handle, memory, 0, VK_WHOLE_SIZE, 0,
                      (void **)&block->mapped);
 }
 
-cm_status cm_block_create(cm_device *device, cm_memory_use use, uint64_t size,
-                          cm_block *out_block) {
-    *out_block = (cm_block){.size = size, .next = device->blocks};
-    if (device->blocks) device->blocks->previous = out_block;
-    device->blocks = out_block;
-    device->block_count++;
-    cm_status status = allocate(device, use, out_block);
-    if (status != CM_OK) cm_block_destroy(device, out_block);
-    return status;
-}
-
-void cm_block_destroy(cm_device *device, cm_block *block) {
-    if (block->size == 0) return;
-    vkDestroyBuffer(device->handle, block->handle, NULL);
-    vkFreeMemory(device->handle, block->memory, NULL);
-    if (block->next) block->next->previous = block->previous;
-    *(block->previous ? &block->previous->next : &device->blocks) = block->next;
-    device->block_count--;
-    *block = (cm_block){0};
-}
-
-void cm_blocks_destroy(cm_device *device) {
-    while (device->blocks) cm_block_destroy(device, device->blocks);
+void cm_vulkan_free(cm_device *device, cm_block *block) {
+    vkDestroyBuffer(cm_vulkan_of(device)->handle, cm_buffer_of(block), NULL);
+    vkFreeMemory(cm_vulkan_of(device)->handle, (VkDeviceMemory)block->handles[1], NULL);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpu/internal.h"
+#include "gpu/vulkan/vulkan.h"
 
 // The extensions that are present, and allowed by the configuration.
 typedef struct {
@@ -95,10 +95,6 @@ static void link_features(cm_features *all, const extensions *has) {
     if (has->portability) all->extensions[all->extension_count++] = PORTABILITY_SUBSET;
 }
 
-static bool is_hidden(const char *option) {
-    return cm_debug_option(option, cm_debug_option("minimal", 0));
-}
-
 // The least that Vulkan 1.2 allows.
 static void cut_limits(cm_properties *all) {
     VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
@@ -112,25 +108,25 @@ static void cut_limits(cm_properties *all) {
 }
 
 // Only what the kernels use is enabled: other features, such as robust access, cost speed.
-static void choose_features(cm_device *device, const extensions *has, bool mimic) {
+static void choose_features(cm_vulkan *device, const extensions *has, bool mimic) {
     cm_features offered, *chosen = &device->features;
     link_features(&offered, has);
     vkGetPhysicalDeviceFeatures2(device->physical, &offered.core);
     if (mimic) cm_mimic_features(&offered);
     link_features(chosen, has);
 #define TAKE(feature) chosen->feature = offered.feature
-    if (!is_hidden("no_float16")) TAKE(v12.shaderFloat16);
-    if (!is_hidden("no_int64")) TAKE(core.features.shaderInt64);
-    if (!is_hidden("no_float64")) TAKE(core.features.shaderFloat64);
-    if (!is_hidden("no_small_integers")) {
+    if (!cm_is_hidden("no_float16")) TAKE(v12.shaderFloat16);
+    if (!cm_is_hidden("no_int64")) TAKE(core.features.shaderInt64);
+    if (!cm_is_hidden("no_float64")) TAKE(core.features.shaderFloat64);
+    if (!cm_is_hidden("no_small_integers")) {
         TAKE(core.features.shaderInt16);
         TAKE(v12.shaderInt8);
     }
-    if (!is_hidden("no_small_storage")) {
+    if (!cm_is_hidden("no_small_storage")) {
         TAKE(v11.storageBuffer16BitAccess);
         TAKE(v12.storageBuffer8BitAccess);
     }
-    if (!is_hidden("no_float_atomics")) TAKE(float_atomics.shaderBufferFloat32AtomicAdd);
+    if (!cm_is_hidden("no_float_atomics")) TAKE(float_atomics.shaderBufferFloat32AtomicAdd);
     TAKE(v12.bufferDeviceAddress);
     TAKE(v12.timelineSemaphore);
     // The first without the second would forbid the portable kernels' atomics.
@@ -153,22 +149,6 @@ static void choose_features(cm_device *device, const extensions *has, bool mimic
 #undef TAKE
 }
 
-static const char *vendor_name(uint32_t id) {
-    switch (id) {
-    case 0x1002: return "AMD";
-    case 0x1010: return "Imagination";
-    case 0x106B: return "Apple";
-    case 0x10DE: return "NVIDIA";
-    case 0x13B5: return "Arm";
-    case 0x1414: return "Microsoft";
-    case 0x14E4: return "Broadcom";
-    case 0x5143: return "Qualcomm";
-    case 0x8086: return "Intel";
-    case VK_VENDOR_ID_MESA: return "Mesa";
-    default: return "unknown";
-    }
-}
-
 static cm_device_kind device_kind(VkPhysicalDeviceType type) {
     switch (type) {
     case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: return CM_DISCRETE;
@@ -179,25 +159,26 @@ static cm_device_kind device_kind(VkPhysicalDeviceType type) {
     }
 }
 
-static void describe_identity(cm_device *device, const cm_properties *all) {
+static void describe_identity(cm_vulkan *device, const cm_properties *all) {
     const VkPhysicalDeviceProperties *core = &all->core.properties;
-    cm_device_info *info = &device->info;
+    cm_device_info *info = &device->base.info;
     snprintf(info->name, sizeof info->name, "%s", core->deviceName);
     snprintf(info->driver, sizeof info->driver, "%s %s", all->v12.driverName, all->v12.driverInfo);
-    info->vendor = vendor_name(core->vendorID);
+    info->vendor = cm_vendor_name(core->vendorID);
     info->kind = device_kind(core->deviceType);
-    info->vulkan_version[0] = (int)VK_API_VERSION_MAJOR(core->apiVersion);
-    info->vulkan_version[1] = (int)VK_API_VERSION_MINOR(core->apiVersion);
-    info->vulkan_version[2] = (int)VK_API_VERSION_PATCH(core->apiVersion);
+    snprintf(info->api_version, sizeof info->api_version, "%u.%u.%u",
+             VK_API_VERSION_MAJOR(core->apiVersion), VK_API_VERSION_MINOR(core->apiVersion),
+             VK_API_VERSION_PATCH(core->apiVersion));
+    memcpy(device->base.uuid, all->v11.deviceUUID, VK_UUID_SIZE);
 
     uint64_t hash = cm_hash(core->pipelineCacheUUID, VK_UUID_SIZE, core->driverVersion);
     hash = cm_hash(info->name, strlen(info->name), hash + core->deviceID);
-    device->identity = cm_hash(info->driver, strlen(info->driver), hash);
+    device->base.identity = cm_hash(info->driver, strlen(info->driver), hash);
 }
 
-static void describe_limits(cm_device *device, const cm_properties *all) {
+static void describe_limits(cm_vulkan *device, const cm_properties *all) {
     const VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
-    cm_device_info *info = &device->info;
+    cm_device_info *info = &device->base.info;
     info->subgroup_size = (int)all->v11.subgroupSize;
     info->shuffles = all->v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
     info->max_workgroup_size =
@@ -205,10 +186,10 @@ static void describe_limits(cm_device *device, const cm_properties *all) {
     info->max_shared_memory = (int)limits->maxComputeSharedMemorySize;
     info->reserved_shared_memory =
         (int)all->coopmat2.cooperativeMatrixWorkgroupScopeReservedSharedMemory;
-    info->max_push_constants =
-        (int)cm_debug_option("max_push", CM_MIN(limits->maxPushConstantsSize, 256));
-    info->max_workgroups =
-        (uint32_t)cm_debug_option("max_groups", limits->maxComputeWorkGroupCount[0]);
+    info->max_push_constants = (int)CM_MIN(limits->maxPushConstantsSize, 256);
+    info->max_workgroups = limits->maxComputeWorkGroupCount[0];
+    device->base.max_blocks = limits->maxMemoryAllocationCount;
+    device->max_subgroups = cm_debug_option("max_subgroups", all->v13.maxComputeWorkgroupSubgroups);
     info->compute_units =
         (int)(all->nvidia_units.shaderSMCount + all->amd_units.activeComputeUnitCount);
     if (info->compute_units == 0)
@@ -220,15 +201,12 @@ static void describe_limits(cm_device *device, const cm_properties *all) {
     info->max_allocation = all->v11.maxMemoryAllocationSize;
     if (all->v13.maxBufferSize)
         info->max_allocation = CM_MIN(info->max_allocation, all->v13.maxBufferSize);
-    info->max_allocation -= info->max_allocation % CM_BUFFER_ALIGNMENT;
     vkGetPhysicalDeviceMemoryProperties(device->physical, &device->memory_types);
     for (uint32_t i = 0; i < device->memory_types.memoryHeapCount; i++) {
         const VkMemoryHeap *heap = &device->memory_types.memoryHeaps[i];
         if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
             info->total_memory = CM_MAX(info->total_memory, heap->size);
     }
-    if (cm_settings.memory_limit)
-        info->total_memory = CM_MIN(info->total_memory, cm_settings.memory_limit);
 }
 
 // Widths that the device ties together get a mode only if all those in use have it.
@@ -240,8 +218,8 @@ static unsigned tie_widths(unsigned offered, unsigned used,
     return offered & used & (tied & used & ~offered ? ~tied : ~0U);
 }
 
-static void choose_float_modes(cm_device *device, const VkPhysicalDeviceVulkan12Properties *v12) {
-    const cm_device_info *info = &device->info;
+static void choose_float_modes(cm_vulkan *device, const VkPhysicalDeviceVulkan12Properties *v12) {
+    const cm_device_info *info = &device->base.info;
     unsigned used = (info->float16 ? 16 : 0) | 32 | (info->float64 ? 64 : 0);
 #define OFFERED(mode) (v12->mode##Float16 * 16 | v12->mode##Float32 * 32 | v12->mode##Float64 * 64)
     unsigned *widths = device->float_widths;
@@ -261,10 +239,9 @@ static void choose_float_modes(cm_device *device, const VkPhysicalDeviceVulkan12
         widths[CM_ROUND_TO_EVEN] &= ~32U;
 }
 
-// Also writes the device's defines for shaders/common/prelude.glsl.
-static void describe_arithmetic(cm_device *device, const VkPhysicalDeviceVulkan12Properties *v12) {
+static void describe_arithmetic(cm_vulkan *device, const VkPhysicalDeviceVulkan12Properties *v12) {
     const cm_features *features = &device->features;
-    cm_device_info *info = &device->info;
+    cm_device_info *info = &device->base.info;
     info->float16 = features->v12.shaderFloat16;
     info->int8 = features->v12.shaderInt8;
     info->int64 = features->core.features.shaderInt64;
@@ -275,14 +252,9 @@ static void describe_arithmetic(cm_device *device, const VkPhysicalDeviceVulkan1
 
     choose_float_modes(device, v12);
     const unsigned *widths = device->float_widths;
-    // The modes are named because this text is part of the disk cache's key.
-    snprintf(device->feature_defines, sizeof device->feature_defines,
-             "#define HAS_FLOAT16 %d\n#define HAS_FLOAT16_ROUNDING %d\n#define HAS_INT64 %d\n"
-             "#define HAS_FLOAT64 %d\n#define HAS_STORAGE8 %d\n#define HAS_STORAGE16 %d\n"
-             "#define IS_CPU %d\n// Float modes: %u %u %u\n",
-             info->float16, (widths[CM_ROUND_TO_EVEN] & 16) != 0, info->int64, info->float64,
-             info->storage8, info->storage16, info->kind == CM_CPU, widths[0], widths[1],
-             widths[2]);
+    char modes[64];
+    snprintf(modes, sizeof modes, "// Float modes: %u %u %u", widths[0], widths[1], widths[2]);
+    cm_finish_description(&device->base, widths[CM_ROUND_TO_EVEN] & 16, modes);
 }
 
 static bool has_float16_shape(const cm_device_info *info, bool workgroup) {
@@ -295,9 +267,9 @@ static bool has_float16_shape(const cm_device_info *info, bool workgroup) {
     return false;
 }
 
-static void describe_tiers(cm_device *device, const cm_properties *all) {
+static void describe_tiers(cm_vulkan *device, const cm_properties *all) {
     const cm_features *features = &device->features;
-    cm_device_info *info = &device->info;
+    cm_device_info *info = &device->base.info;
     info->tiers = 1U << CM_TIER_PORTABLE;
 
     // The matrix kernels are laid out for one known subgroup size.
@@ -325,7 +297,7 @@ static void describe_tiers(cm_device *device, const cm_properties *all) {
 }
 
 // A family without graphics, where there is one, keeps long kernels from stalling the desktop.
-static bool choose_queue(cm_device *device) {
+static bool choose_queue(cm_vulkan *device) {
     VkQueueFamilyProperties families[16];
     uint32_t count = CM_COUNT(families);
     vkGetPhysicalDeviceQueueFamilyProperties(device->physical, &count, families);
@@ -342,7 +314,7 @@ static bool choose_queue(cm_device *device) {
     return best > 0;
 }
 
-cm_status cm_device_inspect(cm_device *device) {
+cm_status cm_device_inspect(cm_vulkan *device) {
     VkPhysicalDeviceProperties basic;
     vkGetPhysicalDeviceProperties(device->physical, &basic);
     if (basic.apiVersion < VK_API_VERSION_1_2)
@@ -353,8 +325,8 @@ cm_status cm_device_inspect(cm_device *device) {
     bool minimal = cm_debug_option("minimal", 0);
     CM_TRY(find_extensions(device->physical, basic.apiVersion >= VK_API_VERSION_1_3 && !minimal,
                            &has));
-    device->mimics = cm_debug_option("mimic", 0);
-    choose_features(device, &has, device->mimics);
+    device->base.mimics = cm_debug_option("mimic", 0);
+    choose_features(device, &has, device->base.mimics);
     if (!device->features.v12.bufferDeviceAddress || !device->features.v12.timelineSemaphore ||
         !choose_queue(device))
         return cm_fail(CM_NO_DEVICE,
@@ -363,13 +335,13 @@ cm_status cm_device_inspect(cm_device *device) {
 
     cm_properties all;
     query_properties(device->physical, &has, &all);
-    if (device->mimics) cm_mimic_properties(&all);
+    if (device->base.mimics) cm_mimic_properties(&all);
     if (minimal) cut_limits(&all);
     describe_identity(device, &all);
     describe_limits(device, &all);
     describe_arithmetic(device, &all.v12);
     describe_tiers(device, &all);
     // It is the real device that will be opened.
-    if (device->mimics) choose_features(device, &has, false);
+    if (device->base.mimics) choose_features(device, &has, false);
     return CM_OK;
 }

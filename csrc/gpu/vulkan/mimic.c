@@ -3,12 +3,10 @@
 //
 // Features and limits go by their names in Vulkan, and are 0 unless given. Each product of the
 // matrix units is an option "shape=m:n:k:workgroup_size:operand:accumulator", with dtypes as tags.
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpu/internal.h"
+#include "gpu/vulkan/vulkan.h"
 
 #define SHAPE_OPTION ",shape="
 #define SET(structure, name)                                                                       \
@@ -50,6 +48,7 @@ void cm_mimic_properties(cm_properties *all) {
     limits->maxPushConstantsSize =
         CM_MIN(limits->maxPushConstantsSize, (uint32_t)cm_debug_option("maxPushConstantsSize", 0));
     SET(all->v11, subgroupSize);
+    all->v13.maxComputeWorkgroupSubgroups = limits->maxComputeWorkGroupInvocations;
     SET(all->v13, minSubgroupSize);
     SET(all->v13, maxSubgroupSize);
     SET(all->v13, requiredSubgroupSizeStages);
@@ -105,20 +104,4 @@ void cm_mimic_shapes(cm_device_info *info, bool workgroup) {
             info->matrix_shape_count < CM_MAX_MATRIX_SHAPES)
             info->matrix_shapes[info->matrix_shape_count++] = shape;
     }
-}
-
-static cm_status write_file(const cm_launch *launch, const char *suffix, const void *data,
-                            size_t size) {
-    char name[32];
-    snprintf(name, sizeof name, "%016" PRIx64 ".%s",
-             cm_hash(launch->defines, launch->defines_size, 0), suffix);
-    if (cm_file_replace(cm_settings.cache_dir, name, data, size)) return CM_OK;
-    return cm_fail(CM_FAILED, "cannot write %s in %s", name, cm_settings.cache_dir);
-}
-
-cm_status cm_mimic_pipeline(const cm_launch *launch, const uint32_t *spirv, size_t size,
-                            VkPipeline *out_pipeline) {
-    *out_pipeline = VK_NULL_HANDLE;
-    CM_TRY(write_file(launch, "txt", launch->defines, launch->defines_size));
-    return write_file(launch, "spv", spirv, size);
 }

@@ -1,5 +1,5 @@
 // The products that a device's matrix units take.
-#include "gpu/internal.h"
+#include "gpu/vulkan/vulkan.h"
 
 static bool to_dtype(VkComponentTypeKHR type, bool bfloat16, cm_dtype *out_dtype) {
     switch (type) {
@@ -36,17 +36,17 @@ bool cm_was_listed(VkResult result) {
     return false;
 }
 
-static void list_subgroup_shapes(cm_device *device, bool bfloat16) {
+static void list_subgroup_shapes(cm_vulkan *device, bool bfloat16) {
     CM_LIST_PRODUCTS(device, CooperativeMatrixPropertiesKHR, COOPERATIVE_MATRIX_PROPERTIES_KHR);
     for (const VkCooperativeMatrixPropertiesKHR *entry = list; entry < list + count; entry++) {
         cm_matrix_shape shape = {
             .m = (int)entry->MSize, .n = (int)entry->NSize, .k = (int)entry->KSize};
         if (entry->scope == VK_SCOPE_SUBGROUP_KHR && !entry->saturatingAccumulation)
-            add_shape(&device->info, shape, TYPES_OF(entry), bfloat16);
+            add_shape(&device->base.info, shape, TYPES_OF(entry), bfloat16);
     }
 }
 
-static void list_workgroup_shapes(cm_device *device, bool bfloat16) {
+static void list_workgroup_shapes(cm_vulkan *device, bool bfloat16) {
     CM_LIST_PRODUCTS(device, CooperativeMatrixFlexibleDimensionsPropertiesNV,
                      COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV);
     for (uint32_t i = 0; i < count; i++) {
@@ -56,14 +56,14 @@ static void list_workgroup_shapes(cm_device *device, bool bfloat16) {
                                  .k = (int)entry->KGranularity,
                                  .workgroup_size = (int)entry->workgroupInvocations};
         if (entry->scope == VK_SCOPE_WORKGROUP_KHR && !entry->saturatingAccumulation)
-            add_shape(&device->info, shape, TYPES_OF(entry), bfloat16);
+            add_shape(&device->base.info, shape, TYPES_OF(entry), bfloat16);
     }
 }
 
-void cm_list_matrix_shapes(cm_device *device, bool workgroup) {
+void cm_list_matrix_shapes(cm_vulkan *device, bool workgroup) {
     bool bfloat16 = device->features.bfloat16.shaderBFloat16CooperativeMatrix;
-    if (device->mimics)
-        cm_mimic_shapes(&device->info, workgroup);
+    if (device->base.mimics)
+        cm_mimic_shapes(&device->base.info, workgroup);
     else if (workgroup)
         list_workgroup_shapes(device, bfloat16);
     else

@@ -1,0 +1,251 @@
+// From a module of SPIR-V to a program of OpenCL C: its declarations, functions and control flow.
+//
+// OpenCL C has no variables at file scope, so the kernel declares them, and a function that uses
+// one is written out at each of its calls.
+#include "gpu/opencl/module.h"
+
+enum { DEEPEST_LOOP = 64 };
+
+// One copy of a function's body. Its blocks become labels. Only a loop is written as one, since
+// its pragma needs that.
+typedef struct {
+    cm_module *module;
+    uint32_t number, result, block; // `result` is the id that takes the return value, or 0
+    int depth;
+    struct {
+        uint32_t header, merge;
+    } loops[DEEPEST_LOOP];
+} body;
+
+static cm_instruction next(cm_instruction at) {
+    return at + cm_word_count(at);
+}
+
+#define EACH_IN_FUNCTION(at, head)                                                                 \
+    for (cm_instruction at = next(head); cm_opcode(at) != SpvOpFunctionEnd; at = next(at))
+
+static bool is_void(const cm_module *module, uint32_t type) {
+    return cm_opcode(cm_definition(module, type)) == SpvOpTypeVoid;
+}
+
+// ---- Control flow ----
+
+static void emit_jump(const body *own, uint32_t target) {
+    cm_module *module = own->module;
+    cm_emit(module, "{ ");
+    for (cm_instruction at = next(cm_definition(module, target)); cm_opcode(at) == SpvOpPhi;
+         at = next(at))
+        for (uint32_t i = 3; i < cm_word_count(at); i += 2)
+            if (at[i + 1] == own->block) cm_emit(module, "v$u = $v; ", at[2], at[i]);
+    bool repeats = own->depth > 0 && own->loops[own->depth - 1].header == target;
+    cm_emit(module, repeats ? "continue; }\n" : "goto b$u_$u; }\n", target, own->number);
+}
+
+static bool ends_header(SpvOp opcode) {
+    return opcode == SpvOpLoopMerge || opcode == SpvOpLabel || opcode == SpvOpFunctionEnd;
+}
+
+static void begin_block(body *own, cm_instruction label) {
+    cm_module *module = own->module;
+    own->block = label[1];
+    if (own->depth > 0 && own->loops[own->depth - 1].merge == own->block) {
+        own->depth--;
+        cm_emit(module, "}\n");
+    }
+    cm_emit(module, "b$u_$u:;\n", own->block, own->number);
+    cm_instruction merge = next(label);
+    while (!ends_header(cm_opcode(merge))) merge = next(merge);
+    // Deeper loops are left as jumps.
+    if (cm_opcode(merge) != SpvOpLoopMerge || own->depth == DEEPEST_LOOP) return;
+    own->loops[own->depth].header = own->block;
+    own->loops[own->depth++].merge = merge[1];
+    if (merge[3] & SpvLoopControlUnrollMask) cm_emit(module, "#pragma unroll\n");
+    if (merge[3] & SpvLoopControlDontUnrollMask) cm_emit(module, "#pragma unroll 1\n");
+    cm_emit(module, "for (;;) {\n");
+}
+
+static void emit_switch(const body *own, cm_instruction at) {
+    uint32_t words = cm_type_of(own->module, at[1])[2] == 64 ? 2 : 1;
+    for (uint32_t i = 3; i < cm_word_count(at); i += words + 1) {
+        cm_emit(own->module, "if ($v == ($t)((u64)$uu << 32 | $uu)) ", at[1],
+                own->module->ids[at[1]].type, words == 2 ? at[i + 1] : 0, at[i]);
+        emit_jump(own, at[i + words]);
+    }
+    emit_jump(own, at[2]);
+}
+
+// ---- Functions ----
+
+// A compiler may make anything of a program that reads an unset variable, so all start as zeros.
+static void declare_variable(cm_module *module, cm_instruction variable) {
+    cm_emit(module, "$t v$u = ", cm_type_of(module, variable[2])[3], variable[2]);
+    if (cm_word_count(variable) > 4)
+        cm_emit(module, "$v;\n", variable[4]);
+    else
+        cm_emit(module, "{0};\n");
+}
+
+static void declare_result(cm_module *module, cm_instruction at) {
+    SpvOp opcode = cm_opcode(at);
+    bool has_result, has_type;
+    SpvHasResultAndType(opcode, &has_result, &has_type);
+    if (opcode == SpvOpVariable)
+        declare_variable(module, at);
+    else if (has_type && opcode != SpvOpFunctionParameter && opcode != SpvOpAccessChain &&
+             !is_void(module, at[1]))
+        cm_emit(module, "$t v$u;\n", at[1], at[2]);
+}
+
+static void declare_parameter(cm_module *module, cm_instruction at) {
+    if (cm_is_place(module, at[2]))
+        cm_emit(module, "$a $t *v$u", at[2], cm_definition(module, at[1])[3], at[2]);
+    else
+        cm_emit(module, "$t v$u", at[1], at[2]);
+}
+
+static void emit_argument(cm_module *module, uint32_t value) {
+    cm_emit(module, cm_is_place(module, value) ? "&$v" : "$v", value);
+}
+
+// NOLINTBEGIN(misc-no-recursion): no deeper than GLSL's calls nest, and those cannot recurse
+
+// A literal may be taken for a variable, which only makes the text longer.
+static bool uses_globals(cm_module *module, uint32_t function) {
+    cm_id *id = &module->ids[function];
+    if (id->is_known) return id->is_global;
+    id->is_known = true;
+    EACH_IN_FUNCTION(at, id->definition) {
+        if (cm_opcode(at) == SpvOpFunctionCall) uses_globals(module, at[3]);
+        for (uint32_t i = 1; i < cm_word_count(at); i++)
+            id->is_global |= at[i] < module->id_count && module->ids[at[i]].is_global;
+    }
+    return id->is_global;
+}
+
+static void emit_body(cm_module *module, uint32_t function, uint32_t result);
+
+static void emit_call(cm_module *module, cm_instruction call) {
+    if (cm_emit_native_call(module, call)) return;
+    uint32_t result = is_void(module, call[1]) ? 0 : call[2];
+    if (uses_globals(module, call[3])) {
+        cm_emit(module, "{\n");
+        cm_instruction parameter = cm_definition(module, call[3]);
+        for (uint32_t i = 4; i < cm_word_count(call); i++) {
+            declare_parameter(module, parameter = next(parameter));
+            cm_emit(module, " = ");
+            emit_argument(module, call[i]);
+            cm_emit(module, ";\n");
+        }
+        emit_body(module, call[3], result);
+        cm_emit(module, "}\n");
+        return;
+    }
+    if (result) cm_emit(module, "v$u = ", result);
+    cm_emit(module, "v$u(context", call[3]);
+    for (uint32_t i = 4; i < cm_word_count(call); i++) {
+        cm_emit(module, ", ");
+        emit_argument(module, call[i]);
+    }
+    cm_emit(module, ");\n");
+}
+
+static void emit_statement(body *own, cm_instruction at) {
+    cm_module *module = own->module;
+    switch (cm_opcode(at)) {
+    case SpvOpFunctionParameter:
+    case SpvOpVariable:
+    case SpvOpPhi:
+    case SpvOpLoopMerge:
+    case SpvOpSelectionMerge: break;
+    case SpvOpLabel: begin_block(own, at); break;
+    case SpvOpBranch: emit_jump(own, at[1]); break;
+    case SpvOpBranchConditional:
+        cm_emit(module, "if ($v) ", at[1]);
+        emit_jump(own, at[2]);
+        emit_jump(own, at[3]);
+        break;
+    case SpvOpSwitch: emit_switch(own, at); break;
+    case SpvOpReturnValue:
+        cm_emit(module, "v$u = $v;\ngoto end$u;\n", own->result, at[1], own->number);
+        break;
+    case SpvOpReturn:
+    case SpvOpUnreachable: cm_emit(module, "goto end$u;\n", own->number); break;
+    case SpvOpFunctionCall: emit_call(module, at); break;
+    default: cm_emit_instruction(module, at);
+    }
+}
+
+static void emit_body(cm_module *module, uint32_t function, uint32_t result) {
+    if (module->out.status != CM_OK) return;
+    body own = {.module = module, .number = module->bodies++, .result = result};
+    EACH_IN_FUNCTION(at, cm_definition(module, function)) declare_result(module, at);
+    EACH_IN_FUNCTION(at, cm_definition(module, function)) emit_statement(&own, at);
+    cm_emit(module, "end$u:;\n", own.number);
+}
+
+// NOLINTEND(misc-no-recursion)
+
+static void emit_signature(cm_module *module, cm_instruction head) {
+    cm_emit(module, "INLINE $t v$u(Context context", head[1], head[2]);
+    for (cm_instruction at = next(head); cm_opcode(at) == SpvOpFunctionParameter; at = next(at)) {
+        cm_emit(module, ", ");
+        declare_parameter(module, at);
+    }
+    cm_emit(module, ")");
+}
+
+// Inside, the function's own id names its result.
+static void emit_function(cm_module *module, cm_instruction head) {
+    bool returns = !is_void(module, head[1]);
+    emit_signature(module, head);
+    cm_emit(module, returns ? " {\n$t v$u;\n" : " {\n", head[1], head[2]);
+    emit_body(module, head[2], head[2]);
+    cm_emit(module, returns ? "return v$u;\n}\n" : "}\n", head[2]);
+}
+
+// ---- The program ----
+
+static void declare_global(cm_module *module, cm_instruction at) {
+    uint32_t id = at[2], type = cm_type_of(module, id)[3];
+    if (at[3] == SpvStorageClassWorkgroup)
+        cm_emit(module, "local $t v$u __attribute__((aligned(16)));\n", type, id);
+    else if (at[3] == SpvStorageClassPushConstant)
+        cm_emit(module, "$t v$u = AS($t, arguments);\n", type, id, type);
+    else if (module->ids[id].built_in)
+        cm_emit(module, "$t v$u = BuiltIn$s;\n", type, id, module->ids[id].built_in);
+    else
+        declare_variable(module, at);
+}
+
+static void emit_program(cm_module *module) {
+    uint32_t entry = 0;
+    CM_EACH_INSTRUCTION(at, module) {
+        SpvOp opcode = cm_opcode(at);
+        cm_emit_typedef(module, at);
+        if (opcode == SpvOpEntryPoint) entry = at[2];
+        if (opcode == SpvOpSpecConstantOp) cm_lacks(module, SpvOpToString(opcode));
+        if (opcode != SpvOpFunction || uses_globals(module, at[2])) continue;
+        emit_signature(module, at);
+        cm_emit(module, ";\n");
+    }
+    CM_EACH_INSTRUCTION(at, module)
+    if (cm_opcode(at) == SpvOpFunction && !uses_globals(module, at[2])) emit_function(module, at);
+    cm_emit(module, "KERNEL {\nDEFINE_CONTEXT;\n");
+    CM_EACH_INSTRUCTION(at, module)
+    if (cm_opcode(at) == SpvOpVariable && module->ids[at[2]].is_global) declare_global(module, at);
+    emit_body(module, entry, 0);
+    cm_emit(module, "}\n");
+}
+
+cm_status cm_translate(const cm_launch *launch, const char *prelude, const uint32_t *words,
+                       size_t count, char **out_text) {
+    // A user's index must not reach the rest of the stack.
+    cm_module module = {.prelude = prelude, .clamps_indices = launch->source != NULL};
+    CM_TRY(cm_module_index(&module, words, count));
+    cm_emit(&module, "$s", prelude);
+    emit_program(&module);
+    cm_free(module.ids);
+    if (module.out.status != CM_OK) cm_free(module.out.text);
+    *out_text = module.out.text;
+    return module.out.status;
+}

@@ -1,0 +1,76 @@
+// What every translated program starts with: the types of csrc/gpu/opencl/module.h, and the kernel's
+// head. Defines: THREADS, ARGUMENT_WORDS, IS_CPU, HAS_FLOAT64.
+#pragma OPENCL FP_CONTRACT OFF
+#if HAS_FLOAT64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define OVERLOAD INLINE __attribute__((overloadable))
+
+// Kernels read the same memory as many types.
+#define SCALAR(type, name) typedef type __attribute__((may_alias)) name
+SCALAR(uchar, u8);
+SCALAR(ushort, u16);
+SCALAR(uint, u32);
+SCALAR(ulong, u64);
+SCALAR(float, f32);
+typedef char i8;
+typedef short i16;
+typedef int i32;
+typedef long i64;
+// Few drivers have float16 arithmetic, but all convert.
+typedef struct { u16 bits; } f16;
+typedef struct { u16 bits; } bf16;
+
+#define ARRAY(T, count) struct { T e[count]; }
+#define VECTOR(T, count) struct __attribute__((aligned(count * sizeof(T)))) { T e[count]; }
+#define FRAGMENT(T, count) \
+    union __attribute__((aligned(8))) { T e[count]; u32 words[count * sizeof(T) / 4]; }
+#define AS(T, place) (*(T *)&(place))
+
+OVERLOAD i8 SIGNED(u8 x) { return x; }
+OVERLOAD i16 SIGNED(u16 x) { return x; }
+OVERLOAD i32 SIGNED(u32 x) { return x; }
+OVERLOAD i64 SIGNED(u64 x) { return x; }
+
+// These two leave any other type as it is, so that a macro can take all.
+OVERLOAD float widen(f16 x) { return vload_half(0, (const half *)&x); }
+OVERLOAD float widen(float x) { return x; }
+OVERLOAD void put(f32 *to, float x) { *to = x; }
+
+#define NARROW(T)                           \
+    OVERLOAD f16 narrow(T x) {              \
+        f16 rounded;                        \
+        vstore_half(x, 0, (half *)&rounded); \
+        return rounded;                     \
+    }
+NARROW(float)
+OVERLOAD f16 narrow(int x) { return narrow((float)x); }
+OVERLOAD f16 narrow(uint x) { return narrow((float)x); }
+OVERLOAD f16 narrow(long x) { return narrow((float)x); }
+OVERLOAD f16 narrow(ulong x) { return narrow((float)x); }
+OVERLOAD void put(f16 *to, float x) { *to = narrow(x); }
+
+#if HAS_FLOAT64
+SCALAR(double, f64);
+NARROW(double)
+OVERLOAD double widen(double x) { return x; }
+OVERLOAD void put(f64 *to, double x) { *to = x; }
+#endif
+
+// For memory that the kernel does not write.
+#define load_constant(at) (*(at))
+
+#define BuiltInLocalInvocationIndex get_local_id(0)
+#define BuiltInLocalInvocationId {{get_local_id(0), 0, 0}}
+#define BuiltInGlobalInvocationId {{get_global_id(0), 0, 0}}
+#define BuiltInWorkgroupId {{get_group_id(0), 0, 0}}
+#define BuiltInNumWorkgroups {{get_num_groups(0), 1, 1}}
+
+// Every function is given a `context`, for the macros that it may use.
+#define Context int
+#define DEFINE_CONTEXT int context = 0
+
+typedef struct { u64 words[ARGUMENT_WORDS]; } Arguments;
+#define KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(Arguments arguments)
