@@ -84,8 +84,10 @@ void main() {
     tile = locate_tile(group_index());
     sums = vec2[](vec2(0), vec2(0));
     int k = int(gl_SubgroupID) * STEP;
-    [[dont_unroll]] for (; k + STEP <= args.k; k += SUBGROUPS * STEP) accumulate(k, false);
-    if (k < args.k) accumulate(k, true);
+    // On a CPU, opencl/stand_in.cl needs all subgroups to take the same steps.
+    int reach = IS_CPU != 0 ? SUBGROUPS * STEP - k : STEP;
+    [[dont_unroll]] for (; k + reach <= args.k; k += SUBGROUPS * STEP) accumulate(k, false);
+    if (IS_CPU != 0 || k < args.k) accumulate(k, true);
 
     [[unroll]] for (int set = 0; set < SETS; set++)
         WRITE_OUT(2, h, partial[gl_SubgroupID][4 * set + MEMBER][8 * h + QUAD] = sums[h][set])

@@ -101,8 +101,9 @@ void run_tile(Tile tile, index rows[OWN_ROWS]) {
     end_tile(tile);
 }
 
-void find_rows(index number, out Tile tile, out index rows[OWN_ROWS]) {
-    tile = find_tile(number);
+void find_rows(index number, index last, out Tile tile, out index rows[OWN_ROWS]) {
+    tile = find_tile(min(number, last));
+    if (IS_CPU != 0 && number > last) tile.start = tile.end;
     FOR_EACH_ROW rows[h] = row_at(PLACE(tile, h), tile.end);
 }
 
@@ -110,16 +111,18 @@ void main() {
     const int SUBGROUPS = THREADS / SUBGROUP_SIZE;
     index first = index(group_index()) * args.tiles_a_group, number = first + int(gl_SubgroupID);
     index last = min(first + args.tiles_a_group, tile_count()) - 1;
-    if (number > last) return;
+    // On a CPU, opencl/stand_in.cl needs all subgroups in step, so some run an empty tile.
+    index limit = last + (IS_CPU != 0 ? int(gl_SubgroupID) : 0);
+    if (number > limit) return;
     Tile tile;
     index rows[OWN_ROWS];
-    find_rows(number, tile, rows);
+    find_rows(number, last, tile, rows);
 #if GROUPED
     // Neighbouring tiles mostly share a network, whose weights then stay in the nearest cache.
-    [[dont_unroll]] for (; number <= last; number += SUBGROUPS) {
+    [[dont_unroll]] for (; number <= limit; number += SUBGROUPS) {
         Tile own = tile;
         index own_rows[OWN_ROWS] = rows;
-        find_rows(min(number + SUBGROUPS, last), tile, rows);
+        find_rows(number + SUBGROUPS, last, tile, rows);
         run_tile(own, own_rows);
     }
 #else

@@ -2,7 +2,8 @@
 //
 // A fragment has 16 lines, which are the columns of B and the rows of any other matrix. Four
 // neighbouring lanes share two lines that lie 8 apart. A lane holds four runs of elements: one from
-// each half of its first line, and then the same of its second. NVIDIA's Vulkan driver does the same.
+// each half of its first line, and then the same of its second. NVIDIA's Vulkan driver does the
+// same.
 #define LANE ((uint)get_local_id(0) % 32)
 #define BuiltInSubgroupLocalInvocationId LANE
 #define BuiltInSubgroupId (uint)get_local_id(0) / 32
@@ -12,7 +13,8 @@
 #define Whole_OpControlBarrier(T, scope, memory_scope, order) \
     if (scope == SCOPE_SUBGROUP) subgroup_barrier();          \
     else barrier(FENCES)
-#define Whole_OpGroupNonUniformShuffle(T, r, scope, x, lane) AS(u32, r) = shuffle_word(AS(u32, x), lane)
+#define Whole_OpGroupNonUniformShuffle(T, r, scope, x, lane) \
+    AS(u32, r) = shuffle_word(AS(u32, x), lane)
 #define Whole_OpGroupNonUniformShuffleXor(T, r, scope, x, mask) \
     Whole_OpGroupNonUniformShuffle(T, r, scope, x, LANE ^ mask)
 
@@ -24,17 +26,17 @@ INLINE uint offset_of(uint run, uint element, uint size, uint stride, bool along
 }
 
 // A run is two words if its elements have four bytes, and else one.
-#define DEFINE_MOVE(name, space, MOVE)                                                  \
-    OVERLOAD void name(u32 *words, space u8 *at, uint size, uint stride, bool along) {  \
-        EACH(run, 4) EACH(e, 4) {                                                       \
-            space u8 *place = at + offset_of(run, e, size, stride, along);              \
-            if (e >= (along ? 1 : size == 1 ? 4 : 2)) continue;                         \
-            if (size == 4 && along) MOVE(uint2, space, words + 2 * run, 0);             \
-            else if (size == 4) MOVE(u32, space, words + 2 * run, e);                   \
-            else if (along) MOVE(u32, space, words + run, 0);                           \
-            else if (size == 2) MOVE(u16, space, words + run, e);                       \
-            else MOVE(u8, space, words + run, e);                                       \
-        }                                                                               \
+#define DEFINE_MOVE(name, space, MOVE)                                                 \
+    OVERLOAD void name(u32 *words, space u8 *at, uint size, uint stride, bool along) { \
+        EACH(run, 4) EACH(e, 4) {                                                      \
+            space u8 *place = at + offset_of(run, e, size, stride, along);             \
+            if (e >= (along ? 1 : size == 1 ? 4 : 2)) continue;                        \
+            if (size == 4 && along) MOVE(uint2, space, words + 2 * run, 0);            \
+            else if (size == 4) MOVE(u32, space, words + 2 * run, e);                  \
+            else if (along) MOVE(u32, space, words + run, 0);                          \
+            else if (size == 2) MOVE(u16, space, words + run, e);                      \
+            else MOVE(u8, space, words + run, e);                                      \
+        }                                                                              \
     }
 #define LOAD(T, space, own, e) ((T *)(own))[e] = *(space T *)place
 #define STORE(T, space, own, e) *(space T *)place = ((T *)(own))[e]
@@ -51,15 +53,17 @@ DEFINE_MOVE(store_fragment, local, STORE)
     store_fragment(m.words, at, sizeof m.e[0], stride, ALONG(layout, use))
 #define LOAD_FRAGMENT_global(m, at, stride, layout, use) \
     load_fragment(m.words, at, sizeof m.e[0], stride, ALONG(layout, use))
-#define LOAD_FRAGMENT_local(m, at, stride, layout, use)                          \
-    if (sizeof m.e[0] == 2 || (sizeof m.e[0] == 1 && ALONG(layout, use)))        \
+#define LOAD_FRAGMENT_local(m, at, stride, layout, use)                            \
+    if (sizeof m.e[0] == 2 || (sizeof m.e[0] == 1 && ALONG(layout, use)))          \
         load_runs(context, m.words, at, stride, ALONG(layout, use), use == USE_B); \
-    else                                                                         \
+    else                                                                           \
         LOAD_FRAGMENT_global(m, at, stride, layout, use)
 
 // Each run is one matrix of load_matrices. They come in the order in which mma takes its registers.
-INLINE void load_runs(Context context, u32 *words, local u8 *at, uint stride, bool along, bool is_b) {
-    uint second_line = is_b ? LANE / 16 : LANE / 8 % 2, second_half = is_b ? LANE / 8 % 2 : LANE / 16;
+INLINE void load_runs(Context context, u32 *words, local u8 *at, uint stride, bool along,
+                      bool is_b) {
+    uint second_line = is_b ? LANE / 16 : LANE / 8 % 2;
+    uint second_half = is_b ? LANE / 8 % 2 : LANE / 16;
     uint row = LANE % 8 + 8 * (along ? second_line : second_half);
     u32 loaded[4];
     load_matrices(loaded, at + row * stride + 16 * (along ? second_half : second_line), !along);
@@ -70,12 +74,12 @@ INLINE void load_runs(Context context, u32 *words, local u8 *at, uint stride, bo
 }
 
 // For eight columns of the sums.
-#define MULTIPLY_HALF(T, r, a, b, c, h)                                                  \
-    {                                                                                    \
-        u32 left[] = {a.words[0], a.words[2], a.words[1], a.words[3]};                   \
-        u32 right[] = {b.words[h], b.words[h + 1]};                                      \
-        __typeof__(c.e[0]) sums[] = {c.e[h], c.e[h + 1], c.e[h + 4], c.e[h + 5]};        \
-        mma_##T(sums, left, right);                                                      \
+#define MULTIPLY_HALF(T, r, a, b, c, h)                                                     \
+    {                                                                                       \
+        u32 left[] = {a.words[0], a.words[2], a.words[1], a.words[3]};                      \
+        u32 right[] = {b.words[h], b.words[h + 1]};                                         \
+        __typeof__(c.e[0]) sums[] = {c.e[h], c.e[h + 1], c.e[h + 4], c.e[h + 5]};           \
+        mma_##T(sums, left, right);                                                         \
         r.e[h] = sums[0], r.e[h + 1] = sums[1], r.e[h + 4] = sums[2], r.e[h + 5] = sums[3]; \
     }
 #define Whole_OpCooperativeMatrixMulAddKHR(T, r, a, b, c) \

@@ -60,7 +60,8 @@
 #define OpBitFieldUExtract(x, offset, count) (x & FIELD(x, offset, count)) >> offset
 #define OpBitFieldSExtract(x, offset, count) \
     count == 0 ? 0 : S(AT_TOP(x, offset, count)) >> (BITS(x) - count)
-#define OpBitFieldInsert(x, bits, offset, count) x ^ ((x ^ bits << offset) & FIELD(x, offset, count))
+#define OpBitFieldInsert(x, bits, offset, count) \
+    x ^ ((x ^ bits << offset) & FIELD(x, offset, count))
 
 INLINE uint reverse_bits(uint x) {
     for (uint width = 1; width < 32; width *= 2) {

@@ -1,5 +1,5 @@
-// What every translated program starts with: the types of csrc/gpu/opencl/module.h, and the kernel's
-// head. Defines: THREADS, ARGUMENT_WORDS, IS_CPU, HAS_FLOAT64.
+// What every translated program starts with: the types of csrc/gpu/opencl/module.h, and the
+// kernel's head. Defines: THREADS, ARGUMENT_WORDS, IS_CPU, HAS_FLOAT64.
 #pragma OPENCL FP_CONTRACT OFF
 #if HAS_FLOAT64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -39,11 +39,11 @@ OVERLOAD float widen(f16 x) { return vload_half(0, (const half *)&x); }
 OVERLOAD float widen(float x) { return x; }
 OVERLOAD void put(f32 *to, float x) { *to = x; }
 
-#define NARROW(T)                           \
-    OVERLOAD f16 narrow(T x) {              \
-        f16 rounded;                        \
+#define NARROW(T)                            \
+    OVERLOAD f16 narrow(T x) {               \
+        f16 rounded;                         \
         vstore_half(x, 0, (half *)&rounded); \
-        return rounded;                     \
+        return rounded;                      \
     }
 NARROW(float)
 OVERLOAD f16 narrow(int x) { return narrow((float)x); }
@@ -73,4 +73,19 @@ OVERLOAD void put(f64 *to, double x) { *to = x; }
 #define DEFINE_CONTEXT int context = 0
 
 typedef struct { u64 words[ARGUMENT_WORDS]; } Arguments;
-#define KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(Arguments arguments)
+#define KERNEL \
+    kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(Arguments arguments)
+
+// PoCL's usual way of running threads in loops is wrong for a branch that follows a conditional
+// barrier: all threads go where the first one goes. It has a sound way too, which it takes if a
+// loop with a barrier has two exits. So here is such a loop, which never runs.
+#if IS_CPU && defined POCL_DEVICE_ADDRESS_BITS
+#define BEGIN_KERNEL                                      \
+    for (uint turn = 0; turn < get_group_id(1); turn++) { \
+        barrier(CLK_LOCAL_MEM_FENCE);                     \
+        if (turn == get_group_id(2)) break;               \
+        barrier(CLK_LOCAL_MEM_FENCE);                     \
+    }
+#else
+#define BEGIN_KERNEL
+#endif

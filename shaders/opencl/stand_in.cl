@@ -1,54 +1,73 @@
 // For the tests: what fragments.cl needs of ptx.cl, in plain OpenCL C, as PTX's manual defines it.
 // Lanes exchange values through local memory and the whole workgroup's barriers, so all subgroups
-// must reach each of these together.
+// must reach each of these together. On a CPU, every kernel sees to that.
 #define subgroup_barrier() barrier(FENCES)
 
-typedef struct {
-    u32 words[THREADS][6];
-} Exchange;
+// What one lane shows to the others.
+typedef u32 Offer[6];
+
 #undef Context
 #undef DEFINE_CONTEXT
-#define Context local Exchange *
-#define DEFINE_CONTEXT local Exchange exchange; Context context = &exchange
+#define Context local Offer *
+#define DEFINE_CONTEXT           \
+    local Offer offers[THREADS]; \
+    Context context = offers
 
-#define OFFER(count, word)                                       \
-    barrier(FENCES);                                             \
-    EACH(i, count) context->words[get_local_id(0)][i] = word;   \
-    barrier(FENCES)
-#define FROM_LANE(lane) context->words[get_local_id(0) / 32 * 32 + (lane)]
 #define OWN_LANE ((uint)get_local_id(0) % 32)
+#define LANES (context + get_local_id(0) / 32 * 32)
+#define OFFER(count, word)                             \
+    barrier(FENCES);                                   \
+    EACH(i, count) context[get_local_id(0)][i] = word; \
+    barrier(FENCES)
+// These are called hundreds of times, and one copy compiles much sooner.
+#define OUT_OF_LINE static __attribute__((noinline))
 
-#define shuffle_word(x, lane) ({ OFFER(1, x); FROM_LANE((lane) % 32)[0]; })
+#define shuffle_word(x, lane) ({ OFFER(1, x); LANES[(lane) % 32][0]; })
 
-#define load_matrices(words, row, transposes) load_rows(context, words, row, transposes)
-INLINE void load_rows(Context context, u32 *words, const local u8 *row, bool transposes) {
-    OFFER(4, ((const local u32 *)row)[i]);
+// ---- ldmatrix ----
+
+// Lanes 8 m to 8 m + 7 offer the rows of matrix m, and a lane takes two elements of each matrix.
+OUT_OF_LINE uint4 pick_pairs(const local Offer *rows, uint lane, bool transposes) {
+    u16 elements[8] __attribute__((aligned(16)));
     for (int i = 0; i < 8; i++) {
-        uint line = OWN_LANE / 4, place = OWN_LANE % 4 * 2 + i % 2;
-        const local u16 *from = (const local u16 *)FROM_LANE(i / 2 * 8 + (transposes ? place : line));
-        ((u16 *)words)[i] = from[transposes ? line : place];
+        uint row = lane / 4, column = lane % 4 * 2 + i % 2;
+        const local u16 *stored = (const local u16 *)rows[i / 2 * 8 + (transposes ? column : row)];
+        elements[i] = stored[transposes ? row : column];
     }
+    return AS(uint4, elements);
 }
 
-#define MMA(name, Sum, Element, value_of)                                                       \
-    static Sum name(const local u32 *lanes, int i) {                                            \
-        Sum sum = 0;                                                                            \
-        for (int part = 0; part < 8; part++) {                                                  \
-            const local u32 *a = lanes + 6 * (OWN_LANE / 4 * 4 + part % 4) + i / 2 + part / 4 * 2; \
-            const local u32 *b = lanes + 6 * ((OWN_LANE % 4 * 2 + i % 2) * 4 + part % 4) + 4 + part / 4; \
-            for (int k = 0; k < 4 / sizeof(Element); k++)                                       \
-                sum += value_of(((const local Element *)a)[k]) * value_of(((const local Element *)b)[k]); \
-        }                                                                                       \
-        return sum;                                                                             \
+// A GPU faults on a row that is not aligned, so here that gives nonsense.
+#define load_matrices(words, row, transposes)                                \
+    OFFER(4, (size_t)(row) % 16 == 0 ? ((const local u32 *)(row))[i] : ~0u); \
+    vstore4(pick_pairs(LANES, OWN_LANE, transposes), 0, words)
+
+// ---- mma ----
+
+// A lane offers its four words of A, and then its two of B. Each word is an eighth of a row of A or
+// of a column of B, and the four lanes of a group hold the eighths of each half in turn.
+#define DEFINE_PRODUCT(name, Sums, Element, value_of)                                         \
+    OUT_OF_LINE Sums name(const local Offer *lanes, uint lane) {                              \
+        Sums sums = 0;                                                                        \
+        for (int i = 0; i < 4; i++) {                                                         \
+            uint row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;                   \
+            for (int eighth = 0; eighth < 8; eighth++) {                                      \
+                u32 a = lanes[row % 8 * 4 + eighth % 4][row / 8 + eighth / 4 * 2];            \
+                u32 b = lanes[column * 4 + eighth % 4][4 + eighth / 4];                       \
+                EACH(k, COUNT(Element, a))                                                    \
+                    sums[i] += value_of(ITEM(Element, a, k)) * value_of(ITEM(Element, b, k)); \
+            }                                                                                 \
+        }                                                                                     \
+        return sums;                                                                          \
     }
 #define FROM_BFLOAT16(x) as_float((uint)x << 16)
-MMA(dot_f16, float, f16, widen)
-MMA(dot_bf16, float, u16, FROM_BFLOAT16)
-MMA(dot_u8, int, u8, SIGNED)
+DEFINE_PRODUCT(product_f16, float4, f16, widen)
+DEFINE_PRODUCT(product_bf16, float4, u16, FROM_BFLOAT16)
+DEFINE_PRODUCT(product_u8, uint4, u8, SIGNED)
 
-#define MULTIPLY(dot, c, a, b)             \
+#define MULTIPLY(product, c, a, b)         \
     OFFER(6, i < 4 ? a[i % 4] : b[i % 2]); \
-    EACH(i, 4) c[i] += dot(FROM_LANE(0), i)
-#define mma_f16(c, a, b) MULTIPLY(dot_f16, c, a, b)
-#define mma_bf16(c, a, b) MULTIPLY(dot_bf16, c, a, b)
-#define mma_u8(c, a, b) MULTIPLY(dot_u8, c, a, b)
+    vstore4(vload4(0, c) + product(LANES, OWN_LANE), 0, c)
+#define mma_f16(c, a, b) MULTIPLY(product_f16, c, a, b)
+#define mma_bf16(c, a, b) MULTIPLY(product_bf16, c, a, b)
+#define mma_u8(c, a, b) MULTIPLY(product_u8, c, a, b)

@@ -20,11 +20,11 @@
 
 // ---- Two results ----
 
-#define BOTH(T, r, a, b, first, second)           \
-    EACH(i, COUNT(T, a)) {                        \
-        T x = ITEM(T, a, i), y = ITEM(T, b, i);   \
-        ITEM(T, r.m0, i) = first;                 \
-        ITEM(T, r.m1, i) = second;                \
+#define BOTH(T, r, a, b, first, second)         \
+    EACH(i, COUNT(T, a)) {                      \
+        T x = ITEM(T, a, i), y = ITEM(T, b, i); \
+        ITEM(T, r.m0, i) = first;               \
+        ITEM(T, r.m1, i) = second;              \
     }
 #define Whole_OpIAddCarry(T, r, a, b) BOTH(T, r, a, b, x + y, x + y < x)
 #define Whole_OpISubBorrow(T, r, a, b) BOTH(T, r, a, b, x - y, x < y)
@@ -42,17 +42,17 @@
 #define Whole_Distance(T, r, a, b) \
     put(&r, sqrt(SUM(T, COUNT(T, a), pown(GET(T, a, k) - GET(T, b, k), 2))))
 #define Whole_Normalize(T, r, x) SET(T, r, GET(T, x, i) * rsqrt(DOT(T, x, x)))
-#define Whole_Cross(T, r, a, b)                                    \
+#define Whole_Cross(T, r, a, b)                                 \
     SET(T, r, GET(T, a, (i + 1) % 3) * GET(T, b, (i + 2) % 3) - \
               GET(T, a, (i + 2) % 3) * GET(T, b, (i + 1) % 3))
 #define Whole_FaceForward(T, r, n, x, towards) \
     SET(T, r, DOT(T, towards, x) < 0 ? GET(T, n, i) : -GET(T, n, i))
 #define Whole_Reflect(T, r, x, n) SET(T, r, GET(T, x, i) - 2 * DOT(T, n, x) * GET(T, n, i))
-#define Whole_Refract(T, r, x, n, ratio)                                                      \
-    {                                                                                         \
-        REAL(T) eta = widen(ratio), cosine = DOT(T, n, x);                                    \
-        REAL(T) square = 1 - eta * eta * (1 - cosine * cosine);                               \
-        SET(T, r, square < 0 ? 0                                                              \
+#define Whole_Refract(T, r, x, n, ratio)                                                           \
+    {                                                                                              \
+        REAL(T) eta = widen(ratio), cosine = DOT(T, n, x);                                         \
+        REAL(T) square = 1 - eta * eta * (1 - cosine * cosine);                                    \
+        SET(T, r, square < 0 ? 0                                                                   \
                              : eta * GET(T, x, i) - (eta * cosine + sqrt(square)) * GET(T, n, i)); \
     }
 
@@ -60,7 +60,7 @@
 
 #define ROWS(T, m) COUNT(T, m.e[0])
 #define COLUMNS(m) COUNT(m.e[0], m)
-#define PRODUCT(T, r, a, b, rows) \
+#define PRODUCT(T, r, a, b, rows)        \
     SET(T, r, SUM(T, COUNT(T, a) / rows, \
                   GET(T, a, k * rows + i % rows) * GET(T, b, i / rows * (COUNT(T, a) / rows) + k)))
 #define Whole_OpMatrixTimesMatrix(T, r, a, b) PRODUCT(T, r, a, b, ROWS(T, a))
@@ -74,16 +74,16 @@
     ((column) < COLUMNS(m) && (row) < COLUMNS(m) ? widen(m.e[column].e[row]) : (column) == (row))
 #define BUT(skipped, k) ((k) % 3 + ((k) % 3 >= (skipped)))
 #define MINOR(T, m, column, row, i, j) PADDED(T, m, BUT(column, i), BUT(row, j))
-#define COFACTOR(T, m, column, row)                                                              \
-    (((column) + (row)) % 2 ? -1 : 1) *                                                          \
-        SUM(T, 3, MINOR(T, m, column, row, k, 0) *                                               \
-                  (MINOR(T, m, column, row, k + 1, 1) * MINOR(T, m, column, row, k + 2, 2) -     \
+#define COFACTOR(T, m, column, row)                                                          \
+    (((column) + (row)) % 2 ? -1 : 1) *                                                      \
+        SUM(T, 3, MINOR(T, m, column, row, k, 0) *                                           \
+                  (MINOR(T, m, column, row, k + 1, 1) * MINOR(T, m, column, row, k + 2, 2) - \
                    MINOR(T, m, column, row, k + 2, 1) * MINOR(T, m, column, row, k + 1, 2)))
-#define DETERMINANT(T, m)                                              \
-    ({                                                                 \
-        REAL(T) total = 0;                                             \
+#define DETERMINANT(T, m)                                                       \
+    ({                                                                          \
+        REAL(T) total = 0;                                                      \
         EACH(j, COLUMNS(m)) total += widen(m.e[j].e[0]) * COFACTOR(T, m, j, 0); \
-        total;                                                         \
+        total;                                                                  \
     })
 #define Whole_Determinant(T, r, m) put(&r, DETERMINANT(T, m))
 #define Whole_MatrixInverse(T, r, m) \

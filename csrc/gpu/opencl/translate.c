@@ -230,7 +230,7 @@ static void emit_program(cm_module *module) {
     }
     CM_EACH_INSTRUCTION(at, module)
     if (cm_opcode(at) == SpvOpFunction && !uses_globals(module, at[2])) emit_function(module, at);
-    cm_emit(module, "KERNEL {\nDEFINE_CONTEXT;\n");
+    cm_emit(module, "KERNEL {\nBEGIN_KERNEL\nDEFINE_CONTEXT;\n");
     CM_EACH_INSTRUCTION(at, module)
     if (cm_opcode(at) == SpvOpVariable && module->ids[at[2]].is_global) declare_global(module, at);
     emit_body(module, entry, 0);
