@@ -4,10 +4,13 @@ import asyncio
 import hashlib
 import io
 import json
+import re
 import shutil
+import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +71,19 @@ def channel(tmp_path, monkeypatch):
     publish(folder, FILES)
     monkeypatch.setattr(_conda_forge, "CHANNEL", folder.as_uri())
     return folder
+
+
+@pytest.mark.skipif(not shutil.which("readelf"), reason="needs readelf")
+def test_its_llvm_shares_no_symbol_with_another(channel):
+    def symbols(path):
+        return subprocess.check_output(["readelf", "--wide", "--dyn-syms", path], text=True)
+
+    # NumPy has loaded the C++ runtime, which has such symbols too.
+    library = Path(re.search(r"/.*/libstdc\+\+.*", Path("/proc/self/maps").read_text())[0])
+    publish(channel, FILES | {"lib/libLLVM.so": library.read_bytes()})
+    before, after = symbols(library), symbols(_cpu_driver.install().parents[3] / "lib/libLLVM.so")
+    assert " UNIQUE " in before
+    assert after == before.replace(" UNIQUE ", " WEAK   ")
 
 
 def test_looking_for_the_driver_creates_nothing(cache):
