@@ -56,8 +56,11 @@ cm_status cm_checks_await(cm_device *device, uint64_t ticket, uint64_t threads) 
         // Queued kernels may fail in the same way, and one exception stands for them all.
         CM_TRY(cm_device_synchronize(device));
         last_failure = *record;
-        if (device->checks.remote.size)
+        if (device->checks.remote.size) {
             CM_TRY(clear_remote(device, (uint64_t)(record - records) * RECORD, RECORD));
+            // A batch that another thread has submitted meanwhile would publish it again.
+            device->backend->wait_idle(device);
+        }
         *record = (cm_failed_check){0};
         if (last_failure.kind) return CM_CHECK_FAILED;
     }

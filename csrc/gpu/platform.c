@@ -23,6 +23,7 @@ typedef HANDLE thread_handle;
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -271,7 +272,11 @@ static void set_variable(const char *name, const char *value) {
     SetEnvironmentVariableW(widen(name).text, value ? widen(value).text : NULL);
 }
 
-// Windows cannot fork.
+// Windows has no such signals, and cannot fork.
+void cm_signals_save(void) {}
+
+void cm_signals_restore(void) {}
+
 void cm_watch_forks(void) {}
 
 bool cm_forked(void) {
@@ -419,6 +424,17 @@ static void set_variable(const char *name, const char *value) {
         setenv(name, value, 1);
     else
         unsetenv(name);
+}
+
+static struct sigaction handlers[32]; // those after these are real-time signals
+
+void cm_signals_save(void) {
+    for (int i = 1; i < CM_COUNT(handlers); i++) sigaction(i, NULL, &handlers[i]);
+}
+
+void cm_signals_restore(void) {
+    for (int i = 1; i < CM_COUNT(handlers); i++)
+        if (i != SIGFPE) sigaction(i, &handlers[i], NULL);
 }
 
 static bool forked;

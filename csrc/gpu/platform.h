@@ -24,6 +24,11 @@ cm_status cm_environment_save(const char *name, char **out_value);
 cm_status cm_environment_append(const char *name, const char *path, char **out_old_value);
 void cm_environment_restore(const char *name, char *old_value);
 
+// The second puts back the signal handlers that the first found, but for that of SIGFPE, which
+// CPU drivers need for their kernels' divisions. Neither is thread-safe.
+void cm_signals_save(void);
+void cm_signals_restore(void);
+
 // From the first call on, cm_forked is true in forked children, and a fork waits for
 // CM_COMPILER_MUTEX, which the child could otherwise never take.
 void cm_watch_forks(void);

@@ -4,16 +4,19 @@
 
 #include "gpu/opencl/opencl.h"
 
-cm_status cm_opencl_status(cl_int code, const char *call) {
+static cl_command_queue queue_of(const cm_opencl *device) {
+    return device->queues[device->is_timing];
+}
+
+cm_status cm_opencl_status(cm_device *device, cl_int code, const char *call) {
     if (code == CL_SUCCESS) return CM_OK;
+    // OpenCL has no code for a lost device. Its calls give any, such as that for want of memory.
+    if (device && cl.Finish(queue_of(cm_opencl_of(device))) != CL_SUCCESS)
+        return cm_lose_device(device, call);
     if (code == CL_OUT_OF_HOST_MEMORY || code == CL_OUT_OF_RESOURCES ||
         code == CL_MEM_OBJECT_ALLOCATION_FAILURE)
         return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of memory", call);
     return cm_fail(CM_FAILED, "%s failed with OpenCL's error %d", call, code);
-}
-
-static cl_command_queue queue_of(const cm_opencl *device) {
-    return device->queues[device->is_timing];
 }
 
 static void release(cl_event *event) {
@@ -27,31 +30,35 @@ static void wait_idle(const cm_device *device) {
     cl.Finish(queue_of(cm_opencl_of(device)));
 }
 
+static void release_queue(cl_command_queue *queue) {
+    if (*queue) cl.ReleaseCommandQueue(*queue);
+    *queue = NULL;
+}
+
 static void close_device(cm_device *base) {
     cm_opencl *device = cm_opencl_of(base);
     for (int i = 0; i < CM_BATCHES; i++) {
         release(&device->ends[i]);
         for (int k = 0; k < CM_BATCH_COMMANDS; k++) release(&device->timers[i][k]);
     }
-    for (int i = 0; i < CM_COUNT(device->queues); i++) {
-        if (device->queues[i]) cl.ReleaseCommandQueue(device->queues[i]);
-        device->queues[i] = NULL;
-    }
+    for (int i = 0; i < CM_COUNT(device->queues); i++) release_queue(&device->queues[i]);
+    release_queue(&device->mapper);
     cl.ReleaseContext(device->context);
     device->is_timing = false;
 }
 
-static cm_status create_queue(cm_opencl *device, bool times) {
+static cm_status create_queue(cm_opencl *device, bool times, cl_command_queue *out_queue) {
     const cl_queue_properties properties[] = {CL_QUEUE_PROPERTIES,
                                               times ? CL_QUEUE_PROFILING_ENABLE : 0, 0};
-    return CM_OPENCL_MAKE(NULL, device->queues[times], CreateCommandQueueWithProperties,
-                          device->context, device->id, properties);
+    return CM_OPENCL_MAKE(NULL, *out_queue, CreateCommandQueueWithProperties, device->context,
+                          device->id, properties);
 }
 
 static cm_status open_device(cm_device *base) {
     cm_opencl *device = cm_opencl_of(base);
     CM_TRY(CM_OPENCL_MAKE(NULL, device->context, CreateContext, NULL, 1, &device->id, NULL, NULL));
-    cm_status status = create_queue(device, false);
+    cm_status status = create_queue(device, false, &device->queues[0])
+                           ?: create_queue(device, false, &device->mapper);
     if (status != CM_OK) close_device(base);
     return status;
 }
@@ -70,7 +77,7 @@ static cm_status allocate_pinned(cm_opencl *device, cm_block *block) {
     CM_TRY(CM_OPENCL_MAKE(&device->base, buffer, CreateBuffer, device->context,
                           CL_MEM_ALLOC_HOST_PTR, block->size, NULL));
     block->handles[0] = (uintptr_t)buffer;
-    return CM_OPENCL_MAKE(&device->base, block->mapped, EnqueueMapBuffer, queue_of(device), buffer,
+    return CM_OPENCL_MAKE(&device->base, block->mapped, EnqueueMapBuffer, device->mapper, buffer,
                           CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, block->size, 0, NULL, NULL);
 }
 
@@ -78,9 +85,8 @@ static cm_status allocate(cm_device *base, cm_memory_use use, cm_block *block) {
     cm_opencl *device = cm_opencl_of(base);
     if (use == CM_STAGING_MEMORY && !device->shares_memory) return allocate_pinned(device, block);
     CM_TRY(cm_planned_status(base, "clSVMAlloc"));
-    // Drivers refuse an alignment beyond that of OpenCL's largest type, which is half of a
-    // buffer's.
     cl_svm_mem_flags flags = device->shares_memory ? CL_MEM_SVM_FINE_GRAIN_BUFFER : 0;
+    // Drivers refuse an alignment beyond that of OpenCL's largest type.
     void *start = cl.SVMAlloc(device->context, CL_MEM_READ_WRITE | flags, block->size, 128);
     if (!start) return cm_fail(CM_OUT_OF_MEMORY, "clSVMAlloc ran out of memory");
     block->address = (uintptr_t)start;
@@ -92,8 +98,10 @@ static void free_block(cm_device *base, cm_block *block) {
     cm_opencl *device = cm_opencl_of(base);
     cl_mem buffer = (cl_mem)block->handles[0];
     if (block->address) cl.SVMFree(device->context, (void *)block->address);
-    if (buffer && block->mapped)
-        cl.EnqueueUnmapMemObject(queue_of(device), buffer, block->mapped, 0, NULL, NULL);
+    if (buffer && block->mapped) {
+        cl.EnqueueUnmapMemObject(device->mapper, buffer, block->mapped, 0, NULL, NULL);
+        cl.Finish(device->mapper); // Until then, the memory would stay taken.
+    }
     if (buffer) cl.ReleaseMemObject(buffer);
     device->freed_blocks++;
 }
@@ -102,8 +110,8 @@ static void free_block(cm_device *base, cm_block *block) {
 
 static cm_status choose_queue(cm_opencl *device, bool times) {
     if (device->is_timing == times) return CM_OK;
-    if (!device->queues[times]) CM_TRY(create_queue(device, times));
-    cl_event last;
+    if (!device->queues[times]) CM_TRY(create_queue(device, times, &device->queues[times]));
+    cl_event last = NULL;
     CM_TRY(CM_OPENCL(&device->base, EnqueueMarkerWithWaitList, queue_of(device), 0, NULL, &last));
     cm_status status = CM_OPENCL(&device->base, Flush, queue_of(device))
                            ?: CM_OPENCL(&device->base, EnqueueBarrierWithWaitList,
@@ -182,7 +190,7 @@ static cl_int state_of(cl_event event) {
                ?: state;
 }
 
-static cm_status poll(cm_device *device, uint64_t *out_ticket) {
+static cm_status poll_batches(cm_device *device, uint64_t *out_ticket) {
     CM_TRY(cm_planned_status(device, "clGetEventInfo"));
     cl_int state = CL_COMPLETE;
     for (*out_ticket = device->stream.completed; *out_ticket < device->stream.submitted;
@@ -194,15 +202,15 @@ static cm_status poll(cm_device *device, uint64_t *out_ticket) {
 }
 
 // OpenCL's own waits have no time limit.
-static cm_status wait(cm_device *device, uint64_t ticket, double seconds) {
-    if (!seconds) return CM_OK;
+static cm_status wait_for_batch(cm_device *device, uint64_t ticket, double seconds) {
+    CM_TRY(cm_planned_status(device, "clGetEventInfo"));
+    if (!seconds) return CM_OK; // A batch that failed never counts as done.
     cl_event end = cm_opencl_of(device)->ends[ticket % CM_BATCHES];
     cl.RetainEvent(end); // Another thread may take its place in the ring.
     void *token = cm_visit_begin(device);
     double start = cm_seconds(), spin = device->info.kind == CM_CPU ? 0 : CM_SPIN_SECONDS;
-    for (double waited = 0; waited < seconds && state_of(end) > CL_COMPLETE;
-         waited = cm_seconds() - start)
-        if (waited >= spin) cm_sleep_briefly();
+    while (state_of(end) > CL_COMPLETE && cm_seconds() < start + seconds)
+        if (cm_seconds() >= start + spin) cm_sleep_briefly();
     release(&end);
     cm_visit_end(device, token);
     return CM_OK;
@@ -233,7 +241,7 @@ const cm_backend cm_opencl_backend = {
     .dispatch = dispatch,
     .copy = copy,
     .submit = submit,
-    .poll = poll,
-    .wait = wait,
+    .poll = poll_batches,
+    .wait = wait_for_batch,
     .read_timers = read_timers,
 };

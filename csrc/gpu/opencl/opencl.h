@@ -42,6 +42,7 @@ typedef struct {
     cl_context context;
     cl_command_queue queues[2]; // The second keeps times, which would slow the first down.
     bool is_timing;             // which of them has the latest command
+    cl_command_queue mapper;    // for pinned memory, whose mapping must not wait for kernels
     cl_event ends[CM_BATCHES], timers[CM_BATCHES][CM_BATCH_COMMANDS];
     uint64_t freed_blocks;
 } cm_opencl;
@@ -50,16 +51,18 @@ static inline cm_opencl *cm_opencl_of(const cm_device *device) {
     return (cm_opencl *)device;
 }
 
-cm_status cm_opencl_status(cl_int code, const char *call);
-// `device` is only for planned faults, and may be NULL.
+// With a device, which must be open and needs the lock, a failure may turn out to be its loss.
+cm_status cm_opencl_status(cm_device *device, cl_int code, const char *call);
 #define CM_OPENCL(device, name, ...)                                                               \
-    (cm_planned_status(device, "cl" #name) ?: cm_opencl_status(cl.name(__VA_ARGS__), "cl" #name))
+    (cm_planned_status(device, "cl" #name)                                                         \
+         ?: cm_opencl_status(device, cl.name(__VA_ARGS__), "cl" #name))
 // The same for a call that returns an object, and takes the place for its code last.
 #define CM_OPENCL_MAKE(device, object, name, ...)                                                  \
     __extension__({                                                                                \
         cl_int made = CL_SUCCESS;                                                                  \
         cm_planned_status(device, "cl" #name)                                                      \
-            ?: ((object) = cl.name(__VA_ARGS__, &made), cm_opencl_status(made, "cl" #name));       \
+            ?: ((object) = cl.name(__VA_ARGS__, &made),                                            \
+                cm_opencl_status(device, made, "cl" #name));                                       \
     })
 
 // ---- features.c ----

@@ -22,7 +22,7 @@ static cm_instruction next(cm_instruction at) {
 }
 
 #define EACH_IN_FUNCTION(at, head)                                                                 \
-    for (cm_instruction at = next(head); cm_opcode(at) != SpvOpFunctionEnd; at = next(at))
+    for (cm_instruction at = next(head); cm_opcode(at) != SpvOpFunctionEnd; (at) = next(at))
 
 static bool is_void(const cm_module *module, uint32_t type) {
     return cm_opcode(cm_definition(module, type)) == SpvOpTypeVoid;

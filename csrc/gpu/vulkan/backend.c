@@ -203,7 +203,7 @@ static cm_status submit(cm_device *base) {
 
 // ---- Waits ----
 
-static cm_status poll(cm_device *base, uint64_t *out_ticket) {
+static cm_status poll_batches(cm_device *base, uint64_t *out_ticket) {
     const cm_vulkan *device = cm_vulkan_of(base);
     CM_TRY(
         CM_VULKAN(base, vkGetSemaphoreCounterValue, device->handle, device->timeline, out_ticket));
@@ -227,7 +227,7 @@ static VkResult wait_for(const cm_vulkan *device, uint64_t ticket, double second
     return vkWaitSemaphores(device->handle, &info, (uint64_t)(seconds * 1e9));
 }
 
-static cm_status wait(cm_device *device, uint64_t ticket, double seconds) {
+static cm_status wait_for_batch(cm_device *device, uint64_t ticket, double seconds) {
     CM_TRY(cm_planned_status(device, "vkWaitSemaphores"));
     void *token = seconds ? cm_visit_begin(device) : NULL;
     VkResult result = wait_for(cm_vulkan_of(device), ticket, seconds);
@@ -264,7 +264,7 @@ const cm_backend cm_vulkan_backend = {
     .copy = copy,
     .update = update,
     .submit = submit,
-    .poll = poll,
-    .wait = wait,
+    .poll = poll_batches,
+    .wait = wait_for_batch,
     .read_timers = read_timers,
 };
