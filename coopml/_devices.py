@@ -18,10 +18,10 @@ DeviceLike: TypeAlias = Device | int | str
 _LIBRARIES = Path(__file__).with_name("_libs")
 _SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 _ADVICE = (
-    "Install your GPU's driver with Vulkan 1.2 or later, or OpenCL 2.0 or later (on Debian and "
-    "Ubuntu: mesa-vulkan-drivers for AMD and Intel). In a container, NVIDIA's OpenCL needs "
-    "ocl-icd-libopencl1 and /etc/OpenCL/vendors/nvidia.icd, and its Vulkan needs libEGL (libegl1) "
-    "and the 'graphics' driver capability. To run without a GPU: coopml install-cpu-driver"
+    "Install your GPU's driver for Vulkan 1.2 or OpenCL 2.0, or later (on Debian and Ubuntu: "
+    "mesa-vulkan-drivers for AMD and Intel). In a container, NVIDIA's OpenCL needs the 'compute' "
+    "driver capability, and its Vulkan needs 'graphics' and libEGL (libegl1). To run without a "
+    "GPU, through Vulkan: coopml install-cpu-driver"
 )
 
 _lock = threading.RLock()
@@ -75,7 +75,7 @@ def get_device(which: DeviceLike | None = None) -> Device:
     if _default is None:
         return _choose_default()
     if _default._current() is not _default:
-        set_device(label(_default))
+        set_device(_default._label)
     return _default
 
 
@@ -112,11 +112,6 @@ def max_tier(tier: str) -> Iterator[None]:
 
 def optional_device(which: DeviceLike | None) -> Device | None:
     return None if which is None else _look_up(which)
-
-
-def label(device: Device) -> int | str:
-    """The shortest argument of `get_device` that gives this device."""
-    return device.index if device._is_default else f"{device.api}:{device.index}"
 
 
 def missing_apis() -> dict[str, str]:
@@ -156,7 +151,7 @@ def _require_devices() -> list[Device]:
 
 
 def _of_api(api: str | None) -> list[Device]:
-    return [d for d in _require_devices() if (d.api == api if api else d._is_default)]
+    return [d for d in _require_devices() if (d.api == api if api else d._label == d.index)]
 
 
 def _start_drivers() -> list[Device]:
@@ -185,26 +180,26 @@ def _look_up(which: DeviceLike, source: str = "") -> Device:
     if isinstance(which, Device):
         return which
     if isinstance(which, bool) or not (isinstance(which, str) or hasattr(which, "__index__")):
-        raise TypeError(f"a device is a Device, an index or part of a name, not {which!r}")
+        raise TypeError(f"a device is a Device, an index, an API or part of a name, not {which!r}")
     return matching_devices(which, source)[0]
 
 
 def matching_devices(which: int | str, source: str = "") -> list[Device]:
-    """The device with this index, or all those with this text in their names: at least one."""
+    """All the devices that `get_device` could take this for, best first: at least one."""
     text = which.strip().lower() if isinstance(which, str) else str(operator.index(which))
     api, _, rest = text.partition(":")
     found = _of_api(api if api in _core.APIS else None)
     if api in _core.APIS:
         if not found:
             raise ValueError(f"{source}no device matches {which!r}: {missing_apis()[api]}")
-        if not (text := rest):
+        if not (text := rest.strip()):
             return found
     if text.isdecimal() or not isinstance(which, str):
         matches = [d for d in found if d.index == int(text)]
     else:
         matches = [d for d in found if text and (text in d.name.lower() or text == d.kind)]
     if not matches:
-        listing = ", ".join(f"{label(d)}: {d.name}" for d in found)
+        listing = ", ".join(f"{d._label}: {d.name}" for d in found)
         raise ValueError(f"{source}no device matches {which!r}; the devices are {listing}")
     return matches
 

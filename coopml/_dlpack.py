@@ -12,7 +12,8 @@ from ._devices import DeviceLike, optional_device
 from ._dtypes import dtype_of
 
 # Numbers from dlpack.h.
-_CPU, _VULKAN = 1, 7
+_CPU = 1
+_DEVICE_TYPES = {"opencl": 4, "vulkan": 7}
 _UINT, _BFLOAT = 1, 4
 _IS_COPIED = 2
 
@@ -76,7 +77,7 @@ def host_values(producer: Any) -> NDArray[Any]:
 
 
 def dlpack_device(x: Array) -> tuple[int, int]:
-    return _VULKAN, x.device.index
+    return _DEVICE_TYPES[x.device.api], x.device.index
 
 
 def to_dlpack(
@@ -90,8 +91,8 @@ def to_dlpack(
 ) -> object:
     """A DLPack capsule with a finished copy of the values in host memory."""
     if stream is not None:
-        raise ValueError(f"__dlpack__: Vulkan arrays take stream=None, not {stream!r}")
-    # Given no device, a consumer still gets the host: none of them can read Vulkan's memory.
+        raise ValueError(f"__dlpack__: an Array takes stream=None, not {stream!r}")
+    # Given no device, a consumer still gets the host: none of them can read the device's memory.
     if dl_device is not None and tuple(dl_device) != (_CPU, 0):
         raise BufferError(f"__dlpack__: an Array exports only to the CPU, not to {dl_device}")
     if copy is not None and not copy:

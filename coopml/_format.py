@@ -18,7 +18,7 @@ def format_array(x: Array) -> str:
         fields.append(f"shape={x.shape}")
     fields.append(f"dtype={x.dtype}")
     if len(known_devices()) > 1 and x.device != get_device():
-        fields.append(f"device={x.device.index}")
+        fields.append(f"device={x.device._label!r}")
     return f"Array({', '.join(fields)})"
 
 

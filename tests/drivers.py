@@ -9,13 +9,19 @@ import pytest
 import coopml as cm
 from coopml import _cpu_driver
 
+# A text, so that importing this starts no driver.
+needs_vulkan = pytest.mark.skipif("cm.get_device().api != 'vulkan'", reason="is about Vulkan")
+
 
 def only_drivers(manifests, tmp_path):
-    """Variables under which these are the only drivers, and no device is chosen."""
+    """Variables under which these Vulkan drivers are the only ones, and no device is chosen."""
     listed = os.pathsep.join(map(str, manifests))
     return {
         "VK_DRIVER_FILES": listed,
         "VK_ICD_FILENAMES": listed,
+        "OCL_ICD_VENDORS": tmp_path,
+        "OCL_ICD_FILENAMES": "",
+        "COOPML_API": "",
         "COOPML_CACHE_DIR": tmp_path,
         "COOPML_DEVICE": None,
     }
@@ -31,9 +37,12 @@ def lavapipe():
 
 
 def two_devices(tmp_path):
-    """Variables for at least two devices: this machine's, or else lavapipe listed twice."""
-    if len(cm.devices()) >= 2:
+    """Variables for at least two devices: this machine's, or else a CPU driver's twice."""
+    device = cm.get_device()
+    if len(cm.devices(device.api)) >= 2:
         return {}
+    if device.vendor == "PoCL":
+        return {"POCL_DEVICES": "cpu cpu"}
     return only_drivers([lavapipe(), lavapipe_twin(tmp_path)], tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""Making the core's allocations and Vulkan calls fail, and jobs that use each part of coopml."""
+"""Making the core's allocations and drivers' calls fail, and jobs that use each part of it."""
 
 import contextlib
 import gc

@@ -1,4 +1,4 @@
-"""Running code in a new interpreter, for whatever is settled when Vulkan starts."""
+"""Running code in a new interpreter, for whatever is settled when the drivers start."""
 
 import inspect
 import json
@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import coopml as cm
+from coopml._devices import known_devices
 
 _VALIDATION_MARK = "validation layers: "
 _PRELUDE = f"""\
@@ -21,10 +22,16 @@ logging.getLogger("coopml.vulkan").addHandler(_handler)
 
 
 def environment(**changes):
-    """This process's variables with these changes; None removes one."""
+    """This process's variables and device, with these changes; None removes a variable."""
     folders = [Path(__file__).parent, Path(cm.__file__).parents[1], os.environ.get("PYTHONPATH")]
     path = os.pathsep.join(str(folder) for folder in folders if folder)
-    variables = {**os.environ, "PYTHONPATH": path, **changes}
+    variables = {**os.environ, "PYTHONPATH": path}
+    if known_devices():
+        # With one API, debug options cannot change the order of the two APIs' devices.
+        device = cm.get_device()
+        variables["COOPML_API"] = device.api
+        variables["COOPML_DEVICE"] = cm.devices(device.api).index(device)
+    variables |= changes
     return {name: str(value) for name, value in variables.items() if value is not None}
 
 
@@ -34,9 +41,7 @@ def run_script(source, debug=None, timeout=300, **variables):
     It must exit with status 0 and no message from the validation layers. `debug` is the text of
     _COOPML_DEBUG; other keywords are environment variables.
     """
-    defaults = {"COOPML_DEVICE": cm.get_device().index} | (
-        {"_COOPML_DEBUG": debug} if debug else {}
-    )
+    defaults = {"_COOPML_DEBUG": debug} if debug else {}
     process = subprocess.run(
         [sys.executable, "-P", "-c", _PRELUDE + textwrap.dedent(source)],
         env=environment(**defaults | variables),

@@ -1,4 +1,4 @@
-"""Descriptions of GPUs that the suite cannot run on, in Vulkan's words, for csrc/gpu/mimic.c."""
+"""Descriptions of GPUs that the suite cannot run on, for csrc/gpu/vulkan/mimic.c."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

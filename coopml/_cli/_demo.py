@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"the demo needs scikit-learn ({error}); run: pip install scikit-learn"
         ) from None
     if not cm.devices():
-        print("No Vulkan device was found, so the demo will run on a CPU driver.")
+        print("No device was found, so the demo will run on a CPU driver.")
         install_cpu_driver()
     device = use_device(arguments)
     net = cm.nn.MLP.from_sklearn(model, dtype=cm.float16)

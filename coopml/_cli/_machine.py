@@ -25,8 +25,8 @@ def versions_text() -> str:
 
 def device_json(device: cm.Device) -> dict[str, Any]:
     """A device that cannot be opened has an "error" in place of the later fields."""
-    names = "index", "name", "vendor", "driver", "kind", "vulkan_version"
-    facts = {name: getattr(device, name) for name in names}
+    names = "index", "name", "vendor", "driver", "kind", "api", "api_version", "vulkan_version"
+    facts = {name: getattr(device, name) for name in names} | {"label": device._label}
     try:
         facts["tiers"] = list(device.tiers)
         facts["memory"] = device.memory().total
@@ -40,7 +40,7 @@ def device_json(device: cm.Device) -> dict[str, Any]:
 
 def device_text(facts: Mapping[str, Any]) -> str:
     rows = {name: facts[name] for name in ("kind", "vendor", "driver")}
-    rows["Vulkan"] = facts["vulkan_version"]
+    rows["API"] = "{api} {api_version}".format(**facts)
     if "error" in facts:
         rows["error"] = facts["error"]
     else:
@@ -53,7 +53,7 @@ def device_text(facts: Mapping[str, Any]) -> str:
         rows["matrix shapes"] = "\n".join(f"{k}: {', '.join(v)}" for k, v in shapes.items())
         rows["features"] = textwrap.fill(", ".join(facts["features"]), 80)
         rows["limits"] = "\n".join(f"{name}: {value}" for name, value in facts["limits"].items())
-    lines = [f"device {facts['index']}: {facts['name']}"]
+    lines = [f"device {facts['label']}: {facts['name']}"]
     for label, text in rows.items():
         lines.append(f"  {label:<15}" + (text or "none").replace("\n", "\n" + " " * 17))
     return "\n".join(lines)

@@ -10,7 +10,9 @@ import coopml as cm
 
 
 def add_device_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="an index or part of a name (default: the best device)")
+    parser.add_argument(
+        "--device", help="an index, part of a name, an API, or API:INDEX (default: the best device)"
+    )
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     print(versions_text())
     for name, value in sorted(os.environ.items()):
-        if name.startswith(("COOPML_", "_COOPML_", "VK_")):
+        if name.startswith(("COOPML_", "_COOPML_", "VK_", "OCL_")):
             print(f"{name}={value}")
     # A tier that fails its own self-test is dropped with a RuntimeWarning. Results stay right,
     # which is why nothing else here would notice.

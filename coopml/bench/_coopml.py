@@ -77,7 +77,7 @@ class Coopml(Contender):
 
     def describe(self) -> str:
         device = self._device
-        return f"{cm.__version__} on {device.name} ({device.kind}; {device.driver})"
+        return f"{cm.__version__} on {device.name} ({device.kind}; {device.api}; {device.driver})"
 
     def prepare(self, work: Work, inputs: Inputs) -> Call:
         if isinstance(work, Upload):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .._core import Device
+from .._devices import devices
 from ._cases import MODEL_GROUP, Case
 from ._contender import Call, Check, Contender, UnavailableError
 from ._ggml_worker import Worker, serve, start
@@ -68,4 +69,6 @@ class Ggml(Contender):
 def ggml_peers(folder: Path, device: Device) -> list[Contender]:
     """ggml's default path, and its KHR path if coopml has a coopmat cap to set beside it."""
     paths = (False, True) if "coopmat" in device.tiers[:-1] else (False,)
-    return [Ggml(folder, device, khr_only) for khr_only in paths]
+    # ggml knows the GPU by Vulkan's name for it.
+    twin = next((each for each in devices("vulkan") if each.index == device.index), device)
+    return [Ggml(folder, twin, khr_only) for khr_only in paths]

@@ -18,7 +18,7 @@ _log = logging.getLogger("coopml.dask")
 class DevicePlugin(WorkerPlugin):  # type: ignore[misc]
     """Sets each worker's default device to the GPU of its host that has the fewest workers.
 
-    `devices` limits the choice to those with these indices, or with this text in their names.
+    `devices` limits the choice to those that these indices, names or APIs give in `get_device`.
     Register it with `client.register_plugin`, and it also serves workers that join or restart.
     """
 
@@ -36,7 +36,9 @@ class DevicePlugin(WorkerPlugin):  # type: ignore[misc]
                 raise TypeError(f"a worker's device is an index or a name, not {which!r}")
 
     async def setup(self, worker: Worker) -> None:
-        indices = [device.index for device in _candidates(self._devices)]
+        # A GPU's workers are counted together, whichever API they use.
+        candidates = _candidates(self._devices)
+        indices = [device.index for device in candidates]
         # Only the scheduler knows which workers are alive, and it answers them one at a time.
         async with Client(
             worker.scheduler.address,
@@ -44,7 +46,8 @@ class DevicePlugin(WorkerPlugin):  # type: ignore[misc]
             set_as_default=False,
             security=worker.security,
         ) as client:
-            cm.set_device(await client.run_on_scheduler(_claim, worker.address, indices))
+            chosen = await client.run_on_scheduler(_claim, worker.address, indices)
+        cm.set_device(candidates[indices.index(chosen)])
         _log.info("worker %s runs on %r", worker.address, cm.get_device())
 
 

@@ -83,7 +83,7 @@ class ArrayLayer(Storable):
         return {name: np.asarray(values) for name, values in self._arrays.items()}
 
     def _repr_of(self, *parts: object) -> str:
-        device = [] if self._device is None else [f"device={self._device.index}"]
+        device = [] if self._device is None else [f"device={self._device._label!r}"]
         listing = ", ".join([*map(str, parts), f"dtype={self._dtype}", *device])
         return f"{type(self).__name__}({listing})"
 

@@ -33,8 +33,8 @@ def as_data(values: Operand, name: str, device: Device) -> Data:
             values.device._require_usable()
             device._require_usable()
             raise ValueError(
-                f"{name} is on device {values.device.index} ({values.device.name}), but the work "
-                f"is on device {device.index} ({device.name}); move it with to_device"
+                f"{name} is on device {values.device._label} ({values.device.name}), but the work "
+                f"is on device {device._label} ({device.name}); move it with to_device"
             )
         return values
     if type(values) is not np.ndarray:

@@ -133,7 +133,7 @@ class Trainable(Storable):
         if self._encoding is not None:
             parts = [*parts, f"encoding={self._encoding!r}"]
         if self._device is not None:
-            parts = [*parts, f"device={self._device.index}"]
+            parts = [*parts, f"device={self._device._label!r}"]
         return f"{type(self).__name__}({', '.join(parts)})"
 
     def _described(self, tensors: Tensors, prefix: str, **own: object) -> Description:

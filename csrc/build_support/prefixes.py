@@ -1,4 +1,4 @@
-"""Finds the Khronos headers, Vulkan's loader and glslang: on this machine, or else on conda-forge."""
+"""Finds the Khronos headers, Vulkan's loader and glslang: on this machine, or on conda-forge."""
 
 import logging
 import os

@@ -44,26 +44,37 @@ const char *cm_api_problem(cm_api api) {
     return problems[api];
 }
 
+// For the tests: CPU drivers pose as one vendor's GPUs. The decimal digits of the option `uuids`,
+// from the last, are their UUIDs, and `preferred` is an API's number.
+static void pose_as_gpu(cm_device *device) {
+    int64_t digits = cm_debug_option("uuids", 0);
+    for (int i = 0; i < device->info.number; i++) digits /= 10;
+    memset(device->uuid, (int)(digits % 10), sizeof device->uuid);
+    device->info.vendor = "unknown";
+    device->is_preferred = device->info.api == cm_debug_option("preferred", CM_VULKAN_API);
+}
+
 static cm_status add_devices(cm_api api) {
     int count = 0;
     cm_device **added = devices + device_count;
     cm_status status = cm_settings.apis >> api & 1
                            ? backends[api]->find(added, CM_MAX_DEVICES / CM_API_COUNT, &count)
-                           : cm_fail(CM_NO_DEVICE, "COOPML_API chooses another");
+                           : cm_fail(CM_NO_DEVICE, "COOPML_API chooses the other API");
     for (int i = 0; i < count; i++) {
         added[i]->backend = backends[api];
         added[i]->info.api = api;
         added[i]->info.number = device_count++;
+        if (cm_debug_option("uuids", 0)) pose_as_gpu(added[i]);
     }
     snprintf(problems[api], sizeof problems[api], "%s", status == CM_OK ? "" : cm_error());
     return status == CM_OUT_OF_MEMORY ? status : CM_OK;
 }
 
-// Drivers that give no UUID, or not the same one, are paired by their vendor.
+// Drivers that give no UUID, or not the same one, are paired by their vendor and kind.
 static bool are_twins(const cm_device *a, const cm_device *b, bool by_uuid) {
-    return a->info.api != b->info.api && a->info.kind != CM_CPU && b->info.kind != CM_CPU &&
-           strcmp(a->info.vendor, b->info.vendor) == 0 &&
-           (!by_uuid || memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0);
+    if (a->info.api == b->info.api || strcmp(a->info.vendor, b->info.vendor) != 0) return false;
+    if (a->info.kind == CM_CPU && !cm_debug_option("uuids", 0)) return false;
+    return by_uuid ? memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0 : a->info.kind == b->info.kind;
 }
 
 // For each device, itself or else the twin that stands for it.
@@ -96,6 +107,11 @@ static void number_devices(void) {
         for (int j = 0; j < device_count; j++)
             info->index +=
                 chosen[j] == devices[j] && is_better(&devices[j]->info, &chosen[i]->info);
+        if (info->is_default)
+            snprintf(info->label, sizeof info->label, "%d", info->index);
+        else
+            snprintf(info->label, sizeof info->label, "%s:%d", cm_api_names[info->api],
+                     info->index);
     }
 }
 
@@ -109,7 +125,7 @@ cm_status cm_find_devices(const cm_config *config, cm_device *out_devices[CM_MAX
         while (status != CM_OK && device_count > 0) cm_free(devices[--device_count]);
         CM_TRY(status);
         if (device_count == 0)
-            return cm_fail(CM_NO_DEVICE, "%s, and %s", problems[CM_VULKAN_API],
+            return cm_fail(CM_NO_DEVICE, "Vulkan: %s. OpenCL: %s", problems[CM_VULKAN_API],
                            problems[CM_OPENCL_API]);
         number_devices();
         cm_watch_forks();

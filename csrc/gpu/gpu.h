@@ -74,8 +74,9 @@ void cm_shut_down(void);
 //   matrix_n, matrix_k                                           prefer a matrix shape
 //   wrong_tier, broken_tier                                      spoil a tier's results or source
 //   reverse, no_barriers                                         reorder commands: see reverse.c
-//   stand_in                                                     OpenCL: matrices without matrix
-//   units mimic                                                        compile for another device
+//   stand_in                                                     OpenCL: coopmat on any device
+//   uuids, preferred                                             pair CPU drivers: see devices.c
+//   mimic                                                        compile for another device
 int64_t cm_debug_option(const char *name, int64_t fallback);
 
 // Warnings and validation messages wait in a queue, because the host cannot run inside a driver.
@@ -96,10 +97,11 @@ typedef struct {
 } cm_matrix_shape;
 
 typedef struct {
-    int number; // its place in cm_find_devices' list
-    int index;  // the rank of its hardware, from the best, which both APIs' devices for one GPU
-                // share
-    bool is_default; // of those two
+    // The two APIs' devices for one GPU are twins.
+    int number;      // its place in cm_find_devices' list
+    int index;       // the rank of its hardware, from the best, which twins share
+    bool is_default; // unless its twin is
+    char label[24];  // what users call it: the index, after "api:" unless it is the default
     cm_api api;
     int generation; // how many devices with this number were lost before it
     char name[256], driver[520];

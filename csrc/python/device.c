@@ -89,7 +89,7 @@ GETTER(api, PyUnicode_FromString(cm_api_names[info->api]))
 GETTER(api_version, PyUnicode_FromString(info->api_version))
 GETTER(vulkan_version,
        info->api == CM_VULKAN_API ? PyUnicode_FromString(info->api_version) : Py_NewRef(Py_None))
-GETTER(is_default, PyBool_FromLong(info->is_default))
+GETTER(label, info->is_default ? PyLong_FromLong(info->index) : PyUnicode_FromString(info->label))
 GETTER(limits, Py_BuildValue("{sisisisIsisKsK}", "subgroup_size", info->subgroup_size,
                              "max_workgroup_size", info->max_workgroup_size, "max_shared_memory",
                              info->max_shared_memory, "max_workgroups", info->max_workgroups,
@@ -207,7 +207,7 @@ static PyGetSetDef properties[] = {
     {"api", get_api, NULL, "'vulkan' or 'opencl'.", NULL},
     {"api_version", get_api_version, NULL, "The version that its driver supports.", NULL},
     {"vulkan_version", get_vulkan_version, NULL, "`api_version`, or None through OpenCL.", NULL},
-    {"_is_default", get_is_default, NULL, NULL, NULL},
+    {"_label", get_label, NULL, "The shortest argument of get_device that gives it.", NULL},
     {"tiers", get_tiers, NULL, "The tiers that pass their self-test. Opens the device.", NULL},
     {"matrix_shapes", get_matrix_shapes, NULL, "The products that its matrix units take.", NULL},
     {"features", get_features, NULL, "The optional kinds of arithmetic and storage it has.", NULL},

@@ -104,9 +104,9 @@ cm_device *cm_common_device(const char *operation, PyObject *const *objects, int
             const cm_device_info *first = cm_device_describe(device);
             const cm_device_info *second = cm_device_describe(own);
             PyErr_Format(PyExc_ValueError,
-                         "%s: the arrays are on different devices, %d (%s) and %d (%s). Move one "
+                         "%s: the arrays are on different devices, %s (%s) and %s (%s). Move one "
                          "with coopml.asarray(x, device=...)",
-                         operation, first->index, first->name, second->index, second->name);
+                         operation, first->label, first->name, second->label, second->name);
             return NULL;
         }
         device = own;

@@ -26,10 +26,10 @@ static bool parse_arrays(PyObject *list, cm_device *device, cm_user_arguments *o
         if (out_arguments->arrays[i]->device != device) {
             if (!cm_both_usable(device, out_arguments->arrays[i]->device)) return false;
             PyErr_Format(PyExc_ValueError,
-                         "a Kernel's arrays are on different devices, %d and %d. Move one with "
+                         "a Kernel's arrays are on different devices, %s and %s. Move one with "
                          "coopml.asarray(x, device=...)",
-                         cm_device_describe(device)->index,
-                         cm_device_describe(out_arguments->arrays[i]->device)->index);
+                         cm_device_describe(device)->label,
+                         cm_device_describe(out_arguments->arrays[i]->device)->label);
             return false;
         }
     }

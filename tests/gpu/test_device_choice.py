@@ -1,5 +1,6 @@
 """Listing devices, choosing one, and having none."""
 
+import os
 import sys
 import warnings
 
@@ -21,7 +22,8 @@ def test_devices_describe_themselves():
         assert device.name in repr(device)
         assert all([device.name, device.vendor, device.driver])
         assert device.kind in KINDS
-        assert [int(part) for part in device.vulkan_version.split(".")] >= [1, 2]
+        assert [int(part) for part in device.api_version.split(".")] >= [1, 2]
+        assert device.vulkan_version == {"vulkan": device.api_version, "opencl": None}[device.api]
         assert {type(limit) for limit in device.limits.values()} == {int}
 
 
@@ -30,14 +32,15 @@ def test_a_gpu_comes_before_a_cpu_driver():
     if "cpu" not in kinds or set(kinds) == {"cpu"}:
         pytest.skip("needs both a GPU and a CPU driver")
     assert kinds[0] != "cpu"
-    assert run_isolated(default_device_and_warnings, COOPML_DEVICE=None) == [0, []]
+    variables = {"COOPML_API": os.getenv("COOPML_API"), "COOPML_DEVICE": None}
+    assert run_isolated(default_device_and_warnings, **variables) == [0, []]
 
 
 def test_devices_are_found_by_index_or_name():
     first = cm.devices()[0]
     for which in [first, 0, np.int64(0), "0", first.name, first.name[1:5].swapcase()]:
         assert cm.get_device(which) is first
-    assert cm.asarray(np.float32(1), device=cm.get_device().index).device is cm.get_device()
+    assert cm.asarray(np.float32(1), device=cm.get_device()._label).device is cm.get_device()
 
 
 @pytest.mark.parametrize("which", [99, -1, "no such card", ""])
@@ -105,6 +108,7 @@ def test_importing_loads_no_driver_and_no_compiler():
     loaded = run_script(source).stdout
     assert "_core" in loaded
     assert "libvulkan" not in loaded
+    assert "libOpenCL" not in loaded
     assert "glslang" not in loaded
 
 

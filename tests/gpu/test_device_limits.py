@@ -46,7 +46,8 @@ def test_tight_limits(debug):
 def work_on_the_minimal_device():
     device = cm.get_device()
     assert (device.tiers, set(device.features)) == (("portable",), set())
-    assert device.limits["max_workgroup_size"] == device.limits["max_push_constants"] == 128
+    assert device.limits["max_workgroup_size"] == 128
+    assert device.limits["max_push_constants"] == {"vulkan": 128, "opencl": 512}[device.api]
     assert device.limits["max_shared_memory"] == 16 * 1024
     run_every_kind_of_kernel()
     for dtype in ["int64", "float64"]:

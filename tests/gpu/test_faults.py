@@ -1,4 +1,4 @@
-"""Whichever allocation or Vulkan call fails, the result is right or there is an exception."""
+"""Whichever allocation or driver's call fails, the result is right or there is an exception."""
 
 import gc
 import itertools

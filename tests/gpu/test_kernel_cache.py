@@ -71,10 +71,8 @@ def cached_files(folder):
 
 def test_a_second_process_reuses_the_files(empty_cache_dir):
     def shaders():
-        files = [
-            path for path in cached_files(empty_cache_dir) if b"\x03\x02#\x07" in path.read_bytes()
-        ]
-        return {path: path.stat().st_ino for path in files}  # Those with SPIR-V's magic number.
+        files = [path for path in cached_files(empty_cache_dir) if b".comp" in path.read_bytes()]
+        return {path: path.stat().st_ino for path in files}  # Those whose key names a shader.
 
     assert run_with_cache(empty_cache_dir) == [1, 0]
     first = shaders()

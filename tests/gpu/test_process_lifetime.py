@@ -109,6 +109,21 @@ def test_ctrl_c_ends_a_wait_and_spares_the_device(download):
     assert run_isolated(interrupt_a_wait, download) < 1
 
 
+def receive_signals():
+    received, numbers = [], [signal.SIGUSR1, signal.SIGTERM, signal.SIGUSR1]
+    for number in numbers:
+        signal.signal(number, lambda number, _: received.append(number))
+    assert (cm.asarray([1.0]) + 1).tolist() == [2]
+    for number in numbers:
+        signal.raise_signal(number)
+    assert received == numbers
+
+
+@posix_only
+def test_drivers_leave_the_programs_signal_handlers_alone():
+    run_isolated(receive_signals)
+
+
 ENDINGS = {
     "cycle and work in flight": """
         x = cm.ones((512, 512), cm.float32)

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-import coopml as cm
 from coopml import _core
 from coopml._cli import _bench, main
 from coopml.bench._timing import Schedule
@@ -14,7 +13,7 @@ from processes import environment
 def test_the_winner_is_used_afterwards(empty_cache_dir):
     arguments = "bench", "--tune", "--small", "--json", "matmul/vector", "mlp/32"
     process = subprocess.run(
-        [sys.executable, "-P", "-m", "coopml", *arguments, f"--device={cm.get_device().index}"],
+        [sys.executable, "-P", "-m", "coopml", *arguments],
         env=environment(COOPML_CACHE_DIR=empty_cache_dir),
         stdout=subprocess.PIPE,
         timeout=300,

@@ -5,6 +5,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,7 +27,8 @@ with open("/proc/self/maps") as maps:
 
 def run_bare(code, folder):
     """Run Python with no programs on PATH, no SDK and no compiled kernels."""
-    kept = ("PYTHONPATH", "COOPML_DEVICE", "VK_DRIVER_FILES", "VK_ICD_FILENAMES", "LD_LIBRARY_PATH")
+    kept = ["PYTHONPATH", "LD_LIBRARY_PATH", "COOPML_API", "COOPML_DEVICE"]
+    kept += ["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "OCL_ICD_FILENAMES", "OCL_ICD_VENDORS"]
     environment = {name: os.environ[name] for name in kept if name in os.environ}
     environment |= {"PATH": str(folder), "COOPML_CACHE_DIR": str(folder / "cache")}
     if driver := _cpu_driver.manifest():
@@ -53,7 +55,7 @@ np.testing.assert_array_equal(np.asarray(cm.matmul(a, a.T)), a @ a.T)
 
 def test_import_loads_no_compiler_and_no_driver(tmp_path):
     names = {path.name for path in libraries_loaded_by("import coopml", tmp_path)}
-    assert not [name for name in names if "glslang" in name or name.startswith("libvulkan_")]
+    assert not [name for name in names if re.search("glslang|libvulkan_|libOpenCL", name)]
     assert not list(tmp_path.iterdir())
 
 
@@ -72,7 +74,17 @@ for soname in "libSPIRV-Tools.so", "libSPIRV-Tools-opt.so", "libglslang.so.16":
     assert {path.parent for path in loaded if "SPIRV" in path.name} <= {LIBRARIES.resolve()}
 
 
-@pytest.mark.parametrize("project", ["glslang", "SPIRV-Tools", "Vulkan-Headers", "Vulkan-Loader"])
+@pytest.mark.parametrize(
+    "project",
+    [
+        "glslang",
+        "SPIRV-Tools",
+        "SPIRV-Headers",
+        "OpenCL-Headers",
+        "Vulkan-Headers",
+        "Vulkan-Loader",
+    ],
+)
 def test_licences_are_shipped(project):
     assert "copyright" in (LIBRARIES / "licenses" / f"{project}.txt").read_text("utf-8").lower()
 

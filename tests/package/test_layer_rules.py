@@ -12,7 +12,7 @@ LAYERS = "gpu", "ops", "python"
 
 
 def includes(layer):
-    paths = sorted((ROOT / "csrc" / layer).glob("*.[ch]"))
+    paths = sorted((ROOT / "csrc" / layer).rglob("*.[ch]"))
     assert paths
     for path in paths:
         for name in re.findall(r'#\s*include\s*["<](.*?)[">]', path.read_text("utf-8")):
@@ -25,17 +25,20 @@ def test_c_includes_only_its_own_layer_and_lower_ones(layer):
         first = name.removeprefix("../").partition("/")[0]
         assert first not in LAYERS[LAYERS.index(layer) + 1 :], (path, name)
         assert layer == "python" or not re.match("Python|numpy", name), (path, name)
-        assert layer == "gpu" or not re.match("vulkan/|glslang", name), (path, name)
+        assert layer == "gpu" or not re.match("spirv/|glslang", name), (path, name)
 
 
-def test_no_vulkan_name_leaves_its_layer():
-    paths = {path for layer in LAYERS[1:] for path, _ in includes(layer)}
-    for layer in LAYERS[1:]:
-        paths |= {ROOT / "csrc" / name for _, name in includes(layer) if name.startswith("gpu/")}
-    assert ROOT / "csrc" / "gpu" / "gpu.h" in paths
-    for path in paths:
-        code = re.sub(r'//.*|".*?"', "", path.read_text("utf-8"))
-        assert not re.findall(r"\b(?:[vV]k[A-Z]|VK_)\w+|<vulkan", code), path
+@pytest.mark.parametrize(
+    ("api", "names"),
+    [("vulkan", r"\b(?:[vV]k[A-Z]|VK_)\w+|<vulkan/"), ("opencl", r"\b(?:cl[._A-Z]|CL_)\w+|<CL/")],
+)
+def test_an_apis_names_and_headers_stay_in_its_folder(api, names):
+    def uses(path):
+        text = path.read_text("utf-8")
+        return f'"gpu/{api}/' in text or re.search(names, re.sub(r'//.*|".*?"', "", text))
+
+    users = filter(uses, (ROOT / "csrc").rglob("*.[ch]"))
+    assert {path.parent for path in users} == {ROOT / "csrc" / "gpu" / api}
 
 
 def names_used(path):

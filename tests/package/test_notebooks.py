@@ -53,7 +53,7 @@ def test_notebook_runs(path, tmp_path):
     # A CPU driver takes a second to compile each of its nine products for the matrix units.
     slow = path.stem == "fashion_mnist" and device.kind == "cpu"
     cap = {"COOPML_MAX_TIER": "portable"} if slow else {}
-    client.execute(env=environment(COOPML_DEVICE=device.index, **cap))
+    client.execute(env=environment(**cap))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
