@@ -12,7 +12,7 @@ from ._attention import Attention
 from ._bank import Bank, BankTraining
 from ._formula import Formula
 from ._matmul import Linear, Matmul
-from ._models import Decoding, MiniLM, ModelWork, ResNet
+from ._models import Bert, Decoding, ModelWork, ResNet
 from ._quantized import StreamedWeights
 from ._radiance import RadianceFrame
 from ._texture import Compression, Material, Sampling, TextureWork
@@ -96,11 +96,10 @@ def _streamed(name: str, bits: int | None) -> Case:
     return Case(f"weights/{name}", work, small, baseline="weights/float16" if bits else None)
 
 
-def _minilm(rows: int, tokens: int, other_lengths: tuple[int, ...] = ()) -> Case:
-    work = MiniLM(rows, tokens=tokens, other_lengths=other_lengths)
-    small = replace(work, rows=min(rows, 3), layers=1, width=64, vocabulary=500)
-    small = replace(small, other_lengths=other_lengths[:2])
-    return Case(f"onnx/minilm-{rows}x{tokens}", work, small)
+def _bert(name: str, work: Bert) -> Case:
+    small = replace(work, rows=min(work.rows, 3), layers=1, width=2 * work.head_size)
+    small = replace(small, vocabulary=500, other_lengths=work.other_lengths[:2])
+    return Case(f"onnx/{name}-{work.rows}x{work.tokens}", work, small)
 
 
 def _decoding(name: str, bits: int | None) -> Case:
@@ -191,8 +190,9 @@ CASES = (
     _attention("plain", causal=False),
     _attention("causal", causal=True),
     *(_streamed(name, bits) for name, bits in _BITS.items()),
-    _minilm(1, 32, _OTHER_LENGTHS),
-    _minilm(64, 128),
+    _bert("minilm", Bert(1, tokens=32, other_lengths=_OTHER_LENGTHS)),
+    _bert("minilm", Bert(64, tokens=128)),
+    _bert("bert-base", Bert(32, tokens=256, layers=12, width=768, head_size=64, replayed=True)),
     *(Case(f"onnx/resnet18-{n}", ResNet(n), ResNet(min(n, 3), side=32)) for n in (1, 64)),
     *(_decoding(name, bits) for name, bits in _BITS.items()),
     *(_network(f"mlp/{w}", _four_layers(Network, w)) for w in (32, 64, 128)),

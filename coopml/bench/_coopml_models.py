@@ -11,7 +11,7 @@ from ._export import exported
 from ._gpt2 import GPT2
 from ._inputs import Inputs
 from ._memory import settled, with_peak
-from ._models import Decoding, ExportedWork, MiniLM, ModelWork
+from ._models import Bert, Decoding, ExportedWork, ModelWork
 
 
 @dataclass
@@ -49,7 +49,7 @@ class CoopmlModel:
         self()
         check = with_peak(check, self._device._take_peak() - self._before)
         work = self._work
-        if not isinstance(work, MiniLM) or not work.other_lengths:
+        if not isinstance(work, Bert) or not work.other_lengths:
             return check
         assert isinstance(self._call, _Forward)
         counts = {}

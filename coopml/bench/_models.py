@@ -66,17 +66,20 @@ class ExportedWork(ModelWork):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MiniLM(ExportedWork):
-    """BERT in the shape of all-MiniLM-L6-v2, on `rows` texts that are padded to `tokens`.
+class Bert(ExportedWork):
+    """BERT, by default in the shape of all-MiniLM-L6-v2, on `rows` texts padded to `tokens`.
 
-    coopml also counts the kernels that it compiles for `other_lengths`, one after another.
+    coopml also counts the kernels that it compiles for `other_lengths`, one after another. If it
+    is `replayed`, PyTorch also runs it as a CUDA graph.
     """
 
     tokens: int
     layers: int = 6
     width: int = 384
+    head_size: int = 32
     vocabulary: int = 30522
     other_lengths: tuple[int, ...] = ()
+    replayed: bool = False
 
     unit = "texts/s"
     libraries = "torch", "transformers", *_EXPORTER
@@ -95,7 +98,7 @@ class MiniLM(ExportedWork):
 
     @property
     def architecture(self) -> tuple[Any, ...]:
-        return _bert, self.layers, self.width, self.vocabulary
+        return _bert, self.layers, self.width, self.head_size, self.vocabulary
 
     @staticmethod
     def result_of(output: Any) -> Any:
@@ -205,13 +208,13 @@ def _seeded(build: Callable[..., Any], *sizes: int) -> Any:
     return module
 
 
-def _bert(layers: int, width: int, vocabulary: int) -> Any:
+def _bert(layers: int, width: int, head_size: int, vocabulary: int) -> Any:
     transformers = importlib.import_module("transformers")
     config = transformers.BertConfig(
         vocab_size=vocabulary,
         hidden_size=width,
         num_hidden_layers=layers,
-        num_attention_heads=width // 32,
+        num_attention_heads=width // head_size,
         intermediate_size=4 * width,
         # Layers then matter as much as the residual stream, and attention is far from uniform.
         initializer_range=width**-0.5,

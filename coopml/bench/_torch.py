@@ -18,7 +18,7 @@ from ._contender import Call, Check, Contender, UnavailableError
 from ._formula import Formula
 from ._inputs import Inputs
 from ._matmul import Linear, Matmul
-from ._models import Decoding, ModelWork
+from ._models import Bert, Decoding, ModelWork
 from ._quantized import StreamedWeights, in_turn
 from ._texture import Sampling, TextureWork
 from ._timing import Schedule
@@ -80,7 +80,9 @@ class Torch(Contender):
         if quantized or isinstance(work, BankTraining):
             return None
         if isinstance(work, ModelWork):
-            return TorchModel(self._torch, self._device, work, inputs)
+            whole = TorchModel(self._torch, self._device, work, inputs)
+            replayed = isinstance(work, Bert) and work.replayed
+            return self._working(whole.ways()) if replayed else whole
         if isinstance(work, Training):
             return _Forms({form: self._step(work, inputs, form) for form in FORMS})
         tensors = [self._from_numpy(each) for each in inputs]

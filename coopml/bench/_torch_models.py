@@ -1,9 +1,10 @@
 """PyTorch on whole models: transformers' and torchvision's own modules, in float16."""
 
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
-from ._contender import Check
+from ._contender import Call, Check
 from ._inputs import Inputs
 from ._memory import settled, with_peak
 from ._models import Decoding, ExportedWork, ModelWork, ResNet
@@ -39,6 +40,27 @@ class TorchModel:
             ids = logits[:, -1:].argmax(-1)
             tokens.append(ids.item())
         return self._torch.tensor(tokens)
+
+    def ways(self) -> dict[str, Call]:
+        graph = {"CUDA graph": self._replay} if self._device.type == "cuda" else {}
+        return {"eager": self, **graph}
+
+    def _replay(self) -> Any:
+        graph, result = self._captured
+        graph.replay()
+        return result
+
+    @cached_property
+    def _captured(self) -> tuple[Any, Any]:
+        """A graph, and the tensor that each replay fills."""
+        torch, cuda = self._torch, self._torch.cuda
+        graph, stream = cuda.CUDAGraph(), cuda.Stream()
+        stream.wait_stream(cuda.current_stream())
+        with cuda.stream(stream):
+            self()  # Libraries set themselves up for each stream, which a capture forbids.
+        # A capture makes the generator's state, which later ones change outside inference mode.
+        with torch.inference_mode(False), cuda.graph(graph, stream=stream), torch.inference_mode():
+            return graph, self()
 
     def describe(self, check: Check) -> Check:
         """Adds the peak memory of a call. cuDNN's trials, in the first call, do not count."""

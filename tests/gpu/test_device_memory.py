@@ -166,7 +166,9 @@ def need_what_the_pool_holds_idle():
 
 
 def test_idle_blocks_make_way_for_staging_and_for_kernels():
-    run_isolated(need_what_the_pool_holds_idle, debug="staging=1,max_blocks=3,max_kernels=1")
+    # Two besides those of the check records, which OpenCL has on the host and on the device.
+    limit = {"vulkan": 3, "opencl": 4}[cm.get_device().api]
+    run_isolated(need_what_the_pool_holds_idle, debug=f"staging=1,max_blocks={limit},max_kernels=1")
 
 
 def fill_and_recover(size):

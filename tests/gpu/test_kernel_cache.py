@@ -127,6 +127,8 @@ def build_without_storing(obstacle):
 @pytest.mark.skipif(os.name != "posix", reason="needs limits and permissions")
 @pytest.mark.parametrize("obstacle", ["full", pytest.param("read-only", marks=pytest.mark.slow)])
 def test_a_failed_write_leaves_nothing_behind(obstacle, empty_cache_dir):
+    if cm.get_device().vendor == "PoCL":
+        pytest.skip("PoCL compiles through files of its own, which the obstacle stops too")
     variables = {"COOPML_CACHE_DIR": empty_cache_dir, "COOPML_MAX_TIER": "portable"}
     run_isolated(build_without_storing, obstacle, **variables)
 

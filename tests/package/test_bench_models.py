@@ -40,6 +40,16 @@ def test_whole_models_pass_beside_torch(group, capsys, monkeypatch):
 
 
 @pytest.mark.slow
+def test_bert_base_passes_beside_torchs_fastest_way(capsys, monkeypatch):
+    small("onnx/bert-base-32x256")
+    monkeypatch.setattr(_bench, "_SCHEDULE", Schedule(0, 1e-3, rounds=1))
+    monkeypatch.setitem(PEERS, "torch", lambda: Torch("cpu"))
+    assert main(["bench", "--small", "--json", "onnx/bert-base-32x256"]) == 0
+    (case,) = json.loads(capsys.readouterr().out)["cases"]
+    assert case["results"][1]["note"] == "eager"
+
+
+@pytest.mark.slow
 def test_the_checks_notice_a_dropped_mask_and_a_forgotten_context():
     work, (ids, mask, types) = small("onnx/minilm-64x128")
     assert work.errors([ids, mask, types], work.exact(ids, mask | 1, types)).largest > work.bound
