@@ -1,4 +1,4 @@
-"""NumPy-style arrays, matmul and small networks on any GPU's matrix cores: Vulkan or OpenCL."""
+"""NumPy-style arrays, matmul and small networks on any GPU's matrix cores."""
 
 import importlib as _importlib
 import typing as _typing

@@ -87,9 +87,10 @@ def find(downloads: Path) -> Prefixes:
 
 
 def _download(prefix: Path, specs: list[str]) -> None:
-    if not ON_LINUX and any(spec.startswith("glslang") for spec in specs):
+    if not ON_LINUX:
         raise PlatformError(
-            f"the build needs {', '.join(specs)}: install the Vulkan SDK, and set VULKAN_SDK"
+            f"the build needs {', '.join(specs)}: install the Vulkan SDK, set VULKAN_SDK, and "
+            "copy the folders of any headers that it lacks into its include/"
         )
     # Run by path, since coopml cannot be imported until it is built.
     install = runpy.run_path("coopml/_conda_forge.py")["install"]
