@@ -1,4 +1,5 @@
 // Turning a product into the form that runs fastest.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -106,17 +107,34 @@ static cm_status choose_tested_plan(cm_product *product, cm_matmul_plan *out_pla
     return cm_choose_plan(product, out_plan);
 }
 
+static cm_status plan_and_launch(cm_product *product) {
+    if (product->tune) CM_TRY(cm_tune_product(product, product->tune));
+    cm_matmul_plan plan;
+    CM_TRY(choose_tested_plan(product, &plan));
+    return cm_launch_product(product, &plan);
+}
+
+// A driver that passed the self-test may still reject matrices in another layout.
+static cm_status fall_back(cm_product *product) {
+    if ((product->tiers & ~CM_NO_PACKING) != (1U << CM_TIER_PORTABLE | 1U << CM_TIER_COOPMAT))
+        return CM_COMPILE_FAILED;
+    char reason[1024];
+    snprintf(reason, sizeof reason, "%s", cm_error());
+    product->tiers = 1U << CM_TIER_PORTABLE;
+    CM_TRY(plan_and_launch(product));
+    cm_drop_tier(product->device, CM_TIER_COOPMAT, reason);
+    return CM_OK;
+}
+
 cm_status cm_run_product(cm_product *product) {
     bool in_quads;
     CM_TRY(cm_suits_quads(product, &in_quads));
     if (in_quads) return cm_launch_quads(product);
 
     cm_buffer *copies[2] = {NULL, NULL};
-    cm_matmul_plan plan;
     cm_status status = realign_bytes(product, copies);
-    if (status == CM_OK && product->tune) status = cm_tune_product(product, product->tune);
-    if (status == CM_OK) status = choose_tested_plan(product, &plan);
-    if (status == CM_OK) status = cm_launch_product(product, &plan);
+    if (status == CM_OK) status = plan_and_launch(product);
+    if (status == CM_COMPILE_FAILED) status = fall_back(product);
     cm_buffer_release(copies[CM_A]);
     cm_buffer_release(copies[CM_B]);
     return status;

@@ -17,6 +17,13 @@ unsigned cm_allowed_tiers(const cm_device *device) {
     return cm_working_tiers(device) & ((2U << cap) - 1);
 }
 
+void cm_drop_tier(const cm_device *device, cm_tier tier, const char *reason) {
+    const cm_device_info *info = cm_device_describe(device);
+    working[info->number] &= ~(1U << tier);
+    cm_post_message("warning", "the %s tier is no longer used on %s: %s", cm_tier_names[tier],
+                    info->name, reason);
+}
+
 cm_tier cm_swap_max_tier(cm_tier tier) {
     cm_tier previous = cap;
     cap = tier;

@@ -12,6 +12,9 @@ unsigned cm_working_tiers(const cm_device *device);
 // Those of them that the calling thread's cap allows.
 unsigned cm_allowed_tiers(const cm_device *device);
 
+// With a warning, for the rest of the process.
+void cm_drop_tier(const cm_device *device, cm_tier tier, const char *reason);
+
 // The packed matmul kernel assumes that a fragment's layout is the same in every kernel, so it has
 // a self-test of its own, on first use. Blocks.
 cm_status cm_test_packing(cm_device *device, bool *out_works);

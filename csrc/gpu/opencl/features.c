@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "gpu/opencl/khronos.h"
 #include "gpu/opencl/opencl.h"
 
 // 0 if the driver does not know the question. No answer here is more than a number of 64 bits.
@@ -114,5 +115,6 @@ cm_status cm_opencl_inspect(cm_opencl *device, cl_platform_id platform) {
     }
     describe_arithmetic(device);
     describe_tiers(device);
+    cm_khronos_describe(device, platform);
     return CM_OK;
 }

@@ -202,8 +202,9 @@ static void emit_shuffle(cm_module *module, cm_instruction at) {
 
 static void emit_fragment_move(cm_module *module, const char *name, uint32_t fragment,
                                uint32_t pointer, uint32_t layout, uint32_t stride) {
-    cm_emit(module, "$s_$a($l, ($a u8 *)&$p, $v * sizeof($p), $v, $v);\n", name, pointer, fragment,
-            pointer, pointer, stride, pointer, layout, cm_type_of(module, fragment)[6]);
+    cm_emit(module, "$s_$a($l, ($a u8 *)&$p, $v * sizeof($p), $u, $u);\n", name, pointer, fragment,
+            pointer, pointer, stride, pointer, cm_constant(module, layout),
+            cm_constant(module, cm_type_of(module, fragment)[6]));
 }
 
 static operation describe(cm_instruction at) {

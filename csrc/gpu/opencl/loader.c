@@ -18,6 +18,7 @@ static bool try_loader(const char *path) {
     if (!library) return false;
 #define LOOK_UP(name) cl.name = (__typeof__(cl.name))cm_library_function(library, "cl" #name);
     CM_OPENCL_FUNCTIONS(LOOK_UP)
+    CM_KHRONOS_FUNCTIONS(LOOK_UP)
     return has_all_functions();
 }
 

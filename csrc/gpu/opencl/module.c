@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { ID_BOUND = 3, HEADER_WORDS = 5, SUBGROUP_SIZE = 32, LONGEST_PROGRAM = 64 << 20 };
+enum { ID_BOUND = 3, HEADER_WORDS = 5, LONGEST_PROGRAM = 64 << 20 };
 
 // The header has only inline definitions.
 extern inline void SpvHasResultAndType(SpvOp opcode, bool *hasResult, bool *hasResultType);
@@ -74,19 +74,15 @@ bool cm_is_place(const cm_module *module, uint32_t value) {
 
 // ---- Types ----
 
-static uint32_t constant(const cm_module *module, uint32_t id) {
-    return cm_definition(module, id)[3];
-}
-
 uint32_t cm_item_count(const cm_module *module, cm_instruction type) {
     switch (cm_opcode(type)) {
     case SpvOpTypeVector:
     case SpvOpTypeMatrix: return type[3];
-    case SpvOpTypeArray: return constant(module, type[3]);
+    case SpvOpTypeArray: return cm_constant(module, type[3]);
     case SpvOpTypeRuntimeArray: return 1;
     case SpvOpTypeStruct: return cm_word_count(type) - 2;
     case SpvOpTypeCooperativeMatrixKHR:
-        return constant(module, type[4]) * constant(module, type[5]) / SUBGROUP_SIZE;
+        return cm_constant(module, type[4]) * cm_constant(module, type[5]) / module->subgroup_size;
     default: return 0;
     }
 }
@@ -197,7 +193,7 @@ static void emit_access_chain(cm_module *module, cm_instruction chain) {
     cm_instruction type = cm_definition(module, cm_type_of(module, chain[3])[3]);
     for (uint32_t i = 4; i < cm_word_count(chain); i++) {
         if (cm_opcode(type) == SpvOpTypeStruct) {
-            type = cm_emit_item(module, type, constant(module, chain[i]));
+            type = cm_emit_item(module, type, cm_constant(module, chain[i]));
             continue;
         }
         if (module->clamps_indices && cm_opcode(type) != SpvOpTypeRuntimeArray)

@@ -44,6 +44,7 @@ typedef struct {
     cm_id *ids;
     uint32_t id_count;
     const char *prelude; // which has the operations' macros
+    uint32_t subgroup_size;
     bool clamps_indices;
     uint32_t bodies; // of functions, written so far
     cm_text out;
@@ -61,6 +62,10 @@ static inline cm_instruction cm_definition(const cm_module *module, uint32_t id)
 
 static inline cm_instruction cm_type_of(const cm_module *module, uint32_t value) {
     return cm_definition(module, module->ids[value].type);
+}
+
+static inline uint32_t cm_constant(const cm_module *module, uint32_t id) {
+    return cm_definition(module, id)[3];
 }
 
 // Whether it is a pointer that is written out as a place.

@@ -19,12 +19,17 @@
     X(ReleaseProgram) X(CreateKernel) X(ReleaseKernel) X(SetKernelArg) X(SetKernelExecInfo)        \
     X(EnqueueNDRangeKernel) X(EnqueueMarkerWithWaitList) X(EnqueueBarrierWithWaitList)             \
     X(GetEventInfo) X(GetEventProfilingInfo) X(RetainEvent) X(ReleaseEvent)
+// Only khronos.c calls these, and they may be NULL.
+#define CM_KHRONOS_FUNCTIONS(X)                                                                    \
+    X(GetExtensionFunctionAddressForPlatform) X(CreateProgramWithIL) X(CompileProgram)             \
+    X(LinkProgram) X(GetKernelSubGroupInfo)
 // clang-format on
 
 // The loader's functions: cl.Flush is clFlush.
 extern struct cm_opencl_functions {
 #define CM_DECLARE(name) __typeof__(cl##name) *(name);
     CM_OPENCL_FUNCTIONS(CM_DECLARE)
+    CM_KHRONOS_FUNCTIONS(CM_DECLARE)
 #undef CM_DECLARE
 } cl;
 
@@ -38,6 +43,7 @@ typedef struct {
     int architecture;   // NVIDIA's compute capability, such as 86, or 0
     bool shares_memory; // the host reads and writes its blocks directly
     bool stands_in;     // see shaders/opencl/stand_in.cl
+    bool is_khronos;    // its matrices are those of khronos.h
 
     cl_context context;
     cl_command_queue queues[2]; // The second keeps times, which would slow the first down.
@@ -85,3 +91,5 @@ struct cm_pipeline {
 };
 
 cm_status cm_opencl_build(const cm_launch *launch, cm_pipeline **out_pipeline);
+// Adds the program's log to the error, and returns CM_COMPILE_FAILED.
+cm_status cm_opencl_reject(const cm_launch *launch, cl_program program);

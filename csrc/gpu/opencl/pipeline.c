@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "gpu/opencl/khronos.h"
 #include "gpu/opencl/module.h"
 #include "gpu/opencl/opencl.h"
 
@@ -23,6 +24,7 @@ static cm_status write_prelude(const cm_launch *launch, cm_text *out) {
     add(out, cm_shader_text("opencl/prelude.cl"));
     add(out, cm_shader_text("opencl/operations.cl"));
     add(out, cm_shader_text("opencl/vectors.cl"));
+    if (cm_khronos_links(launch)) return cm_khronos_add_prelude(launch, out);
     if (device->architecture)
         add(out, cm_shader_text("opencl/ptx.cl"));
     else if (matrices)
@@ -31,19 +33,21 @@ static cm_status write_prelude(const cm_launch *launch, cm_text *out) {
     return out->status;
 }
 
-static cm_status write_source(const cm_launch *launch, char **out_text) {
+static cm_status write_source(const cm_launch *launch, char **out_text, cm_text *out_spirv) {
     uint32_t *words;
     size_t count;
     CM_TRY(cm_compile(launch, &words, &count));
     cm_text prelude = {0};
     cm_status status = write_prelude(launch, &prelude)
                            ?: cm_translate(launch, prelude.text, words, count, out_text);
+    if (status == CM_OK && cm_khronos_links(launch))
+        cm_khronos_write(launch, words, count, out_spirv);
     cm_free(prelude.text);
     cm_free(words);
     return status;
 }
 
-static cm_status reject(const cm_launch *launch, cl_program program) {
+cm_status cm_opencl_reject(const cm_launch *launch, cl_program program) {
     cl_device_id id = cm_opencl_of(launch->device)->id;
     size_t size = 0;
     cl.GetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
@@ -66,7 +70,7 @@ static cm_status build(const cm_launch *launch, const char *code, size_t size,
                 : CM_OPENCL_MAKE(NULL, program, CreateProgramWithSource, device->context, 1, &code,
                                  NULL));
     cm_status status = CM_OPENCL(NULL, BuildProgram, program, 1, &device->id, OPTIONS, NULL, NULL);
-    if (status == CM_FAILED) status = reject(launch, program);
+    if (status == CM_FAILED) status = cm_opencl_reject(launch, program);
     if (status == CM_OK)
         *out_program = program;
     else
@@ -85,19 +89,23 @@ static cm_status read_binary(cl_program program, char **out_binary, size_t *out_
 }
 
 // CPU drivers make their code at a kernel's first run, and keep it themselves. Asking for a binary
-// would make them compile twice.
-static bool caches_source(const cm_device *device) {
-    return device->info.kind == CM_CPU;
+// would make them compile twice. A linked kernel is more than its source.
+static bool caches_source(const cm_launch *launch) {
+    return launch->device->info.kind == CM_CPU && !cm_khronos_links(launch);
 }
 
 static cm_status build_from_source(const cm_launch *launch, cl_program *out_program) {
     char *source, *binary = NULL;
-    CM_TRY(write_source(launch, &source));
+    cm_text spirv = {0};
+    CM_TRY(write_source(launch, &source, &spirv));
     size_t size = strlen(source) + 1;
     cm_status status = launch->device->mimics ? cm_mimic_kernel(launch, "cl", source, size - 1)
-                                              : build(launch, source, 0, out_program);
+                       : cm_khronos_links(launch)
+                           ? cm_khronos_link(launch, source, &spirv, out_program)
+                           : build(launch, source, 0, out_program);
+    cm_free(spirv.text);
     if (*out_program &&
-        (caches_source(launch->device) || read_binary(*out_program, &binary, &size) == CM_OK))
+        (caches_source(launch) || read_binary(*out_program, &binary, &size) == CM_OK))
         cm_cache_write(launch->device, launch->defines, binary ?: source, size);
     cm_free(binary);
     cm_free(source);
@@ -112,8 +120,7 @@ cm_status cm_opencl_build(const cm_launch *launch, cm_pipeline **out_pipeline) {
     size_t size;
     char *entry = cm_cache_read(launch->device, launch->defines, &size);
     cm_status status =
-        entry ? build(launch, entry, caches_source(launch->device) ? 0 : size, &program)
-              : CM_FAILED;
+        entry ? build(launch, entry, caches_source(launch) ? 0 : size, &program) : CM_FAILED;
     cm_free(entry);
     if (status != CM_OK) status = build_from_source(launch, &program);
     if (program) {

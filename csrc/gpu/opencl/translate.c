@@ -240,7 +240,9 @@ static void emit_program(cm_module *module) {
 cm_status cm_translate(const cm_launch *launch, const char *prelude, const uint32_t *words,
                        size_t count, char **out_text) {
     // A user's index must not reach the rest of the stack.
-    cm_module module = {.prelude = prelude, .clamps_indices = launch->source != NULL};
+    cm_module module = {.prelude = prelude,
+                        .subgroup_size = (uint32_t)launch->device->info.subgroup_size,
+                        .clamps_indices = launch->source != NULL};
     CM_TRY(cm_module_index(&module, words, count));
     cm_emit(&module, "$s", prelude);
     emit_program(&module);
