@@ -22,7 +22,7 @@ _validation_records = logging.handlers.BufferingHandler(capacity=sys.maxsize)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "one_tier_on_a_cpu: slow to compile, and alike on all tiers")
-    config.addinivalue_line("markers", "needs(*features): skipped on a device without these")
+    config.addinivalue_line("markers", "needs(*features): skipped without these, or this API")
     config.addinivalue_line("markers", "needs_dtype_of(*parameters): skipped without their dtypes")
     # Most kernels run once, so lavapipe spends more on LLVM's optimiser than that saves.
     os.environ.setdefault("GALLIVM_PERF", "nopt")
@@ -84,7 +84,8 @@ def pytest_runtest_setup(item):
     needed = {feature for marker in item.iter_markers("needs") for feature in marker.args}
     for marker in item.iter_markers("needs_dtype_of"):
         needed.update(*(_features_for(item.callspec.params[name]) for name in marker.args))
-    if missing := needed - set(cm.get_device().features):
+    device = cm.get_device()
+    if missing := needed - {*device.features, device.api}:
         pytest.skip(f"the device has no {' or '.join(sorted(missing))}")
 
 

@@ -1,9 +1,9 @@
 // SPIR-V's instructions and GLSL's functions, under the names of their specifications. See
-// csrc/gpu/opencl/instructions.c for the two forms. An operand has no side effect, and a result is
+// csrc/gpu/opencl/instructions.c for the forms. An operand has no side effect, and a result is
 // converted by its assignment.
 #define S SIGNED
 #define BITS(x) (8 * (u32)sizeof(x))
-#define LIKE(x, value) ((__typeof__(x))(value))
+#define CAST_AS(x, value) ((__typeof__(x))(value))
 
 // ---- Conversions ----
 
@@ -14,26 +14,34 @@
 #define OpConvertSToF(x) S(x)
 #define OpConvertFToU(x) x
 #define OpConvertFToS(x) x
+// Out of range, a cast would let the compiler drop the check of a user's index.
+#if IS_USERS
+#define TRUNCATED(T, x) convert_##T##_sat(x)
+#else
+#define TRUNCATED(T, x) (T)(x)
+#endif
 #define OpSelect(condition, a, b) condition ? a : b
 #define Whole_OpBitcast(T, r, x) r = AS(__typeof__(r), x)
-#define Whole_OpCopyObject(T, r, x) r = x
 #define Whole_OpCopyLogical(T, r, x) Whole_OpBitcast(T, r, x)
 #define Whole_PackDouble2x32(T, r, x) Whole_OpBitcast(T, r, x)
 #define Whole_UnpackDouble2x32(T, r, x) Whole_OpBitcast(T, r, x)
 
 // ---- Integers ----
 
-// A CPU traps where a GPU only gives some number.
-#define DIVISOR(b) (IS_CPU && b == 0 ? 1 : b)
+// A CPU traps on 0 and may on -1, and a compiler that sees them may drop the check of an index.
+#define GUARDS_DIVISION (IS_CPU || IS_USERS)
+#define DIVISOR(b) (GUARDS_DIVISION && b == 0 ? 1 : b)
 #define OpIAdd(a, b) a + b
 #define OpISub(a, b) a - b
 #define OpIMul(a, b) 1u * a * b
 #define OpSNegate(x) -x
 #define OpUDiv(a, b) a / DIVISOR(b)
 #define OpUMod(a, b) a % DIVISOR(b)
-#define OpSDiv(a, b) IS_CPU && S(b) == -1 ? -a : S(a) / DIVISOR(S(b))
-// glslang's %, which Vulkan leaves undefined for negative operands.
-#define OpSMod(a, b) OpUMod(a, b)
+#define OpSDiv(a, b) GUARDS_DIVISION && S(b) == -1 ? -a : S(a) / DIVISOR(S(b))
+// Vulkan leaves % undefined for negative operands, so only users pay for the divisor's sign.
+#define REMAINDER(a, b) (S(b) == -1 ? 0 : S(a) % DIVISOR(S(b)))
+#define WRAPS(a, b) (REMAINDER(a, b) != 0 && (S(a) ^ S(b)) < 0)
+#define OpSMod(a, b) IS_USERS ? REMAINDER(a, b) + (WRAPS(a, b) ? b : 0) : OpUMod(a, b)
 #define SAbs(x) abs(S(x))
 #define SSign(x) (S(x) > 0) - (S(x) < 0)
 #define UMin(a, b) min(a, b)
@@ -53,10 +61,11 @@
 #define OpBitCount(x) popcount(x)
 #define OpBitReverse(x) reverse_bits(x)
 #define FindUMsb(x) (int)(BITS(x) - 1 - clz(x))
-#define FindSMsb(x) FindUMsb(LIKE(x, S(x) < 0 ? ~x : x))
-#define FindILsb(x) FindUMsb(LIKE(x, x & -x))
-#define FIELD(x, offset, count) (count == 0 ? 0 : LIKE(x, ~0ul) >> (BITS(x) - count) << offset)
-#define AT_TOP(x, offset, count) LIKE(x, x << (BITS(x) - offset - count))
+#define FindSMsb(x) FindUMsb(CAST_AS(x, S(x) < 0 ? ~x : x))
+#define FindILsb(x) FindUMsb(CAST_AS(x, x & -x))
+// The mask of a field, and the field moved to the top.
+#define FIELD(x, offset, count) (count == 0 ? 0 : CAST_AS(x, ~0ul) >> (BITS(x) - count) << offset)
+#define AT_TOP(x, offset, count) CAST_AS(x, x << (BITS(x) - offset - count))
 #define OpBitFieldUExtract(x, offset, count) (x & FIELD(x, offset, count)) >> offset
 #define OpBitFieldSExtract(x, offset, count) \
     count == 0 ? 0 : S(AT_TOP(x, offset, count)) >> (BITS(x) - count)

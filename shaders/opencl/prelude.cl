@@ -1,5 +1,5 @@
 // What every translated program starts with: the types of csrc/gpu/opencl/module.h, and the
-// kernel's head. Defines: THREADS, ARGUMENT_WORDS, IS_CPU, HAS_FLOAT64.
+// kernel's head. Defines: THREADS, ARGUMENT_WORDS, IS_CPU, HAS_FLOAT64, IS_USERS (a Kernel).
 #pragma OPENCL FP_CONTRACT OFF
 #if HAS_FLOAT64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -34,18 +34,25 @@ OVERLOAD i16 SIGNED(u16 x) { return x; }
 OVERLOAD i32 SIGNED(u32 x) { return x; }
 OVERLOAD i64 SIGNED(u64 x) { return x; }
 
+// PoCL converts in software even where the CPU can, which takes it many times longer to compile.
+#if IS_CPU && defined __F16C__
+#define LOAD_HALF(at) __builtin_load_halff(at)
+#define STORE_HALF(x, at) __builtin_store_halff(x, at)
+#else
+#define LOAD_HALF(at) vload_half(0, at)
+#define STORE_HALF(x, at) vstore_half(x, 0, at)
+#endif
+
 // These two leave any other type as it is, so that a macro can take all.
-OVERLOAD float widen(f16 x) { return vload_half(0, (const half *)&x); }
+OVERLOAD float widen(f16 x) { return LOAD_HALF((const half *)&x); }
 OVERLOAD float widen(float x) { return x; }
 OVERLOAD void put(f32 *to, float x) { *to = x; }
 
-#define NARROW(T)                            \
-    OVERLOAD f16 narrow(T x) {               \
-        f16 rounded;                         \
-        vstore_half(x, 0, (half *)&rounded); \
-        return rounded;                      \
-    }
-NARROW(float)
+OVERLOAD f16 narrow(float x) {
+    f16 rounded;
+    STORE_HALF(x, (half *)&rounded);
+    return rounded;
+}
 OVERLOAD f16 narrow(int x) { return narrow((float)x); }
 OVERLOAD f16 narrow(uint x) { return narrow((float)x); }
 OVERLOAD f16 narrow(long x) { return narrow((float)x); }
@@ -54,7 +61,11 @@ OVERLOAD void put(f16 *to, float x) { *to = narrow(x); }
 
 #if HAS_FLOAT64
 SCALAR(double, f64);
-NARROW(double)
+OVERLOAD f16 narrow(double x) {
+    f16 rounded;
+    vstore_half(x, 0, (half *)&rounded);
+    return rounded;
+}
 OVERLOAD double widen(double x) { return x; }
 OVERLOAD void put(f64 *to, double x) { *to = x; }
 #endif
@@ -64,7 +75,6 @@ OVERLOAD void put(f64 *to, double x) { *to = x; }
 
 #define BuiltInLocalInvocationIndex get_local_id(0)
 #define BuiltInLocalInvocationId {{get_local_id(0), 0, 0}}
-#define BuiltInGlobalInvocationId {{get_global_id(0), 0, 0}}
 #define BuiltInWorkgroupId {{get_group_id(0), 0, 0}}
 #define BuiltInNumWorkgroups {{get_num_groups(0), 1, 1}}
 
@@ -77,8 +87,8 @@ typedef struct { u64 words[ARGUMENT_WORDS]; } Arguments;
     kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(Arguments arguments)
 
 // PoCL's usual way of running threads in loops is wrong for a branch that follows a conditional
-// barrier: all threads go where the first one goes. It has a sound way too, which it takes if a
-// loop with a barrier has two exits. So here is such a loop, which never runs.
+// barrier, even one that it has added to a loop itself: all threads go where the first one goes.
+// It takes another way if a loop with a barrier has two exits, so here is one that never runs.
 #if IS_CPU && defined POCL_DEVICE_ADDRESS_BITS
 #define BEGIN_KERNEL                                      \
     for (uint turn = 0; turn < get_group_id(1); turn++) { \

@@ -6,6 +6,7 @@
 #define GET(T, x, i) widen(ITEM(T, x, i))
 // Sets each component i of r.
 #define SET(T, r, value) EACH(i, COUNT(T, r)) put(&ITEM(T, r, i), value)
+// What T is computed in.
 #define REAL(T) __typeof__(widen((T){0}))
 // Over k.
 #define SUM(T, count, term) ({ REAL(T) sum = 0; EACH(k, count) sum += term; sum; })
@@ -15,32 +16,30 @@
 #define Whole_OpAll(T, r, x) r = true; EACH(i, COUNT(T, x)) r &= x.e[i]
 #define Whole_OpVectorExtractDynamic(T, r, x, k) \
     r = x.e[0]; EACH(i, COUNT(T, x)) if (i == k) r = x.e[i]
-#define Whole_OpVectorInsertDynamic(T, r, x, item, k) \
-    r = x; EACH(i, COUNT(T, x)) if (i == k) r.e[i] = item
 
 // ---- Two results ----
 
-#define BOTH(T, r, a, b, first, second)         \
+#define TWO_RESULTS(T, r, a, b, first, second)  \
     EACH(i, COUNT(T, a)) {                      \
         T x = ITEM(T, a, i), y = ITEM(T, b, i); \
         ITEM(T, r.m0, i) = first;               \
         ITEM(T, r.m1, i) = second;              \
     }
-#define Whole_OpIAddCarry(T, r, a, b) BOTH(T, r, a, b, x + y, x + y < x)
-#define Whole_OpISubBorrow(T, r, a, b) BOTH(T, r, a, b, x - y, x < y)
-#define Whole_OpUMulExtended(T, r, a, b) BOTH(T, r, a, b, x * y, mul_hi(x, y))
-#define Whole_OpSMulExtended(T, r, a, b) BOTH(T, r, a, b, x * y, mul_hi(S(x), S(y)))
-#define Whole_Modf(T, r, x, whole) \
-    SET(T, whole, trunc(GET(T, x, i))); SET(T, r, ({ REAL(T) rest; modf(GET(T, x, i), &rest); }))
-#define Whole_ModfStruct(T, r, x) Whole_Modf(T, r.m0, x, r.m1)
+#define Whole_OpIAddCarry(T, r, a, b) TWO_RESULTS(T, r, a, b, x + y, x + y < x)
+#define Whole_OpISubBorrow(T, r, a, b) TWO_RESULTS(T, r, a, b, x - y, x < y)
+#define Whole_OpUMulExtended(T, r, a, b) TWO_RESULTS(T, r, a, b, x * y, mul_hi(x, y))
+#define Whole_OpSMulExtended(T, r, a, b) TWO_RESULTS(T, r, a, b, x * y, mul_hi(S(x), S(y)))
+#define Whole_ModfStruct(T, r, x)                                   \
+    SET(T, r.m0, ({ REAL(T) whole; modf(GET(T, x, i), &whole); })); \
+    SET(T, r.m1, trunc(GET(T, x, i)))
 #define Whole_FrexpStruct(T, r, x) SET(T, r.m0, frexp(GET(T, x, i), &ITEM(int, r.m1, i)))
 
 // ---- Geometry ----
 
 #define Whole_OpDot(T, r, a, b) put(&r, DOT(T, a, b))
 #define Whole_Length(T, r, x) put(&r, sqrt(DOT(T, x, x)))
-#define Whole_Distance(T, r, a, b) \
-    put(&r, sqrt(SUM(T, COUNT(T, a), pown(GET(T, a, k) - GET(T, b, k), 2))))
+#define GAP(T, a, b) (GET(T, a, k) - GET(T, b, k))
+#define Whole_Distance(T, r, a, b) put(&r, sqrt(SUM(T, COUNT(T, a), GAP(T, a, b) * GAP(T, a, b))))
 #define Whole_Normalize(T, r, x) SET(T, r, GET(T, x, i) * rsqrt(DOT(T, x, x)))
 #define Whole_Cross(T, r, a, b)                                 \
     SET(T, r, GET(T, a, (i + 1) % 3) * GET(T, b, (i + 2) % 3) - \
@@ -72,8 +71,9 @@
 // A smaller matrix is taken as a corner of the 4 x 4 identity.
 #define PADDED(T, m, column, row) \
     ((column) < COLUMNS(m) && (row) < COLUMNS(m) ? widen(m.e[column].e[row]) : (column) == (row))
-#define BUT(skipped, k) ((k) % 3 + ((k) % 3 >= (skipped)))
-#define MINOR(T, m, column, row, i, j) PADDED(T, m, BUT(column, i), BUT(row, j))
+// An element of the 3 x 3 matrix without that column and row. Its indices wrap around.
+#define SKIPPING(skipped, k) ((k) % 3 + ((k) % 3 >= (skipped)))
+#define MINOR(T, m, column, row, i, j) PADDED(T, m, SKIPPING(column, i), SKIPPING(row, j))
 #define COFACTOR(T, m, column, row)                                                          \
     (((column) + (row)) % 2 ? -1 : 1) *                                                      \
         SUM(T, 3, MINOR(T, m, column, row, k, 0) *                                           \

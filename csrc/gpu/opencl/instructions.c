@@ -1,7 +1,8 @@
 // Translating one instruction. Those that move data are written out here. All others become the
-// macro of their own name, from shaders/opencl, which comes in two forms:
+// macro of their own name, from shaders/opencl, which comes in these forms:
 //   OpName(operands)                    an expression, for one component
 //   Whole_OpName(T, result, operands)   a statement; T is the scalar type of the first operand
+//   Pair_OpName(T, result, operands)    the same, if all are pairs of float16; it is optional
 #include <spirv/unified1/GLSL.std.450.h>
 #include <stdio.h>
 #include <string.h>
@@ -31,12 +32,6 @@ typedef struct {
     uint32_t count;
 } operation;
 
-static bool defines(const cm_module *module, const char *prefix, const char *name) {
-    char text[128];
-    snprintf(text, sizeof text, "#define %s%s(", prefix, name);
-    return strstr(module->prelude, text);
-}
-
 static bool is_float16(cm_instruction scalar) {
     return strcmp(cm_scalar_name(scalar), "f16") == 0;
 }
@@ -64,11 +59,13 @@ static uint32_t count_components(const cm_module *module, cm_instruction type) {
 
 // Unless it only `moves` them, float16 values are computed with as floats.
 static void emit_by_component(cm_module *module, operation op, bool moves) {
+    static const char *const integer_names[] = {"char", "short", "int", "long"};
     cm_instruction type = cm_type_of(module, op.result), scalar = cm_scalar_type(module, type);
     for (uint32_t i = 0; i < count_components(module, type); i++) {
         emit_component(module, op.result, i);
-        if (strcmp(op.name, "OpConvertFToS") == 0)
-            cm_emit(module, " = (i$u)(", scalar[2]);
+        if (strstr(op.name, "OpConvertFTo"))
+            cm_emit(module, " = TRUNCATED($s$s, ", strchr(op.name, 'U') ? "u" : "",
+                    integer_names[__builtin_ctz(scalar[2] / 8)]);
         else
             cm_emit(module, is_float16(scalar) && !moves ? " = narrow(" : " = (");
         cm_emit(module, "$s(", op.name);
@@ -100,11 +97,11 @@ static bool takes_float16_pairs(const cm_module *module, operation op) {
 }
 
 static void emit_operation(cm_module *module, operation op) {
-    if (op.result && takes_float16_pairs(module, op) && defines(module, "Pair_", op.name))
+    if (op.result && takes_float16_pairs(module, op) && cm_has_macro(module, "Pair_", op.name))
         emit_whole(module, "Pair_", op);
-    else if (defines(module, "", op.name))
+    else if (cm_has_macro(module, "", op.name))
         emit_by_component(module, op, false);
-    else if (defines(module, "Whole_", op.name))
+    else if (cm_has_macro(module, "Whole_", op.name))
         emit_whole(module, "Whole_", op);
     else
         cm_lacks(module, op.name);
@@ -128,7 +125,7 @@ bool cm_emit_native_call(cm_module *module, cm_instruction call) {
     const char *mangled = module->ids[call[3]].name ?: "";
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(mangled, "("), mangled);
-    if (strstr(name, "native_") != name || !defines(module, "Whole_", name)) return false;
+    if (strstr(name, "native_") != name || !cm_has_macro(module, "Whole_", name)) return false;
     uint32_t result = cm_opcode(cm_definition(module, call[1])) == SpvOpTypeVoid ? 0 : call[2];
     emit_whole(module, "Whole_", (operation){name, result, &call[4], cm_word_count(call) - 4});
     return true;
@@ -207,13 +204,19 @@ static void emit_fragment_move(cm_module *module, const char *name, uint32_t fra
             cm_constant(module, cm_type_of(module, fragment)[6]));
 }
 
-static operation describe(cm_instruction at) {
+static const char *extended_name(const cm_module *module, cm_instruction at) {
+    const char *set = (const char *)&cm_definition(module, at[3])[2];
+    bool is_glsl = strcmp(set, "GLSL.std.450") == 0 && at[4] < GLSLstd450Count;
+    return (is_glsl ? glsl_names[at[4]] : NULL) ?: set;
+}
+
+static operation describe(const cm_module *module, cm_instruction at) {
     bool has_result, has_type;
     SpvHasResultAndType(cm_opcode(at), &has_result, &has_type);
     operation op = {SpvOpToString(cm_opcode(at)), has_type ? at[2] : 0, NULL, 0};
     uint32_t first = has_type ? 3 : 1, end = cm_word_count(at);
     if (cm_opcode(at) == SpvOpExtInst) {
-        op.name = (at[4] < GLSLstd450Count ? glsl_names[at[4]] : NULL) ?: op.name;
+        op.name = extended_name(module, at);
         first = 5;
     }
     // The word after its three matrices is no id, and only says that integers are signed.
@@ -243,7 +246,7 @@ void cm_emit_instruction(cm_module *module, cm_instruction at) {
         break;
     case SpvOpSelect:
         if (cm_item_count(module, cm_type_of(module, at[3])) > 0)
-            emit_by_component(module, describe(at), true);
+            emit_by_component(module, describe(module, at), true);
         else
             cm_emit(module, "v$u = $v ? $v : $v;\n", at[2], at[3], at[4], at[5]);
         break;
@@ -258,6 +261,6 @@ void cm_emit_instruction(cm_module *module, cm_instruction at) {
         break;
     default:
         if (cm_opcode(at) != SpvOpFAdd || !emit_fused_sum(module, at))
-            emit_operation(module, describe(at));
+            emit_operation(module, describe(module, at));
     }
 }

@@ -61,6 +61,15 @@ void cm_text_append(cm_text *out, const char *text, size_t size) {
     out->text[out->size += size] = '\0';
 }
 
+bool cm_has_macro(const cm_module *module, const char *prefix, const char *name) {
+    char text[128];
+    snprintf(text, sizeof text, "#define %s%s", prefix, name);
+    size_t length = strlen(text);
+    const char *found = strstr(module->prelude, text);
+    while (found && found[length] != '(' && found[length] != ' ') found = strstr(found + 1, text);
+    return found;
+}
+
 void cm_lacks(cm_module *module, const char *name) {
     if (module->out.status == CM_OK)
         module->out.status = cm_fail(CM_COMPILE_FAILED, "%s has no translation to OpenCL", name);
@@ -196,7 +205,7 @@ static void emit_access_chain(cm_module *module, cm_instruction chain) {
             type = cm_emit_item(module, type, cm_constant(module, chain[i]));
             continue;
         }
-        if (module->clamps_indices && cm_opcode(type) != SpvOpTypeRuntimeArray)
+        if (module->is_users && cm_opcode(type) != SpvOpTypeRuntimeArray)
             cm_emit(module, ".e[min((u32)$v, $uu)]", chain[i], cm_item_count(module, type) - 1);
         else
             cm_emit(module, ".e[SIGNED($v)]", chain[i]);

@@ -45,7 +45,7 @@ typedef struct {
     uint32_t id_count;
     const char *prelude; // which has the operations' macros
     uint32_t subgroup_size;
-    bool clamps_indices;
+    bool is_users;   // whose indices must not reach the rest of the stack
     uint32_t bodies; // of functions, written so far
     cm_text out;
 } cm_module;
@@ -93,6 +93,8 @@ cm_instruction cm_emit_item(cm_module *module, cm_instruction type, uint32_t ind
 // Nothing, unless the instruction defines a composite type.
 void cm_emit_typedef(cm_module *module, cm_instruction type);
 
+// Whether the prelude has this macro, of any form.
+bool cm_has_macro(const cm_module *module, const char *prefix, const char *name);
 // Fails the translation, for want of this instruction.
 void cm_lacks(cm_module *module, const char *name);
 

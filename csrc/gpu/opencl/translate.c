@@ -207,14 +207,17 @@ static void emit_function(cm_module *module, cm_instruction head) {
 
 static void declare_global(cm_module *module, cm_instruction at) {
     uint32_t id = at[2], type = cm_type_of(module, id)[3];
+    const char *built_in = module->ids[id].built_in;
     if (at[3] == SpvStorageClassWorkgroup)
         cm_emit(module, "local $t v$u __attribute__((aligned(16)));\n", type, id);
     else if (at[3] == SpvStorageClassPushConstant)
         cm_emit(module, "$t v$u = AS($t, arguments);\n", type, id, type);
-    else if (module->ids[id].built_in)
-        cm_emit(module, "$t v$u = BuiltIn$s;\n", type, id, module->ids[id].built_in);
-    else
+    else if (!built_in)
         declare_variable(module, at);
+    else if (cm_has_macro(module, "BuiltIn", built_in))
+        cm_emit(module, "$t v$u = BuiltIn$s;\n", type, id, built_in);
+    else
+        cm_lacks(module, built_in);
 }
 
 static void emit_program(cm_module *module) {
@@ -228,23 +231,26 @@ static void emit_program(cm_module *module) {
         emit_signature(module, at);
         cm_emit(module, ";\n");
     }
-    CM_EACH_INSTRUCTION(at, module)
-    if (cm_opcode(at) == SpvOpFunction && !uses_globals(module, at[2])) emit_function(module, at);
+    CM_EACH_INSTRUCTION(at, module) {
+        if (cm_opcode(at) == SpvOpFunction && !uses_globals(module, at[2]))
+            emit_function(module, at);
+    }
     cm_emit(module, "KERNEL {\nBEGIN_KERNEL\nDEFINE_CONTEXT;\n");
-    CM_EACH_INSTRUCTION(at, module)
-    if (cm_opcode(at) == SpvOpVariable && module->ids[at[2]].is_global) declare_global(module, at);
+    CM_EACH_INSTRUCTION(at, module) {
+        if (cm_opcode(at) == SpvOpVariable && module->ids[at[2]].is_global)
+            declare_global(module, at);
+    }
     emit_body(module, entry, 0);
     cm_emit(module, "}\n");
 }
 
 cm_status cm_translate(const cm_launch *launch, const char *prelude, const uint32_t *words,
                        size_t count, char **out_text) {
-    // A user's index must not reach the rest of the stack.
     cm_module module = {.prelude = prelude,
                         .subgroup_size = (uint32_t)launch->device->info.subgroup_size,
-                        .clamps_indices = launch->source != NULL};
+                        .is_users = launch->source != NULL};
     CM_TRY(cm_module_index(&module, words, count));
-    cm_emit(&module, "$s", prelude);
+    cm_emit(&module, "#define IS_USERS $u\n$s", (uint32_t)module.is_users, prelude);
     emit_program(&module);
     cm_free(module.ids);
     if (module.out.status != CM_OK) cm_free(module.out.text);
