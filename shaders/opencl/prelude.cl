@@ -73,29 +73,42 @@ OVERLOAD void put(f64 *to, double x) { *to = x; }
 // For memory that the kernel does not write.
 #define load_constant(at) (*(at))
 
-#define BuiltInLocalInvocationIndex get_local_id(0)
-#define BuiltInLocalInvocationId {{get_local_id(0), 0, 0}}
-#define BuiltInWorkgroupId {{get_group_id(0), 0, 0}}
-#define BuiltInNumWorkgroups {{get_num_groups(0), 1, 1}}
-
 // Every function is given a `context`, for the macros that it may use.
 #define Context int
 #define DEFINE_CONTEXT int context = 0
 
+#if IS_CPU && IS_USERS
+// A CPU driver keeps the arrays of all a workgroup's threads on one stack, which would overflow.
+// A user's threads have no barriers, so one work-item runs them in turn.
+#define WORK_ITEMS 1
+#define THREAD thread
+#define BEGIN_KERNEL for (uint thread = 0; thread < THREADS; thread++) {
+#define END_KERNEL }
+#else
+#define WORK_ITEMS THREADS
+#define THREAD get_local_id(0)
+#define BEGIN_KERNEL choose_method();
+#define END_KERNEL
+#endif
+
+// PoCL's usual method of running threads in loops is wrong for a branch that follows a conditional
+// barrier, even one that it has added to a loop itself: all threads go where the first one goes.
+// It takes another method if a loop with a barrier has two exits, so here is one that never runs.
+INLINE void choose_method() {
+#if IS_CPU && defined POCL_DEVICE_ADDRESS_BITS
+    for (uint turn = 0; turn < get_group_id(1); turn++) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (turn == get_group_id(2)) break;
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+#endif
+}
+
+#define BuiltInLocalInvocationIndex THREAD
+#define BuiltInLocalInvocationId {{THREAD, 0, 0}}
+#define BuiltInWorkgroupId {{get_group_id(0), 0, 0}}
+#define BuiltInNumWorkgroups {{get_num_groups(0), 1, 1}}
+
 typedef struct { u64 words[ARGUMENT_WORDS]; } Arguments;
 #define KERNEL \
-    kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void run(Arguments arguments)
-
-// PoCL's usual way of running threads in loops is wrong for a branch that follows a conditional
-// barrier, even one that it has added to a loop itself: all threads go where the first one goes.
-// It takes another way if a loop with a barrier has two exits, so here is one that never runs.
-#if IS_CPU && defined POCL_DEVICE_ADDRESS_BITS
-#define BEGIN_KERNEL                                      \
-    for (uint turn = 0; turn < get_group_id(1); turn++) { \
-        barrier(CLK_LOCAL_MEM_FENCE);                     \
-        if (turn == get_group_id(2)) break;               \
-        barrier(CLK_LOCAL_MEM_FENCE);                     \
-    }
-#else
-#define BEGIN_KERNEL
-#endif
+    kernel __attribute__((reqd_work_group_size(WORK_ITEMS, 1, 1))) void run(Arguments arguments)

@@ -415,6 +415,16 @@ def test_undefined_operations_give_some_value():
 
 
 @on_opencl
+def test_large_arrays_fit_the_stack_or_are_refused():
+    body = "int own[SIZE]; for (int k = 0; k < SIZE; k++) own[k] = k * i; y[i] = own[y[i]];"
+    y = cm.arange(200, dtype=cm.int32)
+    cm.Kernel(body, header="#define SIZE 20000")(200, y=y)
+    assert_same(y, np.arange(200, dtype=np.int32) ** 2)
+    with pytest.raises(cm.CompileError, match="variables take more than 2 MiB"):
+        cm.Kernel(body, header="#define SIZE 4000000")(200, y=y)
+
+
+@on_opencl
 def test_a_remainder_has_the_sign_of_the_divisor():
     a, b = np.int32([7, -7, 7, -7, -6, -(2**31)]), np.int32([3, 3, -3, -3, 3, -1])
     y = cm.empty(6, dtype=cm.int32)

@@ -120,6 +120,16 @@ const char *cm_scalar_name(cm_instruction type) {
 
 // NOLINTBEGIN(misc-no-recursion): no deeper than types and access chains nest
 
+double cm_size_of(const cm_module *module, cm_instruction type) {
+    SpvOp opcode = cm_opcode(type);
+    uint32_t count = cm_item_count(module, type);
+    if (count == 0) return opcode == SpvOpTypeInt || opcode == SpvOpTypeFloat ? type[2] / 8.0 : 4;
+    if (opcode != SpvOpTypeStruct) return count * cm_size_of(module, cm_item_type(module, type, 0));
+    double size = 0;
+    for (uint32_t i = 0; i < count; i++) size += cm_size_of(module, cm_item_type(module, type, i));
+    return size;
+}
+
 void cm_emit_typedef(cm_module *module, cm_instruction type) {
     SpvOp opcode = cm_opcode(type);
     uint32_t count = cm_item_count(module, type);

@@ -45,8 +45,9 @@ typedef struct {
     uint32_t id_count;
     const char *prelude; // which has the operations' macros
     uint32_t subgroup_size;
-    bool is_users;   // whose indices must not reach the rest of the stack
-    uint32_t bodies; // of functions, written so far
+    bool is_users;        // whose indices must not reach the rest of the stack
+    uint32_t bodies;      // of functions, written so far
+    double private_bytes; // of the variables declared so far
     cm_text out;
 } cm_module;
 
@@ -78,6 +79,8 @@ uint32_t cm_item_count(const cm_module *module, cm_instruction type);
 cm_instruction cm_item_type(const cm_module *module, cm_instruction type, uint32_t index);
 // The innermost item of anything but a struct.
 cm_instruction cm_scalar_type(const cm_module *module, cm_instruction type);
+// In bytes, without padding. Arrays of arrays could overflow an integer.
+double cm_size_of(const cm_module *module, cm_instruction type);
 // Such as "u32", as shaders/opencl/prelude.cl has them.
 const char *cm_scalar_name(cm_instruction type);
 

@@ -4,7 +4,7 @@
 // one is written out at each of its calls.
 #include "gpu/opencl/module.h"
 
-enum { DEEPEST_LOOP = 64 };
+enum { DEEPEST_LOOP = 64, MOST_PRIVATE_BYTES = 1 << 21 };
 
 // One copy of a function's body. Its blocks become labels. Only a loop is written as one, since
 // its pragma needs that.
@@ -78,7 +78,9 @@ static void emit_switch(const body *own, cm_instruction at) {
 
 // A compiler may make anything of a program that reads an unset variable, so all start as zeros.
 static void declare_variable(cm_module *module, cm_instruction variable) {
-    cm_emit(module, "$t v$u = ", cm_type_of(module, variable[2])[3], variable[2]);
+    uint32_t type = cm_type_of(module, variable[2])[3];
+    module->private_bytes += cm_size_of(module, cm_definition(module, type));
+    cm_emit(module, "$t v$u = ", type, variable[2]);
     if (cm_word_count(variable) > 4)
         cm_emit(module, "$v;\n", variable[4]);
     else
@@ -241,7 +243,7 @@ static void emit_program(cm_module *module) {
             declare_global(module, at);
     }
     emit_body(module, entry, 0);
-    cm_emit(module, "}\n");
+    cm_emit(module, "END_KERNEL\n}\n");
 }
 
 cm_status cm_translate(const cm_launch *launch, const char *prelude, const uint32_t *words,
@@ -253,6 +255,12 @@ cm_status cm_translate(const cm_launch *launch, const char *prelude, const uint3
     cm_emit(&module, "#define IS_USERS $u\n$s", (uint32_t)module.is_users, prelude);
     emit_program(&module);
     cm_free(module.ids);
+    // More would overflow the stack of a CPU driver, and no GPU has room for as much.
+    if (module.out.status == CM_OK && module.is_users && module.private_bytes > MOST_PRIVATE_BYTES)
+        module.out.status = cm_fail(CM_COMPILE_FAILED,
+                                    "a thread's own variables take more than %d MiB: pass large "
+                                    "arrays as arguments",
+                                    MOST_PRIVATE_BYTES >> 20);
     if (module.out.status != CM_OK) cm_free(module.out.text);
     *out_text = module.out.text;
     return module.out.status;
