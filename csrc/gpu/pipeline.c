@@ -55,6 +55,8 @@ cm_status cm_pipeline_build(const cm_launch *launch, cm_pipeline **out_pipeline)
     if (!launch->device->stream.reverses) CM_TRY(cm_stream_submit(launch->device));
     request job = {launch, out_pipeline};
     cm_status status = build_unlocked(&job);
+    // Once a kernel has faulted, an OpenCL driver fails every build.
+    if (status == CM_COMPILE_FAILED) CM_TRY(cm_stream_poll(launch->device));
     if (status != CM_OUT_OF_MEMORY) return status;
     // A pipeline takes the device's memory too, all of which the pool may hold idle.
     CM_TRY(cm_device_trim(launch->device));

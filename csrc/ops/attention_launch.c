@@ -18,6 +18,7 @@ typedef struct {
     int subgroups, rows_each, keys, stages;
     int largest_head; // beyond which its registers would not do
     bool for_cpu;
+    int resident; // warpgroup tier only: the workgroups on a compute unit
 } matrix_tile;
 
 // The fastest first, where there is enough work.
@@ -34,10 +35,19 @@ static const matrix_tile matrix_tiles[] = {
     {.name = "attention_32x16", .subgroups = 2, .rows_each = 16, .keys = 16, .stages = 1,
      .largest_head = 256, .for_cpu = true},
 };
+static const matrix_tile warpgroup_tiles[] = {
+    {.name = "attention_warpgroup_128x64", .subgroups = 8, .rows_each = 16, .keys = 64, .stages = 3,
+     .largest_head = 64, .resident = 2},
+    {.name = "attention_warpgroup_128x128", .subgroups = 8, .rows_each = 16, .keys = 128,
+     .stages = 3, .largest_head = 128, .resident = 1},
+    {.name = "attention_warpgroup_64x64", .subgroups = 4, .rows_each = 16, .keys = 64, .stages = 3,
+     .largest_head = 128, .resident = 2},
+};
 // clang-format on
 
 typedef struct {
     const char *file, *name;
+    cm_tier tier;
     int threads, rows, keys;
     int shortest_split; // in keys: below this, a second kernel costs more than it saves
     int64_t tiles, splits;
@@ -77,6 +87,31 @@ static bool tile_fits(const cm_attention_work *work, const matrix_tile *tile,
            shared_memory <= info->max_shared_memory && threads <= info->max_workgroup_size;
 }
 
+static int64_t stride_of(const cm_view *view, int axis) {
+    return view ? cm_broadcast_stride(view, 3, axis) : 0;
+}
+
+static bool is_aligned(const cm_attention_work *work) {
+    int64_t vector = 16 / cm_dtypes[work->dtype].size;
+    for (int operand = CM_Q; operand <= CM_V; operand++) {
+        const cm_view *view = work->views[operand];
+        int64_t size = operand == CM_V ? work->value_size : work->key_size;
+        if (stride_of(view, 2) != 1 ||
+            (size | view->offset | stride_of(view, 0) | stride_of(view, 1)) % vector != 0 ||
+            !cm_layout_is_aligned(&work->batch, operand, work->batch.rank, vector))
+            return false;
+    }
+    return true;
+}
+
+// A warpgroup's product is at least 64 x 64, which smaller work would fill with padding.
+static bool suits_warpgroups(const cm_attention_work *work) {
+    int size = CM_MAX(work->key_size, work->value_size);
+    return cm_allowed_tiers(work->device) >> CM_TIER_WARPGROUP & 1 && is_aligned(work) &&
+           size <= warpgroup_tiles[CM_COUNT(warpgroup_tiles) - 1].largest_head &&
+           work->value_size > 32 && work->key_size > 0 && work->heads * work->queries > 32;
+}
+
 // Leaves the plan as it is if the matrix units cannot take the work.
 static cm_status choose_matrix_tile(const cm_attention_work *work, plan *chosen) {
     const cm_device_info *info = cm_device_describe(work->device);
@@ -85,14 +120,18 @@ static cm_status choose_matrix_tile(const cm_attention_work *work, plan *chosen)
         cm_dtypes[work->dtype].size != 2 || shape->n % 8 || shape->k % 8 ||
         shape->m * 4 % info->subgroup_size)
         return CM_OK;
-    bool in_quads = false;
-    if (work->dtype == CM_FLOAT16) CM_TRY(cm_has_quad_layout(work->device, &in_quads));
-    for (int i = 0; i < CM_COUNT(matrix_tiles); i++) {
-        const matrix_tile *tile = &matrix_tiles[i];
-        if (!tile_fits(work, tile, shape, in_quads)) continue;
+    bool warpgroups = suits_warpgroups(work), in_quads = warpgroups;
+    if (work->dtype == CM_FLOAT16 && !warpgroups)
+        CM_TRY(cm_has_quad_layout(work->device, &in_quads));
+    for (int i = 0; i < (warpgroups ? CM_COUNT(warpgroup_tiles) : CM_COUNT(matrix_tiles)); i++) {
+        const matrix_tile *tile = warpgroups ? &warpgroup_tiles[i] : &matrix_tiles[i];
+        if (warpgroups ? CM_MAX(work->key_size, work->value_size) > tile->largest_head
+                       : !tile_fits(work, tile, shape, in_quads))
+            continue;
         int rows = tile->subgroups * tile->rows_each;
-        *chosen = (plan){.file = "attention/coopmat.comp",
+        *chosen = (plan){.file = warpgroups ? "attention/warpgroup.comp" : "attention/coopmat.comp",
                          .name = tile->name,
+                         .tier = warpgroups ? CM_TIER_WARPGROUP : CM_TIER_COOPMAT,
                          .threads = tile->subgroups * info->subgroup_size,
                          .rows = rows,
                          .keys = tile->keys,
@@ -149,19 +188,6 @@ static cm_status choose_plan(const cm_attention_work *work, plan *chosen) {
 
 // ---- The launch ----
 
-static int64_t stride_of(const cm_view *view, int axis) {
-    return view ? cm_broadcast_stride(view, 3, axis) : 0;
-}
-
-static bool is_aligned(const cm_attention_work *work, int operand) {
-    const cm_view *view = work->views[operand];
-    int64_t vector = 16 / cm_dtypes[work->dtype].size;
-    int64_t size = operand == CM_V ? work->value_size : work->key_size;
-    return stride_of(view, 2) == 1 &&
-           (size | view->offset | stride_of(view, 0) | stride_of(view, 1)) % vector == 0 &&
-           cm_layout_is_aligned(&work->batch, operand, work->batch.rank, vector);
-}
-
 static void define_matrix_tile(cm_launch *launch, const cm_attention_work *work,
                                const plan *chosen) {
     const cm_matrix_shape *shape = chosen->shape;
@@ -170,7 +196,9 @@ static void define_matrix_tile(cm_launch *launch, const cm_attention_work *work,
     cm_define(launch, "STAGES", chosen->tile->stages);
     cm_define(launch, "ROW_FRAGMENTS", chosen->tile->rows_each / shape->m);
     cm_define(launch, "SCORE_FRAGMENTS", chosen->keys / shape->n);
-    cm_define(launch, "VALUE_FRAGMENTS", CM_CEIL_DIV(work->value_size, shape->n));
+    int columns = CM_ROUND_UP(work->value_size, chosen->tile->resident ? 64 : shape->n);
+    cm_define(launch, "VALUE_FRAGMENTS", columns / shape->n);
+    if (chosen->tile->resident) cm_define(launch, "RESIDENT", chosen->tile->resident);
     cm_define(launch, "KEY_STEPS", CM_CEIL_DIV(work->key_size, shape->k));
     cm_define(launch, "BLOCK_STEPS", chosen->keys / shape->k);
     cm_define(launch, "HELD_ROWS", shape->m * 4 / cm_device_describe(work->device)->subgroup_size);
@@ -194,8 +222,7 @@ static cm_status pass_work(cm_launch *launch, const cm_attention_work *work, con
     cm_define(launch, "TILE_ROWS", chosen->rows);
     cm_define(launch, "TILE_KEYS", chosen->keys);
     cm_define(launch, "BATCH_RANK", work->batch.rank);
-    cm_define(launch, "ALIGNED",
-              is_aligned(work, CM_Q) && is_aligned(work, CM_K) && is_aligned(work, CM_V));
+    cm_define(launch, "ALIGNED", is_aligned(work));
     cm_define(launch, "GROUPED", work->heads > 1);
     cm_define(launch, "CAUSAL", work->causal);
     cm_define(launch, "SPLIT", writes_partial);
@@ -248,8 +275,8 @@ static double cost_of(const cm_attention_work *work, const plan *chosen) {
 static cm_status launch_tiles(const cm_attention_work *work, const plan *chosen,
                               const cm_view *partial) {
     cm_launch launch;
-    cm_launch_begin(&launch, work->device, chosen->file, chosen->name,
-                    chosen->tile ? CM_TIER_COOPMAT : CM_TIER_PORTABLE, chosen->threads);
+    cm_launch_begin(&launch, work->device, chosen->file, chosen->name, chosen->tier,
+                    chosen->threads);
     if (chosen->tile) define_matrix_tile(&launch, work, chosen);
     CM_TRY(pass_work(&launch, work, chosen, partial, partial != NULL));
     return cm_launch_run(&launch, work->matrices * chosen->tiles * chosen->splits,

@@ -108,9 +108,10 @@ cm_product_class cm_classify(const cm_product *product) {
     };
     for (int i = CM_A; i <= CM_B; i++) {
         bool along_k = cm_lies_along_k(&product->matrices[i]);
-        result.layout =
-            result.layout << 4 | along_k << 3 | cm_is_aligned(product, i, along_k, 8) << 2 |
-            cm_is_aligned(product, i, along_k, 16) << 1 | cm_fits_tensor(product, i, along_k, 16);
+        result.layout = result.layout << 5 | cm_fits_map(product, i) << 4 | along_k << 3 |
+                        cm_is_aligned(product, i, along_k, 8) << 2 |
+                        cm_is_aligned(product, i, along_k, 16) << 1 |
+                        cm_fits_tensor(product, i, along_k, 16);
     }
     return result;
 }

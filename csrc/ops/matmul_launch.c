@@ -4,12 +4,13 @@
 #include "ops/matmul_plan.h"
 #include "ops/tiers.h"
 
-enum { RUN = 4, COMBINE_THREADS = 128 }; // RUN as in epilogue.glsl
+enum { RUN = 4, COMBINE_THREADS = 128 };          // RUN as in epilogue.glsl
+enum { MAP_BYTES = 128, MOST_COPIED_NODES = 16 }; // of the warpgroup kernel
 
 static const char *const files[] = {
     [CM_KERNEL_DIRECT] = "matmul/direct.comp",     [CM_KERNEL_PORTABLE] = "matmul/portable.comp",
     [CM_KERNEL_COOPMAT] = "matmul/coopmat.comp",   [CM_KERNEL_PACKED] = "matmul/packed.comp",
-    [CM_KERNEL_COOPMAT2] = "matmul/coopmat2.comp",
+    [CM_KERNEL_COOPMAT2] = "matmul/coopmat2.comp", [CM_KERNEL_WARPGROUP] = "matmul/warpgroup.comp",
 };
 
 // At least the largest offset that a kernel forms.
@@ -65,6 +66,10 @@ static void define_epilogue(cm_launch *launch, const cm_product *product, bool c
     cm_define_text(launch, "RESULT_T", cm_dtypes[epilogue->nodes[result].dtype].tag);
 }
 
+static int64_t count_tiles(const cm_product *product, const cm_matmul_plan *plan) {
+    return cm_batch_count(product) * plan->splits * plan->tiles_m * plan->tiles_n;
+}
+
 cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const cm_matmul_plan *plan,
                            const cm_packed *packed, int tiles_a_group, double cost) {
     const cm_matrix *matrices = product->matrices;
@@ -94,7 +99,7 @@ cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const c
         cm_buffer *const *pairs[] = {packed->panels, packed->largest, packed->tiny_counts};
         for (int i = 0; i < 2 * CM_COUNT(pairs); i++) cm_pass_input(launch, pairs[i / 2][i % 2], 0);
     }
-    int64_t tiles = cm_batch_count(product) * plan->splits * plan->tiles_m * plan->tiles_n;
+    int64_t tiles = count_tiles(product, plan);
     launch->overflowed |= tiles > INT32_MAX / 2;
     const int64_t sizes[] = {product->m,    product->n,    product->k,   tiles,
                              plan->tiles_m, plan->tiles_n, plan->splits, plan->split_depth};
@@ -143,6 +148,30 @@ void cm_define_operands(cm_launch *launch, const cm_product *product, const bool
     }
 }
 
+static cm_status launch_warpgroups(cm_launch *launch, const cm_product *product,
+                                   const cm_matmul_plan *plan, const cm_packed *packed) {
+    int units = cm_device_describe(product->device)->compute_units;
+    cm_define(launch, "UNITS", units);
+    cm_define(launch, "TURNS", plan->tile.m == 64);
+    int nodes = product->epilogue ? product->epilogue->node_count : 0;
+    cm_define(launch, "SHORT_EPILOGUE", !packed && nodes <= MOST_COPIED_NODES);
+    cm_define_text(launch, "ELEMENT_T", cm_dtypes[plan->shape->operand].tag);
+    cm_define(launch, "ELEMENT_SIZE", cm_dtypes[plan->shape->operand].size);
+    if (packed) {
+        cm_define(launch, "PACKED_ROWS", CM_PACKED_ROWS);
+        cm_define(launch, "A_ALONG_K", 1);
+        cm_define(launch, "B_ALONG_K", 1);
+    }
+    cm_buffer *maps;
+    CM_TRY(cm_buffer_create(product->device, 2 * (uint64_t)units * MAP_BYTES, &maps));
+    cm_pass_output(launch, maps, 0);
+    int64_t tiles_a_group = CM_MIN(CM_CEIL_DIV(count_tiles(product, plan), units), INT32_MAX);
+    cm_status status =
+        cm_finish_launch(launch, product, plan, packed, (int)tiles_a_group, cost_of(product, plan));
+    cm_buffer_release(maps);
+    return status;
+}
+
 static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *plan,
                                const cm_packed *packed) {
     const cm_matmul_tile *tile = &plan->tile;
@@ -166,12 +195,14 @@ static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *
         cm_define_matrix_shape(&launch, plan->shape);
         cm_define(&launch, "UNIT_BYTES", plan->vector_bytes);
     }
+    if (tile->kernel == CM_KERNEL_WARPGROUP)
+        return launch_warpgroups(&launch, product, plan, packed);
     return cm_finish_launch(&launch, product, plan, packed,
                             tile->team ? plan->threads / tile->team : 1, cost_of(product, plan));
 }
 
 static cm_status launch_tiles(const cm_product *product, const cm_matmul_plan *plan) {
-    if (plan->tile.kernel != CM_KERNEL_PACKED) return launch_kernel(product, plan, NULL);
+    if (!plan->tile.planes) return launch_kernel(product, plan, NULL);
     cm_packed packed = {0};
     cm_status status = cm_pack_operand(product, plan, CM_A, &packed);
     if (status == CM_OK) status = cm_pack_operand(product, plan, CM_B, &packed);

@@ -4,7 +4,7 @@
 #include "ops/reduce.h"
 #include "ops/tiers.h"
 
-enum { PACK_SUBGROUPS = 4, PACK_LINE_BYTES = 128, REALIGNED_ROWS = 64 };
+enum { PACK_SUBGROUPS = 4, PACK_LINE_BYTES = 128 };
 
 // The operand as a view of (its distinct matrices..., rows, k).
 static cm_view view_of(const cm_product *product, int operand) {
@@ -33,7 +33,12 @@ void cm_define_packing(cm_launch *launch, const cm_matmul_plan *plan) {
     cm_define(launch, "PLAIN_FRAGMENTS", (int)cm_debug_option("plain_fragments", 0));
 }
 
+static bool packs_to_rows(const cm_matmul_plan *plan) {
+    return plan->tile.kernel != CM_KERNEL_PACKED;
+}
+
 static int panel_height(const cm_matmul_plan *plan, int operand) {
+    if (packs_to_rows(plan)) return CM_PACKED_ROWS;
     return operand == CM_A ? plan->tile.part_m : plan->tile.part_n;
 }
 
@@ -81,7 +86,7 @@ static cm_status launch_pack(const cm_matmul_plan *plan, int operand, const cm_v
                     PACK_SUBGROUPS * cm_device_describe(copy.device)->subgroup_size);
     int vector_bytes = plan->scaled ? 4 * size : plan->vector_bytes;
     cm_define(&launch, "PACKS_B", operand == CM_B);
-    cm_define(&launch, "TO_ROWS", !plan->tile.planes);
+    cm_define(&launch, "TO_ROWS", packs_to_rows(plan));
     cm_define(&launch, "UNIT_BYTES", plan->vector_bytes);
     cm_define(&launch, "BAND", plan->along_k[operand] ? 1 : 16);
     cm_define_operands(&launch, &copy, (bool[]){plan->along_k[operand], true}, vector_bytes);
@@ -123,10 +128,9 @@ cm_status cm_pack_operand(const cm_product *product, const cm_matmul_plan *plan,
 cm_status cm_realign_operand(cm_product *product, const cm_matrix_shape *shape, int operand,
                              cm_buffer **out_buffer) {
     cm_matrix *matrix = &product->matrices[operand];
-    cm_matmul_plan plan = {
-        .tile = {.k = CM_MAX(shape->k, 16), .part_m = REALIGNED_ROWS, .part_n = REALIGNED_ROWS},
-        .shape = shape,
-        .vector_bytes = cm_fragment_vector_bytes(shape)};
+    cm_matmul_plan plan = {.tile = {.k = CM_MAX(shape->k, 16)},
+                           .shape = shape,
+                           .vector_bytes = cm_fragment_vector_bytes(shape)};
     plan.along_k[operand] = cm_lies_along_k(matrix);
     cm_view source = view_of(product, operand), rows;
     CM_TRY(pack(&source, &plan, operand, &(cm_packed){0}, &rows));

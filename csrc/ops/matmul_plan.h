@@ -38,8 +38,9 @@ typedef enum {
     CM_KERNEL_COOPMAT,
     CM_KERNEL_PACKED,
     CM_KERNEL_COOPMAT2,
+    CM_KERNEL_WARPGROUP,
 } cm_matmul_kernel;
-enum { CM_KERNEL_COUNT = CM_KERNEL_COOPMAT2 + 1 };
+enum { CM_KERNEL_COUNT = CM_KERNEL_WARPGROUP + 1 };
 
 typedef struct {
     const char *name;
@@ -48,7 +49,7 @@ typedef struct {
     int part_m, part_n; // the sums of one thread, or of one subgroup on the matrix tiers
     int stages;         // slices in shared memory; on coopmat2, slices a loop body
     int team;           // direct kernel: the threads that share one tile
-    int planes;         // packed kernel: the parts of each value
+    int planes;         // the parts of each value, if the operands are packed
     bool for_cpu;       // a CPU driver gets only these, because it compiles slowly
 
     // For the estimate: operations a nanosecond on a busy compute unit, nanoseconds for one step of
@@ -89,6 +90,9 @@ bool cm_is_aligned(const cm_product *product, int operand, bool along_k, int byt
 // Whether coopmat2 can address the operand: its start is aligned to 16 bytes and its lines to
 // `bytes`, they go forwards without overlapping, and its offsets fit 32 bits.
 bool cm_fits_tensor(const cm_product *product, int operand, bool along_k, int bytes);
+
+// The same for the warpgroup kernel's tensor maps, which take bytes only along K.
+bool cm_fits_map(const cm_product *product, int operand);
 
 // ---- matmul_tiles.c ----
 
@@ -148,6 +152,9 @@ const cm_tuning *cm_nearest_tuning(const cm_device *device, const cm_product_cla
 cm_status cm_tune_product(const cm_product *product, cm_tile_times *out_times);
 
 // ---- matmul_pack.c ----
+
+// A copy whose rows run along K has a multiple of this many.
+enum { CM_PACKED_ROWS = 64 };
 
 // The scratch of the packed kernel, for A and B.
 typedef struct {

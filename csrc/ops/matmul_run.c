@@ -7,6 +7,7 @@
 #include "ops/tiers.h"
 
 enum { REALIGNED_SIDE = 1024, REALIGNED_DEPTH = 128, REALIGNED_SHARED_MEMORY = 20 << 10 };
+enum { MAPPED_SIDE = 512 };
 enum { SHORT_EPILOGUE = 12 }; // nodes
 
 int64_t cm_batch_count(const cm_product *product) {
@@ -52,6 +53,19 @@ bool cm_fits_tensor(const cm_product *product, int operand, bool along_k, int by
            stride * (along_k ? rows : columns) * size < INT32_MAX;
 }
 
+bool cm_fits_map(const cm_product *product, int operand) {
+    const cm_matrix *matrix = &product->matrices[operand];
+    bool along_k = cm_lies_along_k(matrix);
+    int64_t reach = 0, size = cm_dtypes[matrix->dtype].size;
+    for (int d = 0; d < product->batch.rank; d++) {
+        if (product->batch.strides[d][operand] < 0) return false;
+        reach += product->batch.strides[d][operand] * product->batch.shape[d];
+    }
+    return cm_is_aligned(product, operand, along_k, 16) && (along_k || size == 2) &&
+           (along_k ? matrix->row_stride : matrix->column_stride) > 0 &&
+           reach * size / 16 < INT32_MAX;
+}
+
 // Batches that share B become more rows of one product.
 static void fold_batch_into_rows(cm_product *product) {
     cm_layout *batch = &product->batch;
@@ -81,18 +95,23 @@ static void transpose(cm_product *product) {
         cm_swap(&product->batch.strides[d][CM_A], &product->batch.strides[d][CM_B]);
 }
 
-// Matrix units read bytes at full speed only along K, so a large product pays for a copy.
-static cm_status realign_bytes(cm_product *product, cm_buffer *out_copies[2]) {
-    if (product->matrices[CM_A].dtype != CM_INT8 || product->sum_dtype != CM_INT32 ||
-        !(product->tiers >> CM_TIER_COOPMAT & 1) ||
-        CM_MIN(product->m, product->n) < REALIGNED_SIDE || product->k < REALIGNED_DEPTH)
+// Matrix units read bytes at full speed only along K, and warpgroups read only what a tensor map
+// can describe. A large product pays for a copy.
+static cm_status realign(cm_product *product, cm_buffer *out_copies[2]) {
+    cm_dtype dtype = product->matrices[CM_A].dtype;
+    bool bytes = dtype == CM_INT8;
+    int64_t side = CM_MIN(product->m, product->n);
+    if (bytes
+            ? side < REALIGNED_SIDE || product->k < REALIGNED_DEPTH
+            : !(product->tiers >> CM_TIER_WARPGROUP & 1) || CM_MIN(side, product->k) < MAPPED_SIDE)
         return CM_OK;
-    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, CM_INT8, CM_INT32);
-    if (!shape || cm_fragment_vector_bytes(shape) < 8 ||
+    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, dtype, product->sum_dtype);
+    if (!(product->tiers >> CM_TIER_COOPMAT & 1) || product->windows || product->quantized.bits ||
+        !shape || cm_fragment_vector_bytes(shape) < 8 ||
         cm_device_describe(product->device)->max_shared_memory < REALIGNED_SHARED_MEMORY)
         return CM_OK;
     for (int i = CM_A; i <= CM_B; i++)
-        if (!cm_is_aligned(product, i, true, 16))
+        if (bytes ? !cm_is_aligned(product, i, true, 16) : !cm_fits_map(product, i))
             CM_TRY(cm_realign_operand(product, shape, i, &out_copies[i]));
     return CM_OK;
 }
@@ -132,7 +151,7 @@ cm_status cm_run_product(cm_product *product) {
     if (in_quads) return cm_launch_quads(product);
 
     cm_buffer *copies[2] = {NULL, NULL};
-    cm_status status = realign_bytes(product, copies);
+    cm_status status = realign(product, copies);
     if (status == CM_OK) status = plan_and_launch(product);
     if (status == CM_COMPILE_FAILED) status = fall_back(product);
     cm_buffer_release(copies[CM_A]);

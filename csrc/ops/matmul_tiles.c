@@ -84,6 +84,28 @@ const cm_matmul_tile cm_matmul_tiles[] = {
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_32x32",
      .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 2,
      .rate = 930, .step_time = 460, .resident = 5},
+
+    {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_128x256",
+     .m = 128, .n = 256, .k = 64, .part_m = 16, .part_n = 256, .stages = 4,
+     .rate = 5650, .step_time = 100, .resident = 1},
+    {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_128x192",
+     .m = 128, .n = 192, .k = 64, .part_m = 16, .part_n = 192, .stages = 5,
+     .rate = 5500, .step_time = 100, .resident = 1},
+    {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_64x128",
+     .m = 64, .n = 128, .k = 64, .part_m = 16, .part_n = 128, .stages = 8,
+     .rate = 4200, .step_time = 80, .resident = 1},
+    {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_64x64",
+     .m = 64, .n = 64, .k = 64, .part_m = 16, .part_n = 64, .stages = 8,
+     .rate = 4200, .step_time = 160, .resident = 1},
+    {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_scaled_128x256",
+     .m = 128, .n = 256, .k = 64, .part_m = 16, .part_n = 256, .stages = 4,
+     .rate = 5400, .step_time = 100, .resident = 1, .planes = 1},
+    {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_split_128x192",
+     .m = 128, .n = 192, .k = 32, .part_m = 16, .part_n = 192, .stages = 5,
+     .rate = 1660, .step_time = 100, .resident = 1, .planes = 2},
+    {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_split_128x128",
+     .m = 128, .n = 128, .k = 32, .part_m = 16, .part_n = 128, .stages = 6,
+     .rate = 1450, .step_time = 100, .resident = 1, .planes = 2},
 };
 
 // Only the kernels that gather their operands in shared memory can read windows. Each row's place
@@ -128,6 +150,7 @@ _Static_assert(CM_COUNT(cm_matmul_tiles) <= CM_MAX_MATMUL_TILES, "a tuning has n
 
 enum {
     DIRECT_THREADS = 128,
+    WARPGROUP_THREADS = 3 * 128,
     THIN = 32, // up to this many rows or columns, memory is the limit rather than arithmetic
 };
 
@@ -141,6 +164,11 @@ bool cm_wants_scaling(const cm_product *product) {
 int cm_fragment_vector_bytes(const cm_matrix_shape *shape) {
     int shortest_line = CM_MIN(shape->k, CM_MIN(shape->m, shape->n));
     return CM_MIN(16, shortest_line * cm_dtypes[shape->operand].size);
+}
+
+// Of its scaled operands, or 0.
+static int planes_of(const cm_product *product) {
+    return !cm_wants_scaling(product) ? 0 : product->precision == CM_PRECISION_HIGH ? 2 : 1;
 }
 
 // Each of these completes a plan for its kernel, and returns the shared memory that it needs, or
@@ -201,8 +229,7 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
 static int fit_packed(const cm_product *product, cm_matmul_plan *plan) {
     cm_dtype dtype = product->matrices[CM_A].dtype;
     plan->scaled = cm_wants_scaling(product);
-    int planes = plan->scaled && product->precision == CM_PRECISION_HIGH ? 2 : 1;
-    if (planes != plan->tile.planes) return -1;
+    if (plan->tile.planes != CM_MAX(planes_of(product), 1)) return -1;
     int epilogue = fit_fragments(product, plan->scaled ? CM_FLOAT16 : dtype, plan);
     if (epilogue < 0 || product->k == 0 || dtype == CM_INT8 || plan->tile.k % (2 * plan->shape->k))
         return -1;
@@ -231,6 +258,23 @@ static int fit_coopmat2(const cm_product *product, cm_matmul_plan *plan) {
     return -1;
 }
 
+// Its shared memory is beyond what the device admits to, and the tiles are made to fit it.
+static int fit_warpgroup(const cm_product *product, cm_matmul_plan *plan) {
+    plan->scaled = cm_wants_scaling(product);
+    cm_dtype dtype = plan->scaled ? CM_FLOAT16 : product->matrices[CM_A].dtype;
+    plan->shape = cm_find_matrix_shape(product->device, dtype, product->sum_dtype);
+    plan->threads = WARPGROUP_THREADS;
+    plan->vector_bytes = 16;
+    plan->tile.k = plan->tile.k * 2 / cm_dtypes[dtype].size;
+    // A map reaches 32 GiB along a batch, and a packed operand has at most four bytes a value.
+    double packed = (double)cm_batch_count(product) * (double)(product->k + plan->tile.k) *
+                    (double)(CM_MAX(product->m, product->n) + CM_PACKED_ROWS);
+    bool fits = plan->scaled ? packed < 4.0 * INT32_MAX && product->k < INT32_MAX / 4
+                             : cm_fits_map(product, CM_A) && cm_fits_map(product, CM_B);
+    return fits && plan->shape && product->k > 0 && plan->tile.planes == planes_of(product) ? 0
+                                                                                            : -1;
+}
+
 static const struct {
     cm_tier tier;
     int (*fit)(const cm_product *product, cm_matmul_plan *plan);
@@ -240,6 +284,7 @@ static const struct {
     [CM_KERNEL_COOPMAT] = {CM_TIER_COOPMAT, fit_coopmat},
     [CM_KERNEL_PACKED] = {CM_TIER_COOPMAT, fit_packed},
     [CM_KERNEL_COOPMAT2] = {CM_TIER_COOPMAT2, fit_coopmat2},
+    [CM_KERNEL_WARPGROUP] = {CM_TIER_WARPGROUP, fit_warpgroup},
 };
 
 cm_tier cm_kernel_tier(cm_matmul_kernel kernel) {
@@ -259,10 +304,8 @@ bool cm_fit_tile(const cm_product *product, int index, cm_matmul_plan *out_plan)
     const cm_matmul_tile *tile = tile_at(product, index);
     if (!(product->tiers >> cm_kernel_tier(tile->kernel) & 1)) return false;
 
-    // These two leave their loads to the driver, which cannot unpack codes.
-    if (product->quantized.bits &&
-        (tile->kernel == CM_KERNEL_PACKED || tile->kernel == CM_KERNEL_COOPMAT2))
-        return false;
+    // These leave their loads to the driver or the hardware, which cannot unpack codes.
+    if (product->quantized.bits && tile->kernel >= CM_KERNEL_PACKED) return false;
 
     *out_plan = (cm_matmul_plan){.tile = *tile};
     for (int i = CM_A; i <= CM_B; i++)
@@ -281,7 +324,7 @@ bool cm_is_candidate(const cm_product *product, int index, cm_matmul_plan *out_p
     int64_t side = CM_MIN(product->m, product->n);
     if (cpu && !tile->for_cpu) return false;
     if (cm_wants_scaling(product) || product->tiers & CM_ONLY_PACKING) {
-        if (tile->kernel != CM_KERNEL_PACKED) return false;
+        if (!tile->planes) return false;
     } else if (tile->kernel == CM_KERNEL_PACKED) {
         // Padded to whole panels, a thin operand would outgrow the allowance of scratch memory.
         if (cpu || product->tiers & CM_NO_PACKING ||

@@ -9,17 +9,7 @@
 //   KEY_, BLOCK_STEPS               of MMA_K, in a key and in a block
 //   Q_, K_, V_LOADS                 a thread's vectors of the tile's queries, and of a block
 #include "attention/work.glsl"
-#include "common/matrices.glsl"
-#include "common/repeat.glsl"
-#include "attention/quads.glsl"
-
-#define EACH_FRAGMENT(statement) REPEAT(ROW_FRAGMENTS, i, statement)
-#define EACH_ROW(statement) EACH_FRAGMENT(REPEAT(HELD_ROWS, h, statement))
-#define EACH_SCORE(statement) REPEAT(SCORE_FRAGMENTS, j, REPEAT(HELD_SUMS, e, statement))
-#define SCORE scores[i][h][j * HELD_SUMS + e]
-#define OWN_COLUMN (j * MMA_N + HELD_COLUMN(e))
-#define FIRST_ROW(i) ((int(gl_SubgroupID) * ROW_FRAGMENTS + (i)) * MMA_M)
-#define OWN_ROW (work.first_row + FIRST_ROW(i) + HELD_ROW(h))
+#include "attention/softmax.glsl"
 
 // ---- Shared memory ----
 
@@ -54,12 +44,7 @@ uvec4 Q_in_flight[Q_LOADS], K_in_flight[K_LOADS], V_in_flight[V_LOADS];
 
 // ---- A block ----
 
-const FRAGMENT_C(f32) NO_SUMS = FRAGMENT_C(f32)(0);
 FRAGMENT_A(IN_T) queries[ROW_FRAGMENTS][KEY_STEPS];
-FRAGMENT_C(f32) sums[ROW_FRAGMENTS][VALUE_FRAGMENTS];
-float scores[ROW_FRAGMENTS][HELD_ROWS][TILE_KEYS / 4];
-// A total covers only this thread's keys until the end.
-float best[ROW_FRAGMENTS][HELD_ROWS], total[ROW_FRAGMENTS][HELD_ROWS];
 
 void multiply_keys(int stage, const int j) {
     FRAGMENT_C(f32) products[ROW_FRAGMENTS];
@@ -72,42 +57,10 @@ void multiply_keys(int stage, const int j) {
     EACH_FRAGMENT(hold(products[i]); EACH_HELD(HELD_SUMS, SCORE = held[h][e]))
 }
 
-void score_block(int stage, int first_key) {
-    REPEAT(SCORE_FRAGMENTS, j, multiply_keys(stage, j))
-    EACH_ROW({
-        index mask_row = mask_offset(OWN_ROW);
-        EACH_SCORE(SCORE = score_of(SCORE, mask_row, first_key + OWN_COLUMN))
-    })
-    if (first_key + TILE_KEYS > min(key_limit(work.first_row), work.end_key)) EACH_ROW({
-        int limit = min(key_limit(OWN_ROW), work.end_key) - first_key;
-        EACH_SCORE(SCORE = OWN_COLUMN < limit ? SCORE : HIDDEN)
-    })
-}
-
-// Rescales what has been summed to the best scores so far.
-void raise_bests(const int i) {
-    REPEAT(HELD_ROWS, h, {
-        float rival = best[i][h];
-        EACH_SCORE(rival = max(rival, SCORE))
-        OVER_QUAD(max, rival);
-        float factor = raise_best(best[i][h], rival);
-        total[i][h] *= factor;
-        REPEAT(HELD_SUMS, e, held[h][e] = factor)
-    })
-    FRAGMENT_C(f32) factors = as_sums();
-    REPEAT(VALUE_FRAGMENTS, j, sums[i][j] = sums[i][j] * factors)
-}
-
 void add_values(int stage, const int step) {
     FRAGMENT_A(IN_T) weights[ROW_FRAGMENTS];
     FRAGMENT_B(IN_T) values;
-    EACH_FRAGMENT({
-        EACH_HELD(HELD_WEIGHTS, {
-            held[h][e] = power(scores[i][h][step * HELD_WEIGHTS + e] - shift_for(best[i][h]));
-            total[i][h] += held[h][e];
-        })
-        weights[i] = as_operand();
-    })
+    EACH_FRAGMENT(hold_weights(i, step, 1); weights[i] = as_operand())
     REPEAT(VALUE_FRAGMENTS, j, {
         coopMatLoad(values, storage, slot(V, stage, step * MMA_K, j * MMA_N), PITCH(V), ROW_MAJOR);
         EACH_FRAGMENT(sums[i][j] = coopMatMulAdd(weights[i], values, sums[i][j]))
@@ -127,28 +80,12 @@ void load_queries() {
     barrier();
 }
 
-float add(float a, float b) { return a + b; }
-
-void store_rows(const int i) {
-    Result results[HELD_ROWS];
-    REPEAT(HELD_ROWS, h, {
-        OVER_QUAD(add, total[i][h]);
-        results[h] = begin_result(OWN_ROW, best[i][h], total[i][h], HELD_COLUMN(0) == 0);
-    })
-    REPEAT(VALUE_FRAGMENTS, j, {
-        hold(sums[i][j]);
-        EACH_HELD(HELD_SUMS, if (e % 2 == 0 && OWN_ROW < ROWS)
-                  store_pair(results[h], OWN_COLUMN, held[h][e], held[h][e | 1]))
-    })
-}
-
 void main() {
     locate_work();
     PREFETCH(K, work.first_key)
     PREFETCH(V, work.first_key)
     load_queries();
-    EACH_ROW(best[i][h] = HIDDEN; total[i][h] = 0)
-    EACH_FRAGMENT(REPEAT(VALUE_FRAGMENTS, j, sums[i][j] = NO_SUMS))
+    begin_rows();
 
     STASH(K, 0)
     STASH(V, 0)
@@ -157,7 +94,8 @@ void main() {
         barrier();
         PREFETCH(K, key + TILE_KEYS)
         PREFETCH(V, key + TILE_KEYS)
-        score_block(stage, key);
+        REPEAT(SCORE_FRAGMENTS, j, multiply_keys(stage, j))
+        finish_scores(key);
         EACH_FRAGMENT(raise_bests(i))
         REPEAT(BLOCK_STEPS, step, add_values(stage, step))
         if (STAGES == 1) barrier();

@@ -2,9 +2,11 @@
 // comma. NVIDIA's driver unrolls only so much code in time to keep its arrays in registers.
 #define WRITE_OUT(count, i, statement) { JOIN(REPEAT_, count)(i, statement) }
 
-// A CPU driver compiles real loops far sooner.
+// A CPU driver compiles real loops far sooner. So does NVIDIA's for OpenCL, which unrolls them all.
 #if IS_CPU
 #define REPEAT(count, i, statement) [[dont_unroll]] for (int i = 0; i < count; i++) { statement; }
+#elif ARCHITECTURE
+#define REPEAT(count, i, statement) [[unroll]] for (int i = 0; i < count; i++) { statement; }
 #else
 #define REPEAT(count, i, statement) WRITE_OUT(count, i, statement)
 #endif

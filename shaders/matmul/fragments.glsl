@@ -9,15 +9,22 @@ const int FRAGMENTS_M = PART_M / MMA_M, FRAGMENTS_N = PART_N / MMA_N;
     UNROLL_TILE for (int i = 0; i < FRAGMENTS_M; i++)      \
         UNROLL_TILE for (int j = 0; j < FRAGMENTS_N; j++)
 
+// A kernel may place its subgroups otherwise.
+#ifndef OWN_CORNER
+#define OWN_CORNER \
+    ivec2(gl_SubgroupID % (TILE_M / PART_M) * PART_M, gl_SubgroupID / (TILE_M / PART_M) * PART_N)
+#define SUMMING_SUBGROUPS (THREADS / SUBGROUP_SIZE)
+#endif
+
 // Each subgroup passes on MMA_M x STRIP sums at a time.
 const int STRIP = PART_N % 32 == 0 ? MAX(32, MMA_N) : MMA_N;
 const int STRIP_PITCH = (STRIP + RUN) / VECTOR_WORDS, STRIP_SIZE = MMA_M * STRIP_PITCH;
 
-shared vector_t storage[MAX(STORAGE_SIZE, THREADS / SUBGROUP_SIZE * STRIP_SIZE)];
+shared vector_t storage[MAX(STORAGE_SIZE, SUMMING_SUBGROUPS * STRIP_SIZE)];
 FRAGMENT_C(SUM_T) sums[FRAGMENTS_M][FRAGMENTS_N];
 
-int own_row() { return int(gl_SubgroupID % (TILE_M / PART_M)) * PART_M; }
-int own_column() { return int(gl_SubgroupID / (TILE_M / PART_M)) * PART_N; }
+int own_row() { return OWN_CORNER.x; }
+int own_column() { return OWN_CORNER.y; }
 
 const int STRIPS_N = PART_N / STRIP, STRIPS = FRAGMENTS_M * STRIPS_N;
 

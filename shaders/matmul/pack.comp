@@ -4,7 +4,7 @@
 // takes TILE_N values of K of one panel of TILE_M rows through shared memory. `n` is the padded
 // K. With SCALED, the extra holds each row's largest magnitude, and B counts its tiny elements.
 // Defines: PACKS_B (the operand is B); UNIT_BYTES (of a vector of packed elements); TO_ROWS (C is
-// instead a padded matrix whose rows run along K).
+// instead a padded matrix whose rows run along K, with the planes of each TILE_N values in turn).
 #include "matmul/product.glsl"
 #include "common/matrices.glsl"
 #include "matmul/operands.glsl"
@@ -26,7 +26,7 @@ const int PITCH = LINE_UNITS | 1, PLANE_SIZE = LINES * PITCH;
 
 shared vector_t storage[PLANES * PLANE_SIZE];
 #if TO_ROWS
-const int ROW_UNITS = TILE_N / UNIT, ROW_PITCH = ROW_UNITS | 1;
+const int ROW_UNITS = PLANES * TILE_N / UNIT, ROW_PITCH = ROW_UNITS | 1;
 shared vector_t rows[TILE_M * ROW_PITCH];
 #endif
 
@@ -74,7 +74,8 @@ void main() {
         FRAGMENT fragment;
         coopMatLoad(fragment, storage, plane * PLANE_SIZE + slot, PITCH, ORDER(ALONG_K(A)));
 #if TO_ROWS
-        coopMatStore(fragment, rows, row * ROW_PITCH + k / UNIT, ROW_PITCH, ORDER(true));
+        coopMatStore(fragment, rows, row * ROW_PITCH + (plane * TILE_N + k) / UNIT, ROW_PITCH,
+                     ORDER(true));
 #else
         address at = advance(start, id, FRAGMENT_BYTES(ROWS));
         WRITE_FRAGMENT(fragment, ROWS, ORDER(true), at)
@@ -83,10 +84,11 @@ void main() {
 #if TO_ROWS
     barrier();
     for (uint id = gl_LocalInvocationIndex; id < TILE_M * ROW_UNITS; id += THREADS) {
-        int row = int(id / ROW_UNITS), unit = int(id % ROW_UNITS), k = tile.column + unit * UNIT;
+        int row = int(id / ROW_UNITS), unit = int(id % ROW_UNITS);
+        int k = PLANES * tile.column + unit * UNIT, length = PLANES * args.n;
         vector_t words = rows[row * ROW_PITCH + unit];
-        if (k < args.n)
-            store_bytes(advance(tile.c, index(tile.row + row) * args.n + k, SIZE(OUT_T)),
+        if (k < length)
+            store_bytes(advance(tile.c, index(tile.row + row) * length + k, SIZE(OUT_T)),
                         UNIT_BYTES,
                         uvec4(words.xy, words[VECTOR_WORDS - 2], words[VECTOR_WORDS - 1]));
     }

@@ -18,6 +18,9 @@ struct Matrix {
 
 // B is passed transposed, so that the rows of both operands run along K.
 struct Arguments {
+#ifdef FIRST_ARGUMENTS
+    FIRST_ARGUMENTS
+#endif
     Matrix a, b, c;
 #if OPERANDS > 3
     Matrix extras[OPERANDS - 3];

@@ -52,9 +52,13 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
         FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0), sums[FRAGMENTS_M];
         if (has_bias) bias = load_biases(biases, column);
         FOR_EACH_FRAGMENT sums[i] = bias;
+        // NVIDIA's GPUs have the registers to ask for all of them at once.
+        FRAGMENT_B(f16) w[WIDTH / MMA_K];
+#define LOAD_WEIGHTS w[k / MMA_K] = load_weights(weights, inputs, column & -MMA_N, k)
+        if (SAME_LAYOUTS != 0) FOR_EACH_STEP LOAD_WEIGHTS;
         FOR_EACH_STEP {
-            FRAGMENT_B(f16) w = load_weights(weights, inputs, column & -MMA_N, k);
-            FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k / MMA_K], w, sums[i]);
+            if (SAME_LAYOUTS == 0) LOAD_WEIGHTS;
+            FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k / MMA_K], w[k / MMA_K], sums[i]);
         }
         FOR_EACH_FRAGMENT {
             FOR_EACH_ELEMENT(bias, sums[i][e] = activate(layer, sums[i][e]))

@@ -90,6 +90,26 @@ def test_work_that_fills_a_gpu(tier, size, causal):
     check(*operands(650, 700, batch=(3,), heads=(16, 8), sizes=(size, size)), causal=causal)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.parametrize("sizes", [(64, 64), (40, 120)], ids=str)
+def test_warpgroups(dtype, sizes):
+    if "warpgroup" not in cm.get_device().tiers:
+        pytest.skip("the device has no warpgroup tier")
+    q, k, v = operands(70, 1000, dtype, batch=(70,), sizes=sizes)
+    rising = (k * np.linspace(0, 12, 1000)[:, None]).astype(dtype)
+    with cm.profile() as profile:
+        for scale in None, -0.3, 0.0:
+            check(q, rising, v, scale=scale)
+        check(q, np.broadcast_to(rising[..., -1:, :], k.shape), v, scale=2.0**30)  # All tie.
+        check(q, k, v, normal((70, 1000)) > 0)
+        check(q[:1], k[:1], v[:1], causal=True, length=613)
+        v[..., 613:, :] = k[0, 0, 300, 1] = np.nan
+        result = cm.attention(q, k, v, length=613)
+    expected = formula(q, k[..., :613, :], v[..., :613, :])
+    np.testing.assert_allclose(wide(result), expected, atol=BOUNDS[dtype])
+    assert {k.tier for k in profile.kernels if k.name.startswith("attention_w")} == {"warpgroup"}
+
+
 @pytest.mark.parametrize("heads", [(4, 2), (6, 1), (34, 17)])
 def test_grouped_heads(tier, heads):
     for queries in 1, 20:

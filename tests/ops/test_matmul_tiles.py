@@ -1,5 +1,6 @@
 """Every tile of the table, whether or not the estimate would pick it on this device."""
 
+import re
 from contextlib import contextmanager
 from itertools import product
 
@@ -16,7 +17,8 @@ from reference import assert_same, assert_within, normal, whole
 DEVICE = cm.get_device()
 ON_CPU = DEVICE.kind == "cpu"
 INDEX = {name: i for i, (name, tier) in enumerate(_core.matmul_tiles()) if tier in DEVICE.tiers}
-TILES = [name for name in INDEX if "split" not in name]
+TILES = [name for name in INDEX if "split" not in name and "scaled" not in name]
+ON_WARPGROUPS = [name for name in TILES if "warpgroup" in name]
 if DEVICE.limits["max_workgroup_size"] < 256:
     TILES.remove("matmul_plain_128x128")
 # A CPU driver takes seconds to compile each variant, so it gets one case a tile.
@@ -81,13 +83,17 @@ def test_split_depth(name):
 def test_other_dtypes(name):
     if any(shape.operand == "bfloat16" for shape in DEVICE.matrix_shapes):
         check(name, (131, 136, 203), cm.bfloat16, (True, False), result=cm.bfloat16)
-    if "packed" not in name:
+    if name in ON_WARPGROUPS:  # They read bytes only along K.
+        check(name, (131, 144, 403), np.int8, result=np.int32)
+    elif "packed" not in name:
         check(name, (131, 144, 403), np.int8, (False, False), result=np.int32)
         check(name, (144, 131, 403), np.int8, (True, True), result=np.int32)
 
 
 @on_gpu
-@pytest.mark.parametrize("name", [name for name in TILES if "tensor" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in TILES if not re.search("tensor|warpgroup", name)]
+)
 def test_any_strides_and_batches(name):
     rng = np.random.default_rng(INDEX[name])
     for _ in range(2):
@@ -96,6 +102,24 @@ def test_any_strides_and_batches(name):
         with forced(name):
             c = cm.matmul(scatter(a, rng), scatter(b, rng), dtype=cm.float32)
         assert_same(c, a.astype(np.float32) @ b.astype(np.float32))
+
+
+@pytest.mark.parametrize("transposed", [(False, True), (True, False)], ids=str)
+@pytest.mark.parametrize("name", ON_WARPGROUPS)
+def test_a_workgroup_takes_many_tiles_of_many_matrices(name, transposed):
+    a, b = whole((7, 1, 530, 300), np.float16, seed=0), whole((5, 300, 600), np.float16, seed=1)
+    with forced(name):
+        c = cm.matmul(aligned(a, transposed[0]), aligned(b, transposed[1]), dtype=cm.float32)
+    assert_same(c, a.astype(np.float32) @ b.astype(np.float32))
+
+
+@pytest.mark.parametrize("name", [name for name in INDEX if re.search("group_s[cp]", name)])
+def test_scaled_operands_in_batches(name):
+    a, b = whole((3, 1, 200, 600), np.float32, seed=0), whole((2, 600, 300), np.float32, seed=1)
+    for splits in 1, 2:
+        with forced(name, splits):
+            c = cm.matmul(a * 2.0**40, b, precision="high" if "split" in name else "half")
+        assert_same(c, a * 2.0**40 @ b)
 
 
 @on_gpu

@@ -1,5 +1,6 @@
 // What an OpenCL device can do.
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/opencl/khronos.h"
@@ -18,6 +19,8 @@ static void describe_identity(cm_opencl *device, cl_platform_id platform) {
     cl.GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof maker - 1, maker, NULL);
     cl.GetDeviceInfo(device->id, CL_DRIVER_VERSION, sizeof version - 1, version, NULL);
     snprintf(info->driver, sizeof info->driver, "%s %s", maker, version);
+    device->writes_maps =
+        strtol(version, NULL, 10) >= 555; // Older ones take strides in other units.
     cl.GetDeviceInfo(device->id, CL_DEVICE_VERSION, sizeof version - 1, version, NULL);
     sscanf(version, "OpenCL %31s", info->api_version);
     cl.GetDeviceInfo(device->id, CL_DEVICE_UUID_KHR, CL_UUID_SIZE_KHR, device->base.uuid, NULL);
@@ -86,6 +89,9 @@ static void describe_tiers(cm_opencl *device) {
     info->shuffles = true;
     info->matrix_shape_count = device->architecture == 75 ? 2 : CM_COUNT(shapes);
     memcpy(info->matrix_shapes, shapes, sizeof shapes);
+    if (device->architecture == 90 && device->writes_maps &&
+        cm_settings.max_tier >= CM_TIER_WARPGROUP && info->int64)
+        info->tiers |= 1U << CM_TIER_WARPGROUP;
 }
 
 // With the debug option mimic, its kernels are written for NVIDIA's `architecture`, and not run.
@@ -93,6 +99,7 @@ static void mimic(cm_opencl *device) {
     device->base.mimics = true;
     device->base.info.kind = CM_DISCRETE;
     device->base.info.vendor = "NVIDIA";
+    device->writes_maps = true;
     device->architecture = (int)cm_debug_option("architecture", 90);
 }
 

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { ID_BOUND = 3, HEADER_WORDS = 5, LONGEST_PROGRAM = 64 << 20 };
+enum { ID_BOUND = 3, HEADER_WORDS = 5 };
 
 // The header has only inline definitions.
 extern inline void SpvHasResultAndType(SpvOp opcode, bool *hasResult, bool *hasResultType);
@@ -23,8 +23,7 @@ static void decorate(cm_id *id, SpvDecoration decoration, const uint32_t *operan
 cm_status cm_module_index(cm_module *module, const uint32_t *words, size_t count) {
     module->start = words + HEADER_WORDS;
     module->end = words + count;
-    module->id_count = words[ID_BOUND];
-    cm_id *ids = module->ids = cm_calloc(module->id_count, sizeof *ids);
+    cm_id *ids = module->ids = cm_calloc(words[ID_BOUND], sizeof *ids);
     if (!ids) return cm_no_host_memory();
     CM_EACH_INSTRUCTION(at, module) {
         SpvOp opcode = cm_opcode(at);
@@ -35,19 +34,12 @@ cm_status cm_module_index(cm_module *module, const uint32_t *words, size_t count
         if (opcode == SpvOpName) ids[at[1]].name = (const char *)&at[2];
         if (opcode == SpvOpDecorate) decorate(&ids[at[1]], at[2], &at[3]);
         if (opcode == SpvOpMemberDecorate) decorate(&ids[at[1]], at[3], &at[4]);
-        if (opcode == SpvOpVariable) ids[at[2]].is_global = at[3] != SpvStorageClassFunction;
     }
     return CM_OK;
 }
 
 void cm_text_append(cm_text *out, const char *text, size_t size) {
     if (out->status != CM_OK) return;
-    if (out->size + size > LONGEST_PROGRAM) {
-        out->status = cm_fail(CM_COMPILE_FAILED,
-                              "with its functions written out, the kernel is longer than %d MiB",
-                              LONGEST_PROGRAM >> 20);
-        return;
-    }
     if (out->size + size >= out->capacity) {
         out->capacity = 2 * (out->size + size) + 1;
         char *grown = cm_realloc(out->text, out->capacity);
@@ -229,7 +221,7 @@ static void emit_place(cm_module *module, uint32_t pointer) {
         emit_access_chain(module, at);
     else if (type[2] == SpvStorageClassPhysicalStorageBuffer)
         cm_emit(module, "(*(global $t *)$v)", type[3], pointer);
-    else if (cm_opcode(at) == SpvOpVariable)
+    else if (cm_opcode(at) == SpvOpVariable && !cm_is_global(at))
         cm_emit(module, "v$u", pointer);
     else
         cm_emit(module, "(*v$u)", pointer);

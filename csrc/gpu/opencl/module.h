@@ -27,7 +27,6 @@ typedef struct {
     uint32_t type;
     const char *name, *built_in; // may be NULL
     bool is_precise, is_read_only;
-    bool is_global, is_known; // a variable at file scope, or a function known to use one
 } cm_id;
 
 // `status` stays once it is not CM_OK, so only the end need look at it.
@@ -42,16 +41,14 @@ void cm_text_append(cm_text *out, const char *text, size_t size);
 typedef struct {
     cm_instruction start, end;
     cm_id *ids;
-    uint32_t id_count;
     const char *prelude; // which has the operations' macros
     uint32_t subgroup_size;
     bool is_users;        // whose indices must not reach the rest of the stack
-    uint32_t bodies;      // of functions, written so far
     double private_bytes; // of the variables declared so far
     cm_text out;
 } cm_module;
 
-// Fills in the first four members. The caller frees `ids`.
+// Fills in the first three members. The caller frees `ids`.
 cm_status cm_module_index(cm_module *module, const uint32_t *words, size_t count);
 
 #define CM_EACH_INSTRUCTION(at, module)                                                            \
@@ -67,6 +64,10 @@ static inline cm_instruction cm_type_of(const cm_module *module, uint32_t value)
 
 static inline uint32_t cm_constant(const cm_module *module, uint32_t id) {
     return cm_definition(module, id)[3];
+}
+
+static inline bool cm_is_global(cm_instruction instruction) {
+    return cm_opcode(instruction) == SpvOpVariable && instruction[3] != SpvStorageClassFunction;
 }
 
 // Whether it is a pointer that is written out as a place.

@@ -41,6 +41,7 @@ typedef struct {
     cm_device base;
     cl_device_id id;
     int architecture;   // NVIDIA's compute capability, such as 86, or 0
+    bool writes_maps;   // its driver is recent enough for shaders/opencl/hopper.cl
     bool shares_memory; // the host reads and writes its blocks directly
     bool stands_in;     // see shaders/opencl/stand_in.cl
     bool is_khronos;    // its matrices are those of khronos.h

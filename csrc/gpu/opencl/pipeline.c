@@ -30,6 +30,14 @@ static cm_status write_prelude(const cm_launch *launch, cm_text *out) {
     else if (matrices)
         add(out, cm_shader_text("opencl/stand_in.cl"));
     if (matrices) add(out, cm_shader_text("opencl/fragments.cl"));
+    if (launch->tier == CM_TIER_WARPGROUP) {
+        char natives[128];
+        snprintf(natives, sizeof natives, "%.*s.cl", (int)strcspn(launch->file, "."), launch->file);
+        add(out, launch->defines);
+        add(out, "\n");
+        add(out, cm_shader_text("opencl/hopper.cl"));
+        add(out, cm_shader_text(natives));
+    }
     return out->status;
 }
 
@@ -88,6 +96,32 @@ static cm_status read_binary(cl_program program, char **out_binary, size_t *out_
                      out_binary, NULL);
 }
 
+// See shaders/opencl/hopper.cl. OpenCL C cannot say how many workgroups are to share a compute
+// unit's registers either, so that comes from the launch's define RESIDENT.
+static cm_status retarget(const cm_launch *launch, cl_program *program) {
+    char bounds[] = ".minnctapersm 1 .reqntid";
+    const char *resident = strstr(launch->defines, "RESIDENT ");
+    if (resident) *strchr(bounds, '1') = resident[strlen("RESIDENT ")];
+    const char *const edits[][2] = {
+        {"//!", ""}, {".target sm_90", ".target sm_90a"}, {".reqntid", bounds}};
+    char *binary = NULL;
+    size_t size;
+    cm_text ptx = {.status = read_binary(*program, &binary, &size)};
+    cl.ReleaseProgram(*program);
+    *program = NULL;
+    for (const char *at = binary; ptx.status == CM_OK && *at;) {
+        int i = 0;
+        while (i < CM_COUNT(edits) && strncmp(at, edits[i][0], strlen(edits[i][0])) != 0) i++;
+        bool is_edited = i < CM_COUNT(edits);
+        cm_text_append(&ptx, is_edited ? edits[i][1] : at, is_edited ? strlen(edits[i][1]) : 1);
+        at += is_edited ? strlen(edits[i][0]) : 1;
+    }
+    cm_status status = ptx.status ?: build(launch, ptx.text, ptx.size + 1, program);
+    cm_free(ptx.text);
+    cm_free(binary);
+    return status;
+}
+
 // CPU drivers make their code at a kernel's first run, and keep it themselves. Asking for a binary
 // would make them compile twice. A linked kernel is more than its source.
 static bool caches_source(const cm_launch *launch) {
@@ -104,6 +138,7 @@ static cm_status build_from_source(const cm_launch *launch, cl_program *out_prog
                            ? cm_khronos_link(launch, source, &spirv, out_program)
                            : build(launch, source, 0, out_program);
     cm_free(spirv.text);
+    if (*out_program && launch->tier == CM_TIER_WARPGROUP) status = retarget(launch, out_program);
     if (*out_program &&
         (caches_source(launch) || read_binary(*out_program, &binary, &size) == CM_OK))
         cm_cache_write(launch->device, launch->defines, binary ?: source, size);

@@ -1,16 +1,16 @@
 // From a module of SPIR-V to a program of OpenCL C: its declarations, functions and control flow.
 //
-// OpenCL C has no variables at file scope, so the kernel declares them, and a function that uses
-// one is written out at each of its calls.
+// OpenCL C has no variables at file scope, so the kernel declares them, and every function takes
+// pointers to all of them. Once the functions are inlined, nothing is left of that.
 #include "gpu/opencl/module.h"
 
 enum { DEEPEST_LOOP = 64, MOST_PRIVATE_BYTES = 1 << 21 };
 
-// One copy of a function's body. Its blocks become labels. Only a loop is written as one, since
+// A function's body. Its blocks become labels. Only a loop is written as one, since
 // its pragma needs that.
 typedef struct {
     cm_module *module;
-    uint32_t number, result, block; // `result` is the id that takes the return value, or 0
+    uint32_t result_type, block;
     int depth;
     struct {
         uint32_t header, merge;
@@ -38,7 +38,7 @@ static void emit_jump(const body *own, uint32_t target) {
         for (uint32_t i = 3; i < cm_word_count(at); i += 2)
             if (at[i + 1] == own->block) cm_emit(module, "v$u = $v; ", at[2], at[i]);
     bool repeats = own->depth > 0 && own->loops[own->depth - 1].header == target;
-    cm_emit(module, repeats ? "continue; }\n" : "goto b$u_$u; }\n", target, own->number);
+    cm_emit(module, repeats ? "continue; }\n" : "goto b$u; }\n", target);
 }
 
 static bool ends_header(SpvOp opcode) {
@@ -52,7 +52,7 @@ static void begin_block(body *own, cm_instruction label) {
         own->depth--;
         cm_emit(module, "}\n");
     }
-    cm_emit(module, "b$u_$u:;\n", own->block, own->number);
+    cm_emit(module, "b$u:;\n", own->block);
     cm_instruction merge = next(label);
     while (!ends_header(cm_opcode(merge))) merge = next(merge);
     // Deeper loops are left as jumps.
@@ -80,7 +80,7 @@ static void emit_switch(const body *own, cm_instruction at) {
 static void declare_variable(cm_module *module, cm_instruction variable) {
     uint32_t type = cm_type_of(module, variable[2])[3];
     module->private_bytes += cm_size_of(module, cm_definition(module, type));
-    cm_emit(module, "$t v$u = ", type, variable[2]);
+    cm_emit(module, cm_is_global(variable) ? "$t g$u = " : "$t v$u = ", type, variable[2]);
     if (cm_word_count(variable) > 4)
         cm_emit(module, "$v;\n", variable[4]);
     else
@@ -98,56 +98,12 @@ static void declare_result(cm_module *module, cm_instruction at) {
         cm_emit(module, "$t v$u;\n", at[1], at[2]);
 }
 
-static void declare_parameter(cm_module *module, cm_instruction at) {
-    if (cm_is_place(module, at[2]))
-        cm_emit(module, "$a $t *v$u", at[2], cm_definition(module, at[1])[3], at[2]);
-    else
-        cm_emit(module, "$t v$u", at[1], at[2]);
-}
-
-static void emit_argument(cm_module *module, uint32_t value) {
-    cm_emit(module, cm_is_place(module, value) ? "&$v" : "$v", value);
-}
-
-// NOLINTBEGIN(misc-no-recursion): no deeper than GLSL's calls nest, and those cannot recurse
-
-// A literal may be taken for a variable, which only makes the text longer.
-static bool uses_globals(cm_module *module, uint32_t function) {
-    cm_id *id = &module->ids[function];
-    if (id->is_known) return id->is_global;
-    id->is_known = true;
-    EACH_IN_FUNCTION(at, id->definition) {
-        if (cm_opcode(at) == SpvOpFunctionCall) uses_globals(module, at[3]);
-        for (uint32_t i = 1; i < cm_word_count(at); i++)
-            id->is_global |= at[i] < module->id_count && module->ids[at[i]].is_global;
-    }
-    return id->is_global;
-}
-
-static void emit_body(cm_module *module, uint32_t function, uint32_t result);
-
 static void emit_call(cm_module *module, cm_instruction call) {
     if (cm_emit_native_call(module, call)) return;
-    uint32_t result = is_void(module, call[1]) ? 0 : call[2];
-    if (uses_globals(module, call[3])) {
-        cm_emit(module, "{\n");
-        cm_instruction parameter = cm_definition(module, call[3]);
-        for (uint32_t i = 4; i < cm_word_count(call); i++) {
-            declare_parameter(module, parameter = next(parameter));
-            cm_emit(module, " = ");
-            emit_argument(module, call[i]);
-            cm_emit(module, ";\n");
-        }
-        emit_body(module, call[3], result);
-        cm_emit(module, "}\n");
-        return;
-    }
-    if (result) cm_emit(module, "v$u = ", result);
-    cm_emit(module, "v$u(context", call[3]);
-    for (uint32_t i = 4; i < cm_word_count(call); i++) {
-        cm_emit(module, ", ");
-        emit_argument(module, call[i]);
-    }
+    if (!is_void(module, call[1])) cm_emit(module, "v$u = ", call[2]);
+    cm_emit(module, "v$u(GLOBALS", call[3]);
+    for (uint32_t i = 4; i < cm_word_count(call); i++)
+        cm_emit(module, cm_is_place(module, call[i]) ? ", &$v" : ", $v", call[i]);
     cm_emit(module, ");\n");
 }
 
@@ -167,42 +123,38 @@ static void emit_statement(body *own, cm_instruction at) {
         emit_jump(own, at[3]);
         break;
     case SpvOpSwitch: emit_switch(own, at); break;
-    case SpvOpReturnValue:
-        cm_emit(module, "v$u = $v;\ngoto end$u;\n", own->result, at[1], own->number);
-        break;
+    case SpvOpReturnValue: cm_emit(module, "return $v;\n", at[1]); break;
     case SpvOpReturn:
-    case SpvOpUnreachable: cm_emit(module, "goto end$u;\n", own->number); break;
+    case SpvOpUnreachable:
+        cm_emit(module, is_void(module, own->result_type) ? "return;\n" : "return ($t){0};\n",
+                own->result_type);
+        break;
     case SpvOpFunctionCall: emit_call(module, at); break;
     default: cm_emit_instruction(module, at);
     }
 }
 
-static void emit_body(cm_module *module, uint32_t function, uint32_t result) {
-    if (module->out.status != CM_OK) return;
-    body own = {.module = module, .number = module->bodies++, .result = result};
-    EACH_IN_FUNCTION(at, cm_definition(module, function)) declare_result(module, at);
-    EACH_IN_FUNCTION(at, cm_definition(module, function)) emit_statement(&own, at);
-    cm_emit(module, "end$u:;\n", own.number);
+static void declare_parameter(cm_module *module, uint32_t id) {
+    if (cm_is_place(module, id))
+        cm_emit(module, ", $a $t *v$u", id, cm_type_of(module, id)[3], id);
+    else
+        cm_emit(module, ", $t v$u", module->ids[id].type, id);
 }
 
-// NOLINTEND(misc-no-recursion)
-
 static void emit_signature(cm_module *module, cm_instruction head) {
-    cm_emit(module, "INLINE $t v$u(Context context", head[1], head[2]);
-    for (cm_instruction at = next(head); cm_opcode(at) == SpvOpFunctionParameter; at = next(at)) {
-        cm_emit(module, ", ");
-        declare_parameter(module, at);
-    }
+    cm_emit(module, "INLINE $t v$u(DECLARE_GLOBALS", head[1], head[2]);
+    for (cm_instruction at = next(head); cm_opcode(at) == SpvOpFunctionParameter; at = next(at))
+        declare_parameter(module, at[2]);
     cm_emit(module, ")");
 }
 
-// Inside, the function's own id names its result.
 static void emit_function(cm_module *module, cm_instruction head) {
-    bool returns = !is_void(module, head[1]);
     emit_signature(module, head);
-    cm_emit(module, returns ? " {\n$t v$u;\n" : " {\n", head[1], head[2]);
-    emit_body(module, head[2], head[2]);
-    cm_emit(module, returns ? "return v$u;\n}\n" : "}\n", head[2]);
+    cm_emit(module, " {\n");
+    body own = {.module = module, .result_type = head[1]};
+    EACH_IN_FUNCTION(at, head) declare_result(module, at);
+    EACH_IN_FUNCTION(at, head) emit_statement(&own, at);
+    cm_emit(module, "}\n");
 }
 
 // ---- The program ----
@@ -211,39 +163,42 @@ static void declare_global(cm_module *module, cm_instruction at) {
     uint32_t id = at[2], type = cm_type_of(module, id)[3];
     const char *built_in = module->ids[id].built_in;
     if (at[3] == SpvStorageClassWorkgroup)
-        cm_emit(module, "local $t v$u __attribute__((aligned(16)));\n", type, id);
+        cm_emit(module, "local $t g$u __attribute__((aligned(16)));\n", type, id);
     else if (at[3] == SpvStorageClassPushConstant)
-        cm_emit(module, "$t v$u = AS($t, arguments);\n", type, id, type);
+        cm_emit(module, "$t g$u = AS($t, arguments);\n", type, id, type);
     else if (!built_in)
         declare_variable(module, at);
     else if (cm_has_macro(module, "BuiltIn", built_in))
-        cm_emit(module, "$t v$u = BuiltIn$s;\n", type, id, built_in);
+        cm_emit(module, "$t g$u = BuiltIn$s;\n", type, id, built_in);
     else
         cm_lacks(module, built_in);
+    cm_emit(module, "$a $t *v$u = &g$u;\n", id, type, id, id);
 }
 
+#define EACH_GLOBAL(at, module) CM_EACH_INSTRUCTION(at, module) if (cm_is_global(at))
+
 static void emit_program(cm_module *module) {
+    cm_emit(module, "#define GLOBALS context");
+    EACH_GLOBAL(at, module) cm_emit(module, ", v$u", at[2]);
+    cm_emit(module, "\n#define DECLARE_GLOBALS Context context");
+    EACH_GLOBAL(at, module) declare_parameter(module, at[2]);
+    cm_emit(module, "\n");
     uint32_t entry = 0;
     CM_EACH_INSTRUCTION(at, module) {
         SpvOp opcode = cm_opcode(at);
         cm_emit_typedef(module, at);
         if (opcode == SpvOpEntryPoint) entry = at[2];
         if (opcode == SpvOpSpecConstantOp) cm_lacks(module, SpvOpToString(opcode));
-        if (opcode != SpvOpFunction || uses_globals(module, at[2])) continue;
+        if (opcode != SpvOpFunction) continue;
         emit_signature(module, at);
         cm_emit(module, ";\n");
     }
     CM_EACH_INSTRUCTION(at, module) {
-        if (cm_opcode(at) == SpvOpFunction && !uses_globals(module, at[2]))
-            emit_function(module, at);
+        if (cm_opcode(at) == SpvOpFunction) emit_function(module, at);
     }
     cm_emit(module, "KERNEL {\nBEGIN_KERNEL\nDEFINE_CONTEXT;\n");
-    CM_EACH_INSTRUCTION(at, module) {
-        if (cm_opcode(at) == SpvOpVariable && module->ids[at[2]].is_global)
-            declare_global(module, at);
-    }
-    emit_body(module, entry, 0);
-    cm_emit(module, "END_KERNEL\n}\n");
+    EACH_GLOBAL(at, module) declare_global(module, at);
+    cm_emit(module, "v$u(GLOBALS);\nEND_KERNEL\n}\n", entry);
 }
 
 cm_status cm_translate(const cm_launch *launch, const char *prelude, const uint32_t *words,
