@@ -125,7 +125,10 @@ INLINE uint reverse_bits(uint x) {
 #define FClamp(x, low, high) fmin(fmax(x, low), high)
 #define FMix(a, b, t) a * (1 - t) + b * t
 #define Step(edge, x) step(edge, x)
-#define SmoothStep(low, high, x) smoothstep(low, high, x)
+// NVIDIA's own has only float32's precision.
+#define SmoothStep(low, high, x)                                                  \
+    ({ __typeof__(x) t = clamp((x - low) / (high - low), LIKE(x, 0), LIKE(x, 1)); \
+       t * t * (3 - 2 * t); })
 #define Round(x) rint(x)
 #define RoundEven(x) rint(x)
 #define Trunc(x) trunc(x)
