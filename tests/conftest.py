@@ -13,7 +13,7 @@ import pytest
 
 import coopml as cm
 import reference
-from coopml import _cpu_driver, _settings
+from coopml import _core, _cpu_driver, _settings
 from processes import environment
 
 _PROBE = "import coopml; print([len(device.matrix_shapes) for device in coopml.devices()])"
@@ -27,12 +27,12 @@ def pytest_configure(config):
     # Most kernels run once, so lavapipe spends more on LLVM's optimiser than that saves.
     os.environ.setdefault("GALLIVM_PERF", "nopt")
     logging.getLogger("coopml.vulkan").addHandler(_validation_records)
-    if not hasattr(config, "workerinput"):  # pytest-xdist's workers start after this has run.
+    uses_vulkan = _settings.apis() >> _core.APIS.index("vulkan") & 1
+    # pytest-xdist's workers start after this has run.
+    if uses_vulkan and not hasattr(config, "workerinput"):
         _provide_driver()
     if not (found := cm.devices()):
-        raise pytest.UsageError(
-            "the tests need a Vulkan device; `coopml info` says what is missing"
-        )
+        raise pytest.UsageError("the tests need a device; `coopml info` says what is missing")
     best = next((device for device in found if device.matrix_shapes), found[0])
     cm.set_device(_settings.device() or best)
     reference.narrow_results(cm.get_device().features)

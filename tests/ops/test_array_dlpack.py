@@ -80,7 +80,7 @@ def test_an_array_shares_its_memory_unless_copied():
 
 def test_what_cannot_be_exchanged_is_refused():
     x = cm.zeros(2, cm.float32)
-    assert x.__dlpack_device__() == (7, x.device.index)
+    assert x.__dlpack_device__() == ({"vulkan": 7, "opencl": 4}[x.device.api], x.device.index)
     with pytest.raises(BufferError, match="copy=False"):
         x.__dlpack__(copy=False)
     with pytest.raises(BufferError, match="copy=False"):
