@@ -126,8 +126,8 @@ INLINE uint reverse_bits(uint x) {
 #define FMix(a, b, t) a * (1 - t) + b * t
 #define Step(edge, x) step(edge, x)
 // NVIDIA's own has only float32's precision.
-#define SmoothStep(low, high, x)                                                  \
-    ({ __typeof__(x) t = clamp((x - low) / (high - low), LIKE(x, 0), LIKE(x, 1)); \
+#define SmoothStep(low, high, x)                                                        \
+    ({ __typeof__(x) t = clamp((x - low) / (high - low), CAST_AS(x, 0), CAST_AS(x, 1)); \
        t * t * (3 - 2 * t); })
 #define Round(x) rint(x)
 #define RoundEven(x) rint(x)
