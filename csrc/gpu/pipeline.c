@@ -42,9 +42,8 @@ static cm_status build_unlocked(request *job) {
     cm_device *device = job->launch->device;
     builds_in_progress++;
     void *token = cm_visit_begin(device);
-    // Compilers recurse as deeply as a user's text nests.
-    cm_status status =
-        job->launch->source ? cm_call_on_large_stack(run_build, job) : run_build(job);
+    // Compilers recurse as deeply as a text nests.
+    cm_status status = cm_call_on_large_stack(run_build, job);
     builds_in_progress--;
     cm_visit_end(device, token);
     return status == CM_DEVICE_LOST ? cm_lose_device(device, "a build") : status;

@@ -80,5 +80,16 @@ def compile_on_a_small_stack():
     assert_same(result, np.float32([0, 1900, 3800]))
 
 
+def compute_on_the_smallest_stack():
+    x = cm.asarray(np.float32([0]))
+    threading.stack_size(128 * 1024)
+    assert in_threads(lambda _: cm.sinh(x).tolist(), count=1) == [[0]]
+
+
+def test_no_kernel_is_compiled_on_its_threads_stack(empty_cache_dir, tmp_path):
+    variables = {"COOPML_CACHE_DIR": empty_cache_dir, "COOPML_MAX_TIER": "portable"}
+    run_isolated(compute_on_the_smallest_stack, POCL_CACHE_DIR=tmp_path, **variables)
+
+
 def test_a_deeply_nested_kernel_does_not_need_its_threads_stack():
     run_isolated(compile_on_a_small_stack)
