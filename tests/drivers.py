@@ -9,9 +9,6 @@ import pytest
 import coopml as cm
 from coopml import _cpu_driver
 
-# A text, so that importing this starts no driver.
-needs_vulkan = pytest.mark.skipif("cm.get_device().api != 'vulkan'", reason="is about Vulkan")
-
 
 def only_drivers(manifests, tmp_path):
     """Variables under which these Vulkan drivers are the only ones, and no device is chosen."""

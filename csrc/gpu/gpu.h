@@ -76,7 +76,7 @@ void cm_shut_down(void);
 //   reverse, no_barriers                                         reorder commands: see reverse.c
 //   stand_in                                                     OpenCL: coopmat on any device
 //   uuids, preferred                                             pair CPU drivers: see devices.c
-//   mimic                                                        compile for another device
+//   mimic, architecture                                          compile for another device
 int64_t cm_debug_option(const char *name, int64_t fallback);
 
 // Warnings and validation messages wait in a queue, because the host cannot run inside a driver.

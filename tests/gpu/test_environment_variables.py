@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from drivers import needs_vulkan
 from processes import run_isolated
 
 
@@ -39,7 +38,7 @@ def warnings_while_adding():
     return [str(warning.message) for warning in caught]
 
 
-@needs_vulkan
+@pytest.mark.needs("vulkan")
 def test_missing_validation_layers_give_a_warning(tmp_path):
     variables = {"COOPML_VALIDATE": 1, "VK_LAYER_PATH": tmp_path, "VK_ADD_LAYER_PATH": None}
     (message,) = run_isolated(warnings_while_adding, **variables)

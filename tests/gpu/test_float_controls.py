@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from drivers import needs_vulkan
 from processes import run_script
 from reference import assert_same
 from vendors import DEVICES
@@ -36,7 +35,7 @@ def modes_in(folder):
         yield list(widths.values())
 
 
-@needs_vulkan
+@pytest.mark.needs("vulkan")
 @pytest.mark.parametrize(
     ("name", "changes", "expected"),
     [
@@ -59,7 +58,7 @@ def test_other_devices_get_their_modes(name, changes, expected, empty_cache_dir)
     assert kernels == [expected] * len(kernels)
 
 
-@needs_vulkan
+@pytest.mark.needs("vulkan")
 def test_this_device_keeps_nan_and_rounds_to_even_at_every_width(empty_cache_dir):
     device = cm.get_device()
     if device.vendor not in ("Mesa", "NVIDIA", "AMD", "Intel"):

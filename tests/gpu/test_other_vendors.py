@@ -11,13 +11,15 @@ import pytest
 import coopml as cm
 import spirv
 from coopml import _core, nn
-from drivers import needs_vulkan
 from processes import run_isolated, run_script
 from reference import DTYPES, FLOATS, bfloat16
 from vendors import DEVICES
 
 HAS_TOOLS = shutil.which("spirv-val") and shutil.which("spirv-dis")
-pytestmark = [needs_vulkan, pytest.mark.skipif(not HAS_TOOLS, reason="needs SPIRV-Tools")]
+pytestmark = [
+    pytest.mark.needs("vulkan"),
+    pytest.mark.skipif(not HAS_TOOLS, reason="needs SPIRV-Tools"),
+]
 
 SHADERS = Path(__file__).parents[2] / "shaders"
 VECTOR_FILES = {"mlp/coopvec.comp", "mlp/vector_test.comp", "train/coopvec.comp"}

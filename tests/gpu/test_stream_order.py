@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from drivers import needs_vulkan
 from processes import run_isolated
 from reference import assert_same, whole
 
@@ -44,13 +43,13 @@ def test_random_programs_with_staging_and_short_submissions():
     run_isolated(run_random_program, 1, debug="staging=1,budget=100000")
 
 
-@needs_vulkan
+@pytest.mark.needs("vulkan")
 @pytest.mark.parametrize("staging", [0, 1])
 def test_commands_between_barriers_may_run_in_any_order(staging):
     run_isolated(run_random_program, 2, debug=f"reverse=1,staging={staging}")
 
 
-@needs_vulkan
+@pytest.mark.needs("vulkan")
 def test_a_missing_barrier_is_noticed():
     with pytest.raises(AssertionError, match=r"Mismatched elements|fails the self-test"):
         run_isolated(run_random_program, 2, debug="reverse=1,no_barriers=1")

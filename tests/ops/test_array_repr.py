@@ -49,7 +49,7 @@ def test_a_device_other_than_the_default_is_shown(monkeypatch):
     monkeypatch.setattr(_format, "known_devices", lambda: [x.device, other])
     assert repr(x) == "Array(1., dtype=float32)"
     monkeypatch.setattr(_format, "get_device", lambda: other)
-    assert repr(x) == f"Array(1., dtype=float32, device={x.device.index})"
+    assert repr(x) == f"Array(1., dtype=float32, device={x.device._label!r})"
 
 
 @pytest.mark.parametrize("length", [3, 2000])

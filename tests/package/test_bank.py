@@ -203,7 +203,7 @@ def test_copies_hold_the_same_networks(tmp_path):
     for twin in cm.load(tmp_path / "bank", device=device), copy.deepcopy(bank):
         assert repr(twin) == repr(bank)
         assert file_of(twin, tmp_path) == (tmp_path / "bank").read_bytes()
-    assert repr(bank[0]).endswith(f"device={device.index})")
+    assert repr(bank[0]).endswith(f"device={device._label!r})")
 
 
 def stored_bank():

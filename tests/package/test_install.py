@@ -44,6 +44,8 @@ def libraries_loaded_by(code, folder):
 
 
 def test_matmul_needs_no_toolchain(tmp_path):
+    if any(device.vendor == "PoCL" for device in coopml.devices()):  # It links its own kernels.
+        (tmp_path / "ld").symlink_to(shutil.which("ld"))
     code = """
 import numpy as np, coopml as cm
 a = np.arange(35, dtype=np.float32).reshape(5, 7)

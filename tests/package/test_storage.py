@@ -78,7 +78,7 @@ def test_a_float16_network_keeps_its_float32_weights(path):
 def test_load_gives_the_device_to_every_part():
     device = cm.get_device()
     net = cm.load(DATA / "sequential-v1.safetensors", device=device)
-    assert repr(net).count(f"device={device.index}") == 2
+    assert repr(net).count(f"device={device._label!r}") == 2
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
