@@ -60,6 +60,11 @@ static cm_status launch_steps(const char *name, const cm_expression *expression,
         groups = CM_CEIL_DIV(count, (int64_t)items * threads);
     }
     CM_TRY(cm_loop_pass(&loop, &launch, 0));
+    cm_define_text(&launch, "FETCHES", "");
+    for (int i = 0; i < loop.out; i++)
+        if (loop.views[i]->buffer)
+            cm_define_entry(&launch, "FETCH", "sii", cm_dtypes[loop.views[i]->dtype].tag, i,
+                            loop.accesses[i]);
     cm_loop_define_result(&loop, &launch, false);
     cm_pass_index(&launch, loop.wide, count);
     return cm_launch_run(&launch, groups, cm_loop_cost(&loop));

@@ -2,14 +2,18 @@
 #extension GL_GOOGLE_include_directive : require
 // result = STEPS, with broadcasting. A thread owns ITEMS groups of LANES adjacent elements.
 // Defines: TILED (an input runs across the result's rows: a workgroup then owns a tile of the last
-// two dimensions, so that both are moved in whole lines of memory).
+// two dimensions, so that both are moved in whole lines of memory); FETCHES (one for each input).
 #define OWN_ARGUMENTS index count;
+#define INPUT(T, i, access) inputs[i]
 #include "array/loop.glsl"
 #include "array/lanes.glsl"
 
 const int TILE_ROWS = 32, TILE_COLUMNS = THREADS / TILE_ROWS;
 
-uvec4 compute(Place place) {
+#define FETCH(T, i, access) inputs[i] = load_lanes(place, i, SIZE(T), access);
+void fetch(Place place, out uvec4 inputs[OPERANDS]) { FETCHES }
+
+uvec4 compute(Place place, uvec4 inputs[OPERANDS]) {
     uvec4 bytes = uvec4(0);
     FOR_EACH_LANE(LANES) {
         STEPS
@@ -30,18 +34,22 @@ void main() {
     if (row >= rows || column >= columns) return;
     Place place = locate(origin(), matrix, 0, RANK - 3);
     place = locate(locate(place, row, RANK - 2, RANK - 2), column, RANK - 1, RANK - 1);
-    store_lanes(place, compute(place));
+    uvec4 inputs[OPERANDS];
+    fetch(place, inputs);
+    store_lanes(place, compute(place, inputs));
 #else
     index first = index(group_index()) * (ITEMS * THREADS) + thread;
     if (first >= args.count) return;
-    // Items past the end repeat the first, so that no load waits for a branch or a store.
+    // All loads come first, to be in flight together. Items past the end repeat the first.
     Place places[ITEMS];
-    uvec4 results[ITEMS];
+    uvec4 inputs[ITEMS][OPERANDS], results[ITEMS];
     [[unroll]] for (int item = 0; item < ITEMS; item++) {
         index position = first + item * THREADS;
         places[item] = locate(origin(), position < args.count ? position : first, 0, RANK - 1);
-        results[item] = compute(places[item]);
+        fetch(places[item], inputs[item]);
     }
+    [[unroll]] for (int item = 0; item < ITEMS; item++)
+        results[item] = compute(places[item], inputs[item]);
     [[unroll]] for (int item = 0; item < ITEMS; item++)
         if (first + item * THREADS < args.count) store_lanes(places[item], results[item]);
 #endif
