@@ -109,7 +109,8 @@ static bool suits_warpgroups(const cm_attention_work *work) {
     int size = CM_MAX(work->key_size, work->value_size);
     return cm_allowed_tiers(work->device) >> CM_TIER_WARPGROUP & 1 && is_aligned(work) &&
            size <= warpgroup_tiles[CM_COUNT(warpgroup_tiles) - 1].largest_head &&
-           work->value_size > 32 && work->key_size > 0 && work->heads * work->queries > 32;
+           work->value_size > 32 && work->key_size > 0 && work->keys > 0 &&
+           work->heads * work->queries > 32;
 }
 
 // Leaves the plan as it is if the matrix units cannot take the work.

@@ -81,8 +81,11 @@ void main() {
     begin_rows();
 
     // A block's keys are multiplied beside the values of the block before, or at first zeros.
+    // Even no keys make one block: a way around the loop makes NVIDIA's compiler wait for each
+    // product as soon as it has started it.
     int block = 0;
-    [[dont_unroll]] for (int key = work.first_key; key < work.end_key; key += TILE_KEYS, block++) {
+    [[dont_unroll]] do {
+        int key = work.first_key + block * TILE_KEYS;
         native_await_copies();
         barrier();
         FRAGMENT_C(f32) products[SCORE_FRAGMENTS];
@@ -102,11 +105,9 @@ void main() {
         REPEAT(BLOCK_STEPS, step, hold_weights(i, step, factor); EACH_HELD(2, {
             weights[step][2 * e + h] = native_narrow(held[h][2 * e], held[h][2 * e + 1]);
         }))
-    }
+    } while (work.first_key + ++block * TILE_KEYS < work.end_key);
     native_finish_copies();
-    if (block > 0) {
-        native_add_values(sums[i], weights, block - 1);
-        native_await_sums(sums[i]);
-    }
+    native_add_values(sums[i], weights, block - 1);
+    native_await_sums(sums[i]);
     store_rows(i);
 }

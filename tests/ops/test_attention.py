@@ -103,6 +103,8 @@ def test_warpgroups(dtype, sizes):
         check(q, np.broadcast_to(rising[..., -1:, :], k.shape), v, scale=2.0**30)  # All tie.
         check(q, k, v, normal((70, 1000)) > 0)
         check(q[:1], k[:1], v[:1], causal=True, length=613)
+        check(q, k, v, normal((70, 1000)), length=0)  # No workgroup has a key.
+        check(q[:1], k[:1], v[:1], causal=True, length=5)  # Nor have most splits.
         v[..., 613:, :] = k[0, 0, 300, 1] = np.nan
         result = cm.attention(q, k, v, length=613)
     expected = formula(q, k[..., :613, :], v[..., :613, :])
