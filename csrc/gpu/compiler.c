@@ -12,8 +12,8 @@
     X(initialize_process) X(shader_create) X(shader_delete) X(shader_set_preamble)                 \
     X(shader_preprocess) X(shader_parse) X(shader_get_info_log) X(program_create)                  \
     X(program_delete) X(program_add_shader) X(program_link) X(program_get_info_log)                \
-    X(program_SPIRV_generate) X(program_SPIRV_get_size) X(program_SPIRV_get_ptr)                   \
-    X(shader_get_preprocessed_code)
+    X(program_SPIRV_generate_with_options) X(program_SPIRV_get_messages)                           \
+    X(program_SPIRV_get_size) X(program_SPIRV_get_ptr) X(shader_get_preprocessed_code)
 // clang-format on
 
 static struct {
@@ -108,7 +108,11 @@ static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
         log = glslang.program_get_info_log(program);
         goto done;
     }
-    glslang.program_SPIRV_generate(program, GLSLANG_STAGE_COMPUTE);
+    // glslang lets some of a user's text through that Vulkan forbids, and that crashes drivers.
+    glslang_spv_options_t options = {.disable_optimizer = true, .validate = launch->source != NULL};
+    glslang.program_SPIRV_generate_with_options(program, GLSLANG_STAGE_COMPUTE, &options);
+    const char *remarks = glslang.program_SPIRV_get_messages(program);
+    if (remarks && (log = strstr(remarks, "error: "))) goto done;
     *out_count = glslang.program_SPIRV_get_size(program);
     *out_words = cm_malloc(*out_count * sizeof **out_words);
     if (*out_words)

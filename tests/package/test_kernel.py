@@ -347,6 +347,12 @@ def test_faults_of_structure_are_named(header, body, message):
         cm.Kernel(body, header=header)(1)
 
 
+@pytest.mark.needs("int64")
+def test_what_vulkan_forbids_reaches_no_driver():
+    with pytest.raises(cm.CompileError, match=r"FindSMsb.*32-bit"):
+        cm.Kernel("out[i] = int(findMSB(int64_t(out[i]) - 5));")(1, out=ints(1))
+
+
 def test_a_long_chain_of_branches_is_right_or_refused():
     def run(branch, around="%s"):
         body = around % "".join(branch.format(k) for k in range(85))
