@@ -1,5 +1,6 @@
 // The defines and arguments of the kernels in shaders/matmul.
 #include <stdlib.h>
+#include <string.h>
 
 #include "ops/matmul_plan.h"
 #include "ops/tiers.h"
@@ -12,6 +13,20 @@ static const char *const files[] = {
     [CM_KERNEL_COOPMAT] = "matmul/coopmat.comp",   [CM_KERNEL_PACKED] = "matmul/packed.comp",
     [CM_KERNEL_COOPMAT2] = "matmul/coopmat2.comp", [CM_KERNEL_WARPGROUP] = "matmul/warpgroup.comp",
 };
+
+static bool has_fast_math(const cm_expression *epilogue) {
+    return cm_dtypes[cm_expression_dtype(epilogue)].size == 2;
+}
+
+// Whether 128 copies of it compile quickly. Those of a power or a tangent take minutes.
+static bool is_short(const cm_expression *epilogue) {
+    for (int n = 0; epilogue && n < epilogue->node_count; n++) {
+        const cm_node *node = &epilogue->nodes[n];
+        if (node->heavy && !(has_fast_math(epilogue) && strstr(node->function, "activate_")))
+            return false;
+    }
+    return !epilogue || epilogue->node_count <= MOST_COPIED_NODES;
+}
 
 // At least the largest offset that a kernel forms.
 static int64_t largest_offset(const cm_product *product, const cm_matmul_plan *plan) {
@@ -59,7 +74,7 @@ static void define_epilogue(cm_launch *launch, const cm_product *product, bool c
     cm_define_entry(launch, "int[]", "iiii", run_bytes[0], run_bytes[1], run_bytes[2],
                     run_bytes[3]);
     int result = cm_expression_uncast(epilogue);
-    cm_define(launch, "FAST_MATH", cm_dtypes[cm_expression_dtype(epilogue)].size == 2);
+    cm_define(launch, "FAST_MATH", has_fast_math(epilogue));
     cm_define(launch, "CONSTANTS", epilogue->constant_count);
     cm_define_steps(launch, "EPILOGUE", epilogue, result, false, run_bytes);
     cm_define(launch, "RESULT_NODE", result);
@@ -153,8 +168,7 @@ static cm_status launch_warpgroups(cm_launch *launch, const cm_product *product,
     int units = cm_device_describe(product->device)->compute_units;
     cm_define(launch, "UNITS", units);
     cm_define(launch, "TURNS", plan->tile.m == 64);
-    int nodes = product->epilogue ? product->epilogue->node_count : 0;
-    cm_define(launch, "SHORT_EPILOGUE", !packed && nodes <= MOST_COPIED_NODES);
+    cm_define(launch, "SHORT_EPILOGUE", !packed && is_short(product->epilogue));
     cm_define_text(launch, "ELEMENT_T", cm_dtypes[plan->shape->operand].tag);
     cm_define(launch, "ELEMENT_SIZE", cm_dtypes[plan->shape->operand].size);
     if (packed) {

@@ -74,8 +74,11 @@ void main() {
             Run run;
             [[unroll]] for (int e = 0; e < RUN; e++) {
                 run.at[e] = sums[0][j + e];
-                [[unroll]] for (int i = 1; i < PART_M; i++)
-                    if (i == row) run.at[e] = sums[i][j + e];
+                // With a branch, LLVM would index the sums, and so keep them in memory.
+                [[unroll]] for (int i = 1; i < PART_M; i++) {
+                    sum_t own = sums[i][j + e], earlier = run.at[e];
+                    run.at[e] = i == row ? own : earlier;
+                }
             }
             store_run(tile, tile.row + own_row(row), tile.column + own_column(j), run);
         }

@@ -113,6 +113,14 @@ def test_a_workgroup_takes_many_tiles_of_many_matrices(name, transposed):
     assert_same(c, a.astype(np.float32) @ b.astype(np.float32))
 
 
+@pytest.mark.parametrize("name", ON_WARPGROUPS)
+def test_a_long_epilogue_on_warpgroups(name):
+    a, b = whole((200, 64), np.float16, seed=0), whole((64, 264), np.float16, seed=1)
+    with forced(name):
+        c = cm.jit(lambda a, b: abs(cm.sin(cm.matmul(a, b, dtype=cm.float32))) ** 1.5)(a, b)
+    assert_within(c, np.abs(np.sin(a.astype(float) @ b.astype(float))) ** 1.5, 1e-6)
+
+
 @pytest.mark.parametrize("name", [name for name in INDEX if re.search("group_s[cp]", name)])
 def test_scaled_operands_in_batches(name):
     a, b = whole((3, 1, 200, 600), np.float32, seed=0), whole((2, 600, 300), np.float32, seed=1)
