@@ -70,11 +70,13 @@ static cm_status add_devices(cm_api api) {
     return status == CM_OUT_OF_MEMORY ? status : CM_OK;
 }
 
-// Drivers that give no UUID, or not the same one, are paired by their vendor and kind.
+// Drivers that give no UUID, or not the same one, are paired by their vendor and kind. NVIDIA's
+// give the same one.
 static bool are_twins(const cm_device *a, const cm_device *b, bool by_uuid) {
     if (a->info.api == b->info.api || strcmp(a->info.vendor, b->info.vendor) != 0) return false;
     if (a->info.kind == CM_CPU && !cm_debug_option("uuids", 0)) return false;
-    return by_uuid ? memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0 : a->info.kind == b->info.kind;
+    if (by_uuid) return memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
+    return a->info.kind == b->info.kind && strcmp(a->info.vendor, "NVIDIA") != 0;
 }
 
 // For each device, itself or else the twin that stands for it.
@@ -93,6 +95,7 @@ static void choose_among_twins(cm_device *out_chosen[CM_MAX_DEVICES]) {
 static bool is_better(const cm_device_info *a, const cm_device_info *b) {
     if (a->kind != b->kind) return a->kind < b->kind;
     if (a->tiers != b->tiers) return a->tiers > b->tiers;
+    if (a->api != b->api) return a->api < b->api;
     if (a->kind != CM_CPU && a->total_memory != b->total_memory)
         return a->total_memory > b->total_memory;
     return a->number < b->number;
