@@ -26,7 +26,6 @@ LOAD_CONSTANT(uint4, uint4, "v4.u32 {%0, %1, %2, %3}, [%4];", FOUR_WORDS)
 #undef Log
 #undef Sin
 #undef Cos
-#undef Pow
 #undef OpFDiv
 // A constant over a number is one instruction, where a division must first scale its operands.
 #define OpFDiv(a, b) \
@@ -37,7 +36,6 @@ LOAD_CONSTANT(uint4, uint4, "v4.u32 {%0, %1, %2, %3}, [%4];", FOUR_WORDS)
 #define Log(x) Log2(x) * M_LN2_F
 #define Sin(x) native_sin(x)
 #define Cos(x) native_cos(x)
-#define Pow(x, y) Exp2(y * Log2(x))
 
 #define Whole_OpAtomicFAddEXT(T, r, at, scope, order, x) \
     asm volatile("atom.global.add.f32 %0, [%1], %2;" : "=f"(r) : "l"(&at), "f"(x) : "memory")
