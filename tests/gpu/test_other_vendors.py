@@ -343,7 +343,8 @@ def test_every_kernel_is_valid(name, empty_cache_dir):
     assert not reports, f"{len(reports)} kernels are invalid:\n\n" + "\n\n".join(reports[:3])
 
     files = {path.relative_to(SHADERS).as_posix() for path in SHADERS.rglob("*.comp")}
-    unreached = files - {kernel.file for kernel in kernels}
+    only_opencl = {"attention/warpgroup.comp", "matmul/warpgroup.comp"}
+    unreached = files - only_opencl - {kernel.file for kernel in kernels}
     assert (unreached if portable else unreached & MATRIX_FILES) == files_out_of_reach(device)
     if device.facts["maxComputeSharedMemorySize"] >= 48 * 1024:
         assert unused_tiles == []

@@ -159,6 +159,7 @@ def test_arithmetic_geometry_and_matrices(dtype, scalar, prefix):
     for text, actual, expected in evaluate(cases, x, scalar, prefix, setup):
         # Vulkan lets a driver compute these with the precision of float32.
         is_rough = any(word in text for word in ("sqrt", "length", "distance", "normalize"))
+        is_rough |= text == "vec4(a)"  # It may also skip a conversion there and back.
         unit = max(epsilon(dtype), epsilon(np.float32) * is_rough)
         assert_within(actual, expected, 8 * unit * (1 + np.abs(expected)), text)
 
