@@ -112,7 +112,8 @@ static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
     glslang_spv_options_t options = {.disable_optimizer = true, .validate = launch->source != NULL};
     glslang.program_SPIRV_generate_with_options(program, GLSLANG_STAGE_COMPUTE, &options);
     const char *remarks = glslang.program_SPIRV_get_messages(program);
-    if (remarks && (log = strstr(remarks, "error: "))) goto done;
+    log = remarks ? strstr(remarks, "error: ") : NULL;
+    if (log) goto done;
     *out_count = glslang.program_SPIRV_get_size(program);
     *out_words = cm_malloc(*out_count * sizeof **out_words);
     if (*out_words)

@@ -208,9 +208,9 @@ static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *
     if (plan->shape) {
         cm_define_matrix_shape(&launch, plan->shape);
         cm_define(&launch, "UNIT_BYTES", plan->vector_bytes);
+        if (tile->kernel == CM_KERNEL_WARPGROUP)
+            return launch_warpgroups(&launch, product, plan, packed);
     }
-    if (tile->kernel == CM_KERNEL_WARPGROUP)
-        return launch_warpgroups(&launch, product, plan, packed);
     return cm_finish_launch(&launch, product, plan, packed,
                             tile->team ? plan->threads / tile->team : 1, cost_of(product, plan));
 }

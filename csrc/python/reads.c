@@ -1,6 +1,7 @@
 // Repeating what a trace read of Python's state, before each replay. See coopml/_watcher.py.
 #include "python/binding.h"
 
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than the pattern
 static bool matches(PyObject *value, PyObject *pattern) {
     if (value == pattern || pattern == Py_NotImplemented) return true;
     if (PyWeakref_CheckRefExact(pattern)) {
