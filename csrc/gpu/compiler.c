@@ -135,7 +135,10 @@ cm_status cm_compile(const cm_launch *launch, uint32_t **out_words, size_t *out_
     if (!file) return cm_fail(CM_COMPILE_FAILED, "there is no shader %s", launch->file);
     char preamble[CM_MAX_DEFINES_SIZE + sizeof launch->device->feature_defines + 128];
     bool broken = cm_debug_option("broken_tier", -1) == launch->tier;
-    snprintf(preamble, sizeof preamble, "%s%s%s\n", broken ? "#define main broken\n" : "",
+    // Parsing float64's functions takes a third of the time, so only kernels that name it get them.
+    snprintf(preamble, sizeof preamble, "%s#define USES_FLOAT64 %d\n%s%s\n",
+             broken ? "#define main broken\n" : "",
+             strstr(launch->defines, cm_dtypes[CM_FLOAT64].tag) != NULL,
              launch->device->feature_defines, launch->defines);
     // glslang's C interface promises nothing about threads.
     cm_mutex_lock(CM_COMPILER_MUTEX);

@@ -122,7 +122,7 @@ bool op_less(uint64_t a, int64_t b) { return b >= 0 && a < uint64_t(b); }
 #undef real
 #undef IS_FLOAT
 
-#if HAS_FLOAT64
+#if USES_FLOAT64
 #define real double
 #define IS_FLOAT 0
 #include "array/operations_real.glsl"

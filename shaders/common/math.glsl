@@ -45,7 +45,7 @@ const int KIND_none = 0, KIND_relu = 1, KIND_leaky_relu = 2, KIND_gelu = 3, KIND
 #undef real
 #undef IS_FLOAT
 
-#if HAS_FLOAT64
+#if USES_FLOAT64
 #define real double
 #define IS_FLOAT 0
 #include "common/math_double.glsl"
