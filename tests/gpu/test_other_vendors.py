@@ -17,6 +17,7 @@ from vendors import DEVICES
 
 HAS_TOOLS = shutil.which("spirv-val") and shutil.which("spirv-dis")
 pytestmark = [
+    pytest.mark.long,
     pytest.mark.needs("vulkan"),
     pytest.mark.skipif(not HAS_TOOLS, reason="needs SPIRV-Tools"),
 ]

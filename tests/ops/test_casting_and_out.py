@@ -68,6 +68,7 @@ def assert_as_numpy(calls, may_accept_more=False):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="other rules for **")
 class TestEveryDtype:
+    @pytest.mark.long
     def test_operators(self):
         for name in OPERATORS.split():
             forms = f"operator.{name}", f"operator.i{name.strip('_')}"

@@ -83,6 +83,7 @@ def affordable_cases():
     return [case.name for case in cases if not re.fullmatch(repeats, case.name)]
 
 
+@pytest.mark.long
 def test_every_case_passes_beside_the_peers(capsys, monkeypatch):
     monkeypatch.setitem(PEERS, "torch", lambda: Torch("cpu"))
     names = affordable_cases()

@@ -56,6 +56,7 @@ class Diarist:
         return [int(line) for line in path.read_text().split()] if path.exists() else []
 
 
+@pytest.mark.long
 def test_a_cluster_shares_out_devices_loads_once_and_survives_a_death(tmp_path):
     variables = {k: str(v) for k, v in two_devices(tmp_path).items() if v is not None}
     with (

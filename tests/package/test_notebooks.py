@@ -25,6 +25,7 @@ for number, name in (0, "shutil.disk_usage"), (1, "shutil.rmtree"), (3, "textwra
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "path",
     [
