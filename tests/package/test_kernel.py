@@ -571,3 +571,11 @@ def test_an_object_presents_itself_as_a_function():
         cm.Kernel("", {"f": cm.KernelFunction("g", "void f() {}")})(1)
     with pytest.raises(TypeError, match="network 'f' must be"):
         cm.Kernel("", {"f": print})
+
+
+def test_a_clamped_integer_equals_its_bound():
+    # NVIDIA's assembler has one instruction for all of this, which is wrong beyond the bound.
+    kernel = cm.Kernel("int k = max(min(x[i], 4), 0), z = x[15 - i]; y[i] = k + (k == 4 ? z : 7);")
+    x, y = np.arange(-4, 12, dtype=np.int32), cm.empty(16, cm.int32)
+    kernel(16, x=cm.asarray(x), y=y)
+    assert_same(y, np.where(x >= 4, 4 + x[::-1], 7 + x.clip(0)))

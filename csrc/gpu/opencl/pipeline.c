@@ -96,27 +96,49 @@ static cm_status read_binary(cl_program program, char **out_binary, size_t *out_
                      out_binary, NULL);
 }
 
-// See shaders/opencl/hopper.cl. OpenCL C cannot say how many workgroups are to share a compute
+// NVIDIA's assembler turns the signed `max(min(x, y), 0) == y` into an instruction that misses
+// x > y. Unsigned, the comparison is safe.
+static bool compares_clamp(const char *ptx) {
+    for (const char *at = ptx; (at = strstr(at, "\tmax.s32")); at++) {
+        char result[16], end;
+        if (sscanf(at, "%*s %15s %*s 0%c", result, &end) != 2) continue;
+        for (const char *use = at; (use = strstr(use + 1, result));) {
+            const char *line = use;
+            while (line > at && line[-1] != '\n') line--;
+            if (strncmp(line, "\tsetp.eq.s32", strlen("\tsetp.eq.s32")) == 0) return true;
+        }
+    }
+    return false;
+}
+
+// Builds NVIDIA's program again from its PTX, if that needs edits. For those of the warpgroup tier,
+// see shaders/opencl/hopper.cl. OpenCL C cannot say how many workgroups are to share a compute
 // unit's registers either, so that comes from the launch's define RESIDENT.
-static cm_status retarget(const cm_launch *launch, cl_program *program) {
+static cm_status edit_ptx(const cm_launch *launch, cl_program *program) {
     char bounds[] = ".minnctapersm 1 .reqntid";
     const char *resident = strstr(launch->defines, "RESIDENT ");
     if (resident) *strchr(bounds, '1') = resident[strlen("RESIDENT ")];
-    const char *const edits[][2] = {
-        {"//!", ""}, {".target sm_90", ".target sm_90a"}, {".reqntid", bounds}};
+    const char *const edits[][2] = {{"setp.eq.s32", "setp.eq.u32"},
+                                    {"//!", ""},
+                                    {".target sm_90", ".target sm_90a"},
+                                    {".reqntid", bounds}};
     char *binary = NULL;
     size_t size;
     cm_text ptx = {.status = read_binary(*program, &binary, &size)};
-    cl.ReleaseProgram(*program);
-    *program = NULL;
-    for (const char *at = binary; ptx.status == CM_OK && *at;) {
+    int count = launch->tier == CM_TIER_WARPGROUP ? CM_COUNT(edits)
+                                                  : ptx.status == CM_OK && compares_clamp(binary);
+    for (const char *at = binary; count && ptx.status == CM_OK && *at;) {
         int i = 0;
-        while (i < CM_COUNT(edits) && strncmp(at, edits[i][0], strlen(edits[i][0])) != 0) i++;
-        bool is_edited = i < CM_COUNT(edits);
-        cm_text_append(&ptx, is_edited ? edits[i][1] : at, is_edited ? strlen(edits[i][1]) : 1);
-        at += is_edited ? strlen(edits[i][0]) : 1;
+        while (i < count && strncmp(at, edits[i][0], strlen(edits[i][0])) != 0) i++;
+        cm_text_append(&ptx, i < count ? edits[i][1] : at, i < count ? strlen(edits[i][1]) : 1);
+        at += i < count ? strlen(edits[i][0]) : 1;
     }
-    cm_status status = ptx.status ?: build(launch, ptx.text, ptx.size + 1, program);
+    cm_status status = ptx.status;
+    if (count || status != CM_OK) {
+        cl.ReleaseProgram(*program);
+        *program = NULL;
+        if (status == CM_OK) status = build(launch, ptx.text, ptx.size + 1, program);
+    }
     cm_free(ptx.text);
     cm_free(binary);
     return status;
@@ -138,7 +160,8 @@ static cm_status build_from_source(const cm_launch *launch, cl_program *out_prog
                            ? cm_khronos_link(launch, source, &spirv, out_program)
                            : build(launch, source, 0, out_program);
     cm_free(spirv.text);
-    if (*out_program && launch->tier == CM_TIER_WARPGROUP) status = retarget(launch, out_program);
+    if (*out_program && cm_opencl_of(launch->device)->architecture >= 90)
+        status = edit_ptx(launch, out_program);
     if (*out_program &&
         (caches_source(launch) || read_binary(*out_program, &binary, &size) == CM_OK))
         cm_cache_write(launch->device, launch->defines, binary ?: source, size);
