@@ -255,6 +255,10 @@ static cm_status check_step(const cm_network *network, const step *run) {
     if (network->count > DEEPEST)
         return cm_fail(CM_BAD_VALUE, "a bank that trains has networks of at most %d layers, not %d",
                        DEEPEST, network->count);
+    // Only a broadcast view has so many, and its step would take hours.
+    if (run->x->shape.dims[0] > INT64_C(1) << 36)
+        return cm_fail(CM_BAD_VALUE, "a batch has at most 2**36 rows, and this one is %s",
+                       cm_format_shape(&run->x->shape).text);
     if (!network->fused || run->x->shape.ndim != 2 ||
         (counters && (cm_view_bytes(counters) != 16 || counters->offset != 0)))
         return cm_fail(CM_BAD_VALUE, "this network or this input cannot train in one kernel");
