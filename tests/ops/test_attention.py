@@ -102,6 +102,9 @@ def test_warpgroups(dtype, sizes):
             check(q, rising, v, scale=scale)
         check(q, np.broadcast_to(rising[..., -1:, :], k.shape), v, scale=2.0**30)  # All tie.
         check(q, k, v, normal((70, 1000)) > 0)
+        seen = np.arange(1000) % 333 < 300  # Some blocks have no hidden key.
+        for mask in seen, np.where(seen, 0, -3).astype(np.float32):
+            check(q, rising, v, mask)
         check(q[:1], k[:1], v[:1], causal=True, length=613)
         check(q, k, v, normal((70, 1000)), length=0)  # No workgroup has a key.
         check(q[:1], k[:1], v[:1], causal=True, length=5)  # Nor have most splits.

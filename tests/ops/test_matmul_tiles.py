@@ -114,6 +114,17 @@ def test_a_workgroup_takes_many_tiles_of_many_matrices(name, transposed):
 
 
 @pytest.mark.parametrize("name", ON_WARPGROUPS)
+def test_rows_of_16_bits_are_stored_whole_and_nothing_beside_them(name):
+    for m, n in (1, 8), (70, 136), (300, 520), (4100, 2056):
+        a, b = whole((2, m, 24), np.float16, seed=m), whole((24, n), np.float16, seed=n)
+        room = cm.full((2, m + 3, n + 16), 0.5, cm.float16)
+        with forced(name):
+            cm.matmul(a, b, out=room[:, 1:-2, 8:-8])
+        expected = (a.astype(np.float32) @ b.astype(np.float32)).astype(np.float16)
+        assert_same(room, np.pad(expected, [(0, 0), (1, 2), (8, 8)], constant_values=0.5))
+
+
+@pytest.mark.parametrize("name", ON_WARPGROUPS)
 def test_a_long_epilogue_on_warpgroups(name):
     a, b = whole((200, 64), np.float16, seed=0), whole((64, 264), np.float16, seed=1)
     with forced(name):
