@@ -35,6 +35,7 @@ static int answer(const void *value, size_t size, size_t room, void *out, size_t
 static int device_info(void *device, uint32_t question, size_t room, void *out, size_t *out_size) {
     if (question == 0x107A || question == 0x107B) // pointer alignment, stride multiple
         return answer(&(uint32_t){has_fault("alignment") ? 64 : 8}, 4, room, out, out_size);
+    if (question == 0x102D && has_fault("version")) return answer("6.0", 4, room, out, out_size);
     if (question != 0x1030) // extensions
         return DRIVER(DEVICE_INFO, device_info)(device, question, room, out, out_size);
     char names[16384] = "";

@@ -70,6 +70,15 @@ def test_only_shapes_that_the_kernels_can_use_are_listed(on_mock, shape, fault, 
     assert shapes == [[*map(int, shape.split()[:3]), "float16", "float32"]] * usable
 
 
+def vendors():
+    return [device.vendor for device in cm.devices()]
+
+
+def test_a_pocl_that_miscomputes_is_not_listed(on_mock):
+    assert "PoCL" in on_mock(vendors)[0]
+    assert "PoCL" not in on_mock(vendors, fault="version")[0]
+
+
 def tiers_of(profile, name):
     return sorted({kernel.tier for kernel in profile.kernels if kernel.name.startswith(name)})
 

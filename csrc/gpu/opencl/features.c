@@ -92,6 +92,8 @@ static void describe_tiers(cm_opencl *device) {
     if (device->architecture == 90 && device->writes_maps &&
         cm_settings.max_tier >= CM_TIER_WARPGROUP && info->int64)
         info->tiers |= 1U << CM_TIER_WARPGROUP;
+    // It wins the geometric mean of the benchmark there. No other GPU has been measured.
+    device->base.is_preferred = info->tiers >> CM_TIER_WARPGROUP & 1;
 }
 
 // With the debug option mimic, its kernels are written for NVIDIA's `architecture`, and not run.
@@ -111,6 +113,11 @@ cm_status cm_opencl_inspect(cm_opencl *device, cl_platform_id platform) {
         return cm_fail(CM_NO_DEVICE,
                        "%s lacks OpenCL's shared virtual memory, 64-bit addresses or a compiler",
                        device->base.info.name);
+    // Older ones ignore choose_method in shaders/opencl/prelude.cl.
+    const char *driver = device->base.info.driver, pocl[] = "Portable Computing Language ";
+    if (strncmp(driver, pocl, strlen(pocl)) == 0 && strtol(driver + strlen(pocl), NULL, 10) < 7 &&
+        device->base.info.kind == CM_CPU)
+        return cm_fail(CM_NO_DEVICE, "%s miscomputes some kernels; PoCL 7 works", driver);
     device->shares_memory = sharing & CL_DEVICE_SVM_FINE_GRAIN_BUFFER &&
                             device->base.info.kind == CM_CPU && !cm_debug_option("staging", 0);
     device->stands_in = cm_debug_option("stand_in", 0);
