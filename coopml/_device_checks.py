@@ -76,5 +76,5 @@ def id_error(value: int, count: int, *_: int, owner: str = "there are") -> Index
     return IndexError(f"the id {value} is out of range: {owner} ids 0 to {count - 1}")
 
 
-# Kernels report these by themselves. Their order is that of shaders/common/checks.glsl.
+# Kernels report these by themselves. Their order is that of shaders/core/checks.glsl.
 _OVERFLOW, _SKIPPED, NETWORK_IDS = Check(overflow_error), Check(_steps_error), Check(id_error)

@@ -15,7 +15,7 @@ Kind: TypeAlias = type | str
 
 
 class Dtype(NamedTuple):
-    tag: str  # in shaders/common/dtypes.glsl
+    tag: str  # in shaders/core/dtypes.glsl
     glsl: str  # the type that the user's text sees
     size: int
 

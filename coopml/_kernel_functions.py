@@ -115,7 +115,7 @@ class _Layers:
         if self._encoder is not None:
             encoder = source.new_prefix()
             cost, _ = self._encoder.emit(source, encoder)
-        source.include_once("common/math.glsl")
+        source.include_once("core/math.glsl")
         entries, firsts = [], accumulate((family.members for family in families), initial=0)
         for family, first in zip(families, firsts, strict=False):
             function, (defines, tier) = source.new_prefix(), family.thread_defines()

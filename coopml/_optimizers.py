@@ -12,7 +12,7 @@ from ._storage import Description, fields
 from ._tracing import depends_on
 
 Rate: TypeAlias = float | Callable[[int], float]
-_SGD, _NESTEROV, _ADAM, _ADAMW = range(4)  # as cm_rule in csrc/ops/train.h
+_SGD, _NESTEROV, _ADAM, _ADAMW = range(4)  # as cm_rule in csrc/ops/train/train.h
 _NUMBERS = struct.Struct("10f")
 
 # The kernels compute in float32.

@@ -119,7 +119,7 @@ class _Module:
         return sum(self.size(self.by_id[pointer][2]) for pointer in pointers)
 
     def tag(self, type_id):
-        """A scalar type's name, as in shaders/common/dtypes.glsl."""
+        """A scalar type's name, as in shaders/core/dtypes.glsl."""
         name, bits, *rest = self.by_id[type_id]
         if name == "TypeInt":
             return ("i" if rest == ["1"] else "u") + bits

@@ -18,7 +18,7 @@ from .._storage import Storable
 from ._layers import Floats
 from ._table import Table
 
-# The limits of csrc/ops/encoding.c, which sees an encoding only at its first use.
+# The limits of csrc/ops/encoding/encoding.c, which sees an encoding only at its first use.
 MAX_WIDTH, MAX_TABLE_SIZE, MAX_PARTS, MAX_OCTAVES = 1 << 20, 1 << 30, 64, 64
 
 Kind = enum.IntEnum(
@@ -27,7 +27,7 @@ Kind = enum.IntEnum(
 
 
 class Part(NamedTuple):
-    """As cm_encoding_part in csrc/ops/encoding.h."""
+    """As cm_encoding_part in csrc/ops/encoding/encoding.h."""
 
     kind: int
     inputs: int

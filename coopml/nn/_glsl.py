@@ -107,7 +107,7 @@ def export(
 
 @functools.cache
 def _templates() -> dict[str, Template]:
-    _, *parts = re.split(r"^//// (.*)\n", _core.shader_text("export/network.glsl"), flags=re.M)
+    _, *parts = re.split(r"^//// (.*)\n", _core.shader_text("user/export.glsl"), flags=re.M)
     return {name: Template(text) for name, text in zip(parts[::2], parts[1::2], strict=True)}
 
 
@@ -140,7 +140,7 @@ def _pieces(
     dtype: np.dtype[Any],
     cooperative: bool,
 ) -> Iterator[tuple[str, dict[str, object]]]:
-    """The pieces of shaders/export/network.glsl in order, each with the values that are its own."""
+    """The pieces of shaders/user/export.glsl in order, each with the values that are its own."""
     *hidden, last = (layer.activation for layer in layers)
     on_vectors = {"relu", "leaky_relu"} if cooperative else set()
     functions = sorted(({*hidden} - on_vectors | {last}) - {"none", "softmax"})

@@ -48,7 +48,7 @@ class Batch(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """As cm_update in csrc/ops/train.h has it."""
+    """As cm_update in csrc/ops/train/train.h has it."""
 
     kind: int
     numbers: bytes
@@ -166,7 +166,7 @@ def _apply(
 
 
 def bind_update(network: _core.Network, rule: Rule, *arrays: Array | None) -> Callable[[], None]:
-    """The arrays are those of cm_update in csrc/ops/train.h."""
+    """The arrays are those of cm_update in csrc/ops/train/train.h."""
     return partial(network.update, rule[:-1], *arrays)
 
 

@@ -76,7 +76,7 @@ def check(stored: Quantized, bits: int, largest: float) -> None:
 
 
 def to_words(stored: Quantized) -> NDArray[np.uint32]:
-    """The device's layout, which csrc/ops/quantized.h describes."""
+    """The device's layout, which csrc/ops/matmul/quantized.h describes."""
     codes, groups = stored.codes.view(np.uint32), stored.scales.view(np.uint32) | stored.zero_points
     return np.hstack([_to_blocks(codes, _RUN_WORDS), _to_blocks(groups, 1)])
 

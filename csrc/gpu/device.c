@@ -61,7 +61,7 @@ void cm_finish_description(cm_device *device, bool rounds_float16, const char *n
     info->max_allocation -= info->max_allocation % CM_BUFFER_ALIGNMENT;
     if (cm_settings.memory_limit)
         info->total_memory = CM_MIN(info->total_memory, cm_settings.memory_limit);
-    // For shaders/common/prelude.glsl. The text is also part of the disk cache's key.
+    // For shaders/core/prelude.glsl. The text is also part of the disk cache's key.
     snprintf(device->feature_defines, sizeof device->feature_defines,
              "#define HAS_FLOAT16 %d\n#define HAS_FLOAT16_ROUNDING %d\n#define HAS_INT64 %d\n"
              "#define HAS_FLOAT64 %d\n#define HAS_STORAGE8 %d\n#define HAS_STORAGE16 %d\n"

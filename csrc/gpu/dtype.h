@@ -23,7 +23,7 @@ typedef enum { CM_KIND_BOOL, CM_KIND_UNSIGNED, CM_KIND_SIGNED, CM_KIND_FLOAT } c
 
 typedef struct {
     const char *name; // NumPy's
-    const char *tag;  // the suffix of its definitions in shaders/common/dtypes.glsl
+    const char *tag;  // the suffix of its definitions in shaders/core/dtypes.glsl
     cm_kind kind;
     int size;
 } cm_dtype_info;

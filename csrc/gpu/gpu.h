@@ -274,7 +274,7 @@ cm_status cm_preprocess(const char *text, char **out_text);
 
 // ---- Checks ----
 //
-// A kernel that finds bad input reports it in its thread's record (shaders/common/checks.glsl).
+// A kernel that finds bad input reports it in its thread's record (shaders/core/checks.glsl).
 // CM_CHECK_FAILED then ends that thread's next download, or any thread's download of a result.
 // Buffers from before a check are safe from it: a launch that would write into one from data
 // that depends on a checked buffer waits for the verdict first.

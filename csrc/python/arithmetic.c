@@ -1,7 +1,7 @@
 // The elementwise functions and the Array's operators, generated from the table of operations.
 #include <math.h>
 
-#include "ops/promotion.h"
+#include "ops/core/promotion.h"
 #include "python/binding.h"
 
 // Python's own numbers take the dtype of the other operand, if that is of their kind.

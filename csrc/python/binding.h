@@ -17,7 +17,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include "ops/elementwise.h"
+#include "ops/expression/elementwise.h"
 
 // Python's tables store every kind of function as one type.
 #define CM_FUNCTION(function) ((PyCFunction)(void (*)(void))(function))
@@ -174,7 +174,7 @@ const char *cm_lasting_name(PyObject *name);
 
 bool cm_add_reads(PyObject *module);
 
-// ---- user_kernel.c ----
+// ---- user/kernel.c ----
 
 bool cm_add_user_kernels(PyObject *module);
 

@@ -1,5 +1,5 @@
 // conv2d and the pools.
-#include "ops/convolution.h"
+#include "ops/window/convolution.h"
 #include "python/binding.h"
 
 static int parse_pair(PyObject *object, void *out_pair) {

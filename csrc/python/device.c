@@ -1,5 +1,5 @@
 // The Device type, and the default device.
-#include "ops/tiers.h"
+#include "ops/core/tiers.h"
 #include "python/binding.h"
 
 typedef struct {

@@ -1,5 +1,5 @@
 // The Encoding type, which coopml.nn wraps.
-#include "ops/encoding.h"
+#include "ops/encoding/encoding.h"
 #include "python/binding.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 // Python objects to Arrays, and Arrays to NumPy.
-#include "ops/promotion.h"
-#include "ops/trace.h"
+#include "ops/core/promotion.h"
+#include "ops/graph/trace.h"
 #include "python/binding.h"
 
 // Whether it is a number, a plain NumPy array, or lists of those. Lists that nest too deeply are

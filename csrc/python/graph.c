@@ -1,6 +1,6 @@
 // Tracing and the Graph type, which coopml.jit wraps.
-#include "ops/tiers.h"
-#include "ops/trace.h"
+#include "ops/core/tiers.h"
+#include "ops/graph/trace.h"
 #include "python/binding.h"
 
 typedef struct {

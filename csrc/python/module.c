@@ -1,8 +1,8 @@
 // The module coopml._core, and its functions that belong to no larger subject.
 #define CM_IMPORTS_NUMPY
-#include "ops/activation.h"
-#include "ops/promotion.h"
-#include "ops/trace.h"
+#include "ops/core/promotion.h"
+#include "ops/expression/activation.h"
+#include "ops/graph/trace.h"
 #include "python/binding.h"
 
 cm_hooks cm_python;

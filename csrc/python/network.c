@@ -1,7 +1,7 @@
 // The Network type, which coopml.nn wraps.
 #include "python/network.h"
 
-#include "ops/bank.h"
+#include "ops/mlp/bank.h"
 
 static PyTypeObject *network_type;
 

@@ -1,7 +1,7 @@
 // The Network type, which network.c and training.c share.
 #pragma once
 
-#include "ops/mlp.h"
+#include "ops/mlp/mlp.h"
 #include "python/binding.h"
 
 typedef struct {

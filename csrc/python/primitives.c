@@ -1,9 +1,9 @@
 // The kernels that the array functions are built from, but for the elementwise ones and products.
-#include "ops/index.h"
-#include "ops/promotion.h"
-#include "ops/random.h"
-#include "ops/scan.h"
-#include "ops/sort.h"
+#include "ops/array/index.h"
+#include "ops/array/random.h"
+#include "ops/array/scan.h"
+#include "ops/array/sort.h"
+#include "ops/core/promotion.h"
 #include "python/binding.h"
 
 int cm_parse_view(PyObject *object, void *out_view) {

@@ -1,8 +1,8 @@
 // matmul, linear and attention, and the tuning of products.
-#include "ops/attention.h"
-#include "ops/matmul.h"
-#include "ops/matmul_plan.h"
-#include "ops/quantized.h"
+#include "ops/attention/attention.h"
+#include "ops/matmul/matmul.h"
+#include "ops/matmul/plan.h"
+#include "ops/matmul/quantized.h"
 #include "python/binding.h"
 
 static PyObject *unless_none(PyObject *object) {

@@ -1,5 +1,5 @@
 // Starting and ending the core under Python's lock, and its switches.
-#include "ops/tiers.h"
+#include "ops/core/tiers.h"
 #include "python/binding.h"
 
 static void *unlock(void) {

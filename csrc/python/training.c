@@ -1,5 +1,5 @@
 // The methods and functions that train a Network. coopml.nn checks what users pass.
-#include "ops/train.h"
+#include "ops/train/train.h"
 #include "python/network.h"
 
 int cm_parse_optional_view(PyObject *object, void *out_view) {

@@ -1,7 +1,7 @@
 // The UserKernel type, which coopml.Kernel wraps.
-#include "ops/user_kernel.h"
+#include "ops/user/kernel.h"
 
-#include "ops/tiers.h"
+#include "ops/core/tiers.h"
 #include "python/binding.h"
 
 typedef struct {

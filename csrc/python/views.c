@@ -1,5 +1,5 @@
 // Indexing, reshaping and transposing: the Array methods that make views.
-#include "ops/promotion.h"
+#include "ops/core/promotion.h"
 #include "python/binding.h"
 
 // A view of one element, moved to a copy of that element.

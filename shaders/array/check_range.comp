@@ -2,8 +2,8 @@
 #extension GL_GOOGLE_include_directive : require
 // Reports an integer that is not from `low` up to `end`. A thread takes ITEMS of them.
 // Defines: VALUE_T, ITEMS.
-#include "common/prelude.glsl"
-#include "common/checks.glsl"
+#include "core/prelude.glsl"
+#include "core/checks.glsl"
 
 struct Arguments {
     address values, record, dependents[2];  // the last only for the runtime
@@ -11,7 +11,7 @@ struct Arguments {
     uint kind, detail;
     index count, stride;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 #define IS_SIGNED (CONVERT(VALUE_T, -1) < 0)
 

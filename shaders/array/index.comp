@@ -4,7 +4,7 @@
 // GATHERS, and else of the result. A thread's lanes share their position.
 // Defines: POSITION_T; FROM_ACCESS; CLIPS (a position out of range reads the nearer end).
 #define OWN_ARGUMENTS index count, axis_length, axis_stride;
-#include "array/loop.glsl"
+#include "expression/loop.glsl"
 
 void main() {
     index number = index(group_index()) * THREADS + int(gl_LocalInvocationIndex);

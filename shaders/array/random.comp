@@ -3,7 +3,7 @@
 // Random numbers from Philox4x32-10 (Salmon et al., 2011). The state holds the key and the number
 // of the draw, and a thread's own number completes the counter, so a result does not depend on the
 // device. A thread makes LANES values. Defines: TASK; OUT_T.
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 
 #define UNIFORM 0
 #define NORMAL 1
@@ -15,7 +15,7 @@ struct Arguments {
     uvec2 low, span;
     index count;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 uvec4 philox(uvec4 counter, uvec2 key) {
     [[unroll]] for (int round = 0; round < 10; round++) {
@@ -45,7 +45,7 @@ uvec4 make(uvec4 counter, uvec2 key) {
     return uvec4(add_wide(args.low, bits) & ~0u >> 32 - 8 * MIN(SIZE(OUT_T), 4), 0, 0);
 }
 #elif TASK != ADVANCE
-#include "array/operations.glsl"
+#include "expression/operations.glsl"
 #define value_t VALUE(OUT_T)
 #define OUT_ID JOIN(id_, OUT_T)
 

@@ -9,9 +9,9 @@
     index rows;                  \
     int rounds, splits, groups;  \
     address totals;
-#include "array/loop.glsl"
-#include "array/lanes.glsl"
-#include "array/team.glsl"
+#include "expression/loop.glsl"
+#include "expression/lanes.glsl"
+#include "expression/team.glsl"
 
 #define term_t VALUE(TERM_T)
 

@@ -4,7 +4,7 @@
 #define OWN_ARGUMENTS                                     \
     index count, haystack_length, haystack_stride, right; \
     address haystack;
-#include "array/loop.glsl"
+#include "expression/loop.glsl"
 #include "array/keys.glsl"
 
 void main() {

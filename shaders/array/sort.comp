@@ -6,7 +6,7 @@
 //   COUNT_DIGITS  counts each value of one byte of the keys: `counts` is (row, digit, tile)
 //   MOVE_DIGITS   moves a tile to its places in that byte's order, given the counts' running sums
 // Defines: STAGE; KEY_T; POSITIONS (each value carries where it came from).
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 
 #define RANK_ROWS 0
 #define SORT_TILES 1
@@ -19,7 +19,7 @@ struct Arguments {
     index size;
     int row_length, sorted_length, tiles, keep, byte, descending, wide_positions;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 #include "array/keys.glsl"
 
 // A value's bits, and then its position.

@@ -2,7 +2,7 @@
 // its own digits, so one scan of all counters, by digit and then by thread, ranks every element.
 #define TEAM THREADS
 #define op_add(a, b) ((a) + (b))
-#include "array/team.glsl"
+#include "expression/team.glsl"
 
 Element elements[ITEMS];
 // Counters and elements take turns here. The padding spreads strided accesses over the banks.

@@ -1,7 +1,7 @@
 // The softmax of the kernels on matrix units, whose rows stay in their subgroups' registers.
 // Defines: those of quads.glsl; ROW_, SCORE_ and VALUE_FRAGMENTS, as in coopmat.comp.
-#include "common/matrices.glsl"
-#include "common/repeat.glsl"
+#include "core/matrices.glsl"
+#include "core/repeat.glsl"
 #include "attention/quads.glsl"
 
 #define EACH_FRAGMENT(statement) REPEAT(ROW_FRAGMENTS, i, statement)

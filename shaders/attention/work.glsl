@@ -7,7 +7,7 @@
 // MASK_T, if there is a mask, and MASK_BY_KEY (all rows have the same); LENGTH_T, if there are
 // lengths; FILL_BITS, of the float at or below which a mask replaces a score; SPLIT (several
 // workgroups share out a row's keys).
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 
 #if IN_FLOAT64
 #define SUM_T f64
@@ -28,7 +28,7 @@ struct Arguments {
     int matrices, heads, queries, keys;  // heads is of one matrix
     int tiles, splits;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 const int VECTOR = 16 / SIZE(IN_T);
 #define HEADS (GROUPED != 0 ? args.heads : 1)
@@ -118,7 +118,7 @@ uvec4 fetch(const int operand, int line, int column) {
 // Scores are exponents of 2, which saves a multiplication. That would overflow the usual additive
 // masks, and cost float64 digits, so there they are exponents of e.
 #if IN_FLOAT64
-#include "array/operations.glsl"
+#include "expression/operations.glsl"
 const double SCORE_UNIT = 1;
 double power(double x) { return math_exp(x); }
 #else

@@ -1,15 +1,15 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // Turns the fixed-point sums of table_gradient.comp into floats. A thread has one.
-#include "common/prelude.glsl"
-#include "common/math.glsl"
+#include "core/prelude.glsl"
+#include "core/math.glsl"
 #include "encoding/fixed_point.glsl"
 
 struct Arguments {
     address gradient, sums, largest;
     int row_bits, count;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 void main() {
     int place = group_index() * THREADS + int(gl_LocalInvocationIndex);

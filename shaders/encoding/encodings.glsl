@@ -2,14 +2,14 @@
 // Defines: ENCODING_INPUTS, ENCODING_WIDTH; ENCODING_PARTS, a list of ENCODING_PART(a Part's
 // members). Those are constants once these functions are inlined, so only what is used is compiled.
 // CONSTANT_COLUMNS says that the features' numbers are constants too.
-#include "common/math.glsl"
+#include "core/math.glsl"
 
 // A member of a kernel's `Arguments`, which cm_pass_encoding fills.
 struct Encoding {
     address constants, table;
 };
 
-// As in csrc/ops/encoding.h.
+// As in csrc/ops/encoding/encoding.h.
 const int IDENTITY_PART = 0, FREQUENCY_PART = 1, TRIANGLE_WAVE_PART = 2, ONE_BLOB_PART = 3;
 const int HARMONICS_PART = 4, ONES_PART = 5, GRID_PART = 6, TILED_GRID_PART = 7;
 const int NEAREST_VERTEX = 0, LINEAR_BLEND = 1, SMOOTH_BLEND = 2;

@@ -1,7 +1,7 @@
 // What the encodings' own kernels share. A row has TASKS threads, of which BAND are adjacent.
 // Workgroups finish one band of all rows before the next, to keep a few levels in the cache.
 // Defines: TASKS, BAND. The kernel defines OWN_ARGUMENTS.
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 #include "encoding/encodings.glsl"
 
 struct Arguments {
@@ -11,7 +11,7 @@ struct Arguments {
     int groups_a_band;
     OWN_ARGUMENTS
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 // The point of the part's own feature `column`, in the row that starts at `x`.
 vec4 load_point(const Part part, address x, int column) {

@@ -2,7 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // The product on subgroup-scope cooperative matrices, fed through shared memory.
 #include "matmul/product.glsl"
-#include "common/matrices.glsl"
+#include "core/matrices.glsl"
 #include "matmul/operands.glsl"
 #define STEP_K MMA_K
 #include "matmul/pipeline.glsl"

@@ -5,7 +5,7 @@
 // Defines: TILE_K; STAGES (slices a loop body); A_ALONG_K, B_ALONG_K; C_STORED_AS (the use of the
 // matrix that holds the result, if any can).
 #include "matmul/product.glsl"
-#include "common/matrices.glsl"
+#include "core/matrices.glsl"
 #include "matmul/epilogue.glsl"
 
 #define MATRIX(T, rows, columns, use) coopmat<ELEMENT(T), gl_ScopeWorkgroup, rows, columns, use>

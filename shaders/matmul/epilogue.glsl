@@ -2,7 +2,7 @@
 // Defines: EPILOGUE, RESULT_NODE and RESULT_T, unless the sums are only cast; C_ALIGNED (a run is
 // one store); RUN_BYTES (for each extra, the size of a run if that is one load, and else 0).
 #ifdef EPILOGUE
-#include "array/steps.glsl"
+#include "expression/steps.glsl"
 #else
 #define RESULT_T SUM_T
 #endif

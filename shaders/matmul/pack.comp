@@ -6,7 +6,7 @@
 // Defines: PACKS_B (the operand is B); UNIT_BYTES (of a vector of packed elements); TO_ROWS (C is
 // instead a padded matrix whose rows run along K, with the planes of each TILE_N values in turn).
 #include "matmul/product.glsl"
-#include "common/matrices.glsl"
+#include "core/matrices.glsl"
 #include "matmul/operands.glsl"
 #include "matmul/packing.glsl"
 #include "matmul/scaling.glsl"

@@ -7,7 +7,7 @@
 // their sums, so those move on to float32 additions after every TILE_K terms.
 #define PACKED_OPERANDS
 #include "matmul/product.glsl"
-#include "common/matrices.glsl"
+#include "core/matrices.glsl"
 #include "matmul/packing.glsl"
 #define STORAGE_SIZE 0
 #include "matmul/fragments.glsl"

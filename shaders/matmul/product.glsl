@@ -3,7 +3,7 @@
 // Defines: IN_T, SUM_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; OPERANDS (A, B, C and the epilogue's);
 // CONSTANTS (the epilogue's); A_CLAMPED, B_CLAMPED (a tile may reach past the edge);
 // WINDOWS (each row of A is a window of an image); and those of operands.glsl and epilogue.glsl.
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 
 #define sum_t VALUE(SUM_T)
 
@@ -46,7 +46,7 @@ struct Arguments {
 #endif
 #endif
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 // Keeps a driver from simplifying what it should leave alone.
 #define UNKNOWN_ZERO (args.splits >> 30)

@@ -9,8 +9,8 @@
 // free, so the right factor just follows it. A quad's four loads cover two groups, so each row of A
 // takes two columns, each with zeros for the other group, and the sums are scaled apart.
 #include "matmul/product.glsl"
-#include "common/matrices.glsl"
-#include "common/repeat.glsl"
+#include "core/matrices.glsl"
+#include "core/repeat.glsl"
 #include "matmul/operands.glsl"
 #include "matmul/epilogue.glsl"
 #extension GL_KHR_shader_subgroup_shuffle : require

@@ -1,4 +1,4 @@
-// A B of quantised weights, which are unpacked in registers. Its layout is in csrc/ops/quantized.h.
+// A B of quantised weights, which are unpacked in registers. Its layout is in csrc/ops/matmul/quantized.h.
 // Defines: BITS, GROUP_SIZE.
 
 struct Codes {

@@ -1,6 +1,6 @@
 // float32 operands on float16 matrix units. Each row of A and column of B is scaled by the power of
 // two that puts its largest magnitude just below float16's limit, so any finite range works.
-#include "common/math.glsl"
+#include "core/math.glsl"
 
 int exponent_to_add(float largest) {
     return 14 - normal_exponent(largest);

@@ -15,7 +15,7 @@
 #define FIRST_ARGUMENTS address maps;  // two for each workgroup
 #define BAND 16
 #include "matmul/product.glsl"
-#include "common/matrices.glsl"
+#include "core/matrices.glsl"
 
 // A product has 64 rows, of which each subgroup of the warpgroup gets 16.
 #define OWN_CORNER ivec2(gl_SubgroupID % (TURNS != 0 ? 4 : 8) * MMA_M, 0)

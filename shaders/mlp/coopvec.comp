@@ -4,13 +4,13 @@
 // Defines: those of network.glsl and thread.glsl; DEPTH; STAGED (rows are so long that they should
 // pass through shared memory). With those of ids.glsl it runs a bank whose rows are not grouped:
 // it takes the tiles that ask for one or two networks, and marks the others as left.
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 #ifdef ID_T
-#include "group/ids.glsl"
+#include "mlp/group_ids.glsl"
 #define OWN_ARGUMENTS Ids ids; address left;
 #endif
 #include "mlp/network.glsl"
-#include "common/matrices.glsl"
+#include "core/matrices.glsl"
 #define NETWORK network
 #include "mlp/thread.glsl"
 

@@ -1,8 +1,8 @@
 // What running and training a network on cooperative matrices share.
 // Defines: BY_THREAD (each thread's elements of a fragment of weights lie side by side);
 // SAME_LAYOUTS (float16 and float32 sums keep a thread's eight elements in the same places).
-#include "common/matrices.glsl"
-#include "common/repeat.glsl"
+#include "core/matrices.glsl"
+#include "core/repeat.glsl"
 
 layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Vectors {
     uvec4 values[];

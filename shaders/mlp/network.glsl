@@ -1,7 +1,7 @@
 // What the fused network kernels share: their arguments, their layers and their tiles of rows.
 // Defines: those of rows.glsl; OUTPUTS; WIDTH (room for the widest layer); ROWS (in a tile);
 // IN_BANK; CHECKS_OVERFLOW; and the list LAYERS of LAYER(id, repeats, inputs, outputs, activation, bias).
-#include "common/math.glsl"
+#include "core/math.glsl"
 
 struct Arguments {
 #if GROUPED
@@ -16,7 +16,7 @@ struct Arguments {
     index rows, row_stride, column_stride;
     int tiles_a_group;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 #include "mlp/rows.glsl"
 #include "mlp/overflow.glsl"
 
@@ -69,7 +69,7 @@ index tile_count() {
     return LOAD(i32, args.first_tiles, args.members) - LOAD(i32, args.first_tiles, 0);
 }
 
-// As group/rows.comp describes it.
+// As mlp/group_rows.comp describes it.
 Tile find_tile(index number) {
     uvec4 words = load_bytes(advance(args.tiles, LOAD(i32, args.first_tiles, 0) + number, 8), 8);
     int member = int(words.y & 0xFFFF) - args.first_slot;

@@ -3,14 +3,14 @@
 // For a float16 network that runs layer by layer: reports a layer's output that is not finite,
 // though its row of the network's inputs is. A thread takes eight outputs.
 // Defines: those of overflow.glsl.
-#include "common/prelude.glsl"
-#include "common/checks.glsl"
+#include "core/prelude.glsl"
+#include "core/checks.glsl"
 
 struct Arguments {
     address record, x, y;
     index count, outputs, row_stride, column_stride;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 #include "mlp/overflow.glsl"
 
 void main() {

@@ -1,7 +1,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // Writes float32 parameters into all the copies that a network runs on, one for each thread.
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 #include "mlp/copies.glsl"
 
 struct Arguments {
@@ -9,7 +9,7 @@ struct Arguments {
     address parameters;
     int first_member, count;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 #include "mlp/places.glsl"
 
 void main() {

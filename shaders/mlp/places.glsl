@@ -1,4 +1,4 @@
-// Where each float32 parameter goes in the copies that a network runs on (csrc/ops/mlp_internal.h).
+// Where each float32 parameter goes in the copies that a network runs on (csrc/ops/mlp/internal.h).
 // `args` must have Copies `copies`. Defines: NET_T; IN_BLOCKS (else weights are row-major);
 // FOR_MATRICES, FOR_QUADS and FOR_VECTORS (whether it has those copies).
 #include "mlp/blocks.glsl"

@@ -4,13 +4,13 @@
 // positions, and writes each thread's eight elements side by side; or nothing, if it has not eight.
 // After those it writes the positions again, if operands and sums have the layout of quads.comp.
 // Defines: TRY_QUADS.
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 
 struct Arguments {
     address positions, order;
 };
-#include "common/arguments.glsl"
-#include "common/matrices.glsl"
+#include "core/arguments.glsl"
+#include "core/matrices.glsl"
 
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Halves {
     float16_t values[];

@@ -5,7 +5,7 @@
 // columns that one load fetches. So rows need no shared memory: not on the way in, between layers,
 // or on the way out. A subgroup takes a tile of ROWS rows, or in a bank several in turn.
 // Defines: those of network.glsl; ACROSS (blocks in WIDTH); WRITTEN_OUT (no loop over layers).
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 #include "mlp/network.glsl"
 #include "mlp/fragments.glsl"
 #include "mlp/quads.glsl"

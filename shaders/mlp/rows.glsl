@@ -2,7 +2,7 @@
 // `args` must have x, row_stride and column_stride.
 // Defines: X_T (the input's dtype), NET_T, NET_SIZE; INPUTS (the first layer's); X_ALIGNED; GROUPED
 // (the kernel takes places in `args.order`, which lists the rows network by network).
-#include "common/checks.glsl"
+#include "core/checks.glsl"
 #include "mlp/blocks.glsl"
 
 // Places from `end` on repeat the last row.

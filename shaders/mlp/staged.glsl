@@ -1,7 +1,7 @@
 // For kernels that keep a tile in shared memory: moving it in, through the layers, and out.
 // Defines: SOFTMAX_LAYER (its id, or -1; its logits stay float32). The kernel defines TEAM, the
 // threads that share a tile, and TEAM_BARRIER.
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 #include "mlp/network.glsl"
 
 // The kernel defines these. `row` counts within the rows that it holds in shared memory.

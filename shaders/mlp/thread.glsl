@@ -72,7 +72,7 @@ void OWN(_plainly)(address memory) {
 #endif
 
 #if THREAD_VECTORS
-#include "common/vectors.glsl"
+#include "core/vectors.glsl"
 
 // Unless it `finishes`, it leaves out the last layer's activation.
 VECTOR(THREAD_OUTPUTS) OWN(_on_vectors)(address memory, VECTOR(THREAD_INPUTS) v0,

@@ -1,13 +1,13 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // The coopvec tier's self-test: C = A * B.T, with a row of A for each thread. Defines: M, N, K.
-#include "common/prelude.glsl"
-#include "common/vectors.glsl"
+#include "core/prelude.glsl"
+#include "core/vectors.glsl"
 
 struct Arguments {
     address a, b, c;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 void main() {
     int row = group_index() * THREADS + int(gl_LocalInvocationIndex);

@@ -10,7 +10,7 @@
 #define TEAM_BARRIER barrier
 #define OWN_ARGUMENTS address vector_sums, vector_places, partial_places;
 #include "train/step.glsl"
-#include "common/vectors.glsl"
+#include "core/vectors.glsl"
 
 const int PITCH = WIDTH / 8 | 1;
 

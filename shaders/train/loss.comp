@@ -3,8 +3,8 @@
 // The loss of row-major float32 logits, for networks that train layer by layer. A thread owns eight
 // outputs, or a whole row if they are coupled. It writes their gradient, and their part of the
 // loss.
-#include "common/prelude.glsl"
-#include "common/math.glsl"
+#include "core/prelude.glsl"
+#include "core/math.glsl"
 #include "train/objective.glsl"
 
 struct Arguments {
@@ -12,7 +12,7 @@ struct Arguments {
     address logits, gradient, parts;
     index rows;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 #include "train/losses.glsl"
 
 Eight get_logits(Row row, int eight) {

@@ -10,8 +10,8 @@
 // the list LAYERS of LAYER(id, inputs, outputs, bias); the lists WIDTHS (of inputs) and ACTIVATIONS
 // of CASE(value, a bit for each layer with it); INPUT_GRADIENT.
 // The kernel defines TEAM, TEAM_ROWS and TEAM_BARRIER.
-#include "common/prelude.glsl"
-#include "common/math.glsl"
+#include "core/prelude.glsl"
+#include "core/math.glsl"
 #include "train/objective.glsl"
 #include "train/summary.glsl"
 
@@ -30,7 +30,7 @@ struct Arguments {
     OWN_ARGUMENTS
 #endif
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 #include "mlp/rows.glsl"
 #include "train/losses.glsl"
 
@@ -85,7 +85,7 @@ bool keeps_output(int layer) { return activation_of(layer) <= KIND_leaky_relu; }
 ivec3 starts_of(int layer) { ivec3 starts = ivec3(0); LAYERS return starts; }
 #undef LAYER
 
-// The copies of the weights, as in csrc/ops/mlp_internal.h.
+// The copies of the weights, as in csrc/ops/mlp/internal.h.
 const int PLAIN = 0, FRAGMENTS = 1, TRANSPOSED_FRAGMENTS = 2;
 #if GROUPED
 int chosen;

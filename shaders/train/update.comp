@@ -5,9 +5,9 @@
 // Defines: RULE; those of mlp/places.glsl; PARTIALS (the gradient is partial sums); SHARERS (the
 // threads that add up those of one parameter); TABLE_ITEMS (values a thread); GROUPED (`starts`
 // tells each member's rows, and so its partial sums; one without rows is not stepped).
-#include "common/prelude.glsl"
-#include "common/checks.glsl"
-#include "array/operations.glsl"
+#include "core/prelude.glsl"
+#include "core/checks.glsl"
+#include "expression/operations.glsl"
 #include "mlp/copies.glsl"
 #include "train/summary.glsl"
 
@@ -28,9 +28,9 @@ struct Arguments {
     float lr, beta1, rest1, beta2, rest2;  // a rest is 1 - beta, which float would round
     float eps, weight_decay, ema_rest, clip_norm, table_weight_decay;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 #define TEAM THREADS
-#include "array/team.glsl"
+#include "expression/team.glsl"
 #include "mlp/places.glsl"
 
 const int PER_GROUP = THREADS / SHARERS;

@@ -6,8 +6,8 @@
 #if HAS_FLOAT_ATOMICS
 #extension GL_EXT_shader_atomic_float : require
 #endif
-#include "common/prelude.glsl"
-#include "common/checks.glsl"
+#include "core/prelude.glsl"
+#include "core/checks.glsl"
 
 // The words are each array's length, with its shape and strides if it is not contiguous, and then
 // the scalars. The last array is the `Spare` of arrays.glsl.
@@ -16,7 +16,7 @@ struct Arguments {
     uint threads;
     uint words[WORDS];
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 int cm_thread = group_index() * THREADS + int(gl_LocalInvocationIndex);
 

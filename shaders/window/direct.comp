@@ -9,8 +9,8 @@
 #define BAND 1
 #include "matmul/product.glsl"
 #include "matmul/epilogue.glsl"
-#include "array/identities.glsl"
-#include "array/operations.glsl"
+#include "expression/identities.glsl"
+#include "expression/operations.glsl"
 #include "window/places.glsl"
 
 // The maximum of a window that lies wholly in the padding.

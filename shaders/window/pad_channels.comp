@@ -3,7 +3,7 @@
 // Copies images so that their channels are adjacent, and fills up each group's with zeros.
 // A thread writes one run of four.
 // Defines: ELEMENT_SIZE.
-#include "common/prelude.glsl"
+#include "core/prelude.glsl"
 
 struct Arguments {
     address source, result;
@@ -12,7 +12,7 @@ struct Arguments {
     index result_image_stride;
     index image_stride, line_stride, pixel_stride, channel_stride;
 };
-#include "common/arguments.glsl"
+#include "core/arguments.glsl"
 
 const int RUN = 4, PER_STORE = MIN(RUN, 16 / ELEMENT_SIZE);
 

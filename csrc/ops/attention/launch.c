@@ -1,0 +1,310 @@
+// Choosing a kernel of shaders/attention, and its defines and arguments.
+#include <string.h>
+
+#include "ops/attention/plan.h"
+#include "ops/core/tiers.h"
+#include "ops/mlp/mlp.h"
+
+enum {
+    TEAM = 8,          // as in direct.comp
+    MOST_REPEATS = 16, // that repeat.glsl can write out
+    FEW_TILE_ROWS = 64,
+    MOST_SPLITS = 64,
+    COMBINE_THREADS = 64,
+};
+
+typedef struct {
+    const char *name;
+    int subgroups, rows_each, keys, stages;
+    int largest_head; // beyond which its registers would not do
+    bool for_cpu;
+    int resident; // warpgroup tier only: the workgroups on a compute unit
+} matrix_tile;
+
+// The fastest first, where there is enough work.
+// clang-format off
+static const matrix_tile matrix_tiles[] = {
+    {.name = "attention_128x32", .subgroups = 4, .rows_each = 32, .keys = 32, .stages = 2,
+     .largest_head = 64},
+    {.name = "attention_128x64", .subgroups = 8, .rows_each = 16, .keys = 64, .stages = 1,
+     .largest_head = 128},
+    {.name = "attention_64x64", .subgroups = 4, .rows_each = 16, .keys = 64, .stages = 1,
+     .largest_head = 128},
+    {.name = "attention_64x32", .subgroups = 4, .rows_each = 16, .keys = 32, .stages = 1,
+     .largest_head = 256},
+    {.name = "attention_32x16", .subgroups = 2, .rows_each = 16, .keys = 16, .stages = 1,
+     .largest_head = 256, .for_cpu = true},
+};
+static const matrix_tile warpgroup_tiles[] = {
+    {.name = "attention_warpgroup_128x64", .subgroups = 8, .rows_each = 16, .keys = 64, .stages = 3,
+     .largest_head = 64, .resident = 2},
+    {.name = "attention_warpgroup_128x128", .subgroups = 8, .rows_each = 16, .keys = 128,
+     .stages = 3, .largest_head = 128, .resident = 1},
+    {.name = "attention_warpgroup_64x64", .subgroups = 4, .rows_each = 16, .keys = 64, .stages = 3,
+     .largest_head = 128, .resident = 2},
+};
+// clang-format on
+
+typedef struct {
+    const char *file, *name;
+    cm_tier tier;
+    int threads, rows, keys;
+    int shortest_split; // in keys: below this, a second kernel costs more than it saves
+    int64_t tiles, splits;
+    // On the matrix units:
+    const matrix_tile *tile;
+    const cm_matrix_shape *shape;
+    bool in_quads;
+} plan;
+
+static cm_dtype sum_dtype(const cm_attention_work *work) {
+    return work->dtype == CM_FLOAT64 ? CM_FLOAT64 : CM_FLOAT32;
+}
+
+static int64_t tiles_of(const cm_attention_work *work, int rows) {
+    return CM_CEIL_DIV(work->heads * work->queries, rows);
+}
+
+// ---- The choice ----
+
+static bool tile_fits(const cm_attention_work *work, const matrix_tile *tile,
+                      const cm_matrix_shape *shape, bool in_quads) {
+    const cm_device_info *info = cm_device_describe(work->device);
+    int key_size = CM_ROUND_UP(work->key_size, shape->k);
+    int value_size = CM_ROUND_UP(work->value_size, shape->n);
+    int key_pitch = key_size * 2 | 16, value_pitch = value_size * 2 | 16;
+    int shared_memory = CM_MAX(tile->stages * tile->keys * (key_pitch + value_pitch),
+                               tile->subgroups * tile->rows_each * key_pitch);
+    if (!in_quads)
+        shared_memory += tile->subgroups * shape->m * (CM_MAX(shape->n, shape->k) + 4) * 4;
+    int size = CM_MAX(key_size, value_size), threads = tile->subgroups * info->subgroup_size;
+    int loads =
+        CM_CEIL_DIV(CM_MAX(tile->subgroups * tile->rows_each, tile->keys) * size / 8, threads);
+    int repeats = CM_MAX(CM_MAX(key_size / shape->k, value_size / shape->n), loads);
+    if (info->kind == CM_CPU ? !tile->for_cpu : repeats > MOST_REPEATS) return false;
+    return size <= tile->largest_head && tile->rows_each % shape->m == 0 &&
+           tile->keys % shape->n == 0 && tile->keys % shape->k == 0 &&
+           shared_memory <= info->max_shared_memory && threads <= info->max_workgroup_size;
+}
+
+static int64_t stride_of(const cm_view *view, int axis) {
+    return view ? cm_broadcast_stride(view, 3, axis) : 0;
+}
+
+static bool is_aligned(const cm_attention_work *work) {
+    int64_t vector = 16 / cm_dtypes[work->dtype].size;
+    for (int operand = CM_Q; operand <= CM_V; operand++) {
+        const cm_view *view = work->views[operand];
+        int64_t size = operand == CM_V ? work->value_size : work->key_size;
+        if (stride_of(view, 2) != 1 ||
+            (size | view->offset | stride_of(view, 0) | stride_of(view, 1)) % vector != 0 ||
+            !cm_layout_is_aligned(&work->batch, operand, work->batch.rank, vector))
+            return false;
+    }
+    return true;
+}
+
+// A warpgroup's product is at least 64 x 64, which smaller work would fill with padding.
+static bool suits_warpgroups(const cm_attention_work *work) {
+    int size = CM_MAX(work->key_size, work->value_size);
+    return cm_allowed_tiers(work->device) >> CM_TIER_WARPGROUP & 1 && is_aligned(work) &&
+           size <= warpgroup_tiles[CM_COUNT(warpgroup_tiles) - 1].largest_head &&
+           work->value_size > 32 && work->key_size > 0 && work->keys > 0 &&
+           work->heads * work->queries > 32;
+}
+
+// Leaves the plan as it is if the matrix units cannot take the work.
+static cm_status choose_matrix_tile(const cm_attention_work *work, plan *chosen) {
+    const cm_device_info *info = cm_device_describe(work->device);
+    const cm_matrix_shape *shape = cm_find_matrix_shape(work->device, work->dtype, CM_FLOAT32);
+    if (!(cm_allowed_tiers(work->device) >> CM_TIER_COOPMAT & 1) || !info->shuffles || !shape ||
+        cm_dtypes[work->dtype].size != 2 || shape->n % 8 || shape->k % 8 ||
+        shape->m * 4 % info->subgroup_size)
+        return CM_OK;
+    bool warpgroups = suits_warpgroups(work), in_quads = warpgroups;
+    if (work->dtype == CM_FLOAT16 && !warpgroups)
+        CM_TRY(cm_has_quad_layout(work->device, &in_quads));
+    for (int i = 0; i < (warpgroups ? CM_COUNT(warpgroup_tiles) : CM_COUNT(matrix_tiles)); i++) {
+        const matrix_tile *tile = warpgroups ? &warpgroup_tiles[i] : &matrix_tiles[i];
+        if (warpgroups ? CM_MAX(work->key_size, work->value_size) > tile->largest_head
+                       : !tile_fits(work, tile, shape, in_quads))
+            continue;
+        int rows = tile->subgroups * tile->rows_each;
+        *chosen = (plan){.file = warpgroups ? "attention/warpgroup.comp" : "attention/coopmat.comp",
+                         .name = tile->name,
+                         .tier = warpgroups ? CM_TIER_WARPGROUP : CM_TIER_COOPMAT,
+                         .threads = tile->subgroups * info->subgroup_size,
+                         .rows = rows,
+                         .keys = tile->keys,
+                         .shortest_split = 256,
+                         .tile = tile,
+                         .shape = shape,
+                         .in_quads = in_quads};
+        // A tile of fewer rows is better where this one would leave rows or units idle.
+        if (rows <= FEW_TILE_ROWS || (work->heads * work->queries > rows / 2 &&
+                                      work->matrices * tiles_of(work, rows) >= info->compute_units))
+            break;
+    }
+    return CM_OK;
+}
+
+static plan direct_plan(const cm_attention_work *work) {
+    const cm_device_info *info = cm_device_describe(work->device);
+    int threads = info->kind == CM_CPU ? 64 : info->max_workgroup_size < 256 ? 128 : 256;
+    int sum_size = cm_dtypes[sum_dtype(work)].size;
+    // A thread has up to 16 vectors of keys and values in flight, and 32 bytes of shared memory.
+    int bytes = CM_MAX(work->key_size, work->value_size) * cm_dtypes[work->dtype].size;
+    int keys_each = CM_MIN(CM_MAX(8 / CM_CEIL_DIV(bytes, TEAM * 16), 1), 32 / sum_size);
+    return (plan){.file = "attention/direct.comp",
+                  .name = "attention_direct",
+                  .threads = threads,
+                  .rows = 1,
+                  .keys = threads / TEAM * keys_each,
+                  .shortest_split = 1024};
+}
+
+static cm_status choose_plan(const cm_attention_work *work, plan *chosen) {
+    enum { FEW_ROWS = 2, FEW_PLAIN_ROWS = 8, LARGEST_PLAIN_HEAD = 256 };
+    int64_t rows = work->heads * work->queries;
+    *chosen = direct_plan(work);
+    if (rows > FEW_PLAIN_ROWS && work->dtype != CM_FLOAT64 &&
+        work->value_size <= LARGEST_PLAIN_HEAD)
+        *chosen = (plan){.file = "attention/portable.comp",
+                         .name = "attention_plain",
+                         .threads = 128,
+                         .rows = 32,
+                         .keys = 64,
+                         .shortest_split = 256};
+    if (rows > FEW_ROWS) CM_TRY(choose_matrix_tile(work, chosen));
+
+    // Keys are split to give idle units work, and to keep a workgroup short for the watchdog.
+    enum { LONGEST_SPLIT = 1 << 18 };
+    chosen->tiles = tiles_of(work, chosen->rows);
+    int64_t wanted = 2 * (int64_t)cm_device_describe(work->device)->compute_units /
+                     (work->matrices * chosen->tiles);
+    int64_t splits = CM_MIN(wanted, work->keys / chosen->shortest_split);
+    chosen->splits = CM_MAX(CM_MIN(splits, MOST_SPLITS), work->keys / LONGEST_SPLIT + 1);
+    return CM_OK;
+}
+
+// ---- The launch ----
+
+static void define_matrix_tile(cm_launch *launch, const cm_attention_work *work,
+                               const plan *chosen) {
+    const cm_matrix_shape *shape = chosen->shape;
+    cm_define_matrix_shape(launch, shape);
+    if (chosen->in_quads) cm_define(launch, "IN_QUADS", 1);
+    cm_define(launch, "STAGES", chosen->tile->stages);
+    cm_define(launch, "ROW_FRAGMENTS", chosen->tile->rows_each / shape->m);
+    cm_define(launch, "SCORE_FRAGMENTS", chosen->keys / shape->n);
+    int columns = CM_ROUND_UP(work->value_size, chosen->tile->resident ? 64 : shape->n);
+    cm_define(launch, "VALUE_FRAGMENTS", columns / shape->n);
+    if (chosen->tile->resident) cm_define(launch, "RESIDENT", chosen->tile->resident);
+    cm_define(launch, "KEY_STEPS", CM_CEIL_DIV(work->key_size, shape->k));
+    cm_define(launch, "BLOCK_STEPS", chosen->keys / shape->k);
+    cm_define(launch, "HELD_ROWS", shape->m * 4 / cm_device_describe(work->device)->subgroup_size);
+    cm_define(launch, "HELD_SUMS", shape->n / 4);
+    cm_define(launch, "HELD_WEIGHTS", shape->k / 4);
+    int key_vectors = CM_ROUND_UP(work->key_size, shape->k) / 8;
+    int value_vectors = CM_ROUND_UP(work->value_size, shape->n) / 8;
+    cm_define(launch, "Q_LOADS", CM_CEIL_DIV(chosen->rows * key_vectors, chosen->threads));
+    cm_define(launch, "K_LOADS", CM_CEIL_DIV(chosen->keys * key_vectors, chosen->threads));
+    cm_define(launch, "V_LOADS", CM_CEIL_DIV(chosen->keys * value_vectors, chosen->threads));
+}
+
+// What every kernel is told. With `partial`, the keys are split.
+static cm_status pass_work(cm_launch *launch, const cm_attention_work *work, const plan *chosen,
+                           const cm_view *partial, bool writes_partial) {
+    const cm_view *length = work->views[CM_LENGTH];
+    cm_define_text(launch, "IN_T", cm_dtypes[work->dtype].tag);
+    cm_define(launch, "IN_FLOAT64", work->dtype == CM_FLOAT64);
+    cm_define(launch, "KEY_SIZE", work->key_size);
+    cm_define(launch, "VALUE_SIZE", work->value_size);
+    cm_define(launch, "TILE_ROWS", chosen->rows);
+    cm_define(launch, "TILE_KEYS", chosen->keys);
+    cm_define(launch, "BATCH_RANK", work->batch.rank);
+    cm_define(launch, "ALIGNED", is_aligned(work));
+    cm_define(launch, "GROUPED", work->heads > 1);
+    cm_define(launch, "CAUSAL", work->causal);
+    cm_define(launch, "SPLIT", writes_partial);
+    if (length) cm_define_text(launch, "LENGTH_T", cm_dtypes[length->dtype].tag);
+    const cm_view *mask = work->views[CM_MASK];
+    if (mask) {
+        cm_define_text(launch, "MASK_T", cm_dtypes[mask->dtype].tag);
+        cm_define(launch, "MASK_BY_KEY",
+                  !stride_of(mask, 1) && (work->heads == 1 || !stride_of(mask, 0)));
+    }
+    if (work->fill) {
+        int32_t bits;
+        memcpy(&bits, work->fill, sizeof bits);
+        cm_define(launch, "FILL_BITS", bits);
+    }
+
+    int64_t largest = partial ? cm_view_span(partial) : 0;
+    for (int i = 0; i < CM_ATTENTION_OPERANDS; i++)
+        if (work->views[i]) largest = CM_MAX(largest, cm_view_span(work->views[i]));
+    bool wide;
+    CM_TRY(cm_choose_index(launch, largest, &wide));
+    for (int i = 0; i < CM_ATTENTION_OPERANDS; i++)
+        cm_pass_view(launch, work->views[i], i == CM_ATTENDED);
+    cm_pass_view(launch, partial, writes_partial);
+    uint64_t scale = 0;
+    if (work->dtype == CM_FLOAT64)
+        memcpy(&scale, &work->scale, sizeof(double));
+    else
+        memcpy(&scale, &(float){(float)work->scale}, sizeof(float));
+    cm_pass_u64(launch, scale);
+    for (int i = 0; i <= CM_MASK; i++)
+        for (int axis = 0; axis < 3; axis++)
+            cm_pass_index(launch, wide, stride_of(work->views[i], axis));
+    cm_pass_layout(launch, wide, &work->batch);
+    const int64_t sizes[] = {work->matrices, work->heads,   work->queries,
+                             work->keys,     chosen->tiles, chosen->splits};
+    for (int i = 0; i < CM_COUNT(sizes); i++) cm_pass_u32(launch, (uint32_t)sizes[i]);
+    return CM_OK;
+}
+
+static double cost_of(const cm_attention_work *work, const plan *chosen) {
+    double per_flop = chosen->tile                ? 2 * CM_COST_OF_MATRIX_FLOP
+                      : work->dtype == CM_FLOAT64 ? 16
+                                                  : 2;
+    double elements = (double)(work->matrices * chosen->tiles) * (double)work->keys *
+                      (work->key_size + work->value_size);
+    return elements * (2 * chosen->rows * per_flop + cm_dtypes[work->dtype].size * CM_COST_OF_BYTE);
+}
+
+static cm_status launch_tiles(const cm_attention_work *work, const plan *chosen,
+                              const cm_view *partial) {
+    cm_launch launch;
+    cm_launch_begin(&launch, work->device, chosen->file, chosen->name, chosen->tier,
+                    chosen->threads);
+    if (chosen->tile) define_matrix_tile(&launch, work, chosen);
+    CM_TRY(pass_work(&launch, work, chosen, partial, partial != NULL));
+    return cm_launch_run(&launch, work->matrices * chosen->tiles * chosen->splits,
+                         cost_of(work, chosen));
+}
+
+static cm_status launch_combine(const cm_attention_work *work, const plan *chosen,
+                                const cm_view *partial) {
+    cm_launch launch;
+    cm_launch_begin(&launch, work->device, "attention/combine.comp", "attention_combine",
+                    CM_TIER_PORTABLE, COMBINE_THREADS);
+    CM_TRY(pass_work(&launch, work, chosen, partial, false));
+    return cm_launch_run(&launch, partial->shape.dims[0],
+                         CM_COST_OF_BYTE * (double)cm_view_bytes(partial));
+}
+
+cm_status cm_launch_attention(const cm_attention_work *work) {
+    plan chosen;
+    CM_TRY(choose_plan(work, &chosen));
+    if (chosen.splits == 1) return launch_tiles(work, &chosen, NULL);
+
+    cm_view partial;
+    cm_shape shape = {
+        3, {work->matrices * work->heads * work->queries, chosen.splits, work->value_size + 2}};
+    CM_TRY(cm_view_create(work->device, sum_dtype(work), &shape, &partial));
+    cm_status status = launch_tiles(work, &chosen, &partial);
+    if (status == CM_OK) status = launch_combine(work, &chosen, &partial);
+    cm_buffer_release(partial.buffer);
+    return status;
+}

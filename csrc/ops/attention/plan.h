@@ -1,0 +1,24 @@
+// What the attention planner's files share.
+#pragma once
+
+#include "ops/attention/attention.h"
+#include "ops/core/layout.h"
+
+// As in shaders/attention/work.glsl.
+enum { CM_Q, CM_K, CM_V, CM_ATTENDED, CM_MASK, CM_LENGTH, CM_ATTENTION_OPERANDS };
+
+// Attention in the kernels' terms: a batch of matrices, each one head of keys and values. The
+// result is not empty.
+typedef struct {
+    cm_device *device;
+    cm_dtype dtype;
+    const cm_view *views[CM_ATTENTION_OPERANDS]; // NULL for a missing mask or length
+    int64_t matrices, heads, queries, keys;      // heads is of one matrix
+    int key_size, value_size;
+    double scale;
+    const float *fill; // may be NULL
+    bool causal;
+    cm_layout batch;
+} cm_attention_work;
+
+cm_status cm_launch_attention(const cm_attention_work *work);

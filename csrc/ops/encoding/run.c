@@ -1,0 +1,166 @@
+// The encodings' own kernels: the features, and their gradients.
+#include "ops/array/reduce.h"
+#include "ops/encoding/encoding.h"
+#include "ops/expression/elementwise.h"
+#include "ops/expression/loop.h"
+
+// The columns of a grid that are worked on together, so that their levels, at the usual 2 MiB a
+// column, stay in a large GPU's cache. Sums take more, to spread coarse levels' atomics.
+enum { READ_COLUMNS = 4, SUMMED_COLUMNS = 8 };
+
+static cm_status check_rows(const cm_encoding *encoding, const cm_view *x,
+                            const cm_view *dfeatures) {
+    cm_device *device = cm_encoding_device(encoding);
+    if (x->device != device || (dfeatures && dfeatures->device != device))
+        return cm_fail(CM_BAD_VALUE, "the encoding and its arrays are on different devices");
+    if (x->dtype != CM_FLOAT32 || (dfeatures && dfeatures->dtype != CM_FLOAT32))
+        return cm_fail(CM_BAD_TYPE, "an encoding's coordinates and gradients are float32");
+    if (x->shape.ndim != 2 || x->shape.dims[1] != cm_encoding_inputs(encoding))
+        return cm_fail(CM_BAD_VALUE, "the encoding takes coordinates of shape (rows, %d), not %s",
+                       cm_encoding_inputs(encoding), cm_format_shape(&x->shape).text);
+    cm_shape shape = {2, {x->shape.dims[0], cm_encoding_width(encoding)}};
+    if (dfeatures &&
+        !(cm_shapes_equal(&dfeatures->shape, &shape) && cm_view_is_contiguous(dfeatures)))
+        return cm_fail(CM_BAD_VALUE, "the features' gradient must be row-major, of shape %s",
+                       cm_format_shape(&shape).text);
+    return CM_OK;
+}
+
+// A launch of a kernel built on shaders/encoding/rows.glsl.
+typedef struct {
+    cm_launch launch;
+    int64_t groups;
+    double cost;
+} row_launch;
+
+static cm_status begin_rows(row_launch *rows, const char *file, const char *name,
+                            const cm_encoding *encoding, const cm_view *x, int tasks, int band) {
+    cm_launch *launch = &rows->launch;
+    int threads = cm_streaming_threads(x->device);
+    band = CM_MIN(band, tasks);
+    int64_t count = x->shape.dims[0], groups_a_band = CM_CEIL_DIV(count * band, threads);
+    rows->groups = groups_a_band * CM_CEIL_DIV(tasks, band);
+    rows->cost = cm_encoding_cost(encoding) * (double)count;
+
+    cm_launch_begin(launch, x->device, file, name, CM_TIER_PORTABLE, threads);
+    cm_define_encoding(launch, encoding);
+    cm_define(launch, "TASKS", tasks);
+    cm_define(launch, "BAND", band);
+    bool wide;
+    int64_t reach = count * CM_MAX(tasks, cm_encoding_width(encoding));
+    CM_TRY(cm_choose_index(launch, CM_MAX(reach, cm_view_span(x)), &wide));
+    cm_pass_encoding(launch, encoding);
+    cm_pass_input(launch, x->buffer, cm_view_byte_offset(x));
+    cm_pass_index(launch, wide, count);
+    cm_pass_index(launch, wide, x->strides[0]);
+    cm_pass_index(launch, wide, x->strides[1]);
+    cm_pass_u32(launch, (uint32_t)groups_a_band);
+    return CM_OK;
+}
+
+static cm_status launch_forward(const cm_encoding *encoding, const cm_view *x, const cm_view *out) {
+    int width = cm_encoding_width(encoding);
+    row_launch rows;
+    CM_TRY(begin_rows(&rows, "encoding/forward.comp", "encode", encoding, x, width,
+                      cm_encoding_has_table(encoding) ? READ_COLUMNS : width));
+    cm_define_text(&rows.launch, "OUT_T", cm_dtypes[out->dtype].tag);
+    cm_pass_output(&rows.launch, out->buffer, 0);
+    return cm_launch_run(&rows.launch, rows.groups, rows.cost);
+}
+
+cm_status cm_encode(const cm_encoding *encoding, const cm_view *x, cm_dtype dtype,
+                    cm_view *out_view) {
+    CM_TRY(check_rows(encoding, x, NULL));
+    if (dtype != CM_FLOAT16 && dtype != CM_FLOAT32)
+        return cm_fail(CM_BAD_TYPE, "features are float16 or float32, not %s",
+                       cm_dtypes[dtype].name);
+    cm_shape shape = {2, {x->shape.dims[0], cm_encoding_width(encoding)}};
+    CM_TRY(cm_view_create(x->device, dtype, &shape, out_view));
+    return cm_keep_if_ok(launch_forward(encoding, x, out_view), out_view);
+}
+
+static cm_status launch_input_gradient(const cm_encoding *encoding, const cm_view *x,
+                                       const cm_view *dfeatures, const cm_view *out) {
+    int inputs = cm_encoding_inputs(encoding);
+    row_launch rows;
+    CM_TRY(begin_rows(&rows, "encoding/input_gradient.comp", "encoding_input_gradient", encoding, x,
+                      inputs, inputs));
+    cm_pass_input(&rows.launch, dfeatures->buffer, cm_view_byte_offset(dfeatures));
+    cm_pass_output(&rows.launch, out->buffer, 0);
+    return cm_launch_run(&rows.launch, rows.groups, 4 * rows.cost);
+}
+
+cm_status cm_encoding_input_gradient(const cm_encoding *encoding, const cm_view *x,
+                                     const cm_view *dfeatures, cm_view *out_view) {
+    CM_TRY(check_rows(encoding, x, dfeatures));
+    CM_TRY(cm_view_create(x->device, CM_FLOAT32, &x->shape, out_view));
+    return cm_keep_if_ok(launch_input_gradient(encoding, x, dfeatures, out_view), out_view);
+}
+
+// `largest` is NULL if the sums are floats. A row counts once for each grid that shares a table.
+static void pass_scaling(cm_launch *launch, const cm_view *largest, int64_t rows) {
+    uint32_t row_bits = 0;
+    while ((int64_t)1 << row_bits < rows) row_bits++;
+    cm_pass_input(launch, largest ? largest->buffer : NULL, 0);
+    cm_pass_u32(launch, row_bits);
+}
+
+static cm_status sum_terms(const cm_encoding *encoding, const cm_view *x, const cm_view *dfeatures,
+                           const cm_view *largest, const cm_view *sums) {
+    CM_TRY(cm_assign(sums, (cm_input){.dtype = sums->dtype}));
+    row_launch rows;
+    CM_TRY(begin_rows(&rows, "encoding/table_gradient.comp", "table_gradient", encoding, x,
+                      2 * cm_encoding_width(encoding), 2 * SUMMED_COLUMNS));
+    cm_define(&rows.launch, "FIXED_POINT", largest != NULL);
+    cm_pass_input(&rows.launch, dfeatures->buffer, cm_view_byte_offset(dfeatures));
+    cm_pass_output(&rows.launch, sums->buffer, 0);
+    pass_scaling(&rows.launch, largest, x->shape.dims[0] * cm_encoding_table_uses(encoding));
+    return cm_launch_run(&rows.launch, rows.groups, 2 * rows.cost);
+}
+
+static cm_status convert_sums(const cm_view *sums, const cm_view *largest, int64_t rows,
+                              const cm_view *out) {
+    int threads = cm_streaming_threads(out->device);
+    int64_t count = out->shape.dims[0];
+    cm_launch launch;
+    cm_launch_begin(&launch, out->device, "encoding/convert_sums.comp", "convert_sums",
+                    CM_TIER_PORTABLE, threads);
+    cm_pass_output(&launch, out->buffer, 0);
+    cm_pass_input(&launch, sums->buffer, 0);
+    pass_scaling(&launch, largest, rows);
+    cm_pass_u32(&launch, (uint32_t)count);
+    return cm_launch_run(&launch, CM_CEIL_DIV(count, threads),
+                         12 * CM_COST_OF_BYTE * (double)count);
+}
+
+static cm_status sum_in_fixed_point(const cm_encoding *encoding, const cm_view *x,
+                                    const cm_view *dfeatures, const cm_view *out) {
+    cm_view largest, sums;
+    CM_TRY(cm_largest_magnitudes(dfeatures, 3, &largest));
+    cm_shape words = {2, {out->shape.dims[0], 2}};
+    cm_status status = cm_view_create(x->device, CM_UINT32, &words, &sums);
+    if (status == CM_OK) status = sum_terms(encoding, x, dfeatures, &largest, &sums);
+    if (status == CM_OK)
+        status =
+            convert_sums(&sums, &largest, x->shape.dims[0] * cm_encoding_table_uses(encoding), out);
+    cm_buffer_release(sums.buffer);
+    cm_buffer_release(largest.buffer);
+    return status;
+}
+
+cm_status cm_encoding_table_gradient(const cm_encoding *encoding, const cm_view *x,
+                                     const cm_view *dfeatures, bool deterministic,
+                                     cm_view *out_view) {
+    CM_TRY(check_rows(encoding, x, dfeatures));
+    if (!cm_encoding_has_table(encoding)) return cm_fail(CM_BAD_VALUE, "the encoding has no table");
+    cm_shape shape = {1, {cm_encoding_table_size(encoding)}};
+    CM_TRY(cm_view_create(x->device, CM_FLOAT32, &shape, out_view));
+    cm_status status;
+    if (x->shape.dims[0] == 0)
+        status = cm_assign(out_view, (cm_input){.dtype = CM_FLOAT32});
+    else if (deterministic || !cm_device_describe(x->device)->float_atomics)
+        status = sum_in_fixed_point(encoding, x, dfeatures, out_view);
+    else
+        status = sum_terms(encoding, x, dfeatures, NULL, out_view);
+    return cm_keep_if_ok(status, out_view);
+}

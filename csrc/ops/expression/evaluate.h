@@ -1,0 +1,32 @@
+// Running an expression. All views are on one device.
+#pragma once
+
+#include "ops/expression/expression.h"
+
+// Writes the expression to `out`, which has its dtype and a shape to which its views broadcast.
+// They may overlap. `name` is for profiles and errors, and must stay valid for good.
+cm_status cm_evaluate(const char *name, const cm_expression *expression, const cm_view *out);
+
+// The same for an expression over `shape`, whose folds run along the axes whose bits are set, of
+// which they need at least one. If its result is the same all along them, `out` may have length 1
+// there instead. Terms are combined in a fixed order, so results are repeatable.
+cm_status cm_evaluate_folds(const char *name, const cm_expression *expression,
+                            const cm_shape *shape, uint64_t axes, const cm_view *out);
+
+// ---- The kernels behind these. Nothing is empty, and `out` races with no input. ----
+
+// No folds.
+cm_status cm_launch_elementwise(const char *name, const cm_expression *expression,
+                                const cm_view *out);
+// One fold, and one result for each.
+cm_status cm_launch_reduction(const char *name, const cm_expression *expression,
+                              const cm_shape *shape, uint64_t axes, const cm_view *out);
+// Anything, if a workgroup can hold a row. Else it does nothing, and clears `*out_launched`.
+cm_status cm_launch_rows(const char *name, const cm_expression *expression, const cm_shape *shape,
+                         uint64_t axes, const cm_view *out, bool *out_launched);
+
+// The first fold, which depends on no other.
+int cm_first_fold(const cm_expression *expression);
+// `shape` with length 1 along the axes.
+cm_shape cm_folded_shape(const cm_shape *shape, uint64_t axes);
+int64_t cm_term_count(const cm_shape *shape, uint64_t axes);

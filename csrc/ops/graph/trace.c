@@ -1,0 +1,191 @@
+// From a thread's operations to a graph, and its runs.
+#include "ops/graph/trace_step.h"
+
+enum { MAX_STEPS = 1 << 16 };
+
+struct cm_trace {
+    cm_capture capture; // first, so that one pointer serves for both
+    const char *name;
+    int step_count;
+    cm_step **steps;
+    cm_graph *graph;
+};
+
+struct cm_graph {
+    cm_program *program;
+    // Its parameters are the inputs' placeholders, and then the others that outputs lie in.
+    int input_count, output_count;
+    struct {
+        cm_view view;
+        int parameter; // -1 for a real buffer
+    } *outputs;
+};
+
+static cm_status add_step(cm_trace *trace, cm_step *step) {
+    cm_status status =
+        trace->step_count < MAX_STEPS
+            ? cm_grow((void **)&trace->steps, trace->step_count, sizeof(cm_step *))
+            : cm_fail(CM_BAD_VALUE, "jit: %s has more than %d operations, and loops are unrolled",
+                      trace->name, MAX_STEPS);
+    if (status != CM_OK) {
+        cm_step_destroy(step);
+        return status;
+    }
+    for (int i = 0; i < step->access_count; i++)
+        cm_count_traced_writes(step->accesses[i].buffer, step->accesses[i].writes);
+    trace->steps[trace->step_count++] = step;
+    return CM_OK;
+}
+
+static cm_status note_launch(cm_capture *capture, cm_launch *launch, int64_t groups, double cost) {
+    cm_step *step;
+    CM_TRY(cm_step_from_launch(launch, groups, cost, &step));
+    return add_step((cm_trace *)capture, step);
+}
+
+static cm_status compile_launch(cm_capture *capture, cm_launch *launch, int64_t groups,
+                                double cost) {
+    return cm_program_add(((cm_trace *)capture)->graph->program, launch, groups, cost);
+}
+
+bool cm_tracing(void) {
+    const cm_capture *capture = cm_current_capture();
+    return capture && capture->receive == note_launch;
+}
+
+cm_status cm_trace_expression(const char *name, const cm_expression *expression,
+                              const cm_shape *shape, uint64_t axes, const cm_factors *factors,
+                              const cm_view *out) {
+    cm_step *step;
+    CM_TRY(cm_step_create(name, expression, shape, axes, factors, out, &step));
+    return add_step((cm_trace *)cm_current_capture(), step);
+}
+
+int64_t cm_misalignment(const cm_view *view) {
+    return view->offset & (CM_BINDING_ALIGNMENT / cm_dtypes[view->dtype].size - 1);
+}
+
+static cm_status add_input(cm_graph *graph, const cm_view *input, cm_view *out_stand_in) {
+    *out_stand_in = *input;
+    out_stand_in->offset = cm_misalignment(input);
+    CM_TRY(cm_require_current(input->buffer));
+    CM_TRY(cm_buffer_create(input->device, 0, &out_stand_in->buffer));
+    int number;
+    cm_status status = cm_program_add_parameter(graph->program, out_stand_in->buffer, &number);
+    cm_buffer_release(out_stand_in->buffer);
+    return status;
+}
+
+cm_status cm_trace_begin(const char *name, const cm_view *const *inputs, int count,
+                         cm_view *out_stand_ins, cm_trace **out_trace) {
+    if (cm_current_capture()) return cm_fail(CM_FAILED, "this thread is tracing already");
+    cm_trace *trace = cm_malloc(sizeof *trace);
+    if (!trace) return cm_no_host_memory();
+    *trace = (cm_trace){
+        .capture.receive = note_launch, .name = name, .graph = cm_calloc(1, sizeof(cm_graph))};
+    cm_capture_begin(&trace->capture);
+    cm_swap_capture(&trace->capture);
+    cm_status status =
+        trace->graph ? cm_program_create(count, &trace->graph->program) : cm_no_host_memory();
+    for (int i = 0; i < count && status == CM_OK; i++)
+        status = add_input(trace->graph, inputs[i], &out_stand_ins[i]);
+    if (status != CM_OK) {
+        cm_trace_abandon(trace);
+        return status;
+    }
+    for (int i = 0; i < count; i++) cm_buffer_retain(out_stand_ins[i].buffer);
+    trace->graph->input_count = count;
+    *out_trace = trace;
+    return CM_OK;
+}
+
+static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int count) {
+    cm_graph *graph = trace->graph;
+    graph->outputs = cm_calloc((size_t)count + 1, sizeof *graph->outputs);
+    if (!graph->outputs) return cm_no_host_memory();
+    for (int i = 0; i < count; i++) {
+        cm_buffer *buffer = outputs[i]->buffer;
+        CM_TRY(cm_require_current(buffer));
+        cm_buffer_retain(buffer);
+        graph->outputs[graph->output_count++].view = *outputs[i];
+        graph->outputs[i].parameter = -1;
+        if (cm_placeholder_number(buffer) >= 0)
+            CM_TRY(cm_program_add_parameter(graph->program, buffer, &graph->outputs[i].parameter));
+    }
+    CM_TRY(cm_keep_channels_last(trace->steps, trace->step_count, graph->program));
+    CM_TRY(cm_fuse(trace->name, trace->steps, trace->step_count, graph->program));
+    trace->capture.receive = compile_launch;
+    for (int i = 0; i < trace->step_count; i++)
+        if (trace->steps[i]) CM_TRY(cm_step_run(trace->steps[i]));
+    return CM_OK;
+}
+
+cm_status cm_trace_finish(cm_trace *trace, const cm_view *const *outputs, int count,
+                          cm_graph **out_graph) {
+    cm_status status = compile(trace, outputs, count);
+    if (status == CM_OK) {
+        *out_graph = trace->graph;
+        trace->graph = NULL;
+    }
+    cm_trace_abandon(trace);
+    return status;
+}
+
+void cm_trace_abandon(cm_trace *trace) {
+    cm_swap_capture(NULL);
+    for (int i = 0; i < trace->step_count; i++) cm_step_destroy(trace->steps[i]);
+    cm_graph_destroy(trace->graph);
+    cm_free((void *)trace->steps);
+    cm_free(trace);
+}
+
+bool cm_graph_writes(const cm_graph *graph, int input) {
+    return cm_program_writes(graph->program, input);
+}
+
+bool cm_graph_has_effects(const cm_graph *graph) {
+    return cm_program_has_effects(graph->program);
+}
+
+static cm_view output_of(const cm_graph *graph, int output, const cm_binding *bindings) {
+    cm_view view = graph->outputs[output].view;
+    int parameter = graph->outputs[output].parameter;
+    if (parameter >= 0) {
+        view.buffer = bindings[parameter].buffer;
+        view.offset += bindings[parameter].offset / cm_dtypes[view.dtype].size;
+    }
+    cm_buffer_retain(view.buffer);
+    return view;
+}
+
+cm_status cm_graph_run(const cm_graph *graph, const cm_view *const *inputs,
+                       const cm_run_options *options, cm_view *out_views, bool *out_ran) {
+    const cm_program *program = graph->program;
+    int parameters = cm_program_parameter_count(program);
+    cm_binding *bindings = cm_calloc((size_t)parameters + 1, sizeof *bindings);
+    if (!bindings) return cm_no_host_memory();
+    for (int i = 0; i < graph->input_count; i++)
+        bindings[i] =
+            (cm_binding){inputs[i]->buffer, cm_view_byte_offset(inputs[i]) & -CM_BINDING_ALIGNMENT};
+    *out_ran = !cm_program_is_aliased(program, bindings);
+
+    cm_status status = CM_OK;
+    if (*out_ran) {
+        for (int i = graph->input_count; i < parameters && status == CM_OK; i++)
+            status = cm_buffer_create_like(cm_program_parameter(program, i), &bindings[i].buffer);
+        if (status == CM_OK) status = cm_program_run(program, bindings, options);
+        for (int i = 0; i < graph->output_count && status == CM_OK; i++)
+            out_views[i] = output_of(graph, i, bindings);
+    }
+    for (int i = graph->input_count; i < parameters; i++) cm_buffer_release(bindings[i].buffer);
+    cm_free(bindings);
+    return status;
+}
+
+void cm_graph_destroy(cm_graph *graph) {
+    if (!graph) return;
+    cm_program_destroy(graph->program);
+    for (int i = 0; i < graph->output_count; i++) cm_buffer_release(graph->outputs[i].view.buffer);
+    cm_free(graph->outputs);
+    cm_free(graph);
+}

@@ -1,9 +1,0 @@
-// Cumulative operations. The order of their terms is fixed, so results are repeatable.
-#pragma once
-
-#include "ops/reduce.h"
-
-// The reduction of each start of an axis, in a new view. `dtype` may be NULL. With `initial`, the
-// empty start comes first.
-cm_status cm_scan(const cm_reduction *reduction, const cm_view *view, int axis,
-                  const cm_dtype *dtype, bool initial, cm_view *out_view);
