@@ -35,22 +35,17 @@ except ModuleNotFoundError as _error:
     ) from None
 
 # `name as name` makes a name public to type checkers.
-from . import (
-    _core,
-    _device_checks,
-    _device_methods,  # noqa: F401
-    _devices,
-    _format,
-    _host,
-    _indexing,
-    _methods,  # noqa: F401
-    _tracing,
-    nn as nn,
-    optim as optim,
-    random as random,
+from . import _core, nn as nn, optim as optim, random as random
+from ._array import _device_checks, _format, _host, _indexing, _methods  # noqa: F401
+from ._array._dtypes import (
+    can_cast as can_cast,
+    finfo as finfo,
+    iinfo as iinfo,
+    isdtype as isdtype,
+    result_type as result_type,
 )
-from ._attention import attention as attention
-from ._convolution import avg_pool2d as avg_pool2d, conv2d as conv2d, max_pool2d as max_pool2d
+from ._array._host import asnumpy as asnumpy
+from ._array._indexing import nonzero as nonzero, take as take, take_along_axis as take_along_axis
 from ._core import (
     Array as Array,
     CompileError as CompileError,
@@ -132,7 +127,14 @@ from ._core import (
     tanh as tanh,
     trunc as trunc,
 )
-from ._creation import (
+from ._files._storage import load as load, save as save
+from ._functions._attention import attention as attention
+from ._functions._convolution import (
+    avg_pool2d as avg_pool2d,
+    conv2d as conv2d,
+    max_pool2d as max_pool2d,
+)
+from ._functions._creation import (
     array as array,
     asarray as asarray,
     astype as astype,
@@ -146,26 +148,7 @@ from ._creation import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
-from ._devices import (
-    DeviceMemory as DeviceMemory,
-    MatrixShape as MatrixShape,
-    SoftwareDeviceWarning as SoftwareDeviceWarning,
-    devices as devices,
-    empty_cache as empty_cache,
-    get_device as get_device,
-    max_tier as max_tier,
-    set_device as set_device,
-    synchronize as synchronize,
-)
-from ._dlpack import from_dlpack as from_dlpack
-from ._dtypes import (
-    can_cast as can_cast,
-    finfo as finfo,
-    iinfo as iinfo,
-    isdtype as isdtype,
-    result_type as result_type,
-)
-from ._elementwise import (
+from ._functions._elementwise import (
     allclose as allclose,
     array_equal as array_equal,
     clip as clip,
@@ -176,7 +159,7 @@ from ._elementwise import (
     real as real,
     round as round,
 )
-from ._grids import (
+from ._functions._grids import (
     arange as arange,
     diag as diag,
     eye as eye,
@@ -185,12 +168,8 @@ from ._grids import (
     tril as tril,
     triu as triu,
 )
-from ._host import asnumpy as asnumpy
-from ._indexing import nonzero as nonzero, take as take, take_along_axis as take_along_axis
-from ._info import __array_namespace_info__ as __array_namespace_info__
-from ._jit import jit as jit
-from ._kernel import Kernel as Kernel, KernelFunction as KernelFunction
-from ._manipulation import (
+from ._functions._info import __array_namespace_info__ as __array_namespace_info__
+from ._functions._manipulation import (
     concat as concat,
     diff as diff,
     hstack as hstack,
@@ -200,14 +179,14 @@ from ._manipulation import (
     tile as tile,
     vstack as vstack,
 )
-from ._normalisation import (
+from ._functions._normalisation import (
     layer_norm as layer_norm,
     log_softmax as log_softmax,
     rms_norm as rms_norm,
     softmax as softmax,
 )
-from ._padding import pad as pad
-from ._products import (
+from ._functions._padding import pad as pad
+from ._functions._products import (
     dot as dot,
     einsum as einsum,
     inner as inner,
@@ -217,8 +196,7 @@ from ._products import (
     tensordot as tensordot,
     vecdot as vecdot,
 )
-from ._profile import KernelTime as KernelTime, Profile as Profile, profile as profile
-from ._reductions import (
+from ._functions._reductions import (
     all as all,
     any as any,
     argmax as argmax,
@@ -235,14 +213,14 @@ from ._reductions import (
     sum as sum,
     trace as trace,
 )
-from ._searching import (
+from ._functions._searching import (
     argwhere as argwhere,
     flatnonzero as flatnonzero,
     isin as isin,
     searchsorted as searchsorted,
     where as where,
 )
-from ._sets import (
+from ._functions._sets import (
     UniqueAll as UniqueAll,
     UniqueCounts as UniqueCounts,
     UniqueInverse as UniqueInverse,
@@ -252,8 +230,8 @@ from ._sets import (
     unique_inverse as unique_inverse,
     unique_values as unique_values,
 )
-from ._sorting import TopK as TopK, argsort as argsort, sort as sort, topk as topk
-from ._statistics import (
+from ._functions._sorting import TopK as TopK, argsort as argsort, sort as sort, topk as topk
+from ._functions._statistics import (
     median as median,
     nanmax as nanmax,
     nanmean as nanmean,
@@ -262,8 +240,7 @@ from ._statistics import (
     std as std,
     var as var,
 )
-from ._storage import load as load, save as save
-from ._views import (
+from ._functions._views import (
     atleast_1d as atleast_1d,
     atleast_2d as atleast_2d,
     broadcast_arrays as broadcast_arrays,
@@ -282,6 +259,23 @@ from ._views import (
     swapaxes as swapaxes,
     unstack as unstack,
 )
+from ._interop._dlpack import from_dlpack as from_dlpack
+from ._kernel._kernel import Kernel as Kernel, KernelFunction as KernelFunction
+from ._runtime import _device_methods, _devices  # noqa: F401
+from ._runtime._devices import (
+    DeviceMemory as DeviceMemory,
+    MatrixShape as MatrixShape,
+    SoftwareDeviceWarning as SoftwareDeviceWarning,
+    devices as devices,
+    empty_cache as empty_cache,
+    get_device as get_device,
+    max_tier as max_tier,
+    set_device as set_device,
+    synchronize as synchronize,
+)
+from ._runtime._profile import KernelTime as KernelTime, Profile as Profile, profile as profile
+from ._transforms import _tracing
+from ._transforms._jit import jit as jit
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

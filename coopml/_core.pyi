@@ -5,7 +5,7 @@ from typing import Any, Literal, NoReturn, Protocol, Self, SupportsIndex, TypeAl
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ._devices import DeviceMemory, MatrixShape
+from ._runtime._devices import DeviceMemory, MatrixShape
 
 _Operand: TypeAlias = Array | ArrayLike
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | _Operand | None

@@ -1,6 +1,6 @@
 """Optimisers and learning-rate schedules, for `nn.Trainer`."""
 
-from ._optimizers import SGD, Adam, AdamW, Cosine, Exponential, Linear
+from .nn._training._optimizers import SGD, Adam, AdamW, Cosine, Exponential, Linear
 
 __all__ = ["SGD", "Adam", "AdamW", "Cosine", "Exponential", "Linear"]
 

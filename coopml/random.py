@@ -1,6 +1,6 @@
 """Seeded random numbers, made on the device."""
 
-from ._random import Generator, default_rng
+from ._functions._random import Generator, default_rng
 
 __all__ = ["Generator", "default_rng"]
 

@@ -1,6 +1,6 @@
 """Giving classes of your own a `save` whose files `coopml.load` reads."""
 
-from ._storage import Description, Reader, Storable, Tensors, describe, fields
+from ._files._storage import Description, Reader, Storable, Tensors, describe, fields
 
 __all__ = ["Description", "Reader", "Storable", "Tensors", "describe", "fields"]
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import spirv
-from coopml import _settings
+from coopml._runtime import _settings
 from vendors import DEVICES, Description
 
 # csrc/gpu/cache.c: a checksum, a hash of the device and its options, and the size of the key.

@@ -13,7 +13,8 @@ import pytest
 
 import coopml as cm
 import reference
-from coopml import _core, _cpu_driver, _settings
+from coopml import _core
+from coopml._runtime import _cpu_driver, _settings
 from processes import environment
 
 _PROBE = "import coopml; print([len(device.matrix_shapes) for device in coopml.devices()])"
@@ -110,7 +111,7 @@ def empty_cache_dir(tmp_path):
 @pytest.fixture(autouse=True)
 def _restart_automatic_seeds():
     """A test's layers must not depend on which tests ran before it."""
-    cm.nn._layers._automatic_seeds = itertools.count()
+    cm.nn._modules._layers._automatic_seeds = itertools.count()
 
 
 @pytest.fixture(autouse=True)

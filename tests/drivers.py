@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import coopml as cm
-from coopml import _cpu_driver
+from coopml._runtime import _cpu_driver
 
 
 def only_drivers(manifests, tmp_path):

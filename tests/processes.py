@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import coopml as cm
-from coopml._devices import known_devices
+from coopml._runtime._devices import known_devices
 
 _VALIDATION_MARK = "validation layers: "
 _PRELUDE = f"""\

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .. import _settings
 from .._core import Device
+from .._runtime import _settings
 from ..bench import _report
 from ..bench._cases import Case, on_material, runnable_cases, select_cases
-from ..bench._contender import Result
-from ..bench._coopml import Coopml
-from ..bench._ggml import ggml_peers
-from ..bench._peers import PEERS, find_peers
+from ..bench._contenders._contender import Result
+from ..bench._contenders._coopml import Coopml
+from ..bench._contenders._ggml import ggml_peers
+from ..bench._contenders._peers import PEERS, find_peers
 from ..bench._runner import run_case
 from ..bench._summary import summarise
-from ..bench._texture import Material
 from ..bench._timing import Schedule
 from ..bench._tuning import tunable_products, tune
+from ..bench._works._texture import Material
 from ..graphics import read_maps
 from ._machine import device_json, versions, versions_text
 from ._options import add_device_option, add_json_option, use_device

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from ..bench._coopml import Coopml
+from ..bench._contenders._coopml import Coopml
 from ..bench._report import duration
 from ..bench._timing import Schedule, time_call
 from ._install import install_cpu_driver

@@ -5,7 +5,7 @@ import json
 
 import coopml as cm
 
-from .._devices import known_devices, missing_apis
+from .._runtime._devices import known_devices, missing_apis
 from ._machine import device_json, device_text, versions, versions_text
 from ._options import add_json_option
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from .. import _cpu_driver
+from .._runtime import _cpu_driver
 
 
 def run(_: argparse.Namespace) -> int:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from .._atomic_write import replacing
+from .._files._atomic_write import replacing
 
 _ZIP_MAGIC = b"PK"
 # zipfile passes on each decompressor's errors, and has no common base for its own.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._inference import Named, input_names, open_model, run_model
+from .._files._inference import Named, input_names, open_model, run_model
 from ._numpy_files import read_arrays, write_arrays
 from ._options import add_device_option, check_output, use_device
 

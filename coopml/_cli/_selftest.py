@@ -6,9 +6,9 @@ import warnings
 
 import coopml as cm
 
-from ..bench._coopml import Coopml
-from ..bench._matmul import Matmul
-from ..bench._work import Chain, Download, Network, RowSum, Upload, Work
+from ..bench._contenders._coopml import Coopml
+from ..bench._works._matmul import Matmul
+from ..bench._works._work import Chain, Download, Network, RowSum, Upload, Work
 from ._machine import device_json, device_text, versions_text
 from ._options import add_device_option, use_device
 

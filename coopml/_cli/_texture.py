@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from .._atomic_write import replacing
+from .._files._atomic_write import replacing
 from ._options import add_device_option, add_json_option, check_output, use_device
 
 if TYPE_CHECKING:

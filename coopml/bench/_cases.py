@@ -7,17 +7,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._core import Device
-from ._array_cases import FORMULAS
-from ._attention import Attention
-from ._bank import Bank, BankTraining
-from ._formula import Formula
-from ._matmul import Linear, Matmul
-from ._models import Bert, Decoding, ModelWork, ResNet
-from ._quantized import StreamedWeights
-from ._radiance import RadianceFrame
-from ._texture import Compression, Material, Sampling, TextureWork
-from ._training import Grid, Training
-from ._work import Chain, Download, Network, Product, Upload, Work
+from ._works._array_cases import FORMULAS
+from ._works._attention import Attention
+from ._works._bank import Bank, BankTraining
+from ._works._formula import Formula
+from ._works._matmul import Linear, Matmul
+from ._works._models import Bert, Decoding, ModelWork, ResNet
+from ._works._quantized import StreamedWeights
+from ._works._radiance import RadianceFrame
+from ._works._texture import Compression, Material, Sampling, TextureWork
+from ._works._training import Grid, Training
+from ._works._work import Chain, Download, Network, Product, Upload, Work
 
 
 class Case(NamedTuple):

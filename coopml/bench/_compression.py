@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeVar
 
 import coopml as cm
 
-from ._contender import Check, Result
-from ._coopml import Coopml
-from ._texture import BPP, Compression, Maps, joined
+from ._contenders._contender import Check, Result
+from ._contenders._coopml import Coopml
+from ._contenders._torch import Torch
 from ._timing import Schedule
-from ._torch import Torch
+from ._works._texture import BPP, Compression, Maps, joined
 
 # What a file may hold beyond its grids.
 _DECODER_BYTES = 40_000

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from .._core import Device
 from ._cases import Case
 from ._compression import race
-from ._contender import Call, Contender, Result
-from ._coopml import Coopml
-from ._texture import Compression
+from ._contenders._contender import Call, Contender, Result
+from ._contenders._coopml import Coopml
+from ._contenders._torch import Torch
 from ._timing import Schedule
-from ._torch import Torch
-from ._work import Work
+from ._works._texture import Compression
+from ._works._work import Work
 
 
 def run_case(

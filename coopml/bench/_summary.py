@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ._cases import MODEL_GROUP, Case
-from ._contender import Result
-from ._coopml import Coopml
+from ._contenders._contender import Result
+from ._contenders._coopml import Coopml
 
 # The results so far, by the case's name.
 Measured: TypeAlias = Mapping[str, Sequence[Result]]

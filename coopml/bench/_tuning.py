@@ -8,10 +8,10 @@ import coopml as cm
 
 from .. import _core
 from ._cases import Case
-from ._contender import Call
-from ._coopml import Coopml
-from ._matmul import Matmul
+from ._contenders._contender import Call
+from ._contenders._coopml import Coopml
 from ._timing import Schedule
+from ._works._matmul import Matmul
 
 
 class Choice(NamedTuple):

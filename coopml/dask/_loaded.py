@@ -10,7 +10,7 @@ from pathlib import Path
 
 import coopml as cm
 
-from .._inference import Model, Named, files_of, open_model, run_rows
+from .._files._inference import Model, Named, files_of, open_model, run_rows
 
 _MOST_MODELS = 4
 _log = logging.getLogger("coopml.dask")

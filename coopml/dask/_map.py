@@ -16,10 +16,10 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._dtypes import dtype_of
-from .._host import asnumpy
-from .._inference import Model, Named, count_rows, label
-from .._storage import FilePath
+from .._array._dtypes import dtype_of
+from .._array._host import asnumpy
+from .._files._inference import Model, Named, count_rows, label
+from .._files._storage import FilePath
 from . import _loaded
 from ._loaded import File, Pickled
 

@@ -9,7 +9,7 @@ from distributed import Client, Scheduler, Worker, WorkerPlugin
 
 import coopml as cm
 
-from .._devices import matching_devices
+from .._runtime._devices import matching_devices
 
 _NAME = "coopml-device"
 _log = logging.getLogger("coopml.dask")

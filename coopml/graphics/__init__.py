@@ -3,8 +3,8 @@
 from ._brdf import NeuralBRDF
 from ._images import read_maps
 from ._radiance import RadianceCache
-from ._texture import NeuralTexture, TextureSampler
-from ._texture_maps import TextureMap
+from ._texture._maps import TextureMap
+from ._texture._texture import NeuralTexture, TextureSampler
 
 __all__ = [
     "NeuralBRDF",

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from ._texture_layout import LARGEST_SIDE, MOST_CHANNELS
+from ._texture._layout import LARGEST_SIDE, MOST_CHANNELS
 
 _FORMATS = ("PNG", "JPEG", "TGA", "TIFF", "BMP", "WEBP")
 _PNG, _TIFFS = b"\x89PNG\r\n\x1a\n", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from ._common import FilePath
 from ._image_decoding import is_image, library, read_image
-from ._texture_layout import MOST_CHANNELS
-from ._texture_maps import check_sizes
+from ._texture._layout import MOST_CHANNELS
+from ._texture._maps import check_sizes
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tga", ".tif", ".tiff", ".bmp", ".webp")
 # Images that are not read. `is_image` finds further ones by their contents.

@@ -1,20 +1,27 @@
 """Small neural networks. One that is at most 128 wide runs in a single kernel."""
 
-from ._bank import MLPBank
-from ._bank_vjp import BankGradients
-from ._composite import Composite
-from ._embedding import Embedding
-from ._encoding import Encoding
-from ._fixed_encodings import Frequency, Identity, OneBlob, Ones, SphericalHarmonics, TriangleWave
-from ._from_config import from_config
-from ._grid import DenseGrid, HashGrid, TiledGrid
-from ._layer_norm import LayerNorm
-from ._linear import Linear
-from ._mlp import MLP
-from ._quantized_linear import QuantizedLinear
-from ._sequential import Sequential
-from ._trainer import Trainer
-from ._vjp import Gradients
+from ._conversion._from_config import from_config
+from ._encodings._composite import Composite
+from ._encodings._encoding import Encoding
+from ._encodings._fixed_encodings import (
+    Frequency,
+    Identity,
+    OneBlob,
+    Ones,
+    SphericalHarmonics,
+    TriangleWave,
+)
+from ._encodings._grid import DenseGrid, HashGrid, TiledGrid
+from ._modules._bank import MLPBank
+from ._modules._embedding import Embedding
+from ._modules._layer_norm import LayerNorm
+from ._modules._linear import Linear
+from ._modules._mlp import MLP
+from ._modules._quantized_linear import QuantizedLinear
+from ._modules._sequential import Sequential
+from ._training._bank_vjp import BankGradients
+from ._training._trainer import Trainer
+from ._training._vjp import Gradients
 
 __all__ = [
     "MLP",

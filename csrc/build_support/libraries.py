@@ -1,4 +1,4 @@
-"""Bundles glslang and the fallback loader, under the names that coopml/_devices.py opens."""
+"""Bundles glslang and the fallback loader, under the names that coopml/_runtime opens."""
 
 import os
 import shutil

@@ -93,7 +93,7 @@ def _download(prefix: Path, specs: list[str]) -> None:
             "copy the folders of any headers that it lacks into its include/"
         )
     # Run by path, since coopml cannot be imported until it is built.
-    install = runpy.run_path("coopml/_conda_forge.py")["install"]
+    install = runpy.run_path("coopml/_runtime/_conda_forge.py")["install"]
     try:
         install(prefix, specs)
     except OSError as error:

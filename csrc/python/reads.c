@@ -1,4 +1,4 @@
-// Repeating what a trace read of Python's state, before each replay. See coopml/_watcher.py.
+// Repeating what a trace read of Python's state, before each replay. See coopml/_transforms/_watcher.py.
 #include "python/binding.h"
 
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than the pattern

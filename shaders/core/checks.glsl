@@ -1,5 +1,5 @@
 // Reporting a failed check, which the host raises at its next wait. See cm_failed_check in gpu.h.
-// These kinds are also in coopml/_device_checks.py.
+// These kinds are also in coopml/_array/_device_checks.py.
 #define FLOAT16_OVERFLOW 1
 #define STEPS_NOT_FINITE 2
 #define BAD_NETWORK_ID 3

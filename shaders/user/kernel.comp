@@ -1,7 +1,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // A user's kernel: thread `cm_thread` runs `cm_body`, which "source" defines. That text comes from
-// coopml/_kernel_source.py, which has renamed the user's names and rewritten the array accesses.
+// coopml/_kernel/_source.py, which has renamed the user's names and rewritten the array accesses.
 // Defines: ARRAYS, WORDS, HAS_FLOAT_ATOMICS.
 #if HAS_FLOAT_ATOMICS
 #extension GL_EXT_shader_atomic_float : require

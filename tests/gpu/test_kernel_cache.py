@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml import _settings, nn
+from coopml import nn
+from coopml._runtime import _settings
 from processes import run_isolated
 from reference import assert_same, random_layers
 

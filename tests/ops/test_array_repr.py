@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml import _format
+from coopml._array import _format
 from reference import bfloat16, normal
 
 

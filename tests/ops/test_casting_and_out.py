@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml._numpy_functions import counterparts
+from coopml._interop._numpy_functions import counterparts
 from reference import assert_same
 
 DTYPES = [np.dtype(code) for code in "?bBhIqQefd"]

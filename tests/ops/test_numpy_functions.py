@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml._numpy_functions import counterparts
+from coopml._interop._numpy_functions import counterparts
 from reference import assert_same, assert_within, bfloat16, rounding_bound
 
 X = np.float32([[3, -1.5, 0, 2], [0.25, 3, -4, 1], [7, 2, 2, -0.75]])

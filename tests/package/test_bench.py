@@ -13,22 +13,22 @@ import pytest
 import coopml as cm
 from coopml._cli import _bench, main
 from coopml.bench import _timing
-from coopml.bench._array_cases import FORMULAS
 from coopml.bench._cases import CASES, runnable_cases, select_cases
-from coopml.bench._contender import Check, Contender, Result
-from coopml.bench._coopml import Coopml
-from coopml.bench._formula import NUMPY
-from coopml.bench._matmul import Linear, Matmul
-from coopml.bench._numpy import NumPy
-from coopml.bench._peers import PEERS
+from coopml.bench._contenders._contender import Check, Contender, Result
+from coopml.bench._contenders._coopml import Coopml
+from coopml.bench._contenders._numpy import NumPy
+from coopml.bench._contenders._peers import PEERS
+from coopml.bench._contenders._torch import Torch
+from coopml.bench._contenders._torch_training import FORMS
 from coopml.bench._report import summaries_text
 from coopml.bench._runner import run_case
 from coopml.bench._summary import summarise
 from coopml.bench._timing import Schedule, time_call
-from coopml.bench._torch import Torch
-from coopml.bench._torch_training import FORMS
-from coopml.bench._training import CHECKED_ROWS, Training
-from coopml.bench._work import Errors
+from coopml.bench._works._array_cases import FORMULAS
+from coopml.bench._works._formula import NUMPY
+from coopml.bench._works._matmul import Linear, Matmul
+from coopml.bench._works._training import CHECKED_ROWS, Training
+from coopml.bench._works._work import Errors
 
 RIGHT = Check(None, Errors(0, 0), bound=0)
 

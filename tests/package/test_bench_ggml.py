@@ -10,11 +10,11 @@ import pytest
 
 import coopml as cm
 from coopml._cli import _bench, main
-from coopml.bench._contender import UnavailableError
-from coopml.bench._ggml import Ggml, ggml_peers
-from coopml.bench._ggml_api import Backend, Graph
-from coopml.bench._matmul import Matmul
+from coopml.bench._contenders._contender import UnavailableError
+from coopml.bench._contenders._ggml import Ggml, ggml_peers
+from coopml.bench._contenders._ggml_api import Backend, Graph
 from coopml.bench._timing import Schedule
+from coopml.bench._works._matmul import Matmul
 
 
 @pytest.fixture

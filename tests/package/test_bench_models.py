@@ -10,10 +10,10 @@ import pytest
 import coopml as cm
 from coopml._cli import _bench, main
 from coopml.bench._cases import runnable_cases, select_cases
-from coopml.bench._coopml import Coopml
-from coopml.bench._peers import PEERS
+from coopml.bench._contenders._coopml import Coopml
+from coopml.bench._contenders._peers import PEERS
+from coopml.bench._contenders._torch import Torch
 from coopml.bench._timing import Schedule
-from coopml.bench._torch import Torch
 
 
 def small(name):

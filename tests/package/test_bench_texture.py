@@ -11,13 +11,13 @@ import coopml as cm
 from coopml._cli import main
 from coopml.bench import _compression
 from coopml.bench._cases import select_cases
-from coopml.bench._contender import Check, Result
-from coopml.bench._coopml import Coopml
+from coopml.bench._contenders._contender import Check, Result
+from coopml.bench._contenders._coopml import Coopml
+from coopml.bench._contenders._torch_texture import TorchTexture
 from coopml.bench._summary import peer_ratios
-from coopml.bench._texture import Material, joined, synthetic_material
 from coopml.bench._timing import Schedule
-from coopml.bench._torch_texture import TorchTexture
-from coopml.bench._work import Errors
+from coopml.bench._works._texture import Material, joined, synthetic_material
+from coopml.bench._works._work import Errors
 
 COMPRESS, SAMPLE = (case.small for case in select_cases(["texture/"]))
 

@@ -102,7 +102,7 @@ def copy_without_a_device(folder):
     trainer = cm.load(DATA / "trainer-v1.safetensors")
     pickle.loads(pickle.dumps(trainer)).averaged().save(Path(folder, "average"))
     trainer_of(encoded=True).save(Path(folder, "new"))
-    assert not cm._devices.known_devices()
+    assert not cm._runtime._devices.known_devices()
 
 
 def test_checkpoints_need_no_device(tmp_path):

@@ -9,11 +9,11 @@ import sys
 import pytest
 
 import coopml as cm
-from coopml import _cpu_driver
 from coopml._cli import _demo, _selftest, main
-from coopml.bench._coopml import Coopml
-from coopml.bench._matmul import Matmul
+from coopml._runtime import _cpu_driver
+from coopml.bench._contenders._coopml import Coopml
 from coopml.bench._timing import Schedule
+from coopml.bench._works._matmul import Matmul
 from drivers import only_drivers
 from processes import environment
 

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from coopml import CoopmlError, _conda_forge, _cpu_driver
+from coopml import CoopmlError
+from coopml._runtime import _conda_forge, _cpu_driver
 
 DRIVER = b"a stand-in for the driver"
 FILES = {

@@ -16,9 +16,10 @@ import pytest
 
 import coopml as cm
 from banks import PLAIN, SINGLE, members
-from coopml import _tracing, nn, optim, storage
+from coopml import nn, optim, storage
+from coopml._transforms import _tracing
 from coopml.graphics import RadianceCache
-from coopml.nn import _bank_gradients
+from coopml.nn._training import _bank_gradients
 from faults import FOR_GOOD, failing, lose_device
 from onnx_graphs import build
 from processes import run_isolated

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml.bench._gpt2 import GPT2
+from coopml.bench._works._gpt2 import GPT2
 
 NAME = "openai-community/gpt2"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import coopml
-from coopml import _cpu_driver
+from coopml._runtime import _cpu_driver
 
 PACKAGE = Path(coopml.__file__).parent
 LIBRARIES = PACKAGE / "_libs"

@@ -7,11 +7,11 @@ import pytest
 
 import coopml as cm
 from coopml import nn
-from coopml._kernel_arguments import DTYPES, ScalarArgument
-from coopml._kernel_cost import estimate
-from coopml._kernel_rewrite import Rewriter
-from coopml._kernel_text import Text
-from coopml._kernel_tokens import Part
+from coopml._kernel._arguments import DTYPES, ScalarArgument
+from coopml._kernel._cost import estimate
+from coopml._kernel._rewrite import Rewriter
+from coopml._kernel._text import Text
+from coopml._kernel._tokens import Part
 from onnx_graphs import build, weight
 
 
@@ -59,7 +59,7 @@ def test_macros_are_refused_before_they_are_expanded(header, body, message):
 
 
 def test_macros_that_are_passed_by_name_are_refused_afterwards(monkeypatch):
-    monkeypatch.setattr("coopml._kernel_macros._LONGEST_EXPANSION", 1000)
+    monkeypatch.setattr("coopml._kernel._macros._LONGEST_EXPANSION", 1000)
     header = "#define TWICE(f) f(f(;))\n#define MANY(x) " + "x " * 40
     with pytest.raises(cm.CompileError, match=r"expand to more than 1,000 characters$"):
         cm.Kernel("TWICE(MANY)", header=header)(1)

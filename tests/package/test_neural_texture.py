@@ -10,7 +10,8 @@ import pytest
 import safetensors.numpy
 
 import coopml as cm
-from coopml.graphics import NeuralTexture, TextureSampler, _texture, _texture_texels
+from coopml.graphics import NeuralTexture, TextureSampler
+from coopml.graphics._texture import _texels as _texture_texels, _texture
 from launches import more_on_a_gpu
 from processes import run_script
 from reference import assert_within

@@ -199,7 +199,7 @@ def test_building_saving_and_loading_need_no_device_and_no_other_library(tmp_pat
         assert not heavy & (set(sys.modules) - before), heavy & set(sys.modules)
         cm.nn.MLP([2, 3]).save({str(tmp_path / "net")!r})
         repr(cm.load({str(tmp_path / "net")!r}))
-        assert not cm._devices.known_devices()
+        assert not cm._runtime._devices.known_devices()
     """)
 
 

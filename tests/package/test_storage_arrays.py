@@ -78,7 +78,7 @@ def test_a_save_copies_no_array(path):
 
 
 def test_a_file_that_could_not_be_read_is_not_written(path, monkeypatch):
-    monkeypatch.setattr("coopml._safetensors._LONGEST_INDEX", 1000)
+    monkeypatch.setattr("coopml._files._safetensors._LONGEST_INDEX", 1000)
     with pytest.raises(ValueError, match=f"{path.name}.*allows 1,000"):
         cm.save(path, {"a" * 1000: np.ones(2)})
     assert not path.exists()

@@ -10,7 +10,8 @@ import pytest
 
 import coopml as cm
 from coopml._cli import main
-from coopml.graphics import NeuralTexture, _images, _texture, read_maps
+from coopml.graphics import NeuralTexture, _images, read_maps
+from coopml.graphics._texture import _texture
 from textures import untrained, write_png
 
 Image = pytest.importorskip("PIL.Image")

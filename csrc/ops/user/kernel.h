@@ -1,4 +1,4 @@
-// Kernels whose text a user wrote. coopml/_kernel_source.py turns that text into the source that
+// Kernels whose text a user wrote. coopml/_kernel/_source.py turns that text into the source that
 // shaders/user/kernel.comp includes.
 #pragma once
 

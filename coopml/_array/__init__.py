@@ -1,0 +1,1 @@
+"""The Array type: its dtypes, host data, indexing, methods and printing."""

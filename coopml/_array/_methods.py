@@ -1,0 +1,160 @@
+"""The methods of Array that are written in Python. Importing this attaches them."""
+
+import operator
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import coopml as cm
+
+from .. import _core
+from .._core import Array
+from .._functions import _elementwise, _sorting
+from .._functions._creation import Operand, asarray
+from .._interop import _dlpack, _numpy_functions, _plotting, _ufuncs
+from .._interop._numpy_forms import lacking
+from .._runtime._devices import DeviceLike
+from . import _format
+
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+# `x.name(...)` is `np.name(x, ...)`.
+_NUMPY_METHODS = (
+    *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"),
+    *("cumsum", "cumprod", "round", "dot", "trace", "argsort", "nonzero", "take", "repeat"),
+    *("ravel", "squeeze", "swapaxes", "diagonal"),
+)
+
+
+def _numpy_method(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+
+    def method(x: Array, /, *args: Any, **options: Any) -> Any:
+        return _numpy_functions.translation(function).call(x, (x, *args), options)
+
+    method.__name__, method.__qualname__ = name, f"Array.{name}"
+    method.__doc__ = f"`coopml.{name}` of this array, with the arguments of `numpy.{name}`."
+    method.__dict__["__wrapped__"] = function  # For inspect.signature, and so for Jupyter's help.
+    return method
+
+
+def clip(
+    self: Array,
+    /,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    out: Array | None = None,
+    *,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+) -> Array:
+    """`coopml.clip` of this array."""
+    return _elementwise.clip(self, min, max, out, a_min=a_min, a_max=a_max)
+
+
+def conj(self: Array, /) -> Array:
+    """This array, since every dtype is real."""
+    return self
+
+
+def flatten(self: Array, /, order: Literal["C"] = "C") -> Array:
+    """A copy along one axis."""
+    if order != "C":
+        raise lacking(f"flatten with order={order!r}")
+    return self.reshape(-1, copy=True)
+
+
+def sort(
+    self: Array, /, axis: int = -1, kind: _sorting.SortKind = None, *, stable: bool | None = None
+) -> None:
+    """Sort in place along `axis`. The sort is stable, whatever `kind` and `stable` say."""
+    self[...] = _sorting.sort(self, operator.index(axis), kind, stable=stable)
+
+
+def fill(self: Array, value: Operand, /) -> None:
+    """Set every element to one value."""
+    if np.ndim(value):
+        raise ValueError(f"fill takes one value, not shape {np.shape(value)}")
+    self[...] = value
+
+
+def view(self: Array, /, dtype: DTypeLike | None = None) -> Array:
+    """The same bytes as another dtype. Another item size changes the length of the last axis."""
+    return _core.reinterpret(self, dtype)
+
+
+def tobytes(self: Array, /, order: Literal["C", "F"] = "C") -> bytes:
+    """Wait for the values, and copy them to bytes."""
+    return self.numpy().tobytes(order)
+
+
+def to_device(self: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
+    """This array if it is on `device`, or else a copy there."""
+    if stream is not None:
+        raise ValueError(f"to_device: each device has one stream, so {stream!r} must be None")
+    moved = asarray(self, device=device)
+    return moved[()] if self._is_scalar else moved
+
+
+def _array_namespace(_: Array, /, *, api_version: str | None = None) -> ModuleType:
+    if api_version is not None and api_version not in _API_VERSIONS:
+        raise ValueError(
+            f"coopml has the Array API versions {', '.join(_API_VERSIONS)}, not {api_version!r}"
+        )
+    return cm
+
+
+def _contains(x: Array, value: object, /) -> bool:
+    equal = x == value
+    return isinstance(equal, Array) and bool(equal.any())
+
+
+def _divmod(x: Array, other: Operand, /) -> Any:
+    quotient = x.__floordiv__(other)
+    return quotient if quotient is NotImplemented else (quotient, x.__mod__(other))
+
+
+def _reflected_divmod(x: Array, other: Operand, /) -> Any:
+    quotient = x.__rfloordiv__(other)
+    return quotient if quotient is NotImplemented else (quotient, x.__rmod__(other))
+
+
+def _reduce(x: Array, /) -> tuple[Any, ...]:
+    # A pickle holds the values alone, and loads onto the default device.
+    return (operator.getitem, (x[...], ())) if x._is_scalar else (asarray, (x.numpy(),))
+
+
+def _round(x: Array, ndigits: int | None = None, /) -> Any:
+    # A reduction gives a 0-d Array where NumPy gives a number, and round(x.mean(), 2) is common.
+    if x.ndim:
+        raise TypeError(f"round() takes a 0-d array, not shape {x.shape}; use x.round()")
+    return round(x.item(), ndigits)
+
+
+_ATTRIBUTES: dict[str, object] = {
+    **{name: _numpy_method(name) for name in _NUMPY_METHODS},
+    **{f.__name__: f for f in (clip, conj, flatten, sort, fill, view, tobytes, to_device)},
+    "conjugate": conj,
+    "to_numpy": _plotting.to_numpy,
+    "real": property(_elementwise.real),
+    "imag": property(_elementwise.imag),
+    "__array__": _plotting.to_ndarray,
+    "__array_function__": _numpy_functions.array_function,
+    "__array_namespace__": _array_namespace,
+    "__array_ufunc__": _ufuncs.array_ufunc,
+    "__complex__": lambda x: complex(float(x)),
+    "__contains__": _contains,
+    "__divmod__": _divmod,
+    "__dlpack__": _dlpack.to_dlpack,
+    "__dlpack_device__": _dlpack.dlpack_device,
+    "__rdivmod__": _reflected_divmod,
+    "__reduce__": _reduce,
+    "__round__": _round,
+    "__str__": _format.format_values,
+}
+
+for _name, _attribute in _ATTRIBUTES.items():
+    setattr(Array, _name, _attribute)

@@ -1,0 +1,100 @@
+"""Softmax and the normalisations of networks. `jit` makes each formula one kernel."""
+
+from numpy.typing import DTypeLike
+
+from .. import _core
+from .._array._dtypes import DType, chosen_float, float_dtype, working_dtype
+from .._core import Array
+from .._transforms._jit import jit
+from ._creation import Operand, asarray
+from ._reductions import max, mean, sum
+from ._views import Axes, axes_of
+
+
+def softmax(x: Operand, /, axis: Axes = -1, *, dtype: DTypeLike | None = None) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
+    x = asarray(x)
+    return _softmax(x, axes_of(x, axis), chosen_float(x, dtype, "softmax"))
+
+
+def log_softmax(x: Operand, /, axis: Axes = -1, *, dtype: DTypeLike | None = None) -> Array:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
+    x = asarray(x)
+    return _log_softmax(x, axes_of(x, axis), chosen_float(x, dtype, "log_softmax"))
+
+
+def layer_norm(
+    x: Operand,
+    /,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: float = 1e-5,
+    *,
+    axis: Axes = -1,
+) -> Array:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` along `axis`, in the dtype of `x`.
+
+    `weight` and `bias` broadcast to `x`.
+    """
+    x = asarray(x)
+    return _layer_norm(x, _factor(weight, x), _factor(bias, x), float(eps), axes_of(x, axis))
+
+
+def rms_norm(
+    x: Operand, /, weight: Operand | None = None, eps: float = 1e-6, *, axis: Axes = -1
+) -> Array:
+    """`x / sqrt(mean(x ** 2) + eps) * weight` along `axis`, in the dtype of `x`."""
+    x = asarray(x)
+    return _rms_norm(x, _factor(weight, x), float(eps), axes_of(x, axis))
+
+
+@jit
+def _softmax(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+    powers = _core.exp(_shifted(x, axes, dtype))
+    return (powers * (1 / sum(powers, axes, keepdims=True))).astype(dtype, copy=False)
+
+
+@jit
+def _log_softmax(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+    x = _shifted(x, axes, dtype)
+    return (x - _core.log(sum(_core.exp(x), axes, keepdims=True))).astype(dtype, copy=False)
+
+
+@jit
+def _layer_norm(
+    x: Array, weight: Array | None, bias: Array | None, eps: float, axes: tuple[int, ...]
+) -> Array:
+    y = x.astype(working_dtype(float_dtype(x)), copy=False)
+    y = _scaled(y - mean(y, axes, keepdims=True), weight, eps, axes)
+    if bias is not None:
+        y += bias.astype(y.dtype, copy=False)
+    return y.astype(float_dtype(x), copy=False)
+
+
+@jit
+def _rms_norm(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...]) -> Array:
+    y = x.astype(working_dtype(float_dtype(x)), copy=False)
+    return _scaled(y, weight, eps, axes).astype(float_dtype(x), copy=False)
+
+
+def _shifted(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+    x = x.astype(working_dtype(_core.promote(float_dtype(x), dtype, x.device)), copy=False)
+    return x - max(x, axes, keepdims=True) if x.size else x
+
+
+def _scaled(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...]) -> Array:
+    y = x * (1 / _core.sqrt(mean(x * x, axes, keepdims=True) + eps))
+    return y if weight is None else y * weight.astype(y.dtype, copy=False)
+
+
+def _factor(values: Operand | None, x: Array) -> Array | None:
+    if values is None:
+        return None
+    if not isinstance(values, Array):
+        values = asarray(values, working_dtype(float_dtype(x)), device=x.device)
+    pairs = zip(values.shape[::-1], x.shape[::-1], strict=False)
+    if values.ndim > x.ndim or any(own not in (1, length) for own, length in pairs):
+        raise ValueError(
+            f"a weight or bias of shape {values.shape} does not broadcast to x's {x.shape}"
+        )
+    return values

@@ -1,0 +1,1 @@
+"""NumPy's protocols, DLPack and matplotlib."""

@@ -1,0 +1,182 @@
+"""NumPy's functions that work on Arrays although coopml has no function of their name."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._array._dtypes import (
+    can_cast,
+    device_of,
+    dtype_of,
+    float_dtype,
+    is_number,
+    result_type,
+    working_dtype,
+)
+from .._array._host import asnumpy
+from .._core import Array
+from .._functions import _reductions
+from .._functions._creation import as_arrays, as_operands, asarray
+from .._functions._elementwise import clip
+from .._functions._products import dot
+from .._functions._views import Axes, atleast_1d, atleast_2d, axes_of, broadcast_to, flip, squeeze
+from .._transforms._jit import jit
+
+
+def lacking(what: str) -> TypeError:
+    return TypeError(
+        f"coopml does not have {what}. To run it on the host, download each Array with "
+        "np.asarray(x) first"
+    )
+
+
+def on_host(value: Any) -> Any:
+    return value.numpy() if isinstance(value, Array) else value
+
+
+def require_castable(value: Any, dtype: np.dtype[Any], casting: Any) -> None:
+    """Raise TypeError unless an array or a Python number may become `dtype` under this rule."""
+    source = result_type(value, dtype) if is_number(value) else value.dtype
+    if not can_cast(source, dtype, casting):
+        raise TypeError(f"cannot cast {source} to {dtype} under the rule {casting!r}")
+
+
+def store(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    """np.copyto, to the device or to the host."""
+    if not isinstance(dst, Array):
+        np.copyto(dst, on_host(src), casting, on_host(where))
+        return
+    if not is_number(src):
+        src = src if isinstance(src, Array) else asnumpy(src)
+    require_castable(src, dst.dtype, casting)
+    if where is True:
+        dst[...] = src
+        return
+    values = _core.asarray(src, dst.dtype, dst.device, None)
+    while values.ndim > dst.ndim and len(values) == 1:
+        values = values[0, ...]
+    _core.where(where, values, dst, out=dst)
+
+
+def refuse(what: str, arguments: Collection[str]) -> None:
+    if arguments:
+        raise lacking(f"the argument {min(arguments)!r} of {what}")
+
+
+def like_ufunc(
+    what: str,
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    /,
+    out: Any = None,
+    casting: Any = "same_kind",
+    where: Any = True,
+    dtype: Any = None,
+    **others: Any,
+) -> Any:
+    """`function(*inputs)`, with the options that NumPy's ufuncs share."""
+    refuse(what, others)
+    outs = out if isinstance(out, tuple) else (out,)
+    inputs = as_operands(*inputs, *outs)[: len(inputs)]
+    if dtype is not None:
+        dtype, device = dtype_of(dtype), device_of(*inputs, *outs, where)
+        for each in inputs:
+            if each is not None:
+                require_castable(each, dtype, casting)
+        inputs = [x if x is None else asarray(x, dtype, device=device) for x in inputs]
+    found = function(*inputs)
+    results = found if isinstance(found, tuple) else (found,)
+    if dtype is not None and results[0].dtype != dtype:
+        raise lacking(f"{what} with dtype={dtype}")
+    results = tuple(delivered(*pair, casting, where) for pair in zip_longest(results, outs))
+    return results if isinstance(found, tuple) else results[0]
+
+
+def delivered(result: Array, out: Array | None, casting: Any, where: Any) -> Array:
+    """A ufunc's result, which is broadcast to `out`, or else with `where`."""
+    shape = np.broadcast_shapes(result.shape, np.shape(where), () if out is None else out.shape)
+    if out is None:
+        return result if shape == result.shape else broadcast_to(result, shape).copy()
+    if shape != out.shape:
+        raise ValueError(f"a result of shape {shape} does not fit into {out.shape}")
+    store(out, result, casting, where)
+    return out
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **options: Any) -> Any:
+    if ("min" in options and a_min is not None) or ("max" in options and a_max is not None):
+        raise ValueError("clip: a_min and a_max are other names of min and max: give one of each")
+    inputs = a, options.pop("min", a_min), options.pop("max", a_max)
+    if not options and isinstance(out, Array | None):
+        return clip(*inputs, out)
+    return like_ufunc("numpy.clip", clip, inputs, out, **options)
+
+
+def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
+    axes = axes_of(x, axis)
+    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
+        raise ValueError(f"numpy.linalg.norm takes one axis or two, not {len(axes)}")
+    if ord is None or (len(axes) == 2 and ord in ("f", "fro")):
+        return _vector_norm(x, 2.0, axes, keepdims)
+    if len(axes) == 1:
+        if isinstance(ord, str):
+            raise ValueError(f"numpy.linalg.norm: a vector has no norm of order {ord!r}")
+        return _vector_norm(x, float(ord), axes, keepdims)
+    if ord not in (1, -1, math.inf, -math.inf):
+        raise lacking(f"numpy.linalg.norm of a matrix with ord={ord!r}")
+    summed, compared = axes if abs(ord) == 1 else axes[::-1]
+    sums = _vector_norm(x, 1.0, (summed,), True)
+    result = _vector_norm(sums, math.copysign(math.inf, ord), (compared,), True)
+    return result if keepdims else squeeze(result, axes)[()]
+
+
+@jit
+def _vector_norm(x: Array, order: float, axes: tuple[int, ...], keepdims: bool) -> Array:
+    dtype = float_dtype(x)
+    sizes = abs(x.astype(working_dtype(dtype), copy=False))
+    if math.isinf(order):
+        norm = _core.reduce("max" if order > 0 else "min", sizes, axes, keepdims, None)
+    elif order == 2:
+        norm = _core.sqrt(_reductions.sum(sizes * sizes, axes, keepdims=keepdims))
+    elif order in (0, 1):
+        norm = _reductions.sum(sizes if order else sizes != 0, axes, sizes.dtype, keepdims=keepdims)
+    else:
+        norm = _reductions.sum(sizes**order, axes, keepdims=keepdims) ** (1 / order)
+    return norm.astype(dtype, copy=False)
+
+
+def _may_share_memory(a: Any, b: Any) -> bool:
+    arrays = all(isinstance(x, Array) and not x._is_scalar for x in (a, b))
+    return arrays and _core.overlap(a, b)
+
+
+def _for_each(function: Callable[[Array], Array]) -> Callable[..., Any]:
+    def each(*arrays: Any) -> Any:
+        results = tuple(map(function, as_arrays(*arrays)))
+        return results[0] if len(results) == 1 else results
+
+    return each
+
+
+FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.atleast_1d: _for_each(atleast_1d),
+    np.atleast_2d: _for_each(atleast_2d),
+    np.clip: _clip,
+    np.copy: lambda a: asarray(a, copy=True),
+    np.copyto: store,
+    np.divmod: lambda a, b: (_core.floor_divide(a, b), _core.remainder(a, b)),
+    np.fliplr: lambda m: flip(m, 1),
+    np.flipud: lambda m: flip(m, 0),
+    np.iscomplexobj: lambda x: False,
+    np.isrealobj: lambda x: True,
+    np.linalg.norm: _norm,
+    np.may_share_memory: _may_share_memory,
+    np.ndim: lambda a: a.ndim,
+    np.shape: lambda a: a.shape,
+    np.size: lambda a, axis=None: math.prod(a.shape[each] for each in axes_of(a, axis)),
+    np.vdot: lambda a, b: dot(*(x.reshape(-1) for x in as_arrays(a, b))),
+}

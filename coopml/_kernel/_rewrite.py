@@ -1,0 +1,256 @@
+"""From a user's tokens to GLSL that fits into shaders/user/kernel.comp.
+
+Every name of the user's gets a prefix, so that none meets one of coopml's or a reserved word, and
+each use of an argument becomes a call into shaders/user/. Lines stay as they are.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ._arguments import ArrayArgument, ScalarArgument
+from ._text import Place, Text
+from ._tokens import ArgumentError, Part
+
+PREFIX = re.compile(r"cm\d+U")
+# All texts share it, so that one can look into a struct that another returns.
+_MEMBER_PREFIX = "cm0U"
+
+_ASSIGNMENT = re.compile(r"(<<|>>|[-+*/%&|^])?=")
+_SWIZZLE = re.compile("[xyzw]{1,4}|[rgba]{1,4}|[stpq]{1,4}")
+_ATOMIC = re.compile("atomic(Add|Min|Max|And|Or|Xor|Exchange|CompSwap)")
+_OUT_PARAMETERS = {
+    "modf": {(1, 2)},
+    "frexp": {(1, 2)},
+    "uaddCarry": {(2, 3)},
+    "usubBorrow": {(2, 3)},
+    "umulExtended": {(2, 4), (3, 4)},
+    "imulExtended": {(2, 4), (3, 4)},
+}
+# A function of the user's with one of these names overloads GLSL's, so it keeps its name.
+_BUILT_IN = re.compile(
+    "a?(sin|cos|tan)h?|radians|degrees|pow|(exp|log)2?|(inverse)?sqrt|abs|sign|floor|trunc|round"
+    "|ceil|fract|mod|min|max|clamp|mix|(smooth)?step|isnan|isinf|fma|length|distance|dot|cross"
+    "|normalize|faceforward|reflect|refract|transpose|determinant|inverse|equal|any|all|not"
+)
+
+
+class Site(NamedTuple):
+    """An access to an array, for the report that its index was out of bounds."""
+
+    array: ArrayArgument
+    part: Part
+    line: int
+
+
+class Callee(NamedTuple):
+    """A function that is defined outside the text."""
+
+    glsl_name: str
+    out_parameters: set[Place]
+
+
+class _Element(NamedTuple):
+    array: ArrayArgument
+    at: int
+    first: int  # with any parentheses around it
+    last: int
+    use: str  # "read", "assign", "prefix", "postfix", "atomic" or "result"
+
+
+class Rewriter:
+    """Rewrites one text. It adds its accesses to `sites`."""
+
+    def __init__(
+        self,
+        text: Text,
+        prefix: str,
+        arguments: Mapping[str, ArrayArgument | ScalarArgument],
+        callees: Mapping[str, Callee],
+        sites: list[Site],
+    ) -> None:
+        self.used: set[str] = set()
+        self.written: set[ArrayArgument] = set()
+        self._text, self._prefix, self._callees, self._sites = text, prefix, callees, sites
+        self._out = [self._renamed(at) for at in range(len(text.tokens))]
+        self._before: dict[int, str] = defaultdict(str)
+        self._globals: list[str] = []
+
+        elements = []
+        for at, word in enumerate(text.words[: len(text.tokens)]):
+            if word not in arguments or not text.is_free(at):
+                continue
+            self.used.add(word)
+            argument = arguments[word]
+            if isinstance(argument, ScalarArgument):
+                self._scalar(at, argument)
+            elif element := self._array(at, argument):
+                elements.append(element)
+        self.written |= {element.array for element in elements if element.use != "read"}
+        for element in elements:
+            self._element(element)
+
+    def code(self, first_part: int) -> str:
+        """The result, whose parts are called "text1" and so on, from `first_part`."""
+
+        def marker(part: int, line: int) -> str:
+            return f'\n#line {line} "text{first_part + part}"\n'
+
+        text, place = self._text, None
+        pieces = [marker(each.part, each.line) + each.text for each in text.extensions]
+        pieces += ["\n", *self._globals]
+        for at, (_, part, line) in enumerate(text.tokens):
+            if (part, line) != place:
+                pieces.append("\n" if (part, line - 1) == place else marker(part, line))
+                place = part, line
+            if at == text.body:
+                pieces.append("void cm_body()")
+            pieces += [self._before.get(at, ""), self._out[at]]
+        return " ".join(filter(None, pieces)) + '\n#line 1 "source"\n'
+
+    def _renamed(self, at: int) -> str:
+        text = self._text
+        word, following = text.words[at : at + 2]
+        if word.isidentifier() and text.is_member(at):
+            return word if _SWIZZLE.fullmatch(word) or following == "(" else _MEMBER_PREFIX + word
+        if word in ("gl_GlobalInvocationID", "gl_WorkGroupID"):
+            return "cm" + word.removeprefix("gl")
+        if not text.is_name(at):
+            keeps = True
+        elif word in text.structs:
+            keeps = False
+        elif following == "(" and word in self._callees:
+            return self._callees[word].glsl_name
+        elif following == "(" and word in text.functions:
+            keeps = bool(_BUILT_IN.fullmatch(word))
+        elif following == "(" or (following.isidentifier() and at not in text.declared):
+            if word in ("layout", "uniform", "buffer", "shared", "barrier"):
+                message = f"a kernel is code for one thread and its arguments, without {word!r}"
+                raise text.error(at, message)
+            keeps = True
+        else:
+            keeps = False
+        return word if keeps else self._prefix + word
+
+    def _scalar(self, at: int, scalar: ScalarArgument) -> None:
+        words = self._text.words
+        if words[at + 1] == "[" and "vec" not in scalar.type:
+            message = f"{scalar.name} is indexed, but its argument is a scalar"
+            raise self._text.error(at, message, ArgumentError)
+        if self._use(at, at)[2] != "read":
+            message = f"{scalar.name} is a scalar argument, so it cannot be changed"
+            raise self._text.error(at, message, ArgumentError)
+        self._out[at] = scalar.value
+
+    def _array(self, at: int, array: ArrayArgument) -> _Element | None:
+        text = self._text
+        if text.words[at + 1] == "[":
+            end = text.partner[at + 1]
+            if text.words[end + 1] == "[" or len(text.items(at + 1)) > 1:
+                message = f"{array.name} is flat whatever its shape, so it takes one index"
+                raise text.error(at, message)
+            return _Element(array, at, *self._use(at, end))
+        if text.words[at + 1 : at + 5] == [".", "length", "(", ")"]:
+            self._out[at : at + 5] = f"int(args.words[{array.word}])", "", "", "", ""
+            return None
+        if array.is_scalar:
+            return _Element(array, at, *self._use(at, at))
+        function, _ = self._call_around(at, at)
+        if not function.startswith("coopVec"):
+            message = f"{array.name} is an array, so it needs an index: {array.name}[...]"
+            raise text.error(at, message, ArgumentError)
+        if array.rank or array.dtype.size < 4:
+            message = f"{function} takes a contiguous array of a 32-bit or 64-bit dtype"
+            raise text.error(at, message, ArgumentError)
+        if "Store" in function or "Accumulate" in function:
+            self.written.add(array)
+        self._out[at] = f"cm_Whole_{array.dtype.tag}(args.arrays[{array.number}]).values"
+        return None
+
+    def _call_around(self, first: int, last: int) -> tuple[str, Place]:
+        """The function that these tokens are a whole argument of, and their place."""
+        text = self._text
+        opening, span = text.parent[first], range(first, last + 1)
+        if text.words[first - 1] in ("(", ",") and text.words[last + 1] in (")", ","):
+            place = text.place(opening, span) if text.words[opening] == "(" else None
+            if place:
+                return text.words[opening - 1], place
+        return "", (0, 0)
+
+    def _use(self, first: int, last: int) -> tuple[int, int, str]:
+        """What is done with the variable that these tokens name, and its tokens in parentheses."""
+        text, words = self._text, self._text.words
+        while (words[first - 1], words[last + 1]) == ("(", ")") and not (
+            words[first - 2] == "]"
+            or (words[first - 2].isidentifier() and words[first - 2] not in ("return", "else"))
+        ):
+            first, last = first - 1, last + 1
+        function, place = self._call_around(first, last)
+        results = _OUT_PARAMETERS.get(function, set()) | text.out_parameters(function)
+        if function in self._callees:
+            results |= self._callees[function].out_parameters
+        if _ASSIGNMENT.fullmatch(words[last + 1]):
+            return first, last, "assign"
+        if words[last + 1] in ("++", "--"):
+            return first, last, "postfix"
+        if words[first - 1] in ("++", "--"):
+            return first, last, "prefix"
+        if _ATOMIC.fullmatch(function) and place[0] == 0:
+            return first, last, "atomic"
+        return first, last, "result" if place in results else "read"
+
+    def _element(self, element: _Element) -> None:
+        array, at, first, last, use = element
+        text, out, (tag, _, size) = self._text, self._out, array.dtype
+        self._sites.append(Site(array, text.parts[text.tokens[at].part], text.tokens[at].line))
+        writes = "false" if use == "read" else "true"
+        access = f"{array.number}, {array.word}, {array.rank}, {size}, {writes}, {len(self._sites)}"
+        constant = array not in self.written and not array.is_aliased
+
+        if use == "result" and out[callee := text.parent[first] - 1] in _OUT_PARAMETERS:
+            out[callee] = f"cm_{out[callee]}"
+        if use == "atomic" and tag not in ("i32", "u32", "f32"):
+            message = f"atomics take int32, uint32 or float32, but {array.name} is {array.type}"
+            raise text.error(at, message, ArgumentError)
+        if use == "atomic" and tag == "f32":
+            function = text.parent[first] - 1
+            if text.words[function] in ("atomicAnd", "atomicOr", "atomicXor"):
+                message = f"{text.words[function]} takes integers, but {array.name} is float32"
+                raise text.error(at, message, ArgumentError)
+            out[function] = f"cm_{text.words[function]}"
+            opening, closing = "", ""
+        elif size >= 4:
+            opening, closing = f"cm_{'Constant' if constant else 'Writable'}_{tag}(", ").value"
+        elif use == "read":
+            opening, closing = f"cm_load_{'constant_' * constant}{tag}(", ")"
+        else:
+            opening, closing = self._narrow_write(element)
+
+        end = text.partner[at + 1] if text.words[at + 1] == "[" else at
+        for bracket in (*range(first, at), *range(end + 1, last + 1)):
+            out[bracket] = ""
+        out[at] = f"{opening}cm_locate(cm_Access({access}), "
+        if end == at:
+            out[at] += f"0){closing}"
+        else:
+            out[at + 1], out[end] = "(", f")){closing}"
+
+    def _narrow_write(self, element: _Element) -> tuple[str, str]:
+        """What goes around the address of an element that is no GLSL variable."""
+        array, at, first, last, use = element
+        text, tag = self._text, array.dtype.tag
+        if use == "result":
+            message = f"an element of {array.name}, which is {array.type}, cannot be an out "
+            raise text.error(at, message + "argument: use a variable", ArgumentError)
+        operator = first - 1 if use == "prefix" else last + 1
+        symbol, self._out[operator] = text.words[operator], ""
+        if use != "assign":
+            return f"cm_step_{tag}(", f", {symbol[0]}1, {str(use == 'postfix').lower()})"
+        self._before[text.end_of_expression(operator + 1)] += "))"
+        if symbol == "=":
+            return f"cm_store_{tag}(", ", ("
+        # The index is evaluated once. GLSL has no recursion, so a global will do for each site.
+        held = f"cm_held{len(self._sites)}"
+        self._globals.append(f"address {held};")
+        return f"cm_store_{tag}({held} = ", f", cm_load_{tag}({held}) {symbol[:-1]} ("

@@ -1,0 +1,1 @@
+"""Devices, settings, profiles and the CPU driver."""

@@ -1,0 +1,1 @@
+"""coopml and its peers."""

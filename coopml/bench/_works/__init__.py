@@ -1,0 +1,1 @@
+"""The kinds of work that cases measure, with their references."""

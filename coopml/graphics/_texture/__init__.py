@@ -1,0 +1,1 @@
+"""Neural texture compression."""

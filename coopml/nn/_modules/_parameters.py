@@ -1,0 +1,72 @@
+"""Values that start on the host, and that a device may come to train."""
+
+from operator import attrgetter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _core
+from ..._core import Array, Device
+from ..._transforms._tracing import depends_on
+
+_LAPSES = attrgetter("_lapses")
+
+
+class Parameters:
+    """A float32 vector. Once a device trains it, that device's copy is the true one."""
+
+    def __init__(self, values: NDArray[np.float32]) -> None:
+        self.size = values.size
+        self.home: Device | None = None
+        self.version = 0  # How often it has been handed out for writing.
+        self._host = values
+        # The devices that traces read it on, None for the host, and how often those fell behind.
+        self._traced: set[Device | None] = set()
+        self._lapses = 0
+        self._copies: dict[Device, Array] = {}
+
+    def numpy(self) -> NDArray[np.float32]:
+        """The values, which the caller must not change. It waits for training to catch up."""
+        self.note_use(None)
+        return self.for_upload()
+
+    def for_upload(self) -> NDArray[np.float32]:
+        """The same, for a copy on a device that `note_use` is told of."""
+        return self._host if self.home is None else self._copies[self.home].numpy()
+
+    def note_use(self, device: Device | None) -> None:
+        """A trace that reads the values there holds until they are trained anywhere else."""
+        if _core.is_tracing():
+            self._traced.add(device)
+            depends_on(self, _LAPSES, "a network that trains elsewhere")
+
+    def part(self, where: slice) -> NDArray[np.float32]:
+        """`numpy()[where]`, without reading the rest from a device."""
+        self.note_use(None)
+        return self._host[where] if self.home is None else self._copies[self.home][where].numpy()
+
+    def is_current_on(self, device: Device) -> bool:
+        """Whether a copy on this device stays current. Any other has to be made for each use."""
+        return self.home in (None, device)
+
+    def on(self, device: Device) -> Array:
+        """The values on a device, for reading."""
+        self.note_use(device)
+        if not self.is_current_on(device):
+            return _core.upload(self.for_upload(), device)
+        if device not in self._copies:
+            self._copies.setdefault(device, _core.upload(self._host, device))
+        return self._copies[device]
+
+    def train_on(self, device: Device) -> Array:
+        """The values on a device, for writing."""
+        self.version += 1
+        if len(self._traced) > (device in self._traced):
+            self._traced &= {device}
+            self._lapses += 1
+        if self.home != device:
+            self._copies, self.home = {device: self.on(device)}, device
+        return self._copies[device]
+
+    def __reduce__(self) -> tuple[type["Parameters"], tuple[NDArray[np.float32]]]:
+        return Parameters, (self.numpy(),)

@@ -1,0 +1,107 @@
+"""Networks and functions, run one after another."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any, Self, TypeAlias, overload
+
+from numpy.typing import ArrayLike
+
+from ..._core import Array
+from ..._files._storage import Description, Reader, Storable, Tensors, describe, fields
+from ..._functions._creation import asarray
+from ._array_layer import ArrayLayer
+from ._dense import DenseNetwork
+from ._layers import Weights
+
+Module: TypeAlias = Callable[[Array], Array]
+# The modules that have weights and a device, and take NumPy inputs.
+Network: TypeAlias = DenseNetwork | ArrayLayer
+
+
+class Sequential(Storable, kind="Sequential"):
+    """Runs its modules in order, each in its own dtype and its own kernels.
+
+    A module is a layer, an MLP, a Sequential or any function of one Array. A Sequential that
+    holds a plain function cannot be saved.
+    """
+
+    def __init__(self, *modules: Module) -> None:
+        if not modules:
+            raise ValueError("a Sequential needs at least one module")
+        for index, module in enumerate(modules):
+            if not callable(module) or isinstance(module, type):
+                raise TypeError(f"module {index} must be a network or a function, not {module!r}")
+        self._modules = modules
+        for before, after in pairwise(self._leaves()):
+            if isinstance(before, Network) and isinstance(after, Network):
+                gives, takes = before._features[1], after._features[0]
+                if gives != takes:
+                    raise ValueError(
+                        f"{before!r} gives {gives} features, but {after!r} after it takes "
+                        f"{takes or 'ids'}"
+                    )
+
+    def __call__(self, x: Array | ArrayLike) -> Array:
+        """The last module's result. The first network chooses the device for a NumPy input."""
+        first, *rest = self._modules
+        y = first(x) if isinstance(first, Network | Sequential) else first(self._upload(x))
+        for module in rest:
+            y = module(y)
+        return y
+
+    def weights(self) -> Weights:
+        """float32 NumPy copies of the (weight, bias) of every layer in every network, in order."""
+        return [pair for network in self._networks() for pair in network.weights()]
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._modules)
+
+    @overload
+    def __getitem__(self, index: int) -> Module: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sequential": ...
+    def __getitem__(self, index: int | slice) -> Module:
+        if isinstance(index, slice):
+            return Sequential(*self._modules[index])
+        return self._modules[index]
+
+    def __repr__(self) -> str:
+        lines = "".join(f"\n{getattr(each, '__name__', None) or repr(each)}," for each in self)
+        return type(self).__name__ + "(" + lines.replace("\n", "\n    ") + "\n)"
+
+    def _leaves(self) -> Iterator[Module]:
+        for module in self._modules:
+            if isinstance(module, Sequential):
+                yield from module._leaves()
+            else:
+                yield module
+
+    def _networks(self) -> Iterator[Network]:
+        return (leaf for leaf in self._leaves() if isinstance(leaf, Network))
+
+    def _upload(self, x: Array | ArrayLike) -> Array:
+        # A plain function given a NumPy array would compute on the host.
+        if isinstance(x, Array):
+            return x
+        return asarray(x, device=next((network.device for network in self._networks()), None))
+
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
+        modules: list[Description] = []
+        module: object
+        for index, module in enumerate(self._modules):
+            if not isinstance(module, Storable):
+                raise TypeError(f"cannot save {module!r}: a file holds networks, not functions")
+            modules.append(describe(module, tensors, f"{prefix}modules.{index}."))
+        return {"modules": modules}
+
+    @classmethod
+    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
+        (descriptions,) = fields(description, modules=list)
+        modules: list[Any] = [
+            reader.restore(each, f"{prefix}modules.{index}.")
+            for index, each in enumerate(descriptions)
+        ]
+        return cls(*modules)
