@@ -1,4 +1,4 @@
-"""Networks and banks as functions in a user's kernel. Encodings are in ops/test_encodings.py."""
+"""Networks and banks as functions in a user's kernel. Encodings are in nn/test_encodings.py."""
 
 import pickle
 

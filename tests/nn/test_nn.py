@@ -1,4 +1,4 @@
-"""Building, calling and copying networks. tests/ops has the kernels' numerics."""
+"""Building, calling and copying networks. test_network_kernel.py has the kernels' numerics."""
 
 import copy
 import pickle
