@@ -70,7 +70,7 @@ void cm_shut_down(void);
 //     no_small_integers, no_float_atomics, no_quads
 //   minimal                                                      offer the least that Vulkan allows
 //   staging, wide_index, plain_fragments, same_layouts,          force a path
-//     vector_inference, vector_training
+//     vector_inference
 //   matrix_n, matrix_k                                           prefer a matrix shape
 //   wrong_tier, broken_tier                                      spoil a tier's results or source
 //   reverse, no_barriers                                         reorder commands: see reverse.c
@@ -114,9 +114,8 @@ typedef struct {
     bool storage8, storage16;           // loads and stores of that many bits
     bool float_atomics;                 // atomic additions to float32 in buffers
 
-    bool shuffles;       // a subgroup's threads can exchange values
-    bool trains_vectors; // the coopvec tier can add outer products to float16 sums
-    bool data_centre;    // its matrix units are many times faster than its plain arithmetic
+    bool shuffles;    // a subgroup's threads can exchange values
+    bool data_centre; // its matrix units are many times faster than its plain arithmetic
 
     int subgroup_size; // exact on the matrix tiers
     int max_workgroup_size;
@@ -153,11 +152,11 @@ uint64_t cm_device_submissions(const cm_device *device);
 
 enum { CM_VECTOR_ALIGNMENT = 64 }; // of a matrix for the coopvec tier, in bytes
 
-// Where the driver's inferencing-optimal or training-optimal layout has each element of a float16
-// matrix up to 128 x 128, and its length in elements, the rest of which are zeros. With that, any
-// kernel can write the layout. CM_FAILED if it is more than a reordering.
-cm_status cm_find_vector_layout(const cm_device *device, int rows, int columns, bool training,
-                                int32_t *out_places, int *out_length);
+// Where the driver's inferencing-optimal layout has each element of a float16 matrix up to
+// 128 x 128, and its length in elements, the rest of which are zeros. With that, any kernel can
+// write the layout. CM_FAILED if it is more than a reordering.
+cm_status cm_find_vector_layout(const cm_device *device, int rows, int columns, int32_t *out_places,
+                                int *out_length);
 
 // ---- Memory ----
 

@@ -3,25 +3,22 @@
 #define VECTORS_INCLUDED
 #define VECTOR(length) coopvecNV<float16_t, length>
 #define ALL(length, value) VECTOR(length)(float16_t(value))
-#define INFERENCING_OPTIMAL gl_CooperativeVectorMatrixLayoutInferencingOptimalNV
-#define TRAINING_OPTIMAL gl_CooperativeVectorMatrixLayoutTrainingOptimalNV
+#define VECTOR_LAYOUT gl_CooperativeVectorMatrixLayoutInferencingOptimalNV
 
 layout(buffer_reference, std430, buffer_reference_align = 64)
     restrict readonly buffer VectorWeights { float16_t values[]; };
-layout(buffer_reference, std430, buffer_reference_align = 64)
-    queuefamilycoherent buffer VectorSums { float16_t values[]; };
 
 // Offsets are in bytes from `base`.
-#define VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs, order, transposed)                     \
+#define VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs)                                        \
     coopVecMatMulNV(y, x, gl_ComponentTypeFloat16NV, VectorWeights(base).values, matrix,           \
-                    gl_ComponentTypeFloat16NV, outputs, inputs, order, transposed, 0)
-#define VECTOR_LAYER(y, x, base, matrix, has_bias, bias, outputs, inputs, order)                   \
+                    gl_ComponentTypeFloat16NV, outputs, inputs, VECTOR_LAYOUT, false, 0)
+#define VECTOR_LAYER(y, x, base, matrix, has_bias, bias, outputs, inputs)                          \
     if (has_bias != 0)                                                                             \
         coopVecMatMulAddNV(y, x, gl_ComponentTypeFloat16NV, VectorWeights(base).values, matrix,    \
                            gl_ComponentTypeFloat16NV, VectorWeights(base).values, bias,            \
-                           gl_ComponentTypeFloat16NV, outputs, inputs, order, false, 0);           \
+                           gl_ComponentTypeFloat16NV, outputs, inputs, VECTOR_LAYOUT, false, 0);   \
     else                                                                                           \
-        VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs, order, false)
+        VECTOR_PRODUCT(y, x, base, matrix, outputs, inputs)
 
 // In place. A sum that is not finite stays so, whatever the function makes of it, since it may have
 // overflowed. Going element by element takes a vector out of the matrix units' layout, and is slow.
@@ -33,11 +30,4 @@ layout(buffer_reference, std430, buffer_reference_align = 64)
                     ALL(length, 1));                                                               \
     else if (!IS(name, none)) [[unroll]] for (int e = 0; e < length; e++)                          \
         v[e] = fma(v[e], 0.0hf, float16_t(ACTIVATE(name, float(v[e]))))
-
-// These add to float16 sums, atomically. NVIDIA's drivers offer no float32 ones.
-#define ADD_OUTER_PRODUCT(base, offset, column, row)                                               \
-    coopVecOuterProductAccumulateNV(column, row, VectorSums(base).values, offset, 0,               \
-                                    TRAINING_OPTIMAL, gl_ComponentTypeFloat16NV)
-#define ADD_VECTOR(base, offset, vector) \
-    coopVecReduceSumAccumulateNV(vector, VectorSums(base).values, offset)
 #endif

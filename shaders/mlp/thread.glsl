@@ -6,8 +6,8 @@
 // It may be included once for each of several networks, and undefines all of these.
 // Defines: NETWORK; THREAD_T (its dtype); THREAD_INPUTS, THREAD_OUTPUTS, THREAD_WIDTH (the widest),
 // THREAD_DEPTH; THREAD_IN_BLOCKS (else weights are row-major); THREAD_SOFTMAX; THREAD_MEMBER_SIZE;
-// THREAD_VECTORS, and their THREAD_ORDER; the list THREAD_LAYERS of LAYER(id, id + 1, inputs,
-// outputs, activation, bias, and in bytes: weights, biases, the vectors' weights, their biases).
+// THREAD_VECTORS; the list THREAD_LAYERS of LAYER(id, id + 1, inputs, outputs, activation, bias,
+// and in bytes: weights, biases, the vectors' weights, their biases).
 #include "mlp/blocks.glsl"
 #define OWN(name) JOIN(NETWORK, name)
 #define ROUNDED(x) CONVERT(THREAD_T, x)
@@ -79,7 +79,7 @@ VECTOR(THREAD_OUTPUTS) OWN(_on_vectors)(address memory, VECTOR(THREAD_INPUTS) v0
                                         const bool finishes) {
 #define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b)                     \
     VECTOR(outputs) v##next;                                                                       \
-    VECTOR_LAYER(v##next, v##id, memory, vector_w, bias, vector_b, outputs, inputs, THREAD_ORDER); \
+    VECTOR_LAYER(v##next, v##id, memory, vector_w, bias, vector_b, outputs, inputs);               \
     if (next < THREAD_DEPTH || finishes) { ACTIVATE_VECTOR(name, v##next, outputs); }
     THREAD_LAYERS
 #undef LAYER
@@ -138,5 +138,4 @@ void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THR
 #undef THREAD_SOFTMAX
 #undef THREAD_MEMBER_SIZE
 #undef THREAD_VECTORS
-#undef THREAD_ORDER
 #undef THREAD_LAYERS

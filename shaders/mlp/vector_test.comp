@@ -15,6 +15,6 @@ void main() {
     VECTOR(K) x;
     VECTOR(N) y;
     [[unroll]] for (int k = 0; k < K; k++) x[k] = float16_t(LOAD(f16, args.a, row * K + k));
-    VECTOR_PRODUCT(y, x, args.b, 0, N, K, INFERENCING_OPTIMAL, false);
+    VECTOR_PRODUCT(y, x, args.b, 0, N, K);
     [[unroll]] for (int j = 0; j < N; j++) STORE(f32, args.c, row * N + j, float(y[j]));
 }

@@ -26,9 +26,6 @@ struct Arguments {
     address partials, summary, input_gradient;
     index rows, row_stride, column_stride;
     int groups;  // or in a bank, the rows of a segment
-#ifdef OWN_ARGUMENTS
-    OWN_ARGUMENTS
-#endif
 };
 #include "core/arguments.glsl"
 #include "mlp/rows.glsl"

@@ -1,4 +1,4 @@
-"""The coopvec tier: when networks take it, what its float16 sums may change, and its training."""
+"""The coopvec tier: when networks take it, and what its float16 sums may change."""
 
 import numpy as np
 import pytest
@@ -85,59 +85,6 @@ def test_a_row_does_not_depend_on_its_neighbours(widths):
     x[::9, 0] = expected[::9] = np.nan
     assert_same(on_vectors(lambda: bank(x[order], ids[order])), expected[order])
     assert_same(nets[0](x[:800]), expected[:800])
-
-
-def exact_gradients(layers, activation, x, dy):
-    slope = {"relu": lambda z: z > 0, "tanh": lambda z: 1 - np.tanh(z) ** 2}[activation]
-    inputs, sums, gradients = [x], [], []
-    for weight, bias in layers:
-        sums.append(reference.linear(inputs[-1], weight, bias))
-        inputs.append(ACTIVATIONS[activation](sums[-1]))
-    for number, (weight, _) in reversed(list(enumerate(layers))):
-        gradients[:0] = dy.T @ inputs[number], dy.sum(0)
-        dy = dy @ weight * (slope(sums[number - 1]) if number else 1)
-    return [dy, *gradients]
-
-
-def differentiate(widths, activation, rows):
-    # Small whole numbers and coarse weights, so that rounding moves no sum across a kink.
-    rng = np.random.default_rng(0)
-    layers = [(np.round(4 * w) / 4, np.round(4 * b) / 4) for w, b in random_layers(widths)]
-    x, dy = rng.integers(-1, 2, (rows, widths[0])), rng.normal(size=(rows, widths[-1]))
-    dy[rows // 2 :] *= 100  # The workgroups must change their scale.
-    net = network(layers, activation)
-    bank, ids = nn.MLPBank([net, net]), np.arange(rows) % 2
-    for call, own in (lambda: net.vjp(x), slice(None)), (lambda: bank.vjp(x, ids), ids == 1):
-        backward = call()[1]
-        dx, grads = on_vectors(lambda: backward(dy), "train")  # noqa: B023
-        pairs = grads if isinstance(own, slice) else grads[1]
-        found = [dx.numpy()[own], *(part for pair in pairs for part in pair)]
-        expected = exact_gradients(layers, activation, x[own], dy[own])
-        for actual, exact in zip(found, expected, strict=True):
-            assert reference.relative_error(actual, exact) < 8 * reference.epsilon(np.float16)
-    assert_output(net, x[:150].astype(np.float16))
-
-
-@pytest.mark.parametrize(
-    "case", [([6, 21, 21, 3], "relu", 200_001), ([33, 70, 19], "tanh", 333)], ids=str
-)
-def test_gradients_by_outer_products(case):
-    run_isolated(differentiate, *case, debug="vector_training=1,vector_inference=1")
-
-
-def train():
-    x = np.random.default_rng(0).uniform(-1, 1, (4096, 2))
-    trainer, target = (
-        nn.Trainer(nn.MLP([2, 32, 32, 1], seed=0), optimizer=optim.Adam(lr=1e-2)),
-        x.prod(1),
-    )
-    losses = on_vectors(lambda: trainer.fit(x, target, steps=300, progress=False), "train")
-    assert losses[-1] < target.var() / 100
-    assert trainer.skipped == 0
-
-
-def test_a_network_learns_by_outer_products():
-    run_isolated(train, debug="vector_training=1")
 
 
 LOSE_THE_TIER = """

@@ -23,7 +23,7 @@ pytestmark = [
 ]
 
 SHADERS = Path(__file__).parents[2] / "shaders"
-VECTOR_FILES = {"mlp/coopvec.comp", "mlp/vector_test.comp", "train/coopvec.comp"}
+VECTOR_FILES = {"mlp/coopvec.comp", "mlp/vector_test.comp"}
 MATRIX_FILES = VECTOR_FILES | {
     "attention/coopmat.comp",
     "matmul/coopmat.comp",
@@ -197,8 +197,6 @@ def use_vectors():
     for widths in [6, 21, 3], [100, 128, 70]:
         nn.MLP(widths, output_activation="hardswish")(cm.empty((1000, widths[0]), cm.float16))
         use_banks([widths] * 2)
-    with cm.max_tier("coopmat2"):
-        train_networks()
 
 
 def use_encodings(rng):

@@ -16,7 +16,6 @@ _CAPABILITIES = {
     "GroupNonUniformVote": ["cooperativeVector"],
     "ReplicatedCompositesEXT": ["shaderReplicatedComposites"],
     "CooperativeVectorNV": ["cooperativeVector"],
-    "CooperativeVectorTrainingNV": ["cooperativeVectorTraining"],
     "DenormPreserve": [],  # These three are checked for each width, with the execution modes.
     "SignedZeroInfNanPreserve": [],
     "RoundingModeRTE": [],

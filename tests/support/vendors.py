@@ -94,12 +94,10 @@ _COOPMAT2 = _having(
     "cooperativeMatrixPerElementOperations",
     "cooperativeMatrixTensorAddressing",
 ) | {"cooperativeMatrixWorkgroupScopeReservedSharedMemory": 8192}
-_COOPVEC = _having(
-    "shaderReplicatedComposites",
-    "cooperativeVector",
-    "cooperativeVectorTraining",
-    "cooperativeVectorTrainingFloat16Accumulation",
-) | {"cooperativeVectorSupportedStages": _COMPUTE_STAGE, "maxCooperativeVectorComponents": 128}
+_COOPVEC = _having("shaderReplicatedComposites", "cooperativeVector") | {
+    "cooperativeVectorSupportedStages": _COMPUTE_STAGE,
+    "maxCooperativeVectorComponents": 128,
+}
 _WORKGROUP_SHAPES = tuple(
     shape
     for threads, m, n in [(32, 16, 16), (64, 16, 16), (128, 32, 16), (256, 32, 32)]
@@ -143,7 +141,7 @@ DEVICES = {
         | _BFLOAT16
         | _COOPMAT2
         | _COOPVEC
-        | {"same_layouts": 1, "vector_training": 1, "shaderSMCount": 132, "shaderWarpsPerSM": 64},
+        | {"same_layouts": 1, "shaderSMCount": 132, "shaderWarpsPerSM": 64},
         _NVIDIA_SHAPES + _shapes((16, 16, 16), "bf16>f32") + _WORKGROUP_SHAPES,
     ),
     "minimal": Description(_PORTABLE, _limits(16, 128, 128) | {"subgroupSize": 4}),

@@ -142,7 +142,6 @@ static void choose_features(cm_vulkan *device, const extensions *has, bool mimic
     TAKE(coopmat2.cooperativeMatrixPerElementOperations);
     TAKE(coopmat2.cooperativeMatrixTensorAddressing);
     TAKE(coopvec.cooperativeVector);
-    TAKE(coopvec.cooperativeVectorTraining);
     TAKE(replicated.shaderReplicatedComposites);
     TAKE(bfloat16.shaderBFloat16Type);
     TAKE(bfloat16.shaderBFloat16CooperativeMatrix);

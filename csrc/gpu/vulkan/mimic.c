@@ -30,7 +30,6 @@ void cm_mimic_features(cm_features *all) {
     SET(all->coopmat2, cooperativeMatrixPerElementOperations);
     SET(all->coopmat2, cooperativeMatrixTensorAddressing);
     SET(all->coopvec, cooperativeVector);
-    SET(all->coopvec, cooperativeVectorTraining);
     SET(all->replicated, shaderReplicatedComposites);
     SET(all->bfloat16, shaderBFloat16Type);
     SET(all->bfloat16, shaderBFloat16CooperativeMatrix);
@@ -54,7 +53,6 @@ void cm_mimic_properties(cm_properties *all) {
     SET(all->v13, requiredSubgroupSizeStages);
     SET(all->coopmat2, cooperativeMatrixWorkgroupScopeReservedSharedMemory);
     SET(all->coopvec, cooperativeVectorSupportedStages);
-    SET(all->coopvec, cooperativeVectorTrainingFloat16Accumulation);
     SET(all->coopvec, maxCooperativeVectorComponents);
     SET(all->nvidia_units, shaderSMCount);
     SET(all->nvidia_units, shaderWarpsPerSM);

@@ -1,18 +1,18 @@
-// Cooperative vectors: what a device offers, and its opaque layouts of a matrix.
+// Cooperative vectors: what a device offers, and its opaque layout of a matrix.
 #include <string.h>
 
 #include "gpu/vulkan/vulkan.h"
 
 enum { LEAST_COMPONENTS = 128 };
 
-static bool has_float16_product(const cm_vulkan *device, bool transposed) {
+static bool has_float16_product(const cm_vulkan *device) {
     if (device->base.mimics) return true;
     CM_LIST_PRODUCTS(device, CooperativeVectorPropertiesNV, COOPERATIVE_VECTOR_PROPERTIES_NV);
     const VkComponentTypeKHR half = VK_COMPONENT_TYPE_FLOAT16_KHR;
     for (const VkCooperativeVectorPropertiesNV *entry = list; entry < list + count; entry++)
         if (entry->inputType == half && entry->inputInterpretation == half &&
             entry->matrixInterpretation == half && entry->biasInterpretation == half &&
-            entry->resultType == half && (entry->transpose || !transposed))
+            entry->resultType == half)
             return true;
     return false;
 }
@@ -24,13 +24,9 @@ void cm_describe_vectors(cm_vulkan *device, const cm_properties *all) {
     if (!features->coopvec.cooperativeVector || !features->replicated.shaderReplicatedComposites ||
         !(all->coopvec.cooperativeVectorSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
         all->coopvec.maxCooperativeVectorComponents < LEAST_COMPONENTS ||
-        (all->v11.subgroupSupportedOperations & votes) != votes ||
-        !has_float16_product(device, false))
+        (all->v11.subgroupSupportedOperations & votes) != votes || !has_float16_product(device))
         return;
     device->base.info.tiers |= 1U << CM_TIER_COOPVEC;
-    device->base.info.trains_vectors = features->coopvec.cooperativeVectorTraining &&
-                                       all->coopvec.cooperativeVectorTrainingFloat16Accumulation &&
-                                       has_float16_product(device, true);
 }
 
 // Positions travel as the bits of normal numbers, which no conversion may change.
@@ -50,8 +46,8 @@ static cm_status read_marks(const uint16_t *converted, int length, int count, in
     return cm_fail(CM_FAILED, "the driver's layout of a matrix is more than a reordering");
 }
 
-cm_status cm_find_vector_layout(const cm_device *base, int rows, int columns, bool training,
-                                int32_t *out_places, int *out_length) {
+cm_status cm_find_vector_layout(const cm_device *base, int rows, int columns, int32_t *out_places,
+                                int *out_length) {
     CM_TRY(cm_device_usable(base));
     const cm_vulkan *device = cm_vulkan_of(base);
     int count = *out_length = rows * columns;
@@ -73,8 +69,7 @@ cm_status cm_find_vector_layout(const cm_device *base, int rows, int columns, bo
         .numColumns = (uint32_t)columns,
         .srcLayout = VK_COOPERATIVE_VECTOR_MATRIX_LAYOUT_ROW_MAJOR_NV,
         .srcStride = (size_t)columns * sizeof(uint16_t),
-        .dstLayout = training ? VK_COOPERATIVE_VECTOR_MATRIX_LAYOUT_TRAINING_OPTIMAL_NV
-                              : VK_COOPERATIVE_VECTOR_MATRIX_LAYOUT_INFERENCING_OPTIMAL_NV,
+        .dstLayout = VK_COOPERATIVE_VECTOR_MATRIX_LAYOUT_INFERENCING_OPTIMAL_NV,
     };
     CM_TRY(CM_VULKAN(NULL, convert, device->handle, &info));
 

@@ -73,7 +73,7 @@ static cm_status multiply_on_vectors(cm_device *device, const uint16_t *values,
                                      float out_sums[M][N]) {
     int32_t places[N * K];
     int length;
-    CM_TRY(cm_find_vector_layout(device, N, K, false, places, &length));
+    CM_TRY(cm_find_vector_layout(device, N, K, places, &length));
     int64_t start = CM_ROUND_UP((int64_t)M * K, CM_VECTOR_ALIGNMENT), count = start + length;
     uint16_t *laid_out = cm_calloc((size_t)count, sizeof *laid_out);
     if (!laid_out) return cm_no_host_memory();

@@ -40,11 +40,10 @@ struct cm_network {
     int64_t member_size;                                 // in bytes
     int64_t parameter_count, weight_count, partial_size; // of one member
     bool checks_overflow; // it is float16, and its first weights were finite
-    bool fused, for_matrices, for_vectors, trains_vectors; // the last changes the vectors' layout
+    bool fused, for_matrices, for_vectors;
     const cm_weight_order *order;
     cm_view places; // the order, then each layer: see shaders/mlp/places.glsl
     // Each parameter's place in the vectors' copy, in float16 elements from the member's start.
-    // With `trains_vectors`, a second row has its place among the partial sums.
     cm_view vector_places;
     int count;
     cm_packed_layer layers[];
@@ -122,8 +121,3 @@ cm_status cm_network_run_fused(const cm_network *network, const cm_route *route,
 cm_status cm_collect_partials(const cm_network *network, const cm_view *partials,
                               const cm_view *summary, const cm_view *starts, int segment_rows,
                               const cm_view *gradient);
-
-// ---- mlp/thread.c ----
-
-// THREAD_LAYERS alone.
-void cm_define_thread_layers(cm_launch *launch, const cm_network *network);

@@ -10,7 +10,7 @@ bool cm_network_has_vectors(const cm_network *network) {
     return network->for_vectors && cm_allowed_tiers(network->weights.device) >> CM_TIER_COOPVEC & 1;
 }
 
-void cm_define_thread_layers(cm_launch *launch, const cm_network *network) {
+static void define_layers(cm_launch *launch, const cm_network *network) {
     cm_define_text(launch, "THREAD_LAYERS", "");
     for (int i = 0; i < network->count; i++) {
         const cm_packed_layer *layer = &network->layers[i];
@@ -37,8 +37,6 @@ cm_status cm_define_network_thread(cm_launch *launch, const cm_network *network)
     cm_define(launch, "THREAD_SOFTMAX", cm_last_layer(network)->activation == CM_SOFTMAX);
     cm_define(launch, "THREAD_MEMBER_SIZE", (int)network->member_size);
     cm_define(launch, "THREAD_VECTORS", cm_network_has_vectors(network));
-    cm_define_text(launch, "THREAD_ORDER",
-                   network->trains_vectors ? "TRAINING_OPTIMAL" : "INFERENCING_OPTIMAL");
-    cm_define_thread_layers(launch, network);
+    define_layers(launch, network);
     return CM_OK;
 }

@@ -1,13 +1,13 @@
-// Where a network's parameters and their gradients lie for cooperative vectors.
+// Where a network's parameters lie for cooperative vectors.
 #include "ops/core/tiers.h"
 #include "ops/expression/elementwise.h"
 #include "ops/mlp/internal.h"
 
 // Lays out a layer's weights and then its bias from `*end` on, which moves past them.
-static cm_status lay_out_layer(const cm_device *device, cm_packed_layer *layer, bool training,
-                               int *end, int32_t *out_places) {
+static cm_status lay_out_layer(const cm_device *device, cm_packed_layer *layer, int *end,
+                               int32_t *out_places) {
     int rows = (int)layer->outputs, count = rows * (int)layer->inputs, length;
-    CM_TRY(cm_find_vector_layout(device, rows, (int)layer->inputs, training, out_places, &length));
+    CM_TRY(cm_find_vector_layout(device, rows, (int)layer->inputs, out_places, &length));
     layer->vector_weights = CM_ROUND_UP(*end, CM_VECTOR_ALIGNMENT);
     layer->vector_biases = CM_ROUND_UP(layer->vector_weights + 2 * length, CM_VECTOR_ALIGNMENT);
     *end = layer->vector_biases + (layer->has_bias ? 2 * (int)cm_padded(rows) : 0);
@@ -17,33 +17,14 @@ static cm_status lay_out_layer(const cm_device *device, cm_packed_layer *layer, 
     return CM_OK;
 }
 
-// As locate() in shaders/mlp/places.glsl finds it.
-static int32_t partial_place(const cm_packed_layer *layer, int64_t own) {
-    const int64_t side = CM_WEIGHT_BLOCK, pitch = cm_padded(layer->inputs);
-    int64_t past = own - layer->outputs * layer->inputs;
-    int64_t row = past < 0 ? own / layer->inputs : past;
-    int64_t column = past < 0 ? own % layer->inputs : pitch;
-    return (int32_t)(layer->partial_offset + (row - row % side) * (pitch + side) +
-                     (column - column % side + row % side) * side + column % side);
-}
-
-// `places` has room for two vectors as long as the parameters.
 static cm_status lay_out_copy(cm_network *network, cm_device *device, int32_t *places) {
-    // The matrix kernels measured faster at every size, so only the tests ask for this.
-    bool trains =
-        cm_device_describe(device)->trains_vectors && cm_debug_option("vector_training", 0);
     int end = (int)network->member_size;
-    for (cm_packed_layer *layer = network->layers; layer <= cm_last_layer(network); layer++) {
-        int32_t *own = places + layer->first_parameter;
-        CM_TRY(lay_out_layer(device, layer, trains, &end, own));
-        for (int64_t i = 0; trains && i < layer->outputs * (layer->inputs + layer->has_bias); i++)
-            own[network->parameter_count + i] = partial_place(layer, i);
-    }
-    cm_shape shape = {2, {1 + trains, network->parameter_count}};
+    for (cm_packed_layer *layer = network->layers; layer <= cm_last_layer(network); layer++)
+        CM_TRY(lay_out_layer(device, layer, &end, places + layer->first_parameter));
+    cm_shape shape = {1, {network->parameter_count}};
     CM_TRY(cm_upload(device, CM_INT32, &shape, places, &network->vector_places));
     network->member_size = end;
     network->for_vectors = true;
-    network->trains_vectors = trains;
     return CM_OK;
 }
 
@@ -51,7 +32,7 @@ cm_status cm_lay_out_vectors(cm_network *network, cm_device *device) {
     if (!network->for_matrices || network->count > CM_MOST_THREAD_LAYERS ||
         !(cm_working_tiers(device) >> CM_TIER_COOPVEC & 1))
         return CM_OK;
-    int32_t *places = cm_calloc(2 * (size_t)network->parameter_count, sizeof *places);
+    int32_t *places = cm_calloc((size_t)network->parameter_count, sizeof *places);
     if (!places) return cm_no_host_memory();
     cm_status status = lay_out_copy(network, device, places);
     cm_free(places);

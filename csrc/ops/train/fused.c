@@ -7,7 +7,6 @@ enum {
     DEEPEST = 12,              // every layer is compiled by itself, and its input takes registers
     DEEPEST_IN_TALL_TILES = 8, // half the rows are half the code, and half the registers
     PORTABLE_THREADS = 128,
-    VECTOR_SUBGROUPS = 4,
     PORTABLE_VALUES = 4096,  // in a tile
     FETCHED_AHEAD = 4,       // jobs
     MOST_RESIDENT = 8,       // fragments of sums that a subgroup keeps in registers
@@ -26,7 +25,6 @@ static const struct {
 typedef struct {
     int rows, resident; // of a workgroup
     double cost_of_flop;
-    int vector_sums; // a workgroup's, on that tier
 } plan;
 
 bool cm_network_trains_fused(const cm_network *network) {
@@ -116,26 +114,6 @@ static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *ou
     return true;
 }
 
-static plan begin_vectors(cm_launch *launch, const cm_network *network) {
-    cm_device *device = network->weights.device;
-    int threads = VECTOR_SUBGROUPS * cm_device_describe(device)->subgroup_size;
-    cm_launch_begin(launch, device, "train/coopvec.comp", "train", CM_TIER_COOPVEC, threads);
-    cm_define(launch, "WIDTH", (int)cm_padded(cm_network_width(network)));
-    cm_define(launch, "PARAMETER_COUNT", (int)network->parameter_count);
-    int start = network->layers[0].vector_weights, size = (int)network->member_size - start;
-    cm_define(launch, "SUMS_START", start);
-    cm_define(launch, "SUMS_SIZE", size);
-    cm_define_thread_layers(launch, network);
-    return (plan){.rows = threads, .resident = 4, .cost_of_flop = 2, .vector_sums = size / 2};
-}
-
-static plan begin_step(cm_launch *launch, const cm_network *network) {
-    if (network->trains_vectors && cm_network_has_vectors(network))
-        return begin_vectors(launch, network);
-    plan chosen;
-    return begin_coopmat(launch, network, &chosen) ? chosen : begin_portable(launch, network);
-}
-
 // A bit for each value that equals values[first], or 0 if an earlier one does.
 static int places_of(const int *values, int count, int first) {
     int places = 0;
@@ -180,25 +158,15 @@ static int64_t count_groups(const cm_device_info *info, const plan *chosen, int6
 typedef struct {
     const cm_view *counters, *order, *input_gradient, *starts, *x;
     const cm_objective *objective;
-    cm_view partials, summary, vector_sums; // made by the run
+    cm_view partials, summary; // made by the run
     int segment_rows;
 } step;
-
-static cm_status create_sums(const cm_network *network, const plan *chosen, int64_t groups,
-                             step *run) {
-    cm_device *device = network->weights.device;
-    cm_shape partials = {2, {groups, network->partial_size}},
-             sums = {2, {groups, chosen->vector_sums}};
-    CM_TRY(cm_view_create(device, CM_FLOAT32, &partials, &run->partials));
-    CM_TRY(cm_view_create(device, CM_INT32, &(cm_shape){2, {1 + groups, 4}}, &run->summary));
-    return chosen->vector_sums ? cm_view_create(device, CM_FLOAT16, &sums, &run->vector_sums)
-                               : CM_OK;
-}
 
 static cm_status launch_step(const cm_network *network, step *run) {
     const cm_view *x = run->x;
     cm_launch launch;
-    plan chosen = begin_step(&launch, network);
+    plan chosen;
+    if (!begin_coopmat(&launch, network, &chosen)) chosen = begin_portable(&launch, network);
     int64_t rows = x->shape.dims[0], inputs = network->layers[0].inputs;
     const cm_packed_layer *last = cm_last_layer(network);
     double row_cost = 6 * (double)network->weight_count * chosen.cost_of_flop +
@@ -213,7 +181,9 @@ static cm_status launch_step(const cm_network *network, step *run) {
         groups = rows / run->segment_rows + network->members;
         reach = rows + groups * chosen.rows;
     }
-    CM_TRY(create_sums(network, &chosen, groups, run));
+    cm_shape partials = {2, {groups, network->partial_size}};
+    CM_TRY(cm_view_create(x->device, CM_FLOAT32, &partials, &run->partials));
+    CM_TRY(cm_view_create(x->device, CM_INT32, &(cm_shape){2, {1 + groups, 4}}, &run->summary));
 
     cm_define(&launch, "ROWS", chosen.rows);
     cm_define(&launch, "INPUT_GRADIENT", run->input_gradient != NULL);
@@ -241,11 +211,6 @@ static cm_status launch_step(const cm_network *network, step *run) {
     cm_pass_index(&launch, wide, x->strides[0]);
     cm_pass_index(&launch, wide, x->strides[1]);
     cm_pass_u32(&launch, (uint32_t)(run->order ? run->segment_rows : groups));
-    if (chosen.vector_sums) {
-        cm_pass_view(&launch, &run->vector_sums, true);
-        cm_pass_input(&launch, network->vector_places.buffer, 0);
-        cm_pass_input(&launch, network->vector_places.buffer, 4 * network->parameter_count);
-    }
     return cm_launch_run(&launch, groups, (double)reach * row_cost);
 }
 
@@ -277,7 +242,6 @@ cm_status cm_network_gradients(const cm_network *network, const cm_view *x,
         run.input_gradient = &out_views[2];
     }
     cm_status status = launch_step(network, &run);
-    cm_buffer_release(run.vector_sums.buffer);
     out_views[0] = run.partials;
     out_views[1] = run.summary;
     for (int i = 0; i < 3; i++) cm_keep_if_ok(status, &out_views[i]);
@@ -300,7 +264,6 @@ cm_status cm_family_gradients(const cm_network *network, const cm_view *x,
         status = cm_collect_partials(network, &run.partials, &run.summary, starts, run.segment_rows,
                                      gradient);
     cm_buffer_release(run.partials.buffer);
-    cm_buffer_release(run.vector_sums.buffer);
     *out_summary = run.summary;
     return cm_keep_if_ok(status, out_summary);
 }
