@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 import coopml as cm
 
@@ -14,7 +14,7 @@ from .. import _core
 from .._core import Array
 from .._functions import _elementwise, _sorting
 from .._functions._creation import Operand, asarray
-from .._interop import _dlpack, _numpy_functions, _plotting, _ufuncs
+from .._interop import _dlpack, _numpy_functions, _ufuncs
 from .._interop._numpy_forms import lacking
 from .._runtime._devices import DeviceLike
 from . import _format
@@ -91,6 +91,11 @@ def tobytes(self: Array, /, order: Literal["C", "F"] = "C") -> bytes:
     return self.numpy().tobytes(order)
 
 
+def to_numpy(self: Array, /) -> NDArray[Any]:
+    """`numpy()`, with bfloat16 widened to float32. matplotlib looks for a method of this name."""
+    return np.asarray(self, np.float32 if self.dtype.name == "bfloat16" else None)
+
+
 def to_device(self: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
     """This array if it is on `device`, or else a copy there."""
     if stream is not None:
@@ -138,10 +143,9 @@ _ATTRIBUTES: dict[str, object] = {
     **{name: _numpy_method(name) for name in _NUMPY_METHODS},
     **{f.__name__: f for f in (clip, conj, flatten, sort, fill, view, tobytes, to_device)},
     "conjugate": conj,
-    "to_numpy": _plotting.to_numpy,
+    "to_numpy": to_numpy,
     "real": property(_elementwise.real),
     "imag": property(_elementwise.imag),
-    "__array__": _plotting.to_ndarray,
     "__array_function__": _numpy_functions.array_function,
     "__array_namespace__": _array_namespace,
     "__array_ufunc__": _ufuncs.array_ufunc,

@@ -31,38 +31,27 @@ CODES = {
 _KEY = "coopml"
 _OPENING = f'{{"version": {FORMAT_VERSION}, "crc32": "'
 _BLANK = "00000000"
-# safetensors' order of tensors, the widest first, which keeps each of them aligned.
-_ORDER = "U64", "I64", "F64", "F32", "U32", "I32", "BF16", "F16", "U16", "I16", "I8", "U8", "BOOL"
-_LONGEST_INDEX = 100_000_000  # safetensors reads no more.
 
 
 def write(path: FilePath, arrays: Mapping[str, Any], **header: object) -> None:
-    """The bytes of safetensors' own `save`, which would hold two more copies of them in memory."""
     import json
 
-    tensors = {name: np.asarray(arrays[name]) for name in sorted(arrays)}
+    from safetensors import SafetensorError
+    from safetensors.numpy import save
+
+    # safetensors ignores strides.
+    tensors = {name: np.asarray(arrays[name], order="C") for name in sorted(arrays)}
     text = json.dumps({"version": FORMAT_VERSION, "crc32": _BLANK, **header})
     crc = zlib.crc32(text.encode())
     for name, tensor in tensors.items():
         crc = _add_to_checksum(crc, name, tensor)
-
-    index: dict[str, object] = {"__metadata__": {_KEY: text.replace(_BLANK, f"{crc:08x}", 1)}}
-    names, end = sorted(tensors, key=lambda name: _ORDER.index(_code(tensors[name]))), 0
-    for name in names:
-        tensor = tensors[name]
-        start, end = end, end + tensor.nbytes
-        index[name] = {"dtype": _code(tensor), "shape": tensor.shape, "data_offsets": (start, end)}
-    encoded = json.dumps(index, ensure_ascii=False, separators=(",", ":")).encode()
-    encoded += b" " * (-len(encoded) % 8)
-    if len(encoded) > _LONGEST_INDEX:
-        raise ValueError(
-            f"cannot save {os.fspath(path)}: its names and description take {len(encoded):,} "
-            f"bytes, and safetensors allows {_LONGEST_INDEX:,}"
-        )
+    try:
+        # Not `save_file`, which would replace a link or a pipe, and drop a file's permissions.
+        data = save(tensors, {_KEY: text.replace(_BLANK, f"{crc:08x}", 1)})
+    except SafetensorError as error:
+        raise ValueError(f"cannot save {os.fsdecode(path)}: {error}") from None
     with replacing(path) as file:
-        file.write(len(encoded).to_bytes(8, "little") + encoded)
-        for name in names:
-            file.write(_bytes_of(tensors[name]))
+        file.write(data)
 
 
 class File:
@@ -141,15 +130,6 @@ def _parsed(text: str) -> dict[str, Any]:
 
 
 def _add_to_checksum(crc: int, name: str, tensor: NDArray[Any]) -> int:
-    label = f"{name}:{_code(tensor)}:{','.join(map(str, tensor.shape))}:"
-    return zlib.crc32(_bytes_of(tensor), zlib.crc32(label.encode(), crc))
-
-
-def _code(tensor: NDArray[Any]) -> str:
-    return CODES[tensor.dtype.name]
-
-
-def _bytes_of(tensor: NDArray[Any]) -> memoryview:
-    """As the file holds them: row-major and little-endian. Only other layouts are copied."""
-    ordered = tensor.byteswap() if tensor.dtype.byteorder == ">" else tensor
-    return np.ascontiguousarray(ordered).reshape(-1).view(np.uint8).data
+    label = f"{name}:{CODES[tensor.dtype.name]}:{','.join(map(str, tensor.shape))}:"
+    stored = tensor.byteswap() if tensor.dtype.byteorder == ">" else tensor
+    return zlib.crc32(stored.reshape(-1).view(np.uint8).data, zlib.crc32(label.encode(), crc))

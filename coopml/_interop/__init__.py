@@ -1,1 +1,1 @@
-"""NumPy's protocols, DLPack and matplotlib."""
+"""NumPy's protocols and DLPack."""

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import operator
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import DTypeLike, NDArray
 
 import coopml as cm
@@ -21,7 +21,6 @@ from coopml.storage import Description, Reader, Storable, Tensors, describe, fie
 from . import _brdf_fit, _brdf_kernels
 from ._brdf_split import split_bank
 from ._common import FilePath, Values
-from ._npz import BAD_ARCHIVE, read_member
 
 Names: TypeAlias = tuple[str | None, ...]
 _NAMES_SHOWN = 4
@@ -70,14 +69,17 @@ class NeuralBRDF(Storable, kind="NeuralBRDF"):
             raise TypeError(f"a material is float16 or float32, not {np.dtype(dtype)}")
         with Path(path).open("rb") as stream:
             try:
-                with zipfile.ZipFile(stream) as file:
-                    keys = [name.removesuffix(".npy") for name in file.namelist()]
-                    depth = max(3, sum(key[:1] == "w" and key[1:].isdigit() for key in keys))
-                    read = partial(read_member, file)
-                    layers = [(read(f"w{n}").mT, read(f"b{n}")) for n in range(1, depth + 1)]
-                    names = read("names").tolist()
+                with NpzFile(stream) as file:
+                    if damaged := file.zip.testzip():
+                        raise ValueError(f"{damaged} is damaged")
+                    depth = max(3, sum(key[:1] == "w" and key[1:].isdigit() for key in file))
+                    layers = [(file[f"w{n}"].mT, file[f"b{n}"]) for n in range(1, depth + 1)]
+                    # An array of empty strings can claim any size.
+                    names = file["names"].tolist() if file["names"].itemsize else None
                 return cls(nn.MLPBank.from_weights(layers, dtype=dtype, device=chosen), names)
-            except BAD_ARCHIVE as error:
+            except cm.CoopmlError:
+                raise
+            except Exception as error:  # zipfile, its decompressors and NumPy each have their own.
                 reason = str(error) or "it is cut short"
                 raise ValueError(f"cannot load materials from {path}: {reason}") from None
 

@@ -17,13 +17,8 @@ from ._texture._layout import LARGEST_SIDE, MOST_CHANNELS
 
 _FORMATS = ("PNG", "JPEG", "TGA", "TIFF", "BMP", "WEBP")
 _PNG, _TIFFS = b"\x89PNG\r\n\x1a\n", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-# TIFF's photometric interpretations.
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _CMYK = 0, 1, 2, 5
-_PREMULTIPLIED = 1  # a kind of extra sample
 _ORIENTATION, _JPEG_PICTURES = 0x0112, 0xB002  # tags
 _MOST_PAGES = 64  # More than any chain of mips. A damaged file's pages may form a loop.
-# The most bytes that one stored byte stands for, by TIFF's number for the usual compressions.
-_MOST_GROWTH = {1: 1, 5: 4096, 8: 1032, 32773: 64, 32946: 1032}
 
 
 def read_image(path: Path) -> NDArray[Any]:
@@ -114,7 +109,8 @@ def _read_png(path: Path, bits: int, is_grey: bool) -> NDArray[Any]:
 
 
 def _read_tiff(path: Path) -> NDArray[Any]:
-    with library("tifffile").TiffFile(path) as file:
+    tifffile = library("tifffile")
+    with tifffile.TiffFile(path) as file:
         # Thumbnails and mips only repeat the picture.
         pages = [each for each in itertools.islice(file.pages, _MOST_PAGES) if not each.is_reduced]
         if not pages:
@@ -123,59 +119,54 @@ def _read_tiff(path: Path) -> NDArray[Any]:
         page = pages[0]
         _check_size(page.imagewidth, page.imagelength)
         _check_complete(page, file.filehandle.size)
-        kind, bits = page.photometric, page.bitspersample
-        is_plain = kind in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
+        kind, bits = getattr(page.photometric, "name", None), page.bitspersample
+        is_plain = kind in ("MINISWHITE", "MINISBLACK", "RGB")
         if not isinstance(bits, int) or bits < 8 or (bits == 8 and not is_plain):
             return _read_with_pillow(path, page.index)
-        if page.dtype.kind not in "uif" or not (is_plain or kind == _CMYK):
+        if page.dtype.kind not in "uif" or not (is_plain or kind == "SEPARATED"):
             raise ValueError(f"its {bits}-bit samples are not grey, RGB or CMYK")
         if page.samplesperpixel > MOST_CHANNELS:
             raise ValueError(
                 f"its shape is {page.shape}; there are at most {MOST_CHANNELS} channels"
             )
-        if page.compression not in library("tifffile").TIFF.DECOMPRESSORS:
-            library("imagecodecs")
         image: NDArray[Any] = page.asarray()
         if "S" in page.axes:
             image = np.moveaxis(image, page.axes.index("S"), -1)
         image = _upright(image, page.tags.valueof(_ORIENTATION))
     if image.dtype.kind != "f" and not (image.dtype.kind == "u" and bits <= 16):
-        if kind == _CMYK:
+        if kind == "SEPARATED":
             raise ValueError("its CMYK samples are signed, or have over 16 bits")
         return image.astype(np.float32)
     image = _as_light(image, kind, bits)
-    if page.extrasamples[:1] == (_PREMULTIPLIED,) and kind != _CMYK:
-        _divide_by_alpha(image, 3 if kind == _RGB else 1)
+    if page.extrasamples[:1] == (tifffile.EXTRASAMPLE.ASSOCALPHA,) and kind != "SEPARATED":
+        _divide_by_alpha(image, 3 if kind == "RGB" else 1)
     return image
 
 
-def _as_light(image: NDArray[Any], kind: int, bits: int) -> NDArray[Any]:
+def _as_light(image: NDArray[Any], kind: str | None, bits: int) -> NDArray[Any]:
     """Grey or RGB, from black at 0 to white at the dtype's largest value, or at 1 for floats."""
     is_float = image.dtype.kind == "f"
     white = 1 if is_float else np.iinfo(image.dtype).max
     if not is_float and bits not in (8, 16):
         image = np.rint(image * np.float32(white / (2**bits - 1))).astype(image.dtype)
-    if kind == _CMYK:
+    if kind == "SEPARATED":
         colours, shade = white - image[..., :3], white - image[..., 3:4]
         light = colours * shade if is_float else colours.astype(np.uint32) * shade // white
         return np.concatenate([light.astype(image.dtype), image[..., 4:]], axis=-1)
-    if kind == _WHITE_IS_ZERO:
+    if kind == "MINISWHITE":
         grey = np.atleast_3d(image)[..., 0]
         grey[...] = white - grey
     return image
 
 
 def _check_complete(page: Any, file_size: int) -> None:
-    """The decoders allocate what the header claims, and leave black what the file lacks."""
+    """The decoders leave black what the file lacks, and read past a plain strip's end."""
     pieces = [*zip(page.dataoffsets, page.databytecounts, strict=False)]
-    is_whole = len(pieces) >= math.prod(page.chunked) and all(
-        start > 0 and 0 < size <= file_size - start for start, size in pieces
-    )
-    if page.compression in _MOST_GROWTH and not page.is_subsampled:
-        samples = math.prod(page.chunks) * len(pieces) if page.is_tiled else page.size
-        most = _MOST_GROWTH[page.compression] * min(sum(page.databytecounts), file_size)
-        is_whole &= samples * int(np.min(page.bitspersample)) <= 8 * most
-    if not is_whole:
+    if (
+        len(pieces) < math.prod(page.chunked)
+        or not all(start > 0 and 0 < size <= file_size - start for start, size in pieces)
+        or (page.is_contiguous and sum(page.databytecounts) < page.nbytes)
+    ):
         raise ValueError("it is cut short or damaged: it has too little data for its size")
 
 

@@ -154,7 +154,7 @@ def test_a_trainer_stands_for_its_network_and_bfloat16_is_widened():
         ("net -i x=x.npy -i x=x.npy", "x is given twice"),
         ("net -i x.npy --dtype float16", "dtype is for ONNX files"),
         ("net -i ids.npy", r"shape \(\.\.\., 4\)"),
-        ("net -i objects.npy", "objects.npy holds pickled Python objects"),
+        ("net -i objects.npy", "objects.npy is .*pickled .*Python objects"),
         ("net -i text.npy", "text.npy holds <U1"),
         ("net -i short.npy", "short.npy is cut short"),
         ("net -i halves.npy", "halves.npy holds .*save bfloat16 as float32"),
