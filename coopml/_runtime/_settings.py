@@ -62,5 +62,5 @@ def memory_limit() -> int:
 
 
 def debug() -> str:
-    """Switches for coopml's own tests, listed in csrc/gpu/gpu.h. Not a stable interface."""
+    """Switches for coopml's own tests, listed in csrc/gpu/debug.c. Not a stable interface."""
     return os.environ.get("_COOPML_DEBUG", "")

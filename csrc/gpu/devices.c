@@ -16,16 +16,6 @@ static cm_device *devices[CM_MAX_DEVICES];
 static int device_count;
 static char problems[CM_API_COUNT][512];
 
-int64_t cm_debug_option(const char *name, int64_t fallback) {
-    const char *item = cm_settings.debug;
-    for (; item && *item; item += strcspn(item, ","), item += *item == ',') {
-        size_t length = strlen(name);
-        if (strncmp(item, name, length) == 0 && item[length] == '=')
-            return strtoll(item + length + 1, NULL, 10);
-    }
-    return fallback;
-}
-
 static cm_status keep_settings(const cm_config *config) {
     const char **strings[] = {&cm_settings.fallback_loader, &cm_settings.compiler,
                               &cm_settings.compiler_limits, &cm_settings.cache_dir,
@@ -121,6 +111,7 @@ static void number_devices(void) {
 cm_status cm_find_devices(const cm_config *config, cm_device *out_devices[CM_MAX_DEVICES],
                           int *out_count) {
     if (device_count == 0) {
+        CM_TRY(cm_check_debug_options(config->debug));
         cm_status status = keep_settings(config);
         for (int api = 0; api < CM_API_COUNT && status == CM_OK; api++)
             status = add_devices((cm_api)api);

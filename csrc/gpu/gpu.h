@@ -63,20 +63,7 @@ const char *cm_api_problem(cm_api api);
 // submitted work, so that neither outlives its libraries.
 void cm_shut_down(void);
 
-// A switch for the tests, which makes one device behave like many:
-//   max_groups, max_push, max_blocks, budget, max_kernels,       lower a limit
-//     max_cache_bytes, max_subgroups
-//   no_float16, no_int64, no_float64, no_small_storage,          hide a feature
-//     no_small_integers, no_float_atomics, no_quads
-//   minimal                                                      offer the least that Vulkan allows
-//   staging, wide_index, plain_fragments, same_layouts,          force a path
-//     vector_inference
-//   matrix_n, matrix_k                                           prefer a matrix shape
-//   wrong_tier, broken_tier                                      spoil a tier's results or source
-//   reverse, no_barriers                                         reorder commands: see reverse.c
-//   stand_in                                                     OpenCL: coopmat on any device
-//   uuids, preferred                                             pair CPU drivers: see devices.c
-//   mimic, architecture                                          compile for another device
+// A switch for the tests. Each must be in the table of debug.c.
 int64_t cm_debug_option(const char *name, int64_t fallback);
 
 // Warnings and validation messages wait in a queue, because the host cannot run inside a driver.

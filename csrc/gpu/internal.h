@@ -133,6 +133,13 @@ void cm_staging_trim(cm_device *device);
 cm_status cm_mimic_kernel(const cm_launch *launch, const char *suffix, const void *code,
                           size_t size);
 
+// ---- debug.c ----
+
+// Fails for an unknown switch, and for one without a value.
+cm_status cm_check_debug_options(const char *text);
+// The features and limits that vulkan/mimic.c takes as switches, each after a space.
+extern const char cm_mimicked_facts[];
+
 // ---- compiler.c ----
 
 // The launch's kernel as SPIR-V of `*out_count` words, for the caller to free. Needs no lock.

@@ -23,12 +23,17 @@ def first_error():
         ("COOPML_MAX_TIER", "warp"),
         ("COOPML_MEMORY_LIMIT", "lots"),
         ("COOPML_MEMORY_LIMIT", "-1"),
+        ("_COOPML_DEBUG", "staging"),
     ],
 )
 def test_a_bad_value_is_named_at_first_use(name, value):
     message = run_isolated(first_error, **{name: value})
     assert name in message
     assert value in message
+
+
+def test_an_unknown_debug_switch_is_named():
+    assert "unknown switch 'max_group'" in run_isolated(first_error, debug="staging=1,max_group=3")
 
 
 def warnings_while_adding():

@@ -9,61 +9,67 @@
 #include "gpu/vulkan/vulkan.h"
 
 #define SHAPE_OPTION ",shape="
-#define SET(structure, name)                                                                       \
-    (structure).name = (__typeof__((structure).name))cm_debug_option(#name, 0)
+// clang-format off
+#define FEATURES(X)                                                                                \
+    X(core.features, shaderInt16)                                                                  \
+    X(core.features, shaderInt64)                                                                  \
+    X(core.features, shaderFloat64)                                                                \
+    X(v11, storageBuffer16BitAccess)                                                               \
+    X(v12, storageBuffer8BitAccess)                                                                \
+    X(v12, shaderFloat16)                                                                          \
+    X(v12, shaderInt8)                                                                             \
+    X(v12, vulkanMemoryModel)                                                                      \
+    X(v13, subgroupSizeControl)                                                                    \
+    X(v13, computeFullSubgroups)                                                                   \
+    X(coopmat, cooperativeMatrix)                                                                  \
+    X(coopmat2, cooperativeMatrixWorkgroupScope)                                                   \
+    X(coopmat2, cooperativeMatrixFlexibleDimensions)                                               \
+    X(coopmat2, cooperativeMatrixConversions)                                                      \
+    X(coopmat2, cooperativeMatrixPerElementOperations)                                             \
+    X(coopmat2, cooperativeMatrixTensorAddressing)                                                 \
+    X(coopvec, cooperativeVector)                                                                  \
+    X(replicated, shaderReplicatedComposites)                                                      \
+    X(bfloat16, shaderBFloat16Type)                                                                \
+    X(bfloat16, shaderBFloat16CooperativeMatrix)                                                   \
+    X(float_atomics, shaderBufferFloat32AtomicAdd)
+#define FLOATS(X, name) X(v12, name##Float16) X(v12, name##Float32) X(v12, name##Float64)
+#define PROPERTIES(X)                                                                              \
+    X(core.properties, vendorID)                                                                   \
+    X(core.properties.limits, maxComputeSharedMemorySize)                                          \
+    X(core.properties.limits, maxComputeWorkGroupInvocations)                                      \
+    X(v11, subgroupSize)                                                                           \
+    X(v13, minSubgroupSize)                                                                        \
+    X(v13, maxSubgroupSize)                                                                        \
+    X(v13, requiredSubgroupSizeStages)                                                             \
+    X(coopmat2, cooperativeMatrixWorkgroupScopeReservedSharedMemory)                               \
+    X(coopvec, cooperativeVectorSupportedStages)                                                   \
+    X(coopvec, maxCooperativeVectorComponents)                                                     \
+    X(nvidia_units, shaderSMCount)                                                                 \
+    X(nvidia_units, shaderWarpsPerSM)                                                              \
+    X(amd_units, activeComputeUnitCount)                                                           \
+    FLOATS(X, shaderSignedZeroInfNanPreserve)                                                      \
+    FLOATS(X, shaderDenormPreserve)                                                                \
+    FLOATS(X, shaderRoundingModeRTE)
+// clang-format on
+
+#define NAME(part, name) " " #name
+const char cm_mimicked_facts[] = FEATURES(NAME) PROPERTIES(NAME);
+
+#define SET(part, name) all->part.name = (__typeof__(all->part.name))cm_debug_option(#name, 0);
 
 void cm_mimic_features(cm_features *all) {
-    SET(all->core.features, shaderInt16);
-    SET(all->core.features, shaderInt64);
-    SET(all->core.features, shaderFloat64);
-    SET(all->v11, storageBuffer16BitAccess);
-    SET(all->v12, storageBuffer8BitAccess);
-    SET(all->v12, shaderFloat16);
-    SET(all->v12, shaderInt8);
-    SET(all->v12, vulkanMemoryModel);
-    SET(all->v13, subgroupSizeControl);
-    SET(all->v13, computeFullSubgroups);
-    SET(all->coopmat, cooperativeMatrix);
-    SET(all->coopmat2, cooperativeMatrixWorkgroupScope);
-    SET(all->coopmat2, cooperativeMatrixFlexibleDimensions);
-    SET(all->coopmat2, cooperativeMatrixConversions);
-    SET(all->coopmat2, cooperativeMatrixPerElementOperations);
-    SET(all->coopmat2, cooperativeMatrixTensorAddressing);
-    SET(all->coopvec, cooperativeVector);
-    SET(all->replicated, shaderReplicatedComposites);
-    SET(all->bfloat16, shaderBFloat16Type);
-    SET(all->bfloat16, shaderBFloat16CooperativeMatrix);
-    SET(all->float_atomics, shaderBufferFloat32AtomicAdd);
+    FEATURES(SET)
 }
 
 void cm_mimic_properties(cm_properties *all) {
+    PROPERTIES(SET)
     VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
     all->core.properties.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-    SET(all->core.properties, vendorID);
-    SET(*limits, maxComputeSharedMemorySize);
-    SET(*limits, maxComputeWorkGroupInvocations);
     limits->maxComputeWorkGroupSize[0] = limits->maxComputeWorkGroupInvocations;
+    all->v13.maxComputeWorkgroupSubgroups = limits->maxComputeWorkGroupInvocations;
     // The pipeline layout is still made by the real driver.
     limits->maxPushConstantsSize =
         CM_MIN(limits->maxPushConstantsSize, (uint32_t)cm_debug_option("maxPushConstantsSize", 0));
-    SET(all->v11, subgroupSize);
-    all->v13.maxComputeWorkgroupSubgroups = limits->maxComputeWorkGroupInvocations;
-    SET(all->v13, minSubgroupSize);
-    SET(all->v13, maxSubgroupSize);
-    SET(all->v13, requiredSubgroupSizeStages);
-    SET(all->coopmat2, cooperativeMatrixWorkgroupScopeReservedSharedMemory);
-    SET(all->coopvec, cooperativeVectorSupportedStages);
-    SET(all->coopvec, maxCooperativeVectorComponents);
-    SET(all->nvidia_units, shaderSMCount);
-    SET(all->nvidia_units, shaderWarpsPerSM);
-    SET(all->amd_units, activeComputeUnitCount);
-#define SET_FLOATS(name)                                                                           \
-    SET(all->v12, name##Float16);                                                                  \
-    SET(all->v12, name##Float32);                                                                  \
-    SET(all->v12, name##Float64)
-    SET_FLOATS(shaderSignedZeroInfNanPreserve);
-    SET_FLOATS(shaderDenormPreserve);
-    SET_FLOATS(shaderRoundingModeRTE);
     // Here 0 would tie float16 to float64.
     all->v12.denormBehaviorIndependence = all->v12.roundingModeIndependence =
         (VkShaderFloatControlsIndependence)cm_debug_option(
