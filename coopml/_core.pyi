@@ -22,6 +22,7 @@ class _Binary(Protocol):
 
 APIS: tuple[str, ...]
 TIERS: tuple[str, ...]
+DTYPES: list[tuple[str, str, int, str, str, str]]
 ACTIVATIONS: tuple[str, ...]
 LOSSES: tuple[str, ...]
 

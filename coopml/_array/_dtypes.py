@@ -28,6 +28,23 @@ _KINDS = {
 }
 
 
+class DtypeInfo(NamedTuple):
+    """A row of the table in csrc/gpu/dtype.h, which describes these."""
+
+    name: str
+    tag: str
+    size: int
+    glsl: str
+    code: str
+    feature: str
+
+    def works_on(self, device: Device) -> bool:
+        return not self.feature or self.feature in device.features
+
+
+DTYPES = {row[0]: DtypeInfo(*row) for row in _core.DTYPES}
+
+
 class FloatInfo(NamedTuple):
     """The limits of a float dtype, as Python numbers."""
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .._array._dtypes import DTYPES
 from ._atomic_write import replacing
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -19,13 +20,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION = 1
 UPGRADE = "if a newer coopml wrote it, upgrade coopml"
 # safetensors' name for each dtype.
-CODES = {
-    "bool": "BOOL",
-    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-    "bfloat16": "BF16",
-}
+CODES = {name: info.code for name, info in DTYPES.items()}
 # Everything sits under one key: safetensors writes several in any order, so equal objects would
 # give different files.
 _KEY = "coopml"

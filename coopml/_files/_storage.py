@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .. import _core
+from .._array._dtypes import DTYPES
 from .._core import Array, Device
 from .._runtime._devices import DeviceLike, get_device, optional_device
 from ._file_kinds import is_index
@@ -169,7 +170,7 @@ def _read_object(file: File, device: Device | None) -> Storable:
 
 
 def _read_arrays(file: File, device: Device | None) -> dict[str, Array]:
-    needs = {"I64": "int64", "U64": "int64", "F64": "float64"}
+    needs = {info.code: info.feature for info in DTYPES.values() if info.feature}
     for name, code in file.codes.items():
         if code in needs and needs[code] not in get_device(device).features:
             raise ValueError(

@@ -2,18 +2,10 @@
 
 import numpy as np
 
-from .._array._dtypes import DType, Kind, default_float, default_integer, isdtype
+from .._array._dtypes import DTYPES, DType, Kind, default_float, default_integer, isdtype
 from .._core import Device
 from .._runtime._devices import DeviceLike, devices, get_device
 from ._views import MOST_AXES
-
-# The standard's dtypes, and the feature of a device that each needs.
-_DTYPES = {
-    **dict.fromkeys(["bool", "int8", "int16", "int32", "uint8", "uint16", "uint32", "float32"]),
-    "int64": "int64",
-    "uint64": "int64",
-    "float64": "float64",
-}
 
 
 class __array_namespace_info__:
@@ -45,9 +37,11 @@ class __array_namespace_info__:
         self, *, device: DeviceLike | None = None, kind: Kind | None = None
     ) -> dict[str, DType]:
         """The standard's dtypes that a device has. float16 and bfloat16 are not among those."""
-        present = (None, *get_device(device).features)
+        chosen = get_device(device)
         return {
             name: np.dtype(name)
-            for name, feature in _DTYPES.items()
-            if feature in present and (kind is None or isdtype(name, kind))
+            for name, info in DTYPES.items()
+            if "float16" not in name
+            and info.works_on(chosen)
+            and (kind is None or isdtype(name, kind))
         }

@@ -8,34 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .. import _core
+from .._array import _dtypes
+from .._array._dtypes import DtypeInfo
 from .._core import Array, Device
 
 # Array; np.ndarray for any array on the host; a scalar's type; or the name of a vector's.
 Kind: TypeAlias = type | str
 
-
-class Dtype(NamedTuple):
-    tag: str  # in shaders/core/dtypes.glsl
-    glsl: str  # the type that the user's text sees
-    size: int
-
-
-# In the order of csrc/gpu/dtype.h.
-DTYPES = {
-    "bool": Dtype("b8", "bool", 1),
-    "int8": Dtype("i8", "int", 1),
-    "uint8": Dtype("u8", "uint", 1),
-    "int16": Dtype("i16", "int", 2),
-    "uint16": Dtype("u16", "uint", 2),
-    "int32": Dtype("i32", "int", 4),
-    "uint32": Dtype("u32", "uint", 4),
-    "int64": Dtype("i64", "int64_t", 8),
-    "uint64": Dtype("u64", "uint64_t", 8),
-    "float16": Dtype("f16", "float", 2),
-    "bfloat16": Dtype("bf16", "float", 2),
-    "float32": Dtype("f32", "float", 4),
-    "float64": Dtype("f64", "double", 8),
-}
+# A user's text sees bool, which other kernels hold in a uint.
+DTYPES = _dtypes.DTYPES | {"bool": _dtypes.DTYPES["bool"]._replace(glsl="bool")}
 _PYTHON_SCALARS: dict[Kind, tuple[str, str]] = {
     bool: ("bool", "i"),
     int: ("int32", "i"),
@@ -55,7 +36,7 @@ class ArrayArgument(NamedTuple):
     is_aliased: bool
 
     @property
-    def dtype(self) -> Dtype:
+    def dtype(self) -> DtypeInfo:
         return DTYPES[self.type]
 
 
@@ -64,7 +45,7 @@ class ScalarArgument(NamedTuple):
 
     name: str
     type: str  # in GLSL
-    dtype: Dtype
+    dtype: DtypeInfo
     value: str  # a GLSL expression
     format: str  # for the struct module
 
@@ -119,10 +100,9 @@ def describe_scalar(name: str, kind: Kind, word: int, device: Device) -> ScalarA
         dtype_name, code = _PYTHON_SCALARS[kind]
     else:
         dtype_name = np.dtype(kind).name
-        wide = dtype_name.endswith("64")
-        if dtype_name not in DTYPES or (wide and dtype_name.lstrip("u") not in device.features):
+        if dtype_name not in DTYPES or not DTYPES[dtype_name].works_on(device):
             raise TypeError(f"argument {name!r} is {dtype_name}, which {device.name} does not have")
-        code = "8s" if wide else "4s"
+        code = "8s" if DTYPES[dtype_name].size == 8 else "4s"
     dtype = DTYPES[dtype_name]
     return ScalarArgument(name, dtype.glsl, dtype, f"cm_scalar_{dtype.tag}({word})", code)
 

@@ -202,7 +202,7 @@ class Rewriter:
 
     def _element(self, element: _Element) -> None:
         array, at, first, last, use = element
-        text, out, (tag, _, size) = self._text, self._out, array.dtype
+        text, out, tag, size = self._text, self._out, array.dtype.tag, array.dtype.size
         self._sites.append(Site(array, text.parts[text.tokens[at].part], text.tokens[at].line))
         writes = "false" if use == "read" else "true"
         access = f"{array.number}, {array.word}, {array.rank}, {size}, {writes}, {len(self._sites)}"

@@ -9,8 +9,9 @@ from typing import Protocol
 import numpy as np
 
 from .. import _core
+from .._array._dtypes import DtypeInfo
 from .._core import TIERS, Array, CompileError, Device
-from ._arguments import DTYPES, ArrayArgument, Dtype, Kind, ScalarArgument, describe_scalar
+from ._arguments import DTYPES, ArrayArgument, Kind, ScalarArgument, describe_scalar
 from ._cost import Cost, estimate
 from ._rewrite import PREFIX, Callee, Rewriter, Site
 from ._text import Place, Text, is_reserved
@@ -60,7 +61,7 @@ class Source:
         self._taken = 0
         self._written = debug << len(self._arrays) - 1
         self._pieces: list[str] = []
-        self._included: set[str | Dtype] = set()
+        self._included: set[str | DtypeInfo] = set()
         self._parts: list[Part] = []
         self._prefixes = 0
         self._declarations: list[str] = []
@@ -156,10 +157,9 @@ class Source:
             argument = describe_scalar(name, kind, self._word, self.device)
             self._word += struct.calcsize("=" + argument.format) // 4
             self._declarations.append(f"{argument.type} {name}")
-        if argument.dtype not in self._included:
-            self._included.add(argument.dtype)
-            tag, glsl, size = argument.dtype
-            self.include("user/dtype.glsl", T=tag, BYTES=size, TYPE=glsl)
+        if (dtype := argument.dtype) not in self._included:
+            self._included.add(dtype)
+            self.include("user/dtype.glsl", T=dtype.tag, BYTES=dtype.size, TYPE=dtype.glsl)
         return argument
 
     def _check_features(self, text: Text) -> None:

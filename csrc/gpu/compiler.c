@@ -133,10 +133,18 @@ done:
 cm_status cm_compile(const cm_launch *launch, uint32_t **out_words, size_t *out_count) {
     const cm_shader_file *file = find_file(launch->file);
     if (!file) return cm_fail(CM_COMPILE_FAILED, "there is no shader %s", launch->file);
-    char preamble[CM_MAX_DEFINES_SIZE + sizeof launch->device->feature_defines + 128];
+    char preamble[CM_MAX_DEFINES_SIZE + sizeof launch->device->feature_defines +
+                  128 * (size_t)(CM_DTYPE_COUNT + 1)];
+    size_t size = 0;
+    for (int id = 0; id < CM_DTYPE_COUNT; id++) {
+        const cm_dtype_info *row = &cm_dtypes[id];
+        size += (size_t)snprintf(preamble + size, sizeof preamble - size,
+                                 "#define id_%s %d\n#define value_%s %s\n#define size_%s %d\n",
+                                 row->tag, id, row->tag, row->glsl, row->tag, row->size);
+    }
     bool broken = cm_debug_option("broken_tier", -1) == launch->tier;
     // Parsing float64's functions takes a third of the time, so only kernels that name it get them.
-    snprintf(preamble, sizeof preamble, "%s#define USES_FLOAT64 %d\n%s%s\n",
+    snprintf(preamble + size, sizeof preamble - size, "%s#define USES_FLOAT64 %d\n%s%s\n",
              broken ? "#define main broken\n" : "",
              strstr(launch->defines, cm_dtypes[CM_FLOAT64].tag) != NULL,
              launch->device->feature_defines, launch->defines);

@@ -49,6 +49,7 @@ PyObject *cm_wrong_type(const char *expected, PyObject *object);
 
 // ---- dtypes.c ----
 
+bool cm_add_dtypes(PyObject *module);
 // A new reference.
 PyArray_Descr *cm_numpy_dtype(cm_dtype dtype);
 bool cm_dtype_from_numpy(PyArray_Descr *descr, cm_dtype *out_dtype);

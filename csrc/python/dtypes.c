@@ -1,13 +1,19 @@
 // Between NumPy's dtypes and the core's.
 #include "python/binding.h"
 
-static const int type_numbers[CM_DTYPE_COUNT] = {
-    [CM_BOOL] = NPY_BOOL,       [CM_INT8] = NPY_INT8,       [CM_UINT8] = NPY_UINT8,
-    [CM_INT16] = NPY_INT16,     [CM_UINT16] = NPY_UINT16,   [CM_INT32] = NPY_INT32,
-    [CM_UINT32] = NPY_UINT32,   [CM_INT64] = NPY_INT64,     [CM_UINT64] = NPY_UINT64,
-    [CM_FLOAT16] = NPY_FLOAT16, [CM_BFLOAT16] = NPY_NOTYPE, [CM_FLOAT32] = NPY_FLOAT32,
-    [CM_FLOAT64] = NPY_FLOAT64,
-};
+enum { NPY_BFLOAT16 = NPY_NOTYPE };
+#define TYPE_NUMBER(id, ...) NPY_##id,
+static const int type_numbers[CM_DTYPE_COUNT] = {CM_DTYPES(TYPE_NUMBER)};
+
+bool cm_add_dtypes(PyObject *module) {
+    PyObject *rows = PyList_New(0);
+    for (const cm_dtype_info *row = cm_dtypes; row < cm_dtypes + CM_DTYPE_COUNT; row++)
+        cm_append(&rows, Py_BuildValue("ssisss", row->name, row->tag, row->size, row->glsl,
+                                       row->code, row->feature));
+    bool added = rows && PyModule_AddObjectRef(module, "DTYPES", rows) == 0;
+    Py_XDECREF(rows);
+    return added;
+}
 
 // A borrowed reference. ml_dtypes is imported on first use.
 static PyArray_Descr *bfloat16_dtype(void) {

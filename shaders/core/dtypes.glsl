@@ -1,7 +1,6 @@
-// The dtypes. For each tag T:
-//   value_T      the register type, which holds any of its values exactly
-//   id_T         a number that tells it from the others
-//   size_T       its bytes in memory
+// The dtypes. For each tag T, the compiler defines these from the table in csrc/gpu/dtype.h:
+//   value_T, id_T, size_T   its register type, its cm_dtype, and its bytes in memory
+// This file adds:
 //   to_T(x)      any register type converted as NumPy casts, still in registers
 //   decode_T, encode_T   between a value and its bits, in a uvec2
 // Kernels name a tag through a define, and use the macros just below.
@@ -58,72 +57,42 @@ uint bfloat16_bits(float x) {
 }
 
 // In `encode_T`, x may be any register type: it is converted first.
-#define id_b8 0
-#define value_b8 uint
-#define size_b8 1
 #define to_b8(x) uint(bool(x))
 #define decode_b8(bits) uint((bits).x != 0u)
 #define encode_b8(x) uvec2(to_b8(x), 0)
 
-#define id_i8 1
-#define value_i8 int
-#define size_i8 1
 #define to_i8(x) bitfieldExtract(int(x), 0, 8)
 #define decode_i8(bits) to_i8((bits).x)
 #define encode_i8(x) encode_u8(x)
 
-#define id_u8 2
-#define value_u8 uint
-#define size_u8 1
 #define to_u8(x) (uint(int(x)) & 0xFFu)
 #define decode_u8(bits) (bits).x
 #define encode_u8(x) uvec2(to_u8(x), 0)
 
-#define id_i16 3
-#define value_i16 int
-#define size_i16 2
 #define to_i16(x) bitfieldExtract(int(x), 0, 16)
 #define decode_i16(bits) to_i16((bits).x)
 #define encode_i16(x) encode_u16(x)
 
-#define id_u16 4
-#define value_u16 uint
-#define size_u16 2
 #define to_u16(x) (uint(int(x)) & 0xFFFFu)
 #define decode_u16(bits) (bits).x
 #define encode_u16(x) uvec2(to_u16(x), 0)
 
-#define id_i32 5
-#define value_i32 int
-#define size_i32 4
 #define to_i32(x) int(x)
 #define decode_i32(bits) int((bits).x)
 #define encode_i32(x) uvec2(int(x), 0)
 
-#define id_u32 6
-#define value_u32 uint
-#define size_u32 4
 #define to_u32(x) uint(x)
 #define decode_u32(bits) (bits).x
 #define encode_u32(x) uvec2(uint(x), 0)
 
-#define id_i64 7
-#define value_i64 int64_t
-#define size_i64 8
 #define to_i64(x) int64_t(x)
 #define decode_i64(bits) int64_t(packUint2x32(bits))
 #define encode_i64(x) encode_u64(int64_t(x))
 
-#define id_u64 8
-#define value_u64 uint64_t
-#define size_u64 8
 #define to_u64(x) uint64_t(x)
 #define decode_u64(bits) packUint2x32(bits)
 #define encode_u64(x) unpackUint2x32(uint64_t(x))
 
-#define id_f16 9
-#define value_f16 float
-#define size_f16 2
 #define to_f16(x) round_to_float16(narrow(x))
 #if HAS_FLOAT16
 #define decode_f16(bits) float(unpackFloat2x16((bits).x).x)
@@ -132,23 +101,14 @@ uint bfloat16_bits(float x) {
 #endif
 #define encode_f16(x) uvec2(float16_bits(narrow(x)), 0)
 
-#define id_bf16 10
-#define value_bf16 float
-#define size_bf16 2
 #define to_bf16(x) decode_bf16(encode_bf16(x))
 #define decode_bf16(bits) uintBitsToFloat((bits).x << 16)
 #define encode_bf16(x) uvec2(bfloat16_bits(narrow(x)), 0)
 
-#define id_f32 11
-#define value_f32 float
-#define size_f32 4
 #define to_f32(x) float(x)
 #define decode_f32(bits) uintBitsToFloat((bits).x)
 #define encode_f32(x) uvec2(floatBitsToUint(float(x)), 0)
 
-#define id_f64 12
-#define value_f64 double
-#define size_f64 8
 #define to_f64(x) double(x)
 #define decode_f64(bits) packDouble2x32(bits)
 #define encode_f64(x) unpackDouble2x32(double(x))

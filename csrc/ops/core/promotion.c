@@ -2,7 +2,7 @@
 
 cm_status cm_require_dtype(const cm_device *device, cm_dtype dtype) {
     const cm_device_info *info = cm_device_describe(device);
-    if (cm_dtypes[dtype].size < 8 || (dtype == CM_FLOAT64 ? info->float64 : info->int64))
+    if (!*cm_dtypes[dtype].feature || (dtype == CM_FLOAT64 ? info->float64 : info->int64))
         return CM_OK;
     const char *narrow = dtype == CM_FLOAT64 ? "float32" : dtype == CM_INT64 ? "int32" : "uint32";
     return cm_fail(CM_BAD_TYPE, "%s has no %s arithmetic: pass dtype=coopml.%s", info->name,
