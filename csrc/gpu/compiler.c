@@ -115,6 +115,8 @@ static cm_status translate(const cm_launch *launch, const cm_shader_file *file,
     log = remarks ? strstr(remarks, "error: ") : NULL;
     if (log) goto done;
     *out_count = glslang.program_SPIRV_get_size(program);
+    status = cm_check_arguments(launch, glslang.program_SPIRV_get_ptr(program), *out_count);
+    if (status != CM_OK) goto done;
     *out_words = cm_malloc(*out_count * sizeof **out_words);
     if (*out_words)
         memcpy(*out_words, glslang.program_SPIRV_get_ptr(program), *out_count * sizeof **out_words);
@@ -144,8 +146,9 @@ cm_status cm_compile(const cm_launch *launch, uint32_t **out_words, size_t *out_
     }
     bool broken = cm_debug_option("broken_tier", -1) == launch->tier;
     // Parsing float64's functions takes a third of the time, so only kernels that name it get them.
-    snprintf(preamble + size, sizeof preamble - size, "%s#define USES_FLOAT64 %d\n%s%s\n",
+    snprintf(preamble + size, sizeof preamble - size, "%s%s#define USES_FLOAT64 %d\n%s%s\n",
              broken ? "#define main broken\n" : "",
+             cm_debug_option("wrong_arguments", 0) ? "#define WIDE_INDEX 1\n" : "",
              strstr(launch->defines, cm_dtypes[CM_FLOAT64].tag) != NULL,
              launch->device->feature_defines, launch->defines);
     // glslang's C interface promises nothing about threads.

@@ -208,12 +208,13 @@ typedef struct {
     const char *source; // see cm_define_source
     cm_tier tier;
     bool overflowed;
-    int workgroup_size, access_count;
+    int workgroup_size, access_count, argument_count;
     size_t defines_size, arguments_size;
     cm_marks marks;
     cm_access accesses[CM_MAX_ACCESSES];
     char defines[CM_MAX_DEFINES_SIZE];
     unsigned char arguments[CM_MAX_ARGUMENTS_SIZE];
+    uint8_t argument_sizes[CM_MAX_ARGUMENTS_SIZE / 4]; // read only when the kernel is compiled
 } cm_launch;
 
 // `file` is a path in shaders/ and `name` is what a profile shows. Both must stay valid for good.
@@ -230,7 +231,8 @@ void cm_define_entry(cm_launch *launch, const char *entry, const char *types, ..
 // kernel's key, so it must tell this text from all others. The text must outlive the launch.
 void cm_define_source(cm_launch *launch, const char *text, const char *digest);
 
-// These append the next member of the shader's `Arguments`, at its natural alignment.
+// These append the next member of the shader's `Arguments`, at its natural alignment. A vector is
+// one member, and a struct or an array is its items. Compiling fails if sizes or offsets differ.
 void cm_pass_u32(cm_launch *launch, uint32_t value);
 void cm_pass_u64(cm_launch *launch, uint64_t value);
 // The stream orders kernels by the buffers that they were given. NULL passes a null address.

@@ -140,6 +140,11 @@ cm_status cm_check_debug_options(const char *text);
 // The features and limits that vulkan/mimic.c takes as switches, each after a space.
 extern const char cm_mimicked_facts[];
 
+// ---- arguments.c ----
+
+// Fails unless the SPIR-V's push constants have the sizes and offsets of the launch's arguments.
+cm_status cm_check_arguments(const cm_launch *launch, const uint32_t *words, size_t count);
+
 // ---- compiler.c ----
 
 // The launch's kernel as SPIR-V of `*out_count` words, for the caller to free. Needs no lock.

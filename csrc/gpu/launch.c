@@ -34,7 +34,7 @@ void cm_launch_begin(cm_launch *launch, cm_device *device, const char *file, con
     launch->tier = tier;
     launch->workgroup_size = workgroup_size;
     launch->overflowed = false;
-    launch->access_count = 0;
+    launch->access_count = launch->argument_count = 0;
     launch->defines_size = 0;
     launch->marks = (cm_marks){0};
     launch->arguments_size = CM_ARGUMENTS_OFFSET;
@@ -89,6 +89,7 @@ static inline void pass(cm_launch *launch, const void *value, size_t size) {
     }
     memcpy(launch->arguments + start, value, size);
     launch->arguments_size = start + size;
+    launch->argument_sizes[launch->argument_count++] = (uint8_t)size;
 }
 
 void cm_pass_u32(cm_launch *launch, uint32_t value) {

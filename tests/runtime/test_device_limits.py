@@ -143,6 +143,21 @@ def test_without_float16_arithmetic():
     run_isolated(work_without_float16, debug="no_float16=1")
 
 
+def add_with_wider_indices_in_the_shader():
+    with pytest.raises(
+        cm.CompileError, match=r"elementwise\.comp: its `Arguments` agree with only"
+    ):
+        cm.empty(3, cm.float32) + 1
+
+
+@pytest.mark.needs("int64")
+@pytest.mark.parametrize("max_push", [128, 16])
+def test_arguments_that_differ_from_the_shaders_are_refused(max_push):
+    run_isolated(
+        add_with_wider_indices_in_the_shader, debug=f"wrong_arguments=1,max_push={max_push}"
+    )
+
+
 def start_without_room_for_subgroups():
     with pytest.warns(RuntimeWarning, match="more subgroups"):
         return cm.get_device().tiers
