@@ -1,6 +1,7 @@
 """NumPy-style arrays, matmul and small networks on any GPU's matrix cores."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from numpy import (
@@ -259,8 +260,10 @@ from ._functions._views import (
     swapaxes as swapaxes,
     unstack as unstack,
 )
+from ._interop import _numpy_functions
 from ._interop._dlpack import from_dlpack as from_dlpack
-from ._kernel._kernel import Kernel as Kernel, KernelFunction as KernelFunction
+from ._kernel._kernel import Kernel as Kernel
+from ._kernel._kernel_function import KernelFunction as KernelFunction
 from ._runtime import _device_methods, _devices  # noqa: F401
 from ._runtime._devices import (
     DeviceMemory as DeviceMemory,
@@ -303,6 +306,7 @@ right_shift = bitwise_right_shift
 transpose = permute_dims
 true_divide = divide
 
+_numpy_functions.namespace = _sys.modules[__name__]
 _core.set_hooks(
     _devices.get_device,
     _format.format_array,

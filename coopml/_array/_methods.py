@@ -8,8 +8,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-import coopml as cm
-
 from .. import _core
 from .._core import Array
 from .._functions import _elementwise, _sorting
@@ -109,7 +107,7 @@ def _array_namespace(_: Array, /, *, api_version: str | None = None) -> ModuleTy
         raise ValueError(
             f"coopml has the Array API versions {', '.join(_API_VERSIONS)}, not {api_version!r}"
         )
-    return cm
+    return _numpy_functions.namespace
 
 
 def _contains(x: Array, value: object, /) -> bool:

@@ -7,17 +7,19 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
-
-import coopml as cm
 
 from .._array._dtypes import is_float, result_type
 from .._core import Array
 from ._numpy_forms import FORMS, lacking, store
 
 Function: TypeAlias = Callable[..., Any]
+
+# coopml imports this module, and then puts itself here.
+namespace = ModuleType("coopml")
 
 # The same name, for another job.
 _UNRELATED = {"load", "save"}
@@ -49,7 +51,7 @@ def array_function(
 @functools.cache
 def counterparts() -> dict[Function, Function]:
     """Our function for each of NumPy's functions and ufuncs that we have."""
-    theirs, ours = vars(np), vars(cm)
+    theirs, ours = vars(np), vars(namespace)
     names = (theirs.keys() & ours.keys()) - _UNRELATED
     public = (name for name in names if name[0] != "_" and inspect.isroutine(ours[name]))
     return {theirs[name]: ours[name] for name in sorted(public)} | FORMS

@@ -10,7 +10,7 @@ from ..nn import Encoding, MLPBank, Sequential
 from ..nn._modules._dense import DenseNetwork
 from ._arguments import pack, split, upload
 from ._cost import evaluate
-from ._kernel import KernelFunction
+from ._kernel_function import KernelFunction
 from ._source import Function, Source, check_names
 from ._text import Place, Text
 from ._tokens import Part

@@ -59,7 +59,7 @@ def devices(api: str | None = None) -> list[Device]:
     API's devices.
     """
     if api is not None:
-        _settings.api_index(api, "devices")
+        _settings.index_of("API", api, "devices")
     try:
         return _of_api(api)
     except NoDeviceError:
@@ -104,7 +104,7 @@ def empty_cache(device: DeviceLike | None = None) -> None:
 @contextmanager
 def max_tier(tier: str) -> Iterator[None]:
     """Within the block, this thread's operations use no tier above this one."""
-    previous = _core.swap_max_tier(_settings.tier_index(tier, "max_tier"))
+    previous = _core.swap_max_tier(_settings.index_of("tier", tier, "max_tier"))
     try:
         yield
     finally:

@@ -19,16 +19,18 @@ def device() -> str | None:
     return os.environ.get("COOPML_DEVICE", "").strip() or None
 
 
-def api_index(name: str, source: str) -> int:
-    if name not in APIS:
-        raise ValueError(f"{source}: unknown API {name!r}; the APIs are {', '.join(APIS)}")
-    return APIS.index(name)
+def index_of(kind: str, name: str, source: str) -> int:
+    """The number of an "API" or a "tier". `source` is what gave the name."""
+    names = APIS if kind == "API" else TIERS
+    if name not in names:
+        raise ValueError(f"{source}: unknown {kind} {name!r}; the {kind}s are {', '.join(names)}")
+    return names.index(name)
 
 
 def apis() -> int:
     """A bit for each API that this process may start."""
     name = os.environ.get("COOPML_API", "").strip().lower()
-    return 1 << api_index(name, "COOPML_API") if name else 2 ** len(APIS) - 1
+    return 1 << index_of("API", name, "COOPML_API") if name else 2 ** len(APIS) - 1
 
 
 def validate() -> bool:
@@ -36,15 +38,9 @@ def validate() -> bool:
     return text not in {"", "0", "false", "no", "off"}
 
 
-def tier_index(name: str, source: str) -> int:
-    if name not in TIERS:
-        raise ValueError(f"{source}: unknown tier {name!r}; the tiers are {', '.join(TIERS)}")
-    return TIERS.index(name)
-
-
 def max_tier() -> int:
     name = os.environ.get("COOPML_MAX_TIER", "").strip().lower()
-    return tier_index(name or TIERS[-1], "COOPML_MAX_TIER")
+    return index_of("tier", name or TIERS[-1], "COOPML_MAX_TIER")
 
 
 def memory_limit() -> int:

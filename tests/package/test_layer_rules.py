@@ -1,6 +1,7 @@
 """Calls go one way: coopml, csrc/python, csrc/ops, csrc/gpu (see docs/architecture.md)."""
 
 import ast
+import graphlib
 import importlib.util
 import re
 from pathlib import Path
@@ -41,7 +42,7 @@ def test_an_apis_names_and_headers_stay_in_its_folder(api, names):
     assert {path.parent for path in users} == {ROOT / "csrc" / "gpu" / api}
 
 
-def names_used(path):
+def names_used(path, attributes=True):
     """What a module imports, and the attributes that it takes of `cm` and `nn`, in full."""
     package = ".".join(path.relative_to(ROOT).parts[:-1])
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
@@ -50,8 +51,12 @@ def names_used(path):
         elif isinstance(node, ast.ImportFrom):
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             yield from (f"{module}.{each.name}" for each in node.names)
-        elif isinstance(node, ast.Attribute) and re.match(r"(cm|nn)\.[\w.]+$", ast.unparse(node)):
-            yield "coopml." + ast.unparse(node).removeprefix("cm.")
+        elif (
+            attributes
+            and isinstance(node, ast.Attribute)
+            and re.match(r"(cm|nn)\.[\w.]+$", text := ast.unparse(node))
+        ):
+            yield "coopml." + text.removeprefix("cm.")
 
 
 @pytest.mark.parametrize("part", ["graphics", "onnx"])
@@ -60,3 +65,51 @@ def test_graphics_and_onnx_use_only_the_public_api(part):
     outside = {name for name in used if re.match(rf"coopml\.(?!{part}\.)", name)}
     assert "coopml.Array" in outside
     assert not {name for name in outside if re.search(r"\._(?!_)", name)}
+
+
+def circle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def name_of(path):
+        return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+    paths = {name_of(path): path for path in (ROOT / "coopml").rglob("*.py")}
+
+    def module_of(name):
+        return name if name in {*paths, "coopml._core", ""} else module_of(name.rpartition(".")[0])
+
+    graph = {
+        name: {*map(module_of, names_used(path, attributes=False))} - {name}
+        for name, path in paths.items()
+    }
+    assert "coopml._kernel._program" in graph["coopml._kernel._kernel"]  # Inside a function.
+    # These load on first use, and only type checkers see the import.
+    graph["coopml"] -= {"coopml.graphics", "coopml.onnx", "coopml.storage"}
+    assert circle_in(graph) is None
+
+
+def test_no_headers_include_each_other_in_a_circle():
+    graph = {}
+    for layer in LAYERS:
+        for path, name in includes(layer):
+            beside = (path.parent / name).resolve()
+            graph.setdefault(path, set()).add(beside if beside.exists() else ROOT / "csrc" / name)
+    assert ROOT / "csrc/gpu/dtype.h" in graph[ROOT / "csrc/gpu/gpu.h"]
+    assert circle_in(graph) is None
+    graph[ROOT / "csrc/gpu/dtype.h"] = {ROOT / "csrc/gpu/internal.h"}
+    assert circle_in(graph)
+
+
+def test_planners_and_shaders_have_the_same_folders():
+    planners, shaders = (
+        {path.name for path in (ROOT / folder).iterdir() if path.is_dir()}
+        for folder in ("csrc/ops", "shaders")
+    )
+    # Tracing has no kernel of its own, and OpenCL's prelude belongs to its back end.
+    assert planners - {"graph"} == shaders - {"opencl"}

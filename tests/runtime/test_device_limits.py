@@ -144,18 +144,14 @@ def test_without_float16_arithmetic():
 
 
 def add_with_wider_indices_in_the_shader():
-    with pytest.raises(
-        cm.CompileError, match=r"elementwise\.comp: its `Arguments` agree with only"
-    ):
+    with pytest.raises(cm.CompileError, match=r"\.comp: its `Arguments` agree with only the first"):
         cm.empty(3, cm.float32) + 1
 
 
 @pytest.mark.needs("int64")
-@pytest.mark.parametrize("max_push", [128, 16])
-def test_arguments_that_differ_from_the_shaders_are_refused(max_push):
-    run_isolated(
-        add_with_wider_indices_in_the_shader, debug=f"wrong_arguments=1,max_push={max_push}"
-    )
+@pytest.mark.parametrize("debug", ["wrong_arguments=1", "wrong_arguments=1,max_push=16"])
+def test_arguments_that_differ_from_the_shaders_are_refused(debug):
+    run_isolated(add_with_wider_indices_in_the_shader, debug=debug)
 
 
 def start_without_room_for_subgroups():
