@@ -70,7 +70,8 @@ class NeuralBRDF(Storable, kind="NeuralBRDF"):
         with Path(path).open("rb") as stream:
             try:
                 with NpzFile(stream) as file:
-                    if damaged := file.zip.testzip():
+                    # NumPy stops where a header says, and so may never reach a checksum.
+                    if damaged := file.zip and file.zip.testzip():
                         raise ValueError(f"{damaged} is damaged")
                     depth = max(3, sum(key[:1] == "w" and key[1:].isdigit() for key in file))
                     layers = [(file[f"w{n}"].mT, file[f"b{n}"]) for n in range(1, depth + 1)]

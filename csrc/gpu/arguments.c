@@ -30,7 +30,7 @@ static uint32_t size_of(const comparison *state, uint32_t type) {
     if (vector) type = vector[2];
     const uint32_t *scalar = find(state, SpvOpTypeInt, type, ANY, ANY);
     if (!scalar) scalar = find(state, SpvOpTypeFloat, type, ANY, ANY);
-    return scalar ? scalar[2] / 8 * (vector ? vector[3] : 1) : 0;
+    return scalar ? scalar[2] / 8 * (vector ? vector[3] : 1) : UINT32_MAX;
 }
 
 // Visits the scalars and vectors of a type in order, and stops at the first that differs.
