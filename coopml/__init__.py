@@ -278,6 +278,13 @@ from ._runtime._devices import (
 )
 from ._runtime._profile import KernelTime as KernelTime, Profile as Profile, profile as profile
 from ._transforms import _tracing
+from ._transforms._custom_vjp import custom_vjp as custom_vjp
+from ._transforms._grad import (
+    grad as grad,
+    stop_gradient as stop_gradient,
+    value_and_grad as value_and_grad,
+    vjp as vjp,
+)
 from ._transforms._jit import jit as jit
 
 __version__ = "0.1.0"

@@ -25,6 +25,7 @@ TIERS: tuple[str, ...]
 DTYPES: list[tuple[str, str, int, str, str, str]]
 ACTIVATIONS: tuple[str, ...]
 LOSSES: tuple[str, ...]
+OPERATIONS: tuple[str, ...]
 
 class CoopmlError(RuntimeError): ...
 class NoDeviceError(CoopmlError): ...
@@ -306,9 +307,11 @@ class Encoding:
         device: Device,
         /,
     ) -> Self: ...
-    def __call__(self, x: Array, dtype: DTypeLike, /) -> Array: ...
+    def __call__(self, x: Array, dtype: DTypeLike, direction: Array = ..., /) -> Array: ...
     def input_gradient(self, x: Array, dfeatures: Array, /) -> Array: ...
-    def table_gradient(self, x: Array, dfeatures: Array, deterministic: bool, /) -> Array: ...
+    def table_gradient(
+        self, x: Array, dfeatures: Array, deterministic: bool, direction: Array = ..., /
+    ) -> Array: ...
     def memory(self) -> tuple[Array, Array]:
         """The members of an `Encoding` in shaders/encoding/encodings.glsl."""
     def describe(self) -> tuple[list[tuple[int, ...]], float]:
@@ -347,10 +350,15 @@ class Network:
         self, x: Array, objective: _Objective, /, *arrays: Array | None
     ) -> Array: ...
     def collect(self, partials: Array, summary: Array, /) -> Array: ...
-    def update(
-        self, rule: tuple[int, bytes, int, bool, bool], /, *arrays: Array | None
-    ) -> None: ...
+    def load(self, parameters: Array, /) -> None: ...
 
+def update(
+    network: Network | None,
+    rule: tuple[int, bytes, int, bool, bool],
+    sparse: bool,
+    /,
+    *arrays: Array | None,
+) -> None: ...
 def run_bank(
     families: tuple[Network, ...], slots: Array | None, x: Array, ids: Array, /
 ) -> Array: ...
@@ -469,6 +477,7 @@ def gather(x: Array, positions: Array, clips: bool = ..., /) -> Array:
 def scatter(x: Array, positions: Array, values: Array, /) -> None:
     """x[positions[p], p] = values[p], with broadcasting. A position out of range is skipped."""
 
+def sum_runs(values: Array, starts: Array, ends: Array, /) -> None: ...
 def check_range(
     values: Array, low: int, end: int, kind: int, detail: int, /, *dependents: Array
 ) -> None: ...
@@ -490,7 +499,13 @@ def first_change(reads: tuple[Any, ...], arguments: object, held: object, /) -> 
 def signature(inputs: tuple[Array, ...], /) -> bytes:
     """All that a graph assumes about its inputs, the default device and the tier."""
 
-def activate(x: Array, activation: str, slope: bool, /) -> Array: ...
+def recorder() -> Any:
+    """The tape that this thread's primitives are handed to, or None."""
+
+def swap_recorder(tape: object, /) -> Any: ...
+def locate(x: Array, /) -> tuple[int, int]:
+    """A number that only its buffer ever has, and its offset there in elements."""
+
 def loss_gradient(
     logits: Array, activation: str, objective: _Objective, /
 ) -> tuple[Array, Array]: ...

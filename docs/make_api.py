@@ -20,6 +20,7 @@ NOT_CONSTRUCTED = {
     "NeuralTexture",
     "QuantizedLinear",
 }
+OF_EVERY_MODULE = {"eval", "forward", "parameters", "to_device", "train", "training"}
 HEAD = """# API reference
 
 Every public name, with its docstring. A name that is not here, or that starts with an underscore,
@@ -58,6 +59,7 @@ def entries() -> Iterator[Entry]:
 def _members(module: str, cls: type) -> Iterator[Entry]:
     ours = [base for base in cls.__mro__ if base.__module__.startswith("coopml")]
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    names -= set() if cls.__name__ == "Module" else OF_EVERY_MODULE
     for name in sorted(name for name in names if name[0] != "_" or name == "__call__"):
         member = getattr(cls, name, None)  # None for an attribute of each instance.
         described = callable(member) or inspect.isdatadescriptor(member)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .._core import Array
 from .._runtime._devices import get_device, known_devices
+from .._transforms._primitives import recording
 
 
 def format_array(x: Array) -> str:
@@ -36,7 +37,9 @@ def _is_summarised(x: Array) -> bool:
 
 def _printed_values(x: Array) -> NDArray[Any] | None:
     try:
-        values = _edges(x, np.get_printoptions()["edgeitems"]) if _is_summarised(x) else x.numpy()
+        with recording(None):  # No gradient is lost by printing.
+            count = np.get_printoptions()["edgeitems"]
+            values = _edges(x, count) if _is_summarised(x) else x.numpy()
     except TypeError:  # While `jit` traces, there are no values.
         return None
     # NumPy would neither align bfloat16 nor apply its print options to it.

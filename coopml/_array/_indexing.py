@@ -74,7 +74,9 @@ def set_items(x: Array, key: object, value: Operand) -> None:
         value = value[0]
     steps = broadcast_to(value, shape).strides
     spread = with_axes(positions, len(shape)).shape
-    if not distinct and any(step and n > 1 for step, n in zip(steps, spread, strict=True)):
+    differ = any(step and n > 1 for step, n in zip(steps, spread, strict=True))
+    # Equal values may race, but only one of them is to get the gradient.
+    if not distinct and (differ or (_core.recorder() is not None and positions.size > 1)):
         positions = once_per_trace(_last_of_each, positions, len(source))
     _core.scatter(source, positions, value)
 

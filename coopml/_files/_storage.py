@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -25,11 +25,19 @@ Tensors: TypeAlias = dict[str, NDArray[Any]]
 _KINDS = {
     **dict.fromkeys(["Linear", "MLP", "MLPBank", "Sequential", "Trainer"], ".nn"),
     **dict.fromkeys(["Embedding", "LayerNorm", "QuantizedLinear"], ".nn"),
+    **dict.fromkeys(["Conv2d", "RMSNorm", "Dropout"], ".nn"),
     **dict.fromkeys(["Identity", "Frequency", "TriangleWave", "OneBlob", "Composite"], ".nn"),
     **dict.fromkeys(["SphericalHarmonics", "DenseGrid", "TiledGrid", "HashGrid", "Ones"], ".nn"),
     **dict.fromkeys(["NeuralBRDF", "NeuralTexture", "RadianceCache"], ".graphics"),
 }
 _classes: dict[str, type[Storable]] = {}
+
+
+class Contents(Tensors):
+    """A file's tensors, and by their ids, the prefixes of the objects that it has so far."""
+
+    def __init__(self) -> None:
+        self.prefixes: dict[int, str] = {}
 
 
 class Storable(ABC):
@@ -51,7 +59,7 @@ class Storable(ABC):
 
     def save(self, path: FilePath) -> None:
         """Write a safetensors file for `coopml.load`. A failed save leaves an older file whole."""
-        tensors: Tensors = {}
+        tensors = Contents()
         description = describe(self, tensors, "")
         _check_arrays(tensors)
         write(path, tensors, object=description)
@@ -72,6 +80,7 @@ class Reader:
     def __init__(self, tensors: Tensors, device: Device | None = None) -> None:
         self.device = device
         self._unread = dict(tensors)
+        self._restored: dict[str, Any] = {}  # by prefix
 
     def restore(self, description: object, prefix: str) -> Storable:
         """The inverse of `describe`."""
@@ -79,12 +88,17 @@ class Reader:
             raise TypeError(f"its description has {description!r} where an object belongs")
         rest = dict(description)
         kind = str(rest.pop("kind", None))
+        if kind == "same":
+            if (first := fields(rest, prefix=str)[0]) not in self._restored:
+                raise ValueError(f"its description refers to {first!r}, which does not come before")
+            return cast("Storable", self._restored[first])
         if kind in _KINDS:
             importlib.import_module(_KINDS[kind], "coopml")
         if kind not in _classes:
             advice = "import the module that defines it" if "." in kind else UPGRADE
             raise ValueError(f"it holds an object of unknown kind {kind!r}; {advice}")
-        return _classes[kind].__coopml_restore__(rest, self, prefix)
+        result = self._restored[prefix] = _classes[kind].__coopml_restore__(rest, self, prefix)
+        return result
 
     def tensor(
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32
@@ -132,7 +146,18 @@ def describe(obj: Storable, tensors: Tensors, prefix: str) -> Description:
     """An object's kind and fields. Its tensors are added under `prefix`."""
     if not hasattr(obj, "_kind"):
         raise TypeError(f"cannot save a {type(obj).__name__}: its class names no kind")
+    # Weights that are shared must stay so.
+    if getattr(obj, "_variables", dict)() and (same := described_before(obj, tensors, prefix)):
+        return same
     return {"kind": obj._kind, **obj.__coopml_describe__(tensors, prefix)}
+
+
+def described_before(obj: object, tensors: Tensors, prefix: str) -> Description | None:
+    """A reference to this object, unless this is its first place in the file."""
+    first = (
+        tensors.prefixes.setdefault(id(obj), prefix) if isinstance(tensors, Contents) else prefix
+    )
+    return None if first == prefix else {"kind": "same", "prefix": first}
 
 
 def fields(description: object, /, **types: type) -> list[Any]:

@@ -35,7 +35,7 @@ def conv2d(
 
     The result lies with its channels last in memory. Operands that do not are copied first.
     """
-    slide = _slide(stride, dilation, padding)
+    slide = slide_of(stride, dilation, padding)
     return _core.conv2d(x, weight, bias, residual, slide, _integer("groups", groups), activation)
 
 
@@ -53,8 +53,8 @@ def max_pool2d(
     `stride` defaults to `size`. Padding is never the largest, and NaN always is. With `ceil_mode`,
     a last window may reach past the padding.
     """
-    size = _sides("size", size)
-    slide = _slide(size if stride is None else stride, dilation, padding)
+    size = sides_of("size", size)
+    slide = slide_of(size if stride is None else stride, dilation, padding)
     return _core.pool2d(x, size, slide, False, ceil_mode, False)
 
 
@@ -74,17 +74,19 @@ def avg_pool2d(
     `count_include_pad`. With `ceil_mode`, a last window may reach past the padding, and that part
     never counts.
     """
-    size = _sides("size", size)
-    slide = _slide(size if stride is None else stride, dilation, padding)
+    size = sides_of("size", size)
+    slide = slide_of(size if stride is None else stride, dilation, padding)
     return _core.pool2d(x, size, slide, True, ceil_mode, count_include_pad)
 
 
-def _slide(stride: Pair, dilation: Pair, padding: Padding) -> tuple[_Sides, _Sides, _Sides, _Sides]:
-    (top, bottom), (left, right) = _pair("padding", padding, _sides)
-    return _sides("stride", stride), _sides("dilation", dilation), (top, left), (bottom, right)
+def slide_of(
+    stride: Pair, dilation: Pair, padding: Padding
+) -> tuple[_Sides, _Sides, _Sides, _Sides]:
+    (top, bottom), (left, right) = _pair("padding", padding, sides_of)
+    return sides_of("stride", stride), sides_of("dilation", dilation), (top, left), (bottom, right)
 
 
-def _sides(name: str, value: Pair) -> _Sides:
+def sides_of(name: str, value: Pair) -> _Sides:
     return _pair(name, value, _integer)
 
 

@@ -1,11 +1,11 @@
-"""Softmax and the normalisations of networks. `jit` makes each formula one kernel."""
+"""Softmax and the normalisations of networks. Each formula is one kernel."""
 
 from numpy.typing import DTypeLike
 
 from .. import _core
 from .._array._dtypes import DType, chosen_float, float_dtype, working_dtype
 from .._core import Array
-from .._transforms._jit import jit
+from .._transforms._primitives import constant, formula
 from ._creation import Operand, asarray
 from ._reductions import max, mean, sum
 from ._views import Axes, axes_of
@@ -48,19 +48,19 @@ def rms_norm(
     return _rms_norm(x, _factor(weight, x), float(eps), axes_of(x, axis))
 
 
-@jit
+@formula
 def _softmax(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
     powers = _core.exp(_shifted(x, axes, dtype))
     return (powers * (1 / sum(powers, axes, keepdims=True))).astype(dtype, copy=False)
 
 
-@jit
+@formula
 def _log_softmax(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
     x = _shifted(x, axes, dtype)
     return (x - _core.log(sum(_core.exp(x), axes, keepdims=True))).astype(dtype, copy=False)
 
 
-@jit
+@formula
 def _layer_norm(
     x: Array, weight: Array | None, bias: Array | None, eps: float, axes: tuple[int, ...]
 ) -> Array:
@@ -71,7 +71,7 @@ def _layer_norm(
     return y.astype(float_dtype(x), copy=False)
 
 
-@jit
+@formula
 def _rms_norm(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...]) -> Array:
     y = x.astype(working_dtype(float_dtype(x)), copy=False)
     return _scaled(y, weight, eps, axes).astype(float_dtype(x), copy=False)
@@ -79,7 +79,7 @@ def _rms_norm(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...])
 
 def _shifted(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
     x = x.astype(working_dtype(_core.promote(float_dtype(x), dtype, x.device)), copy=False)
-    return x - max(x, axes, keepdims=True) if x.size else x
+    return x - constant(max(x, axes, keepdims=True)) if x.size else x
 
 
 def _scaled(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...]) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
+from .. import _core
 from .._core import Array, Device
 from ..nn import Encoding, MLPBank, Sequential
 from ..nn._modules._dense import DenseNetwork
@@ -103,6 +104,8 @@ class _Layers:
 
     def arrays(self, device: Device) -> list[Array]:
         families, slots = self._network._families_on(device)
+        if (tape := _core.recorder()) is not None:
+            tape.refuse("a network inside a Kernel", [self._network._parameters.on(device)])
         arrays = [] if self._encoder is None else self._encoder.arrays(device)
         for family in families:
             arrays.append(family.memory())

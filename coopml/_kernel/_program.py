@@ -59,6 +59,8 @@ class Program:
         for function in self._functions.values():
             arrays += function.arrays(device)
         arrays.append(self._spare(device))
+        if (tape := _core.recorder()) is not None:
+            tape.refuse(f"the Kernel {self._name!r}", arrays)
 
         layouts = _core.user_layouts(arrays, device)
         key = device, layouts, *arguments, *kinds

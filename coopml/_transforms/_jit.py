@@ -102,6 +102,8 @@ class _Jitted:
             inputs = _on_device(found)
         else:
             structure, inputs = None, rest
+        if _core.recorder() is not None:  # The tape must see each primitive.
+            return self._call_plainly(args[:receives], rest, kwargs, inputs)
         if receives:
             structure = structure, id(args[0])
         try:
@@ -138,9 +140,14 @@ class _Jitted:
         else:
             outputs = trace.graph.run(inputs, b"", waits)
         if outputs is None:  # It writes to memory that it has under two names.
-            rest, kwargs = argument_builder((rest, kwargs))(iter(inputs))
-            return self._function(*args[:receives], *rest, **kwargs)
+            return self._call_plainly(args[:receives], rest, kwargs, inputs)
         return trace.build_result(iter(outputs))
+
+    def _call_plainly(
+        self, receiver: tuple[Any, ...], args: Any, kwargs: Any, inputs: tuple[Array, ...]
+    ) -> Any:
+        args, kwargs = argument_builder((args, kwargs))(iter(inputs))
+        return self._function(*receiver, *args, **kwargs)
 
     def _is_receiver(self, kind: type) -> bool:
         has_method = hasattr(kind, self._method or "")
@@ -282,11 +289,11 @@ def _on_device(arrays: list[Any]) -> tuple[Array, ...]:
     for each in arrays:
         if type(each) is not Array:
             device = next((x.device for x in arrays if type(x) is Array), None) or get_device()
-            return tuple(x if type(x) is Array else _upload(x, device) for x in arrays)
+            return tuple(x if type(x) is Array else on_device(x, device) for x in arrays)
     return tuple(arrays)
 
 
-def _upload(values: Any, device: _core.Device) -> Array:
+def on_device(values: Any, device: _core.Device) -> Array:
     """64 bits become 32 where the device has no more, as a network or an index would take them."""
     values = asnumpy(values)
     if values.itemsize == 8 and values.dtype.name.removeprefix("u") not in device.features:

@@ -64,6 +64,13 @@ def leaves(tree: object, path: str) -> Iterator[tuple[str, object]]:
         yield from leaves(value, f"{path}.{name}")
 
 
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A copy of a tree, with `function(leaf)` in the place of each of its `leaves`."""
+    if not _is_record(tree):
+        return function(tree)
+    return _copier(tree, lambda part: lambda _: mapped(function, part))(iter(()))
+
+
 def argument_builder(tree: Any) -> Builder:
     """Makes copies of a tree, with other arrays in the places that `flatten` finds."""
     if isinstance(tree, Array | np.ndarray) or is_foreign(tree):
@@ -108,7 +115,8 @@ def _is_record(tree: object) -> bool:
     """Whether it stands for its contents, and has no identity that matters."""
     kind: Any = type(tree)
     if options := getattr(kind, "__dataclass_params__", None):
-        return bool(options.eq and (options.frozen or not kind.__hash__))
+        is_value = options.eq and (options.frozen or not kind.__hash__)
+        return bool(is_value) and not hasattr(kind, "_variables")  # as a Module has
     return issubclass(kind, (tuple, list, dict))
 
 

@@ -1,4 +1,4 @@
-"""Small neural networks. One that is at most 128 wide runs in a single kernel."""
+"""Neural networks. A dense one that is at most 128 wide runs in a single kernel."""
 
 from ._conversion._from_config import from_config
 from ._encodings._composite import Composite
@@ -13,21 +13,25 @@ from ._encodings._fixed_encodings import (
 )
 from ._encodings._grid import DenseGrid, HashGrid, TiledGrid
 from ._modules._bank import MLPBank
+from ._modules._conv2d import Conv2d
+from ._modules._dropout import Dropout
 from ._modules._embedding import Embedding
-from ._modules._layer_norm import LayerNorm
+from ._modules._layer_norm import LayerNorm, RMSNorm
 from ._modules._linear import Linear
 from ._modules._mlp import MLP
+from ._modules._module import Module
 from ._modules._quantized_linear import QuantizedLinear
 from ._modules._sequential import Sequential
-from ._training._bank_vjp import BankGradients
 from ._training._trainer import Trainer
-from ._training._vjp import Gradients
+from ._training._vjp import BankGradients, Gradients
 
 __all__ = [
     "MLP",
     "BankGradients",
     "Composite",
+    "Conv2d",
     "DenseGrid",
+    "Dropout",
     "Embedding",
     "Encoding",
     "Frequency",
@@ -37,9 +41,11 @@ __all__ = [
     "LayerNorm",
     "Linear",
     "MLPBank",
+    "Module",
     "OneBlob",
     "Ones",
     "QuantizedLinear",
+    "RMSNorm",
     "Sequential",
     "SphericalHarmonics",
     "TiledGrid",

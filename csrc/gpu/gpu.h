@@ -157,6 +157,8 @@ enum { CM_BUFFER_ALIGNMENT = 256 };
 cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buffer);
 
 void cm_buffer_retain(cm_buffer *buffer);
+// Unlike its address, no later buffer has it.
+uint64_t cm_buffer_serial(cm_buffer *buffer);
 
 // Work already recorded still sees the memory; later work may reuse it. Accepts NULL.
 void cm_buffer_release(cm_buffer *buffer);

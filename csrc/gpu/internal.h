@@ -38,6 +38,7 @@ struct cm_buffer {
     uint64_t capture;                     // a placeholder's serial number, and its own
     int number;
 
+    uint64_t serial; // 0 until someone asks
     cm_taint taint;
     uint64_t filled;        // the device's latest check when it was first written, or 0 until then
     uint64_t traced_writes; // how many traced launches and expressions have written it

@@ -180,7 +180,7 @@ cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buf
     split(range, size);
     range->references = 1;
     range->taint = (cm_taint){0};
-    range->filled = 0;
+    range->filled = range->serial = 0;
     device->pool.usage.in_use += range->size;
     device->pool.peak = CM_MAX(device->pool.peak, device->pool.usage.in_use);
     *out_buffer = range;
@@ -189,6 +189,12 @@ cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buf
 
 void cm_buffer_retain(cm_buffer *buffer) {
     buffer->references++;
+}
+
+uint64_t cm_buffer_serial(cm_buffer *buffer) {
+    static uint64_t last;
+    if (!buffer->serial) buffer->serial = ++last;
+    return buffer->serial;
 }
 
 static void absorb_next(cm_buffer *range) {

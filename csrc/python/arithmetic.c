@@ -73,6 +73,8 @@ static PyObject *apply(cm_op op, PyObject *const *objects, PyObject *out) {
     int arity = cm_ops[op].arity;
     PyObject *all[CM_MAX_ARITY + 1] = {out}, *result = NULL;
     for (int i = 0; i < arity; i++) all[i + 1] = objects[i];
+    if (cm_recorder)
+        return cm_record(cm_ops[op].name, out, PyTuple_Pack(arity, all[1], all[2], all[3]));
     cm_device *device = cm_common_device(cm_ops[op].name, all, arity + 1);
     cm_operand operands[CM_MAX_ARITY] = {0};
     cm_dtype promoted;
@@ -224,7 +226,11 @@ CM_OPERATIONS(DEFINE_FUNCTION)
      #name "($module, " PARAMETERS_##arity ", /, *, out=None)\n--\n\n" summary                     \
                                            ", element by element."},
 
+#define NAME(id, name, ...) #name,
+
 bool cm_add_arithmetic(PyObject *module) {
     static PyMethodDef functions[] = {CM_OPERATIONS(FUNCTION_ROW){0}};
-    return PyModule_AddFunctions(module, functions) == 0;
+    static const char *const names[] = {CM_OPERATIONS(NAME)};
+    return PyModule_AddFunctions(module, functions) == 0 &&
+           cm_add_names(module, "OPERATIONS", names, CM_OP_COUNT);
 }

@@ -165,8 +165,7 @@ static PyObject *array_array(PyObject *self, PyObject *args, PyObject *keywords)
 }
 
 static PyObject *copy_as(PyObject *self, cm_dtype dtype) {
-    cm_view view;
-    PyObject *copy = cm_array_from_result(cm_copy(cm_view_of(self), dtype, &view), &view);
+    PyObject *copy = cm_array_copy(cm_view_of(self), dtype);
     return cm_is_scalar(self) ? cm_scalar_if_0d(copy) : copy;
 }
 

@@ -171,6 +171,19 @@ bool cm_add_graphs(PyObject *module);
 // Profiles keep pointers to kernels' names, so each distinct one is kept for good.
 const char *cm_lasting_name(PyObject *name);
 
+// ---- recorder.c ----
+
+bool cm_add_recorder(PyObject *module);
+// While it is not NULL, every primitive leaves its work to cm_record.
+extern _Thread_local PyObject *cm_recorder;
+// Takes over the tuple `args`, which may be NULL after a failure. `out` is an Array or NULL.
+PyObject *cm_record(const char *primitive, PyObject *out, PyObject *args);
+// Starts the Python function of a primitive of the same name.
+#define CM_RECORD(args)                                                                            \
+    if (cm_recorder) return cm_record(__func__, NULL, Py_NewRef(args))
+// A row-major copy, as a new Array.
+PyObject *cm_array_copy(const cm_view *view, cm_dtype dtype);
+
 // ---- reads.c ----
 
 bool cm_add_reads(PyObject *module);

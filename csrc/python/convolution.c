@@ -17,6 +17,7 @@ static int parse_slide(PyObject *object, void *out_window) {
 
 static PyObject *conv2d(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     enum { X, WEIGHT, BIAS, RESIDUAL, COUNT };
     PyObject *given[COUNT], *arrays[COUNT];
     long long groups;
@@ -42,6 +43,7 @@ static PyObject *conv2d(PyObject *module, PyObject *args) {
 
 static PyObject *pool2d(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     PyObject *x, *array;
     int averages, rounds_up, counts_padding;
     cm_window window = {0};

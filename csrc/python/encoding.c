@@ -71,11 +71,14 @@ static PyObject *encoding_call(PyObject *self, PyObject *args, PyObject *keyword
     (void)keywords;
     PyObject *x;
     cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "O!O&", cm_array_type, &x, cm_parse_dtype, &dtype)) return NULL;
+    const cm_view *direction = NULL;
+    if (!PyArg_ParseTuple(args, "O!O&|O&", cm_array_type, &x, cm_parse_dtype, &dtype, cm_parse_view,
+                          &direction))
+        return NULL;
     cm_view view;
-    return cm_array_from_result(
-        cm_encode(encoding_of(self), cm_view_of(x), dtype.given ? dtype.value : CM_FLOAT32, &view),
-        &view);
+    return cm_array_from_result(cm_encode(encoding_of(self), cm_view_of(x), direction,
+                                          dtype.given ? dtype.value : CM_FLOAT32, &view),
+                                &view);
 }
 
 static PyObject *input_gradient(PyObject *self, PyObject *args) {
@@ -90,11 +93,12 @@ static PyObject *input_gradient(PyObject *self, PyObject *args) {
 static PyObject *table_gradient(PyObject *self, PyObject *args) {
     PyObject *x, *dfeatures;
     int deterministic;
-    if (!PyArg_ParseTuple(args, "O!O!p", cm_array_type, &x, cm_array_type, &dfeatures,
-                          &deterministic))
+    const cm_view *direction = NULL;
+    if (!PyArg_ParseTuple(args, "O!O!p|O&", cm_array_type, &x, cm_array_type, &dfeatures,
+                          &deterministic, cm_parse_view, &direction))
         return NULL;
     cm_view view;
-    cm_status status = cm_encoding_table_gradient(encoding_of(self), cm_view_of(x),
+    cm_status status = cm_encoding_table_gradient(encoding_of(self), cm_view_of(x), direction,
                                                   cm_view_of(dfeatures), deterministic, &view);
     return cm_array_from_result(status, &view);
 }

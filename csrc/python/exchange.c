@@ -74,8 +74,7 @@ static PyObject *upload(PyArrayObject *host, cm_dtype dtype, cm_device *device) 
 PyObject *cm_as_array(PyObject *object, const cm_dtype *dtype, cm_device *device) {
     if (cm_is_array(object) && (!device || device == cm_view_of(object)->device)) {
         if (!dtype || *dtype == cm_view_of(object)->dtype) return Py_NewRef(object);
-        cm_view view;
-        return cm_array_from_result(cm_copy(cm_view_of(object), *dtype, &view), &view);
+        return cm_array_copy(cm_view_of(object), *dtype);
     }
     if (!device) device = cm_device_from(NULL);
     cm_dtype found;
@@ -86,6 +85,8 @@ PyObject *cm_as_array(PyObject *object, const cm_dtype *dtype, cm_device *device
 }
 
 PyObject *cm_to_numpy(const cm_view *view) {
+    if (cm_recorder)
+        return cm_record("download", NULL, Py_BuildValue("(N)", cm_array_sharing(view)));
     npy_intp dims[CM_MAX_DIMS];
     for (int i = 0; i < view->shape.ndim; i++) dims[i] = view->shape.dims[i];
     PyArray_Descr *descr = cm_numpy_dtype(view->dtype);

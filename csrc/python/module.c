@@ -55,10 +55,9 @@ static PyObject *asarray(PyObject *module, PyObject *args) {
     PyObject *array = cm_as_array(object, dtype.given ? &dtype.value : NULL, device);
     // A traced upload happens once, and each run must have an array of its own.
     if (!array || !(fits ? must_copy : !view && cm_tracing())) return array;
-    cm_view result;
-    cm_status status = cm_copy(cm_view_of(array), cm_view_of(array)->dtype, &result);
+    PyObject *result = cm_array_copy(cm_view_of(array), cm_view_of(array)->dtype);
     Py_DECREF(array);
-    return cm_array_from_result(status, &result);
+    return result;
 }
 
 static PyObject *upload(PyObject *module, PyObject *args) {
@@ -137,7 +136,7 @@ PyMODINIT_FUNC PyInit__core(void) {
           cm_add_encoding(module) && cm_add_network(module) && cm_add_primitives(module) &&
           cm_add_graphs(module) && cm_add_reads(module) && cm_add_user_kernels(module) &&
           cm_add_convolution(module) && cm_add_training(module) && cm_add_dtypes(module) &&
-          cm_add_names(module, "APIS", cm_api_names, CM_API_COUNT) &&
+          cm_add_recorder(module) && cm_add_names(module, "APIS", cm_api_names, CM_API_COUNT) &&
           cm_add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
           cm_add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
         Py_CLEAR(module);

@@ -48,6 +48,7 @@ static PyObject *iota(PyObject *module, PyObject *args) {
 
 static PyObject *reduce(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     const cm_reduction *reduction;
     const cm_view *view;
     cm_shape axes;
@@ -70,6 +71,7 @@ static PyObject *reduce(PyObject *module, PyObject *args) {
 
 static PyObject *scan(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     const cm_reduction *reduction;
     const cm_view *view;
     int axis, initial;
@@ -86,6 +88,7 @@ static PyObject *scan(PyObject *module, PyObject *args) {
 
 static PyObject *sort(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     const cm_view *view;
     int descending, values, positions;
     long long keep;
@@ -114,6 +117,7 @@ static PyObject *search(PyObject *module, PyObject *args) {
 
 static PyObject *gather(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     const cm_view *array, *positions;
     int clips = false;
     if (!PyArg_ParseTuple(args, "O&O&|p", cm_parse_view, &array, cm_parse_view, &positions,
@@ -127,12 +131,22 @@ static PyObject *gather(PyObject *module, PyObject *args) {
 
 static PyObject *scatter(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     const cm_view *array, *positions, *values;
     if (!PyArg_ParseTuple(args, "O&O&O&", cm_parse_view, &array, cm_parse_view, &positions,
                           cm_parse_view, &values) ||
         !share_device("assignment", args, 3))
         return NULL;
     return cm_check(cm_scatter(array, positions, values)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *sum_runs(PyObject *module, PyObject *args) {
+    (void)module;
+    const cm_view *values, *starts, *ends;
+    if (!PyArg_ParseTuple(args, "O&O&O&", cm_parse_view, &values, cm_parse_view, &starts,
+                          cm_parse_view, &ends))
+        return NULL;
+    return cm_check(cm_sum_runs(values, starts, ends)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *check_range(PyObject *module, PyObject *args) {
@@ -165,11 +179,17 @@ static PyObject *draw(PyObject *module, PyObject *args) {
 
 bool cm_add_primitives(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"iota", iota, METH_VARARGS, NULL},       {"reduce", reduce, METH_VARARGS, NULL},
-        {"scan", scan, METH_VARARGS, NULL},       {"sort", sort, METH_VARARGS, NULL},
-        {"search", search, METH_VARARGS, NULL},   {"gather", gather, METH_VARARGS, NULL},
-        {"scatter", scatter, METH_VARARGS, NULL}, {"check_range", check_range, METH_VARARGS, NULL},
-        {"draw", draw, METH_VARARGS, NULL},       {0},
+        {"iota", iota, METH_VARARGS, NULL},
+        {"reduce", reduce, METH_VARARGS, NULL},
+        {"scan", scan, METH_VARARGS, NULL},
+        {"sort", sort, METH_VARARGS, NULL},
+        {"search", search, METH_VARARGS, NULL},
+        {"gather", gather, METH_VARARGS, NULL},
+        {"scatter", scatter, METH_VARARGS, NULL},
+        {"check_range", check_range, METH_VARARGS, NULL},
+        {"draw", draw, METH_VARARGS, NULL},
+        {"sum_runs", sum_runs, METH_VARARGS, NULL},
+        {0},
     };
     return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -13,13 +13,13 @@ static const cm_view *optional_view(PyObject *array) {
     return array ? cm_view_of(array) : NULL;
 }
 
+static const char *const precisions[] = {
+    [CM_PRECISION_HIGHEST] = "highest", [CM_PRECISION_HIGH] = "high", [CM_PRECISION_HALF] = "half"};
+
 static int parse_precision(PyObject *object, void *out_precision) {
-    static const char *const names[] = {[CM_PRECISION_HIGHEST] = "highest",
-                                        [CM_PRECISION_HIGH] = "high",
-                                        [CM_PRECISION_HALF] = "half"};
-    for (int i = 0; i < CM_COUNT(names) && PyUnicode_Check(object); i++) {
+    for (int i = 0; i < CM_COUNT(precisions) && PyUnicode_Check(object); i++) {
         *(cm_precision *)out_precision = (cm_precision)i;
-        if (PyUnicode_CompareWithASCIIString(object, names[i]) == 0) return 1;
+        if (PyUnicode_CompareWithASCIIString(object, precisions[i]) == 0) return 1;
     }
     PyErr_Format(PyExc_ValueError, "precision must be 'highest', 'high' or 'half', not %R", object);
     return 0;
@@ -36,6 +36,12 @@ static PyObject *multiply(PyObject *a, PyObject *b, PyObject *out,
                           const cm_matmul_options *options) {
     if (out && !cm_is_array(out)) return cm_wrong_type("matmul: out must be a coopml Array", out);
     if (out && !cm_refuse_scalar(out)) return NULL;
+    if (cm_recorder) {
+        PyObject *dtype =
+            options->dtype ? (PyObject *)cm_numpy_dtype(*options->dtype) : Py_NewRef(Py_None);
+        return cm_record("matmul", out,
+                         Py_BuildValue("OONs", a, b, dtype, precisions[options->precision]));
+    }
     PyObject *arrays[3], *result = NULL;
     if (!cm_as_arrays("matmul", (PyObject *[]){a, b, out}, 3, 3, arrays)) return NULL;
     const cm_view *left = cm_view_of(arrays[0]), *right = cm_view_of(arrays[1]);
@@ -67,6 +73,7 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
 
 static PyObject *linear(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     PyObject *x, *weight, *bias, *residual, *arrays[4];
     cm_optional_dtype dtype;
     cm_matmul_options options = {0};
@@ -93,6 +100,7 @@ static PyObject *linear(PyObject *module, PyObject *args) {
 
 static PyObject *attention(PyObject *module, PyObject *args) {
     (void)module;
+    CM_RECORD(args);
     PyObject *q, *k, *v, *mask, *length, *scale, *fill, *arrays[5];
     int causal;
     if (!PyArg_ParseTuple(args, "OOOOOOOp", &q, &k, &v, &mask, &length, &scale, &fill, &causal))

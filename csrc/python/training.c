@@ -74,13 +74,24 @@ static PyObject *collect(PyObject *self, PyObject *args) {
         cm_network_collect(cm_network_of(self), views[0], views[1], &result), &result);
 }
 
-static PyObject *update(PyObject *self, PyObject *args) {
+static PyObject *load(PyObject *self, PyObject *array) {
+    const cm_view *parameters;
+    if (!cm_parse_view(array, (void *)&parameters) ||
+        !all_on(cm_network_device(cm_network_of(self)), &parameters, 1))
+        return NULL;
+    return cm_check(cm_network_load(cm_network_of(self), 0, parameters)) ? Py_NewRef(Py_None)
+                                                                         : NULL;
+}
+
+static PyObject *update(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *owner;
     cm_update u;
-    int rule, averages, weighted;
+    int rule, averages, weighted, sparse;
     const char *numbers;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "(iy#ipp)O&O&O&O&O&O&O&O&O&O&", &rule, &numbers, &size,
-                          &u.late_offset, &averages, &weighted, cm_parse_view, &u.gradient,
+    if (!PyArg_ParseTuple(args, "O(iy#ipp)pO&O&O&O&O&O&O&O&O&O&", &owner, &rule, &numbers, &size,
+                          &u.late_offset, &averages, &weighted, &sparse, cm_parse_view, &u.gradient,
                           cm_parse_view, &u.summary, cm_parse_view, &u.parameters, cm_parse_view,
                           &u.moments, cm_parse_view, &u.counters, cm_parse_optional_view, &u.table,
                           cm_parse_optional_view, &u.table_gradient, cm_parse_optional_view,
@@ -89,13 +100,15 @@ static PyObject *update(PyObject *self, PyObject *args) {
         return NULL;
     if (size != sizeof u.numbers) return PyErr_Format(PyExc_ValueError, "a rule has ten floats");
     memcpy(u.numbers, numbers, sizeof u.numbers);
-    u.rule = (cm_rule)rule, u.averages = averages, u.weighted = weighted;
+    u.rule = (cm_rule)rule, u.averages = averages, u.weighted = weighted, u.sparse = sparse;
+    const cm_network *network = owner == Py_None ? NULL : cm_network_of(owner);
     const cm_view *views[] = {u.gradient, u.summary,        u.parameters,   u.moments, u.counters,
                               u.table,    u.table_gradient, u.squared_norm, u.loss,    u.starts};
-    if (!all_on(cm_network_device(cm_network_of(self)), views, CM_COUNT(views))) return NULL;
+    if (!all_on(network ? cm_network_device(network) : u.moments->device, views, CM_COUNT(views)))
+        return NULL;
     // A large update waits between its pieces, and must not reach only some of the weights.
     cm_hold_interrupts(true);
-    cm_status status = cm_network_update(cm_network_of(self), &u);
+    cm_status status = cm_network_update(network, &u);
     cm_hold_interrupts(false);
     return cm_check(status) ? Py_NewRef(Py_None) : NULL;
 }
@@ -107,21 +120,9 @@ PyMethodDef cm_network_methods[] = {
     {"trains_fused", trains_fused, METH_NOARGS, NULL},
     {"gradients", gradients, METH_VARARGS, NULL},
     {"collect", collect, METH_VARARGS, NULL},
-    {"update", update, METH_VARARGS, NULL},
+    {"load", load, METH_O, NULL},
     {0},
 };
-
-static PyObject *activate(PyObject *module, PyObject *args) {
-    (void)module;
-    const cm_view *view;
-    cm_activation activation;
-    int slope;
-    if (!PyArg_ParseTuple(args, "O&O&p", cm_parse_view, &view, cm_parse_activation, &activation,
-                          &slope))
-        return NULL;
-    cm_view result;
-    return cm_array_from_result(cm_activate(view, activation, slope, &result), &result);
-}
 
 static PyObject *loss_gradient(PyObject *module, PyObject *args) {
     (void)module;
@@ -139,7 +140,7 @@ static PyObject *loss_gradient(PyObject *module, PyObject *args) {
 
 bool cm_add_training(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"activate", activate, METH_VARARGS, NULL},
+        {"update", update, METH_VARARGS, NULL},
         {"loss_gradient", loss_gradient, METH_VARARGS, NULL},
         {0},
     };

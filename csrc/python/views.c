@@ -4,6 +4,7 @@
 
 // A view of one element, moved to a copy of that element.
 static PyObject *detached(const cm_view *view) {
+    if (cm_recorder) return cm_array_copy(view, view->dtype);
     cm_view copy;
     return cm_array_from_result(cm_copy_element(view, &copy), &copy);
 }
@@ -112,22 +113,26 @@ PyObject *cm_array_subscript(PyObject *self, PyObject *key) {
     return cm_is_scalar(self) ? Py_NewRef(self) : cm_scalar_if_0d(detached(&view));
 }
 
+static int status_of(PyObject *result) {
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
 int cm_array_assign(PyObject *self, PyObject *key, PyObject *value) {
     if (!value) {
         PyErr_SetString(PyExc_ValueError, "cannot delete array elements");
         return -1;
     }
     if (!cm_refuse_scalar(self)) return -1;
-    if (!is_basic(key)) {
-        PyObject *result =
-            PyObject_CallFunctionObjArgs(cm_python.set_items, self, key, value, NULL);
-        Py_XDECREF(result);
-        return result ? 0 : -1;
-    }
+    if (!is_basic(key))
+        return status_of(PyObject_CallFunctionObjArgs(cm_python.set_items, self, key, value, NULL));
     cm_view target;
     cm_operand operand;
-    if (!select_view(cm_view_of(self), key, &target) ||
-        !cm_common_device("assignment", (PyObject *[]){self, value}, 2) ||
+    if (!select_view(cm_view_of(self), key, &target)) return -1;
+    if (cm_recorder)
+        return status_of(
+            cm_record("assign", NULL, Py_BuildValue("NO", cm_array_sharing(&target), value)));
+    if (!cm_common_device("assignment", (PyObject *[]){self, value}, 2) ||
         !cm_operand_from(value, &target.dtype, target.device, &operand))
         return -1;
     bool assigned = cm_check(cm_assign(&target, operand.input));
@@ -177,9 +182,9 @@ PyObject *cm_array_reshape(PyObject *self, PyObject *args, PyObject *keywords) {
     if (!must_copy && cm_view_reshape(&view, &shape)) return view_into(self, &view);
     if (!must_copy && copy != Py_None)
         return PyErr_Format(PyExc_ValueError, "reshape: copy=False, but the strides need a copy");
-    cm_status status = cm_copy(cm_view_of(self), view.dtype, &view);
-    if (status == CM_OK) cm_view_reshape(&view, &shape);
-    return cm_array_from_result(status, &view);
+    PyObject *result = cm_array_copy(cm_view_of(self), view.dtype);
+    if (result) cm_view_reshape(&((cm_array *)result)->view, &shape);
+    return result;
 }
 
 PyObject *cm_array_reversed_axes(PyObject *self, void *unused) {

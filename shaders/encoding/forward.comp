@@ -5,12 +5,19 @@
 #define OWN_ARGUMENTS address features;
 #include "encoding/rows.glsl"
 
-float encode(address x, int column) {
-#define FOR_PART(part)                                                                \
-    if (has_column(part, column)) {                                                   \
-        int own = column - part.first_column;                                         \
-        return part_feature(args.encoding, part, load_point(part, x, own), own, 0).x; \
-    }
+float feature(const Part part, index row, address x, int column) {
+    vec4 point = load_point(part, x, column);
+    if (DIRECTED == 0) return part_feature(args.encoding, part, point, column, 0).x;
+    float sum = 0;
+    UNROLL_TILE for (int axis = 0; axis < point_size(part); axis++)
+        sum += part_feature(args.encoding, part, point, column, axis).y *
+               load_direction(part, row, column, axis);
+    return sum;
+}
+
+float encode(index row, address x, int column) {
+#define FOR_PART(part) \
+    if (has_column(part, column)) return feature(part, row, x, column - part.first_column);
     ENCODING_PARTS
     return 0;
 }
@@ -20,5 +27,5 @@ void main() {
     int column;
     address x;
     if (!find_task(row, column, x)) return;
-    STORE(OUT_T, args.features, row * ENCODING_WIDTH + column, encode(x, column));
+    STORE(OUT_T, args.features, row * ENCODING_WIDTH + column, encode(row, x, column));
 }

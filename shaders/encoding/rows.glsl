@@ -1,12 +1,13 @@
 // What the encodings' own kernels share. A row has TASKS threads, of which BAND are adjacent.
 // Workgroups finish one band of all rows before the next, to keep a few levels in the cache.
-// Defines: TASKS, BAND. The kernel defines OWN_ARGUMENTS.
+// Defines: TASKS, BAND; DIRECTED (each feature stands for its derivative along the row's
+// `direction`). The kernel defines OWN_ARGUMENTS.
 #include "core/prelude.glsl"
 #include "encoding/encodings.glsl"
 
 struct Arguments {
     Encoding encoding;
-    address x;
+    address x, direction;
     index rows, row_stride, stride;
     int groups_a_band;
     OWN_ARGUMENTS
@@ -20,6 +21,11 @@ vec4 load_point(const Part part, address x, int column) {
         if (axis < point_size(part))
             point[axis] = LOAD(f32, x, (point_start(part, column) + axis) * args.stride);
     return point;
+}
+
+// Its component along the point's own `axis`.
+float load_direction(const Part part, index row, int column, int axis) {
+    return LOAD(f32, args.direction, row * ENCODING_INPUTS + point_start(part, column) + axis);
 }
 
 // False if the thread has nothing to do.

@@ -24,7 +24,10 @@ void spread(const Part part, index row, address x, int column, int side) {
     GridCell cell = grid_cell(args.encoding, part, load_point(part, x, own), own);
     UNROLL_TILE for (int pair = 0; pair < corner_count(part); pair += 2) {
         int corner = pair | side;
-        float term = gradient * corner_weight(cell, corner, 0).x;
+        float weight = DIRECTED != 0 ? 0 : corner_weight(cell, corner, 0).x;
+        UNROLL_TILE for (int axis = 0; axis < DIRECTED * part.inputs; axis++)
+            weight += corner_weight(cell, corner, axis).y * load_direction(part, row, own, axis);
+        float term = gradient * weight;
         if (corner >= corner_count(part) || term == 0) continue;
 #if FIXED_POINT
         add_fixed_point(advance(args.sums, corner_place(cell, part, corner), 8),

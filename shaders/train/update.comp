@@ -3,8 +3,9 @@
 // One step of an optimiser, on the float32 parameters, and on the copies that the network runs on.
 // The first workgroups take each member's parameters, and the others an encoding's table.
 // Defines: RULE; those of mlp/places.glsl; PARTIALS (the gradient is partial sums); SHARERS (the
-// threads that add up those of one parameter); TABLE_ITEMS (values a thread); GROUPED (`starts`
-// tells each member's rows, and so its partial sums; one without rows is not stepped).
+// threads that add up those of one parameter); TABLE_ITEMS (values a thread); SPARSE (those
+// without a gradient stay); GROUPED (`starts` tells each member's rows, and so its partial sums;
+// one without rows is not stepped).
 #include "core/prelude.glsl"
 #include "core/checks.glsl"
 #include "expression/operations.glsl"
@@ -153,10 +154,12 @@ void update_table(index first) {
             LOAD(f32, args.table_gradient, min(first + item * THREADS, args.table_count - 1));
     UNROLL_TILE for (int item = 0; item < TABLE_ITEMS; item++) {
         index at = first + item * THREADS;
-        if (at >= args.table_count || (gradients[item] == 0 && averaging == 0)) continue;
+        bool moves = SPARSE == 0 || gradients[item] != 0;
+        if (at >= args.table_count || (!moves && averaging == 0)) continue;
         float value = VALUE_AT(args.table, at);
-        if (gradients[item] != 0) {
-            value = stepped(value, gradients[item], args.table_weight_decay, args.count + at);
+        if (moves) {
+            float decay = SPARSE != 0 ? args.table_weight_decay : args.weight_decay;
+            value = stepped(value, gradients[item], decay, args.count + at);
             STORE(f32, args.table, at, value);
         }
         if (averaging != 0) average(value, args.count + at);

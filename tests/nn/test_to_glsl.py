@@ -76,7 +76,7 @@ def test_the_cooperative_form_takes_the_drivers_layout():
     net = nn.MLP.from_weights(layers, dtype=cm.float16)
     export = net.to_glsl("net", cooperative=True)
     # coopml's own copy of the network holds converted matrices, so no renderer is needed.
-    packed = net._pack(cm.get_device())
+    packed = net._families_on(cm.get_device())[0][0]
     places = re.findall(r"LAYER\(.*?(-?\d+), *-?\d+\)", packed.thread_defines()[0])
     offsets = [f"{len(export.weights) + int(place)}u" for place in places]
     assert len(offsets) == len(layers)

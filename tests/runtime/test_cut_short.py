@@ -19,7 +19,7 @@ from banks import PLAIN, SINGLE, members
 from coopml import nn, optim, storage
 from coopml._transforms import _tracing
 from coopml.graphics import RadianceCache
-from coopml.nn._training import _bank_gradients
+from coopml.nn._training import _update
 from faults import FOR_GOOD, failing, lose_device
 from onnx_graphs import build
 from processes import run_isolated
@@ -136,7 +136,7 @@ def test_ctrl_c_anywhere_in_a_replay_frees_its_locks():
 
 
 def interrupt_each_update():
-    bind, found = _bank_gradients.bind_update, []
+    bind, found = _update.bind_update, []
     for struck in None, 0, 1:
         trainer, launches = trainer_of(nn.MLPBank(members([PLAIN, SINGLE] * 32))), itertools.count()
 
@@ -145,7 +145,7 @@ def interrupt_each_update():
             return partial(list, map(operator.call, calls))  # No Python runs between them.
 
         outcome = contextlib.nullcontext() if struck is None else pytest.raises(KeyboardInterrupt)
-        with mock.patch.object(_bank_gradients, "bind_update", bind_struck), outcome:
+        with mock.patch.object(_update, "bind_update", bind_struck), outcome:
             trainer.step(ROWS, TARGET, ids=np.arange(64))
         found.append(contents(trainer))
     assert found[0] == found[1] == found[2]
@@ -157,12 +157,12 @@ def test_ctrl_c_waits_for_the_end_of_an_update():
 
 
 def test_an_error_between_the_shapes_ends_the_trainer_but_not_the_bank(monkeypatch, tmp_path):
-    trainer, bind, launches = bank_trainer(), _bank_gradients.bind_update, itertools.count()
+    trainer, bind, launches = bank_trainer(), _update.bind_update, itertools.count()
 
     def bind_failing(*arguments):
         return mock.Mock(side_effect=MemoryError) if next(launches) == 1 else bind(*arguments)
 
-    monkeypatch.setattr(_bank_gradients, "bind_update", bind_failing)
+    monkeypatch.setattr(_update, "bind_update", bind_failing)
     with pytest.raises(MemoryError):
         step_bank(trainer)
     for use in step_bank, copy.deepcopy, nn.Trainer.averaged, lambda it: it.save(tmp_path / "a"):

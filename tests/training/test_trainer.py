@@ -198,9 +198,10 @@ def test_bad_labels_on_the_device(label):
 @pytest.mark.parametrize(
     ("call", "error", "text"),
     [
-        (lambda net: nn.Trainer(nn.Sequential(net)), TypeError, "MLP or a Linear"),
+        (lambda net: nn.Trainer(cm.relu), TypeError, "takes a Module"),
+        (lambda net: nn.Trainer(nn.Frequency(2)), TypeError, "no parameters"),
         (lambda net: nn.Trainer(net, "mse"), ValueError, "choose from .*l2"),
-        (lambda net: nn.Trainer(net, np.square), TypeError, "vjp"),
+        (lambda net: nn.Trainer(net, 2), TypeError, "a name or a function"),
         (lambda net: nn.Trainer(net, optimizer=optim.Adam), TypeError, "optimizer"),
         (lambda net: nn.Trainer(net, clip_norm=0), ValueError, "clip_norm"),
         (lambda net: nn.Trainer(net, ema=1), ValueError, "ema"),
@@ -278,7 +279,7 @@ def test_fit_learns(encoded, x, capsys):
 def test_the_progress_bar_is_imported_late_and_needs_no_widgets():
     source = """
         import sys, types, warnings
-        from coopml.nn._progress import progress_bar
+        from coopml.nn._training._progress import progress_bar
         assert "tqdm" not in sys.modules
         # What tqdm takes for a notebook.
         shell = types.SimpleNamespace(config={"IPKernelApp": {}})

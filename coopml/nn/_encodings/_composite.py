@@ -8,7 +8,9 @@ from typing import Any, Self
 
 from ..._files._storage import Description, Reader, Tensors, describe, fields
 from .._modules._layers import Floats
-from ._encoding import MAX_PARTS, Encoding, Part, checked_table_size
+from .._modules._module import Variable
+from ._encoding import MAX_PARTS, Encoding, checked_table_size
+from ._parts import Part
 from ._table import JoinedTable, slices
 
 
@@ -48,6 +50,10 @@ class Composite(Encoding, kind="Composite"):
         vars(copy).update(vars(self), _parts=deepcopy(self._parts, memo))
         copy._join(self._values())
         return copy
+
+    def _own_variables(self) -> dict[str, Variable]:
+        """The parts have them."""
+        return {}
 
     def _pickled_table(self) -> None:
         """The parts have it."""

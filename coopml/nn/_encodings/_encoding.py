@@ -2,47 +2,30 @@
 
 from __future__ import annotations
 
-import enum
+import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from copy import deepcopy
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ... import _core
 from ..._core import Array, Device
-from ..._files._storage import Storable
 from ..._runtime._devices import get_device
 from .._modules._layers import Floats
+from .._modules._module import Module, Variable
+from .._training._step import current_step
+from ._gradients import Coder, encode
+from ._parts import Part
 from ._table import Table
 
 # The limits of csrc/ops/encoding/encoding.c, which sees an encoding only at its first use.
 MAX_WIDTH, MAX_TABLE_SIZE, MAX_PARTS, MAX_OCTAVES = 1 << 20, 1 << 30, 64, 64
 
-Kind = enum.IntEnum(
-    "Kind", "IDENTITY FREQUENCY TRIANGLE_WAVE ONE_BLOB HARMONICS ONES GRID TILED_GRID", start=0
-)
 
-
-class Part(NamedTuple):
-    """As cm_encoding_part in csrc/ops/encoding/encoding.h."""
-
-    kind: int
-    inputs: int
-    number: int = 1
-    scale: float = 1.0
-    offset: float = 0.0
-    features: int = 1
-    interpolation: int = 0
-    levels: tuple[tuple[float, int], ...] = ()
-    box: tuple[tuple[float, float], ...] = ()  # each axis's low and high
-    staggered: bool = False
-    first_value: int = 0
-
-
-class Encoding(Storable):
+class Encoding(Module):
     """Turns `dims` coordinates into `width` features, alone or as the start of an MLP."""
 
     _parameters: Table | None
@@ -75,13 +58,14 @@ class Encoding(Storable):
                 f"{type(self).__name__} takes coordinates of shape (..., {self._dims}), "
                 f"not {points.shape}"
             )
-        features = self._on(device)(points.reshape(-1, self._dims), np.float32)
+        rows = points.reshape(math.prod(points.shape[:-1]), self._dims)
+        features = self._encode(rows, np.float32)
         return features.reshape(*points.shape[:-1], self._width)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Devices belong to one process, and private names stay out of pickles.
-        state = {name: value for name, value in vars(self).items() if name != "_parameters"}
-        return {**state, "_device": None, "_cores": {}, "_table": self._pickled_table()}
+        # Private names stay out of pickles.
+        state = {name: x for name, x in super().__getstate__().items() if name != "_parameters"}
+        return {**state, "_cores": {}, "_table": self._pickled_table()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -115,6 +99,31 @@ class Encoding(Storable):
             }
         return cached[1]
 
+    def _encode(self, x: Array, dtype: DTypeLike) -> Array:
+        """Of float32 rows."""
+        core = self._on(x.device)
+        if _core.recorder() is None:
+            return core(x, dtype)
+        if (inputs := current_step.encoded) is not None:
+            inputs.append((self, x))
+        table = core.memory()[1] if self._parameters else None
+        features: Array = encode(Coder(core, self._layout()), x, table, dtype)
+        return features
+
+    def _own_variables(self) -> dict[str, Variable]:
+        if (table := self._parameters) is None:
+            return {}
+
+        def stored(device: Device | None, writes: bool) -> Array:
+            values = table.train_on(device or table.store.home or self.device, writes)
+            return values.reshape(self._table_shape)
+
+        return {"table": Variable(self, id(table), table.size, stored, is_sparse=True)}
+
+    def _repr(self, options: dict[str, Any]) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())
+        return f"{type(self).__name__}({arguments})"
+
     def _values(self) -> Floats | None:
         """The flat table. Nothing ever changes these arrays, so copies may share them."""
         return None if self._parameters is None else self._parameters.numpy()
@@ -134,10 +143,6 @@ class Encoding(Storable):
     def _hold(self, table: Floats | None) -> None:
         self._parameters = None if table is None else Table(table.reshape(-1))
         self._cores = {}
-
-    def _repr(self, options: dict[str, Any]) -> str:
-        arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())
-        return f"{type(self).__name__}({arguments})"
 
 
 def checked_table_size(sizes: Iterable[int]) -> int:

@@ -6,7 +6,8 @@ from typing import ClassVar, Self
 
 from ..._files._storage import Description, Reader, Tensors, fields
 from .._modules._checks import finite_number, whole_number
-from ._encoding import MAX_OCTAVES, MAX_WIDTH, Encoding, Kind, Part
+from ._encoding import MAX_OCTAVES, MAX_WIDTH, Encoding
+from ._parts import Kind, Part
 
 
 class _Fixed(Encoding):

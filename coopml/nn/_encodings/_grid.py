@@ -14,7 +14,8 @@ from ..._core import Array
 from ..._files._storage import Description, Reader, Tensors, fields
 from .._modules._checks import converted, finite_number, real_array, whole_number
 from .._modules._layers import Floats, Seed, generator_of
-from ._encoding import Encoding, Kind, Part, checked_table_size
+from ._encoding import Encoding, checked_table_size
+from ._parts import Kind, Part
 
 Corners: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 

@@ -36,10 +36,11 @@ class Table:
         """The values on a device, for reading."""
         return self.within(self.gather(device))
 
-    def train_on(self, device: Device) -> Array:
+    def train_on(self, device: Device, writes: bool = True) -> Array:
         """The place of the values on a device. `gather` comes before a write, `scatter` after."""
-        self._writes += 1
-        return self.within(self.store.train_on(device))
+        self._writes += writes
+        self._note_place()
+        return self.within(self.store.train_on(device, writes))
 
     def gather(self, device: Device) -> Array:
         """The whole store on a device, with this table's values up to date."""
@@ -83,10 +84,10 @@ class JoinedTable(Table):
             return np.concatenate([table.numpy() for table, _ in self._members])
         return super().numpy()
 
-    def train_on(self, device: Device) -> Array:
+    def train_on(self, device: Device, writes: bool = True) -> Array:
         for table, _ in self._members:
-            table.train_on(device)
-        return self.store.train_on(device)
+            table.train_on(device, writes)
+        return self.store.train_on(device, writes)
 
     def gather(self, device: Device) -> Array:
         for table, _ in self._members:

@@ -6,22 +6,20 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from itertools import islice
-from typing import Any, Self, SupportsIndex, TypeAlias
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from ... import _core
 from ..._array._device_checks import NETWORK_IDS
 from ..._array._dtypes import device_of
-from ..._core import Array, Device
+from ..._core import Array
 from ..._files._storage import Description, Reader, Tensors, fields
 from ..._functions._creation import Operand
 from ..._runtime._devices import DeviceLike
 from .._encodings._encoding import Encoding
-from .._training._bank_gradients import BankModel
-from .._training._bank_vjp import BankGradients, vjp
-from .._training._vjp import Backward
+from .._training._vjp import Backward, BankGradients, vjp
 from ._bank_layout import MAX_NETWORKS, Layout, checked_count, size_fault
 from ._batches import as_ids, as_input, input_rows
 from ._checks import whole_number
@@ -31,6 +29,7 @@ from ._layers import (
     Floats,
     Layers,
     Seed,
+    Values,
     Weights,
     WeightsLike,
     activation_names,
@@ -44,8 +43,6 @@ from ._layers import (
 from ._mlp import MLP
 from ._trainable import Trainable
 
-# A packed network for each shape, and the slot of each id unless the two are the same.
-Families: TypeAlias = tuple[tuple[_core.Network, ...], Array | None]
 _SHAPES_SHOWN = 4
 
 
@@ -56,8 +53,6 @@ class MLPBank(Trainable, kind="MLPBank"):
     widths and activations may differ. If they have encodings, those must be equal, and the bank
     keeps one copy for all.
     """
-
-    _packed: dict[Device, Families]
 
     def __init__(
         self, networks: Iterable[DenseNetwork], *, device: DeviceLike | None = None
@@ -131,9 +126,11 @@ class MLPBank(Trainable, kind="MLPBank"):
         leading = data.shape[:-1]
         on_device, ids = isinstance(ids, Array), as_ids(ids, len(self._layout), leading, device)
         x = input_rows(self, data, math.prod(leading), device)
-        if self._encoding is not None:
-            x = self._encoding._on(device)(x, self._dtype)
-        y = _core.run_bank(*self._families_on(device), x, ids)
+        if _core.recorder() is not None:
+            y = self._run(x, ids)
+        else:
+            x = x if self._encoding is None else self._encoding._on(device)(x, self._dtype)
+            y = _core.run_bank(*self._families_on(device), x, ids)
         if on_device:
             NETWORK_IDS.later(ids, -1, len(self._layout), y, ids)
         return y if len(leading) == 1 else y.reshape(*leading, self.out_features)
@@ -144,7 +141,17 @@ class MLPBank(Trainable, kind="MLPBank"):
         Those are the float32 gradients of `sum(bank(x, ids) * dy)`. `grads[i]` is a list like
         `bank[i].weights()`, and `grads.encoding` is the gradient of the table, or None.
         """
-        return vjp(self, x, ids)
+        self._layout.check_trainable()
+        device = device_of(x, ids) or self.device
+        rows = as_ids(ids, len(self), as_input(self, x, device).shape[:-1], device).copy()
+        if isinstance(ids, Array):
+            NETWORK_IDS.later(rows, -1, len(self))
+
+        def wrap(flat: Array) -> BankGradients:
+            starts = _core.group_rows(rows, self._families_on(device)[1], len(self))[1]
+            return BankGradients(self._layout, flat, starts)
+
+        return vjp(self, x, device, rows, wrap)
 
     def weights(self) -> Weights:
         """float32 NumPy copies of each layer's (weight, bias), stacked as `from_weights` takes."""
@@ -177,12 +184,11 @@ class MLPBank(Trainable, kind="MLPBank"):
             f"{count} x {MLP._from_vector(layers, nothing, self._dtype, None, None)!r}"
             for count, layers in shown
         ]
-        return self._repr_of(parts + ["..."] * (len(self._shapes) > _SHAPES_SHOWN))
+        return self._repr_of(*parts, *["..."] * (len(self._shapes) > _SHAPES_SHOWN))
 
     def __getstate__(self) -> dict[str, Any]:
-        # Devices belong to one process.
         plain = {"_layout": self._layout.to_plain(), "_parameters": self._parameters.numpy()}
-        return {**vars(self), **plain, "_device": None, "_packed": {}}
+        return super().__getstate__() | plain
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -199,24 +205,14 @@ class MLPBank(Trainable, kind="MLPBank"):
             layers, values.copy(), self._dtype, self._device, encoding and deepcopy(encoding)
         )
 
-    def _families_on(self, device: Device) -> Families:
-        families: Families = self._packed_on(device)
-        return families
+    def _families(self, vector: Values) -> Iterator[tuple[Layers, Values]]:
+        return self._layout.families(vector)
 
-    def _pack(self, device: Device) -> Families:
-        families = tuple(
-            _core.Network(layers, self._dtype, device, values.reshape(-1))
-            for layers, values in self._layout.families(self._parameters.for_upload())
-        )
-        slots = self._layout.slots
-        return self._keep(
-            device, (families, None if slots is None else _core.upload(slots, device))
-        )
+    def _slots(self) -> NDArray[np.int32] | None:
+        return self._layout.slots
 
-    def _model(self, device: Device, *, training: bool = False) -> BankModel:
-        """What the gradient kernels take. With `training`, it becomes the one true copy."""
-        (families, slots), parameters, encoding, table = self._parts_on(device, training)
-        return BankModel(families, slots, parameters, self._dtype, encoding, table)
+    def _layer_name(self, family: int, number: int) -> str:
+        return f"shapes.{family}.layers.{number}."
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         shapes = []

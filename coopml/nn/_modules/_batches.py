@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from ._trainable import Trainable
 
 Data: TypeAlias = Array | NDArray[Any]
-Rows: TypeAlias = tuple[Array, Array, Array | None]
 FLOAT32 = np.dtype(np.float32)
 
 
@@ -120,43 +119,35 @@ def _out_of_range(numbers: Data, count: int) -> int | None:
     return next((each for each in ends if not 0 <= each < count), None)
 
 
-def as_rows(
-    net: Trainable,
-    x: Operand,
-    target: Operand,
+def as_targets(
+    target: Any,
     sample_weight: Operand | None,
+    leading: tuple[int, ...],
+    outputs: int,
     has_labels: bool,
     device: Device,
-) -> Rows:
-    """The input, target and sample weight on the device, each with one leading axis."""
-    x, target = as_input(net, x, device), as_data(target, "target", device)
-    shape, outputs = x.shape, net.out_features
-    leading, rows = shape[:-1], x.size // shape[-1]
+) -> tuple[Array, Array | None]:
+    """The target and sample weight of a result (*leading, outputs), with one leading axis."""
+    target, rows = as_data(target, "target", device), math.prod(leading)
     if has_labels and target.dtype.kind not in "iu":
         raise TypeError(f"cross_entropy takes integer labels, not {target.dtype}")
     expected = leading if has_labels else (*leading, outputs)
     if target.shape != expected and not (target.shape == leading and outputs == 1):
         what = "one label for each row: " if has_labels else ""
-        raise ValueError(
-            f"for x of shape {shape}, target must be {what}{expected}, not {target.shape}"
-        )
+        raise ValueError(f"for this x, target must be {what}{expected}, not {target.shape}")
     if not rows:
-        raise ValueError(f"a batch needs at least one row, but x is {shape}")
+        raise ValueError(f"a batch needs at least one row, but its leading axes are {leading}")
 
     weight = None
     if sample_weight is not None:
         given = as_data(sample_weight, "sample_weight", device)
         if given.shape != leading:
-            raise ValueError(
-                f"for x of shape {shape}, sample_weight must be {leading}, not {given.shape}"
-            )
+            raise ValueError(f"for this x, sample_weight must be {leading}, not {given.shape}")
         weight = upload(given, (rows,), FLOAT32, device)
     # The kernels convert an Array's values as they load them.
     on_host = type(target) is not Array
-    if has_labels:
-        if on_host:
-            check_labels(target, outputs)
-        target = upload(target, (rows,), np.int32 if on_host else None, device)
-    else:
-        target = upload(target, (rows, outputs), FLOAT32 if on_host else None, device)
-    return input_rows(net, x, rows, device), target, weight
+    if not has_labels:
+        return upload(target, (rows, outputs), FLOAT32 if on_host else None, device), weight
+    if on_host:
+        check_labels(target, outputs)
+    return upload(target, (rows,), np.int32 if on_host else None, device), weight

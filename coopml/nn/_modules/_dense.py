@@ -1,21 +1,23 @@
 """What Linear and MLP share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..._core import Array, Device, Network
+from ... import _core
+from ..._core import Array, Device
 from ..._files._storage import Description, Reader, Tensors
 from ..._runtime._devices import DeviceLike, get_device
 from .._encodings._encoding import Encoding
-from .._training._gradients import Model
 from .._training._vjp import Backward, Gradients, vjp
+from ._batches import as_input, input_rows
 from ._layer_files import describe_layers, restore_layers
 from ._layers import (
     Floats,
     Layers,
+    Values,
     Weights,
     WeightsLike,
     activation_names,
@@ -32,8 +34,6 @@ if TYPE_CHECKING:
 
 class DenseNetwork(Trainable):
     """A chain of dense layers."""
-
-    _packed: dict[Device, Network]
 
     def __init__(
         self,
@@ -82,7 +82,11 @@ class DenseNetwork(Trainable):
     def __call__(self, x: Array | ArrayLike) -> Array:
         """Map (..., in) to (..., out), in the network's dtype. An Array runs on its own device."""
         device = x.device if isinstance(x, Array) else self._device or get_device()
-        packed: Network = self._packed_on(device)
+        if _core.recorder() is not None:
+            data = as_input(self, x, device)
+            y = self._run(input_rows(self, data, data.size // data.shape[-1], device), None)
+            return y.reshape(*data.shape[:-1], self.out_features)
+        packed = self._families_on(device)[0][0]
         return packed(x) if self._encoding is None else packed(x, self._encoding._on(device))
 
     def vjp(self, x: Array | ArrayLike) -> tuple[Array, Backward[Gradients]]:
@@ -91,7 +95,8 @@ class DenseNetwork(Trainable):
         Those are the float32 gradients of `sum(net(x) * dy)`. `grads` is a list like `weights()`,
         with the gradient of the encoding's table, or None, as `grads.encoding`.
         """
-        return vjp(self, x)
+        device = x.device if isinstance(x, Array) else self.device
+        return vjp(self, x, device, None, lambda flat: Gradients(split(flat, self._layers)))
 
     def weights(self) -> Weights:
         """float32 NumPy copies of each layer's (weight, bias). A missing bias is None."""
@@ -116,9 +121,9 @@ class DenseNetwork(Trainable):
         return export(self._layers, self.weights(), self._dtype, name, cooperative, (set, binding))
 
     def __getstate__(self) -> dict[str, Any]:
-        # Devices belong to one process. Plain tuples keep private names out of pickles.
-        state = {name: value for name, value in vars(self).items() if name != "_parameters"}
-        return {**state, "_layers": self._host_layers(), "_device": None, "_packed": {}}
+        # Plain tuples keep private names out of pickles.
+        state = {name: x for name, x in super().__getstate__().items() if name != "_parameters"}
+        return {**state, "_layers": self._host_layers()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_encoding": None, **state})
@@ -138,18 +143,8 @@ class DenseNetwork(Trainable):
         pairs = split(self._parameters.numpy(), self._layers)
         return [(*pair, each.activation) for pair, each in zip(pairs, self._layers, strict=True)]
 
-    def _families_on(self, device: Device) -> tuple[tuple[Network], None]:
-        """As a bank of one, which needs no slots."""
-        return (self._packed_on(device),), None
-
-    def _pack(self, device: Device) -> Network:
-        packed = Network(self._layers, self._dtype, device, self._parameters.for_upload())
-        return self._keep(device, packed)
-
-    def _model(self, device: Device, *, training: bool = False) -> Model:
-        """What the gradient kernels take. With `training`, it becomes the one true copy."""
-        packed, parameters, encoding, table = self._parts_on(device, training)
-        return Model(packed, parameters, self._layers, self._dtype, encoding, table)
+    def _families(self, vector: Values) -> Iterator[tuple[Layers, Values]]:
+        yield self._layers, vector
 
     def _repr(self, sizes: str, **options: object) -> str:
         """The constructor's call, without the options that are None."""
@@ -157,7 +152,7 @@ class DenseNetwork(Trainable):
         if not all(biases):
             options["bias"] = biases if any(biases) else False
         parts = [f"{name}={value!r}" for name, value in options.items() if value is not None]
-        return self._repr_of([sizes, *parts, f"dtype={self._dtype}"])
+        return self._repr_of(sizes, *parts, f"dtype={self._dtype}")
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         values = self._parameters.numpy()

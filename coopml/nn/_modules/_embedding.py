@@ -1,22 +1,23 @@
 """A table of vectors, looked up by id."""
 
 from functools import partial
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ... import _core
 from ..._array._device_checks import Check, id_error
-from ..._array._dtypes import device_of
+from ..._array._dtypes import DType, device_of
 from ..._core import Array
-from ..._files._storage import Description, Reader, Tensors, fields
+from ..._files._storage import Description
 from ..._runtime._devices import DeviceLike
 from ..._transforms._jit import jit
-from ._array_layer import ArrayLayer, layer_dtype, stored_dtype
+from ..._transforms._primitives import constant
+from ._array_layer import ArrayLayer, Contents, layer_dtype
 from ._batches import check_ids, integer_ids
 from ._checks import converted, whole_number
-from ._layers import Seed, Weights, generator_of
+from ._layers import Seed, generator_of
 
 _MOST = 2**31 - 1
 _OWNER = "the embedding has"
@@ -24,7 +25,14 @@ _IDS = Check(partial(id_error, owner=_OWNER))
 
 
 class Embedding(ArrayLayer, kind="Embedding"):
-    """`weight[ids]`, with standard normal rows drawn from `seed`, and zeros at `padding_idx`."""
+    """`weight[ids]`, with standard normal rows drawn from `seed`, and zeros at `padding_idx`.
+
+    That row gets no gradient from lookups.
+    """
+
+    _fields: ClassVar = {"num_embeddings": int, "embedding_dim": int, "padding_idx": int}
+    _defaults: ClassVar = {"padding_idx": -1}
+    _padding = -1
 
     def __init__(
         self,
@@ -36,12 +44,13 @@ class Embedding(ArrayLayer, kind="Embedding"):
         seed: Seed = "auto",
         device: DeviceLike | None = None,
     ) -> None:
-        count = whole_number("num_embeddings", num_embeddings, 1, _MOST)
-        width = whole_number("embedding_dim", embedding_dim, 1, _MOST)
         dtype = layer_dtype(dtype)
-        weight = generator_of(seed).standard_normal((count, width), np.float32)
+        shape, _ = self._configure(dtype, num_embeddings, embedding_dim, -1)["weight"]
+        weight = generator_of(seed).standard_normal(shape, np.float32)
         if padding_idx is not None:
-            weight[whole_number("padding_idx", padding_idx, -count, count - 1)] = 0
+            count = len(weight)
+            self._padding = whole_number("padding_idx", padding_idx, -count, count - 1) % count
+            weight[self._padding] = 0
         self._hold({"weight": weight.astype(dtype, copy=False)}, dtype, device)
 
     @classmethod
@@ -89,13 +98,13 @@ class Embedding(ArrayLayer, kind="Embedding"):
         table = self._on(device)["weight"]
         if isinstance(data, Array):
             _IDS.later(data, 0, len(table))
-            return _embedding(table, data)
-        check_ids(data, len(table), _OWNER)
-        return _rows(table, _core.upload(data.astype(np.int32), device))
-
-    def weights(self) -> Weights:
-        """`[(weight, None)]`, with a float32 NumPy copy of the table."""
-        return [(self._on_host()["weight"].astype(np.float32), None)]
+            rows = _embedding(table, data)
+        else:
+            check_ids(data, len(table), _OWNER)
+            rows = _rows(table, data := _core.upload(data.astype(np.int32), device))
+        if self._padding < 0 or _core.recorder() is None:
+            return rows
+        return _core.where((data == self._padding)[..., None], constant(rows), rows)
 
     def __repr__(self) -> str:
         return self._repr_of(self.num_embeddings, self.embedding_dim)
@@ -104,20 +113,13 @@ class Embedding(ArrayLayer, kind="Embedding"):
     def _features(self) -> tuple[None, int]:
         return None, self.embedding_dim
 
-    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
-        tensors[f"{prefix}weight"] = self._on_host()["weight"]
-        return {
-            "dtype": self._dtype.name,
-            "num_embeddings": self.num_embeddings,
-            "embedding_dim": self.embedding_dim,
-        }
+    def _described(self) -> Description:
+        return dict(zip(self._fields, (*self._arrays["weight"].shape, self._padding), strict=True))
 
-    @classmethod
-    def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
-        name, *shape = fields(description, dtype=str, num_embeddings=int, embedding_dim=int)
-        dtype = stored_dtype(name)
-        weight = reader.tensor(f"{prefix}weight", tuple(shape), dtype)
-        return cls.from_weights(weight, dtype=dtype, device=reader.device)
+    def _configure(self, dtype: DType, /, *values: Any) -> Contents:
+        count = whole_number("num_embeddings", values[0], 1, _MOST)
+        self._padding = whole_number("padding_idx", values[2], -1, count - 1)
+        return {"weight": ((count, whole_number("embedding_dim", values[1], 1, _MOST)), dtype)}
 
 
 def _rows(table: Array, ids: Array) -> Array:

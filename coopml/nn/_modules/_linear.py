@@ -68,6 +68,9 @@ class Linear(DenseNetwork, kind="Linear"):
             device=self._device,
         )
 
+    def _layer_name(self, family: int, number: int) -> str:
+        return ""
+
     def __repr__(self) -> str:
         inputs, outputs, *_ = self._layers[0]
         return self._repr(f"{inputs}, {outputs}", activation=self.activation)

@@ -19,6 +19,7 @@ class Parameters:
         self.size = values.size
         self.home: Device | None = None
         self.version = 0  # How often it has been handed out for writing.
+        self.is_shared = False  # with the user, who may write to it at any time
         self._host = values
         # The devices that traces read it on, None for the host, and how often those fell behind.
         self._traced: set[Device | None] = set()
@@ -35,7 +36,7 @@ class Parameters:
         return self._host if self.home is None else self._copies[self.home].numpy()
 
     def note_use(self, device: Device | None) -> None:
-        """A trace that reads the values there holds until they are trained anywhere else."""
+        """A trace that reads the values there holds until they are trained elsewhere, or shared."""
         if _core.is_tracing():
             self._traced.add(device)
             depends_on(self, _LAPSES, "a network that trains elsewhere")
@@ -58,9 +59,13 @@ class Parameters:
             self._copies.setdefault(device, _core.upload(self._host, device))
         return self._copies[device]
 
-    def train_on(self, device: Device) -> Array:
-        """The values on a device, for writing."""
-        self.version += 1
+    def share(self) -> None:
+        self._lapses += not self.is_shared
+        self.is_shared = True
+
+    def train_on(self, device: Device, writes: bool = True) -> Array:
+        """The values on a device, as the one true copy."""
+        self.version += writes
         if len(self._traced) > (device in self._traced):
             self._traced &= {device}
             self._lapses += 1

@@ -27,6 +27,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     Make one with `from_weights` or `Linear.quantize`. Inputs stay floats, and sums are float32.
     """
 
+    _trained = ()
     _bits: int
     _group_size: int
     _inputs: int
@@ -132,12 +133,9 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         return [(_quantization.dequantize(stored, self._bits, self._inputs), bias)]
 
     def __repr__(self) -> str:
-        parts = [f"bits={self._bits}", f"group_size={self._group_size}"]
-        if self.activation:
-            parts.append(f"activation={self.activation!r}")
-        if "bias" not in self._arrays:
-            parts.append("bias=False")
-        return self._repr_of(*self._features, *parts)
+        options = {"bits": self._bits, "group_size": self._group_size}
+        bias = None if "bias" in self._arrays else False
+        return self._repr_of(*self._features, **options, activation=self.activation, bias=bias)
 
     def __getstate__(self) -> dict[str, Any]:
         # As in a file. The order of the words belongs to the kernels, and may change with them.

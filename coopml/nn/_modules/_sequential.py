@@ -12,20 +12,21 @@ from ..._functions._creation import asarray
 from ._array_layer import ArrayLayer
 from ._dense import DenseNetwork
 from ._layers import Weights
+from ._module import Module
 
-Module: TypeAlias = Callable[[Array], Array]
+Stage: TypeAlias = Callable[[Array], Array]
 # The modules that have weights and a device, and take NumPy inputs.
 Network: TypeAlias = DenseNetwork | ArrayLayer
 
 
-class Sequential(Storable, kind="Sequential"):
+class Sequential(Module, kind="Sequential"):
     """Runs its modules in order, each in its own dtype and its own kernels.
 
-    A module is a layer, an MLP, a Sequential or any function of one Array. A Sequential that
+    Each is a Module or any function of one Array. A Sequential that
     holds a plain function cannot be saved.
     """
 
-    def __init__(self, *modules: Module) -> None:
+    def __init__(self, *modules: Stage) -> None:
         if not modules:
             raise ValueError("a Sequential needs at least one module")
         for index, module in enumerate(modules):
@@ -33,13 +34,12 @@ class Sequential(Storable, kind="Sequential"):
                 raise TypeError(f"module {index} must be a network or a function, not {module!r}")
         self._modules = modules
         for before, after in pairwise(self._leaves()):
-            if isinstance(before, Network) and isinstance(after, Network):
-                gives, takes = before._features[1], after._features[0]
-                if gives != takes:
-                    raise ValueError(
-                        f"{before!r} gives {gives} features, but {after!r} after it takes "
-                        f"{takes or 'ids'}"
-                    )
+            first, second = (getattr(each, "_features", None) for each in (before, after))
+            if type(first) is type(second) is tuple and (gives := first[1]) != (takes := second[0]):
+                raise ValueError(
+                    f"{before!r} gives {gives} features, but {after!r} after it takes "
+                    f"{takes or 'ids'}"
+                )
 
     def __call__(self, x: Array | ArrayLike) -> Array:
         """The last module's result. The first network chooses the device for a NumPy input."""
@@ -56,14 +56,14 @@ class Sequential(Storable, kind="Sequential"):
     def __len__(self) -> int:
         return len(self._modules)
 
-    def __iter__(self) -> Iterator[Module]:
+    def __iter__(self) -> Iterator[Stage]:
         return iter(self._modules)
 
     @overload
-    def __getitem__(self, index: int) -> Module: ...
+    def __getitem__(self, index: int) -> Stage: ...
     @overload
     def __getitem__(self, index: slice) -> "Sequential": ...
-    def __getitem__(self, index: int | slice) -> Module:
+    def __getitem__(self, index: int | slice) -> Stage:
         if isinstance(index, slice):
             return Sequential(*self._modules[index])
         return self._modules[index]
@@ -72,7 +72,10 @@ class Sequential(Storable, kind="Sequential"):
         lines = "".join(f"\n{getattr(each, '__name__', None) or repr(each)}," for each in self)
         return type(self).__name__ + "(" + lines.replace("\n", "\n    ") + "\n)"
 
-    def _leaves(self) -> Iterator[Module]:
+    def _children(self) -> Iterator[tuple[str, Module | Array]]:
+        return ((name.removeprefix("modules."), part) for name, part in super()._children())
+
+    def _leaves(self) -> Iterator[Stage]:
         for module in self._modules:
             if isinstance(module, Sequential):
                 yield from module._leaves()

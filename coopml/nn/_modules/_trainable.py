@@ -1,34 +1,38 @@
 """What a network and a bank share: float32 weights, and a packed copy on each device."""
 
 from abc import abstractmethod
-from copy import deepcopy
-from typing import Any, Self, TypeVar, cast
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ... import _core
 from ..._core import Array, Device
-from ..._files._storage import Description, Reader, Storable, Tensors, describe, fields
+from ..._files._storage import Description, Reader, Tensors, describe, fields
 from ..._runtime._devices import DeviceLike, get_device, optional_device
 from .._encodings._encoding import Encoding
 from .._encodings._table import Table
-from ._layers import Floats, Layers
+from .._training._gradients import Model, differentiable
+from ._layers import Floats, Layers, Values, split
+from ._module import Module, Variable
 from ._parameters import Parameters
 
-Packed = TypeVar("Packed")
+# A packed network for each shape, and the slot of each id unless the two are the same.
+Families: TypeAlias = tuple[tuple[_core.Network, ...], Array | None]
 
 
-class Trainable(Storable):
+class Trainable(Module):
     """Dense layers after an optional encoding, with all their weights in one vector."""
 
-    _packed: dict[Device, Any]
+    _packed: dict[Device, Families]
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The dtype of the result, and of the weights on the device."""
         return self._dtype
 
-    @property
+    @property  # type: ignore[misc]
     def device(self) -> Device:
         """Where inputs that are not yet on a device run: the one given, or else the default."""
         return self._device or get_device()
@@ -53,16 +57,8 @@ class Trainable(Storable):
             raise AttributeError(f"setting {name} would have no effect: use from_weights")
         super().__setattr__(name, value)
 
-    @abstractmethod
-    def __getstate__(self) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def __setstate__(self, state: dict[str, Any]) -> None: ...
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        copy = memo[id(self)] = type(self).__new__(type(self))
-        copy.__setstate__({**deepcopy(self.__getstate__(), memo), "_device": self._device})
-        return copy
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_packed": {}}
 
     @property
     @abstractmethod
@@ -84,7 +80,7 @@ class Trainable(Storable):
         device: DeviceLike | None,
         encoding: Encoding | None,
     ) -> None:
-        """Everything but the shapes, which come first. Nothing may change `values` afterwards."""
+        """Keeps the weights, once the shapes are set. Nothing may change `values` afterwards."""
         if encoding is not None and not isinstance(encoding, Encoding):
             raise TypeError(f"encoding must be an nn.Encoding or None, not {encoding!r}")
         if encoding is not None and encoding.width != self._shapes[0][0].inputs:
@@ -96,45 +92,81 @@ class Trainable(Storable):
         self._device = optional_device(device)
         self._packed = {}
 
+    def _replace(self, weights: Floats, table: Floats) -> None:
+        self._hold(weights, self._dtype, self._device, self._encoding)
+        if self._encoding is not None and table.size:
+            self._encoding._hold(table)
+
     @abstractmethod
-    def _pack(self, device: Device) -> Any:
-        """The copy that runs on a device, passed through `_keep`."""
+    def _families(self, vector: Values) -> Iterator[tuple[Layers, Values]]:
+        """Each shape, with its networks' part of a vector like the parameters."""
 
-    def _packed_on(self, device: Device) -> Any:
-        self._parameters.note_use(device)
-        return self._packed.get(device) or self._pack(device)
+    def _slots(self) -> NDArray[np.int32] | None:
+        return None
 
-    def _keep(self, device: Device, packed: Packed) -> Packed:
-        """Caches a copy that will stay current. Another thread's may have come first."""
-        if self._parameters.is_current_on(device):
-            return cast("Packed", self._packed.setdefault(device, packed))
+    def _families_on(self, device: Device) -> Families:
+        """The copy that runs on a device."""
+        parameters = self._parameters
+        parameters.note_use(device)
+        if (packed := self._packed.get(device)) is None:
+            families = tuple(
+                _core.Network(layers, self._dtype, device, values.reshape(-1))
+                for layers, values in self._families(parameters.for_upload())
+            )
+            packed = (
+                families,
+                None if (slots := self._slots()) is None else _core.upload(slots, device),
+            )
+            # Another thread's may have come first.
+            return (
+                self._packed.setdefault(device, packed)
+                if parameters.is_current_on(device)
+                else packed
+            )
+        if parameters.is_shared:
+            values = parameters.on(device)
+            Model(*packed, self._shapes, self._dtype, values).load(values)
         return packed
 
-    def _parts_on(
-        self, device: Device, training: bool
-    ) -> tuple[Any, Array, _core.Encoding | None, Array | None]:
-        """The packed copy, the parameters, the encoding and its table.
+    def _model(self, device: Device) -> Model:
+        packed = self._families_on(device)
+        return Model(*packed, self._shapes, self._dtype, self._parameters.on(device))
 
-        With `training`, they become the one true copy.
-        """
-        packed = self._packed_on(device)
-        if training and self._parameters.home is not device:
+    def _settle(self, device: Device | None, writes: bool) -> Array:
+        """Makes the parameters on a device the one true copy."""
+        device = device or self._parameters.home or self.device
+        if self._parameters.home is not device:
             # The same object, since a function under jit may hold it already.
-            self._packed = {device: packed}
-        fetch = Parameters.train_on if training else Parameters.on
-        parameters, encoding = fetch(self._parameters, device), self._encoding
-        if encoding is None:
-            return packed, parameters, None, None
-        table = self._table
-        values = None if table is None else (table.train_on if training else table.on)(device)
-        return packed, parameters, encoding._on(device), values
+            self._packed = {device: self._families_on(device)}
+        return self._parameters.train_on(device, writes)
 
-    def _repr_of(self, parts: list[str]) -> str:
+    def _run(self, x: Array, ids: Array | None) -> Array:
+        """Of checked rows, under `grad`."""
         if self._encoding is not None:
-            parts = [*parts, f"encoding={self._encoding!r}"]
-        if self._device is not None:
-            parts = [*parts, f"device={self._device._label!r}"]
-        return f"{type(self).__name__}({', '.join(parts)})"
+            x = self._encoding._encode(x, self._dtype)
+        return differentiable(self._model(x.device), x, ids)
+
+    def _own_variables(self) -> dict[str, Variable]:
+        own = self._parameters
+        return {"weights": Variable(self, id(own), own.size, self._settle, self._named)}
+
+    def _named(self, name: str, vector: Array) -> dict[str, Array]:
+        return {
+            f"{name.removesuffix('weights')}{self._layer_name(family, number)}{kind}": values
+            for family, (layers, own) in enumerate(self._families(vector))
+            for number, pair in enumerate(split(own, layers))
+            for kind, values in zip(("weight", "bias"), pair, strict=True)
+            if values is not None
+        }
+
+    def _layer_name(self, family: int, number: int) -> str:
+        return f"layers.{number}."
+
+    def _share(self) -> None:
+        self._parameters.share()
+
+    def _repr_of(self, *parts: object, **options: object) -> str:
+        return super()._repr_of(*parts, **options, encoding=self._encoding)
 
     def _described(self, tensors: Tensors, prefix: str, **own: object) -> Description:
         """The description, with these fields of a subclass's own."""

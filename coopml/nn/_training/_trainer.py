@@ -1,42 +1,45 @@
-"""Training a network or a bank: one step at a time, or on a whole set."""
+"""Training a model: one step at a time, or on a whole set."""
 
 from __future__ import annotations
 
 import contextlib
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar, cast, overload
 
 import numpy as np
 
 from ... import _core
 from ..._array._device_checks import NETWORK_IDS
-from ..._array._dtypes import device_of
+from ..._array._dtypes import device_of, is_float
 from ..._core import Array, Device
 from ..._files._storage import Description, Reader, Storable, Tensors, describe, fields
 from ..._functions._creation import Operand
+from ..._transforms._jit import jit as jitted
 from ..._transforms._tracing import at_each_run, depends_on
+from .._encodings._encoding import Encoding
 from .._modules._bank import MLPBank
 from .._modules._batches import (
     FLOAT32,
     LABELS,
-    Rows,
     as_ids,
     as_input,
-    as_rows,
+    as_targets,
     check_ids,
     check_labels,
+    input_rows,
 )
 from .._modules._dense import DenseNetwork
 from .._modules._layers import WeightsLike
-from .._modules._parameters import Parameters
+from .._modules._module import Module, Variable
 from .._modules._trainable import Trainable
-from . import _bank_gradients, _bank_vjp, _gradients, _vjp
-from ._bank_vjp import BankGradients
+from . import _fused_step, _module_step, _vjp
 from ._box_check import check_box
-from ._gradients import LOSSES, Batch, Rule, State
+from ._gradients import LOSSES
+from ._module_step import Loss, as_batch
 from ._optimizers import (
     Adam,
     Cosine,
@@ -50,21 +53,35 @@ from ._optimizers import (
     restore_options,
 )
 from ._progress import progress_bar, stretches
+from ._step import stepping
 from ._trainer_state import TrainerState
+from ._update import Rule, State
+from ._vjp import BankGradients
 
 if TYPE_CHECKING:
     import typing_extensions
 
-    Net = typing_extensions.TypeVar("Net", bound=DenseNetwork | MLPBank, default=DenseNetwork)
+    Net = typing_extensions.TypeVar("Net", bound=Module, default=DenseNetwork)
 else:  # A default needs Python 3.13.
     Net = TypeVar("Net")
 
-_KIND = operator.attrgetter("_kind")
+_KIND, _LOSS = operator.attrgetter("_kind"), operator.attrgetter("_loss")
+_FUNCTION = "a function"  # what a file has for such a loss
+
+
+class _Batch(NamedTuple):
+    """On the device. For the fused kernels, each has one leading axis."""
+
+    x: Array
+    target: Any
+    weight: Array | None
+    ids: Array | None
 
 
 class Trainer(Storable, Generic[Net], kind="Trainer"):
-    """Trains an MLP or a Linear, or an MLPBank, in place, with its encoding's table.
+    """Trains any Module in place, with float32 master weights.
 
+    `loss` is a name, or a function `loss(prediction, target)` whose values are averaged.
     `optimizer` is `optim.Adam()` by default. `clip_norm` limits the norm of the whole gradient,
     and `ema` is the decay of the moving average that `averaged` gives. `deterministic` makes runs
     on one device and tier repeat bit for bit. `seed` decides which rows `fit` draws.
@@ -73,7 +90,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     def __init__(
         self,
         net: Net,
-        loss: str = "l2",
+        loss: Loss = "l2",
         optimizer: Optimizer | None = None,
         *,
         clip_norm: float | None = None,
@@ -82,17 +99,17 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         deterministic: bool = False,
         seed: int | None = 0,
     ) -> None:
-        if not isinstance(net, DenseNetwork | MLPBank):
-            raise TypeError(
-                f"a Trainer takes an MLP or a Linear, or an MLPBank, not {type(net).__name__}"
-            )
-        if isinstance(net, MLPBank):
-            net._layout.check_trainable()
+        if not isinstance(net, Module):
+            raise TypeError(f"a Trainer takes a Module, such as an MLP, not {type(net).__name__}")
+        if not (variables := net._variables().values()):
+            raise TypeError(f"a Trainer has nothing to train in {net!r}, which has no parameters")
+        for variable in variables:
+            if isinstance(variable.holder, MLPBank):
+                variable.holder._layout.check_trainable()
         if optimizer is not None and not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be like coopml.optim.Adam(), not {optimizer!r}")
-        _check_loss(loss, net)
         self._net: Net = net
-        self._loss = loss
+        self.loss = loss
         self._optimizer = Adam() if optimizer is None else optimizer
         # 0 stands for none in both.
         self._clip_norm = (
@@ -102,16 +119,29 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         self._huber_delta = number(huber_delta, "huber_delta", positive=True)
         self._deterministic = flag(deterministic, "deterministic")
         entropy = None if seed is None else count(seed, "seed")
+        self._sizes = [variable.size for variable in variables]
+        masters = sum(variable.size for variable in variables if variable.has_master)
         self._state = TrainerState(
             counters=np.zeros(4, np.int32),
-            moments=np.zeros((len(self._moment_names()), self._size()), FLOAT32),
+            moments=np.zeros((len(self._moment_names()), sum(self._sizes)), FLOAT32),
             generator=np.random.SeedSequence(entropy).generate_state(4),
+            **({"masters": np.zeros(masters, FLOAT32)} if masters else {}),
         )
 
     @property
     def net(self) -> Net:
-        """The network or bank that it trains."""
+        """The model that it trains."""
         return self._net
+
+    @property
+    def loss(self) -> Loss:
+        """The name or the function. A file holds no function, so set that again after `load`."""
+        return self._loss
+
+    @loss.setter
+    def loss(self, loss: Loss) -> None:
+        _check_loss(loss, self._net)
+        self._loss: Loss = loss
 
     @property
     def optimizer(self) -> Optimizer:
@@ -134,7 +164,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     def step(
         self,
         x: Operand,
-        target: Operand,
+        target: Operand | None = None,
         *,
         ids: Operand | None = None,
         sample_weight: Operand | None = None,
@@ -144,7 +174,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     def step(
         self,
         x: Operand,
-        target: Operand,
+        target: Operand | None = None,
         *,
         ids: Operand | None = None,
         sample_weight: Operand | None = None,
@@ -153,7 +183,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     def step(
         self,
         x: Operand,
-        target: Operand,
+        target: Operand | None = None,
         *,
         ids: Operand | None = None,
         sample_weight: Operand | None = None,
@@ -161,64 +191,69 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     ) -> Array | tuple[Array, Array]:
         """One step on this batch. It gives the loss before the update, and does not wait.
 
-        `x` is (..., in) and `target` is (..., out), or (...) for one output or for labels.
-        `sample_weight` is (...). A bank needs `ids`, as it does to run; its networks that have no
-        row stay as they are. With `input_gradient`, it also gives the loss's float32 gradient by x.
+        For a result (..., out), a named loss takes a `target` alike, or (...) for one output or for
+        labels. `sample_weight` is (...). A bank needs `ids`; its networks that have no row stay as
+        they are. With `input_gradient`, it also gives the loss's float32 gradient by x.
         """
         wants_dx = input_gradient is not False and flag(input_gradient, "input_gradient")
-        device, rows, row_ids = self._rows(x, target, sample_weight, ids)
-        weight = rows[2]
-        if self._checks_box():  # Only the first step waits. A later one skips itself.
-            waits = self._state.device is None and not _core.is_tracing()
-            weight = check_box(self._net.encoding, rows[0], weight, waits=waits)
+        batch = self._batch(x, target, sample_weight, ids)
+        loss = _core.empty((), FLOAT32, batch.x.device)
+        if not self._is_fused():
+            dx = self._step_module(batch, loss, wants_dx)
+            return loss if dx is None else (loss, dx)
+        weighted = batch.weight is not None
+        net: Any = self._net
+        if net._table is not None and self._checks_box():
+            batch = batch._replace(weight=self._check_box(net.encoding, batch.x, batch.weight))
         unchecked = isinstance(ids, Array) or (self._has_labels and isinstance(target, Array))
-        loss = _core.empty((), FLOAT32, device)
         # The step skips itself after a bad id or label, so only its results wait for the check.
         if unchecked:
-            self._check_on_device(rows, row_ids, loss)
-        dx = self._step(device, (*rows[:2], weight), row_ids, loss, wants_dx, rows[2] is not None)[
-            1
-        ]
+            self._check_on_device(batch, loss)
+        dx = self._step_fused(batch, loss, wants_dx, weighted)
         if unchecked and dx is not None:
-            self._check_on_device(rows, row_ids, dx)
+            self._check_on_device(batch, dx)
         return loss if dx is None else (loss, dx.reshape(np.shape(x)))
 
-    def apply(self, grads: WeightsLike | BankGradients | Sequence[WeightsLike]) -> None:
-        """One step of the optimiser, on gradients from `net.vjp`. It does not wait."""
-        device = self._state.device or _first_device(grads) or self._net.device
-        if (x := getattr(grads, "_x", None)) is not None and self._checks_box():
-            check_box(self._net.encoding, x, None, waits=True)
-        if isinstance(self._net, MLPBank):
-            gradient, table_gradient, starts = _bank_vjp.flatten(self._net, grads, device)
-            model, rule, state, steps = self._begin(device)
-            _bank_gradients.update(model, gradient, table_gradient, starts, rule, state)
+    def apply(
+        self, grads: Mapping[str, Operand] | WeightsLike | BankGradients | Sequence[WeightsLike]
+    ) -> None:
+        """One step on gradients from `coopml.grad` or from `net.vjp`. It does not wait."""
+        net, starts, variables = self._net, None, self._variables()
+        device = self._state.device or _first_device(grads) or net.device
+        if isinstance(grads, Mapping) or not isinstance(net, Trainable):
+            flat = _module_step.from_dict(variables, grads, device)
         else:
-            gradient, table_gradient = _vjp.flatten(self._net, grads, device)
-            model, rule, state, steps = self._begin(device)
-            _gradients.update(model, gradient, table_gradient, rule, state)
-        self._end(device, steps)
+            if (x := getattr(grads, "_x", None)) is not None and self._checks_box():
+                check_box(net.encoding, x, None, waits=True)
+            flat, starts = _vjp.flatten(net, grads, device)
+        rule, state = self._begin(device)
+        steps = self._state.begin_step()
+        _module_step.apply([*variables.values()], flat, rule, state, None, None, starts)
+        self._state.end_step(steps)
 
     def fit(
         self,
         x: Operand,
-        target: Operand,
+        target: Operand | None = None,
         steps: int = 1000,
         batch_size: int | None = 4096,
         *,
         ids: Operand | None = None,
         sample_weight: Operand | None = None,
         progress: bool = True,
+        jit: bool = False,
     ) -> list[float]:
         """Take `steps` steps on batches drawn from these rows, and return each step's loss.
 
         Rows are drawn with replacement. A `batch_size` of None, or one that is no smaller than
-        the set, takes the whole set each time. After Ctrl-C, the steps so far are kept.
+        the set, takes the whole set each time. After Ctrl-C, the steps so far are kept. With
+        `jit`, a model or a loss of your own runs under `coopml.jit`, which is much faster.
         """
         if _core.is_tracing():
             raise TypeError("fit reads its losses, so it cannot run under jit; use step")
         steps = count(steps, "steps")
         size = None if batch_size is None else count(batch_size, "batch_size", 1)
-        has_labels, lr, first = self._has_labels, self._optimizer.lr, self.steps
+        lr, first = self._optimizer.lr, self.steps
         if (
             steps
             and isinstance(lr, Cosine | Exponential | Linear)
@@ -228,17 +263,21 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
                 f"the learning rate {lr!r} is 0 from step {first}, which this trainer has reached, "
                 "so fit would train nothing. Give trainer.optimizer.lr a new rate or schedule"
             )
-        device, (inputs, targets, weight), row_ids = self._rows(x, target, sample_weight, ids)
-        if isinstance(self._net, MLPBank) and isinstance(ids, Array):
-            check_ids(ids, len(self._net))
-        if has_labels and isinstance(target, Array):
-            check_labels(targets, self._net.out_features)
-        inputs = inputs.astype(self._net._input_dtype, copy=False)
-        targets = targets.astype(np.int32 if has_labels else FLOAT32, copy=False)
-        row_ids = None if row_ids is None else row_ids.astype(np.int32, copy=False)
-        check_box(self._net.encoding, inputs, weight, waits=True)
-        whole = inputs, targets, weight, row_ids
-        if size is not None and size >= len(inputs):
+        whole = self._batch(x, target, sample_weight, ids)
+        device, weighted = whole.x.device, whole.weight is not None
+        run: Callable[[_Batch, Array], object]
+        if self._is_fused():
+            whole = self._checked_set(whole, isinstance(target, Array), isinstance(ids, Array))
+            run = partial(self._step_fused, wants_dx=False, weighted=weighted)
+        else:
+            lengths = {x.shape[:1] for x in whole if x is not None}
+            if len(lengths) > 1 or lengths & {(), (0,)}:
+                raise ValueError(
+                    f"fit draws rows along the first axes, which must agree: {lengths}"
+                )
+            run = partial(self._step_module, wants_dx=False)
+            run = jitted(run) if flag(jit, "jit") else run
+        if size is not None and size >= len(whole.x):
             size = None
 
         skipped = self.skipped
@@ -248,10 +287,8 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         with progress_bar(steps) if progress and steps else contextlib.nullcontext() as bar:
             for stretch in stretches(steps):
                 for index in stretch:
-                    batch = whole if size is None else sampler.draw(size, *whole)
-                    self._step(
-                        device, batch[:3], batch[3], losses[index, ...], False, weight is not None
-                    )
+                    batch = whole if size is None else _Batch(*sampler.draw(size, *whole))
+                    run(batch, losses[index, ...])
                 history += losses[stretch.start : stretch.stop].tolist()
                 if bar is not None:
                     bar.set_postfix_str(f"loss={history[-1]:.4g}", refresh=False)
@@ -267,16 +304,21 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         return history
 
     def averaged(self) -> Net:
-        """A new network or bank whose weights and table are the moving average. It waits."""
+        """A copy of the model whose parameters are the moving average. It waits."""
         if not self._ema:
             raise ValueError("this Trainer keeps no moving average; make it with ema=0.99 or so")
         net = deepcopy(self._net)
-        if self._state.read("counters")[0]:
-            weights, table = np.split(self._state.last_moment(), [net._parameters.size])
-            net._parameters = Parameters(weights)
-            if net.encoding is not None and table.size:
-                net.encoding._hold(table)
-        return net
+        if not self._state.read("counters")[0]:
+            return net
+        if self._is_plain():  # This needs no device.
+            weights, table = np.split(self._state.last_moment(), self._sizes[:1])
+            cast("Trainable", net)._replace(weights, table)
+            return net
+        averages = np.split(self._state.last_moment(), np.cumsum(self._sizes))
+        for variable, average in zip(net._variables().values(), averages, strict=False):
+            values = variable.on(self._state.device, True)
+            values[...] = average.reshape(values.shape)
+        return deepcopy(net)  # which is bound to no device, and packs its weights anew
 
     def __repr__(self) -> str:
         options = {
@@ -290,7 +332,8 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
 
     def __setattr__(self, name: str, value: object) -> None:
         # It would have no effect. A subclass may add its own.
-        if not name.startswith("_") and (type(self) is Trainer or name in ("lr", "weight_decay")):
+        is_unknown = type(self) is Trainer and name != "loss"
+        if not name.startswith("_") and (is_unknown or name in ("lr", "weight_decay")):
             raise AttributeError(
                 f"a Trainer has no {name} to set. The rate is trainer.optimizer.lr, and its own "
                 "options are fixed when it is made"
@@ -299,70 +342,135 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
 
     def __getstate__(self) -> dict[str, Any]:
         # Devices belong to one process, and private names stay out of pickles.
-        return {**vars(self), "_state": self._state.arrays()}
+        state = {name: value for name, value in vars(self).items() if name != "_stores"}
+        return {**state, "_state": self._state.arrays()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _state=TrainerState(**state["_state"]))
 
-    def _rows(
-        self, x: Operand, target: Operand, weight: Operand | None, ids: Operand | None
-    ) -> tuple[Device, Rows, Array | None]:
-        """The device, and on it the checked rows and a bank's ids."""
+    @cached_property
+    def _sizes(self) -> list[int]:
+        """Of the model's variables."""
+        return [variable.size for variable in self._net._variables().values()]
+
+    def _variables(self) -> dict[str, Variable]:
+        variables = self._net._variables()
+        if [variable.size for variable in variables.values()] != self._sizes:
+            raise ValueError(
+                "the model's parameters have changed in number or size; make a new Trainer"
+            )
+        return variables
+
+    def _is_fused(self) -> bool:
+        if self._loss == _FUNCTION:
+            raise TypeError("a file holds no function: set trainer.loss to the one that it had")
+        return isinstance(self._loss, str) and self._is_plain()
+
+    def _is_plain(self) -> bool:
+        """Whether it trains a network or a bank, and no subclass that computes something else."""
+        return type(self._net).__call__ in (DenseNetwork.__call__, MLPBank.__call__)
+
+    def _batch(
+        self, x: Operand, target: Operand | None, weight: Operand | None, ids: Operand | None
+    ) -> _Batch:
         net, row_ids = self._net, None
         device = self._state.device or device_of(x, target, weight, ids) or net.device
+        if isinstance(net, MLPBank) != (ids is not None):
+            raise TypeError(
+                "a bank needs ids=, which names the network of each row"
+                if ids is None
+                else "ids are for an MLPBank, and this Trainer has a single network"
+            )
+        if not self._is_fused():
+            named = {"x": x, "target": target, "sample_weight": weight, "ids": ids}
+            return _Batch(*(as_batch(values, name, device) for name, values in named.items()))
+        assert isinstance(net, Trainable)
+        data = as_input(net, x, device)
+        leading = data.shape[:-1]
         if isinstance(net, MLPBank):
-            if ids is None:
-                raise TypeError("a bank needs ids=, which names the network of each row")
-            x = as_input(net, x, device)
-            row_ids = as_ids(ids, len(net), x.shape[:-1], device)
-        elif ids is not None:
-            raise TypeError("ids are for an MLPBank, and this Trainer has a single network")
-        rows = as_rows(net, x, target, weight, self._has_labels, device)
-        return device, rows, row_ids
+            row_ids = as_ids(ids, len(net), leading, device)  # type: ignore[arg-type]
+        targets = as_targets(target, weight, leading, net.out_features, self._has_labels, device)
+        return _Batch(input_rows(net, data, len(targets[0]), device), *targets, row_ids)
 
-    def _step(
-        self,
-        device: Device,
-        rows: Rows,
-        ids: Array | None,
-        out: Array | None,
-        wants_dx: bool,
-        weighted: bool,
-    ) -> tuple[Array, Array | None]:
-        model, rule, state, steps = self._begin(device, weighted)
-        batch = Batch(*rows, self._loss, self._huber_delta)
-        rest = rule, state, self._deterministic, out, wants_dx
-        if ids is None:
-            results = _gradients.step(model, batch, *rest)
-        else:
-            results = _bank_gradients.step(model, batch, ids, *rest)
-        self._end(device, steps)
-        return results
+    def _checked_set(self, whole: _Batch, checks_target: bool, checks_ids: bool) -> _Batch:
+        """All the rows of a fused `fit`, checked once and in the dtypes that its kernels read."""
+        (x, target, weight, ids), net = whole, cast("Trainable", self._net)
+        if isinstance(net, MLPBank) and ids is not None and checks_ids:
+            check_ids(ids, len(net))
+        if self._has_labels and checks_target:
+            check_labels(target, net.out_features)
+        x = x.astype(net._input_dtype, copy=False)
+        check_box(net.encoding, x, weight, waits=True)
+        target = target.astype(np.int32 if self._has_labels else FLOAT32, copy=False)
+        return _Batch(x, target, weight, None if ids is None else ids.astype(np.int32, copy=False))
 
-    def _begin(self, device: Device, weighted: bool = False) -> tuple[Any, Rule, State, int | None]:
-        """The model, what else a step needs, and the count for `_end`."""
+    def _step_fused(
+        self, batch: _Batch, loss: Array, wants_dx: bool, weighted: bool
+    ) -> Array | None:
+        net: Any = self._net
+        x, target, weight, ids = batch
+        device, table = x.device, net._table
+        rule, state = self._begin(device, weighted)
+        net._settle(device, True)
+        values = None if table is None else table.train_on(device)
+        encoding = net._encoding and net._encoding._on(device)
+        objective = target, weight, _core.LOSSES.index(self._loss), self._huber_delta
+        options = _fused_step.Options(self._clip_norm > 0, self._deterministic)
+        model, steps = net._model(device), self._state.begin_step()
+        dx = _fused_step.step(
+            model, encoding, values, (x, ids), objective, rule, state, options, loss, wants_dx
+        )
+        if table is not None:
+            table.scatter(device)
+        self._state.end_step(steps)
+        return dx
+
+    def _step_module(self, batch: _Batch, out: Array, wants_dx: bool) -> Array | None:
+        x, target, weight, ids = batch
+        variables = [*self._variables().values()]
+        arrays = [variable.on(x.device, False) for variable in variables]
+        if wants_dx:
+            if not is_float(x.dtype):
+                raise TypeError(f"x has no gradient: it is {x.dtype}")
+            arrays.append(x := x.copy())
+        inputs = [x] if ids is None else [x, ids]
+        with stepping(self._deterministic) as encoded:
+            loss, grads = _module_step.gradients(
+                self._net, self._loss, self._huber_delta, inputs, target, weight, arrays
+            )
+        for encoding, points in encoded if self._checks_box() else ():
+            if (verdict := self._check_box(encoding, points, None)) is not None:
+                loss = loss * verdict[0]
+        rule, state = self._begin(x.device, weight is not None)
+        steps = self._state.begin_step()
+        _module_step.apply(variables, grads[: len(variables)], rule, state, loss, out)
+        self._state.end_step(steps)
+        return grads[-1].copy() if wants_dx else None
+
+    def _begin(self, device: Device, weighted: bool = False) -> tuple[Rule, State]:
+        if _core.recorder() is not None:
+            raise TypeError("a Trainer's step has no gradient, so it cannot run under grad")
         optimizer, offset = self._optimizer, -1
         if _core.is_tracing():
             numbers = optimizer._numbers(0, 0, 0)
             offset = at_each_run(self, Trainer._replay, Trainer._forget_steps, len(numbers))
             depends_on(optimizer, _KIND, "the optimiser's kind")
+            depends_on(self, _LOSS, "the trainer's loss")
+            holders = [each.holder for each in self._variables().values()]
+            self._stores: list[Any] = [
+                x._parameters for x in holders if isinstance(x, Trainable | Encoding)
+            ]
         else:
             numbers = self._numbers()
-        rule = Rule(optimizer._kind, numbers, offset, self._ema > 0, weighted, self._clip_norm > 0)
-        state, model = self._state.on(device), self._net._model(device, training=True)
-        return model, rule, state, self._state.begin_step()
-
-    def _end(self, device: Device, steps: int | None) -> None:
-        if table := self._net._table:
-            table.scatter(device)
-        self._state.end_step(steps)
+        rule = Rule(optimizer._kind, numbers, offset, self._ema > 0, weighted)
+        return rule, self._state.on(device)
 
     def _replay(self) -> bytes:
         """What the host does for a step that a jitted function is about to take."""
         numbers, state = self._numbers(), self._state
         assert state.device is not None
         state.on(state.device)
-        for values in filter(None, [self._net._parameters, self._net._table]):
+        for values in self._stores:
             values.train_on(state.device)
         state.end_step(state.begin_step())
         return numbers
@@ -381,41 +489,39 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
     def _has_labels(self) -> bool:
         return self._loss == "cross_entropy"
 
-    def _check_on_device(self, rows: Rows, ids: Array | None, dependent: Array) -> None:
-        _, target, weight = rows
+    def _check_on_device(self, batch: _Batch, dependent: Array) -> None:
+        net: Any = self._net
         if self._has_labels:
-            LABELS.later(target, 0, self._net.out_features, dependent)
-        if ids is not None and isinstance(self._net, MLPBank):
-            used = ids if weight is None else _core.where(weight != 0, ids, 0)
-            NETWORK_IDS.later(used, 0, len(self._net), dependent)
+            LABELS.later(batch.target, 0, net.out_features, dependent)
+        if (ids := batch.ids) is not None:
+            used = ids if batch.weight is None else _core.where(batch.weight != 0, ids, 0)
+            NETWORK_IDS.later(used, 0, len(net), dependent)
 
     def _checks_box(self) -> bool:
         """Only a sample of the steps do, since it takes three kernels."""
-        return self._net._table is not None and (
-            _core.is_tracing() or self._state.device is None or self._state.steps % 64 == 0
-        )
+        return _core.is_tracing() or self._state.device is None or self._state.steps % 64 == 0
+
+    def _check_box(self, encoding: Encoding, x: Array, weight: Array | None) -> Array | None:
+        """Only the first step waits. A later one skips itself, by the weights that this gives."""
+        waits = self._state.device is None and not _core.is_tracing()
+        return check_box(encoding, x, weight, waits=waits)
 
     def _moment_names(self) -> tuple[str, ...]:
         return self._optimizer._moments + (("average",) if self._ema else ())
-
-    def _size(self) -> int:
-        table = self._net._table
-        return self._net._parameters.size + (0 if table is None else table.size)
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         description = {
             "optimizer": describe_options(self._optimizer),
             "net": describe(self._net, tensors, f"{prefix}net."),
-            "loss": self._loss,
+            "loss": self._loss if isinstance(self._loss, str) else _FUNCTION,
             "clip_norm": self._clip_norm,
             "ema": self._ema,
             "huber_delta": self._huber_delta,
             "deterministic": self._deterministic,
         }
-        for name in "counters", "generator":
-            tensors[prefix + name] = self._state.read(name)
-        for name, values in zip(self._moment_names(), self._state.read("moments"), strict=True):
-            tensors[prefix + name] = values
+        arrays = self._state.arrays()
+        arrays |= zip(self._moment_names(), arrays.pop("moments"), strict=True)
+        tensors.update({prefix + name: values for name, values in arrays.items()})
         return description
 
     @classmethod
@@ -440,22 +546,27 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
             huber_delta=huber_delta,
             deterministic=deterministic,
         )
-        counters = reader.tensor(f"{prefix}counters", (4,), np.int32)
-        if min(counters[:2]) < 0:
-            raise ValueError(f"its counts of steps are negative: {counters[:2].tolist()}")
-        moments = [reader.tensor(prefix + name, (self._size(),)) for name in self._moment_names()]
-        generator = reader.tensor(f"{prefix}generator", (4,), np.uint32)
-        self._state = TrainerState(
-            counters=counters, moments=np.stack(moments), generator=generator
-        )
+        arrays = self._state.arrays()
+        size = arrays.pop("moments").shape[1:]
+        arrays = {
+            name: reader.tensor(prefix + name, x.shape, x.dtype) for name, x in arrays.items()
+        }
+        if min(counts := arrays["counters"][:2].tolist()) < 0:
+            raise ValueError(f"its counts of steps are negative: {counts}")
+        moments = [reader.tensor(prefix + name, size) for name in self._moment_names()]
+        self._state = TrainerState(moments=np.stack(moments), **arrays)
         return self
 
 
-def _check_loss(loss: object, net: Trainable) -> None:
+def _check_loss(loss: object, net: Module) -> None:
+    if callable(loss) or loss == _FUNCTION:
+        return
     if not isinstance(loss, str):
-        raise TypeError(f"loss must be a name, not {loss!r}; for a loss of your own, use net.vjp")
+        raise TypeError(f"loss must be a name or a function, not {loss!r}")
     if loss not in LOSSES:
         raise ValueError(f"unknown loss {loss!r}; choose from {', '.join(LOSSES)}")
+    if not isinstance(net, Trainable):
+        return
     if loss == "relative_l2_luminance" and net.out_features < 3:
         raise ValueError(f"{loss} needs three or more outputs, not {net.out_features}")
     if loss == "relative_l2_luminance_sum" and net.out_features < 6:
@@ -466,6 +577,8 @@ def _check_loss(loss: object, net: Trainable) -> None:
 
 def _first_device(grads: Any) -> Device | None:
     with contextlib.suppress(TypeError, LookupError):  # `flatten` says what is wrong.
+        if isinstance(grads, Mapping):
+            return device_of(*grads.values())
         first = grads._flat if isinstance(grads, BankGradients) else grads[0][0]
         # A list for a bank is one level deeper.
         return device_of(first[0] if isinstance(first, tuple) else first)

@@ -8,22 +8,23 @@ from numpy.typing import NDArray
 from ... import _core
 from ..._array._indexing import take
 from ..._core import Array, Device
+from ..._functions._creation import zeros
 from ..._functions._random import Generator
 from ..._transforms._jit import jit
-from ._gradients import State, new_state
+from ._update import State
 
 
 class TrainerState:
     """It is kept on the host, until a step chooses the device."""
 
-    def __init__(
-        self, counters: NDArray[Any], moments: NDArray[Any], generator: NDArray[Any]
-    ) -> None:
+    def __init__(self, **arrays: NDArray[Any]) -> None:
+        """They are `counters`, `moments`, `generator`, and `masters` if the model needs any."""
         self.device: Device | None = None
-        self._host = {"counters": counters, "moments": moments, "generator": generator}
+        self._host, self._names = arrays, tuple(arrays)
         self._state: State | None = None
         self._sampler: Sampler | None = None
-        self._steps: int | None = sum(counters[:2].tolist())  # None while only the device knows
+        # None if only the device knows.
+        self._steps: int | None = sum(arrays["counters"][:2].tolist())
 
     @property
     def steps(self) -> int:
@@ -41,13 +42,15 @@ class TrainerState:
 
     def on(self, device: Device) -> State:
         if self._state is None:
-            counters, moments = self._host["counters"], self._host["moments"]
-            if counters.any():
-                state = State(_core.upload(counters, device), _core.upload(moments, device))
-            else:
-                state = new_state(moments.shape, device)
-            self.device, self._state = device, state
-            del self._host["counters"], self._host["moments"]
+            # What a trace makes would not outlast it.
+            is_new = not self._host["counters"].any() and not _core.is_tracing()
+            arrays = {
+                name: zeros(x.shape, x.dtype, device=device) if is_new else _core.upload(x, device)
+                for name, x in self._host.items()
+                if name != "generator"
+            }
+            self._state = State(arrays["counters"], arrays["moments"], arrays.get("masters"))
+            self.device, self._host = device, {"generator": self._host["generator"]}
         return _whole(self._state)
 
     def sampler_on(self, device: Device) -> "Sampler":
@@ -65,7 +68,7 @@ class TrainerState:
         return values.numpy()
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: self.read(name) for name in ("counters", "moments", "generator")}
+        return {name: self.read(name) for name in self._names}
 
     def last_moment(self) -> NDArray[Any]:
         """A copy, made without reading the other moments from the device."""
@@ -96,7 +99,7 @@ def _whole(state: State) -> State:
     if state.is_torn:
         state.counters.device._require_usable()
         raise RuntimeError(
-            "an error cut this Trainer's last step short, after only some of the bank's networks "
+            "an error cut this Trainer's last step short, after only some of the parameters "
             "had taken it. Load a checkpoint, or go on with a new Trainer(trainer.net)"
         )
     return state

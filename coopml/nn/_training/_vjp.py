@@ -1,109 +1,170 @@
-"""Gradients for a loss of the user's own: out of a network, and back into its layout."""
+"""The `vjp` of networks and banks, whose gradients are lists like their weights."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, SupportsIndex, TypeAlias, TypeVar
+
+import numpy as np
 
 from ... import _core
 from ..._core import Array, Device
 from ..._functions._creation import Operand, zeros
 from ..._functions._manipulation import concat
+from ..._transforms._tape import Recording
 from ..._transforms._tracing import at_each_run
-from .._modules._batches import FLOAT32, Data, as_data, as_input, input_rows, upload
+from .._encodings._table import slices
+from .._modules._bank_layout import Layout
+from .._modules._batches import FLOAT32, as_data, as_input, input_rows, upload
 from .._modules._layers import Layers, split
-from . import _gradients
+from .._modules._trainable import Trainable
+from ._gradients import is_bad
+from ._step import stepping
 
-if TYPE_CHECKING:
-    from .._modules._dense import DenseNetwork
-    from .._modules._trainable import Trainable
-
+Pairs: TypeAlias = list[tuple[Array, Array | None]]
 Grads_co = TypeVar("Grads_co", covariant=True)
-
-
-class Gradients(list[tuple[Array, Array | None]]):
-    """Each layer's (weight, bias) gradients. `encoding` is the table's, or None."""
-
-    encoding: Array | None
-    # The vector that vjp's own pairs are views of, and those pairs.
-    _source: tuple[Array, tuple[object, ...]] | None = None
-    _x: Array | None = None  # the rows that they come from
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A copy's pairs are no views, so the vector would miss what is written to them.
-        return {**vars(self), "_source": None, "_x": None}
 
 
 class Backward(Protocol[Grads_co]):
     def __call__(self, dy: Operand, deterministic: bool = False) -> tuple[Array, Grads_co]: ...
 
 
-class Recording:
-    """What a `backward` remembers of its `vjp`."""
+class Gradients(Pairs):
+    """Each layer's (weight, bias) gradients. `encoding` is the table's, or None."""
 
-    def __init__(self, net: Trainable, x: Operand, device: Device) -> None:
-        # `backward` repeats the forward pass, so it needs x as it is now.
-        data = as_input(net, x, device)
-        rows = input_rows(net, data, data.size // data.shape[-1], device)
-        self.x = (rows.copy() if isinstance(data, Array) else rows).reshape(data.shape)
-        self._net, self._version = net, _version(net)
+    encoding: Array | None
+    _x: Array | None = None  # the rows that they come from
 
-    def rows(self, dy: Operand) -> tuple[Array, Array]:
-        """x and the checked dy, each with one leading axis."""
-        self._check_version()
-        if _core.is_tracing() and not _core.is_placeholder(self.x):
-            at_each_run(self, Recording._check_version)
-        (*leading, inputs), outputs, device = self.x.shape, self._net.out_features, self.x.device
-        given = as_data(dy, "dy", device)
-        if given.shape != (*leading, outputs):
-            raise ValueError(f"dy must have y's shape, {(*leading, outputs)}, not {given.shape}")
-        rows = self.x.size // inputs
-        return self.x.reshape(rows, inputs), upload(given, (rows, outputs), FLOAT32, device)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_x": None}
 
-    def _check_version(self) -> None:
-        if _version(self._net) != self._version:
+
+class BankGradients:
+    """For each network, its layers' (weight, bias) gradients. `encoding` is the table's, or None.
+
+    They are views of one vector, made when they are first asked for.
+    """
+
+    encoding: Array | None
+    _x: Array | None = None
+
+    def __init__(self, layout: Layout, flat: Array, starts: Array) -> None:
+        self._layout, self._flat, self._starts = layout, flat, starts
+        # By id: a list that the user has seen or given, and the views that it first held.
+        self._lists: dict[int, tuple[Pairs, tuple[object, ...] | None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._layout)
+
+    def __getitem__(self, index: SupportsIndex) -> Pairs:
+        number = self._layout.id_of(index)
+        if number not in self._lists:
+            layers, part = self._layout.locate(number)
+            pairs = split(self._flat[part], layers)
+            self._lists[number] = pairs, tuple(pairs)
+        return self._lists[number][0]
+
+    def __setitem__(self, index: SupportsIndex, pairs: Pairs) -> None:
+        self._lists[self._layout.id_of(index)] = pairs, None
+
+    def __iter__(self) -> Iterator[Pairs]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<gradients of {len(self):,} networks>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy's pairs are no views, so the vector would miss what is written to them.
+        lists = {number: (pairs, None) for number, (pairs, _) in self._lists.items()}
+        return {**vars(self), "_lists": lists, "_x": None, "_layout": self._layout.to_plain()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _layout=Layout.from_plain(state["_layout"]))
+
+    def _current(self, device: Device) -> Array:
+        """The vector with the user's changes."""
+        flat = self._flat
+        as_data(flat, "grads", device)
+        for number, (pairs, views) in self._lists.items():
+            if views is None or [*map(id, views)] != [*map(id, pairs)]:
+                layers, part = self._layout.locate(number)
+                # The new arrays may be views of the old ones.
+                flat = flat.copy() if flat is self._flat else flat
+                flat[part] = _flat_pairs(layers, pairs, f"grads[{number}]", device)
+        return flat
+
+
+def vjp(
+    net: Trainable, x: Operand, device: Device, ids: Array | None, wrap: Callable[[Array], Any]
+) -> tuple[Array, Backward[Any]]:
+    """`ids` has one for each row. `wrap` makes the gradients from their vector."""
+    data = as_input(net, x, device)
+    rows = input_rows(net, data, data.size // data.shape[-1], device).astype(net._input_dtype)
+    arrays = [variable.on(device, False) for variable in net._variables().values()]
+    forward = Recording(lambda: net._run(rows, ids), [rows, *arrays])
+    forward.tape.detach()
+    shape, version = (*data.shape[:-1], net.out_features), _Version(net)
+    is_outside_trace, x_shape = not _core.is_tracing(), data.shape
+
+    def backward(dy: Operand, deterministic: bool = False) -> tuple[Array, Any]:
+        version.check()
+        if _core.is_tracing() and is_outside_trace:
+            at_each_run(version, _Version.check)
+        if (given := as_data(dy, "dy", device)).shape != shape:
+            raise ValueError(f"dy must have y's shape, {shape}, not {given.shape}")
+        with stepping(bool(deterministic)):
+            seed = upload(given, (len(rows), shape[-1]), FLOAT32, device)
+            dx, flat, *tables = forward.pull(seed, keep=True)
+        grads = wrap(flat)
+        grads.encoding, grads._x = None, rows
+        if tables and net.encoding is not None:
+            table = tables[0] if len(tables) == 1 else concat([t.reshape(-1) for t in tables])
+            grads.encoding = table.reshape(net.encoding._table_shape)
+        if ids is not None:
+            dx = _core.where(is_bad(ids, net._model(device).members)[:, None], np.nan, dx)
+        return dx.reshape(x_shape), grads
+
+    return forward.result.reshape(shape), backward
+
+
+class _Version:
+    def __init__(self, net: Trainable) -> None:
+        self._net = net
+        self._first = self._now()
+
+    def _now(self) -> tuple[int, int]:
+        # Another network may train the same encoding.
+        table = self._net._table
+        return self._net._parameters.version, 0 if table is None else table.version
+
+    def check(self) -> None:
+        if self._now() != self._first:
             raise RuntimeError("the network has been trained since this vjp; call vjp again")
 
 
-def vjp(net: DenseNetwork, x: Operand) -> tuple[Array, Backward[Gradients]]:
-    device = x.device if isinstance(x, Array) else net.device
-    recording = Recording(net, x, device)
-
-    def backward(dy: Operand, deterministic: bool = False) -> tuple[Array, Gradients]:
-        rows = recording.rows(dy)
-        dx, flat, table = _gradients.pull_back(net._model(device), *rows, bool(deterministic))
-        grads = Gradients(split(flat, net._layers))
-        grads.encoding = shaped_table(net, table)
-        grads._source, grads._x = (flat, tuple(grads)), rows[0]
-        return dx.reshape(recording.x.shape), grads
-
-    return net(recording.x), backward
-
-
-def flatten(net: DenseNetwork, grads: Any, device: Device) -> tuple[Array, Array | None]:
-    """The gradients of the layers and of the table, checked, each as a float32 vector."""
-    parts = _checked_parts(net._layers, grads, "grads", device)
-    table = flat_table_gradient(net, grads, device)
-    flat, views = getattr(grads, "_source", None) or (None, None)
-    if flat is None or not is_unchanged(grads, views):
-        flat = _joined(parts, device)
-    return flat, table
+def flatten(net: Trainable, grads: Any, device: Device) -> tuple[list[Array], Array | None]:
+    """The checked gradient of each variable, and for a bank the `starts` of its networks' rows."""
+    layout: Layout | None = getattr(net, "_layout", None)
+    if layout is None:
+        flat, starts = _flat_pairs(net._shapes[0], grads, "grads", device), None
+    elif isinstance(grads, BankGradients):
+        if not layout.matches(grads._layout):
+            raise ValueError("these gradients belong to a bank of other networks")
+        flat, starts = grads._current(device), grads._starts
+    elif not isinstance(grads, Sequence):
+        raise TypeError("grads must have a list of (weight, bias) pairs for each network")
+    elif len(grads) != len(layout):
+        raise ValueError(f"the bank has {len(layout)} networks, but grads has {len(grads)}")
+    else:
+        parts = [
+            _flat_pairs(layout.locate(number)[0], grads[number], f"grads[{number}]", device)
+            for number in np.argsort(layout.shape_of, kind="stable").tolist()
+        ]
+        flat, starts = concat(parts), _core.iota(len(layout) + 1, np.int32, device)
+    return [flat, *_table_gradients(net, grads, device)], starts
 
 
-def flat_pairs(layers: Layers, pairs: Any, name: str, device: Device) -> Array:
-    """One network's gradients, checked, as a new float32 vector."""
-    return _joined(_checked_parts(layers, pairs, name, device), device)
-
-
-def is_unchanged(pairs: Sequence[object], views: tuple[object, ...] | None) -> bool:
-    return views is not None and [*map(id, views)] == [*map(id, pairs)]
-
-
-def shaped_table(net: Trainable, table: Array | None) -> Array | None:
-    return None if table is None else table.reshape(_table_shape(net))
-
-
-def flat_table_gradient(net: Trainable, grads: Any, device: Device) -> Array | None:
+def _table_gradients(net: Trainable, grads: Any, device: Device) -> list[Array]:
     given, table = getattr(grads, "encoding", None), net._table
     if table is not None and not hasattr(grads, "encoding"):
         raise ValueError(
@@ -111,16 +172,16 @@ def flat_table_gradient(net: Trainable, grads: Any, device: Device) -> Array | N
             "Change vjp's own list with grads[:] = ..., "
             "and set grads.encoding = None to hold the table still"
         )
-    if table is not None and given is None:
-        return zeros(table.size, FLOAT32, device=device)
-    part = _part(given, None if table is None else _table_shape(net), "grads.encoding", device)
-    if part is None:
-        return None
-    flat = upload(part, (part.size,), FLOAT32, device)
-    return flat if flat.strides == (flat.itemsize,) else flat.copy()
+    if table is None or net.encoding is None:
+        return _part(given, None, "grads.encoding", device)
+    if given is None:
+        given = zeros(net.encoding._table_shape, FLOAT32, device=device)
+    (flat,) = _part(given, net.encoding._table_shape, "grads.encoding", device)
+    return [flat[own] for own in slices(each.size for each in net.encoding._variables().values())]
 
 
-def _checked_parts(layers: Layers, pairs: Any, name: str, device: Device) -> list[Data | None]:
+def _flat_pairs(layers: Layers, pairs: Any, name: str, device: Device) -> Array:
+    """One network's gradients, checked, as a new float32 vector."""
     if not isinstance(pairs, Sequence) or not all(
         isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs
     ):
@@ -129,29 +190,15 @@ def _checked_parts(layers: Layers, pairs: Any, name: str, device: Device) -> lis
         raise ValueError(f"the network has {len(layers)} layers, but {name} has {len(pairs)}")
     parts = []
     for index, (layer, (weight, bias)) in enumerate(zip(layers, pairs, strict=True)):
-        parts.append(_part(weight, (layer.outputs, layer.inputs), f"{name}[{index}][0]", device))
+        parts += _part(weight, (layer.outputs, layer.inputs), f"{name}[{index}][0]", device)
         shape = (layer.outputs,) if layer.has_bias else None
-        parts.append(_part(bias, shape, f"{name}[{index}][1]", device))
-    return parts
+        parts += _part(bias, shape, f"{name}[{index}][1]", device)
+    return concat(parts)
 
 
-def _joined(parts: list[Data | None], device: Device) -> Array:
-    return concat([upload(p, (p.size,), FLOAT32, device) for p in parts if p is not None])
-
-
-def _part(values: Any, shape: tuple[int, ...] | None, name: str, device: Device) -> Data | None:
+def _part(values: Any, shape: tuple[int, ...] | None, name: str, device: Device) -> list[Array]:
+    """As a float32 vector, or nothing for None."""
     data = None if values is None else as_data(values, name, device)
-    found = None if data is None else data.shape
-    if found != shape:
+    if (found := None if data is None else data.shape) != shape:
         raise ValueError(f"for this network, {name} must be {shape}, not {found}")
-    return data
-
-
-def _table_shape(net: Trainable) -> tuple[int, ...]:
-    assert net.encoding is not None
-    return net.encoding._table_shape
-
-
-def _version(net: Trainable) -> tuple[int, int]:
-    # Another network may train the same encoding.
-    return net._parameters.version, 0 if net._table is None else net._table.version
+    return [] if data is None else [upload(data, (data.size,), FLOAT32, device)]

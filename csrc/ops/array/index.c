@@ -121,3 +121,28 @@ cm_status cm_scatter(const cm_view *array, const cm_view *positions, const cm_vi
     cm_buffer_release(copies[1]);
     return status;
 }
+
+cm_status cm_sum_runs(const cm_view *values, const cm_view *starts, const cm_view *ends) {
+    enum { RADIX = 32 };
+    int threads = cm_streaming_threads(values->device);
+    int64_t rows = values->shape.dims[0], count = cm_shape_size(&values->shape);
+    for (int64_t step = 1; step < rows; step *= RADIX) {
+        cm_launch launch;
+        cm_launch_begin(&launch, values->device, "array/sum_runs.comp", "sum_runs",
+                        CM_TIER_PORTABLE, threads);
+        cm_define_text(&launch, "VALUE_T", cm_dtypes[values->dtype].tag);
+        cm_define_text(&launch, "BOUND_T", cm_dtypes[starts->dtype].tag);
+        cm_define(&launch, "RADIX", RADIX);
+        bool wide;
+        CM_TRY(cm_choose_index(&launch, count, &wide));
+        cm_pass_view(&launch, values, true);
+        cm_pass_view(&launch, starts, false);
+        cm_pass_view(&launch, ends, false);
+        cm_pass_index(&launch, wide, count);
+        cm_pass_index(&launch, wide, count / rows);
+        cm_pass_index(&launch, wide, step);
+        CM_TRY(cm_launch_run(&launch, CM_CEIL_DIV(count, threads),
+                             16 * CM_COST_OF_BYTE * (double)count));
+    }
+    return CM_OK;
+}

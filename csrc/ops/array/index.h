@@ -12,6 +12,10 @@ cm_status cm_gather(const cm_view *array, const cm_view *positions, bool clips, 
 // element, their values must agree. `values` has the array's dtype; the views may overlap.
 cm_status cm_scatter(const cm_view *array, const cm_view *positions, const cm_view *values);
 
+// Sums each run of a matrix's rows into its first row, and leaves the others undefined. For each
+// row, `starts` and `ends` have the bounds of its run. All are row-major, and on one device.
+cm_status cm_sum_runs(const cm_view *values, const cm_view *starts, const cm_view *ends);
+
 // A check, as gpu.h describes them, that integers are from `low`, at most 0, up to `end`. A failure
 // has this kind, and twice this detail plus 1 if the integers are signed.
 typedef struct {

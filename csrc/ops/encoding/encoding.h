@@ -71,14 +71,15 @@ void cm_pass_encoding(cm_launch *launch, const cm_encoding *encoding);
 // ---- encoding/run.c ----
 
 // `x` is float32 of shape (rows, inputs), with any strides. `dfeatures` is float32 of shape (rows,
-// width), row-major. Each result is a new view.
+// width), row-major. Each result is a new view. With a `direction` for each row, every feature
+// stands for its derivative along that, and no weight of a vertex may then exceed 1.
 
 // Gives (rows, width) of float16 or float32.
-cm_status cm_encode(const cm_encoding *encoding, const cm_view *x, cm_dtype dtype,
-                    cm_view *out_view);
+cm_status cm_encode(const cm_encoding *encoding, const cm_view *x, const cm_view *direction,
+                    cm_dtype dtype, cm_view *out_view);
 cm_status cm_encoding_input_gradient(const cm_encoding *encoding, const cm_view *x,
                                      const cm_view *dfeatures, cm_view *out_view);
 // Flat, like the table. If it is deterministic, the order of the rows does not matter either.
 cm_status cm_encoding_table_gradient(const cm_encoding *encoding, const cm_view *x,
-                                     const cm_view *dfeatures, bool deterministic,
-                                     cm_view *out_view);
+                                     const cm_view *direction, const cm_view *dfeatures,
+                                     bool deterministic, cm_view *out_view);

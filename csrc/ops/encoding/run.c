@@ -34,7 +34,11 @@ typedef struct {
 } row_launch;
 
 static cm_status begin_rows(row_launch *rows, const char *file, const char *name,
-                            const cm_encoding *encoding, const cm_view *x, int tasks, int band) {
+                            const cm_encoding *encoding, const cm_view *x, const cm_view *direction,
+                            int tasks, int band) {
+    if (direction && (direction->device != x->device ||
+                      !cm_view_holds(direction, CM_FLOAT32, cm_shape_size(&x->shape))))
+        return cm_fail(CM_BAD_VALUE, "the directions must be row-major, like the coordinates");
     cm_launch *launch = &rows->launch;
     int threads = cm_streaming_threads(x->device);
     band = CM_MIN(band, tasks);
@@ -46,11 +50,13 @@ static cm_status begin_rows(row_launch *rows, const char *file, const char *name
     cm_define_encoding(launch, encoding);
     cm_define(launch, "TASKS", tasks);
     cm_define(launch, "BAND", band);
+    cm_define(launch, "DIRECTED", direction != NULL);
     bool wide;
     int64_t reach = count * CM_MAX(tasks, cm_encoding_width(encoding));
     CM_TRY(cm_choose_index(launch, CM_MAX(reach, cm_view_span(x)), &wide));
     cm_pass_encoding(launch, encoding);
-    cm_pass_input(launch, x->buffer, cm_view_byte_offset(x));
+    cm_pass_view(launch, x, false);
+    cm_pass_view(launch, direction, false);
     cm_pass_index(launch, wide, count);
     cm_pass_index(launch, wide, x->strides[0]);
     cm_pass_index(launch, wide, x->strides[1]);
@@ -58,25 +64,26 @@ static cm_status begin_rows(row_launch *rows, const char *file, const char *name
     return CM_OK;
 }
 
-static cm_status launch_forward(const cm_encoding *encoding, const cm_view *x, const cm_view *out) {
+static cm_status launch_forward(const cm_encoding *encoding, const cm_view *x,
+                                const cm_view *direction, const cm_view *out) {
     int width = cm_encoding_width(encoding);
     row_launch rows;
-    CM_TRY(begin_rows(&rows, "encoding/forward.comp", "encode", encoding, x, width,
+    CM_TRY(begin_rows(&rows, "encoding/forward.comp", "encode", encoding, x, direction, width,
                       cm_encoding_has_table(encoding) ? READ_COLUMNS : width));
     cm_define_text(&rows.launch, "OUT_T", cm_dtypes[out->dtype].tag);
     cm_pass_output(&rows.launch, out->buffer, 0);
     return cm_launch_run(&rows.launch, rows.groups, rows.cost);
 }
 
-cm_status cm_encode(const cm_encoding *encoding, const cm_view *x, cm_dtype dtype,
-                    cm_view *out_view) {
+cm_status cm_encode(const cm_encoding *encoding, const cm_view *x, const cm_view *direction,
+                    cm_dtype dtype, cm_view *out_view) {
     CM_TRY(check_rows(encoding, x, NULL));
     if (dtype != CM_FLOAT16 && dtype != CM_FLOAT32)
         return cm_fail(CM_BAD_TYPE, "features are float16 or float32, not %s",
                        cm_dtypes[dtype].name);
     cm_shape shape = {2, {x->shape.dims[0], cm_encoding_width(encoding)}};
     CM_TRY(cm_view_create(x->device, dtype, &shape, out_view));
-    return cm_keep_if_ok(launch_forward(encoding, x, out_view), out_view);
+    return cm_keep_if_ok(launch_forward(encoding, x, direction, out_view), out_view);
 }
 
 static cm_status launch_input_gradient(const cm_encoding *encoding, const cm_view *x,
@@ -84,7 +91,7 @@ static cm_status launch_input_gradient(const cm_encoding *encoding, const cm_vie
     int inputs = cm_encoding_inputs(encoding);
     row_launch rows;
     CM_TRY(begin_rows(&rows, "encoding/input_gradient.comp", "encoding_input_gradient", encoding, x,
-                      inputs, inputs));
+                      NULL, inputs, inputs));
     cm_pass_input(&rows.launch, dfeatures->buffer, cm_view_byte_offset(dfeatures));
     cm_pass_output(&rows.launch, out->buffer, 0);
     return cm_launch_run(&rows.launch, rows.groups, 4 * rows.cost);
@@ -105,12 +112,12 @@ static void pass_scaling(cm_launch *launch, const cm_view *largest, int64_t rows
     cm_pass_u32(launch, row_bits);
 }
 
-static cm_status sum_terms(const cm_encoding *encoding, const cm_view *x, const cm_view *dfeatures,
-                           const cm_view *largest, const cm_view *sums) {
+static cm_status sum_terms(const cm_encoding *encoding, const cm_view *x, const cm_view *direction,
+                           const cm_view *dfeatures, const cm_view *largest, const cm_view *sums) {
     CM_TRY(cm_assign(sums, (cm_input){.dtype = sums->dtype}));
     row_launch rows;
     CM_TRY(begin_rows(&rows, "encoding/table_gradient.comp", "table_gradient", encoding, x,
-                      2 * cm_encoding_width(encoding), 2 * SUMMED_COLUMNS));
+                      direction, 2 * cm_encoding_width(encoding), 2 * SUMMED_COLUMNS));
     cm_define(&rows.launch, "FIXED_POINT", largest != NULL);
     cm_pass_input(&rows.launch, dfeatures->buffer, cm_view_byte_offset(dfeatures));
     cm_pass_output(&rows.launch, sums->buffer, 0);
@@ -134,12 +141,13 @@ static cm_status convert_sums(const cm_view *sums, const cm_view *largest, int64
 }
 
 static cm_status sum_in_fixed_point(const cm_encoding *encoding, const cm_view *x,
-                                    const cm_view *dfeatures, const cm_view *out) {
+                                    const cm_view *direction, const cm_view *dfeatures,
+                                    const cm_view *out) {
     cm_view largest, sums;
     CM_TRY(cm_largest_magnitudes(dfeatures, 3, &largest));
     cm_shape words = {2, {out->shape.dims[0], 2}};
     cm_status status = cm_view_create(x->device, CM_UINT32, &words, &sums);
-    if (status == CM_OK) status = sum_terms(encoding, x, dfeatures, &largest, &sums);
+    if (status == CM_OK) status = sum_terms(encoding, x, direction, dfeatures, &largest, &sums);
     if (status == CM_OK)
         status =
             convert_sums(&sums, &largest, x->shape.dims[0] * cm_encoding_table_uses(encoding), out);
@@ -149,8 +157,8 @@ static cm_status sum_in_fixed_point(const cm_encoding *encoding, const cm_view *
 }
 
 cm_status cm_encoding_table_gradient(const cm_encoding *encoding, const cm_view *x,
-                                     const cm_view *dfeatures, bool deterministic,
-                                     cm_view *out_view) {
+                                     const cm_view *direction, const cm_view *dfeatures,
+                                     bool deterministic, cm_view *out_view) {
     CM_TRY(check_rows(encoding, x, dfeatures));
     if (!cm_encoding_has_table(encoding)) return cm_fail(CM_BAD_VALUE, "the encoding has no table");
     cm_shape shape = {1, {cm_encoding_table_size(encoding)}};
@@ -159,8 +167,8 @@ cm_status cm_encoding_table_gradient(const cm_encoding *encoding, const cm_view 
     if (x->shape.dims[0] == 0)
         status = cm_assign(out_view, (cm_input){.dtype = CM_FLOAT32});
     else if (deterministic || !cm_device_describe(x->device)->float_atomics)
-        status = sum_in_fixed_point(encoding, x, dfeatures, out_view);
+        status = sum_in_fixed_point(encoding, x, direction, dfeatures, out_view);
     else
-        status = sum_terms(encoding, x, dfeatures, NULL, out_view);
+        status = sum_terms(encoding, x, direction, dfeatures, NULL, out_view);
     return cm_keep_if_ok(status, out_view);
 }

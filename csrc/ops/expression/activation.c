@@ -11,7 +11,6 @@
     X(softplus) X(squareplus) X(sine) X(hardswish) X(softmax)
 // clang-format on
 #define NAME(name) #name,
-#define SLOPE(name) "slope_" #name,
 #define FUNCTION(name) "activate_" #name,
 
 const char *const cm_activation_names[CM_ACTIVATION_COUNT] = {ACTIVATIONS(NAME)};
@@ -29,20 +28,6 @@ int cm_express_activation(cm_expression *expression, cm_activation activation, i
     static const char *const functions[] = {ACTIVATIONS(FUNCTION)};
     if (activation == CM_NO_ACTIVATION) return node;
     return cm_expression_call(expression, functions[activation], activation > CM_LEAKY_RELU, node);
-}
-
-cm_status cm_activate(const cm_view *view, cm_activation activation, bool slope,
-                      cm_view *out_view) {
-    static const char *const slopes[] = {ACTIVATIONS(SLOPE)};
-    if (activation == CM_SOFTMAX) return cm_fail(CM_BAD_VALUE, "softmax is not elementwise");
-    cm_expression e;
-    cm_expression_begin(&e);
-    int node = cm_expression_cast(&e, cm_expression_read(&e, cm_input_of(view)), CM_FLOAT32);
-    node = slope ? cm_expression_call(&e, slopes[activation], activation > CM_LEAKY_RELU, node)
-                 : cm_express_activation(&e, activation, node);
-    cm_expression_cast(&e, node, view->dtype);
-    CM_TRY(cm_view_create(view->device, view->dtype, &view->shape, out_view));
-    return cm_keep_if_ok(cm_evaluate(cm_activation_names[activation], &e, out_view), out_view);
 }
 
 cm_status cm_softmax(const cm_view *logits, const cm_view *out) {

@@ -23,8 +23,5 @@ cm_status cm_find_activation(const char *name, cm_activation *out_activation);
 // Any but softmax, of a floating-point node.
 int cm_express_activation(cm_expression *expression, cm_activation activation, int node);
 
-// The same of a view, or with `slope` its derivative, worked out in float32, in a new view.
-cm_status cm_activate(const cm_view *view, cm_activation activation, bool slope, cm_view *out_view);
-
 // Along the last axis of a floating-point view. `out` has its shape, and may be the same view.
 cm_status cm_softmax(const cm_view *logits, const cm_view *out);

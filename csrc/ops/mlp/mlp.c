@@ -95,7 +95,7 @@ static cm_status run_rows(const cm_network *network, const cm_view *x, cm_view *
 static cm_status run_encoded(const cm_network *network, const cm_encoding *encoding,
                              const cm_view *x, cm_view *out_view) {
     cm_view features;
-    CM_TRY(cm_encode(encoding, x, network->weights.dtype, &features));
+    CM_TRY(cm_encode(encoding, x, NULL, network->weights.dtype, &features));
     cm_status status = run_rows(network, &features, out_view);
     cm_buffer_release(features.buffer);
     return status;

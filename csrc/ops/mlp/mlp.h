@@ -18,13 +18,16 @@ typedef struct cm_network cm_network;
 cm_status cm_network_create(cm_device *device, const cm_layer *layers, int count, cm_dtype dtype,
                             const float *parameters, int64_t parameter_count,
                             cm_network **out_network);
+// Replaces the parameters of members from this one on, by a float32 vector on the network's device.
+cm_status cm_network_load(const cm_network *network, int64_t first_member,
+                          const cm_view *parameters);
 // Accepts NULL.
 void cm_network_destroy(cm_network *network);
 
 cm_device *cm_network_device(const cm_network *network);
 int cm_network_members(const cm_network *network);
-// The number of parameters of them all.
 bool cm_network_checks_overflow(const cm_network *network);
+// The number of parameters of all members.
 int64_t cm_network_size(const cm_network *network);
 
 // Runs the first member. `x` is (..., in), of any dtype; with an encoding, float32 coordinates. The

@@ -101,23 +101,32 @@ void cm_pass_copies(cm_launch *launch, const cm_network *network, bool written) 
     for (int i = 0; i < CM_COUNT(counts); i++) cm_pass_u32(launch, (uint32_t)counts[i]);
 }
 
+cm_status cm_network_load(const cm_network *network, int64_t first_member,
+                          const cm_view *parameters) {
+    int threads = cm_streaming_threads(parameters->device);
+    int64_t count = cm_shape_size(&parameters->shape);
+    if (count > INT32_MAX / 2 || count > cm_network_size(network) ||
+        !cm_view_holds(parameters, CM_FLOAT32, count))
+        return cm_fail(CM_BAD_VALUE, "a network takes a vector of its parameters, up to 2^30");
+    cm_launch launch;
+    cm_launch_begin(&launch, parameters->device, "mlp/pack.comp", "pack", CM_TIER_PORTABLE,
+                    threads);
+    cm_pass_copies(&launch, network, true);
+    cm_pass_view(&launch, parameters, false);
+    cm_pass_u32(&launch, (uint32_t)first_member);
+    cm_pass_u32(&launch, (uint32_t)count);
+    return cm_launch_run(&launch, CM_CEIL_DIV(count, threads),
+                         16 * CM_COST_OF_BYTE * (double)count);
+}
+
 static cm_status pack_members(const cm_network *network, const float *parameters) {
-    cm_device *device = network->weights.device;
-    int threads = cm_streaming_threads(device);
     int64_t each = network->parameter_count, step = CM_MAX(MOST_UPLOADED / each, 1);
     for (int64_t first = 0; first < network->members; first += step) {
-        int64_t count = CM_MIN(step, network->members - first) * each;
+        cm_shape shape = {1, {CM_MIN(step, network->members - first) * each}};
         cm_view given;
-        CM_TRY(cm_upload(device, CM_FLOAT32, &(cm_shape){1, {count}}, parameters + first * each,
+        CM_TRY(cm_upload(network->weights.device, CM_FLOAT32, &shape, parameters + first * each,
                          &given));
-        cm_launch launch;
-        cm_launch_begin(&launch, device, "mlp/pack.comp", "pack", CM_TIER_PORTABLE, threads);
-        cm_pass_copies(&launch, network, true);
-        cm_pass_input(&launch, given.buffer, 0);
-        cm_pass_u32(&launch, (uint32_t)first);
-        cm_pass_u32(&launch, (uint32_t)count);
-        cm_status status = cm_launch_run(&launch, CM_CEIL_DIV(count, threads),
-                                         16 * CM_COST_OF_BYTE * (double)count);
+        cm_status status = cm_network_load(network, first, &given);
         cm_buffer_release(given.buffer);
         CM_TRY(status);
     }

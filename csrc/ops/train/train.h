@@ -55,6 +55,7 @@ typedef struct {
     float numbers[10]; // the Arguments from `lr` on
     int late_offset;   // for cm_pass_late
     bool averages, weighted;
+    bool sparse; // the table's entries without a gradient are left alone
 
     const cm_view *gradient; // partial sums, or a vector
     const cm_view *summary, *parameters, *moments, *counters;
@@ -65,4 +66,5 @@ typedef struct {
 } cm_update;
 
 // Steps the parameters and the network's own copies of them, unless a gradient is not finite.
+// Without a network, the parameters are empty, and any vector may stand for the table.
 cm_status cm_network_update(const cm_network *network, const cm_update *update);

@@ -31,6 +31,7 @@ static cm_status launch_update(const cm_network *network, int rule, const cm_upd
     cm_define(&launch, "RULE", rule);
     cm_define(&launch, "PARTIALS", sums);
     cm_define(&launch, "GROUPED", update->starts != NULL);
+    cm_define(&launch, "SPARSE", update->sparse);
     cm_define(&launch, "SHARERS", sharers);
     cm_define(&launch, "TABLE_ITEMS", TABLE_ITEMS);
     cm_pass_copies(&launch, network, rule != COLLECT);
@@ -89,6 +90,8 @@ cm_status cm_network_collect(const cm_network *network, const cm_view *partials,
 }
 
 cm_status cm_network_update(const cm_network *network, const cm_update *update) {
+    const cm_network none = {.weights = *update->moments, .parameter_count = 1};
+    if (!network) network = &none;
     int64_t count = cm_network_size(network), table = size_of(update->table);
     const cm_view *moments = update->moments;
     cm_shape shape = {2, {1 + (update->rule >= CM_ADAM) + update->averages, count + table}};

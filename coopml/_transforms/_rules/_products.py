@@ -1,0 +1,116 @@
+"""The gradients of matrix products, on the same matrix units as the products themselves."""
+
+import math
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from ... import _core
+from ..._array._dtypes import DType, dtype_of, result_type, working_dtype
+from ..._core import Array
+from ..._functions._activations import activate
+from ..._functions._creation import as_arrays, asarray
+from ..._functions._grids import eye
+from ..._functions._products import matmul
+from ..._functions._views import broadcast_to
+from .._jit import jit
+from .._primitives import definition_of, gradient_of, recording
+
+_TOP = 2.0**14
+
+
+def narrowed(dy: Array, dtype: DType, room: Array | None = None) -> tuple[Array, Array | None]:
+    """`dy` as an operand of this dtype, and any factor that undoes its scaling.
+
+    Gradients are often too small for float16, so each product scales its own to fill that range.
+    It leaves `room` for them to grow by that factor.
+    """
+    if dtype != np.float16:
+        return dy.astype(dtype, copy=False), None
+    factor = magnitude(dy) / _TOP * (1 if room is None else _core.maximum(room, 1))
+    return _scaled(dy, factor, dtype), factor
+
+
+@jit
+def _scaled(dy: Array, factor: Array, dtype: DType) -> Array:
+    return (dy * (1 / factor)).astype(dtype)
+
+
+def magnitude(x: Array) -> Array:
+    """A float32 power of two that is no less than any finite value. It has no gradient."""
+    with recording(None):
+        return _magnitude(x)
+
+
+@jit
+def _magnitude(x: Array) -> Array:
+    sizes = _core.where(_core.isfinite(x), abs(x), 0).astype(np.float32, copy=False)
+    exponent = _core.ceil(_core.log2(sizes.max()))
+    return _core.exp2(_core.minimum(_core.maximum(exponent, -100), 127))
+
+
+def restored(x: Array, factor: Array | None) -> Array:
+    return x if factor is None else x * factor
+
+
+@gradient_of("matmul", "a b")
+def _(dy: Array, a: Any, b: Any, precision: Any, wanted: Container[str]) -> tuple[Any, Any]:
+    _, a, b = as_arrays(dy, a, b)
+    shapes, dtype = (a.shape, b.shape), result_type(a, b)
+    if b.ndim == 1:
+        b, dy = b[:, None], dy[..., None]
+    if a.ndim == 1:
+        a, dy = a[None], dy[..., None, :]
+    if b.ndim == 2:  # The product then sums over the batch too.
+        a, dy = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (a, dy))
+    dy, factor = narrowed(dy, dtype)
+
+    def product(left: Array, right: Array, like: Array) -> Array:
+        # In the operand's own order in memory, it needs no transposing copy later.
+        if abs(like.strides[-1]) > abs(like.strides[-2]) > 0:
+            return product(right.mT, left.mT, like.mT).mT
+        return restored(matmul(left, right, None, working_dtype(dtype), precision), factor)
+
+    da = product(dy, b.mT, a) if "a" in wanted else None
+    db = product(a.mT, dy, b) if "b" in wanted else None
+    if da is not None and b.ndim == 2:
+        da = da.reshape(shapes[0])
+    return da, db[..., 0] if db is not None and len(shapes[1]) == 1 else db
+
+
+def epilogue(sums: Array, bias: Any, activation: Any, residual: Any, dtype: DType) -> Array:
+    """`activation(sums + bias) + residual`, rounded to `dtype`."""
+    y = sums if bias is None else sums + asarray(bias, sums.dtype, device=sums.device)
+    if activation not in (None, "none"):
+        # Its derivative needs these values, which take half the memory in 16 bits.
+        y = activate(y.astype(dtype, copy=False), activation)
+    if residual is not None:
+        y = y + broadcast_to(asarray(residual, sums.dtype, device=sums.device), y.shape)
+    return y.astype(dtype, copy=False)
+
+
+@definition_of("linear", inline=True)
+def _(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    activation: Any,
+    residual: Any,
+    dtype: Any,
+    precision: Any,
+    *quantized: int,
+) -> Array:
+    x, weight, *_ = as_arrays(x, weight, *(y for y in (bias, residual) if type(y) is Array))
+    if quantized:  # The rows of the identity read the codes out.
+        rows = eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        weight = _core.linear(rows, weight, None, None, None, None, precision, *quantized).T
+    if weight.ndim != 2 or (bias is not None and np.shape(bias) != weight.shape[:1]):
+        raise ValueError(
+            f"linear: weight must be (out, in) and bias (out,), not {weight.shape} and "
+            f"{np.shape(bias)}"
+        )
+    natural = result_type(x, weight)
+    result = natural if dtype is None else dtype_of(dtype)
+    sums = matmul(x, weight.T, None, working_dtype(natural), precision)
+    return epilogue(sums, bias, activation, residual, result)

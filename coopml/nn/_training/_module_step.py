@@ -1,0 +1,164 @@
+"""A step of any Module on any loss, by its gradients from the tape."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ... import _core
+from ..._array._host import asnumpy
+from ..._core import Array, Device, where
+from ..._functions._creation import asarray, ones
+from ..._functions._manipulation import concat
+from ..._functions._reductions import cumulative_sum
+from ..._functions._views import ravel, row_major
+from ..._transforms._jit import jit, on_device
+from ..._transforms._tape import Recording
+from .._modules._batches import FLOAT32, LABELS, as_data, as_targets
+from .._modules._module import Module, Variable
+from .._modules._sequential import Sequential
+from .._modules._trainable import Trainable
+from ._update import Piece, Rule, State, Verdict, pieces_of, squared_norm, update, whole_summary
+
+Loss = str | Callable[[Any, Any], Array]
+
+
+def as_batch(values: Any, name: str, device: Device) -> Any:
+    """On the device, where floats from the host are float32. None stays."""
+    if values is None or isinstance(values, Array):
+        return None if values is None else as_data(values, name, device)
+    data = asnumpy(as_data(values, name, device))
+    return asarray(data, FLOAT32, device=device) if data.dtype == float else on_device(data, device)
+
+
+def gradients(
+    module: Module,
+    loss: Loss,
+    huber_delta: float,
+    inputs: Sequence[Array],
+    target: Array | None,
+    weight: Array | None,
+    arrays: Sequence[Array],
+) -> tuple[Array, tuple[Array, ...]]:
+    """The loss of `module(*inputs)`, and its gradients by these arrays."""
+    if not isinstance(loss, str):
+        forward = Recording(lambda: _users_loss(loss, module(*inputs), target, weight), arrays)
+        return forward.result, forward.pull(ones((), FLOAT32, device=forward.result.device))
+    forward = Recording(lambda: _logits(module, loss, module(*inputs)), arrays)
+    *leading, outputs = forward.result.shape
+    has_labels = loss == "cross_entropy"
+    target, weight = as_targets(target, weight, (*leading,), outputs, has_labels, arrays[0].device)
+    objective = target, weight, _core.LOSSES.index(loss), huber_delta
+    rows = row_major(forward.result).reshape(-1, outputs)
+    dlogits, losses = _core.loss_gradient(rows, "none", objective)
+    value = losses.sum()
+    if has_labels:
+        LABELS.later(target, 0, outputs, value)
+    return value, forward.pull(dlogits.reshape(forward.result.shape))
+
+
+def _users_loss(loss: Any, prediction: Any, target: Array | None, weight: Array | None) -> Array:
+    if isinstance(prediction, Array) and prediction.itemsize == 2:
+        prediction = prediction.astype(FLOAT32)  # Sums of many terms would overflow 16 bits.
+    value = loss(prediction, target)
+    if not isinstance(value, Array):
+        raise TypeError(f"the loss must return an Array, not {type(value).__name__}")
+    value = value.astype(FLOAT32, copy=False)
+    if weight is not None:
+        if not value.ndim or value.shape[: weight.ndim] != weight.shape:
+            raise ValueError(
+                f"with a sample_weight of shape {weight.shape}, the loss must give one value for "
+                f"each row, not shape {value.shape}"
+            )
+        value = value * weight[(..., *[None] * (value.ndim - weight.ndim))]
+    return value.mean() if value.ndim else value
+
+
+def _logits(module: object, loss: str, y: object) -> Array:
+    """A cross-entropy has its activation built in, so a last network's own is undone."""
+    if not isinstance(y, Array) or not y.ndim or not y.size:
+        raise TypeError(f"the loss {loss!r} takes an Array of shape (..., outputs), not {y!r}")
+    y = y.astype(FLOAT32, copy=False)
+    last = [*module._leaves()][-1] if isinstance(module, Sequential) else module
+    activation = last._shapes[0][-1].activation if isinstance(last, Trainable) else None
+    tiny = np.finfo(np.float32).tiny
+    if (loss, activation) == ("cross_entropy", "softmax"):
+        return _core.log(y + tiny)
+    if (loss, activation) == ("binary_cross_entropy", "sigmoid"):
+        return _core.log(y + tiny) - _core.log(1 - y + tiny)
+    return y
+
+
+def from_dict(variables: Mapping[str, Variable], grads: Any, device: Device) -> list[Array]:
+    """Each variable's gradient, from those of its parameters by their names."""
+    if not isinstance(grads, Mapping):
+        raise TypeError("grads must be a dict by name, as coopml.grad gives for a Module")
+    unused, result = {*grads}, []
+    for name, variable in variables.items():
+        result.append(_core.empty(variable.on(device, False).shape, FLOAT32, device))
+        for path, part in variable.parts(name, result[-1]).items():
+            if path not in unused:
+                raise ValueError(f"grads lacks {path!r}")
+            unused.remove(path)
+            if (given := as_data(grads[path], path, device)).shape != part.shape:
+                raise ValueError(f"grads[{path!r}] must be {part.shape}, not {given.shape}")
+            part[...] = given
+    if unused:
+        raise ValueError(f"grads has {min(unused)!r}, which is no parameter of the model")
+    return result
+
+
+def apply(
+    variables: Sequence[Variable],
+    grads: Sequence[Array],
+    rule: Rule,
+    state: State,
+    loss: Array | None,
+    out: Array | None = None,
+    starts: Array | None = None,
+) -> None:
+    """`out` takes the loss. A bank's networks are stepped if `starts` or a gradient says so."""
+    device, flat = state.counters.device, [ravel(x).astype(FLOAT32, copy=False) for x in grads]
+    # One reduction is quicker than many, and under jit the gradients are written in place.
+    dense = [x for x, variable in zip(flat, variables, strict=True) if not variable.is_sparse]
+    joined = concat(dense) if len(dense) > 1 else next(iter(dense), None)
+    tables = [x for x, variable in zip(flat, variables, strict=True) if variable.is_sparse]
+    norm = squared_norm(*([] if joined is None else [joined]), *tables)
+
+    pieces, copies, start, first = [], [], 0, 0
+    for variable, gradient in zip(variables, flat, strict=True):
+        if joined is not None and not variable.is_sparse:
+            gradient = joined[start : (start := start + variable.size)]
+        values = variable.on(device, True)
+        if isinstance(net := variable.holder, Trainable):
+            model = net._model(device)
+            rows = _with_gradient(net, gradient, starts) if model.members > 1 else None
+            pieces += pieces_of(model, gradient, rows)
+            continue
+        if variable.has_master:
+            assert state.masters is not None
+            stepped = state.masters[first : (first := first + variable.size)]
+            _follow(stepped.reshape(values.shape), values)
+        else:
+            stepped = ravel(values)
+        if not _core.overlap(stepped, values):
+            copies.append((values, stepped.reshape(values.shape)))
+        pieces.append(Piece(stepped, gradient, variable.is_sparse))
+    # Without a loss, the norm stands in for it, so that an overflow leaves the loss's scale alone.
+    summary = whole_summary(state.counters, norm if loss is None else loss)
+    update(pieces, rule, state, Verdict(summary, norm, out))
+    for values, master in copies:
+        values[...] = master
+
+
+@jit
+def _follow(master: Array, values: Array) -> None:
+    """A parameter that is not its rounded master is new, or the user has written to it."""
+    where(master.astype(values.dtype) == values, master, values, out=master)
+
+
+def _with_gradient(bank: Trainable, gradient: Array, starts: Array | None) -> Array:
+    used = concat([(rows != 0).any(1) for _, rows in bank._families(gradient)])
+    if starts is not None:
+        used |= starts[1:] > starts[:-1]
+    return cumulative_sum(used, dtype=np.int32, include_initial=True)
