@@ -10,9 +10,10 @@ from .._core import Device
 from ._works._array_cases import FORMULAS
 from ._works._attention import Attention
 from ._works._bank import Bank, BankTraining
+from ._works._differentiated import Eikonal, Transformer
 from ._works._formula import Formula
 from ._works._matmul import Linear, Matmul
-from ._works._models import Bert, Decoding, ModelWork, ResNet
+from ._works._models import Bert, Decoding, ResNet
 from ._works._quantized import StreamedWeights
 from ._works._radiance import RadianceFrame
 from ._works._texture import Compression, Material, Sampling, TextureWork
@@ -71,9 +72,9 @@ def _four_layers(kind: type[Network], width: int, **options: Any) -> Network:
     return kind(2**20, (width,) * 5, dtype="float16", **options)
 
 
-def _training(name: str, work: Training, caps: tuple[str, ...] = ()) -> Case:
+def _training(name: str, work: Training, caps: tuple[str, ...] = (), group: str = "train") -> Case:
     grid = work.grid and work.grid._replace(log2_size=13)
-    return Case(f"train/{name}", work, replace(work, rows=2**9, grid=grid), caps)
+    return Case(f"{group}/{name}", work, replace(work, rows=2**9, grid=grid), caps)
 
 
 def _radiance(name: str, scattered: bool) -> Case:
@@ -112,6 +113,7 @@ _FLOAT16 = Matmul(4096, 4096, 4096, dtype="float16")
 _FLOAT32 = replace(_FLOAT16, dtype="float32")
 _CAPS = "coopmat", "portable"
 _GRID = Grid(dims=3, levels=16, features=2, log2_size=19, base_resolution=16, scale=1.5)
+_OWN_LOSS = _four_layers(Training, 64, own_loss=True)
 
 # x @ W.T, as (rows, out, in).
 _MODEL_SHAPES = {
@@ -202,6 +204,13 @@ CASES = (
         for w in (32, 64, 128)
     ),
     _training("hash-grid", Training(2**18, (32, 64, 64, 3), _GRID, dtype="float16")),
+    Case("grad/own-loss", _OWN_LOSS, replace(_OWN_LOSS, rows=2**9), baseline="train/64"),
+    _training("eikonal", Eikonal(2**16, (32, 64, 64, 1), _GRID, dtype="float16"), group="grad"),
+    Case(
+        "grad/transformer",
+        Transformer(32, (384, 1536, 384), tokens=256, depth=6, heads=6, dtype="float16"),
+        Transformer(2, (144, 160, 144), tokens=8, depth=1, heads=2, dtype="float16"),
+    ),
     *(
         _beside_one_network(name, _four_layers(kind, width, **options))
         for name, (kind, options) in _BESIDE_ONE_NETWORK.items()
@@ -271,7 +280,7 @@ def runnable_cases(cases: Sequence[Case], device: Device) -> list[Case]:
 def _obstacle(work: Work, device: Device) -> str | None:
     if isinstance(work, Product) and work.dtype == "float64" and "float64" not in device.features:
         return f"{device.name} has no float64"
-    libraries = work.libraries if isinstance(work, ModelWork) else ()
+    libraries = getattr(work, "libraries", ())
     if missing := [name for name in libraries if not importlib.util.find_spec(name)]:
         return f"its model is built with {', '.join(missing)}, which pip can install"
     return None

@@ -14,7 +14,8 @@ import coopml as cm
 from coopml.graphics import NeuralTexture
 
 from .._works._attention import Attention
-from .._works._bank import Bank, BankTraining
+from .._works._bank import Bank
+from .._works._differentiated import Differentiated
 from .._works._formula import Formula
 from .._works._inputs import Inputs
 from .._works._matmul import Linear, Matmul
@@ -22,10 +23,12 @@ from .._works._models import ModelWork
 from .._works._quantized import StreamedWeights, in_turn
 from .._works._radiance import RadianceFrame
 from .._works._texture import BPP, Sampling, TextureWork, joined
-from .._works._training import BETAS, EPS, Training
+from .._works._training import Training
 from .._works._work import Chain, Download, Network, RowSum, Upload, Work
 from ._contender import Call, Check, Contender
 from ._coopml_models import CoopmlModel
+from ._coopml_training import CoopmlStep
+from ._memory import settled, with_peak
 
 _KERNEL_BODY = """
     float x[INPUTS], y[OUTPUTS];
@@ -33,30 +36,6 @@ _KERNEL_BODY = """
     EVALUATE;
     for (int k = 0; k < OUTPUTS; k++) outputs[i * OUTPUTS + k] = y[k];
 """
-
-
-class _Step:
-    """A model of its own. A call trains it, and returns the loss before."""
-
-    def __init__(self, device: cm.Device, work: Training, inputs: Inputs) -> None:
-        batch, parameters = inputs[: work.row_inputs], inputs[work.row_inputs :]
-        x, target, *ids = (cm.asarray(each, device=device) for each in batch)
-        grid = cm.nn.HashGrid(*work.grid, table=parameters[-1]) if work.grid else None
-        layers, output = work.layers(parameters), None if grid else "relu"
-        kind = cm.nn.MLPBank if isinstance(work, BankTraining) else cm.nn.MLP
-        net = kind.from_weights(layers, "relu", output, work.dtype, encoding=grid, device=device)
-        self._trainer = cm.nn.Trainer(net, "l2", cm.optim.Adam(work.lr, BETAS, EPS))
-        self._step = partial(self._trainer.step, x, target, ids=ids[0] if ids else None)
-
-    def __call__(self) -> cm.Array:
-        return self._step()
-
-    def describe(self) -> str:
-        """A skipped step may take less time than a whole one, so they are counted."""
-        with cm.profile() as profile:
-            self()
-        skipped, steps = self._trainer.skipped, self._trainer.steps
-        return f"kernels: {len(profile.kernels)}, skipped steps: {skipped} of {steps}"
 
 
 @dataclass
@@ -83,7 +62,7 @@ class Coopml(Contender):
         if isinstance(work, Upload):
             return lambda: cm.asarray(inputs[0], device=self._device)
         if isinstance(work, Training):
-            return _Step(self._device, work, inputs)
+            return CoopmlStep(self._device, work, inputs)
         if isinstance(work, RadianceFrame):
             return work.prepare(inputs, self._device)
         if isinstance(work, Network):
@@ -134,9 +113,13 @@ class Coopml(Contender):
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
         if isinstance(work, Training):
-            assert isinstance(call, _Step)
+            assert isinstance(call, CoopmlStep)
+            before = settled(lambda: self._device.memory().in_use)
+            self._device._take_peak()
             step = self.prepare(work, work.checked_inputs(inputs))
-            return self.check_training(step, work, inputs)._replace(note=call.describe())
+            check = self.check_training(step, work, inputs)
+            peak, check = self._device._take_peak() - before, check._replace(note=call.describe())
+            return with_peak(check, peak) if isinstance(work, Differentiated) else check
         if isinstance(call, _Sampler):
             inputs = [*inputs, joined(call.texture.decode())]
         check = super().check(call, work, inputs)

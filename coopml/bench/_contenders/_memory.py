@@ -13,4 +13,5 @@ def settled(in_use: Callable[[], int]) -> int:
 
 
 def with_peak(check: Check, size: int) -> Check:
-    return check._replace(note=f"peak memory: {size / 2**20:.1f} MiB", figures={"peak_bytes": size})
+    note = "; ".join(filter(None, [check.note, f"peak memory: {size / 2**20:.1f} MiB"]))
+    return check._replace(note=note, figures={"peak_bytes": size})

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .._timing import Schedule
 from .._works._attention import Attention
 from .._works._bank import Bank, BankTraining
+from .._works._differentiated import Differentiated
 from .._works._formula import Formula
 from .._works._inputs import Inputs
 from .._works._matmul import Linear, Matmul
@@ -24,10 +25,11 @@ from .._works._texture import Sampling, TextureWork
 from .._works._training import Training
 from .._works._work import Chain, Download, Network, Upload, Work
 from ._contender import Call, Check, Contender, UnavailableError
+from ._memory import settled, with_peak
 from ._torch_bank import BFLOAT16_WAY, TorchBank
 from ._torch_models import TorchModel
 from ._torch_texture import TorchTexture
-from ._torch_training import FORMS, TorchStep
+from ._torch_training import TorchStep, forms_of
 
 
 @dataclass
@@ -84,7 +86,9 @@ class Torch(Contender):
             replayed = isinstance(work, Bert) and work.replayed
             return self._working(whole.ways()) if replayed else whole
         if isinstance(work, Training):
-            return _Forms({form: self._step(work, inputs, form) for form in FORMS})
+            return _Forms(
+                {form: self._step(work, inputs, form) for form in forms_of(work, self._device)}
+            )
         tensors = [self._from_numpy(each) for each in inputs]
         # From and to a GPU, these copies are .cuda() and .cpu().
         if isinstance(work, Upload):
@@ -168,8 +172,13 @@ class Torch(Contender):
             return super().check(call, work, inputs)
         best = call.ranking()[0]
         if isinstance(work, Training):
+            memory = self._torch.cuda
+            if measures := self._device.type == "cuda" and isinstance(work, Differentiated):
+                before = settled(memory.memory_allocated)
+                memory.reset_peak_memory_stats()
             step = self._step(work, work.checked_inputs(inputs), best)
-            return self.check_training(step, work, inputs)._replace(note=call.note(step.note))
+            check = self.check_training(step, work, inputs)._replace(note=call.note(best))
+            return with_peak(check, memory.max_memory_allocated() - before) if measures else check
         if call.texture:
             inputs = [*inputs, call.texture.decode()]
         if isinstance(work, Bank) and best == BFLOAT16_WAY:

@@ -58,17 +58,21 @@ class Training(Network):
 
     The inputs are x, the target, each layer's weight and bias, and the grid's table if any. With a
     grid, the last layer has no ReLU. With `replayed`, PyTorch runs the step as a CUDA graph.
+    With `own_loss`, coopml is given the loss as a function, and runs the step under `jit`.
     """
 
     grid: Grid | None = None
     replayed: bool = False
+    own_loss: bool = False
 
     row_inputs = 2
+    checked_rows = CHECKED_ROWS
 
     def __str__(self) -> str:
         grid = f"{self.grid.levels}-level {self.grid.dims}-D hash grid and " if self.grid else ""
         widths = "-".join(map(str, self.widths))
-        return f"Adam step of a {grid}{self.dtype} MLP {widths}, {self.rows} rows"
+        loss = ", own loss" if self.own_loss else ""
+        return f"Adam step of a {grid}{self.dtype} MLP {widths}, {self.rows} rows{loss}"
 
     @property
     def lr(self) -> float:
@@ -98,7 +102,7 @@ class Training(Network):
     def checked_inputs(self, inputs: Inputs) -> Inputs:
         """The first rows repeated to the whole size, which changes no mean and so no step."""
         batch, parameters = inputs[: self.row_inputs], inputs[self.row_inputs :]
-        return [*(np.resize(each[:CHECKED_ROWS], each.shape) for each in batch), *parameters]
+        return [*(np.resize(each[: self.checked_rows], each.shape) for each in batch), *parameters]
 
     def layers(self, parameters: list[Any]) -> list[tuple[Any, Any]]:
         """The (weight, bias) pairs."""
@@ -107,7 +111,7 @@ class Training(Network):
     def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
         """`result` has the losses of the first steps on `checked_inputs`."""
         x, target, *parameters = inputs
-        sampled = x[:CHECKED_ROWS], target[:CHECKED_ROWS], *parameters
+        sampled = x[: self.checked_rows], target[: self.checked_rows], *parameters
         return Errors.between(result, self.exact(*(each.astype(np.float64) for each in sampled)))
 
     def exact(self, *inputs: Doubles, share: float = 1.0) -> Doubles:
