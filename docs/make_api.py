@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coopml.nn import Module
+
 MODULES = ["", ".nn", ".optim", ".random", ".storage", ".graphics", ".onnx", ".dask"]
 # Users get these from functions, so their constructors are no promise.
 NOT_CONSTRUCTED = {
@@ -59,7 +61,8 @@ def entries() -> Iterator[Entry]:
 def _members(module: str, cls: type) -> Iterator[Entry]:
     ours = [base for base in cls.__mro__ if base.__module__.startswith("coopml")]
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
-    names -= set() if cls.__name__ == "Module" else OF_EVERY_MODULE
+    if Module in ours[1:]:
+        names -= OF_EVERY_MODULE
     for name in sorted(name for name in names if name[0] != "_" or name == "__call__"):
         member = getattr(cls, name, None)  # None for an attribute of each instance.
         described = callable(member) or inspect.isdatadescriptor(member)
