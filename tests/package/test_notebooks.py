@@ -11,11 +11,16 @@ from processes import environment
 
 ROOT = Path(__file__).parents[2]
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-# These keep what they showed on a GPU.
-WITH_PICTURES = ("cornell_box", "textures")
+# These keep what they showed, and name the device.
+WITH_PICTURES = ("cornell_box", "distance_field", "textures")
 WITH_DOWNLOADS = ("gpt2", "search")
 # A last cell, which the tests add.
 CHECKS = {
+    # The circle that it starts from is off by 0.1 on average.
+    "distance_field": """
+assert np.abs(learnt - true).mean() < 0.02
+assert np.abs(learnt - true).max() < 0.15
+""",
     "gpt2": 'assert greedy.startswith(prompt + " the most powerful machines on the planet")',
     "search": """
 for number, name in (0, "shutil.disk_usage"), (1, "shutil.rmtree"), (3, "textwrap.wrap"):
