@@ -10,7 +10,7 @@
 #define SMALL_BUFFER MIB
 #define SMALL_BLOCK (4 * MIB)
 #define LARGE_BLOCK (64 * MIB)
-#define BLOCK_STEP (2 * MIB)
+#define BLOCK_GRANULE (2 * MIB)
 // Empty blocks are kept up to this much, or as much as is in use, while the pool grows.
 #define SPARE_MEMORY (256 * MIB)
 
@@ -128,7 +128,7 @@ static cm_status grow(cm_device *device, uint64_t size, bool small) {
     bool modest = small && device->block_count < device->max_blocks / 16;
     uint64_t usual = CM_MIN(modest ? SMALL_BLOCK : LARGE_BLOCK, device->info.total_memory / 16);
     uint64_t roomy = CM_MAX(usual - usual % CM_BUFFER_ALIGNMENT, size);
-    if (roomy > LARGE_BLOCK) roomy = CM_ROUND_UP(roomy, BLOCK_STEP);
+    if (roomy > LARGE_BLOCK) roomy = CM_ROUND_UP(roomy, BLOCK_GRANULE);
     cm_status status = add_block(device, roomy, small);
     if (status != CM_OUT_OF_MEMORY) return status;
 

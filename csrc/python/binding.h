@@ -188,7 +188,7 @@ PyObject *cm_array_copy(const cm_view *view, cm_dtype dtype);
 
 bool cm_add_reads(PyObject *module);
 
-// ---- user/kernel.c ----
+// ---- user_kernel.c ----
 
 bool cm_add_user_kernels(PyObject *module);
 

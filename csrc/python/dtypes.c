@@ -1,4 +1,4 @@
-// Between NumPy's dtypes and the core's.
+// Converts between NumPy's dtypes and the core's.
 #include "python/binding.h"
 
 enum { NPY_BFLOAT16 = NPY_NOTYPE };

@@ -1,4 +1,4 @@
-// Repeating what a trace read of Python's state, before each replay. See _transforms/_watcher.py.
+// Repeating what a trace read of Python's state, before each replay. See
 // coopml/_transforms/_watcher.py.
 #include "python/binding.h"
 

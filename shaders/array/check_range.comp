@@ -15,7 +15,7 @@ struct Arguments {
 
 #define IS_SIGNED (CONVERT(VALUE_T, -1) < 0)
 
-// As a signed integer of 64 bits, which the device need not have.
+// Converts to a signed integer of 64 bits, which the device need not have.
 uvec2 widened(VALUE(VALUE_T) value) {
     return SIZE(VALUE_T) == 8 ? ENCODE(VALUE_T, value) : uvec2(value, value < 0 ? ~0u : 0u);
 }

@@ -38,7 +38,7 @@ void main() {
         UNROLL_TILE for (int item = 0; item < ITEMS; item++) {
             Place place = locate(row, min(first + item, end - 1), RANK - 1, RANK - 1);
             FOR_EACH_LANE(LANES) {
-                STEPS
+                NODES
                 total = COMBINE(total, term_t(NODE(RESULT_NODE)));
                 running[item * LANES + lane] = total;
             }

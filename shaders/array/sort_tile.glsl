@@ -12,12 +12,12 @@ shared uint storage[TILE + TILE / 32];
 // Sends each element to its slot. A thread then holds adjacent slots, or every THREADS-th one.
 void exchange(int slots[ITEMS], bool adjacent) {
     int thread = int(gl_LocalInvocationIndex);
-    int first = adjacent ? thread * ITEMS : thread, step = adjacent ? 1 : THREADS + THREADS / 32;
+    int first = adjacent ? thread * ITEMS : thread, stride = adjacent ? 1 : THREADS + THREADS / 32;
     [[unroll]] for (int word = 0; word < WORDS; word++) {
         barrier();
         FOR_EACH_ITEM AT(slots[item]) = elements[item][word];
         barrier();
-        FOR_EACH_ITEM elements[item][word] = storage[first + (first >> 5) + item * step];
+        FOR_EACH_ITEM elements[item][word] = storage[first + (first >> 5) + item * stride];
     }
 }
 

@@ -6,7 +6,7 @@
 
 struct Arguments {
     address values, starts, ends;
-    index count, columns, step;
+    index count, columns, spacing;
 };
 #include "core/arguments.glsl"
 
@@ -14,10 +14,10 @@ void main() {
     index at = index(group_index()) * THREADS + int(gl_LocalInvocationIndex);
     if (at >= args.count) return;
     index row = at / args.columns, rank = row - index(LOAD(BOUND_T, args.starts, row));
-    index terms = min((index(LOAD(BOUND_T, args.ends, row)) - row - 1) / args.step + 1, RADIX);
-    if (rank % args.step != 0 || rank / args.step % RADIX != 0 || terms == 1) return;
+    index terms = min((index(LOAD(BOUND_T, args.ends, row)) - row - 1) / args.spacing + 1, RADIX);
+    if (rank % args.spacing != 0 || rank / args.spacing % RADIX != 0 || terms == 1) return;
     VALUE(VALUE_T) sum = 0;
     for (index k = 0; k < terms; k++)
-        sum += LOAD(VALUE_T, args.values, at + k * args.step * args.columns);
+        sum += LOAD(VALUE_T, args.values, at + k * args.spacing * args.columns);
     STORE(VALUE_T, args.values, at, sum);
 }

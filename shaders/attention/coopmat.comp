@@ -2,11 +2,11 @@
 #extension GL_GOOGLE_include_directive : require
 // Attention on subgroup-scope cooperative matrices. A workgroup owns TILE_ROWS rows, and walks the
 // keys and values in blocks through shared memory. Each subgroup keeps ROW_FRAGMENTS fragments of
-// those rows in registers: their queries, a block's scores, and the sums of values.
+// those rows in registers: their queries, a block's scores, and the output's accumulators.
 // Defines: MMA_*; those of quads.glsl; STAGES (blocks in shared memory). NVIDIA's driver keeps
 // these arrays in registers only if their loops are written out, so the counts are literals:
 //   ROW_, SCORE_, VALUE_FRAGMENTS   in a subgroup's rows, a block's scores and a value
-//   KEY_, BLOCK_STEPS               of MMA_K, in a key and in a block
+//   KEY_, BLOCK_ITERATIONS          of MMA_K, in a key and in a block
 //   Q_, K_, V_LOADS                 a thread's vectors of the tile's queries, and of a block
 #include "attention/work.glsl"
 #include "attention/softmax.glsl"
@@ -14,7 +14,8 @@
 // ---- Shared memory ----
 
 // An odd pitch, in vectors, puts the lines of a fragment in different banks.
-#define VECTORS(operand) ((operand == V ? VALUE_FRAGMENTS * MMA_N : KEY_STEPS * MMA_K) / VECTOR)
+#define VECTORS(operand) \
+    ((operand == V ? VALUE_FRAGMENTS * MMA_N : KEY_ITERATIONS * MMA_K) / VECTOR)
 #define PITCH(operand) (VECTORS(operand) | 1)
 #define LINES(operand) (operand == Q ? TILE_ROWS : TILE_KEYS)
 const int STAGE_SIZE = TILE_KEYS * (PITCH(K) + PITCH(V));
@@ -44,26 +45,27 @@ uvec4 Q_in_flight[Q_LOADS], K_in_flight[K_LOADS], V_in_flight[V_LOADS];
 
 // ---- A block ----
 
-FRAGMENT_A(IN_T) queries[ROW_FRAGMENTS][KEY_STEPS];
+FRAGMENT_A(IN_T) queries[ROW_FRAGMENTS][KEY_ITERATIONS];
 
 void multiply_keys(int stage, const int j) {
     FRAGMENT_C(f32) products[ROW_FRAGMENTS];
     FRAGMENT_B(IN_T) keys;
-    EACH_FRAGMENT(products[i] = NO_SUMS)
-    REPEAT(KEY_STEPS, d, {
+    EACH_FRAGMENT(products[i] = ZERO_ACC)
+    REPEAT(KEY_ITERATIONS, d, {
         coopMatLoad(keys, storage, slot(K, stage, j * MMA_N, d * MMA_K), PITCH(K), COLUMN_MAJOR);
         EACH_FRAGMENT(products[i] = coopMatMulAdd(queries[i][d], keys, products[i]))
     })
-    EACH_FRAGMENT(hold(products[i]); EACH_HELD(HELD_SUMS, SCORE = held[h][e]))
+    EACH_FRAGMENT(hold(products[i]); EACH_HELD(HELD_ACC, SCORE = held[h][e]))
 }
 
-void add_values(int stage, const int step) {
+void add_values(int stage, const int iteration) {
     FRAGMENT_A(IN_T) weights[ROW_FRAGMENTS];
     FRAGMENT_B(IN_T) values;
-    EACH_FRAGMENT(hold_weights(i, step, 1); weights[i] = as_operand())
+    EACH_FRAGMENT(hold_weights(i, iteration, 1); weights[i] = as_operand())
     REPEAT(VALUE_FRAGMENTS, j, {
-        coopMatLoad(values, storage, slot(V, stage, step * MMA_K, j * MMA_N), PITCH(V), ROW_MAJOR);
-        EACH_FRAGMENT(sums[i][j] = coopMatMulAdd(weights[i], values, sums[i][j]))
+        coopMatLoad(values, storage, slot(V, stage, iteration * MMA_K, j * MMA_N), PITCH(V),
+                    ROW_MAJOR);
+        EACH_FRAGMENT(acc[i][j] = coopMatMulAdd(weights[i], values, acc[i][j]))
     })
 }
 
@@ -73,7 +75,7 @@ void load_queries() {
     PREFETCH(Q, work.first_row)
     STASH(Q, 0)
     barrier();
-    EACH_FRAGMENT(REPEAT(KEY_STEPS, d, {
+    EACH_FRAGMENT(REPEAT(KEY_ITERATIONS, d, {
         int at = slot(Q, 0, FIRST_ROW(i), d * MMA_K);
         coopMatLoad(queries[i][d], storage, at, PITCH(Q), ROW_MAJOR);
     }))
@@ -96,8 +98,8 @@ void main() {
         PREFETCH(V, key + TILE_KEYS)
         REPEAT(SCORE_FRAGMENTS, j, multiply_keys(stage, j))
         finish_scores(key);
-        EACH_FRAGMENT(raise_bests(i))
-        REPEAT(BLOCK_STEPS, step, add_values(stage, step))
+        EACH_FRAGMENT(update_maxima(i))
+        REPEAT(BLOCK_ITERATIONS, iteration, add_values(stage, iteration))
         if (STAGES == 1) barrier();
         else stage ^= 1;
         STASH(K, stage)

@@ -16,11 +16,11 @@ const int STRIPS = CEIL_DIV(VALUE_SIZE, TILE_KEYS);
 // The padding spreads a transposing write over the banks.
 shared vec4 left[TILE_KEYS][DOWN + 1];   // columns of q, or a block's weights
 shared vec4 right[DEPTH][ACROSS + 1];    // columns of k, or rows of v
-shared vec4 by_thread[DOWN][ACROSS + 1];  // for the best and the total of each row
+shared vec4 by_thread[DOWN][ACROSS + 1];  // for the maximum and the total of each row
 
 // In these, a component is a row and a matrix's column is a key or a column of the result.
-mat4 sums[STRIPS];
-vec4 best = vec4(HIDDEN), total = vec4(0);
+mat4 acc[STRIPS];
+vec4 row_max = vec4(HIDDEN), total = vec4(0);
 
 void multiply(inout mat4 product, int first) {
     EACH(d, DEPTH) product += outerProduct(left[first + d][OWN_DOWN], right[d][OWN_ACROSS]);
@@ -58,16 +58,16 @@ void weigh_block(int first_key, mat4 scores) {
     }
     by_thread[OWN_DOWN][OWN_ACROSS] = max(max(scores[0], scores[1]), max(scores[2], scores[3]));
     barrier();
-    vec4 rival = best, factor;
-    EACH(i, ACROSS) rival = max(rival, by_thread[OWN_DOWN][i]);
+    vec4 new_max = row_max, factor;
+    EACH(i, ACROSS) new_max = max(new_max, by_thread[OWN_DOWN][i]);
     EACH(r, 4) {
-        factor[r] = raise_best(best[r], rival[r]);
-        EACH(n, 4) scores[n][r] = power(scores[n][r] - shift_for(best[r]));
+        factor[r] = update_max(row_max[r], new_max[r]);
+        EACH(n, 4) scores[n][r] = power(scores[n][r] - shift_for(row_max[r]));
     }
     total = total * factor + scores * vec4(1);
     EACH(n, 4) {
         left[4 * OWN_ACROSS + n][OWN_DOWN] = scores[n];
-        EACH(strip, STRIPS) sums[strip][n] *= factor;
+        EACH(strip, STRIPS) acc[strip][n] *= factor;
     }
 }
 
@@ -81,14 +81,14 @@ void add_values(int first_key, int strip) {
             EACH(e, VECTOR) right[key][column / 4 + e / 4][e % 4] = LANE(IN_T, bytes, e);
         }
         barrier();
-        multiply(sums[strip], first);
+        multiply(acc[strip], first);
         barrier();
     }
 }
 
 void main() {
     locate_work();
-    EACH(strip, STRIPS) sums[strip] = mat4(0);
+    EACH(strip, STRIPS) acc[strip] = mat4(0);
     [[dont_unroll]] for (int key = work.first_key; key < work.end_key; key += TILE_KEYS) {
         weigh_block(key, products_of_block(key));
         EACH(strip, STRIPS) add_values(key, strip);
@@ -100,9 +100,9 @@ void main() {
     EACH(i, ACROSS) total += by_thread[OWN_DOWN][i];
     EACH(r, 4) {
         int row = work.first_row + 4 * OWN_DOWN + r;
-        Result result = begin_result(row, best[r], total[r], OWN_ACROSS == 0);
+        Result result = begin_result(row, row_max[r], total[r], OWN_ACROSS == 0);
         if (row < ROWS) EACH(strip, STRIPS) EACH(pair, 2)
             store_pair(result, strip * TILE_KEYS + 4 * OWN_ACROSS + 2 * pair,
-                       sums[strip][2 * pair][r], sums[strip][2 * pair + 1][r]);
+                       acc[strip][2 * pair][r], acc[strip][2 * pair + 1][r]);
     }
 }

@@ -1,8 +1,8 @@
 // Between fragments and plain registers. A quad of four adjacent threads shares a row, and each of
 // them holds one pair of every eight columns. With IN_QUADS that is the fragments' own layout, and
 // nothing moves. Any other layout is unknown, so elements pass through shared memory.
-// Defines: IN_QUADS; a thread's share of a fragment, in rows (HELD_ROWS), in columns of sums
-// (HELD_SUMS) and in columns of an operand (HELD_WEIGHTS).
+// Defines: IN_QUADS; a thread's share of a fragment, in rows (HELD_ROWS), in columns of an
+// accumulator (HELD_ACC) and in columns of an operand (HELD_WEIGHTS).
 #extension GL_KHR_shader_subgroup_shuffle : require
 
 #define HELD_ROW(h) ((h) * SUBGROUP_SIZE / 4 + int(gl_SubgroupInvocationID / 4))
@@ -14,17 +14,17 @@
     x = function(x, subgroupShuffleXor(x, 2))
 
 // This thread's elements of one fragment. `hold` fills it, and the other functions read it.
-float held[HELD_ROWS][MAX(HELD_SUMS, HELD_WEIGHTS)];
+float held[HELD_ROWS][MAX(HELD_ACC, HELD_WEIGHTS)];
 
 #ifdef IN_QUADS
-void hold(FRAGMENT_C(f32) sums) {
-    WRITE_OUT(8, e, held[e / 4][e % 4] = sums[e])
+void hold(FRAGMENT_C(f32) acc) {
+    WRITE_OUT(8, e, held[e / 4][e % 4] = acc[e])
 }
 
-FRAGMENT_C(f32) as_sums() {
-    FRAGMENT_C(f32) sums;
-    WRITE_OUT(8, e, sums[e] = held[e / 4][e % 4])
-    return sums;
+FRAGMENT_C(f32) as_accumulator() {
+    FRAGMENT_C(f32) acc;
+    WRITE_OUT(8, e, acc[e] = held[e / 4][e % 4])
+    return acc;
 }
 
 FRAGMENT_A(f16) as_operand() {
@@ -45,18 +45,18 @@ shared uint scratch[THREADS / SUBGROUP_SIZE * MMA_M * SCRATCH_PITCH];
     coopMatLoad(fragment, scratch, OWN_SCRATCH, SCRATCH_PITCH, ROW_MAJOR);  \
     subgroup_barrier()
 
-void hold(FRAGMENT_C(f32) sums) {
-    coopMatStore(sums, scratch, OWN_SCRATCH, SCRATCH_PITCH, ROW_MAJOR);
+void hold(FRAGMENT_C(f32) acc) {
+    coopMatStore(acc, scratch, OWN_SCRATCH, SCRATCH_PITCH, ROW_MAJOR);
     subgroup_barrier();
-    EACH_HELD(HELD_SUMS, held[h][e] = uintBitsToFloat(SCRATCH(HELD_COLUMN(e))))
+    EACH_HELD(HELD_ACC, held[h][e] = uintBitsToFloat(SCRATCH(HELD_COLUMN(e))))
     subgroup_barrier();
 }
 
-FRAGMENT_C(f32) as_sums() {
-    FRAGMENT_C(f32) sums;
-    EACH_HELD(HELD_SUMS, SCRATCH(HELD_COLUMN(e)) = floatBitsToUint(held[h][e]))
-    FROM_SCRATCH(sums);
-    return sums;
+FRAGMENT_C(f32) as_accumulator() {
+    FRAGMENT_C(f32) acc;
+    EACH_HELD(HELD_ACC, SCRATCH(HELD_COLUMN(e)) = floatBitsToUint(held[h][e]))
+    FROM_SCRATCH(acc);
+    return acc;
 }
 
 FRAGMENT_A(IN_T) as_operand() {

@@ -40,21 +40,21 @@
 
 #define Whole_native_multiply_keys(T, products, queries, block)                              \
     begin_products();                                                                        \
-    EACH(d, KEY_STEPS)                                                                       \
+    EACH(d, KEY_ITERATIONS)                                                                  \
         MULTIPLY(TILE_KEYS, FORM, "{%3, %4, %5, %6}, %1, keeps, 1, 1, 0", "+f", products, 0, \
                  WORDS(queries.e[d]),                                                        \
                  descriptor(STAGE(block), 0) + (d / 4 * BOX_BYTES + d % 4 * 32) / 16, d)     \
     commit_products()
 
-#define Whole_native_add_values(T, sums, weights, block)                                     \
-    PIN("+f", sums);                                                                         \
-    EACH(k, BLOCK_STEPS) EACH(i, 4) asm volatile("" : "+r"(weights.e[k].e[i]));              \
-    begin_products();                                                                        \
-    EACH(k, BLOCK_STEPS)                                                                     \
-        MULTIPLY(VALUE_COLUMNS, FORM, "{%3, %4, %5, %6}, %1, keeps, 1, 1, 1", "+f", sums, 0, \
-                 WORDS(weights.e[k]),                                                        \
-                 descriptor(STAGE(block) + KEY_BYTES, BOX_BYTES) + k * LINE_BYTES, 1)        \
+#define Whole_native_add_values(T, acc, weights, block)                                     \
+    PIN("+f", acc);                                                                         \
+    EACH(k, BLOCK_ITERATIONS) EACH(i, 4) asm volatile("" : "+r"(weights.e[k].e[i]));        \
+    begin_products();                                                                       \
+    EACH(k, BLOCK_ITERATIONS)                                                               \
+        MULTIPLY(VALUE_COLUMNS, FORM, "{%3, %4, %5, %6}, %1, keeps, 1, 1, 1", "+f", acc, 0, \
+                 WORDS(weights.e[k]),                                                       \
+                 descriptor(STAGE(block) + KEY_BYTES, BOX_BYTES) + k * LINE_BYTES, 1)       \
     commit_products()
 
 #define Whole_native_await_products(T, products) await_products(1); PIN("+f", products)
-#define Whole_native_await_sums(T, sums) await_products(0); PIN("+f", sums)
+#define Whole_native_await_acc(T, acc) await_products(0); PIN("+f", acc)

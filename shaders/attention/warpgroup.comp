@@ -9,22 +9,22 @@
 #include "attention/work.glsl"
 #include "attention/softmax.glsl"
 
-// A vector of keys or values, or zeros if there are no `bytes`.
+// Starts to copy a vector of keys or values, or zeros if there are no `bytes`.
 void native_copy(const int operand, const int block, const uint line, const uint vector,
                  const address from, const int bytes) {}
 void native_end_copies() {}
-// Until this thread's copies of the oldest block are done.
+// Waits until this thread's copies of the oldest block are done.
 void native_await_copies() {}
 void native_finish_copies() {}  // No copy may outlive its workgroup.
 bool native_any(const bool x) { return x; }  // over the subgroup
 uint native_narrow(const float low, const float high) { return 0; }
 // The first two only start their products, and the other two wait for them.
 void native_multiply_keys(inout FRAGMENT_C(f32) products[SCORE_FRAGMENTS],
-                          const uvec4 queries[KEY_STEPS], const int block) {}
-void native_add_values(inout FRAGMENT_C(f32) sums[VALUE_FRAGMENTS],
-                       const uvec4 weights[BLOCK_STEPS], const int block) {}
+                          const uvec4 queries[KEY_ITERATIONS], const int block) {}
+void native_add_values(inout FRAGMENT_C(f32) acc[VALUE_FRAGMENTS],
+                       const uvec4 weights[BLOCK_ITERATIONS], const int block) {}
 void native_await_products(inout FRAGMENT_C(f32) products[SCORE_FRAGMENTS]) {}
-void native_await_sums(inout FRAGMENT_C(f32) sums[VALUE_FRAGMENTS]) {}
+void native_await_acc(inout FRAGMENT_C(f32) acc[VALUE_FRAGMENTS]) {}
 
 // Lines are filled up to a multiple of 128 bytes.
 void copy_operand(const int operand, const int width, int block) {
@@ -45,7 +45,7 @@ void copy_block(int block) {
     native_end_copies();
 }
 
-// A row's best score is only a reference, and need not rise while its weights fit 16 bits. In most
+// A row's maximum is only a reference, and need not rise while its weights fit 16 bits. In most
 // blocks a product then becomes its exponent in one instruction. That rounds otherwise than the
 // score itself does, which matters only for large ones.
 bool is_plain_block(int first_key, float factor) {
@@ -55,10 +55,10 @@ bool is_plain_block(int first_key, float factor) {
     const float LARGEST_EXPONENT = 7, LARGEST_SCORE = 256;
     bool plain = factor > 0 && !is_at_edge(first_key);
     EACH_ROW({
-        float rival = HIDDEN;
-        EACH_SCORE(rival = max(rival, SCORE))
-        bool fits = rival * factor - best[i][h] < LARGEST_EXPONENT;
-        bool is_small = abs(best[i][h]) < LARGEST_SCORE;
+        float new_max = HIDDEN;
+        EACH_SCORE(new_max = max(new_max, SCORE))
+        bool fits = new_max * factor - row_max[i][h] < LARGEST_EXPONENT;
+        bool is_small = abs(row_max[i][h]) < LARGEST_SCORE;
         plain = plain && fits && is_small;
     })
     return !native_any(!plain);
@@ -71,13 +71,13 @@ void main() {
     copy_operand(V, VALUE_SIZE, -1);
     [[unroll]] for (int block = 0; block < AHEAD; block++) copy_block(block);
 
-    uvec4 queries[KEY_STEPS], weights[BLOCK_STEPS];
-    REPEAT(KEY_STEPS, d, EACH_HELD(2, {
+    uvec4 queries[KEY_ITERATIONS], weights[BLOCK_ITERATIONS];
+    REPEAT(KEY_ITERATIONS, d, EACH_HELD(2, {
         int column = d * MMA_K + HELD_COLUMN(2 * e);
         address at = advance(args.starts[Q], row_offset(Q, OWN_ROW) + column, 2);
         queries[d][2 * e + h] = d * MMA_K + 8 * e < KEY_SIZE ? load_bytes(at, 4).x : 0;
     }))
-    REPEAT(BLOCK_STEPS, step, weights[step] = uvec4(0))
+    REPEAT(BLOCK_ITERATIONS, iteration, weights[iteration] = uvec4(0))
     begin_rows();
 
     // A block's keys are multiplied beside the values of the block before, or at first zeros.
@@ -90,24 +90,24 @@ void main() {
         barrier();
         FRAGMENT_C(f32) products[SCORE_FRAGMENTS];
         native_multiply_keys(products, queries, block);
-        native_add_values(sums[i], weights, block - 1);
+        native_add_values(acc[i], weights, block - 1);
         copy_block(block + AHEAD);
         native_await_products(products);
-        REPEAT(SCORE_FRAGMENTS, j, hold(products[j]); EACH_HELD(HELD_SUMS, SCORE = held[h][e]))
+        REPEAT(SCORE_FRAGMENTS, j, hold(products[j]); EACH_HELD(HELD_ACC, SCORE = held[h][e]))
         float factor = DECODE(f32, args.scale) * SCORE_UNIT;
         bool is_plain = is_plain_block(key, factor);
-        native_await_sums(sums[i]);
+        native_await_acc(acc[i]);
         if (!is_plain) {
             finish_scores(key);
-            raise_bests(i);
+            update_maxima(i);
             factor = 1;
         }
-        REPEAT(BLOCK_STEPS, step, hold_weights(i, step, factor); EACH_HELD(2, {
-            weights[step][2 * e + h] = native_narrow(held[h][2 * e], held[h][2 * e + 1]);
+        REPEAT(BLOCK_ITERATIONS, iteration, hold_weights(i, iteration, factor); EACH_HELD(2, {
+            weights[iteration][2 * e + h] = native_narrow(held[h][2 * e], held[h][2 * e + 1]);
         }))
     } while (work.first_key + ++block * TILE_KEYS < work.end_key);
     native_finish_copies();
-    native_add_values(sums[i], weights, block - 1);
-    native_await_sums(sums[i]);
+    native_add_values(acc[i], weights, block - 1);
+    native_await_acc(acc[i]);
     store_rows(i);
 }

@@ -1,5 +1,5 @@
-// What the attention kernels share: their arguments, a workgroup's part of the work, and the steps
-// of a softmax that meets its keys a block at a time.
+// What the attention kernels share: their arguments, a workgroup's part of the work, and an online
+// softmax, which meets its keys a block at a time.
 // A matrix is one head of keys and values. Its rows are the queries of all heads that share it,
 // with the heads of one query side by side.
 // Defines: IN_T, IN_FLOAT64; KEY_SIZE, VALUE_SIZE; TILE_ROWS, TILE_KEYS; BATCH_RANK; CAUSAL;
@@ -10,17 +10,17 @@
 #include "core/prelude.glsl"
 
 #if IN_FLOAT64
-#define SUM_T f64
+#define ACC_T f64
 #else
-#define SUM_T f32
+#define ACC_T f32
 #endif
-#define sum_t VALUE(SUM_T)
+#define acc_t VALUE(ACC_T)
 const int Q = 0, K = 1, V = 2, OUT = 3, MASK = 4, LENGTH = 5, OPERANDS = 6;
 const int HEAD = 0, LINE = 1, COLUMN = 2;
 
 struct Arguments {
     address starts[OPERANDS];
-    address partial;  // for each matrix, row and split: its sums of values, its best and its total
+    address partial;  // for each matrix, row and split: its accumulators, maximum and total
     uvec2 scale;
     index strides[MASK + 1][3];
     index batch_shape[BATCH_RANK];
@@ -34,7 +34,7 @@ const int VECTOR = 16 / SIZE(IN_T);
 #define HEADS (GROUPED != 0 ? args.heads : 1)
 #define ROWS (HEADS * args.queries)
 #define EACH(i, count) UNROLL_TILE for (int i = 0; i < count; i++)
-#define HIDDEN sum_t(uintBitsToFloat(0xFF800000u))
+#define HIDDEN acc_t(uintBitsToFloat(0xFF800000u))
 
 // ---- A workgroup's part ----
 
@@ -86,7 +86,7 @@ void locate_work() {
 
 // ---- Reading ----
 
-// Of q, the mask or the result. Rows past the end repeat the last.
+// Where a row of q, the mask or the result starts. Rows past the end repeat the last.
 index row_offset(const int operand, int row) {
     row = min(row, ROWS - 1);
     int query = row / HEADS;
@@ -141,31 +141,31 @@ index mask_offset(int row) {
 #endif
 }
 
-sum_t score_of(sum_t product, index mask_row, int key) {
-    // Fused with the subtraction of the best score, this could come out far above it.
-    precise sum_t score = product * (DECODE(SUM_T, args.scale) * SCORE_UNIT);
+acc_t score_of(acc_t product, index mask_row, int key) {
+    // Fused with the subtraction of the row's maximum, this could come out far above it.
+    precise acc_t score = product * (DECODE(ACC_T, args.scale) * SCORE_UNIT);
 #ifdef MASK_T
     VALUE(MASK_T) mask = LOAD(MASK_T, args.starts[MASK],
                               mask_row + min(key, args.keys - 1) * args.strides[MASK][COLUMN]);
 #ifdef FILL_BITS
-    score = float(mask) <= intBitsToFloat(FILL_BITS) ? sum_t(0) : score;
+    score = float(mask) <= intBitsToFloat(FILL_BITS) ? acc_t(0) : score;
 #endif
-    return ADDS_MASK ? score + sum_t(mask) : mask != 0 ? score : HIDDEN;
+    return ADDS_MASK ? score + acc_t(mask) : mask != 0 ? score : HIDDEN;
 #else
     return score;
 #endif
 }
 
 // What to subtract from a row's scores. A row that has seen no key yet must not get inf - inf.
-sum_t shift_for(sum_t best) {
-    return best == HIDDEN ? sum_t(0) : best;
+acc_t shift_for(acc_t row_max) {
+    return row_max == HIDDEN ? acc_t(0) : row_max;
 }
 
-// Raises `best` to `rival`, and returns the factor for what has been summed so far.
-sum_t raise_best(inout sum_t best, sum_t rival) {
-    sum_t before = best;
-    best = max(best, rival);
-    return power(before - shift_for(best));
+// Raises `row_max` to `new_max`, and returns the factor that rescales the accumulators.
+acc_t update_max(inout acc_t row_max, acc_t new_max) {
+    acc_t before = row_max;
+    row_max = max(row_max, new_max);
+    return power(before - shift_for(row_max));
 }
 
 // ---- Writing ----
@@ -176,36 +176,36 @@ index partial_offset(int row, int split) {
     return ((index(work.matrix) * ROWS + row) * args.splits + split) * PARTIAL_SIZE;
 }
 
-// Where a row goes, and the factor for its sums of values.
+// Where a row goes, and the factor for its accumulators.
 struct Result {
     address start;
-    sum_t factor;
+    acc_t factor;
 };
 
 // One thread of the row `leads`.
-Result begin_result(int row, sum_t best, sum_t total, bool leads) {
+Result begin_result(int row, acc_t row_max, acc_t total, bool leads) {
 #if SPLIT
-    address start = advance(args.partial, partial_offset(row, work.split), SIZE(SUM_T));
+    address start = advance(args.partial, partial_offset(row, work.split), SIZE(ACC_T));
     if (leads && row < ROWS) {
-        STORE(SUM_T, start, VALUE_SIZE, best);
-        STORE(SUM_T, start, VALUE_SIZE + 1, total);
+        STORE(ACC_T, start, VALUE_SIZE, row_max);
+        STORE(ACC_T, start, VALUE_SIZE + 1, total);
     }
-    return Result(start, sum_t(1));
-#define RESULT_T SUM_T
+    return Result(start, acc_t(1));
+#define RESULT_T ACC_T
 #else
-    sum_t factor = total == 0 ? sum_t(0) : 1 / total;
+    acc_t factor = total == 0 ? acc_t(0) : 1 / total;
     return Result(advance(args.starts[OUT], row_offset(OUT, row), SIZE(IN_T)),
-                  work.key_count < 0 ? sum_t(uintBitsToFloat(0x7FC00000u)) : factor);
+                  work.key_count < 0 ? acc_t(uintBitsToFloat(0x7FC00000u)) : factor);
 #define RESULT_T IN_T
 #endif
 }
 
-void store_one(Result result, int column, sum_t sum) {
+void store_one(Result result, int column, acc_t sum) {
     if (column < VALUE_SIZE) STORE(RESULT_T, result.start, column, sum * result.factor);
 }
 
 // `column` is even.
-void store_pair(Result result, int column, sum_t first, sum_t second) {
+void store_pair(Result result, int column, acc_t first, acc_t second) {
     const int size = SIZE(RESULT_T);
     if (VALUE_SIZE % 2 != 0) {
         store_one(result, column, first);

@@ -26,7 +26,7 @@ bool is_inf_or_nan(float x) {
     return (floatBitsToUint(x) & 0x7F800000u) == 0x7F800000u;
 }
 
-// Of eight float16 values.
+// Tests eight float16 values.
 bool any_inf_or_nan(uvec4 bytes) {
     uvec4 carries = (bytes & 0x7C007C00u) + 0x04000400u;
     return ((carries.x | carries.y | carries.z | carries.w) & 0x80008000u) != 0;

@@ -41,7 +41,7 @@ const int KIND_none = 0, KIND_relu = 1, KIND_leaky_relu = 2, KIND_gelu = 3, KIND
 #include "core/math_arithmetic.glsl"
 #include "core/math_exponentials.glsl"
 #include "expression/activations.glsl"
-#include "expression/slopes.glsl"
+#include "expression/derivatives.glsl"
 #undef real
 #undef IS_FLOAT
 

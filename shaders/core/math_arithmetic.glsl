@@ -49,8 +49,8 @@ precise real2 exact_product(real a, real b) {
 
 // GPUs divide and take roots to about 2 ulp. One Newton step makes exact cases come out exact.
 // It is dropped where it gives NaN, or a zero whose sign may be wrong.
-real polished(real rough, real error, real inverse_slope) {
-    real better = fma(error, inverse_slope, rough);
+real newton_refined(real rough, real error, real inverse_derivative) {
+    real better = fma(error, inverse_derivative, rough);
     return abs(better) > 0 ? better : rough;
 }
 
@@ -63,14 +63,14 @@ precise real math_divide(real a, real b) {
                   : abs(b) < power_of_two(1 - EXPONENT_BIAS, b) ? power_of_two(64, b)
                                                                 : real(1);
     real top = a * factor, bottom = b * factor, inverse = 1 / bottom, rough = top * inverse;
-    return polished(rough, fma(-rough, bottom, top), inverse);
+    return newton_refined(rough, fma(-rough, bottom, top), inverse);
 #endif
 }
 
 precise real math_sqrt(real x) {
     real root = sqrt(x);
 #if !IS_CPU
-    root = polished(root, fma(-root, root, x), 0.5 / root);
+    root = newton_refined(root, fma(-root, root, x), 0.5 / root);
 #endif
     return x > 0 && x < INFINITY ? root : x < 0 ? real(NAN) : x;
 }

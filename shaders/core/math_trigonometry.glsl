@@ -87,10 +87,10 @@ real math_tan(real x) {
 precise real math_atan2(real y, real x) {
     bool steep = abs(y) > abs(x);
     real small = abs(steep ? x : y), large = abs(steep ? y : x);
-    real slope = small == large ? real(small != 0) : math_divide(small, large);
-    real square = slope * slope;
+    real tangent = small == large ? real(small != 0) : math_divide(small, large);
+    real square = tangent * tangent;
     POLYNOMIAL(series, ATAN, square);
-    real angle = multiply_add(slope * square, series, slope);
+    real angle = multiply_add(tangent * square, series, tangent);
     // The angle is measured from the nearest axis.
     real2 axis = HALF_PI * (steep ? 1 : sign_bit(x) ? 2 : 0);
     return with_sign_of(axis.x + (axis.y + negated_if(steep != sign_bit(x), angle)), y);

@@ -43,8 +43,8 @@ int point_start(const Part part, int column) {
 #include "encoding/fixed.glsl"
 #include "encoding/grid.glsl"
 
-// The part's own feature `column`, and its derivative by the part's own input `by`, which must be
-// one that the feature depends on.
+// The part's own feature `column`, and its derivative with respect to the part's own input `by`,
+// which must be one that the feature depends on.
 vec2 part_feature(Encoding e, const Part part, vec4 point, int column, int by) {
     if (part.kind >= GRID_PART) return grid_feature(e, part, point, column, by);
     if (part.kind == ONES_PART) return vec2(1, 0);

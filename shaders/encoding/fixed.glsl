@@ -20,8 +20,8 @@ precise vec2 sinusoid(float x, int octave, int quarters) {
 // From 1 at whole turns down to -1 between them. Each octave starts a quarter turn further on.
 precise vec2 triangle_wave(float x, int octave) {
     float turns = signed_fraction(turns_at(x, octave) + 0.25 * float(octave & 3));
-    float slope = turns >= 0 && turns < 0.5 ? -2 : 2;
-    return vec2(1 - 4 * abs(turns), isnan(turns) ? turns : slope * power_of_two(octave, x));
+    float derivative = turns >= 0 && turns < 0.5 ? -2 : 2;
+    return vec2(1 - 4 * abs(turns), isnan(turns) ? turns : derivative * power_of_two(octave, x));
 }
 
 // The quartic kernel of radius 1: its integral from 0, and its value.

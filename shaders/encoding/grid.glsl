@@ -8,7 +8,7 @@
 struct GridCell {
     uvec4 near, far;  // what the vertices on either side add to an entry's number
     vec4 blend;       // the far side's weight
-    vec4 slope;       // its derivative
+    vec4 blend_derivative;       // its derivative
     bool hashed;
     uint mask, first;
 };
@@ -63,7 +63,8 @@ GridCell grid_cell(Encoding e, const Part part, vec4 point, int column) {
         } else {
             bool smooths = part.interpolation == SMOOTH_BLEND;
             cell.blend[axis] = smooths ? t * t * (3 - 2 * t) : t;
-            cell.slope[axis] = clamped ? 0 : cells * stretch[axis] * (smooths ? 6 * t * (1 - t) : 1);
+            cell.blend_derivative[axis] =
+                clamped ? 0 : cells * stretch[axis] * (smooths ? 6 * t * (1 - t) : 1);
         }
         uint far = near + 1;
         if (part.kind == TILED_GRID_PART && !staggered) {
@@ -98,7 +99,8 @@ int corner_place(GridCell cell, const Part part, int corner) {
 vec2 corner_weight(GridCell cell, int corner, int by) {
     bvec4 far = far_sides(corner);
     vec4 w = mix(1 - cell.blend, cell.blend, far);
-    vec4 d = mix(w, mix(-cell.slope, cell.slope, far), equal(ivec4(by), ivec4(0, 1, 2, 3)));
+    vec4 d = mix(w, mix(-cell.blend_derivative, cell.blend_derivative, far),
+                 equal(ivec4(by), ivec4(0, 1, 2, 3)));
     return vec2(w.x * w.y * w.z * w.w, d.x * d.y * d.z * d.w);
 }
 

@@ -1,6 +1,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// The gradient by the coordinates. A thread has one, and sums over the features that depend on it.
+// The gradient with respect to the coordinates. A thread has one, and sums over the features that
+// depend on it.
 #define OWN_ARGUMENTS address dfeatures, dx;
 #include "encoding/rows.glsl"
 
@@ -9,8 +10,10 @@ float pull_back(const Part part, index row, address x, int by) {
     int count = apart ? part.width / part.inputs : part.width, first = apart ? by * count : 0;
     float sum = 0;
     [[dont_unroll]] for (int column = first; column < first + count; column++) {
-        float slope = part_feature(args.encoding, part, load_point(part, x, column), column, by).y;
-        sum += slope * LOAD(f32, args.dfeatures, row * ENCODING_WIDTH + part.first_column + column);
+        float derivative =
+            part_feature(args.encoding, part, load_point(part, x, column), column, by).y;
+        sum += derivative *
+            LOAD(f32, args.dfeatures, row * ENCODING_WIDTH + part.first_column + column);
     }
     return sum;
 }

@@ -1,6 +1,6 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// result = STEPS, with broadcasting. A thread owns ITEMS groups of LANES adjacent elements.
+// result = NODES, with broadcasting. A thread owns ITEMS groups of LANES adjacent elements.
 // Defines: TILED (an input runs across the result's rows: a workgroup then owns a tile of the last
 // two dimensions, so that both are moved in whole lines of memory); FETCHES (one for each input).
 #define OWN_ARGUMENTS index count;
@@ -16,7 +16,7 @@ void fetch(Place place, out uvec4 inputs[OPERANDS]) { FETCHES }
 uvec4 compute(Place place, uvec4 inputs[OPERANDS]) {
     uvec4 bytes = uvec4(0);
     FOR_EACH_LANE(LANES) {
-        STEPS
+        NODES
         set_lane(bytes, SIZE(OUT_T), lane, ENCODE(OUT_T, NODE(RESULT_NODE)));
     }
     return bytes;

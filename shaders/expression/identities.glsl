@@ -1,4 +1,5 @@
-// The value that a fold starts from, for each way to combine terms and each dtype that they have.
+// The value that a reduction starts from, for each way to combine terms and each dtype that they
+// have.
 #define IDENTITY(function, T) VALUE(T)(JOIN(identity_, function)(T))
 #define identity_op_add(T) 0
 #define identity_op_multiply(T) 1

@@ -1,5 +1,5 @@
-// Runs steps one lane after another: `FOR_EACH_LANE(count) { STEPS ... }`, with a `place` in scope.
-#include "expression/steps.glsl"
+// Runs nodes lane by lane: `FOR_EACH_LANE(count) { NODES ... }`, with a `place` in scope.
+#include "expression/nodes.glsl"
 
 #define FOR_EACH_LANE(count) \
     uvec4 loaded[OPERANDS];  \

@@ -1,6 +1,6 @@
-// The elementwise operations of csrc/ops/expression/operations.h, on register types. The caller converts the
-// result to its dtype, which wraps integers and rounds 16-bit floats, and has that dtype's id in
-// scope as `dtype`.
+// The elementwise operations of csrc/ops/expression/operations.h, on register types. The caller
+// converts the result to its dtype, which wraps integers and rounds 16-bit floats, and has that
+// dtype's id in scope as `dtype`.
 #ifndef OPERATIONS_INCLUDED
 #define OPERATIONS_INCLUDED
 #include "core/math.glsl"

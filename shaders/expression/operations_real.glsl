@@ -38,7 +38,7 @@ real op_fmod(real a, real b) {
     precise real rest = abs(a);
     real divisor = abs(b), fraction = split_exponent(divisor, real(1), n);
     // The count only guards against a driver that flushes denormals in some operations.
-    for (int steps = 0; rest >= divisor && steps < 4096; steps++) {
+    for (int iteration = 0; rest >= divisor && iteration < 4096; iteration++) {
         split_exponent(rest, real(1), n);
         real multiple = scale(fraction, n);
         rest -= multiple > rest ? multiple * 0.5 : multiple;
@@ -62,7 +62,7 @@ precise real op_floor_divide(real a, real b) {
     return negated_if(sign_bit(a) != sign_bit(b), abs(fraction > 0.5 ? whole + 1 : whole));
 }
 
-// Steps in the format of `dtype`, on the bits, so that no subnormal is flushed.
+// Finds the next value of `dtype` on the bits, so that no subnormal is flushed.
 real next_after(real a, real b, const int dtype) {
     if (op_isnan(a) || op_isnan(b)) return real(NAN);
     uvec2 from = uvec2(bottom_word(a), top_word(op_abs(a)));

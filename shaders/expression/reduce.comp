@@ -1,8 +1,8 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// Folds TERM_STEPS over the dimensions from KEPT_RANK on, and stores what STEPS make of the fold.
+// Reduces TERM_NODES over the dimensions from KEPT_RANK on, and stores what NODES make of that.
 // Each output's terms are cut into `splits` stretches. A team of `team` threads, a power of two,
-// folds one, and then combines it as a tree. Adjacent threads read adjacent memory: along a row
+// reduces one, and then combines it as a tree. Adjacent threads read adjacent memory: along a row
 // they share a team and their lanes are terms, while across rows their lanes are outputs.
 // Defines: COMBINE; TERM_T; UNROLL; POSITION_T where COMBINE is a comparison that finds a position.
 #define OWN_ARGUMENTS                                                       \
@@ -40,7 +40,7 @@ Partial combine(Partial a, Partial b) {
 shared Partial partials[THREADS];
 Partial totals[LANES];
 
-#define FOLD(n, T, function, a) Partial term = Partial(node##a);
+#define REDUCE(n, T, function, a) Partial term = Partial(node##a);
 #define FIND(n, T, function, a, b) Partial term = Partial(node##a, node##b);
 #define GIVEN(n, T) VALUE(T) node##n = totals[lane].value;
 
@@ -49,7 +49,7 @@ void add_terms(Place row, index position, index end) {
     Place place = locate(row, min(position, end - 1), KEPT_RANK, RANK - 1);
     int lanes = position < end ? place.lanes : 0;
     FOR_EACH_LANE(LANES) {
-        TERM_STEPS
+        TERM_NODES
         Partial combined = combine(totals[lane], term);
         totals[lane] = lane < lanes ? combined : totals[lane];
     }
@@ -68,7 +68,7 @@ Partial combine_team(Partial total, int member, int spacing) {
 void finish(Place place) {
     uvec4 bytes = uvec4(0);
     FOR_EACH_LANE(OUT_LANES) {
-        STEPS
+        NODES
         set_lane(bytes, SIZE(OUT_T), lane, ENCODE(OUT_T, NODE(RESULT_NODE)));
 #ifdef POSITION_T
         if (args.best != address(0) && lane < place.lanes)
@@ -91,8 +91,8 @@ void main() {
     index start = split * args.stretch, end = min(start + args.stretch, args.terms);
     [[unroll]] for (int lane = 0; lane < LANES; lane++) totals[lane] = NOTHING;
     [[dont_unroll]] for (index at = start + member; at < end; at += UNROLL * args.team)
-        [[unroll]] for (int step = 0; step < UNROLL; step++)
-            add_terms(row, at + step * args.team, end);
+        [[unroll]] for (int iteration = 0; iteration < UNROLL; iteration++)
+            add_terms(row, at + iteration * args.team, end);
 
     [[unroll]] for (int lane = OUT_LANES; lane < LANES; lane++)
         totals[0] = combine(totals[0], totals[lane]);

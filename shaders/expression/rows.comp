@@ -1,8 +1,8 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// STEPS with any number of folds along the last dimension, such as a softmax, in one pass over
-// memory. A team of TEAM threads holds a row in registers, ITEMS groups of lanes each. A node is
-// an array of a thread's elements, or of one if it is the same for the whole row.
+// Evaluates NODES with any number of reductions along the last dimension, such as a softmax, in one
+// pass over memory. A team of TEAM threads holds a row in registers, ITEMS groups of lanes each. A
+// node is an array of a thread's elements, or of one if it is the same for the whole row.
 #define OWN_ARGUMENTS index rows;
 #include "expression/loop.glsl"
 
@@ -12,7 +12,7 @@ const int WIDTH = ITEMS * LANES;
 #define FOR_EACH(count) UNROLL_TILE for (int e = 0; e < count; e++)
 #define DECLARE(n, T, a, b, c) \
     ARRAY(n, T, MAX(width##a, MAX(width##b, width##c))) FOR_EACH(width##n)
-#include "expression/steps.glsl"
+#include "expression/nodes.glsl"
 #include "expression/team.glsl"
 
 Place row;
@@ -39,15 +39,15 @@ bool exists(int e) {
         [[unroll]] for (int lane = 0; lane < MIN(LANES, width##n); lane++) \
             node##n[e * LANES + lane] = LANE(T, bytes, lane);             \
     }
-#define FOLD(n, T, function, a)                                           \
-    ARRAY(n, T, 1) {                                                      \
-        VALUE(T) total = IDENTITY(function, T);                           \
-        FOR_EACH(WIDTH) {                                                 \
-            VALUE(T) combined = function(total, NODE(a));                 \
-            total = exists(e) ? combined : total;                         \
-        }                                                                 \
-        TEAM_FOLD(T, function, thread, total)                             \
-        node##n[0] = total;                                               \
+#define REDUCE(n, T, function, a)                         \
+    ARRAY(n, T, 1) {                                      \
+        VALUE(T) total = IDENTITY(function, T);           \
+        FOR_EACH(WIDTH) {                                 \
+            VALUE(T) combined = function(total, NODE(a)); \
+            total = exists(e) ? combined : total;         \
+        }                                                 \
+        TEAM_REDUCE(T, function, thread, total)           \
+        node##n[0] = total;                               \
     }
 
 void main() {
@@ -56,7 +56,7 @@ void main() {
     // A team past the end repeats the last row, because every thread must reach the barriers.
     index number = index(group_index()) * (THREADS / TEAM) + thread / TEAM;
     row = locate(origin(), min(number, args.rows - 1), 0, RANK - 2);
-    STEPS
+    NODES
     if (number >= args.rows || (OUT_ACCESS == REPEATED && member > 0)) return;
 
     UNROLL_TILE for (int item = 0; item < (OUT_ACCESS == REPEATED ? 1 : ITEMS); item++) {

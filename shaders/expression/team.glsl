@@ -18,7 +18,7 @@ void put_bits(uint at, const int size, uvec2 bits) {
 // members. `seat` is team * TEAM + member. The whole workgroup must get here.
 #define TEAM_SCAN(T, function, seat, total, before) \
     TEAM_PASS(T, function, seat, total, before, true)
-#define TEAM_FOLD(T, function, seat, total) \
+#define TEAM_REDUCE(T, function, seat, total) \
     { VALUE(T) unused; TEAM_PASS(T, function, seat, total, unused, false) }
 #define TEAM_PASS(T, function, seat, total, before, scans)                      \
     before = IDENTITY(function, T);                                             \

@@ -10,7 +10,7 @@ void main() {
     if (id >= args.tiles) return;
     Tile tile = locate_tile(id);
     Run run;
-    [[unroll]] for (int e = 0; e < RUN; e++) run.at[e] = sum_t(0);
+    [[unroll]] for (int e = 0; e < RUN; e++) run.at[e] = acc_t(0);
     const int PER_LOAD = 16 / SIZE(IN_T);
     for (int split = 0; split < args.k; split++) {
         index offset = (index(split) * args.m + tile.row) * args.a.row_stride + tile.column;

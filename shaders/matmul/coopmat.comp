@@ -4,7 +4,7 @@
 #include "matmul/product.glsl"
 #include "core/matrices.glsl"
 #include "matmul/operands.glsl"
-#define STEP_K MMA_K
+#define ITERATION_K MMA_K
 #include "matmul/pipeline.glsl"
 
 // An odd pitch, in vectors, puts the lines of a fragment in different banks.
@@ -29,7 +29,7 @@ void stash(const int operand, int stage, int line, int vector, uvec4 bytes) {
 FRAGMENT_A(IN_T) a[FRAGMENTS_M], next_a[FRAGMENTS_M];
 FRAGMENT_B(IN_T) b[FRAGMENTS_N], next_b[FRAGMENTS_N];
 
-void read_step(int stage, int k) {
+void read_operands(int stage, int k) {
     UNROLL_TILE for (int i = 0; i < FRAGMENTS_M; i++)
         coopMatLoad(next_a[i], storage, fragment_slot(A, stage, own_row() + i * MMA_M, k), PITCH(A),
                     ALONG_K(A) ? ROW_MAJOR : COLUMN_MAJOR);
@@ -38,20 +38,20 @@ void read_step(int stage, int k) {
                     PITCH(B), ALONG_K(B) ? COLUMN_MAJOR : ROW_MAJOR);
 }
 
-void begin_step() {
+void begin_iteration() {
     a = next_a;
     b = next_b;
 }
 
-void multiply_step(const int half_index) {
+void multiply_operands(const int half_index) {
     UNROLL_TILE for (int j = 0; j < FRAGMENTS_N; j++) if (2 * j / FRAGMENTS_N == half_index)
         UNROLL_TILE for (int i = 0; i < FRAGMENTS_M; i++)
-            sums[i][j] = coopMatMulAdd(a[i], b[j], sums[i][j]);
+            acc[i][j] = coopMatMulAdd(a[i], b[j], acc[i][j]);
 }
 
 void main() {
     Tile tile = locate_tile(group_index());
-    FOR_EACH_SUM sums[i][j] = FRAGMENT_C(SUM_T)(0);
+    FOR_EACH_ACC acc[i][j] = FRAGMENT_C(ACC_T)(0);
     walk(tile);
-    store_sums(tile);
+    store_acc(tile);
 }

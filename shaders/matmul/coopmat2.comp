@@ -9,7 +9,7 @@
 #include "matmul/epilogue.glsl"
 
 #define MATRIX(T, rows, columns, use) coopmat<ELEMENT(T), gl_ScopeWorkgroup, rows, columns, use>
-#define SUMS MATRIX(SUM_T, TILE_M, TILE_N, gl_MatrixUseAccumulator)
+#define ACC MATRIX(ACC_T, TILE_M, TILE_N, gl_MatrixUseAccumulator)
 #define UNCHECKED gl_CooperativeMatrixClampModeUndefinedNV
 #define CHECKED gl_CooperativeMatrixClampModeConstantNV
 
@@ -46,7 +46,7 @@ const int VECTOR = 16 / SIZE(IN_T);
 #endif
 
 Tile tile;
-SUMS sums;
+ACC acc;
 
 void accumulate(int k, const bool ragged) {
     MATRIX(IN_T, TILE_M, TILE_K, gl_MatrixUseA) a;
@@ -59,17 +59,17 @@ void accumulate(int k, const bool ragged) {
         coopMatLoadTensorNV(b, Operand(tile.b).values, 0, B_SLICE(CHECKED));
     else
         coopMatLoadTensorNV(b, Operand(tile.b).values, 0, B_SLICE(UNCHECKED));
-    sums = coopMatMulAdd(a, b, sums);
+    acc = coopMatMulAdd(a, b, acc);
 }
 
-ELEMENT(SUM_T) finish_element(const in uint i, const in uint j, const in ELEMENT(SUM_T) sum) {
+ELEMENT(ACC_T) finish_element(const in uint i, const in uint j, const in ELEMENT(ACC_T) sum) {
     int row = tile.row + int(i), column = tile.column + int(j);
 #ifdef C_STORED_AS
     VALUE(RESULT_T) result =
         finish(tile, min(row, args.m - 1), min(column, args.n - 1), sum);
     // Narrowing to bfloat16 may round either way, so it is left nothing to round.
     bool to_float16 = JOIN(id_, OUT_T) == id_f16;
-    return to_float16 ? sum_t(narrow(result)) : sum_t(CONVERT(OUT_T, result));
+    return to_float16 ? acc_t(narrow(result)) : acc_t(CONVERT(OUT_T, result));
 #else
     store_one(tile, row, column, sum);
     return sum;
@@ -87,16 +87,17 @@ layout(buffer_reference, std430, buffer_reference_align = 16) writeonly buffer R
 
 void main() {
     tile = locate_tile(group_index());
-    sums = SUMS(0);
+    acc = ACC(0);
     int k = tile.k_start;
     [[dont_unroll]] for (; k + STAGES * TILE_K <= tile.k_end; k += STAGES * TILE_K)
-        [[unroll]] for (int step = 0; step < STAGES; step++) accumulate(k + step * TILE_K, false);
+        [[unroll]] for (int iteration = 0; iteration < STAGES; iteration++)
+            accumulate(k + iteration * TILE_K, false);
     [[dont_unroll]] for (; k < tile.k_end; k += TILE_K) accumulate(k, true);
 
-    coopMatPerElementNV(sums, sums, finish_element);
+    coopMatPerElementNV(acc, acc, finish_element);
 #ifdef C_STORED_AS
 #define RESULT MATRIX(OUT_T, TILE_M, TILE_N, C_STORED_AS)
-    RESULT result = RESULT(sums);
+    RESULT result = RESULT(acc);
     const int C_VECTOR = 16 / SIZE(OUT_T);
     if (C_ALIGNED != 0 && tile.row + TILE_M <= args.m && tile.column + TILE_N <= args.n &&
         (args.c.row_stride | tile.column) % C_VECTOR == 0)

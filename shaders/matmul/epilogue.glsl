@@ -1,10 +1,10 @@
-// From sums to C, in runs of four adjacent columns.
-// Defines: EPILOGUE, RESULT_NODE and RESULT_T, unless the sums are only cast; C_ALIGNED (a run is
-// one store); RUN_BYTES (for each extra, the size of a run if that is one load, and else 0).
+// The epilogue: from accumulators to C, in runs of four adjacent columns.
+// Defines: EPILOGUE, RESULT_NODE and RESULT_T, unless the accumulators are only cast; C_ALIGNED (a
+// run is one store); RUN_BYTES (for each extra, the size of a run if that is one load, and else 0).
 #ifdef EPILOGUE
-#include "expression/steps.glsl"
+#include "expression/nodes.glsl"
 #else
-#define RESULT_T SUM_T
+#define RESULT_T ACC_T
 #endif
 #if SCALED
 #include "matmul/scaling.glsl"
@@ -19,7 +19,7 @@
 
 const int RUN = 4;
 struct Run {
-    sum_t at[RUN];
+    acc_t at[RUN];
 };
 
 #define GIVEN(n, T) VALUE(T) node##n = sum;
@@ -50,7 +50,7 @@ Extras load_extras(Tile tile, int row, int column) {
 }
 
 // `lane` is the column's place in the run of `extras`, or -1 without one.
-VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum, Extras extras, const int lane) {
+VALUE(RESULT_T) finish(Tile tile, int row, int column, acc_t sum, Extras extras, const int lane) {
 #if SCALED
     sum = unscale(tile, row, column, sum);
 #endif
@@ -62,18 +62,18 @@ VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum, Extras extras,
 #endif
 }
 
-VALUE(RESULT_T) finish(Tile tile, int row, int column, sum_t sum) {
+VALUE(RESULT_T) finish(Tile tile, int row, int column, acc_t sum) {
     Extras none;
     return finish(tile, row, column, sum, none, -1);
 }
 
-void store_one(Tile tile, int row, int column, sum_t sum) {
+void store_one(Tile tile, int row, int column, acc_t sum) {
     if (row < args.m && column < args.n)
         STORE(OUT_T, tile.c, row * args.c.row_stride + column * args.c.column_stride,
               finish(tile, row, column, sum));
 }
 
-void store_run(Tile tile, int row, int column, Run sums, Extras extras) {
+void store_run(Tile tile, int row, int column, Run acc, Extras extras) {
 #if WINDOWS
     // Rows past the end repeat the last one. Storing it again is quicker than a branch.
     row = min(row, args.m - 1);
@@ -84,7 +84,7 @@ void store_run(Tile tile, int row, int column, Run sums, Extras extras) {
     uvec2 bits[RUN];
     [[unroll]] for (int i = 0; i < RUN; i++) {
         int inside = B_CLAMPED != 0 ? min(column + i, args.n - 1) : column + i;
-        bits[i] = ENCODE(OUT_T, finish(tile, row, inside, sums.at[i], extras, i));
+        bits[i] = ENCODE(OUT_T, finish(tile, row, inside, acc.at[i], extras, i));
     }
 
     const int size = SIZE(OUT_T);
@@ -101,6 +101,6 @@ void store_run(Tile tile, int row, int column, Run sums, Extras extras) {
                         uvec4(bits[i], 0, 0));
 }
 
-void store_run(Tile tile, int row, int column, Run sums) {
-    store_run(tile, row, column, sums, load_extras(tile, row, column));
+void store_run(Tile tile, int row, int column, Run acc) {
+    store_run(tile, row, column, acc, load_extras(tile, row, column));
 }

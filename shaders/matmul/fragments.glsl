@@ -1,12 +1,12 @@
-// The sums of the subgroup-scope kernels. A workgroup owns a TILE_M x TILE_N tile of C, and each
-// subgroup a PART_M x PART_N block of it. Where a fragment keeps its elements is unknown, so the
-// sums pass through shared memory on their way to the epilogue.
+// The accumulators of the subgroup-scope kernels. A workgroup owns a TILE_M x TILE_N tile of C, and
+// each subgroup a PART_M x PART_N block of it. Where a fragment keeps its elements is unknown, so
+// the accumulators pass through shared memory on their way to the epilogue.
 // The kernel sets STORAGE_SIZE to the vectors of shared memory that it needs before then.
 #include "matmul/epilogue.glsl"
 
 const int FRAGMENTS_M = PART_M / MMA_M, FRAGMENTS_N = PART_N / MMA_N;
-#define FOR_EACH_SUM                                       \
-    UNROLL_TILE for (int i = 0; i < FRAGMENTS_M; i++)      \
+#define FOR_EACH_ACC                                  \
+    UNROLL_TILE for (int i = 0; i < FRAGMENTS_M; i++) \
         UNROLL_TILE for (int j = 0; j < FRAGMENTS_N; j++)
 
 // A kernel may place its subgroups otherwise.
@@ -16,12 +16,12 @@ const int FRAGMENTS_M = PART_M / MMA_M, FRAGMENTS_N = PART_N / MMA_N;
 #define SUMMING_SUBGROUPS (THREADS / SUBGROUP_SIZE)
 #endif
 
-// Each subgroup passes on MMA_M x STRIP sums at a time.
+// Each subgroup passes on MMA_M x STRIP accumulators at a time.
 const int STRIP = PART_N % 32 == 0 ? MAX(32, MMA_N) : MMA_N;
 const int STRIP_PITCH = (STRIP + RUN) / VECTOR_WORDS, STRIP_SIZE = MMA_M * STRIP_PITCH;
 
 shared vector_t storage[MAX(STORAGE_SIZE, SUMMING_SUBGROUPS * STRIP_SIZE)];
-FRAGMENT_C(SUM_T) sums[FRAGMENTS_M][FRAGMENTS_N];
+FRAGMENT_C(ACC_T) acc[FRAGMENTS_M][FRAGMENTS_N];
 
 int own_row() { return OWN_CORNER.x; }
 int own_column() { return OWN_CORNER.y; }
@@ -37,7 +37,8 @@ ivec2 strip_corner(Tile tile, int strip) {
 const uint ACROSS = STRIP / RUN, RUNS = MMA_M * ACROSS, OWN_RUNS = CEIL_DIV(RUNS, SUBGROUP_SIZE);
 Extras extras[OWN_RUNS], next_extras[OWN_RUNS];
 
-// A strip ahead of their use: loaded run by run, each would leave the subgroup waiting for memory.
+// Loads the epilogue's inputs a strip ahead of their use: loaded run by run, each would leave the
+// subgroup waiting for memory.
 void prefetch_extras(Tile tile, int strip) {
 #if C_ALIGNED && OPERANDS > 3
     extras = next_extras;
@@ -61,7 +62,7 @@ void store_strip(Tile tile, int at, ivec2 corner) {
         [[unroll]] for (int e = 0; e < RUN; e++) {
             vector_t words =
                 storage[at + row * STRIP_PITCH + column / VECTOR_WORDS + e / VECTOR_WORDS];
-            run.at[e] = DECODE(SUM_T, uvec2(words[e % VECTOR_WORDS], 0));
+            run.at[e] = DECODE(ACC_T, uvec2(words[e % VECTOR_WORDS], 0));
         }
         store_run(tile, corner.x + row, corner.y + column, run, extras[own]);
     }
@@ -71,21 +72,21 @@ void store_strip(Tile tile, int at, ivec2 corner) {
         uint id = first + gl_SubgroupInvocationID;
         int row = int(id / STRIP), column = int(id % STRIP);
         uint word = storage[at + row * STRIP_PITCH + column / VECTOR_WORDS][column % VECTOR_WORDS];
-        store_one(tile, corner.x + row, corner.y + column, DECODE(SUM_T, uvec2(word, 0)));
+        store_one(tile, corner.x + row, corner.y + column, DECODE(ACC_T, uvec2(word, 0)));
     }
 #endif
 }
 
 // The loop stays rolled and picks its fragments by comparison, so that the epilogue is compiled
-// once while the sums stay in registers.
-void store_sums(Tile tile) {
+// once while the accumulators stay in registers.
+void store_acc(Tile tile) {
     const int PER_STRIP = STRIP / MMA_N;
     int at = int(gl_SubgroupID) * STRIP_SIZE;
     prefetch_extras(tile, 0);
     [[dont_unroll]] for (int strip = 0; strip < STRIPS; strip++) {
         prefetch_extras(tile, strip + 1);
-        FOR_EACH_SUM if (strip == i * STRIPS_N + j / PER_STRIP)
-            coopMatStore(sums[i][j], storage, at + j % PER_STRIP * MMA_N / VECTOR_WORDS,
+        FOR_EACH_ACC if (strip == i * STRIPS_N + j / PER_STRIP)
+            coopMatStore(acc[i][j], storage, at + j % PER_STRIP * MMA_N / VECTOR_WORDS,
                          STRIP_PITCH, ROW_MAJOR);
         subgroup_barrier();
         store_strip(tile, at, strip_corner(tile, strip));

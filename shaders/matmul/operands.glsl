@@ -18,7 +18,7 @@ int first_row(const int operand, Tile tile) {
 }
 
 // Moves by `distance`, in rows and along K, within an aligned operand.
-address step_from(const int operand, address start, ivec2 distance) {
+address moved_by(const int operand, address start, ivec2 distance) {
     index row_stride = operand == A ? args.a.row_stride : args.b.row_stride;
     index k_stride = operand == A ? args.a.column_stride : args.b.column_stride;
     ivec2 moves = ALONG_K(operand) ? distance : distance.yx;  // lines, and elements within one

@@ -67,7 +67,8 @@ void main() {
     address start = advance(tile.c, index(tile.row) * args.n + tile.column * TILE_M,
                             PLANES * SIZE(PACKED_T));
     int count = min(TILE_N, args.n - tile.column) / MMA_K * PLANES * FRAGMENTS;
-    // On a CPU, opencl/stand_in.cl needs all subgroups in step, so some repeat the last fragment.
+    // On a CPU, opencl/stand_in.cl needs all subgroups in lockstep, so some repeat the last
+    // fragment.
     int end = IS_CPU != 0 ? ROUND_UP(count, THREADS / SUBGROUP_SIZE) : count;
     for (int turn = int(gl_SubgroupID); turn < end; turn += THREADS / SUBGROUP_SIZE) {
         int id = IS_CPU != 0 ? min(turn, count - 1) : turn;

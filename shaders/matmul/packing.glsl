@@ -1,5 +1,6 @@
 // The format that pack.comp writes and packed.comp reads. An operand is cut into panels of PART_M
-// (for B, PART_N) rows. A panel holds, for each step of MMA_K, PLANES planes of its fragments.
+// (for B, PART_N) rows. A panel holds, for each MMA_K terms along K, PLANES planes of its
+// fragments.
 //
 // A fragment is stored as its threads hold it, one after another. Reading it is then one wide,
 // coalesced load a thread, straight into the registers, and nobody needs to know which element is

@@ -1,6 +1,6 @@
 // The walk along K of the kernels that keep A and B in shared memory. Three things overlap: a slice
 // of TILE_K is on its way from memory to registers, the one before it is in shared memory, and the
-// operands of one step of STEP_K are in registers.
+// operands of one iteration, ITERATION_K deep, are in registers.
 // Defines: TILE_K; STAGES (2 has room to write the next slice while this one is read).
 
 // A slice is stored in lines that run the way its vectors do.
@@ -13,9 +13,9 @@ const int MOST_LOADS = MAX(LOADS(A), LOADS(B));
 
 // The kernel defines these.
 void stash(const int operand, int stage, int line, int vector, uvec4 bytes);
-void read_step(int stage, int k);  // from shared memory, into the registers of the next step
-void begin_step();                 // makes those the current ones
-void multiply_step(const int half_index);
+void read_operands(int stage, int k);  // from shared memory, into the next iteration's registers
+void begin_iteration();                // makes those the current ones
+void multiply_operands(const int half_index);
 
 uvec4 prefetched[2][MOST_LOADS];
 int slice_k;         // where the slice in flight starts
@@ -71,7 +71,7 @@ void prefetch(Tile tile, const bool ragged) {
                 fetch(operand, tile, first_row(operand, tile) + at.x, slice_k + at.y, ragged);
         } else {
             prefetched[operand][load] =
-                load_bytes(step_from(operand, cursors[operand], at), VECTOR_BYTES);
+                load_bytes(moved_by(operand, cursors[operand], at), VECTOR_BYTES);
         }
     }
 }
@@ -81,7 +81,7 @@ void prefetch(Tile tile, const bool ragged) {
 void prefetch_next(Tile tile, int end) {
     int distance = slice_k + TILE_K < end ? TILE_K : 0;
     slice_k += distance;
-    FOR_EACH_OPERAND cursors[operand] = step_from(operand, cursors[operand], ivec2(0, distance));
+    FOR_EACH_OPERAND cursors[operand] = moved_by(operand, cursors[operand], ivec2(0, distance));
     prefetch(tile, false);
 }
 
@@ -95,15 +95,15 @@ void stash_prefetched(int stage) {
     }
 }
 
-// Leaves the last step in registers, for the caller to overlap with its barrier.
-void multiply_all_but_last_step(int stage) {
-    UNROLL_TILE for (int k = STEP_K; k < TILE_K; k += STEP_K) {
-        begin_step();
-        read_step(stage, k);
-        multiply_step(0);
-        multiply_step(1);
+// Leaves the last iteration in registers, for the caller to overlap with its barrier.
+void multiply_all_but_last_iteration(int stage) {
+    UNROLL_TILE for (int k = ITERATION_K; k < TILE_K; k += ITERATION_K) {
+        begin_iteration();
+        read_operands(stage, k);
+        multiply_operands(0);
+        multiply_operands(1);
     }
-    begin_step();
+    begin_iteration();
 }
 
 // Shared memory is free again when this returns.
@@ -120,32 +120,32 @@ void walk(Tile tile) {
     slice_k = tile.k_start - TILE_K;
     FOR_EACH_OPERAND {
         ivec2 at = place(operand, own_line(operand), own_vector(operand));
-        cursors[operand] = step_from(operand, operand == A ? tile.a : tile.b,
+        cursors[operand] = moved_by(operand, operand == A ? tile.a : tile.b,
                                      at + ivec2(first_row(operand, tile), slice_k));
     }
     if (tile.k_start < last) prefetch_next(tile, last);
     barrier();
-    read_step(0, 0);
+    read_operands(0, 0);
 
     int stage = 0;
     [[dont_unroll]] for (int k = tile.k_start; k < last; k += TILE_K) {
         if (STAGES == 1) {
-            multiply_all_but_last_step(0);
+            multiply_all_but_last_iteration(0);
             barrier();
         }
         stash_prefetched(STAGES == 1 ? 0 : stage ^ 1);
         prefetch_next(tile, last);
         if (STAGES == 2) {
-            multiply_all_but_last_step(stage);
+            multiply_all_but_last_iteration(stage);
             stage ^= 1;
         }
-        multiply_step(0);
+        multiply_operands(0);
         barrier();
-        read_step(stage, 0);
-        multiply_step(1);
+        read_operands(stage, 0);
+        multiply_operands(1);
     }
-    multiply_all_but_last_step(stage);
-    multiply_step(0);
-    multiply_step(1);
+    multiply_all_but_last_iteration(stage);
+    multiply_operands(0);
+    multiply_operands(1);
     barrier();
 }

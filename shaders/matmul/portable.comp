@@ -1,12 +1,12 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // The product in plain arithmetic, for any dtype. A workgroup owns a TILE_M x TILE_N tile of C, and
-// each thread PART_M x PART_N of its sums, in 4 x 4 blocks spread over the tile. Shared memory
-// holds the operands as sums, K-major, so that four rows or columns are one read.
+// each thread PART_M x PART_N of its accumulators, in 4 x 4 blocks spread over the tile. Shared
+// memory holds the operands as ACC_T, K-major, so that four rows or columns are one read.
 #include "matmul/product.glsl"
 #include "matmul/operands.glsl"
 #include "matmul/epilogue.glsl"
-#define STEP_K 1
+#define ITERATION_K 1
 #include "matmul/pipeline.glsl"
 
 const int THREADS_M = TILE_M / PART_M, THREADS_N = TILE_N / PART_N;
@@ -14,8 +14,8 @@ const int THREADS_M = TILE_M / PART_M, THREADS_N = TILE_N / PART_N;
 #define PITCH(operand) (EXTENT(operand) + (ALONG_K(operand) ? RUN : 0))
 const int STAGE_SIZE = TILE_K * (PITCH(A) + PITCH(B));
 
-shared sum_t slices[STAGES * STAGE_SIZE];
-sum_t sums[PART_M][PART_N];
+shared acc_t slices[STAGES * STAGE_SIZE];
+acc_t acc[PART_M][PART_N];
 
 int slot(const int operand, int stage, int k, int row) {
     return stage * STAGE_SIZE + (operand == A ? 0 : TILE_K * PITCH(A)) + k * PITCH(operand) + row;
@@ -39,44 +39,44 @@ void stash(const int operand, int stage, int line, int vector, uvec4 bytes) {
         int along = vector * VECTOR + i;
         int at = ALONG_K(operand) ? slot(operand, stage, along, line)
                                   : slot(operand, stage, line, along);
-        slices[at] = sum_t(LANE(IN_T, bytes, i));
+        slices[at] = acc_t(LANE(IN_T, bytes, i));
     }
 }
 
-sum_t a[PART_M], b[PART_N], next_a[PART_M], next_b[PART_N];
+acc_t a[PART_M], b[PART_N], next_a[PART_M], next_b[PART_N];
 
-void read_step(int stage, int k) {
+void read_operands(int stage, int k) {
     [[unroll]] for (int i = 0; i < PART_M; i++) next_a[i] = slices[slot(A, stage, k, own_row(i))];
     [[unroll]] for (int j = 0; j < PART_N; j++)
         next_b[j] = slices[slot(B, stage, k, own_column(j))];
 }
 
-void begin_step() {
+void begin_iteration() {
     a = next_a;
     b = next_b;
 }
 
-void multiply_step(const int half_index) {
+void multiply_operands(const int half_index) {
     [[unroll]] for (int i = 0; i < PART_M; i++) if (2 * i / PART_M == half_index)
-        [[unroll]] for (int j = 0; j < PART_N; j++) sums[i][j] += a[i] * b[j];
+        [[unroll]] for (int j = 0; j < PART_N; j++) acc[i][j] += a[i] * b[j];
 }
 
 void main() {
     Tile tile = locate_tile(group_index());
     [[unroll]] for (int i = 0; i < PART_M; i++)
-        [[unroll]] for (int j = 0; j < PART_N; j++) sums[i][j] = sum_t(0);
+        [[unroll]] for (int j = 0; j < PART_N; j++) acc[i][j] = acc_t(0);
     walk(tile);
 
-    // The loop stays rolled and picks its sums by comparison, so that the epilogue is compiled once
-    // for a row while the sums stay in registers.
+    // The loop stays rolled and picks its accumulators by comparison, so that the epilogue is
+    // compiled once for a row while the accumulators stay in registers.
     [[dont_unroll]] for (int row = 0; row < PART_M; row++)
         [[unroll]] for (int j = 0; j < PART_N; j += RUN) {
             Run run;
             [[unroll]] for (int e = 0; e < RUN; e++) {
-                run.at[e] = sums[0][j + e];
-                // With a branch, LLVM would index the sums, and so keep them in memory.
+                run.at[e] = acc[0][j + e];
+                // With a branch, LLVM would index the accumulators, and so keep them in memory.
                 [[unroll]] for (int i = 1; i < PART_M; i++) {
-                    sum_t own = sums[i][j + e], earlier = run.at[e];
+                    acc_t own = acc[i][j + e], earlier = run.at[e];
                     run.at[e] = i == row ? own : earlier;
                 }
             }

@@ -1,11 +1,11 @@
 // What all matmul kernels share: their arguments, and which part of the product a tile is.
 // C = epilogue(A * B), where A is m x k and B is k x n, for each batch.
-// Defines: IN_T, SUM_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; OPERANDS (A, B, C and the epilogue's);
+// Defines: IN_T, ACC_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; OPERANDS (A, B, C and the epilogue's);
 // CONSTANTS (the epilogue's); A_CLAMPED, B_CLAMPED (a tile may reach past the edge);
 // WINDOWS (each row of A is a window of an image); and those of operands.glsl and epilogue.glsl.
 #include "core/prelude.glsl"
 
-#define sum_t VALUE(SUM_T)
+#define acc_t VALUE(ACC_T)
 
 struct Matrix {
     address start;

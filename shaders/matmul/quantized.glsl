@@ -1,4 +1,5 @@
-// A B of quantised weights, which are unpacked in registers. Its layout is in csrc/ops/matmul/quantized.h.
+// Reads an operand B of quantised weights, and unpacks them in registers. Its layout is in
+// csrc/ops/matmul/quantized.h.
 // Defines: BITS, GROUP_SIZE.
 
 struct Codes {
@@ -26,14 +27,14 @@ float scale_of(Codes codes) {
 
 // The n-th code less its zero point. Conversions are slow, so the code stays where it lies in the
 // mantissa, under an exponent that makes its last bit count 1.
-float steps_of(Codes codes, const int n) {
+float centred_code(Codes codes, const int n) {
     int place = n * BITS % 32, shift = place >= 16 ? 16 : 0, at = place - shift;
     uint exponent = uint(127 + 23 - at) << 23, mask = (1u << BITS) - 1u << at;
     // With two constants, the masking would take NVIDIA's driver two instructions.
     uint code = codes.words[n * BITS / 32] >> shift & mask | exponent + UNKNOWN_ZERO;
-    precise float steps =
+    precise float centred =
         uintBitsToFloat(code) - uintBitsToFloat((codes.group & 0xFFu) << at | exponent);
-    return steps;
+    return centred;
 }
 
 // For the kernels that work on tiles. A vector is fetched as it is stored, and unpacked only on its
@@ -48,7 +49,7 @@ uvec4 unpack_codes(uvec4 fetched) {
     Codes codes = Codes(fetched, fetched.z);
     uvec4 bytes = uvec4(0);
     [[unroll]] for (int n = 0; n < VECTOR; n += 2) {
-        vec2 pair = scale_of(codes) * vec2(steps_of(codes, n), steps_of(codes, n + 1));
+        vec2 pair = scale_of(codes) * vec2(centred_code(codes, n), centred_code(codes, n + 1));
         if (JOIN(id_, IN_T) == id_f16 && HAS_FLOAT16_ROUNDING != 0) {
             bytes[n / 2] = packHalf2x16(pair);
         } else {

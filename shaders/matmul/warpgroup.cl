@@ -51,63 +51,63 @@ INLINE void feed(int context, int operand, ulong map, int shift, int row, int fi
 }
 
 #if ELEMENT_SIZE == 1
-#define SUM_REGISTER "+r"
+#define ACC_REGISTER "+r"
 #define FORM "k32.s32.s8.s8"
 #define REST "%0, %1, keeps"
 #else
-#define SUM_REGISTER "+f"
+#define ACC_REGISTER "+f"
 #define FORM "k16.f32." TEXT(ELEMENT_T) "." TEXT(ELEMENT_T)
 #define REST "%0, %1, keeps, 1, 1, 1 - " TEXT(A_ALONG_K) ", 1 - " TEXT(B_ALONG_K)
 #endif
 
-// One of the four steps of a line.
-#define OPERAND(operand, at, step) \
-    (descriptor(at, BOX_BYTES) + (step) * (ALONG_K(operand) ? 32 : 16 * LINE_BYTES) / 16)
-#define STEP(sums, a_step, b_step, keeps)                                             \
-    MULTIPLY(TILE_N, FORM, REST, SUM_REGISTER, sums, OPERAND(0, own_rows, a_step), 0, \
-             OPERAND(1, STAGE(slice) + A_BYTES, b_step), keeps)
+// The descriptor of an operand in one of the four iterations along a line.
+#define OPERAND(operand, at, iteration) \
+    (descriptor(at, BOX_BYTES) + (iteration) * (ALONG_K(operand) ? 32 : 16 * LINE_BYTES) / 16)
+#define MULTIPLY_AT(acc, a_iteration, b_iteration, keeps)                                 \
+    MULTIPLY(TILE_N, FORM, REST, ACC_REGISTER, acc, OPERAND(0, own_rows, a_iteration), 0, \
+             OPERAND(1, STAGE(slice) + A_BYTES, b_iteration), keeps)
 
 #if PLANES == 2
-// The three larger of the four partial products, least first. Matrix units truncate their sums, so
-// those move on to float32 additions at once.
-#define SLICE(sums, is_first)         \
-    __typeof__(sums) partial;         \
-    begin_products();                 \
-    EACH(k, 2) {                      \
-        STEP(partial, k + 2, k, k)    \
-        STEP(partial, k, k + 2, 1)    \
-    }                                 \
-    EACH(k, 2) STEP(partial, k, k, 1) \
-    commit_products();                \
-    await_products(0);                \
-    PIN(SUM_REGISTER, partial);       \
-    arrive(EMPTY(slice));             \
-    EACH(i, COUNT(f32, sums)) ITEM(f32, sums, i) += ITEM(f32, partial, i)
-#define FINISH(sums)
+// The three larger of the four partial products, least first. Matrix units truncate their
+// accumulators, so those move on to float32 additions at once.
+#define SLICE(acc, is_first)                 \
+    __typeof__(acc) partial;                 \
+    begin_products();                        \
+    EACH(k, 2) {                             \
+        MULTIPLY_AT(partial, k + 2, k, k)    \
+        MULTIPLY_AT(partial, k, k + 2, 1)    \
+    }                                        \
+    EACH(k, 2) MULTIPLY_AT(partial, k, k, 1) \
+    commit_products();                       \
+    await_products(0);                       \
+    PIN(ACC_REGISTER, partial);              \
+    arrive(EMPTY(slice));                    \
+    EACH(i, COUNT(f32, acc)) ITEM(f32, acc, i) += ITEM(f32, partial, i)
+#define FINISH(acc)
 #else
 // One slice's products stay in flight while the next one's are started.
-#define SLICE(sums, is_first)      \
-    begin_products();              \
-    EACH(k, 4) STEP(sums, k, k, 1) \
-    commit_products();             \
-    await_products(1);             \
+#define SLICE(acc, is_first)             \
+    begin_products();                    \
+    EACH(k, 4) MULTIPLY_AT(acc, k, k, 1) \
+    commit_products();                   \
+    await_products(1);                   \
     if (!(is_first)) arrive(EMPTY(slice - 1))
-#define FINISH(sums)         \
-    await_products(0);       \
-    PIN(SUM_REGISTER, sums); \
+#define FINISH(acc)         \
+    await_products(0);      \
+    PIN(ACC_REGISTER, acc); \
     arrive(EMPTY(slice - 1))
 #endif
 
-#define Whole_native_multiply(T, sums, group, turn, count, slices)          \
+#define Whole_native_multiply(T, acc, group, turn, count, slices)           \
     {                                                                       \
         if (TURNS && turn > 0) await(TURN(group), (turn - 1) / 2);          \
         uint slice = slices;                                                \
-        PIN(SUM_REGISTER, sums);                                            \
+        PIN(ACC_REGISTER, acc);                                             \
         _Pragma("unroll 1") do {                                            \
             uint own_rows = STAGE(slice) + (TURNS ? 0 : group * BOX_BYTES); \
             await(FULL(slice), slice / STAGES);                             \
-            SLICE(sums, slice == slices);                                   \
+            SLICE(acc, slice == slices);                                    \
         } while (++slice != slices + count);                                \
         if (TURNS) arrive(TURN(1 - group));                                 \
-        FINISH(sums);                                                       \
+        FINISH(acc);                                                        \
     }

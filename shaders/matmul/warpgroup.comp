@@ -7,7 +7,7 @@
 // other two multiply them. They share each tile, or with TURNS they take every other one, so that
 // one's epilogue runs beside the other's products.
 // Defines: UNITS (the device's compute units); PLANES (1 or 2 if the operands are packed, else 0);
-// SHORT_EPILOGUE (it may be compiled once for each of a thread's sums).
+// SHORT_EPILOGUE (it may be compiled once for each of a thread's accumulators).
 #extension GL_KHR_shader_subgroup_shuffle : require
 #if PLANES
 #define PACKED_OPERANDS
@@ -33,7 +33,7 @@ void native_describe(const int operand, const address map, const address start, 
 // `slices` counts those of the workgroup's earlier tiles, and `shift` is in units of 16 bytes.
 void native_feed(const int operand, const address map, const int shift, const int row,
                  const int first, const int count, const int slices) {}
-void native_multiply(inout FRAGMENT_C(SUM_T) sums[FRAGMENTS_N], const int group, const int turn,
+void native_multiply(inout FRAGMENT_C(ACC_T) acc[FRAGMENTS_N], const int group, const int turn,
                      const int count, const int slices) {}
 
 int slices_of(Tile tile) {
@@ -70,16 +70,16 @@ void feed(const int operand, Matrix matrix, int rows, const bool along_k) {
 }
 
 #if SHORT_EPILOGUE && C_ALIGNED
-// Straight from the registers, which is up to a tenth quicker. Neighbouring lanes swap pairs, so
-// that one has a run in the left half of a fragment and the other in the right.
+// Stores straight from the registers, which is up to a tenth quicker. Neighbouring lanes swap
+// pairs, so that one has a run in the left half of a fragment and the other in the right.
 void store_from_registers(Tile tile) {
     int lane = int(gl_SubgroupInvocationID);
     bool odd = (lane & 1) != 0;
-    FOR_EACH_SUM [[unroll]] for (int h = 0; h < 2; h++) {
+    FOR_EACH_ACC [[unroll]] for (int h = 0; h < 2; h++) {
         Run run;
         [[unroll]] for (int e = 0; e < 2; e++) {
-            sum_t left = sums[i][j][4 * h + e], right = sums[i][j][4 * h + 2 + e];
-            sum_t theirs = subgroupShuffleXor(odd ? left : right, 1);
+            acc_t left = acc[i][j][4 * h + e], right = acc[i][j][4 * h + 2 + e];
+            acc_t theirs = subgroupShuffleXor(odd ? left : right, 1);
             run.at[e] = odd ? theirs : left;
             run.at[2 + e] = odd ? right : theirs;
         }
@@ -87,7 +87,7 @@ void store_from_registers(Tile tile) {
                   tile.column + j * MMA_N + lane % 2 * 8 + lane % 4 / 2 * RUN, run);
     }
 }
-#define store_sums store_from_registers
+#define store_acc store_from_registers
 #endif
 
 void main() {
@@ -102,9 +102,9 @@ void main() {
         FOR_EACH_TILE {
             tile = locate_tile(id);
             if (TURNS != 0 && turn % 2 != group) continue;
-            FOR_EACH_SUM sums[i][j] = FRAGMENT_C(SUM_T)(0);
-            native_multiply(sums[0], group, turn, slices_of(tile), slices);
-            store_sums(tile);
+            FOR_EACH_ACC acc[i][j] = FRAGMENT_C(ACC_T)(0);
+            native_multiply(acc[0], group, turn, slices_of(tile), slices);
+            store_acc(tile);
         }
     }
 }

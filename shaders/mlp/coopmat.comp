@@ -1,8 +1,9 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// A whole float16 network on subgroup-scope cooperative matrices, with float32 sums. Each subgroup
-// takes ROWS rows through every layer by itself. It holds a layer's input as fragments, so the
-// output can overwrite it in shared memory, and each fragment of weights is used for all the rows.
+// A whole float16 network on subgroup-scope cooperative matrices, with float32 accumulators. Each
+// subgroup takes ROWS rows through every layer by itself. It holds a layer's input as fragments, so
+// the output can overwrite it in shared memory, and each fragment of weights is used for all the
+// rows.
 #define TEAM SUBGROUP_SIZE
 #define TEAM_BARRIER subgroup_barrier
 void subgroup_barrier();
@@ -42,30 +43,30 @@ void clear_padding(const int outputs) {
 void run_layer(const int layer, const int inputs, const int outputs, const bool has_bias,
                address weights, address biases) {
 #define FOR_EACH_FRAGMENT UNROLL_TILE for (int i = 0; i < FRAGMENTS_M; i++)
-#define FOR_EACH_STEP UNROLL_TILE for (int k = 0; k < WIDTH; k += MMA_K) if (k < inputs)
+#define FOR_EACH_K UNROLL_TILE for (int k = 0; k < WIDTH; k += MMA_K) if (k < inputs)
     FRAGMENT_A(f16) x[FRAGMENTS_M][WIDTH / MMA_K];
-    FOR_EACH_STEP FOR_EACH_FRAGMENT
+    FOR_EACH_K FOR_EACH_FRAGMENT
         coopMatLoad(x[i][k / MMA_K], activations, slot(i * MMA_M, k / CHUNK), PITCH, ROW_MAJOR);
     subgroup_barrier();
 
     [[dont_unroll]] for (int column = 0; column < outputs; column += MMA_N) {
-        FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0), sums[FRAGMENTS_M];
+        FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0), acc[FRAGMENTS_M];
         if (has_bias) bias = load_biases(biases, column);
-        FOR_EACH_FRAGMENT sums[i] = bias;
+        FOR_EACH_FRAGMENT acc[i] = bias;
         // NVIDIA's GPUs have the registers to ask for all of them at once.
         FRAGMENT_B(f16) w[WIDTH / MMA_K];
 #define LOAD_WEIGHTS w[k / MMA_K] = load_weights(weights, inputs, column & -MMA_N, k)
-        if (SAME_LAYOUTS != 0) FOR_EACH_STEP LOAD_WEIGHTS;
-        FOR_EACH_STEP {
+        if (SAME_LAYOUTS != 0) FOR_EACH_K LOAD_WEIGHTS;
+        FOR_EACH_K {
             if (SAME_LAYOUTS == 0) LOAD_WEIGHTS;
-            FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k / MMA_K], w[k / MMA_K], sums[i]);
+            FOR_EACH_FRAGMENT acc[i] = coopMatMulAdd(x[i][k / MMA_K], w[k / MMA_K], acc[i]);
         }
         FOR_EACH_FRAGMENT {
-            FOR_EACH_ELEMENT(bias, sums[i][e] = activate(layer, sums[i][e]))
+            FOR_EACH_ELEMENT(bias, acc[i][e] = activate(layer, acc[i][e]))
             if (layer == SOFTMAX_LAYER)
-                coopMatStore(sums[i], activations, slot(i * MMA_M, column / 4), PITCH, ROW_MAJOR);
+                coopMatStore(acc[i], activations, slot(i * MMA_M, column / 4), PITCH, ROW_MAJOR);
             else
-                coopMatStore(as_matrix(narrowed(sums[i])), activations,
+                coopMatStore(as_matrix(narrowed(acc[i])), activations,
                              slot(i * MMA_M, column / CHUNK),
                              PITCH, ROW_MAJOR);
         }

@@ -2,7 +2,8 @@
 #extension GL_GOOGLE_include_directive : require
 // A float16 network on cooperative vectors, with a row a thread and a tile a subgroup.
 // Defines: those of network.glsl and thread.glsl; DEPTH; STAGED (rows are so long that they should
-// pass through shared memory). With those of ids.glsl it runs a bank whose rows are not grouped:
+// pass through shared memory). With those of group_ids.glsl it runs a bank whose rows are not
+// grouped:
 // it takes the tiles that ask for one or two networks, and marks the others as left.
 #include "core/prelude.glsl"
 #ifdef ID_T
@@ -82,7 +83,7 @@ bool run_vectors(Tile tile, index own_row) {
 void run_tile(Tile tile) {
     index place = tile.start + int(gl_SubgroupInvocationID), row = row_at(place, tile.end);
     if (run_vectors(tile, row) || place >= tile.end) return;
-    // Again with float32 sums, and in so few registers that the usual path loses none.
+    // Again with float32 accumulators, and in so few registers that the usual path loses none.
     for (int k = unknown_zero(tile.weights); k < INPUTS; k++)
         network_values[k] =
             CONVERT(f16, LOAD(X_T, args.x, row * args.row_stride + k * args.column_stride));

@@ -1,6 +1,7 @@
 // What running and training a network on cooperative matrices share.
 // Defines: BY_THREAD (each thread's elements of a fragment of weights lie side by side);
-// SAME_LAYOUTS (float16 and float32 sums keep a thread's eight elements in the same places).
+// SAME_LAYOUTS (float16 and float32 accumulators keep a thread's eight elements in the same
+// places).
 #include "core/matrices.glsl"
 #include "core/repeat.glsl"
 
@@ -38,14 +39,14 @@ FRAGMENT_C(f32) load_biases(address biases, int first) {
     return b;
 }
 
-// Sums narrowed to float16. NVIDIA's driver converts a matrix element by element, at a sixteenth
-// of the rate of pairs, so there they are plain words.
+// Accumulators narrowed to float16. NVIDIA's driver converts a matrix element by element, at a
+// sixteenth of the rate of pairs, so there they are plain words.
 #if SAME_LAYOUTS
 #define Narrow uvec4
 
-Narrow narrowed(FRAGMENT_C(f32) sums) {
+Narrow narrowed(FRAGMENT_C(f32) acc) {
     Narrow words;
-    WRITE_OUT(4, k, words[k] = packHalf2x16(vec2(sums[2 * k], sums[2 * k + 1])))
+    WRITE_OUT(4, k, words[k] = packHalf2x16(vec2(acc[2 * k], acc[2 * k + 1])))
     return words;
 }
 
@@ -68,7 +69,7 @@ Narrow from_matrix(FRAGMENT_C(f16) matrix) {
 }
 #else
 #define Narrow FRAGMENT_C(f16)
-Narrow narrowed(FRAGMENT_C(f32) sums) { return Narrow(sums); }
+Narrow narrowed(FRAGMENT_C(f32) acc) { return Narrow(acc); }
 #define MAP(a, b, value)                                                      \
     {                                                                         \
         FRAGMENT_C(f32) xs = FRAGMENT_C(f32)(a), ys = FRAGMENT_C(f32)(b);     \

@@ -1,7 +1,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // The two passes of a counting sort of rows by network. The first counts. The second, after
-// starts.comp has turned the counts into cursors, gives each row its place in the order.
+// group_starts.comp has turned the counts into cursors, gives each row its place in the order.
 // Defines: PLACES (the second pass); ITEMS (rows a thread); LOCAL_SLOTS (if not 0, there are no
 // more networks than this, and a workgroup adds up its own rows first); STRETCH (if not 0, only
 // stretches of this many rows that are marked as left take part); NAN_T (the results' dtype, if the

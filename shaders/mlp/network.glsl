@@ -1,6 +1,7 @@
 // What the fused network kernels share: their arguments, their layers and their tiles of rows.
 // Defines: those of rows.glsl; OUTPUTS; WIDTH (room for the widest layer); ROWS (in a tile);
-// IN_BANK; CHECKS_OVERFLOW; and the list LAYERS of LAYER(id, repeats, inputs, outputs, activation, bias).
+// IN_BANK; CHECKS_OVERFLOW; and the list LAYERS of LAYER(id, repeats, inputs, outputs, activation,
+// bias).
 #include "core/math.glsl"
 
 struct Arguments {
@@ -24,7 +25,8 @@ struct Arguments {
 // activation would hide it.
 bool suspect = false;
 
-// An exponential leaves float16's range from small sums, so there infinity is an ordinary output.
+// An exponential leaves float16's range from small pre-activations, so there infinity is an
+// ordinary output.
 bool ends_in_exp() {
     bool found;
 #define LAYER(id, repeats, inputs, outputs, name, bias) found = IS(name, exp);
@@ -69,7 +71,7 @@ index tile_count() {
     return LOAD(i32, args.first_tiles, args.members) - LOAD(i32, args.first_tiles, 0);
 }
 
-// As mlp/group_rows.comp describes it.
+// Reads the tile that mlp/group_rows.comp has described.
 Tile find_tile(index number) {
     uvec4 words = load_bytes(advance(args.tiles, LOAD(i32, args.first_tiles, 0) + number, 8), 8);
     int member = int(words.y & 0xFFFF) - args.first_slot;
@@ -82,7 +84,7 @@ index tile_count() { return (args.rows - 1) / ROWS + 1; }
 Tile find_tile(index number) { return Tile(number * ROWS, args.rows, args.weights, args.biases); }
 #endif
 
-// A chunk of the output, or half of one.
+// Stores a chunk of the output, or half of one.
 void store_run(index row, int column, const int length, uvec4 bytes) {
     const int size = SIZE(NET_T);
     address at = advance(args.y, row * OUTPUTS + column, size);

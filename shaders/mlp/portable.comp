@@ -41,10 +41,10 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
     int first_column = int(gl_LocalInvocationIndex / ROW_THREADS) * PART_COLUMNS;
     bool busy = first_column < outputs;
 
-    float sums[PART_ROWS][PART_COLUMNS];
+    float acc[PART_ROWS][PART_COLUMNS];
     [[unroll]] for (int j = 0; j < PART_COLUMNS; j++) {
         float bias = has_bias && busy ? LOAD(f32, biases, first_column + j) : 0;
-        [[unroll]] for (int i = 0; i < PART_ROWS; i++) sums[i][j] = bias;
+        [[unroll]] for (int i = 0; i < PART_ROWS; i++) acc[i][j] = bias;
     }
     [[dont_unroll]] for (int k = 0; busy && k < inputs; k += 4) {
         vec4 x[PART_ROWS];
@@ -55,7 +55,7 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
             uvec4 bytes = load_bytes(advance(block, j * BLOCK, SIZE(NET_T)), 4 * SIZE(NET_T));
             vec4 w = four_of(bytes, 0);
             [[unroll]] for (int i = 0; i < PART_ROWS; i++)
-                [[unroll]] for (int e = 0; e < 4; e++) sums[i][j] += x[i][e] * w[e];
+                [[unroll]] for (int e = 0; e < 4; e++) acc[i][j] += x[i][e] * w[e];
         }
     }
     barrier();
@@ -64,7 +64,7 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
     [[unroll]] for (int i = 0; i < PART_ROWS; i++)
         [[unroll]] for (int j = 0; j < PART_COLUMNS; j += 4)
             activations[(first_column + j) / 4][first_row + i * ROW_THREADS] =
-                vec4(sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]);
+                vec4(acc[i][j], acc[i][j + 1], acc[i][j + 2], acc[i][j + 3]);
 
     // From shared memory, so that the loop can stay rolled and the activation is compiled once.
     [[dont_unroll]] for (int part = 0; part < PART_ROWS * PART_COLUMNS / 4; part++) {

@@ -2,7 +2,8 @@
 #extension GL_GOOGLE_include_directive : require
 // Finds the order in which a subgroup holds a block of weights. It reads a block that holds its own
 // positions, and writes each thread's eight elements side by side; or nothing, if it has not eight.
-// After those it writes the positions again, if operands and sums have the layout of quads.comp.
+// After those it writes the positions again, if operands and accumulators have the layout of
+// quads.comp.
 // Defines: TRY_QUADS.
 #include "core/prelude.glsl"
 
@@ -33,13 +34,13 @@ void main() {
     }
 #if TRY_QUADS
     FRAGMENT_A(f16) x;
-    FRAGMENT_C(f32) sums = FRAGMENT_C(f32)(0);
+    FRAGMENT_C(f32) acc = FRAGMENT_C(f32)(0);
     coopMatLoad(x, Halves(args.positions).values, 0, BLOCK, ROW_MAJOR);
     uint lane = gl_SubgroupInvocationID;
-    for (int e = 0; e < 8 && x.length() == 8 && sums.length() == 8; e++) {
+    for (int e = 0; e < 8 && x.length() == 8 && acc.length() == 8; e++) {
         uint expected = (lane / 4 + e / 4 * 8) * BLOCK + lane % 4 * 2 + e % 2 + e / 2 % 2 * 8;
-        if (uint(x[e]) == expected) sums[e] = expected;
+        if (uint(x[e]) == expected) acc[e] = expected;
     }
-    coopMatStore(sums, Floats(args.order).values, BLOCK * BLOCK, BLOCK, ROW_MAJOR);
+    coopMatStore(acc, Floats(args.order).values, BLOCK * BLOCK, BLOCK, ROW_MAJOR);
 #endif
 }

@@ -1,9 +1,10 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// A whole float16 network in registers, with float32 sums, where probe.comp has found the layout of
-// NVIDIA's 16 x 16 fragments. A thread has rows lane / 4 and 8 more of each, and by quads.glsl the
-// columns that one load fetches. So rows need no shared memory: not on the way in, between layers,
-// or on the way out. A subgroup takes a tile of ROWS rows, or in a bank several in turn.
+// A whole float16 network in registers, with float32 accumulators, where probe.comp has found the
+// layout of NVIDIA's 16 x 16 fragments. A thread has rows lane / 4 and 8 more of each, and by
+// quads.glsl the columns that one load fetches. So rows need no shared memory: not on the way in,
+// between layers, or on the way out. A subgroup takes a tile of ROWS rows, or in a bank several in
+// turn.
 // Defines: those of network.glsl; ACROSS (blocks in WIDTH); WRITTEN_OUT (no loop over layers).
 #include "core/prelude.glsl"
 #include "mlp/network.glsl"
@@ -50,7 +51,7 @@ void set_operands(int k) {
 }
 
 // The matrix units give NaN a positive sign, so a maximum of the bits keeps it.
-float activate_sum(const int layer, float sum) {
+float activate_acc(const int layer, float sum) {
     return is_relu(layer) ? intBitsToFloat(max(floatBitsToInt(sum), 0)) : activate(layer, sum);
 }
 
@@ -60,16 +61,16 @@ void compute_block(const int layer, const int inputs, const int outputs, const b
     int column = start + run * QUAD + (j * BLOCK - start) / 4;  // the first of this thread's four
     vec4 bias = vec4(0);
     if (has_bias) bias = uintBitsToFloat(load_bytes(advance(tile.biases, column, 4), 16));
-    FRAGMENT_C(f32) sums[FRAGMENTS_M];
+    FRAGMENT_C(f32) acc[FRAGMENTS_M];
     FRAGMENT_B(f16) w;
-    FOR_EACH_FRAGMENT WRITE_OUT(8, e, sums[i][e] = bias[e % 4])
+    FOR_EACH_FRAGMENT WRITE_OUT(8, e, acc[i][e] = bias[e % 4])
     REPEAT(ACROSS, k, if (k * BLOCK < inputs) {
         w = load_weights(tile.weights, inputs, j * BLOCK, k * BLOCK);
-        FOR_EACH_FRAGMENT sums[i] = coopMatMulAdd(x[i][k], w, sums[i]);
+        FOR_EACH_FRAGMENT acc[i] = coopMatMulAdd(x[i][k], w, acc[i]);
     })
     FOR_EACH_FRAGMENT {
-        WRITE_OUT(8, e, sums[i][e] = activate_sum(layer, sums[i][e]))
-        uvec4 words = narrowed(sums[i]);
+        WRITE_OUT(8, e, acc[i][e] = activate_acc(layer, acc[i][e]))
+        uvec4 words = narrowed(acc[i]);
         // Computed padding is not zero: think of sigmoid, or of infinity times a zero weight.
         if (outputs < start + 4 * run) words &= keep_bytes(uvec4(~0u), 2 * (outputs - column)).xyxy;
         WRITE_OUT(4, n, values[2 * i + n / 2][2 * j + n % 2] = words[n])
@@ -111,7 +112,7 @@ void main() {
     const int SUBGROUPS = THREADS / SUBGROUP_SIZE;
     index first = index(group_index()) * args.tiles_a_group, number = first + int(gl_SubgroupID);
     index last = min(first + args.tiles_a_group, tile_count()) - 1;
-    // On a CPU, opencl/stand_in.cl needs all subgroups in step, so some run an empty tile.
+    // On a CPU, opencl/stand_in.cl needs all subgroups in lockstep, so some run an empty tile.
     index limit = last + (IS_CPU != 0 ? int(gl_SubgroupID) : 0);
     if (number > limit) return;
     Tile tile;

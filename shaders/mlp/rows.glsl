@@ -20,7 +20,7 @@ const int CHUNK = 16 / SIZE(NET_T);
 // Whether this thread has loaded a finite input that float16 cannot hold.
 bool input_overflows = false;
 
-// A chunk or half of one, zero past the last input. It has no branch, so loads overlap.
+// Loads a chunk or half of one, zero past the last input. It has no branch, so loads overlap.
 uvec4 load_run(index row, int column, const int length) {
     index offset = row * args.row_stride;
     uvec4 bytes = uvec4(0);

@@ -1,7 +1,8 @@
 // A network as a function of one thread, under any control flow:
 //   void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS])
-// On cooperative vectors, sums are float16. A thread whose sums are not all finite starts again in
-// plain arithmetic, so that NaN and infinity come out only where float32 sums give them.
+// On cooperative vectors, accumulators are float16. A thread whose results are not all finite
+// starts again in plain arithmetic, so that NaN and infinity come out only where float32
+// accumulators give them.
 //
 // It may be included once for each of several networks, and undefines all of these.
 // Defines: NETWORK; THREAD_T (its dtype); THREAD_INPUTS, THREAD_OUTPUTS, THREAD_WIDTH (the widest),
@@ -14,9 +15,10 @@
 
 // Written out, the values stay in registers. That pays only where this is the usual path.
 #if THREAD_VECTORS || THREAD_WIDTH > 64 || IS_CPU
-#define EACH_INPUT(k, zero, step) [[dont_unroll]] for (int k = zero; k < THREAD_WIDTH; k += step)
+#define EACH_INPUT(k, zero, stride) \
+    [[dont_unroll]] for (int k = zero; k < THREAD_WIDTH; k += stride)
 #else
-#define EACH_INPUT(k, zero, step) [[unroll]] for (int k = 0; k < THREAD_WIDTH; k += step)
+#define EACH_INPUT(k, zero, stride) [[unroll]] for (int k = 0; k < THREAD_WIDTH; k += stride)
 #endif
 
 float OWN(_values)[THREAD_WIDTH], OWN(_results)[THREAD_WIDTH];
@@ -29,13 +31,13 @@ float OWN(_activate)(const int layer, float x) {
     return x;
 }
 
-// From the values to the results, without the activation of the last layer.
+// Runs one layer, from the values to the results, without the activation of the last layer.
 void OWN(_layer)(const int layer, const int inputs, const int outputs, const bool has_bias,
                  address weights, address biases) {
     const int PER_LOAD = 16 / SIZE(THREAD_T), AT_ONCE = 4;
     int zero = unknown_zero(weights);
     [[dont_unroll]] for (int first = zero; first < outputs; first += AT_ONCE) {
-        vec4 sums = has_bias ? uintBitsToFloat(load_bytes(advance(biases, first, 4), 16)) : vec4(0);
+        vec4 acc = has_bias ? uintBitsToFloat(load_bytes(advance(biases, first, 4), 16)) : vec4(0);
         EACH_INPUT(k, zero, PER_LOAD) {
             if (k >= inputs) break;
             [[unroll]] for (int j = 0; j < AT_ONCE; j++) {
@@ -45,14 +47,14 @@ void OWN(_layer)(const int layer, const int inputs, const int outputs, const boo
                 uvec4 w = load_bytes(advance(weights, at, SIZE(THREAD_T)), 16);
                 [[unroll]] for (int e = 0; e < PER_LOAD; e++) {
                     float value = OWN(_values)[min(k + e, THREAD_WIDTH - 1)];
-                    if (k + e < inputs) sums[j] += value * LANE(THREAD_T, w, e);
+                    if (k + e < inputs) acc[j] += value * LANE(THREAD_T, w, e);
                 }
             }
         }
         UNROLL_TILE for (int j = 0; j < AT_ONCE; j++)
             if (first + j < outputs)
                 OWN(_results)[first + j] = layer == THREAD_DEPTH - 1
-                    ? sums[j] : ROUNDED(OWN(_activate)(layer, sums[j]));
+                    ? acc[j] : ROUNDED(OWN(_activate)(layer, acc[j]));
     }
     if (layer == THREAD_DEPTH - 1) return;
     EACH_INPUT(k, zero, 1) if (k < outputs) OWN(_values)[k] = OWN(_results)[k];
@@ -86,15 +88,15 @@ VECTOR(THREAD_OUTPUTS) OWN(_on_vectors)(address memory, VECTOR(THREAD_INPUTS) v0
     return JOIN(v, THREAD_DEPTH);
 }
 
-// Gives the last layer's sums, and whether they are finite.
+// Gives the last layer's pre-activations, and whether they are finite.
 bool OWN(_try_vectors)(address memory, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
     VECTOR(THREAD_INPUTS) inputs;
     [[unroll]] for (int k = 0; k < THREAD_INPUTS; k++) inputs[k] = float16_t(x[k]);
-    VECTOR(THREAD_OUTPUTS) sums = OWN(_on_vectors)(memory, inputs, false);
+    VECTOR(THREAD_OUTPUTS) acc = OWN(_on_vectors)(memory, inputs, false);
     f16vec2 zeros = f16vec2(0);
     [[unroll]] for (int j = 0; j < THREAD_OUTPUTS; j += 2)
-        zeros = fma(f16vec2(sums[j], sums[min(j + 1, THREAD_OUTPUTS - 1)]), f16vec2(0), zeros);
-    EACH_OUTPUT y[j] = float(sums[j]);
+        zeros = fma(f16vec2(acc[j], acc[min(j + 1, THREAD_OUTPUTS - 1)]), f16vec2(0), zeros);
+    EACH_OUTPUT y[j] = float(acc[j]);
     return !isnan(zeros.x + zeros.y);
 }
 #endif

@@ -73,14 +73,14 @@ INLINE void load_runs(Context context, u32 *words, local u8 *at, uint stride, bo
     words[3] = loaded[3];
 }
 
-// For eight columns of the sums.
-#define MULTIPLY_HALF(T, r, a, b, c, h)                                                     \
-    {                                                                                       \
-        u32 left[] = {a.words[0], a.words[2], a.words[1], a.words[3]};                      \
-        u32 right[] = {b.words[h], b.words[h + 1]};                                         \
-        __typeof__(c.e[0]) sums[] = {c.e[h], c.e[h + 1], c.e[h + 4], c.e[h + 5]};           \
-        mma_##T(sums, left, right);                                                         \
-        r.e[h] = sums[0], r.e[h + 1] = sums[1], r.e[h + 4] = sums[2], r.e[h + 5] = sums[3]; \
+// For eight columns of the accumulator.
+#define MULTIPLY_HALF(T, r, a, b, c, h)                                                 \
+    {                                                                                   \
+        u32 left[] = {a.words[0], a.words[2], a.words[1], a.words[3]};                  \
+        u32 right[] = {b.words[h], b.words[h + 1]};                                     \
+        __typeof__(c.e[0]) acc[] = {c.e[h], c.e[h + 1], c.e[h + 4], c.e[h + 5]};        \
+        mma_##T(acc, left, right);                                                      \
+        r.e[h] = acc[0], r.e[h + 1] = acc[1], r.e[h + 4] = acc[2], r.e[h + 5] = acc[3]; \
     }
 #define Whole_OpCooperativeMatrixMulAddKHR(T, r, a, b, c) \
     MULTIPLY_HALF(T, r, a, b, c, 0) MULTIPLY_HALF(T, r, a, b, c, 2)

@@ -28,7 +28,7 @@ INLINE void create_barrier(uint at, uint arrivals) {
                  :: "r"(at), "r"(arrivals) : "memory");
 }
 
-// Once for the whole subgroup.
+// Arrives once for the whole subgroup.
 INLINE void arrive(uint at) {
     asm volatile("{.reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}"
                  :: "r"(at), "r"(LANE) : "memory");
@@ -39,7 +39,7 @@ INLINE void arrive_with_bytes(uint at, uint bytes) {
                  :: "r"(at), "r"(bytes) : "memory");
 }
 
-// Until the barrier has completed for time number `round`, from 0; or at once for -1. A wait that
+// Waits until the barrier has completed phase `round`, from 0; or not at all for -1. A wait that
 // passes 2^36 ns, about a minute, ends the kernel with a fault, so that nothing can hang the GPU.
 INLINE void await(uint at, uint round) {
     asm volatile("{.reg .pred p; .reg .u32 tries; .reg .u64 start, now;\n"
@@ -68,7 +68,8 @@ INLINE void await(uint at, uint round) {
 #define SET_LONG(field, text, value) SET_FIELD(field ".shared::cta.b1024.b64", text, "l", value)
 
 // One subgroup writes the map of a matrix of `lines` lines, `length` elements long and `pitch`
-// bytes apart, through MAP_BYTES at `draft`. A third axis moves the matrix in steps of 16 bytes.
+// bytes apart, through MAP_BYTES at `draft`. A third axis moves the matrix by multiples of 16
+// bytes.
 INLINE void describe(ulong map, uint draft, ulong start, uint element_size, uint length, uint lines,
                      ulong pitch, uint box_lines) {
     asm volatile("st.shared.u32 [%0], 0;" :: "r"(draft + 4 * LANE) : "memory");
@@ -97,7 +98,7 @@ INLINE void describe(ulong map, uint draft, ulong start, uint element_size, uint
                  :: "l"(map) : "memory");
 }
 
-// Its bytes count towards the barrier.
+// Starts the copy of a box, whose bytes count towards the barrier.
 INLINE void copy_box(uint to, ulong map, int element, int line, int shift, uint barrier_at) {
     asm volatile(LATER "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                        " [%0], [%1, {%2, %3, %4}], [%5];"
@@ -107,8 +108,8 @@ INLINE void copy_box(uint to, ulong map, int element, int line, int shift, uint 
 
 // ---- Products ----
 
-// Of an operand in shared memory. Where its lines run across K, each 64 of its rows are one box of
-// `box_bytes`.
+// The matrix descriptor of an operand in shared memory. Where its lines run across K, each 64 of
+// its rows are one box of `box_bytes`.
 INLINE ulong descriptor(uint at, uint box_bytes) {
     const ulong swizzled = 1ul << 62, eight_lines = 8 * LINE_BYTES;
     return swizzled | eight_lines / 16 << 32 | (at / 16 % 0x4000 + (box_bytes / 16 << 16));
@@ -122,16 +123,16 @@ INLINE ulong descriptor(uint at, uint box_bytes) {
 #define PIN(constraint, row) \
     EACH(j, COLUMNS(row)) EACH(i, 8) asm volatile("" : constraint(row.e[j].e[i]) :: "memory")
 
-// A subgroup's 16 rows of the sums lie in its registers like a row of fragments.
-#define SUMS_16(c, m) \
+// A subgroup's 16 rows of the accumulator lie in its registers like a row of fragments.
+#define ACC_16(c, m) \
     c(m.e[0]), c(m.e[1]), c(m.e[4]), c(m.e[5]), c(m.e[2]), c(m.e[3]), c(m.e[6]), c(m.e[7])
-#define FOUR(c, row, j)                             \
-    SUMS_16(c, row.e[j]), SUMS_16(c, row.e[j + 1]), \
-    SUMS_16(c, row.e[j + 2]), SUMS_16(c, row.e[j + 3])
-#define SUMS_64(c, row) FOUR(c, row, 0)
-#define SUMS_128(c, row) SUMS_64(c, row), FOUR(c, row, 4)
-#define SUMS_192(c, row) SUMS_128(c, row), FOUR(c, row, 8)
-#define SUMS_256(c, row) SUMS_192(c, row), FOUR(c, row, 12)
+#define FOUR(c, row, j)                           \
+    ACC_16(c, row.e[j]), ACC_16(c, row.e[j + 1]), \
+    ACC_16(c, row.e[j + 2]), ACC_16(c, row.e[j + 3])
+#define ACC_64(c, row) FOUR(c, row, 0)
+#define ACC_128(c, row) ACC_64(c, row), FOUR(c, row, 4)
+#define ACC_192(c, row) ACC_128(c, row), FOUR(c, row, 8)
+#define ACC_256(c, row) ACC_192(c, row), FOUR(c, row, 12)
 #define TWO(d, a, b) "%" #d #a ",%" #d #b ","
 #define TEN(d) TWO(d, 0, 1) TWO(d, 2, 3) TWO(d, 4, 5) TWO(d, 6, 7) TWO(d, 8, 9)
 #define NAMES_64 "%7,%8,%9," TEN(1) TEN(2) "%30,%31,%32,%33,%34,%35,%36,%37,%38"
@@ -140,8 +141,9 @@ INLINE ulong descriptor(uint at, uint box_bytes) {
 #define NAMES_256 \
     NAMES_192 ",%103,%104,%105,%106,%107,%108,%109," TEN(11) TEN(12) "%130,%131,%132,%133,%134"
 
-// Starts row = A * B + (keeps ? row : 0), for 64 x n sums. `form` has K and the types, and `rest`
-// the operands after the sums, of which %0 is A's descriptor, %1 B's, and %3 to %6 are A's words.
+// Starts row = A * B + (keeps ? row : 0), for a 64 x n accumulator. `form` has K and the types, and
+// `rest` the operands after the accumulator, of which %0 is A's descriptor, %1 B's, and %3 to %6
+// are A's words.
 #define MULTIPLY(n, form, rest, constraint, row, a, words, b, keeps) \
     MULTIPLY_(n, form, rest, constraint, row, a, words, b, keeps)
 #define MULTIPLY_(n, form, rest, constraint, row, a, words, b, keeps)                           \
@@ -152,5 +154,5 @@ INLINE ulong descriptor(uint at, uint box_bytes) {
         asm volatile(LATER "{.reg .pred keeps; setp.ne.u32 keeps, %2, 0; "                      \
                      "wgmma.mma_async.sync.aligned.m64n" #n form " {" NAMES_##n "}, " rest ";}" \
                      : "+l"(a_), "+l"(b_), "+r"(keeps_), "+r"(w_.x), "+r"(w_.y), "+r"(w_.z),    \
-                       "+r"(w_.w), SUMS_##n(constraint, row));                                  \
+                       "+r"(w_.w), ACC_##n(constraint, row));                                   \
     }

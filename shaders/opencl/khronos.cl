@@ -37,7 +37,7 @@
 #define STORE_FRAGMENT_global(m, at, stride, layout, use) \
     MOVE(store_global_##layout##_##use, global, ELEMENT_##use, m, at, stride)
 
-void multiply_add(private u32 *a, private u32 *b, private u32 *sums);
+void multiply_add(private u32 *a, private u32 *b, private u32 *acc);
 #define Whole_OpCooperativeMatrixMulAddKHR(T, r, a, b, c) \
     r = c;                                                \
     multiply_add(a.words, b.words, r.words)

@@ -46,19 +46,19 @@ OUT_OF_LINE uint4 pick_pairs(const local Offer *rows, uint lane, bool transposes
 
 // A lane offers its four words of A, and then its two of B. Each word is an eighth of a row of A or
 // of a column of B, and the four lanes of a group hold the eighths of each half in turn.
-#define DEFINE_PRODUCT(name, Sums, Element, value_of)                                         \
-    OUT_OF_LINE Sums name(const local Offer *lanes, uint lane) {                              \
-        Sums sums = 0;                                                                        \
-        for (int i = 0; i < 4; i++) {                                                         \
-            uint row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;                   \
-            for (int eighth = 0; eighth < 8; eighth++) {                                      \
-                u32 a = lanes[row % 8 * 4 + eighth % 4][row / 8 + eighth / 4 * 2];            \
-                u32 b = lanes[column * 4 + eighth % 4][4 + eighth / 4];                       \
-                EACH(k, COUNT(Element, a))                                                    \
-                    sums[i] += value_of(ITEM(Element, a, k)) * value_of(ITEM(Element, b, k)); \
-            }                                                                                 \
-        }                                                                                     \
-        return sums;                                                                          \
+#define DEFINE_PRODUCT(name, Acc, Element, value_of)                                         \
+    OUT_OF_LINE Acc name(const local Offer *lanes, uint lane) {                              \
+        Acc acc = 0;                                                                         \
+        for (int i = 0; i < 4; i++) {                                                        \
+            uint row = lane / 4 + i / 2 * 8, column = lane % 4 * 2 + i % 2;                  \
+            for (int eighth = 0; eighth < 8; eighth++) {                                     \
+                u32 a = lanes[row % 8 * 4 + eighth % 4][row / 8 + eighth / 4 * 2];           \
+                u32 b = lanes[column * 4 + eighth % 4][4 + eighth / 4];                      \
+                EACH(k, COUNT(Element, a))                                                   \
+                    acc[i] += value_of(ITEM(Element, a, k)) * value_of(ITEM(Element, b, k)); \
+            }                                                                                \
+        }                                                                                    \
+        return acc;                                                                          \
     }
 #define FROM_BFLOAT16(x) as_float((uint)x << 16)
 DEFINE_PRODUCT(product_f16, float4, f16, widen)

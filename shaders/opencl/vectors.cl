@@ -8,7 +8,7 @@
 #define SET(T, r, value) EACH(i, COUNT(T, r)) put(&ITEM(T, r, i), value)
 // What T is computed in.
 #define REAL(T) __typeof__(widen((T){0}))
-// Over k.
+// Sums `term` over k.
 #define SUM(T, count, term) ({ REAL(T) sum = 0; EACH(k, count) sum += term; sum; })
 #define DOT(T, a, b) SUM(T, COUNT(T, a), GET(T, a, k) * GET(T, b, k))
 

@@ -4,10 +4,10 @@
 // and back by itself. For a layer's weight gradient they trade places through shared memory: a
 // subgroup then takes all ROWS rows, for one block of inputs and some blocks of outputs.
 // Defines: DOWN, ALL_DOWN, ACROSS (the fragments in TEAM_ROWS, ROWS and WIDTH); TILES (in shared
-// memory; with one, inputs and gradients take turns); CONVERTS (sums become operands without
-// passing through shared memory); ROLLED (a layer's results pass through it, so that its loop need
-// not be written out); ONLY_RELU and PAIRWISE (no activation but ReLU, or but that and hardswish);
-// and those of weight_gradient.glsl.
+// memory; with one, inputs and gradients take turns); CONVERTS (accumulators become operands
+// without passing through shared memory); ROLLED (a layer's results pass through it, so that its
+// loop need not be written out); ONLY_RELU and PAIRWISE (no activation but ReLU, or but that and
+// hardswish); and those of weight_gradient.glsl.
 #define TEAM SUBGROUP_SIZE
 #define TEAM_BARRIER subgroup_barrier
 void subgroup_barrier();
@@ -77,17 +77,17 @@ void load_operands(int tile, int layer) {
     subgroup_barrier();
 }
 
-FRAGMENT_C(f32) sums[DOWN];
+FRAGMENT_C(f32) acc[DOWN];
 FRAGMENT_B(f16) w[ACROSS];
 
 // One block of columns, with its weights already loaded. It loads those of the next block.
 void multiply_block(int from, int to, address weights, int j) {
     FRAGMENT_C(f32) bias = zeros();
     if (to > from && has_bias(from)) bias = load_biases(biases_of(from), j * SIDE);
-    REPEAT(DOWN, i, sums[i] = bias)
+    REPEAT(DOWN, i, acc[i] = bias)
     int next = min(j + 1, blocks_of(to) - 1) * SIDE, inputs = width_of(from);
     FOR_EACH_BLOCK(k, from,
-        REPEAT(DOWN, i, sums[i] = coopMatMulAdd(operands[i][k], w[k], sums[i]));
+        REPEAT(DOWN, i, acc[i] = coopMatMulAdd(operands[i][k], w[k], acc[i]));
         w[k] = load_weights(weights, inputs, next, k * SIDE))
 }
 
@@ -99,14 +99,14 @@ void multiply(int from, int to) {
 #if ROLLED
     [[dont_unroll]] for (int j = 0; j < blocks_of(to); j++) {
         multiply_block(from, to, weights, j);
-        REPEAT(DOWN, i, put_own(0, i, j, narrowed(sums[i])))
+        REPEAT(DOWN, i, put_own(0, i, j, narrowed(acc[i])))
     }
     subgroup_barrier();
     FOR_EACH_OWN(to, results[i][j] = get_own(i, j))
     subgroup_barrier();
 #else
     FOR_EACH_BLOCK(j, to, multiply_block(from, to, weights, j);
-                   REPEAT(DOWN, i, results[i][j] = narrowed(sums[i])))
+                   REPEAT(DOWN, i, results[i][j] = narrowed(acc[i])))
 #endif
 }
 
@@ -118,42 +118,42 @@ bool by_element(int layer) {
 }
 
 #if SAME_LAYOUTS
-// ReLU and its slope work on pairs. The product keeps NaN, which max may drop. It also makes NaN
-// of -infinity, and so skips the step, but selecting instead costs a fifth of the speed.
-uint rectified(uint word) {
+// ReLU and its derivative work on pairs. The product keeps NaN, which max may drop. It also makes
+// NaN of -infinity, and so skips the step, but selecting instead costs a fifth of the speed.
+uint relu_pair(uint word) {
     f16vec2 pair = unpackFloat2x16(word);
     return packFloat2x16(fma(pair, f16vec2(0), max(pair, f16vec2(0))));
 }
 
 // Two factors take the least positive number to 1.
-uint gated(uint gradients, uint outputs) {
+uint relu_backward(uint gradients, uint outputs) {
     precise f16vec2 large = unpackFloat2x16(outputs) * 4096.0hf * 4096.0hf;
     return packFloat2x16(unpackFloat2x16(gradients) * clamp(large, 0.0hf, 1.0hf));
 }
 
-f16vec2 ramp(f16vec2 pair) {
+f16vec2 hardsigmoid(f16vec2 pair) {
     return clamp(fma(pair, f16vec2(1.0 / 6), f16vec2(0.5)), 0.0hf, 1.0hf);
 }
 
-uint hardswished(uint word) {
-    return packFloat2x16(unpackFloat2x16(word) * ramp(unpackFloat2x16(word)));
+uint hardswish_pair(uint word) {
+    return packFloat2x16(unpackFloat2x16(word) * hardsigmoid(unpackFloat2x16(word)));
 }
 
-// Where the ramp rises, the slope is 2 * ramp - 1/2.
-uint pulled_through_hardswish(uint gradients, uint sums) {
-    f16vec2 factor = ramp(unpackFloat2x16(sums));
+// Where the hardsigmoid rises, the derivative is 2 * hardsigmoid - 1/2.
+uint hardswish_backward(uint gradients, uint pre_activations) {
+    f16vec2 factor = hardsigmoid(unpackFloat2x16(pre_activations));
     precise f16vec2 large = (1.0hf - factor) * 4096.0hf * (factor * 4096.0hf);
-    f16vec2 slope = fma(factor - 0.5hf, clamp(large, 0.0hf, 1.0hf), factor);
-    return packFloat2x16(unpackFloat2x16(gradients) * slope);
+    f16vec2 derivatives = fma(factor - 0.5hf, clamp(large, 0.0hf, 1.0hf), factor);
+    return packFloat2x16(unpackFloat2x16(gradients) * derivatives);
 }
 #endif
 
 Narrow activated(int layer, Narrow values) {
 #if SAME_LAYOUTS
-    if (is_relu(layer)) WRITE_OUT(4, k, values[k] = rectified(values[k]))
+    if (is_relu(layer)) WRITE_OUT(4, k, values[k] = relu_pair(values[k]))
 #endif
 #if SAME_LAYOUTS && !ONLY_RELU
-    if (is_hardswish(layer)) WRITE_OUT(4, k, values[k] = hardswished(values[k]))
+    if (is_hardswish(layer)) WRITE_OUT(4, k, values[k] = hardswish_pair(values[k]))
 #endif
 #if !SAME_LAYOUTS || !PAIRWISE
     if (by_element(layer)) MAP(values, values, activate(layer, x))
@@ -162,16 +162,16 @@ Narrow activated(int layer, Narrow values) {
 }
 
 // The gradient before an activation, from the one after it.
-Narrow pulled(int layer, Narrow gradient, Narrow kept) {
+Narrow activation_backward(int layer, Narrow gradient, Narrow kept) {
 #if SAME_LAYOUTS
-    if (is_relu(layer)) WRITE_OUT(4, k, gradient[k] = gated(gradient[k], kept[k]))
+    if (is_relu(layer)) WRITE_OUT(4, k, gradient[k] = relu_backward(gradient[k], kept[k]))
 #endif
 #if SAME_LAYOUTS && !ONLY_RELU
     if (is_hardswish(layer))
-        WRITE_OUT(4, k, gradient[k] = pulled_through_hardswish(gradient[k], kept[k]))
+        WRITE_OUT(4, k, gradient[k] = hardswish_backward(gradient[k], kept[k]))
 #endif
 #if !SAME_LAYOUTS || !PAIRWISE
-    if (by_element(layer)) MAP(gradient, kept, x * slope(layer, y))
+    if (by_element(layer)) MAP(gradient, kept, x * derivative(layer, y))
 #endif
     return gradient;
 }
@@ -201,8 +201,8 @@ Narrow input_from(int layer, Narrow kept) {
 }
 
 void backward(int layer) {
-    if (layer == DEPTH - 1) begin_tile_sums();
-    REPEAT(TURNS, turn, prefetch_sums(layer, turn))
+    if (layer == DEPTH - 1) begin_tile_acc();
+    REPEAT(TURNS, turn, prefetch_acc(layer, turn))
     FOR_EACH_OWN(layer, put_own(0, i, j, input_from(layer, kept[layer][i][j])))
 #if TILES == 1
     barrier();
@@ -220,10 +220,11 @@ void backward(int layer) {
     barrier();
     if (!goes_on) return;
     multiply(layer + 1, layer);
-    FOR_EACH_OWN(layer, kept[layer][i][j] = pulled(layer - 1, results[i][j], kept[layer][i][j]))
+    FOR_EACH_OWN(layer, kept[layer][i][j] =
+                            activation_backward(layer - 1, results[i][j], kept[layer][i][j]))
 }
 
 void main() {
-    clear_sums();
+    clear_acc();
     train(int(gl_SubgroupID), gl_SubgroupInvocationID);
 }

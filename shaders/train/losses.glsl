@@ -1,4 +1,5 @@
-// The losses, and their gradients by the last layer's sums, eight outputs at a time.
+// The losses, and their gradients with respect to the last layer's pre-activations, eight outputs
+// at a time.
 // `args` must have an Objective, and the includer must define get_logits.
 // Defines: LOSS; OUTPUTS; OUTPUT_ACTIVATION, or SOFTMAX; TARGET_T; TARGET_ALIGNED.
 #define L1 0
@@ -12,7 +13,7 @@
 #define HUBER 8
 #define CROSS_ENTROPY 9
 #define BINARY_CROSS_ENTROPY 10
-#define GIVEN_GRADIENT 11  // the target is the gradient by the output
+#define GIVEN_GRADIENT 11  // the target is the gradient with respect to the output
 
 // The colours whose luminances add up in the denominator.
 #define COLOURS (LOSS == RELATIVE_L2_LUMINANCE ? 1 : LOSS == RELATIVE_L2_LUMINANCE_SUM ? 2 : 0)
@@ -131,10 +132,10 @@ Eight gradient_of(Row row, int eight, inout float loss) {
 #else
         vec2 term = term_of(row, p, targets[e]);
 #endif
-        float slope = SOFTMAX != 0 ? p * (term.y - row.projection)
-            : term.y * SLOPE(OUTPUT_ACTIVATION, logits[e]);
+        float by_logit = SOFTMAX != 0 ? p * (term.y - row.projection)
+            : term.y * DERIVATIVE(OUTPUT_ACTIVATION, logits[e]);
         if (IS_OUTPUT) sum += term.x;
-        if (IS_OUTPUT && row.weight != 0) gradient[e] = row.weight * slope;
+        if (IS_OUTPUT && row.weight != 0) gradient[e] = row.weight * by_logit;
     }
     if (row.weight != 0) loss += row.weight * sum;
     return gradient;

@@ -1,4 +1,4 @@
-// The arguments of losses.glsl.
+// Declares the arguments of losses.glsl.
 struct Objective {
     address target, weights;  // the weights, one a row, may be null
     index row_stride, column_stride, weight_stride;

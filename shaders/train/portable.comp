@@ -2,8 +2,8 @@
 #extension GL_GOOGLE_include_directive : require
 // A training step in plain arithmetic. A thread owns PART_ROWS rows x 8 columns of every layer, and
 // adjacent threads take adjacent rows, so they read the same weights. For a weight gradient it
-// takes blocks of 8 inputs x a few outputs, over all ROWS rows, and adds them to the sums in
-// memory.
+// takes blocks of 8 inputs x a few outputs, over all ROWS rows, and adds them to the partial sums
+// in memory.
 #define TEAM THREADS
 #define TEAM_ROWS ROWS
 #define TEAM_BARRIER barrier
@@ -20,14 +20,14 @@ const int PAIRS = MAX(WIDTH / 32, 1);
 // A layer's inputs, and its outputs' gradients. The extra row spreads the chunks over the banks.
 shared Packed tiles[2][WIDTH / 8][ROWS + 1];
 Packed kept[DEPTH + 1][PART_ROWS];
-float sums[PART_ROWS][8];
+float acc[PART_ROWS][8];
 
 void put_chunk(int row, int chunk, Packed bytes) { tiles[0][chunk][row] = bytes; }
 Packed get_chunk(int row, int chunk) { return tiles[0][chunk][row]; }
 void put_kept(int layer) { FOR_EACH_ROW OWN(0, OWN_CHUNK) = kept[layer][i]; }
 void get_kept(int layer) { FOR_EACH_ROW kept[layer][i] = OWN(0, OWN_CHUNK); }
 
-// Adds the thread's part of inputs * weights.T to its sums, or going back, of gradients * weights.
+// Accumulates the thread's part of inputs * weights.T, or going back, of gradients * weights.
 void multiply(int layer, const bool back) {
     int inputs = width_of(layer), outputs = width_of(layer + 1), own = 8 * OWN_CHUNK;
     [[dont_unroll]] for (int k = 0;
@@ -43,7 +43,7 @@ void multiply(int layer, const bool back) {
                 PART(w, part) =
                     load_bytes(advance(block, j * BLOCK + part * CHUNK, SIZE(NET_T)), 16);
             FOR_EACH_ROW FOR_EIGHT(e)
-                sums[i][back ? e : j] += UNPACK(x[i], back ? j : e) * UNPACK(w, e);
+                acc[i][back ? e : j] += UNPACK(x[i], back ? j : e) * UNPACK(w, e);
         }
     }
 }
@@ -52,15 +52,15 @@ void forward(int layer) {
     bool biased = has_bias(layer) && 8 * OWN_CHUNK < width_of(layer + 1);
     FOR_EIGHT(e) {
         float bias = biased ? LOAD(f32, biases_of(layer), 8 * OWN_CHUNK + e) : 0;
-        FOR_EACH_ROW sums[i][e] = bias;
+        FOR_EACH_ROW acc[i][e] = bias;
     }
     multiply(layer, false);
     barrier();
     FOR_EACH_ROW {
         Packed result;
-        PACK(result, activate(layer, sums[i][e]))
+        PACK(result, activate(layer, acc[i][e]))
         OWN(0, OWN_CHUNK) = kept[layer + 1][i] = result;
-        if (!keeps_output(layer)) PACK(kept[layer + 1][i], sums[i][e])
+        if (!keeps_output(layer)) PACK(kept[layer + 1][i], acc[i][e])
     }
     barrier();
 }
@@ -105,10 +105,10 @@ void backward(int layer) {
     }
     barrier();
     if (layer > 0 || INPUT_GRADIENT != 0) {
-        FOR_EACH_ROW FOR_EIGHT(e) sums[i][e] = 0;
+        FOR_EACH_ROW FOR_EIGHT(e) acc[i][e] = 0;
         multiply(layer, true);
         FOR_EACH_ROW PACK(kept[layer][i],
-                          sums[i][e] * slope(layer - 1, UNPACK(kept[layer][i], e)))
+                          acc[i][e] * derivative(layer - 1, UNPACK(kept[layer][i], e)))
     }
     int chunks = CEIL_DIV(inputs, 8) + int(has_bias(layer)),
         count = chunks * CEIL_DIV(outputs, 2 * PAIRS);

@@ -4,7 +4,8 @@
 // Activations stay in registers, and pass through shared memory; they never reach device memory.
 //
 // Gradients travel in NET_T, scaled by a power of two that each workgroup chooses from the
-// largest gradient of the loss that it has met. When that grows, it scales its sums down to match.
+// largest gradient of the loss that it has met. When that grows, it scales its partial sums down to
+// match.
 //
 // Defines: those of mlp/rows.glsl and losses.glsl; DEPTH; WIDTH (room for the widest layer); ROWS;
 // the list LAYERS of LAYER(id, inputs, outputs, bias); the lists WIDTHS (of inputs) and ACTIVATIONS
@@ -51,28 +52,30 @@ struct Arguments {
         target = packing;                                                                   \
     }
 
-// With the loop over layers unrolled, all of these fold to constants. A compiler may first inline
+// With the loop over layers unrolled, all of these become constants. A compiler may first inline
 // them at thousands of calls, so they have a case for each value, not for each layer.
 #define PADDED(width) ROUND_UP(width, BLOCK)
-#define AMONG(layers) ((layers) * 2 >> layer + 1 & 1) != 0  // `layer` may be -1
+// `mask` has a bit for each layer. `layer` may be -1, which is in no mask.
+bool is_in_mask(int layer, int mask) { return (((mask * 2) >> (layer + 1)) & 1) != 0; }
 #define LAYER(id, inputs, outputs, bias) | bias << id
-bool has_bias(int layer) { return AMONG(0 LAYERS); }
+bool has_bias(int layer) { return is_in_mask(layer, 0 LAYERS); }
 #undef LAYER
-#define CASE(inputs, layers) if (AMONG(layers)) return inputs;
+#define CASE(inputs, layers) if (is_in_mask(layer, layers)) return inputs;
 int width_of(int layer) { WIDTHS return OUTPUTS; }
 #undef CASE
-#define CASE(name, layers) if (AMONG(layers)) return KIND_##name;
+#define CASE(name, layers) if (is_in_mask(layer, layers)) return KIND_##name;
 int activation_of(int layer) { ACTIVATIONS return KIND_none; }
 #undef CASE
-#define CASE(name, layers) if (AMONG(layers)) return ACTIVATE(name, x);
+#define CASE(name, layers) if (is_in_mask(layer, layers)) return ACTIVATE(name, x);
 float activate(int layer, float x) { ACTIVATIONS return x; }
 #undef CASE
-#define CASE(name, layers) if (AMONG(layers)) return SLOPE(name, x);
-float slope(int layer, float x) { ACTIVATIONS return 1; }
+#define CASE(name, layers) if (is_in_mask(layer, layers)) return DERIVATIVE(name, x);
+float derivative(int layer, float x) { ACTIVATIONS return 1; }
 #undef CASE
 
 bool is_relu(int layer) { return activation_of(layer) == KIND_relu; }
-// A layer's output is kept for the backward pass if it tells the slope, and else its sums are.
+// The backward pass needs a layer's output if the derivative follows from that, and otherwise its
+// pre-activations.
 bool keeps_output(int layer) { return activation_of(layer) <= KIND_leaky_relu; }
 
 // Where a layer starts among the weights, the biases and the gradients. The gradients are laid out
@@ -108,7 +111,7 @@ address partials_of(int layer) {
 }
 
 bool first_tile, last_tile;
-float rescale;  // for the sums of the tiles before this one
+float rescale;  // for the partial sums of the tiles before this one
 float unscale;  // from this tile's gradients to the true ones
 bool overflowed = false;
 
@@ -118,7 +121,8 @@ void check(float scaled) {
 }
 
 // The kernel defines these. Its registers hold `kept[layer]`: on the way forward, what the backward
-// pass needs of that layer's input, and on the way back, the gradient by the sums before it.
+// pass needs of that layer's input, and on the way back, the gradient with respect to the
+// pre-activations before it.
 // `row` counts within the team's rows in shared memory.
 void put_chunk(int row, int chunk, Packed bytes);
 Packed get_chunk(int row, int chunk);
@@ -209,7 +213,7 @@ void all_backward() { LAYERS }
 #endif
 
 // The workgroup's first row, and the distance between its tiles. False if it has none.
-bool find_tiles(out index start, out index step) {
+bool find_tiles(out index start, out index stride) {
 #if GROUPED
     chosen = 0;
     for (int end = args.members; end - chosen > 1;) {
@@ -221,22 +225,22 @@ bool find_tiles(out index start, out index step) {
     int number = group_index() - own.first;
     END_PLACE = own.end;
     start = own.start + index(number) * ROWS;
-    step = index(own.count) * ROWS;
+    stride = index(own.count) * ROWS;
     return number >= 0 && number < own.count;
 #else
     start = index(group_index()) * ROWS;
-    step = index(args.groups) * ROWS;
+    stride = index(args.groups) * ROWS;
     return true;
 #endif
 }
 
 // Returns the thread's part of the loss.
-float take_tiles(index start, index step, int top, int team, uint member) {
+float take_tiles(index start, index stride, int top, int team, uint member) {
     int exponent = -127, shift = 126;
     float loss = 0;
-    [[dont_unroll]] for (index tile = start; tile < END_PLACE; tile += step) {
+    [[dont_unroll]] for (index tile = start; tile < END_PLACE; tile += stride) {
         first_tile = tile == start;
-        last_tile = step >= END_PLACE - tile;
+        last_tile = stride >= END_PLACE - tile;
         index first_row = tile + team * TEAM_ROWS;
         const uint IN_CHUNKS = PADDED(INPUTS) / 8;
         uint id;
@@ -286,9 +290,9 @@ void train(int team, uint member) {
     uvec4 counters = load_optional(args.counters, 16, args.biases);
     if (gl_LocalInvocationIndex == 0) largest_gradient = any_overflow = 0;
     barrier();
-    index start, step;
+    index start, stride;
     float loss = unscale = 0;
-    if (find_tiles(start, step))
-        loss = take_tiles(start, step, TOP_EXPONENT - int(counters[SHRINK]), team, member);
+    if (find_tiles(start, stride))
+        loss = take_tiles(start, stride, TOP_EXPONENT - int(counters[SHRINK]), team, member);
     write_summary(loss, counters);
 }

@@ -5,7 +5,7 @@
 // Defines: RULE; those of mlp/places.glsl; PARTIALS (the gradient is partial sums); SHARERS (the
 // threads that add up those of one parameter); TABLE_ITEMS (values a thread); SPARSE (those
 // without a gradient stay); GROUPED (`starts` tells each member's rows, and so its partial sums;
-// one without rows is not stepped).
+// one without rows is not updated).
 #include "core/prelude.glsl"
 #include "core/checks.glsl"
 #include "expression/operations.glsl"
@@ -35,7 +35,7 @@ struct Arguments {
 #include "mlp/places.glsl"
 
 const int PER_GROUP = THREADS / SHARERS;
-const int MOST_SHRINK = 12, SHRINK_STEP = 4, RECOVERY = 200, MOST_SKIPS_IN_A_ROW = 32;
+const int MOST_SHRINK = 12, SHRINK_INCREMENT = 4, RECOVERY = 200, MOST_SKIPS_IN_A_ROW = 32;
 
 vec4 summary_of(int partial) {
     return uintBitsToFloat(load_bytes(advance(args.summary, 1 + partial, 16), 16));
@@ -43,7 +43,8 @@ vec4 summary_of(int partial) {
 
 shared float shares[THREADS];
 
-// In a fixed order. Only the first of a parameter's threads gets the sum.
+// Adds up a parameter's partial sums in a fixed order. Only the first of a parameter's threads gets
+// the sum.
 float add_partials(int at, int start, int end) {
     int thread = int(gl_LocalInvocationIndex);
     float sums[4] = {0, 0, 0, 0};
@@ -74,7 +75,7 @@ void count_step(uvec4 counters, bool skips, float loss) {
         report(args.record, STEPS_NOT_FINITE, 0, uvec2(-streak, 0), uvec2(0));
     // With a finite loss, it may be the scale that made a gradient overflow.
     if (skips && abs(loss) < INFINITY && !is_empty(loss))
-        counters[SHRINK] = min(counters[SHRINK] + SHRINK_STEP, MOST_SHRINK);
+        counters[SHRINK] = min(counters[SHRINK] + SHRINK_INCREMENT, MOST_SHRINK);
     if (streak >= RECOVERY) {
         counters[SHRINK] -= min(counters[SHRINK], 1);
         streak = 0;
@@ -88,7 +89,7 @@ void count_step(uvec4 counters, bool skips, float loss) {
 float clipping, correction1, correction2, averaging;
 
 // 1 - beta^steps.
-float warmed(float rest, float steps) {
+float bias_correction(float rest, float steps) {
     return -op_expm1(steps * op_log1p(-rest));
 }
 
@@ -101,7 +102,7 @@ float blend(int k, index at, float keep, float addend) {
     return moment;
 }
 
-float stepped(float value, float gradient, float decay, index at) {
+float updated(float value, float gradient, float decay, index at) {
     gradient *= clipping;
     if (RULE == ADAMW) value -= args.lr * decay * value;
     else gradient += decay * value;
@@ -130,8 +131,8 @@ bool begin_step() {
         loss += summary_of(partial).x;
         overflows += summary_of(partial).z;
     }
-    TEAM_FOLD(f32, op_add, thread, loss)
-    TEAM_FOLD(f32, op_add, thread, overflows)
+    TEAM_REDUCE(f32, op_add, thread, loss)
+    TEAM_REDUCE(f32, op_add, thread, overflows)
     float squared_norm = uintBitsToFloat(load_optional(args.squared_norm, 4, args.summary).x);
     bool skips = overflows > 0 || !(squared_norm < INFINITY) || !(abs(loss) < INFINITY) ||
         is_empty(loss);
@@ -140,10 +141,10 @@ bool begin_step() {
 
     float steps = float(counters[APPLIED]) + 1;
     clipping = args.clip_norm > 0 ? min(args.clip_norm / (sqrt(squared_norm) + 1e-6), 1) : 1;
-    correction1 = warmed(args.rest1, steps);
-    correction2 = warmed(args.rest2, steps);
-    averaging =
-        args.ema_rest == 0 ? 0 : steps == 1 ? 1 : args.ema_rest / warmed(args.ema_rest, steps);
+    correction1 = bias_correction(args.rest1, steps);
+    correction2 = bias_correction(args.rest2, steps);
+    averaging = args.ema_rest == 0 ? 0 : steps == 1 ? 1
+        : args.ema_rest / bias_correction(args.ema_rest, steps);
     return !skips;
 }
 
@@ -159,7 +160,7 @@ void update_table(index first) {
         float value = VALUE_AT(args.table, at);
         if (moves) {
             float decay = SPARSE != 0 ? args.table_weight_decay : args.weight_decay;
-            value = stepped(value, gradients[item], decay, args.count + at);
+            value = updated(value, gradients[item], decay, args.count + at);
             STORE(f32, args.table, at, value);
         }
         if (averaging != 0) average(value, args.count + at);
@@ -191,7 +192,7 @@ void main() {
     if (!begin_step() || !owns) return;
     float value = VALUE_AT(args.parameters, at);
     if (own.start != own.end) {
-        value = stepped(value, gradient, args.weight_decay, at);
+        value = updated(value, gradient, args.weight_decay, at);
         STORE(f32, args.parameters, at, value);
         store_copies(member, parameter, place, value);
     }

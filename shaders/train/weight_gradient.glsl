@@ -1,7 +1,7 @@
-// For coopmat.comp: adds a tile's gradients.T * inputs to the workgroup's sums.
+// For coopmat.comp: adds a tile's gradients.T * inputs to the workgroup's accumulators.
 // The subgroups form a grid, with a column for each block of inputs. If there are too few, each
 // takes TURNS places in it. Places beyond the layer's edge repeat the work of another, and do not
-// store it. JOBS is the most blocks of outputs of one place. With RESIDENT the sums stay in
+// store it. JOBS is the most blocks of outputs of one place. With RESIDENT the accumulators stay in
 // registers, and else they go to memory after each tile.
 layout(buffer_reference, std430, buffer_reference_align = 16) subgroupcoherent buffer Partials {
     uvec4 values[];
@@ -30,21 +30,21 @@ int first_output(int layer, Share share, int job) {
     return min(block_of(share, job), blocks_of(layer + 1) - 1) * SIDE;
 }
 
-// In vectors of four sums.
-int sums_offset(int layer, Share share, int job, const bool bias) {
+// In vectors of four floats.
+int acc_offset(int layer, Share share, int job, const bool bias) {
     uint row = first_output(layer, share, job),
         column = bias ? PADDED(width_of(layer)) : share.first_input;
     uint block = row / BLOCK * (PADDED(width_of(layer)) / BLOCK + 1) + column / BLOCK;
     return int(((block * BLOCK + row % BLOCK) * BLOCK + column % BLOCK) / 4);
 }
 
-void store_sums(int layer, Share share, int job, const bool bias, FRAGMENT_C(f32) sums) {
+void store_acc(int layer, Share share, int job, const bool bias, FRAGMENT_C(f32) acc) {
     if (block_of(share, job) >= blocks_of(layer + 1) ||
         share.column >= (bias ? share.jobs : blocks_of(layer)))
         return;
-    coopMatStore(sums, Partials(partials_of(layer)).values, sums_offset(layer, share, job, bias),
+    coopMatStore(acc, Partials(partials_of(layer)).values, acc_offset(layer, share, job, bias),
                  BLOCK / 4, ROW_MAJOR);
-    if (last_tile) FOR_EACH_ELEMENT(sums, check(sums[e]))
+    if (last_tile) FOR_EACH_ELEMENT(acc, check(acc[e]))
 }
 
 FRAGMENT_B(f16) columns[TURNS][ALL_DOWN];
@@ -63,69 +63,69 @@ FRAGMENT_A(f16) load_gradients(int first_output, int k) {
     return gradients;
 }
 
-#define ADD(sums, gradients, inputs) sums = coopMatMulAdd(gradients, inputs, sums)
+#define ADD(acc, gradients, inputs) acc = coopMatMulAdd(gradients, inputs, acc)
 FRAGMENT_B(f16) ones() { return FRAGMENT_B(f16)(1); }
 
-// The sums of each job, and last the bias's.
+// The accumulator of each job, and last the bias's.
 #if RESIDENT
-FRAGMENT_C(f32) all_sums[DEPTH][TURNS][JOBS + 1];
-#define SUMS(job) all_sums[layer][turn][job]
-#define FOR_ALL_SUMS(change) \
-    REPEAT(DEPTH, layer,     \
-           REPEAT(TURNS, turn, SUMS(JOBS) change; REPEAT(JOBS, job, SUMS(job) change)))
+FRAGMENT_C(f32) all_acc[DEPTH][TURNS][JOBS + 1];
+#define ACC(job) all_acc[layer][turn][job]
+#define FOR_ALL_ACC(change) \
+    REPEAT(DEPTH, layer,    \
+           REPEAT(TURNS, turn, ACC(JOBS) change; REPEAT(JOBS, job, ACC(job) change)))
 
-void clear_sums() { FOR_ALL_SUMS(= zeros()) }
-void begin_tile_sums() { if (rescale != 1) FOR_ALL_SUMS(*= rescale) }
-void fetch_sums(int layer, int turn, int job, const bool bias) {}
+void clear_acc() { FOR_ALL_ACC(= zeros()) }
+void begin_tile_acc() { if (rescale != 1) FOR_ALL_ACC(*= rescale) }
+void fetch_acc(int layer, int turn, int job, const bool bias) {}
 #else
-FRAGMENT_C(f32) all_sums[TURNS][JOBS + 1];
-#define SUMS(job) all_sums[turn][job]
+FRAGMENT_C(f32) all_acc[TURNS][JOBS + 1];
+#define ACC(job) all_acc[turn][job]
 
-void clear_sums() {}
+void clear_acc() {}
 
 // A subgroup reads back what it stored for the tile before.
-void begin_tile_sums() {
+void begin_tile_acc() {
     controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsBuffer,
                    gl_SemanticsAcquireRelease);
 }
 
-void fetch_sums(int layer, int turn, int job, const bool bias) {
-    FRAGMENT_C(f32) sums = zeros();
-    int at = sums_offset(layer, share_of(layer, turn), job, bias);
+void fetch_acc(int layer, int turn, int job, const bool bias) {
+    FRAGMENT_C(f32) acc = zeros();
+    int at = acc_offset(layer, share_of(layer, turn), job, bias);
     if (!first_tile)
-        coopMatLoad(sums, Partials(partials_of(layer)).values, at, BLOCK / 4, ROW_MAJOR);
-    SUMS(bias ? JOBS : job) = sums;
+        coopMatLoad(acc, Partials(partials_of(layer)).values, at, BLOCK / 4, ROW_MAJOR);
+    ACC(bias ? JOBS : job) = acc;
 }
 #endif
 
-// Memory is slow to answer, so AHEAD jobs' sums are on their way at any time.
-void prefetch_sums(int layer, int turn) {
-    if (has_bias(layer)) fetch_sums(layer, turn, 0, true);
+// Memory is slow to answer, so AHEAD jobs' accumulators are on their way at any time.
+void prefetch_acc(int layer, int turn) {
+    if (has_bias(layer)) fetch_acc(layer, turn, 0, true);
     REPEAT(JOBS, job,
-           if (job < min(AHEAD, share_of(layer, turn).jobs)) fetch_sums(layer, turn, job, false))
+           if (job < min(AHEAD, share_of(layer, turn).jobs)) fetch_acc(layer, turn, job, false))
 }
 
 void run_job(int layer, int turn, int job) {
     Share share = share_of(layer, turn);
-    if (job + AHEAD < share.jobs) fetch_sums(layer, turn, (job + AHEAD) % JOBS, false);
+    if (job + AHEAD < share.jobs) fetch_acc(layer, turn, (job + AHEAD) % JOBS, false);
     int first = first_output(layer, share, job);
     bool with_bias = job == 0 && has_bias(layer);
-    if (RESIDENT == 0) SUMS(job) *= rescale;
-    if (RESIDENT == 0 && with_bias) SUMS(JOBS) *= rescale;
+    if (RESIDENT == 0) ACC(job) *= rescale;
+    if (RESIDENT == 0 && with_bias) ACC(JOBS) *= rescale;
     FRAGMENT_A(f16) gradients;
     REPEAT(ALL_DOWN, k,
         gradients = load_gradients(first, k);
-        ADD(SUMS(job), gradients, columns[turn][k]);
-        if (with_bias) ADD(SUMS(JOBS), gradients, ones()))
+        ADD(ACC(job), gradients, columns[turn][k]);
+        if (with_bias) ADD(ACC(JOBS), gradients, ones()))
     if (RESIDENT != 0) return;
-    store_sums(layer, share, job, false, SUMS(job));
-    if (with_bias) store_sums(layer, share, 0, true, SUMS(JOBS));
+    store_acc(layer, share, job, false, ACC(job));
+    if (with_bias) store_acc(layer, share, 0, true, ACC(JOBS));
 }
 
 void add_weight_gradient(int layer, int turn) {
     Share share = share_of(layer, turn);
     REPEAT(JOBS, job, if (job < share.jobs) run_job(layer, turn, job))
     if (RESIDENT == 0 || !last_tile) return;
-    REPEAT(JOBS, job, if (job < share.jobs) store_sums(layer, share, job, false, SUMS(job)))
-    if (has_bias(layer)) store_sums(layer, share, 0, true, SUMS(JOBS));
+    REPEAT(JOBS, job, if (job < share.jobs) store_acc(layer, share, job, false, ACC(job)))
+    if (has_bias(layer)) store_acc(layer, share, 0, true, ACC(JOBS));
 }

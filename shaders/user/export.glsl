@@ -1,4 +1,5 @@
-// The pieces that coopml/nn/_conversion/_glsl.py makes a network's source from, for a user's own renderer.
+// The pieces that coopml/nn/_conversion/_glsl.py makes a network's source from, for a user's own
+// renderer.
 // Each starts at a line "//// name". They may use nothing but GLSL's built-in functions.
 //// start
 // A network from coopml: $widths, with $dtype weights.

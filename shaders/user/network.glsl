@@ -1,7 +1,8 @@
 // A network or a bank as a function. Defines, and undefines: FUNCTION, INPUTS, OUTPUTS;
-// CHECKS_OVERFLOW; WIDTH and ENCODER (the first layer's inputs, and the function that gives them, if any); FAMILIES, a list of
-// FAMILY(its function from mlp/thread.glsl, its array, its first slot, its members); and for a bank
-// MEMBERS and SLOTS (the array that gives each id's slot, if they differ).
+// CHECKS_OVERFLOW; WIDTH and ENCODER (the first layer's inputs, and the function that gives them,
+// if any); FAMILIES, a list of FAMILY(its function from mlp/thread.glsl, its array, its first slot,
+// its members); and for a bank MEMBERS and SLOTS (the array that gives each id's slot, if they
+// differ).
 void JOIN(cm_run_, FUNCTION)(int slot, float x[INPUTS], out float y[OUTPUTS]) {
 #ifdef ENCODER
     float features[WIDTH];

@@ -41,12 +41,12 @@ const int PER_LOAD = MIN(TILE_N, 16 / SIZE(IN_T)), LOAD_BYTES = PER_LOAD * SIZE(
 #endif
 
 Place corners[TILE_M];
-sum_t sums[TILE_M][TILE_N], values[TILE_N], weights[TILE_N];
+acc_t acc[TILE_M][TILE_N], values[TILE_N], weights[TILE_N];
 int counts[TILE_M];
 
 #define UNPACK(lanes, load) \
     uvec4 bytes = load;     \
-    [[unroll]] for (int e = 0; e < PER_LOAD; e++) lanes[first + e] = sum_t(LANE(IN_T, bytes, e));
+    [[unroll]] for (int e = 0; e < PER_LOAD; e++) lanes[first + e] = acc_t(LANE(IN_T, bytes, e));
 
 void read_values(Tile tile, Place corner, ivec2 pixel, int k) {
 #if CHANNELWISE
@@ -62,7 +62,7 @@ void read_values(Tile tile, Place corner, ivec2 pixel, int k) {
         }
         int group = divide(min(tile.column + lane, args.n - 1), args.windows.group_size).x;
         Place element = place_at(pixel, (index(group) * args.k + k) * args.a.column_stride);
-        values[lane] = sum_t(DECODE(IN_T, load_from_window(tile, corner, element, SIZE(IN_T)).xy));
+        values[lane] = acc_t(DECODE(IN_T, load_from_window(tile, corner, element, SIZE(IN_T)).xy));
     }
 #endif
 }
@@ -78,11 +78,11 @@ void add_pixel(Tile tile, const int row, ivec2 pixel, int k) {
     read_values(tile, corners[row], pixel, k);
     pixel += corners[row].pixel;
 #if KIND == PRODUCT
-    FOR_EACH_LANE sums[row][lane] += values[lane] * weights[lane];
+    FOR_EACH_LANE acc[row][lane] += values[lane] * weights[lane];
 #elif KIND == MAXIMUM
-    if (is_inside(pixel)) FOR_EACH_LANE sums[row][lane] = op_maximum(sums[row][lane], values[lane]);
+    if (is_inside(pixel)) FOR_EACH_LANE acc[row][lane] = op_maximum(acc[row][lane], values[lane]);
 #else
-    FOR_EACH_LANE sums[row][lane] += values[lane];
+    FOR_EACH_LANE acc[row][lane] += values[lane];
     ivec2 end = args.windows.image + args.windows.after;
     counts[row] += int(COUNTS_PADDING != 0 ? all(lessThan(pixel, end)) : is_inside(pixel));
 #endif
@@ -95,7 +95,7 @@ void main() {
     FOR_EACH_ROW {
         corners[row] = corner_of(min(tile.row + row, args.m - 1));
         counts[row] = 0;
-        FOR_EACH_LANE sums[row][lane] = KIND == MAXIMUM ? sum_t(JOIN(lowest_, IN_T)) : sum_t(0);
+        FOR_EACH_LANE acc[row][lane] = KIND == MAXIMUM ? acc_t(JOIN(lowest_, IN_T)) : acc_t(0);
     }
     FOR_EACH_Y for (int k = 0; k < (CHANNELWISE != 0 ? 1 : args.k); k++) FOR_EACH_X {
         if (KIND == PRODUCT) read_weights(tile, y * args.windows.size.x + x, k);
@@ -104,9 +104,9 @@ void main() {
     FOR_EACH_ROW [[unroll]] for (int first = 0; first < TILE_N; first += RUN) {
         Run run;
         [[unroll]] for (int e = 0; e < RUN; e++) {
-            run.at[e] = sums[row][first + e];
+            run.at[e] = acc[row][first + e];
 #if KIND == MEAN
-            run.at[e] = op_divide(run.at[e], sum_t(counts[row]));
+            run.at[e] = op_divide(run.at[e], acc_t(counts[row]));
 #endif
         }
         store_run(tile, tile.row + row, tile.column + first, run);

@@ -1,6 +1,6 @@
-// A for pipeline.glsl, when the product is a convolution. A row is a window, and K runs through the
-// channels of each of its pixels in turn. Channels are adjacent, in whole vectors if A is aligned,
-// and else in half vectors.
+// Reads operand A for pipeline.glsl, when the product is a convolution (implicit GEMM). A row is a
+// window, and K runs through the channels of each of its pixels in turn. Channels are adjacent, in
+// whole vectors if A is aligned, and else in half vectors.
 #include "window/places.glsl"
 
 Place corners[LOADS(A)];  // of this thread's rows

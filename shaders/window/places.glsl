@@ -21,7 +21,7 @@ bool is_inside(ivec2 pixel) {
     return all(lessThan(uvec2(pixel), uvec2(args.windows.image)));
 }
 
-// Zeros in the padding.
+// Gives zeros in the padding.
 uvec4 load_from_window(Tile tile, Place corner, Place element, const int bytes) {
     uvec4 loaded = uvec4(0);
     if (is_inside(corner.pixel + element.pixel))

@@ -71,8 +71,8 @@ static void describe_arithmetic(cm_opencl *device) {
     cm_finish_description(&device->base, info->float16, note);
 }
 
-// The shapes of shaders/opencl/fragments.cl. Turing has only those of float16. Float16 sums are
-// only ever converted and stored.
+// The shapes of shaders/opencl/fragments.cl. Turing has only those of float16. Float16 accumulators
+// are only ever converted and stored.
 static void describe_tiers(cm_opencl *device) {
     static const cm_matrix_shape shapes[] = {
         {.m = 16, .n = 16, .k = 16, .operand = CM_FLOAT16, .accumulator = CM_FLOAT32},

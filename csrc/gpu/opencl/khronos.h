@@ -3,7 +3,7 @@
 // small module of SPIR-V that loads, stores and multiplies those. No call needs the lock.
 //
 // This assumes that the threads hold one copy of each element, which the extension does not
-// promise. So it offers only what the tier's self-test checks: float16 with float32 sums.
+// promise. So it offers only what the tier's self-test checks: float16 with float32 accumulators.
 #pragma once
 
 #include "gpu/opencl/module.h"

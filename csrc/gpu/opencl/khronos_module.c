@@ -5,7 +5,7 @@
 
 #include "gpu/opencl/khronos.h"
 
-enum { USE_A, USE_B, USE_SUMS, USES };
+enum { USE_A, USE_B, USE_ACCUMULATOR, USES };
 enum { VERSION_1_3 = 0x10300, LONGEST = CM_LONGEST_SIDE * CM_LONGEST_SIDE / CM_SMALLEST_SUBGROUP };
 // The ids that every module has. An array is a pointer to words. NUMBERS + i is the constant i.
 enum { VOID_TYPE = 1, UINT_TYPE, USHORT_TYPE, HALF_TYPE, FLOAT_TYPE, ARRAY_TYPE, NUMBERS };
@@ -139,9 +139,9 @@ static void add_multiply_add(writer *own) {
     uint32_t arrays[USES] = {ARRAY_TYPE, ARRAY_TYPE, ARRAY_TYPE}, values[USES];
     begin_function(own, "multiply_add", arrays);
     for (int i = 0; i < USES; i++) values[i] = from_array(own, &all[i], arrays[i]);
-    to_array(own, &all[USE_SUMS], arrays[USE_SUMS],
-             VALUE(own, CooperativeMatrixMulAddKHR, all[USE_SUMS].type, values[USE_A],
-                   values[USE_B], values[USE_SUMS]));
+    to_array(own, &all[USE_ACCUMULATOR], arrays[USE_ACCUMULATOR],
+             VALUE(own, CooperativeMatrixMulAddKHR, all[USE_ACCUMULATOR].type, values[USE_A],
+                   values[USE_B], values[USE_ACCUMULATOR]));
     WORDS(&own->code, HEAD(Return, 0), HEAD(FunctionEnd, 0));
 }
 
@@ -152,7 +152,7 @@ static void add_matrix(writer *own, const cm_module *kernel, cm_instruction type
     uint32_t rows = cm_constant(kernel, type[4]), columns = cm_constant(kernel, type[5]);
     matrix *m = &own->matrices[use];
     m->length = cm_item_count(kernel, type);
-    m->element = use == USE_SUMS ? FLOAT_TYPE : HALF_TYPE;
+    m->element = use == USE_ACCUMULATOR ? FLOAT_TYPE : HALF_TYPE;
     m->element_pointer = TYPE(own, TypePointer, SpvStorageClassFunction, m->element);
     m->type = TYPE(own, TypeCooperativeMatrixKHR, m->element, NUMBERS + SpvScopeSubgroup,
                    NUMBERS + rows, NUMBERS + columns, NUMBERS + use);

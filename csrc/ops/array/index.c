@@ -4,7 +4,7 @@
 #include "ops/expression/elementwise.h"
 #include "ops/expression/loop.h"
 
-// The array without its first axis, broadcast with the positions.
+// Broadcasts the array, without its first axis, with the positions.
 static cm_status match(const cm_view *array, const cm_view *positions, cm_view *out_rest) {
     if (array->shape.ndim == 0 || positions->dtype == CM_BOOL || cm_is_float(positions->dtype))
         return cm_fail(CM_BAD_TYPE, "indexing needs an axis, and integer positions");
@@ -126,7 +126,7 @@ cm_status cm_sum_runs(const cm_view *values, const cm_view *starts, const cm_vie
     enum { RADIX = 32 };
     int threads = cm_streaming_threads(values->device);
     int64_t rows = values->shape.dims[0], count = cm_shape_size(&values->shape);
-    for (int64_t step = 1; step < rows; step *= RADIX) {
+    for (int64_t spacing = 1; spacing < rows; spacing *= RADIX) {
         cm_launch launch;
         cm_launch_begin(&launch, values->device, "array/sum_runs.comp", "sum_runs",
                         CM_TIER_PORTABLE, threads);
@@ -140,7 +140,7 @@ cm_status cm_sum_runs(const cm_view *values, const cm_view *starts, const cm_vie
         cm_pass_view(&launch, ends, false);
         cm_pass_index(&launch, wide, count);
         cm_pass_index(&launch, wide, count / rows);
-        cm_pass_index(&launch, wide, step);
+        cm_pass_index(&launch, wide, spacing);
         CM_TRY(cm_launch_run(&launch, CM_CEIL_DIV(count, threads),
                              16 * CM_COST_OF_BYTE * (double)count));
     }

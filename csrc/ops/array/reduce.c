@@ -39,13 +39,13 @@ cm_dtype cm_express_terms(const cm_reduction *reduction, const cm_view *view, co
     cm_expression_begin(out_expression);
     int term = cm_expression_read(out_expression, cm_input_of(view));
     term = cm_expression_cast(out_expression, term, result);
-    cm_expression_cast(out_expression, term, cm_sum_dtype(result));
+    cm_expression_cast(out_expression, term, cm_accumulator_dtype(result));
     return result;
 }
 
-// The row-major number of each term among those of its fold.
+// The row-major number of each term among those of its reduction.
 static cm_view number_terms(const cm_view *view, uint64_t axes) {
-    cm_view numbers = {.device = view->device, .shape = cm_folded_shape(&view->shape, ~axes)};
+    cm_view numbers = {.device = view->device, .shape = cm_reduced_shape(&view->shape, ~axes)};
     int64_t count = 1;
     for (int axis = numbers.shape.ndim - 1; axis >= 0; count *= numbers.shape.dims[axis--])
         numbers.strides[axis] = count;
@@ -70,21 +70,23 @@ cm_status cm_reduce(const cm_reduction *reduction, const cm_view *view, uint64_t
         position = cm_expression_read(&e, cm_input_of(&numbers));
         result = cm_default_integer(view->device);
     }
-    // A fold along no axes would take on those of the step that it is merged with.
+    // A reduction along no axes would take on those of the operation that it is merged with.
     if (axes)
-        node = cm_expression_fold(&e, reduction->combine, node, position);
+        node = cm_expression_reduce(&e, reduction->combine, node, position);
     else if (position >= 0)
         node = position;
     if (reduction->rule == CM_AVERAGES) {
-        cm_dtype real = cm_is_float(result) ? cm_sum_dtype(result) : cm_default_float(view->device);
+        cm_dtype real =
+            cm_is_float(result) ? cm_accumulator_dtype(result) : cm_default_float(view->device);
         int sum = cm_expression_cast(&e, node, real);
         int count = cm_expression_number(&e, (double)cm_term_count(shape, axes), real);
         node = cm_expression_apply(&e, CM_OP_DIVIDE, real, (int[]){sum, count});
     }
     cm_expression_cast(&e, node, result);
-    cm_shape kept = cm_folded_shape(shape, axes);
+    cm_shape kept = cm_reduced_shape(shape, axes);
     CM_TRY(cm_view_create(view->device, result, &kept, out_view));
-    return cm_keep_if_ok(cm_evaluate_folds(reduction->name, &e, shape, axes, out_view), out_view);
+    return cm_keep_if_ok(cm_evaluate_reductions(reduction->name, &e, shape, axes, out_view),
+                         out_view);
 }
 
 cm_status cm_largest_magnitudes(const cm_view *view, uint64_t axes, cm_view *out_view) {
@@ -92,8 +94,8 @@ cm_status cm_largest_magnitudes(const cm_view *view, uint64_t axes, cm_view *out
     cm_expression_begin(&e);
     int term = cm_expression_read(&e, cm_input_of(view));
     term = cm_expression_apply(&e, CM_OP_ABS, CM_FLOAT32, &term);
-    cm_expression_fold(&e, CM_OP_MAXIMUM, term, -1);
-    cm_shape kept = cm_folded_shape(&view->shape, axes);
+    cm_expression_reduce(&e, CM_OP_MAXIMUM, term, -1);
+    cm_shape kept = cm_reduced_shape(&view->shape, axes);
     CM_TRY(cm_view_create(view->device, CM_FLOAT32, &kept, out_view));
-    return cm_keep_if_ok(cm_evaluate_folds("max", &e, &view->shape, axes, out_view), out_view);
+    return cm_keep_if_ok(cm_evaluate_reductions("max", &e, &view->shape, axes, out_view), out_view);
 }

@@ -23,7 +23,7 @@ cm_status cm_find_reduction(const char *name, const cm_reduction **out_reduction
 cm_dtype cm_express_terms(const cm_reduction *reduction, const cm_view *view, const cm_dtype *dtype,
                           cm_expression *out_expression);
 
-// Over the axes whose bits are set. The new view keeps them, with length 1.
+// Reduces over the axes whose bits are set. The new view keeps them, with length 1.
 cm_status cm_reduce(const cm_reduction *reduction, const cm_view *view, uint64_t axes,
                     const cm_dtype *dtype, cm_view *out_view);
 // max(abs(view)) of float32 values likewise, in one pass. Nothing may be empty.

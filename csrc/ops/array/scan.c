@@ -19,7 +19,7 @@ typedef struct {
 
 static void plan_pass(pass *plan, const cm_expression *terms, int axis, const cm_view *out) {
     cm_loop *loop = &plan->loop;
-    cm_loop_begin_folds(loop, terms, &out->shape, (uint64_t)1 << axis, out);
+    cm_loop_begin_reductions(loop, terms, &out->shape, (uint64_t)1 << axis, out);
     cm_loop_vectorise(loop, loop->kept_rank, loop->leader, loop->along_rows ? CM_MAX_LANES : 1);
     plan->rows = cm_loop_count(loop, 0, loop->kept_rank);
     plan->threads = cm_streaming_threads(out->device);

@@ -35,7 +35,7 @@ static void release_rows(const rows *data) {
     cm_buffer_release(data->positions.buffer);
 }
 
-// The caller releases them, after a failure too.
+// Allocates rows. The caller releases them, after a failure too.
 static cm_status create_rows(const job *sort, int64_t length, bool last, rows *out_rows) {
     cm_shape shape = {2, {sort->row_count, length}};
     *out_rows = (rows){.length = length};
@@ -50,21 +50,21 @@ static int64_t tiles_of(const job *sort, const rows *data) {
     return CM_CEIL_DIV(data->length, (int64_t)sort->threads * ITEMS);
 }
 
-static cm_status launch_stage(const job *sort, stage step, const rows *from, const rows *to,
+static cm_status launch_stage(const job *sort, stage which, const rows *from, const rows *to,
                               cm_buffer *counts, int byte) {
     static const char *const names[] = {"sort", "sort", "sort_count", "sort_move"};
     int64_t size = sort->row_count * from->length, tiles = tiles_of(sort, from);
     cm_launch launch;
-    cm_launch_begin(&launch, sort->device, "array/sort.comp", names[step], CM_TIER_PORTABLE,
+    cm_launch_begin(&launch, sort->device, "array/sort.comp", names[which], CM_TIER_PORTABLE,
                     sort->threads);
-    cm_define(&launch, "STAGE", (int)step);
+    cm_define(&launch, "STAGE", (int)which);
     cm_define_text(&launch, "KEY_T", cm_dtypes[sort->dtype].tag);
-    cm_define(&launch, "POSITIONS", sort->positions && step != COUNT_DIGITS);
+    cm_define(&launch, "POSITIONS", sort->positions && which != COUNT_DIGITS);
     cm_pass_input(&launch, from->values.buffer, cm_view_byte_offset(&from->values));
     cm_pass_input(&launch, from->positions.buffer, 0);
     cm_pass_output(&launch, to->values.buffer, 0);
     cm_pass_output(&launch, to->positions.buffer, 0);
-    (step == COUNT_DIGITS ? cm_pass_output : cm_pass_input)(&launch, counts, 0);
+    (which == COUNT_DIGITS ? cm_pass_output : cm_pass_input)(&launch, counts, 0);
     bool wide;
     CM_TRY(cm_choose_index(&launch, size, &wide));
     cm_pass_index(&launch, wide, size);
@@ -76,8 +76,9 @@ static cm_status launch_stage(const job *sort, stage step, const rows *from, con
                              sort->descending,
                              to->positions.dtype == CM_INT64};
     for (int i = 0; i < CM_COUNT(sizes); i++) cm_pass_u32(&launch, (uint32_t)sizes[i]);
-    int64_t groups = step == RANK_ROWS ? CM_CEIL_DIV(size, sort->threads) : sort->row_count * tiles;
-    double cost = step <= SORT_TILES ? 400.0 * cm_dtypes[sort->dtype].size : 400;
+    int64_t groups =
+        which == RANK_ROWS ? CM_CEIL_DIV(size, sort->threads) : sort->row_count * tiles;
+    double cost = which <= SORT_TILES ? 400.0 * cm_dtypes[sort->dtype].size : 400;
     return cm_launch_run(&launch, groups, cost * (double)size);
 }
 

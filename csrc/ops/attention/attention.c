@@ -1,4 +1,4 @@
-// From the user's operands to a batch of matrices.
+// Turns the user's operands into a batch of matrices.
 #include <math.h>
 
 #include "ops/attention/plan.h"
@@ -6,7 +6,7 @@
 // Leaves room for a kernel's tiles and splits to reach past the end.
 enum { LONGEST_SIDE = 1 << 30 };
 
-// Counted from the last axis, which is 1. An axis that is missing has length 1.
+// The length of an axis, counted from the last, which is 1. An axis that is missing has length 1.
 static int64_t length_of(const cm_view *view, int from_end) {
     return from_end > view->shape.ndim ? 1 : view->shape.dims[view->shape.ndim - from_end];
 }

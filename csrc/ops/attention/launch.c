@@ -57,7 +57,7 @@ typedef struct {
     bool in_quads;
 } plan;
 
-static cm_dtype sum_dtype(const cm_attention_work *work) {
+static cm_dtype acc_dtype(const cm_attention_work *work) {
     return work->dtype == CM_FLOAT64 ? CM_FLOAT64 : CM_FLOAT32;
 }
 
@@ -151,10 +151,10 @@ static cm_status choose_matrix_tile(const cm_attention_work *work, plan *chosen)
 static plan direct_plan(const cm_attention_work *work) {
     const cm_device_info *info = cm_device_describe(work->device);
     int threads = info->kind == CM_CPU ? 64 : info->max_workgroup_size < 256 ? 128 : 256;
-    int sum_size = cm_dtypes[sum_dtype(work)].size;
+    int acc_size = cm_dtypes[acc_dtype(work)].size;
     // A thread has up to 16 vectors of keys and values in flight, and 32 bytes of shared memory.
     int bytes = CM_MAX(work->key_size, work->value_size) * cm_dtypes[work->dtype].size;
-    int keys_each = CM_MIN(CM_MAX(8 / CM_CEIL_DIV(bytes, TEAM * 16), 1), 32 / sum_size);
+    int keys_each = CM_MIN(CM_MAX(8 / CM_CEIL_DIV(bytes, TEAM * 16), 1), 32 / acc_size);
     return (plan){.file = "attention/direct.comp",
                   .name = "attention_direct",
                   .threads = threads,
@@ -200,10 +200,10 @@ static void define_matrix_tile(cm_launch *launch, const cm_attention_work *work,
     int columns = CM_ROUND_UP(work->value_size, chosen->tile->resident ? 64 : shape->n);
     cm_define(launch, "VALUE_FRAGMENTS", columns / shape->n);
     if (chosen->tile->resident) cm_define(launch, "RESIDENT", chosen->tile->resident);
-    cm_define(launch, "KEY_STEPS", CM_CEIL_DIV(work->key_size, shape->k));
-    cm_define(launch, "BLOCK_STEPS", chosen->keys / shape->k);
+    cm_define(launch, "KEY_ITERATIONS", CM_CEIL_DIV(work->key_size, shape->k));
+    cm_define(launch, "BLOCK_ITERATIONS", chosen->keys / shape->k);
     cm_define(launch, "HELD_ROWS", shape->m * 4 / cm_device_describe(work->device)->subgroup_size);
-    cm_define(launch, "HELD_SUMS", shape->n / 4);
+    cm_define(launch, "HELD_ACC", shape->n / 4);
     cm_define(launch, "HELD_WEIGHTS", shape->k / 4);
     int key_vectors = CM_ROUND_UP(work->key_size, shape->k) / 8;
     int value_vectors = CM_ROUND_UP(work->value_size, shape->n) / 8;
@@ -212,7 +212,7 @@ static void define_matrix_tile(cm_launch *launch, const cm_attention_work *work,
     cm_define(launch, "V_LOADS", CM_CEIL_DIV(chosen->keys * value_vectors, chosen->threads));
 }
 
-// What every kernel is told. With `partial`, the keys are split.
+// Passes the defines and arguments that all the kernels share. With `partial`, the keys are split.
 static cm_status pass_work(cm_launch *launch, const cm_attention_work *work, const plan *chosen,
                            const cm_view *partial, bool writes_partial) {
     const cm_view *length = work->views[CM_LENGTH];
@@ -302,7 +302,7 @@ cm_status cm_launch_attention(const cm_attention_work *work) {
     cm_view partial;
     cm_shape shape = {
         3, {work->matrices * work->heads * work->queries, chosen.splits, work->value_size + 2}};
-    CM_TRY(cm_view_create(work->device, sum_dtype(work), &shape, &partial));
+    CM_TRY(cm_view_create(work->device, acc_dtype(work), &shape, &partial));
     cm_status status = launch_tiles(work, &chosen, &partial);
     if (status == CM_OK) status = launch_combine(work, &chosen, &partial);
     cm_buffer_release(partial.buffer);

@@ -35,7 +35,7 @@ cm_dtype cm_promote(const cm_device *device, cm_dtype a, cm_dtype b) {
     return low->size == 2 ? CM_FLOAT32 : cm_default_float(device);
 }
 
-cm_dtype cm_sum_dtype(cm_dtype dtype) {
+cm_dtype cm_accumulator_dtype(cm_dtype dtype) {
     if (cm_dtypes[dtype].size >= 4) return dtype;
     return cm_is_float(dtype) ? CM_FLOAT32 : CM_INT32;
 }

@@ -18,8 +18,8 @@ cm_dtype cm_default_integer(const cm_device *device);
 // like float16, and the two give float32.
 cm_dtype cm_promote(const cm_device *device, cm_dtype a, cm_dtype b);
 
-// The dtype in which sums of this one are kept: at least 32 bits wide.
-cm_dtype cm_sum_dtype(cm_dtype dtype);
+// The dtype in which values of this one are accumulated: at least 32 bits wide.
+cm_dtype cm_accumulator_dtype(cm_dtype dtype);
 
 // NumPy's "same_kind" rule.
 cm_status cm_require_castable(const char *operation, cm_dtype from, cm_dtype to);

@@ -70,7 +70,7 @@ static int pattern(int position) {
 
 // `values` holds A, and then B transposed.
 static cm_status multiply_on_vectors(cm_device *device, const uint16_t *values,
-                                     float out_sums[M][N]) {
+                                     float out_product[M][N]) {
     int32_t places[N * K];
     int length;
     CM_TRY(cm_find_vector_layout(device, N, K, places, &length));
@@ -97,16 +97,16 @@ static cm_status multiply_on_vectors(cm_device *device, const uint16_t *values,
         cm_pass_output(&launch, c.buffer, 0);
         status = cm_launch_run(&launch, CM_CEIL_DIV(M, threads), 0);
     }
-    if (status == CM_OK) status = cm_download(&c, out_sums);
+    if (status == CM_OK) status = cm_download(&c, out_product);
     cm_buffer_release(operands.buffer);
     cm_buffer_release(c.buffer);
     return status;
 }
 
-static cm_status multiply_pattern(cm_device *device, unsigned tiers, float out_sums[M][N]) {
+static cm_status multiply_pattern(cm_device *device, unsigned tiers, float out_product[M][N]) {
     uint16_t values[(M + N) * K];
     for (int i = 0; i < CM_COUNT(values); i++) values[i] = float16_of[pattern(i)];
-    if (tiers == 1U << CM_TIER_COOPVEC) return multiply_on_vectors(device, values, out_sums);
+    if (tiers == 1U << CM_TIER_COOPVEC) return multiply_on_vectors(device, values, out_product);
     cm_view a, b, c;
     CM_TRY(cm_upload(device, CM_FLOAT16, &(cm_shape){2, {M + N, K}}, values, &a));
     b = a;
@@ -119,7 +119,7 @@ static cm_status multiply_pattern(cm_device *device, unsigned tiers, float out_s
     cm_status status = cm_matmul(&a, &b, &options, &c);
     cm_buffer_release(a.buffer);
     CM_TRY(status);
-    status = cm_download(&c, out_sums);
+    status = cm_download(&c, out_product);
     cm_buffer_release(c.buffer);
     return status;
 }
@@ -132,21 +132,22 @@ static cm_status test_kernels(cm_device *device, unsigned tiers, const char *nam
         cm_free(passed_before);
         return CM_OK;
     }
-    float sums[M][N];
+    float found[M][N];
     cm_capture *capture = cm_begin_aside();
-    cm_status status = multiply_pattern(device, tiers, sums);
+    cm_status status = multiply_pattern(device, tiers, found);
     cm_end_aside(capture);
     if (status != CM_OK || cm_debug_option("mimic", 0)) return status; // a mimic runs nothing
 
     int64_t spoiled = cm_debug_option("wrong_tier", -1);
-    if (spoiled >= 0 && tiers >> spoiled == 1) sums[M - 1][N - 1]++;
+    if (spoiled >= 0 && tiers >> spoiled == 1) found[M - 1][N - 1]++;
     for (int i = 0; i < M; i++) {
         for (int j = 0; j < N; j++) {
             int expected = 0;
             for (int k = 0; k < K; k++)
                 expected += (pattern(i * K + k) - 3) * (pattern((M + j) * K + k) - 3);
-            if (sums[i][j] != (float)expected)
-                return cm_fail(CM_FAILED, "a product gave %g in place of %d", sums[i][j], expected);
+            if (found[i][j] != (float)expected)
+                return cm_fail(CM_FAILED, "a product gave %g in place of %d", found[i][j],
+                               expected);
         }
     }
     cm_cache_write(device, name, "passed", 6);

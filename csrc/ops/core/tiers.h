@@ -12,7 +12,7 @@ unsigned cm_working_tiers(const cm_device *device);
 // Those of them that the calling thread's cap allows.
 unsigned cm_allowed_tiers(const cm_device *device);
 
-// With a warning, for the rest of the process.
+// Disables a tier with a warning, for the rest of the process.
 void cm_drop_tier(const cm_device *device, cm_tier tier, const char *reason);
 
 // The packed matmul kernel assumes that a fragment's layout is the same in every kernel, so it has
@@ -29,5 +29,5 @@ const cm_matrix_shape *cm_find_matrix_shape(const cm_device *device, cm_dtype op
                                             cm_dtype accumulator);
 bool cm_has_matrix_shape(const cm_device *device, cm_matrix_shape shape);
 
-// MMA_M, MMA_N and MMA_K.
+// Defines MMA_M, MMA_N and MMA_K.
 void cm_define_matrix_shape(cm_launch *launch, const cm_matrix_shape *shape);

@@ -30,7 +30,7 @@ static inline void cm_swap(int64_t *first, int64_t *second) {
     *second = kept;
 }
 
-// As Python prints a tuple.
+// Formats a shape as Python prints a tuple.
 cm_shape_text cm_format_shape(const cm_shape *shape);
 int64_t cm_shape_size(const cm_shape *shape);
 bool cm_shapes_equal(const cm_shape *a, const cm_shape *b);

@@ -53,7 +53,7 @@ bool cm_encoding_has_table(const cm_encoding *encoding);
 int cm_encoding_table_size(const cm_encoding *encoding);
 // A bound on the number of grids that read any one value of the table.
 int cm_encoding_table_uses(const cm_encoding *encoding);
-// Of encoding one row, for cm_launch_run.
+// The cost of encoding one row, for cm_launch_run.
 double cm_encoding_cost(const cm_encoding *encoding);
 
 // For kernels whose text is made elsewhere: the members of a `Part` of encodings.glsl, and the two
@@ -79,7 +79,8 @@ cm_status cm_encode(const cm_encoding *encoding, const cm_view *x, const cm_view
                     cm_dtype dtype, cm_view *out_view);
 cm_status cm_encoding_input_gradient(const cm_encoding *encoding, const cm_view *x,
                                      const cm_view *dfeatures, cm_view *out_view);
-// Flat, like the table. If it is deterministic, the order of the rows does not matter either.
+// The table's gradient, flat like the table. If it is deterministic, the order of the rows does not
+// matter either.
 cm_status cm_encoding_table_gradient(const cm_encoding *encoding, const cm_view *x,
                                      const cm_view *direction, const cm_view *dfeatures,
                                      bool deterministic, cm_view *out_view);

@@ -31,16 +31,17 @@ int cm_express_activation(cm_expression *expression, cm_activation activation, i
 }
 
 cm_status cm_softmax(const cm_view *logits, const cm_view *out) {
-    cm_dtype dtype = cm_sum_dtype(logits->dtype);
+    cm_dtype dtype = cm_accumulator_dtype(logits->dtype);
     cm_expression e;
     cm_expression_begin(&e);
     int x = cm_expression_cast(&e, cm_expression_read(&e, cm_input_of(logits)), dtype);
-    int largest = cm_expression_fold(&e, CM_OP_MAXIMUM, x, -1);
+    int largest = cm_expression_reduce(&e, CM_OP_MAXIMUM, x, -1);
     int shifted = cm_expression_apply(&e, CM_OP_SUBTRACT, dtype, (int[]){x, largest});
     int power = cm_expression_apply(&e, CM_OP_EXP, dtype, &shifted);
-    int total = cm_expression_fold(&e, CM_OP_ADD, power, -1);
+    int total = cm_expression_reduce(&e, CM_OP_ADD, power, -1);
     int scale = cm_expression_apply(&e, CM_OP_RECIPROCAL, dtype, &total);
     cm_expression_cast(&e, cm_expression_apply(&e, CM_OP_MULTIPLY, dtype, (int[]){power, scale}),
                        out->dtype);
-    return cm_evaluate_folds("softmax", &e, &out->shape, (uint64_t)1 << (out->shape.ndim - 1), out);
+    return cm_evaluate_reductions("softmax", &e, &out->shape, (uint64_t)1 << (out->shape.ndim - 1),
+                                  out);
 }

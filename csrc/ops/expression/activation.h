@@ -1,4 +1,4 @@
-// Activations. All but softmax are functions in shaders/core/activations.glsl.
+// Activations. All but softmax are functions in shaders/expression/activations.glsl.
 #pragma once
 
 #include "ops/expression/expression.h"
@@ -20,8 +20,9 @@ extern const char *const cm_activation_names[CM_ACTIVATION_COUNT];
 
 cm_status cm_find_activation(const char *name, cm_activation *out_activation);
 
-// Any but softmax, of a floating-point node.
+// Applies any activation but softmax to a floating-point node.
 int cm_express_activation(cm_expression *expression, cm_activation activation, int node);
 
-// Along the last axis of a floating-point view. `out` has its shape, and may be the same view.
+// Softmax along the last axis of a floating-point view. `out` has its shape, and may be the same
+// view.
 cm_status cm_softmax(const cm_view *logits, const cm_view *out);

@@ -7,26 +7,27 @@
 // They may overlap. `name` is for profiles and errors, and must stay valid for good.
 cm_status cm_evaluate(const char *name, const cm_expression *expression, const cm_view *out);
 
-// The same for an expression over `shape`, whose folds run along the axes whose bits are set, of
-// which they need at least one. If its result is the same all along them, `out` may have length 1
-// there instead. Terms are combined in a fixed order, so results are repeatable.
-cm_status cm_evaluate_folds(const char *name, const cm_expression *expression,
-                            const cm_shape *shape, uint64_t axes, const cm_view *out);
+// The same for an expression over `shape`, whose reductions run along the axes whose bits are set,
+// of which they need at least one. If its result is the same all along them, `out` may have length
+// 1 there instead. Terms are combined in a fixed order, so results are repeatable.
+cm_status cm_evaluate_reductions(const char *name, const cm_expression *expression,
+                                 const cm_shape *shape, uint64_t axes, const cm_view *out);
 
 // ---- The kernels behind these. Nothing is empty, and `out` races with no input. ----
 
-// No folds.
+// For an expression without reductions.
 cm_status cm_launch_elementwise(const char *name, const cm_expression *expression,
                                 const cm_view *out);
-// One fold, and one result for each.
+// For an expression with one reduction, whose result has length 1 along the axes.
 cm_status cm_launch_reduction(const char *name, const cm_expression *expression,
                               const cm_shape *shape, uint64_t axes, const cm_view *out);
-// Anything, if a workgroup can hold a row. Else it does nothing, and clears `*out_launched`.
+// For any expression, if a workgroup can hold a row. Else it does nothing, and clears
+// `*out_launched`.
 cm_status cm_launch_rows(const char *name, const cm_expression *expression, const cm_shape *shape,
                          uint64_t axes, const cm_view *out, bool *out_launched);
 
-// The first fold, which depends on no other.
-int cm_first_fold(const cm_expression *expression);
+// The first reduction, which depends on no other.
+int cm_first_reduction(const cm_expression *expression);
 // `shape` with length 1 along the axes.
-cm_shape cm_folded_shape(const cm_shape *shape, uint64_t axes);
+cm_shape cm_reduced_shape(const cm_shape *shape, uint64_t axes);
 int64_t cm_term_count(const cm_shape *shape, uint64_t axes);

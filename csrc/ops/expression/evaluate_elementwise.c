@@ -37,7 +37,7 @@ static int items_a_thread(const cm_loop *loop, const cm_device *device) {
     return bytes <= 8 ? 4 : bytes <= 32 ? 2 : 1;
 }
 
-static cm_status launch_steps(const char *name, const cm_expression *expression,
+static cm_status launch_nodes(const char *name, const cm_expression *expression,
                               const cm_view *out) {
     cm_loop loop;
     cm_loop_begin(&loop, expression, out);
@@ -74,7 +74,7 @@ cm_status cm_launch_elementwise(const char *name, const cm_expression *expressio
                                 const cm_view *out) {
     const cm_view *from = expression->view_count ? expression->views[0] : NULL;
     if (expression->node_count > 1 || (from && !from->buffer))
-        return launch_steps(name, expression, out);
+        return launch_nodes(name, expression, out);
 
     // Copied as integers, NaNs and denormals keep their bits, and dtypes of a size share a kernel.
     cm_view bits = *out;
@@ -84,5 +84,5 @@ cm_status cm_launch_elementwise(const char *name, const cm_expression *expressio
     cm_expression copy;
     cm_expression_begin(&copy);
     cm_expression_read(&copy, input);
-    return launch_steps(name, &copy, &bits);
+    return launch_nodes(name, &copy, &bits);
 }

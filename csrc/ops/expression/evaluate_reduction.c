@@ -3,9 +3,9 @@
 #include "ops/expression/loop.h"
 
 enum {
-    // Loads a thread folds in one pass. The most also bounds the rounding error of a sum.
-    FEWEST_STEPS = 16,
-    MOST_STEPS = 256,
+    // Iterations of a thread's loop in one pass. The most also bounds the rounding error of a sum.
+    FEWEST_ITERATIONS = 16,
+    MOST_ITERATIONS = 256,
     GROUPS_PER_UNIT = 16,
     LOADS_IN_FLIGHT = 4,
     LONGEST_UNROLLED = 12, // nodes
@@ -21,7 +21,7 @@ typedef struct {
 static void lay_out(pass *plan, const cm_expression *expression, const cm_shape *shape,
                     uint64_t axes, const cm_view *out) {
     cm_loop *loop = &plan->loop;
-    cm_loop_begin_folds(loop, expression, shape, axes, out);
+    cm_loop_begin_reductions(loop, expression, shape, axes, out);
     cm_loop_vectorise(loop, (loop->along_rows ? loop->layout.rank : loop->kept_rank) - 1,
                       loop->leader, CM_MAX_LANES);
     plan->outputs = cm_loop_count(loop, 0, loop->kept_rank);
@@ -40,9 +40,11 @@ static void share_out(pass *plan, const cm_device *device) {
 
     int64_t groups = CM_CEIL_DIV(plan->outputs, plan->threads / plan->team);
     int64_t wanted = (int64_t)GROUPS_PER_UNIT * cm_device_describe(device)->compute_units;
-    int64_t steps = CM_CEIL_DIV(CM_CEIL_DIV(plan->terms, plan->team), CM_CEIL_DIV(wanted, groups));
-    steps = CM_MIN(CM_MAX(CM_ROUND_UP(steps, LOADS_IN_FLIGHT), FEWEST_STEPS), MOST_STEPS);
-    plan->stretch = steps * plan->team;
+    int64_t iterations =
+        CM_CEIL_DIV(CM_CEIL_DIV(plan->terms, plan->team), CM_CEIL_DIV(wanted, groups));
+    iterations = CM_MIN(CM_MAX(CM_ROUND_UP(iterations, LOADS_IN_FLIGHT), FEWEST_ITERATIONS),
+                        MOST_ITERATIONS);
+    plan->stretch = iterations * plan->team;
     plan->splits = CM_CEIL_DIV(plan->terms, plan->stretch);
 }
 
@@ -51,8 +53,8 @@ static cm_status launch_pass(const char *name, pass *plan, int64_t split_stride,
     cm_loop *loop = &plan->loop;
     const cm_expression *expression = loop->expression;
     cm_device *device = loop->views[loop->out]->device;
-    int fold = cm_first_fold(expression);
-    const cm_node *node = &expression->nodes[fold];
+    int reduction = cm_first_reduction(expression);
+    const cm_node *node = &expression->nodes[reduction];
     bool unrolls =
         expression->node_count <= LONGEST_UNROLLED && cm_device_describe(device)->kind != CM_CPU;
 
@@ -65,7 +67,7 @@ static cm_status launch_pass(const char *name, pass *plan, int64_t split_stride,
     cm_define(&launch, "KEPT_RANK", loop->kept_rank);
     cm_define(&launch, "UNROLL", unrolls ? LOADS_IN_FLIGHT : 1);
     CM_TRY(cm_loop_pass(loop, &launch, plan->splits * split_stride));
-    cm_define_steps(&launch, "TERM_STEPS", expression, fold, false, loop->accesses);
+    cm_define_nodes(&launch, "TERM_NODES", expression, reduction, false, loop->accesses);
     cm_loop_define_result(loop, &launch, true);
     const int64_t sizes[] = {plan->outputs, plan->terms, plan->stretch, split_stride};
     for (int i = 0; i < CM_COUNT(sizes); i++) cm_pass_index(&launch, loop->wide, sizes[i]);
@@ -76,14 +78,14 @@ static cm_status launch_pass(const char *name, pass *plan, int64_t split_stride,
     return cm_launch_run(&launch, groups, cm_loop_cost(loop));
 }
 
-// Folds the stretches into `partials`, along `axis`: the fold's values, and the best terms.
-static cm_status fold_stretches(const char *name, const pass *whole, const cm_shape *shape,
-                                uint64_t axes, int axis, const cm_view partials[2]) {
+// Reduces the stretches into `partials`, along `axis`: the reduced values, and the best terms.
+static cm_status reduce_stretches(const char *name, const pass *whole, const cm_shape *shape,
+                                  uint64_t axes, int axis, const cm_view partials[2]) {
     const cm_expression *expression = whole->loop.expression;
     cm_expression terms;
     cm_expression_begin(&terms);
     cm_node_map map = cm_empty_node_map();
-    cm_expression_copy(&terms, expression, cm_first_fold(expression), &map);
+    cm_expression_copy(&terms, expression, cm_first_reduction(expression), &map);
     cm_view first = partials[0];
     first.shape.dims[axis] = 1;
 
@@ -107,8 +109,8 @@ cm_status cm_launch_reduction(const char *name, const cm_expression *expression,
     share_out(&plan, out->device);
     if (plan.splits == 1) return launch_pass(name, &plan, 0, NULL);
 
-    int fold = cm_first_fold(expression), axis = __builtin_ctzll(axes);
-    const cm_node *node = &expression->nodes[fold];
+    int reduction = cm_first_reduction(expression), axis = __builtin_ctzll(axes);
+    const cm_node *node = &expression->nodes[reduction];
     bool finds = node->args[1] >= 0;
     cm_shape splits = out->shape;
     splits.dims[axis] = plan.splits;
@@ -117,14 +119,14 @@ cm_status cm_launch_reduction(const char *name, const cm_expression *expression,
     if (status == CM_OK && finds)
         status = cm_view_create(out->device, expression->nodes[node->args[0]].dtype, &splits,
                                 &partials[1]);
-    if (status == CM_OK) status = fold_stretches(name, &plan, shape, axes, axis, partials);
+    if (status == CM_OK) status = reduce_stretches(name, &plan, shape, axes, axis, partials);
     if (status == CM_OK) {
         cm_expression rest;
         cm_expression_begin(&rest);
         int term = cm_expression_read(&rest, cm_input_of(&partials[finds]));
         int position = finds ? cm_expression_read(&rest, cm_input_of(&partials[0])) : -1;
         cm_node_map map = cm_empty_node_map();
-        map.to[fold] = cm_expression_fold(&rest, (cm_op)node->source, term, position);
+        map.to[reduction] = cm_expression_reduce(&rest, (cm_op)node->source, term, position);
         cm_expression_copy(&rest, expression, expression->result, &map);
         status = cm_launch_reduction(name, &rest, &splits, axes, out);
     }

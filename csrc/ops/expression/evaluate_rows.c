@@ -16,7 +16,7 @@ enum {
 
 static bool finds_position(const cm_expression *expression) {
     for (int n = 0; n < expression->node_count; n++)
-        if (expression->nodes[n].kind == CM_NODE_FOLD && expression->nodes[n].args[1] >= 0)
+        if (expression->nodes[n].kind == CM_NODE_REDUCE && expression->nodes[n].args[1] >= 0)
             return true;
     return false;
 }
@@ -24,7 +24,7 @@ static bool finds_position(const cm_expression *expression) {
 cm_status cm_launch_rows(const char *name, const cm_expression *expression, const cm_shape *shape,
                          uint64_t axes, const cm_view *out, bool *out_launched) {
     cm_loop loop;
-    cm_loop_begin_folds(&loop, expression, shape, axes, out);
+    cm_loop_begin_reductions(&loop, expression, shape, axes, out);
     int row = loop.kept_rank;
     cm_loop_vectorise(&loop, row, loop.leader, CM_MAX_LANES);
     int64_t loads = loop.layout.shape[row], rows = cm_loop_count(&loop, 0, row);

@@ -61,8 +61,8 @@ int cm_expression_call(cm_expression *expression, const char *function, bool hea
     return add_node(expression, call, &node, 1);
 }
 
-int cm_expression_fold(cm_expression *expression, cm_op op, int term, int position) {
-    cm_node node = {.kind = CM_NODE_FOLD,
+int cm_expression_reduce(cm_expression *expression, cm_op op, int term, int position) {
+    cm_node node = {.kind = CM_NODE_REDUCE,
                     .function = cm_ops[op].function,
                     .source = (int)op,
                     .dtype = expression->nodes[position < 0 ? term : position].dtype};
@@ -126,7 +126,7 @@ int cm_expression_uncast(const cm_expression *expression) {
     return last->function == cast_function ? last->args[0] : expression->result;
 }
 
-static void define_step(cm_launch *launch, const cm_expression *expression, int n,
+static void define_node(cm_launch *launch, const cm_expression *expression, int n,
                         const int *accesses) {
     const cm_node *node = &expression->nodes[n];
     const char *tag = cm_dtypes[node->dtype].tag;
@@ -140,36 +140,37 @@ static void define_step(cm_launch *launch, const cm_expression *expression, int 
         static const char *const types[] = {"issi", "issii", "issiii"};
         int last = (args[1] >= 0) + (args[2] >= 0);
         const char *applies = last == 0 ? "UNARY" : last == 1 ? "BINARY" : "TERNARY";
-        const char *entry = node->kind != CM_NODE_FOLD ? applies : last ? "FIND" : "FOLD";
+        const char *entry = node->kind != CM_NODE_REDUCE ? applies : last ? "FIND" : "REDUCE";
         cm_define_entry(launch, entry, types[last], n, tag, node->function, args[0], args[1],
                         args[2]);
     }
 }
 
-void cm_define_steps(cm_launch *launch, const char *name, const cm_expression *expression, int node,
-                     bool given_folds, const int *accesses) {
+void cm_define_nodes(cm_launch *launch, const char *name, const cm_expression *expression, int node,
+                     bool given_reductions, const int *accesses) {
     launch->overflowed |= expression->overflowed;
     uint64_t needed = (uint64_t)1 << node, given = 0;
     for (int n = node; n >= 0; n--) {
-        const cm_node *step = &expression->nodes[n];
-        if (step->kind == CM_NODE_PRODUCT || (given_folds && step->kind == CM_NODE_FOLD))
+        const cm_node *current = &expression->nodes[n];
+        if (current->kind == CM_NODE_PRODUCT ||
+            (given_reductions && current->kind == CM_NODE_REDUCE))
             given |= (uint64_t)1 << n;
         else if (needed >> n & 1)
-            for (int i = 0; i < CM_MAX_ARITY && step->args[i] >= 0; i++)
-                needed |= (uint64_t)1 << step->args[i];
+            for (int i = 0; i < CM_MAX_ARITY && current->args[i] >= 0; i++)
+                needed |= (uint64_t)1 << current->args[i];
     }
     cm_define_text(launch, name, "");
-    // Loads move up to the fold before them, so that they are in flight together.
+    // Loads move up to the reduction before them, so that they are in flight together.
     for (int start = 0, end = 0; start <= node; start = ++end) {
-        while (end < node && expression->nodes[end].kind != CM_NODE_FOLD) end++;
+        while (end < node && expression->nodes[end].kind != CM_NODE_REDUCE) end++;
         for (int reads = 1; reads >= 0; reads--) {
             for (int n = start; n <= end; n++) {
-                const cm_node *step = &expression->nodes[n];
-                if (!(needed >> n & 1) || (step->kind == CM_NODE_READ) != reads) continue;
+                const cm_node *current = &expression->nodes[n];
+                if (!(needed >> n & 1) || (current->kind == CM_NODE_READ) != reads) continue;
                 if (given >> n & 1)
-                    cm_define_entry(launch, "GIVEN", "is", n, cm_dtypes[step->dtype].tag);
+                    cm_define_entry(launch, "GIVEN", "is", n, cm_dtypes[current->dtype].tag);
                 else
-                    define_step(launch, expression, n, accesses);
+                    define_node(launch, expression, n, accesses);
             }
         }
     }

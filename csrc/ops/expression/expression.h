@@ -1,5 +1,5 @@
-// A small program of steps over broadcast views. Elementwise kernels, reductions and matmul's
-// epilogue all run one, so a chain of operations can be a single kernel.
+// An expression is a small graph of nodes over broadcast views. Elementwise kernels, reductions and
+// matmul's epilogue all run one, so a chain of operations can be a single kernel.
 #pragma once
 
 #include "ops/core/layout.h"
@@ -20,8 +20,8 @@ typedef enum {
     CM_NODE_READ,     // views[source]
     CM_NODE_CONSTANT, // constants[source]
     CM_NODE_APPLY,    // function(args)
-    CM_NODE_FOLD,     // args[0] combined by the cm_op `source`; or args[1] where it is best
-    CM_NODE_PRODUCT,  // the sums of a matrix product
+    CM_NODE_REDUCE,   // args[0] combined by the cm_op `source`; or args[1] where it is best
+    CM_NODE_PRODUCT,  // the accumulator of a matrix product
 } cm_node_kind;
 
 typedef struct {
@@ -60,7 +60,7 @@ int cm_expression_apply(cm_expression *expression, cm_op op, cm_dtype dtype, con
 int cm_expression_call(cm_expression *expression, const char *function, bool heavy, int node);
 // `op` is a sum, product, maximum or minimum, and the term's dtype has at least 32 bits. With a
 // `position` other than -1 it is a comparison, and the first of equal terms wins.
-int cm_expression_fold(cm_expression *expression, cm_op op, int term, int position);
+int cm_expression_reduce(cm_expression *expression, cm_op op, int term, int position);
 int cm_expression_product(cm_expression *expression, cm_dtype dtype);
 
 // Where the nodes of one expression stand in another.
@@ -82,7 +82,7 @@ bool cm_expression_is_heavy(const cm_expression *expression);
 // The result without its last cast, which a kernel's store makes anyway.
 int cm_expression_uncast(const cm_expression *expression);
 
-// Defines `name` as the steps that lead to `node`, for shaders/expression/steps.glsl. With
-// `given_folds`, they start at the folds. `accesses` has a number for each view.
-void cm_define_steps(cm_launch *launch, const char *name, const cm_expression *expression, int node,
-                     bool given_folds, const int *accesses);
+// Defines `name` as the nodes that lead to `node`, for shaders/expression/nodes.glsl. With
+// `given_reductions`, they start at the reductions. `accesses` has a number for each view.
+void cm_define_nodes(cm_launch *launch, const char *name, const cm_expression *expression, int node,
+                     bool given_reductions, const int *accesses);

@@ -35,8 +35,8 @@ void cm_loop_begin(cm_loop *loop, const cm_expression *expression, const cm_view
     add_group(loop, &out->shape, UINT64_MAX, out);
 }
 
-void cm_loop_begin_folds(cm_loop *loop, const cm_expression *expression, const cm_shape *shape,
-                         uint64_t axes, const cm_view *out) {
+void cm_loop_begin_reductions(cm_loop *loop, const cm_expression *expression, const cm_shape *shape,
+                              uint64_t axes, const cm_view *out) {
     take_views(loop, expression, out);
     loop->leader = 0;
     for (int i = 1; i < loop->out; i++)
@@ -115,9 +115,9 @@ cm_status cm_loop_pass(cm_loop *loop, cm_launch *launch, int64_t reach) {
     return CM_OK;
 }
 
-void cm_loop_define_result(const cm_loop *loop, cm_launch *launch, bool given_folds) {
+void cm_loop_define_result(const cm_loop *loop, cm_launch *launch, bool given_reductions) {
     int result = cm_expression_uncast(loop->expression);
-    cm_define_steps(launch, "STEPS", loop->expression, result, given_folds, loop->accesses);
+    cm_define_nodes(launch, "NODES", loop->expression, result, given_reductions, loop->accesses);
     cm_define(launch, "RESULT_NODE", result);
 }
 

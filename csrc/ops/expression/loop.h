@@ -16,17 +16,17 @@ typedef struct {
     int accesses[CM_MAX_OPERANDS];
     bool wide;
 
-    // For folds. The dimensions from `kept_rank` on are folded.
+    // For reductions. The dimensions from `kept_rank` on are reduced.
     int kept_rank;
     int leader;      // the operand with the most bytes to read
-    bool along_rows; // it is closer together within a fold than between two
+    bool along_rows; // it is closer together within a reduction than between two
 } cm_loop;
 
-// One group of dimensions, in the result's order.
+// Starts a loop with one group of dimensions, in the result's order.
 void cm_loop_begin(cm_loop *loop, const cm_expression *expression, const cm_view *out);
-// Two groups, the kept axes and then the folded ones, in the leader's order.
-void cm_loop_begin_folds(cm_loop *loop, const cm_expression *expression, const cm_shape *shape,
-                         uint64_t axes, const cm_view *out);
+// Starts a loop with two groups, the kept axes and then the reduced ones, in the leader's order.
+void cm_loop_begin_reductions(cm_loop *loop, const cm_expression *expression, const cm_shape *shape,
+                              uint64_t axes, const cm_view *out);
 
 // Gives a thread up to `most` adjacent elements of one dimension, if that is one access to the
 // operand `leader`. Every loop needs this call.
@@ -38,8 +38,8 @@ int64_t cm_loop_count(const cm_loop *loop, int first, int end);
 
 // Adds the defines and the first arguments. No count or offset of the kernel's own exceeds `reach`.
 cm_status cm_loop_pass(cm_loop *loop, cm_launch *launch, int64_t reach);
-// Defines STEPS, which lead to the result, and RESULT_NODE.
-void cm_loop_define_result(const cm_loop *loop, cm_launch *launch, bool given_folds);
+// Defines NODES, which lead to the result, and RESULT_NODE.
+void cm_loop_define_result(const cm_loop *loop, cm_launch *launch, bool given_reductions);
 
 double cm_loop_cost(const cm_loop *loop);
 

@@ -1,16 +1,17 @@
 // An elementwise result is row-major, which would undo a convolution's order in memory. But nobody
 // sees the temporaries of a trace, so those can keep their channels last.
-#include "ops/graph/trace_step.h"
+#include "ops/graph/trace_op.h"
 
-// The steps between which a placeholder is used. `end` is past the trace if its values are kept.
+// The operations between which a placeholder is used. `end` is past the trace if its values are
+// kept.
 typedef struct {
     int first, end;
 } lifetime;
 
-static bool reads_channels_last(const cm_step *step) {
-    for (int i = 0; i < step->expression.view_count; i++) {
-        cm_view view = step->views[i];
-        if (!cm_shapes_equal(&view.shape, &step->shape) || cm_view_is_contiguous(&view)) continue;
+static bool reads_channels_last(const cm_trace_op *op) {
+    for (int i = 0; i < op->expression.view_count; i++) {
+        cm_view view = op->views[i];
+        if (!cm_shapes_equal(&view.shape, &op->shape) || cm_view_is_contiguous(&view)) continue;
         cm_channels_to_back(&view);
         if (cm_view_is_contiguous(&view)) return true;
     }
@@ -37,15 +38,15 @@ static bool restride(cm_view *view, const cm_view *from, const cm_view *to) {
 }
 
 // Without `apply`, it only finds out whether it can.
-static bool restride_step(cm_step *step, const cm_view *from, const cm_view *to, bool apply) {
-    for (int i = 0; step->launch && i < step->access_count; i++)
-        if (step->accesses[i].buffer == from->buffer) return false;
-    cm_view *views[CM_MAX_INPUTS + 3] = {&step->out};
+static bool restride_op(cm_trace_op *op, const cm_view *from, const cm_view *to, bool apply) {
+    for (int i = 0; op->launch && i < op->access_count; i++)
+        if (op->accesses[i].buffer == from->buffer) return false;
+    cm_view *views[CM_MAX_INPUTS + 3] = {&op->out};
     int count = 1;
-    for (int i = 0; i < step->expression.view_count; i++) views[count++] = &step->views[i];
-    if (step->factors) {
-        views[count++] = &step->factors->a;
-        views[count++] = &step->factors->b;
+    for (int i = 0; i < op->expression.view_count; i++) views[count++] = &op->views[i];
+    if (op->factors) {
+        views[count++] = &op->factors->a;
+        views[count++] = &op->factors->b;
     }
     for (int i = 0; i < count; i++) {
         if (views[i]->buffer != from->buffer) continue;
@@ -55,8 +56,8 @@ static bool restride_step(cm_step *step, const cm_view *from, const cm_view *to,
     return true;
 }
 
-static void move_channels_back(cm_step **steps, lifetime life) {
-    cm_step *writer = steps[life.first];
+static void move_channels_back(cm_trace_op **ops, lifetime life) {
+    cm_trace_op *writer = ops[life.first];
     cm_view from = writer->out, to = from;
     const int64_t *dims = from.shape.dims;
     to.strides[1] = 1;
@@ -64,7 +65,7 @@ static void move_channels_back(cm_step **steps, lifetime life) {
     to.strides[2] = dims[1] * dims[3];
     for (int apply = 0; apply <= 1; apply++)
         for (int at = life.first; at < life.end; at++)
-            if (!restride_step(steps[at], &from, &to, apply)) return;
+            if (!restride_op(ops[at], &from, &to, apply)) return;
     // Its loop then follows its result's order, as merging expects.
     cm_loop_channels_to_back(writer->views, writer->expression.view_count, &writer->out);
     writer->shape = writer->out.shape;
@@ -78,16 +79,16 @@ void cm_loop_channels_to_back(cm_view *views, int count, cm_view *out) {
     cm_channels_to_back(out);
 }
 
-cm_status cm_keep_channels_last(cm_step **steps, int count, const cm_program *program) {
+cm_status cm_keep_channels_last(cm_trace_op **ops, int count, const cm_program *program) {
     int start = 0;
-    while (start < count && !cm_step_slides(steps[start])) start++;
+    while (start < count && !cm_trace_op_has_window(ops[start])) start++;
     if (start == count) return CM_OK;
 
     lifetime *lives = cm_calloc((size_t)cm_current_capture()->placeholder_count + 1, sizeof *lives);
     if (!lives) return cm_no_host_memory();
     for (int at = 0; at < count; at++)
-        for (int i = 0; i < steps[at]->access_count; i++) {
-            int number = cm_placeholder_number(steps[at]->accesses[i].buffer);
+        for (int i = 0; i < ops[at]->access_count; i++) {
+            int number = cm_placeholder_number(ops[at]->accesses[i].buffer);
             if (number < 0) continue;
             if (!lives[number].end) lives[number].first = at;
             lives[number].end = at + 1;
@@ -96,13 +97,12 @@ cm_status cm_keep_channels_last(cm_step **steps, int count, const cm_program *pr
         lives[cm_placeholder_number(cm_program_parameter(program, i))].end = count + 1;
 
     for (int at = start; at < count; at++) {
-        const cm_step *step = steps[at];
-        if (step->launch || step->factors || step->axes || step->shape.ndim != CM_IMAGE_AXES)
-            continue;
-        int number = cm_placeholder_number(step->out.buffer);
+        const cm_trace_op *op = ops[at];
+        if (op->launch || op->factors || op->axes || op->shape.ndim != CM_IMAGE_AXES) continue;
+        int number = cm_placeholder_number(op->out.buffer);
         if (number >= 0 && lives[number].first == at && lives[number].end <= count &&
-            cm_view_is_contiguous(&step->out) && reads_channels_last(step))
-            move_channels_back(steps, lives[number]);
+            cm_view_is_contiguous(&op->out) && reads_channels_last(op))
+            move_channels_back(ops, lives[number]);
     }
     cm_free(lives);
     return CM_OK;

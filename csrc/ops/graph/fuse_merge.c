@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 // Up to this many elements, a launch costs more than computing anything again.
-enum { SMALL_STEP = 1 << 16 };
+enum { SMALL_OP = 1 << 16 };
 
 // The reader's side of a merge.
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
     cm_view source_views[CM_MAX_MERGED_READS][CM_MAX_INPUTS];
 } merge;
 
-static bool begin_merge(merge *m, const cm_step *producer, const cm_step *reader) {
+static bool begin_merge(merge *m, const cm_trace_op *producer, const cm_trace_op *reader) {
     m->expression = reader->expression;
     m->shape = reader->shape;
     m->axes = reader->axes;
@@ -37,7 +37,7 @@ static bool begin_merge(merge *m, const cm_step *producer, const cm_step *reader
 
 // Sets `out_views` to the elements of the producer's inputs that lie behind those of `read`. That
 // works where each axis of `read` runs along one dimension of the producer's loop.
-static bool see_through(const cm_step *producer, const cm_view *read, cm_view *out_views) {
+static bool see_through(const cm_trace_op *producer, const cm_view *read, cm_view *out_views) {
     int result = producer->expression.view_count;
     const cm_view *views[CM_MAX_OPERANDS];
     for (int i = 0; i < result; i++) out_views[i] = *(views[i] = &producer->views[i]);
@@ -58,23 +58,24 @@ static bool see_through(const cm_step *producer, const cm_view *read, cm_view *o
     }
     for (int i = 0; i < result; i++) out_views[i].shape = read->shape;
     for (int axis = 0; axis < read->shape.ndim; axis++) {
-        int64_t stride = cm_broadcast_stride(read, read->shape.ndim, axis), step = 0;
+        int64_t stride = cm_broadcast_stride(read, read->shape.ndim, axis), index_stride = 0;
         int d = 0;
         if (stride) {
             while (d < loop.rank && loop.strides[d][result] > llabs(stride)) d++;
             if (d == loop.rank || stride % loop.strides[d][result] != 0) return false;
-            step = stride / loop.strides[d][result];
-            (step < 0 ? low : high)[d] += step * CM_MAX(read->shape.dims[axis] - 1, 0);
+            index_stride = stride / loop.strides[d][result];
+            (index_stride < 0 ? low : high)[d] +=
+                index_stride * CM_MAX(read->shape.dims[axis] - 1, 0);
             if (low[d] < 0 || high[d] >= loop.shape[d]) return false;
         }
         for (int i = 0; i < result; i++)
-            out_views[i].strides[axis] = step ? step * loop.strides[d][i] : 0;
+            out_views[i].strides[axis] = index_stride ? index_stride * loop.strides[d][i] : 0;
     }
     return true;
 }
 
 // Computing a result twice pays only where that reads no more memory.
-static bool is_cheap_to_repeat(const cm_step *producer) {
+static bool is_cheap_to_repeat(const cm_trace_op *producer) {
     int64_t bytes = 0;
     for (int i = 0; i < producer->expression.view_count; i++)
         if (i == 0 || !cm_views_equal(&producer->views[i], &producer->views[i - 1]))
@@ -84,14 +85,15 @@ static bool is_cheap_to_repeat(const cm_step *producer) {
 }
 
 // A broadcast result would be computed for every element, unless a thread's elements share it.
-static bool is_cheap_to_broadcast(const merge *m, const cm_step *producer, const cm_view *read) {
+static bool is_cheap_to_broadcast(const merge *m, const cm_trace_op *producer,
+                                  const cm_view *read) {
     int ndim = m->shape.ndim;
     return !cm_expression_is_heavy(&producer->expression) ||
-           cm_shape_size(&m->shape) <= CM_MAX(SMALL_STEP, cm_shape_size(&producer->shape)) ||
+           cm_shape_size(&m->shape) <= CM_MAX(SMALL_OP, cm_shape_size(&producer->shape)) ||
            (m->shape.dims[ndim - 1] > 1 && !cm_broadcast_stride(read, ndim, ndim - 1));
 }
 
-static bool take_elementwise(merge *m, const cm_step *producer, bool shared) {
+static bool take_elementwise(merge *m, const cm_trace_op *producer, bool shared) {
     if ((shared || m->read_count > 1) && !is_cheap_to_repeat(producer)) return false;
     for (int r = 0; r < m->read_count; r++) {
         const cm_view *read = &m->views[m->reads[r]];
@@ -105,7 +107,7 @@ static bool take_elementwise(merge *m, const cm_step *producer, bool shared) {
 }
 
 // Makes the reader walk the producer's result in that result's own shape.
-static bool reshape_reader(merge *m, const cm_step *producer) {
+static bool reshape_reader(merge *m, const cm_trace_op *producer) {
     const cm_shape *shape = &producer->out.shape;
     if (m->axes || cm_shape_size(&m->shape) != cm_shape_size(shape)) return false;
     for (int i = 0; i < m->expression.view_count; i++) {
@@ -116,8 +118,9 @@ static bool reshape_reader(merge *m, const cm_step *producer) {
     return cm_view_reshape(&m->out, shape);
 }
 
-// Users see a window's result with its channels in front. This moves them back in such a reader.
-static void move_channels_back(merge *m, const cm_step *producer) {
+// Users see the result of a convolution or a pool with its channels in front. This moves them back
+// in such a reader.
+static void move_channels_back(merge *m, const cm_trace_op *producer) {
     if (m->axes || m->shape.ndim != CM_IMAGE_AXES) return;
     cm_view read = cm_view_broadcast(&m->views[m->reads[0]], &m->shape);
     cm_channels_to_back(&read);
@@ -126,9 +129,9 @@ static void move_channels_back(merge *m, const cm_step *producer) {
     m->shape = m->out.shape;
 }
 
-// A fold or a product keeps its own loop, so the reader must have the same one.
-static bool take_loop(merge *m, const cm_step *producer) {
-    if (cm_step_slides(producer)) move_channels_back(m, producer);
+// A reduction or a product keeps its own loop, so the reader must have the same one.
+static bool take_loop(merge *m, const cm_trace_op *producer) {
+    if (cm_trace_op_has_window(producer)) move_channels_back(m, producer);
     if (!cm_shapes_equal(&m->shape, &producer->shape) && !reshape_reader(m, producer)) return false;
     if (m->axes && m->axes != producer->axes) return false;
     m->axes = producer->axes;
@@ -159,9 +162,9 @@ static void substitute(const merge *m, cm_expression *out) {
 
 static bool fits_kernel(const cm_expression *merged, const cm_factors *factors,
                         const cm_view *out) {
-    // A fold that needs a kernel of its own becomes one more view.
+    // A reduction that needs a kernel of its own becomes one more view.
     if (merged->overflowed ||
-        merged->view_count + cm_expression_count(merged, CM_NODE_FOLD) > CM_MAX_INPUTS)
+        merged->view_count + cm_expression_count(merged, CM_NODE_REDUCE) > CM_MAX_INPUTS)
         return false;
     if (!factors) return true;
     // Tiles at the edge overlap, so a product may read nothing that it writes.
@@ -171,9 +174,9 @@ static bool fits_kernel(const cm_expression *merged, const cm_factors *factors,
            !cm_views_overlap(&factors->b, out);
 }
 
-cm_status cm_merge_steps(const char *name, const cm_step *producer, const cm_step *reader,
-                         bool shared, cm_step **out_step) {
-    *out_step = NULL;
+cm_status cm_merge_ops(const char *name, const cm_trace_op *producer, const cm_trace_op *reader,
+                       bool shared, cm_trace_op **out_op) {
+    *out_op = NULL;
     merge *m = cm_malloc(sizeof *m);
     if (!m) return cm_no_host_memory();
     cm_status status = CM_OK;
@@ -183,8 +186,8 @@ cm_status cm_merge_steps(const char *name, const cm_step *producer, const cm_ste
         cm_expression merged;
         substitute(m, &merged);
         if (fits_kernel(&merged, producer->factors, &m->out))
-            status = cm_step_create(name, &merged, &m->shape, m->axes, producer->factors, &m->out,
-                                    out_step);
+            status = cm_trace_op_create(name, &merged, &m->shape, m->axes, producer->factors,
+                                        &m->out, out_op);
     }
     cm_free(m);
     return status;

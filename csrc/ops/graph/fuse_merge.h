@@ -1,13 +1,15 @@
-// Making one step of two.
+// Merges two operations of a trace into one.
 #pragma once
 
-#include "ops/graph/trace_step.h"
+#include "ops/graph/trace_op.h"
 
-// The most steps that may each compute a result again, and the most views of it in one step.
+// The most operations that may each compute a result again, and the most views of it in one
+// operation.
 enum { CM_MAX_MERGED_READS = 4 };
 
-// A new step that does what `reader` does, but computes what it reads of the producer's result.
-// `reader` is an expression. `*out_step` is NULL where no kernel can do that, or it would be
-// slower. `shared` says that other steps compute the result too.
-cm_status cm_merge_steps(const char *name, const cm_step *producer, const cm_step *reader,
-                         bool shared, cm_step **out_step);
+// A new operation that does what `reader` does, but computes what it reads of the producer's
+// result.
+// `reader` is an expression. `*out_op` is NULL where no kernel can do that, or it would be
+// slower. `shared` says that other operations compute the result too.
+cm_status cm_merge_ops(const char *name, const cm_trace_op *producer, const cm_trace_op *reader,
+                       bool shared, cm_trace_op **out_op);

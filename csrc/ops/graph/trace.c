@@ -1,13 +1,13 @@
-// From a thread's operations to a graph, and its runs.
-#include "ops/graph/trace_step.h"
+// Records a thread's operations, compiles them into a graph, and runs that.
+#include "ops/graph/trace_op.h"
 
-enum { MAX_STEPS = 1 << 16 };
+enum { MAX_OPS = 1 << 16 };
 
 struct cm_trace {
     cm_capture capture; // first, so that one pointer serves for both
     const char *name;
-    int step_count;
-    cm_step **steps;
+    int op_count;
+    cm_trace_op **ops;
     cm_graph *graph;
 };
 
@@ -21,26 +21,26 @@ struct cm_graph {
     } *outputs;
 };
 
-static cm_status add_step(cm_trace *trace, cm_step *step) {
+static cm_status add_op(cm_trace *trace, cm_trace_op *op) {
     cm_status status =
-        trace->step_count < MAX_STEPS
-            ? cm_grow((void **)&trace->steps, trace->step_count, sizeof(cm_step *))
+        trace->op_count < MAX_OPS
+            ? cm_grow((void **)&trace->ops, trace->op_count, sizeof(cm_trace_op *))
             : cm_fail(CM_BAD_VALUE, "jit: %s has more than %d operations, and loops are unrolled",
-                      trace->name, MAX_STEPS);
+                      trace->name, MAX_OPS);
     if (status != CM_OK) {
-        cm_step_destroy(step);
+        cm_trace_op_destroy(op);
         return status;
     }
-    for (int i = 0; i < step->access_count; i++)
-        cm_count_traced_writes(step->accesses[i].buffer, step->accesses[i].writes);
-    trace->steps[trace->step_count++] = step;
+    for (int i = 0; i < op->access_count; i++)
+        cm_count_traced_writes(op->accesses[i].buffer, op->accesses[i].writes);
+    trace->ops[trace->op_count++] = op;
     return CM_OK;
 }
 
 static cm_status note_launch(cm_capture *capture, cm_launch *launch, int64_t groups, double cost) {
-    cm_step *step;
-    CM_TRY(cm_step_from_launch(launch, groups, cost, &step));
-    return add_step((cm_trace *)capture, step);
+    cm_trace_op *op;
+    CM_TRY(cm_trace_op_from_launch(launch, groups, cost, &op));
+    return add_op((cm_trace *)capture, op);
 }
 
 static cm_status compile_launch(cm_capture *capture, cm_launch *launch, int64_t groups,
@@ -56,9 +56,9 @@ bool cm_tracing(void) {
 cm_status cm_trace_expression(const char *name, const cm_expression *expression,
                               const cm_shape *shape, uint64_t axes, const cm_factors *factors,
                               const cm_view *out) {
-    cm_step *step;
-    CM_TRY(cm_step_create(name, expression, shape, axes, factors, out, &step));
-    return add_step((cm_trace *)cm_current_capture(), step);
+    cm_trace_op *op;
+    CM_TRY(cm_trace_op_create(name, expression, shape, axes, factors, out, &op));
+    return add_op((cm_trace *)cm_current_capture(), op);
 }
 
 int64_t cm_misalignment(const cm_view *view) {
@@ -112,11 +112,11 @@ static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int cou
         if (cm_placeholder_number(buffer) >= 0)
             CM_TRY(cm_program_add_parameter(graph->program, buffer, &graph->outputs[i].parameter));
     }
-    CM_TRY(cm_keep_channels_last(trace->steps, trace->step_count, graph->program));
-    CM_TRY(cm_fuse(trace->name, trace->steps, trace->step_count, graph->program));
+    CM_TRY(cm_keep_channels_last(trace->ops, trace->op_count, graph->program));
+    CM_TRY(cm_fuse(trace->name, trace->ops, trace->op_count, graph->program));
     trace->capture.receive = compile_launch;
-    for (int i = 0; i < trace->step_count; i++)
-        if (trace->steps[i]) CM_TRY(cm_step_run(trace->steps[i]));
+    for (int i = 0; i < trace->op_count; i++)
+        if (trace->ops[i]) CM_TRY(cm_trace_op_run(trace->ops[i]));
     return CM_OK;
 }
 
@@ -133,9 +133,9 @@ cm_status cm_trace_finish(cm_trace *trace, const cm_view *const *outputs, int co
 
 void cm_trace_abandon(cm_trace *trace) {
     cm_swap_capture(NULL);
-    for (int i = 0; i < trace->step_count; i++) cm_step_destroy(trace->steps[i]);
+    for (int i = 0; i < trace->op_count; i++) cm_trace_op_destroy(trace->ops[i]);
     cm_graph_destroy(trace->graph);
-    cm_free((void *)trace->steps);
+    cm_free((void *)trace->ops);
     cm_free(trace);
 }
 

@@ -19,7 +19,7 @@ cm_status cm_trace_finish(cm_trace *trace, const cm_view *const *outputs, int co
 void cm_trace_abandon(cm_trace *trace);
 
 bool cm_tracing(void);
-// Notes a call of cm_evaluate_folds, or with `factors` one of cm_multiply or cm_slide.
+// Notes a call of cm_evaluate_reductions, or with `factors` one of cm_multiply or cm_slide.
 cm_status cm_trace_expression(const char *name, const cm_expression *expression,
                               const cm_shape *shape, uint64_t axes, const cm_factors *factors,
                               const cm_view *out);

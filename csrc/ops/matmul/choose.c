@@ -10,7 +10,7 @@ enum { SHORTEST_SPLIT = 256, REMEMBERED_PLANS = 256 };
 // Fitted to an H200, like the tiles' own figures. Times are in nanoseconds, and rates in bytes or
 // operations a nanosecond on one compute unit.
 #define EXTRA_KERNEL_TIME 3500.0
-#define EXTRA_STEPS 4.0 // the start and the epilogue of a tile, in steps along K
+#define EXTRA_K_TILES 4.0 // the start and the epilogue of a tile, in k tiles
 #define DATA_CENTRE_BANDWIDTH 26.0
 #define UNALIGNED_SLOWDOWN 2.5
 #define HALF_VECTOR_SLOWDOWN 1.3 // windows that are not aligned are still read in halves
@@ -18,7 +18,7 @@ enum { SHORTEST_SPLIT = 256, REMEMBERED_PLANS = 256 };
 #define USUAL_BANDWIDTH 10.0
 #define USUAL_MATRIX_RATE 1000.0
 
-// Up to a number that fits a class. 0 for a plain product.
+// The pixels in a window, capped to fit a cm_product_class. 0 for a plain product.
 static int32_t window_pixels(const cm_product *product) {
     const int64_t *size = product->windows ? product->windows->window->size : (int64_t[2]){0};
     return (int32_t)CM_MIN(size[0] * size[1], 127);
@@ -33,7 +33,7 @@ bool cm_split_plan(const cm_product *product, int64_t splits, cm_matmul_plan *pl
     plan->split_depth = CM_ROUND_UP(CM_CEIL_DIV(CM_MAX(product->k, 1), splits), plan->tile.k);
     plan->splits = CM_CEIL_DIV(CM_MAX(product->k, 1), plan->split_depth);
     double m = (double)product->m, n = (double)product->n;
-    double partial = (double)splits * m * n * cm_dtypes[product->sum_dtype].size;
+    double partial = (double)splits * m * n * cm_dtypes[product->acc_dtype].size;
     double operands =
         (a_rows(product) + n) * (double)product->k * cm_dtypes[product->matrices[CM_A].dtype].size;
     // Packing has already taken as much scratch memory as the operands have.
@@ -67,15 +67,15 @@ static double estimate_time(const cm_product *product, const cm_matmul_plan *pla
     double tiles_a_group = tile->team ? (double)plan->threads / tile->team : 1;
     double tiles = batches * (double)plan->tiles_m * (double)plan->tiles_n * splits;
     double groups_a_unit = ceil(tiles / tiles_a_group / units);
-    double steps = (double)plan->split_depth / tile->k + EXTRA_STEPS;
-    // A direct step takes in several times as many codes as it would plain values.
+    double k_tiles = (double)plan->split_depth / tile->k + EXTRA_K_TILES;
+    // A k tile of the direct kernel takes in several times as many codes as it would plain values.
     double stretch = tile->team && product->quantized.bits ? size / b_size : 1;
-    steps -= EXTRA_STEPS - EXTRA_STEPS / stretch;
-    double operations = tiles_a_group * 2 * tile->m * tile->n * tile->k * steps;
+    k_tiles -= EXTRA_K_TILES - EXTRA_K_TILES / stretch;
+    double operations = tiles_a_group * 2 * tile->m * tile->n * tile->k * k_tiles;
 
     // The slowest of three limits decides, but they do not overlap perfectly.
     double limits[] = {groups_a_unit * operations / rate_of(product, plan),
-                       ceil(groups_a_unit / tile->resident) * steps * tile->step_time *
+                       ceil(groups_a_unit / tile->resident) * k_tiles * tile->k_tile_time *
                            sqrt(stretch),
                        (operand_bytes + 2 * batches * m * n) / bandwidth};
     double cubes = 0;
@@ -102,7 +102,7 @@ cm_product_class cm_classify(const cm_product *product) {
     cm_product_class result = {
         .sizes = {product->m, product->n, product->k, cm_batch_count(product)},
         .layout = cm_has_long_epilogue(product),
-        .arithmetic = (int32_t)product->matrices[CM_A].dtype | (int32_t)product->sum_dtype << 8 |
+        .arithmetic = (int32_t)product->matrices[CM_A].dtype | (int32_t)product->acc_dtype << 8 |
                       (int32_t)cm_wants_scaling(product) * (int32_t)product->precision << 16 |
                       product->quantized.bits << 20 | window_pixels(product) << 24,
     };

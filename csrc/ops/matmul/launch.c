@@ -76,7 +76,7 @@ static void define_epilogue(cm_launch *launch, const cm_product *product, bool c
     int result = cm_expression_uncast(epilogue);
     cm_define(launch, "FAST_MATH", has_fast_math(epilogue));
     cm_define(launch, "CONSTANTS", epilogue->constant_count);
-    cm_define_steps(launch, "EPILOGUE", epilogue, result, false, run_bytes);
+    cm_define_nodes(launch, "EPILOGUE", epilogue, result, false, run_bytes);
     cm_define(launch, "RESULT_NODE", result);
     cm_define_text(launch, "RESULT_T", cm_dtypes[epilogue->nodes[result].dtype].tag);
 }
@@ -90,7 +90,7 @@ cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const c
     const cm_matrix *matrices = product->matrices;
     int out_size = cm_dtypes[matrices[CM_C].dtype].size;
     cm_define_text(launch, "IN_T", cm_dtypes[matrices[CM_A].dtype].tag);
-    cm_define_text(launch, "SUM_T", cm_dtypes[product->sum_dtype].tag);
+    cm_define_text(launch, "ACC_T", cm_dtypes[product->acc_dtype].tag);
     cm_define_text(launch, "OUT_T", cm_dtypes[matrices[CM_C].dtype].tag);
     cm_define(launch, "TILE_M", plan->tile.m);
     cm_define(launch, "TILE_N", plan->tile.n);
@@ -132,7 +132,7 @@ static double cost_of(const cm_product *product, const cm_matmul_plan *plan) {
                    m * n * cm_dtypes[product->matrices[CM_C].dtype].size;
     // Most GPUs have a sixteenth or less of their float32 rate in 64 bits.
     double per_flop = cm_kernel_tier(plan->tile.kernel) != CM_TIER_PORTABLE ? CM_COST_OF_MATRIX_FLOP
-                      : cm_dtypes[product->sum_dtype].size == 8             ? 16
+                      : cm_dtypes[product->acc_dtype].size == 8             ? 16
                                                                             : 1;
     // Infinities make a scaled product slow, which a desktop's watchdog would not forgive.
     if (plan->scaled && !cm_device_describe(product->device)->data_centre) per_flop = 8;
@@ -142,8 +142,8 @@ static double cost_of(const cm_product *product, const cm_matmul_plan *plan) {
 static void define_tensors(cm_launch *launch, const cm_product *product) {
     cm_dtype in = product->matrices[CM_A].dtype, out = product->matrices[CM_C].dtype;
     if (!cm_fits_tensor(product, CM_C, true, cm_dtypes[out].size)) return;
-    // There are no bfloat16 sums, but sums convert to an operand.
-    if (out == product->sum_dtype || (out == CM_FLOAT16 && in == out))
+    // There are no bfloat16 accumulators, but accumulators convert to an operand.
+    if (out == product->acc_dtype || (out == CM_FLOAT16 && in == out))
         cm_define_text(launch, "C_STORED_AS", "gl_MatrixUseAccumulator");
     else if (out == CM_BFLOAT16 && in == out)
         cm_define_text(launch, "C_STORED_AS", "gl_MatrixUseA");
@@ -263,7 +263,7 @@ cm_status cm_launch_product(const cm_product *product, const cm_matmul_plan *pla
     cm_view partial;
     cm_shape shape = {
         3, {cm_batch_count(product), plan->splits * product->m, CM_ROUND_UP(product->n, RUN)}};
-    CM_TRY(cm_view_create(product->device, product->sum_dtype, &shape, &partial));
+    CM_TRY(cm_view_create(product->device, product->acc_dtype, &shape, &partial));
     cm_product sums = *product;
     substitute(&sums, CM_C, &partial);
     sums.epilogue = NULL;

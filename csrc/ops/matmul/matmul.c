@@ -1,4 +1,4 @@
-// From NumPy's operands to a batch of plain m x k by k x n products.
+// Turns NumPy's operands into a batch of plain m x k by k x n products.
 #include "ops/matmul/matmul.h"
 
 #include "ops/core/promotion.h"
@@ -84,26 +84,26 @@ static cm_view with_matrix_axes(const operands *both, const cm_view *view) {
     return full;
 }
 
-// Sums are wide enough for the operands and for the result.
-static cm_dtype choose_sum_dtype(cm_dtype operand, cm_dtype result) {
+// Accumulators are wide enough for the operands and for the result.
+static cm_dtype choose_acc_dtype(cm_dtype operand, cm_dtype result) {
     bool wide = cm_dtypes[result].size == 8;
     if (cm_is_float(result)) return wide || operand == CM_FLOAT64 ? CM_FLOAT64 : CM_FLOAT32;
     return wide ? CM_INT64 : CM_INT32;
 }
 
-static int add_to_sums(cm_expression *epilogue, int sums, const cm_view *view) {
-    cm_dtype dtype = epilogue->nodes[sums].dtype;
+static int add_view(cm_expression *epilogue, int node, const cm_view *view) {
+    cm_dtype dtype = epilogue->nodes[node].dtype;
     int term = cm_expression_cast(epilogue, cm_expression_read(epilogue, cm_input_of(view)), dtype);
-    return cm_expression_apply(epilogue, CM_OP_ADD, dtype, (int[]){sums, term});
+    return cm_expression_apply(epilogue, CM_OP_ADD, dtype, (int[]){node, term});
 }
 
-void cm_express_layer(cm_dtype sum_dtype, const cm_view *bias, cm_activation activation,
+void cm_express_layer(cm_dtype acc_dtype, const cm_view *bias, cm_activation activation,
                       const cm_view *residual, cm_dtype dtype, cm_expression *out_epilogue) {
     cm_expression_begin(out_epilogue);
-    int node = cm_expression_product(out_epilogue, sum_dtype);
-    if (bias) node = add_to_sums(out_epilogue, node, bias);
+    int node = cm_expression_product(out_epilogue, acc_dtype);
+    if (bias) node = add_view(out_epilogue, node, bias);
     node = cm_express_activation(out_epilogue, activation, node);
-    if (residual) node = add_to_sums(out_epilogue, node, residual);
+    if (residual) node = add_view(out_epilogue, node, residual);
     cm_expression_cast(out_epilogue, node, dtype);
 }
 
@@ -118,7 +118,7 @@ static cm_status multiply_matched(const operands *both, const cm_matmul_options 
     cm_view c = with_matrix_axes(both, out), residual;
     if (options->residual) residual = with_matrix_axes(both, options->residual);
     cm_expression epilogue;
-    cm_express_layer(choose_sum_dtype(both->operand_dtype, out->dtype), options->bias,
+    cm_express_layer(choose_acc_dtype(both->operand_dtype, out->dtype), options->bias,
                      options->activation, options->residual ? &residual : NULL, out->dtype,
                      &epilogue);
     if (cm_tracing()) return cm_trace_expression("matmul", &epilogue, &c.shape, 0, &factors, &c);
@@ -180,11 +180,12 @@ cm_status cm_linear(const cm_view *x, const cm_view *weight, const cm_matmul_opt
     if (options->residual) return cm_fail(CM_BAD_VALUE, "linear: softmax takes no residual");
     operands both;
     CM_TRY(match(x, &transposed, options, &both));
-    // The logits are kept as sums, so that they neither overflow nor lose digits.
-    cm_dtype sum_dtype = choose_sum_dtype(both.operand_dtype, both.result_dtype);
+    // The logits are kept in the accumulator's dtype, so that they neither overflow nor lose
+    // digits.
+    cm_dtype acc_dtype = choose_acc_dtype(both.operand_dtype, both.result_dtype);
     cm_matmul_options plain = *options;
     plain.activation = CM_NO_ACTIVATION;
-    plain.dtype = &sum_dtype;
+    plain.dtype = &acc_dtype;
     cm_view logits;
     CM_TRY(cm_matmul(x, &transposed, &plain, &logits));
     cm_status status = cm_view_create(x->device, both.result_dtype, &both.shape, out_view);

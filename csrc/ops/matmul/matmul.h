@@ -51,18 +51,18 @@ enum { CM_MAX_EPILOGUE_VIEWS = 4 };
 // Leaves room for a kernel's tiles to reach past the end.
 enum { CM_LONGEST_SIDE = INT32_MAX - (1 << 20) };
 
-// Starts an epilogue with activation(sums + bias) + residual, as `dtype`. Either view may be NULL.
-void cm_express_layer(cm_dtype sum_dtype, const cm_view *bias, cm_activation activation,
+// Starts an epilogue with activation(a @ b + bias) + residual, as `dtype`. Either view may be NULL.
+void cm_express_layer(cm_dtype acc_dtype, const cm_view *bias, cm_activation activation,
                       const cm_view *residual, cm_dtype dtype, cm_expression *out_epilogue);
 
-// Writes the epilogue, an expression without folds whose CM_NODE_PRODUCT is a @ b, to `out`. That
-// has the product's full shape, is not empty, and overlaps nothing that is read.
+// Writes the epilogue, an expression without reductions whose CM_NODE_PRODUCT is a @ b, to `out`.
+// That has the product's full shape, is not empty, and overlaps nothing that is read.
 cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue, const cm_view *out);
 
 cm_status cm_matmul(const cm_view *a, const cm_view *b, const cm_matmul_options *options,
                     cm_view *out_view);
 
-// Into an existing view, which may overlap the operands.
+// Multiplies into an existing view, which may overlap the operands.
 cm_status cm_matmul_into(const cm_view *a, const cm_view *b, const cm_matmul_options *options,
                          const cm_view *out);
 

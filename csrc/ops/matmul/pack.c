@@ -66,7 +66,7 @@ static cm_status launch_pack(const cm_matmul_plan *plan, int operand, const cm_v
                      [CM_EXTRAS] = {.buffer = packed->largest[operand],
                                     .dtype = CM_FLOAT32,
                                     .row_stride = 1}},
-        .sum_dtype = CM_FLOAT32,
+        .acc_dtype = CM_FLOAT32,
     };
     cm_layout_begin(&copy.batch, CM_EXTRAS + 1);
     for (int d = 0; d < rank; d++) {

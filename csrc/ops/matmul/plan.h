@@ -21,7 +21,7 @@ typedef struct {
     int64_t m, n, k;
     cm_matrix matrices[CM_PRODUCT_OPERANDS]; // as many as the batch has operands
     const cm_expression *epilogue;           // NULL for a cast alone
-    cm_dtype sum_dtype;
+    cm_dtype acc_dtype;
     cm_precision precision;
     cm_quantization quantized; // of B
     cm_tile_times *tune;
@@ -46,15 +46,15 @@ typedef struct {
     const char *name;
     cm_matmul_kernel kernel;
     int m, n, k;
-    int part_m, part_n; // the sums of one thread, or of one subgroup on the matrix tiers
+    int part_m, part_n; // the accumulators of one thread, or of one subgroup on the matrix tiers
     int stages;         // slices in shared memory; on coopmat2, slices a loop body
     int team;           // direct kernel: the threads that share one tile
     int planes;         // the parts of each value, if the operands are packed
     bool for_cpu;       // a CPU driver gets only these, because it compiles slowly
 
-    // For the estimate: operations a nanosecond on a busy compute unit, nanoseconds for one step of
-    // k on an idle one, and the workgroups that a unit holds.
-    double rate, step_time;
+    // For the estimate: operations a nanosecond on a busy compute unit, nanoseconds for one k tile
+    // on an idle one, and the workgroups that a unit holds.
+    double rate, k_tile_time;
     int resident;
 } cm_matmul_tile;
 
@@ -70,7 +70,7 @@ typedef struct {
 
 // ---- matmul/run.c ----
 
-// All but the sizes, the matrices and the batch's dimensions.
+// Fills in all of a product but the sizes, the matrices and the batch's dimensions.
 void cm_begin_product(const cm_factors *factors, const cm_expression *epilogue,
                       cm_product *out_product);
 

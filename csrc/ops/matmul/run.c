@@ -67,7 +67,7 @@ bool cm_fits_map(const cm_product *product, int operand) {
 }
 
 // Batches that share B become more rows of one product.
-static void fold_batch_into_rows(cm_product *product) {
+static void merge_batch_into_rows(cm_product *product) {
     cm_layout *batch = &product->batch;
     if (batch->rank == 0) return;
     const int64_t *strides = batch->strides[batch->rank - 1];
@@ -105,7 +105,7 @@ static cm_status realign(cm_product *product, cm_buffer *out_copies[2]) {
             ? side < REALIGNED_SIDE || product->k < REALIGNED_DEPTH
             : !(product->tiers >> CM_TIER_WARPGROUP & 1) || CM_MIN(side, product->k) < MAPPED_SIDE)
         return CM_OK;
-    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, dtype, product->sum_dtype);
+    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, dtype, product->acc_dtype);
     if (!(product->tiers >> CM_TIER_COOPMAT & 1) || product->windows || product->quantized.bits ||
         !shape || cm_fragment_vector_bytes(shape) < 8 ||
         cm_device_describe(product->device)->max_shared_memory < REALIGNED_SHARED_MEMORY)
@@ -161,12 +161,12 @@ cm_status cm_run_product(cm_product *product) {
 
 void cm_begin_product(const cm_factors *factors, const cm_expression *epilogue,
                       cm_product *out_product) {
-    int sums = 0;
-    while (epilogue->nodes[sums].kind != CM_NODE_PRODUCT) sums++;
+    int acc = 0;
+    while (epilogue->nodes[acc].kind != CM_NODE_PRODUCT) acc++;
     memset(out_product->matrices, 0, sizeof out_product->matrices);
     out_product->device = factors->a.device;
-    out_product->epilogue = cm_expression_uncast(epilogue) == sums ? NULL : epilogue;
-    out_product->sum_dtype = epilogue->nodes[sums].dtype;
+    out_product->epilogue = cm_expression_uncast(epilogue) == acc ? NULL : epilogue;
+    out_product->acc_dtype = epilogue->nodes[acc].dtype;
     out_product->precision = factors->precision;
     out_product->quantized = factors->quantized;
     out_product->tune = factors->tune;
@@ -196,7 +196,7 @@ cm_status cm_multiply(const cm_factors *factors, const cm_expression *epilogue,
                                           .column_stride = cm_broadcast_stride(views[i], 2, 1)};
     for (int axis = 0; axis < shape->ndim - 2; axis++)
         cm_layout_add_axis(&product.batch, shape, axis, views);
-    fold_batch_into_rows(&product);
+    merge_batch_into_rows(&product);
     // Kernels write along the rows of C, and the narrow ones are narrow in m.
     const cm_matrix *c = &product.matrices[CM_C];
     if (product.m > 1 && !product.quantized.bits &&

@@ -7,105 +7,105 @@
 const cm_matmul_tile cm_matmul_tiles[] = {
     {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_1_by_128",
      .m = 1, .n = 4, .team = 128,
-     .rate = 80, .step_time = 520, .resident = 8},
+     .rate = 80, .k_tile_time = 520, .resident = 8},
     {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_1_by_32",
      .m = 1, .n = 4, .team = 32,
-     .rate = 80, .step_time = 430, .resident = 8},
+     .rate = 80, .k_tile_time = 430, .resident = 8},
     {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_1_by_8",
      .m = 1, .n = 4, .team = 8,
-     .rate = 80, .step_time = 400, .resident = 8, .for_cpu = true},
+     .rate = 80, .k_tile_time = 400, .resident = 8, .for_cpu = true},
     {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_4_by_32",
      .m = 4, .n = 4, .team = 32,
-     .rate = 210, .step_time = 490, .resident = 5},
+     .rate = 210, .k_tile_time = 490, .resident = 5},
     {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_4_by_8",
      .m = 4, .n = 4, .team = 8,
-     .rate = 160, .step_time = 430, .resident = 5, .for_cpu = true},
+     .rate = 160, .k_tile_time = 430, .resident = 5, .for_cpu = true},
     {.kernel = CM_KERNEL_DIRECT, .name = "matmul_direct_4_by_1",
      .m = 4, .n = 4, .team = 1,
-     .rate = 100, .step_time = 400, .resident = 5, .for_cpu = true},
+     .rate = 100, .k_tile_time = 400, .resident = 5, .for_cpu = true},
 
     {.kernel = CM_KERNEL_PORTABLE, .name = "matmul_plain_128x128",
      .m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8, .stages = 2,
-     .rate = 310, .step_time = 450, .resident = 2},
+     .rate = 310, .k_tile_time = 450, .resident = 2},
     {.kernel = CM_KERNEL_PORTABLE, .name = "matmul_plain_64x64",
      .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1,
-     .rate = 260, .step_time = 500, .resident = 4},
+     .rate = 260, .k_tile_time = 500, .resident = 4},
     {.kernel = CM_KERNEL_PORTABLE, .name = "matmul_plain_32x32",
      .m = 32, .n = 32, .k = 16, .part_m = 4, .part_n = 4, .stages = 1,
-     .rate = 150, .step_time = 400, .resident = 8, .for_cpu = true},
+     .rate = 150, .k_tile_time = 400, .resident = 8, .for_cpu = true},
 
     {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_128x128",
      .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 1,
-     .rate = 2780, .step_time = 1030, .resident = 2},
+     .rate = 2780, .k_tile_time = 1030, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_128x96",
      .m = 128, .n = 96, .k = 64, .part_m = 64, .part_n = 48, .stages = 1,
-     .rate = 2500, .step_time = 850, .resident = 2},
+     .rate = 2500, .k_tile_time = 850, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_64x64",
      .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
-     .rate = 1600, .step_time = 420, .resident = 4},
+     .rate = 1600, .k_tile_time = 420, .resident = 4},
     {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_32x128",
      .m = 32, .n = 128, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
-     .rate = 1200, .step_time = 440, .resident = 4},
+     .rate = 1200, .k_tile_time = 440, .resident = 4},
     {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_32x32",
      .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 1,
-     .rate = 970, .step_time = 470, .resident = 5, .for_cpu = true},
+     .rate = 970, .k_tile_time = 470, .resident = 5, .for_cpu = true},
     {.kernel = CM_KERNEL_COOPMAT, .name = "matmul_shared_16x64",
      .m = 16, .n = 64, .k = 128, .part_m = 16, .part_n = 16, .stages = 1,
-     .rate = 770, .step_time = 520, .resident = 4},
+     .rate = 770, .k_tile_time = 520, .resident = 4},
 
     {.kernel = CM_KERNEL_PACKED, .name = "matmul_packed_128x128",
      .m = 128, .n = 128, .k = 32, .part_m = 64, .part_n = 64,
-     .rate = 3200, .step_time = 250, .resident = 2, .planes = 1},
+     .rate = 3200, .k_tile_time = 250, .resident = 2, .planes = 1},
     {.kernel = CM_KERNEL_PACKED, .name = "matmul_packed_32x32",
      .m = 32, .n = 32, .k = 32, .part_m = 16, .part_n = 16,
-     .rate = 900, .step_time = 250, .resident = 8, .planes = 1, .for_cpu = true},
+     .rate = 900, .k_tile_time = 250, .resident = 8, .planes = 1, .for_cpu = true},
     {.kernel = CM_KERNEL_PACKED, .name = "matmul_packed_split_128x64",
      .m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32,
-     .rate = 1000, .step_time = 1000, .resident = 2, .planes = 2},
+     .rate = 1000, .k_tile_time = 1000, .resident = 2, .planes = 2},
     {.kernel = CM_KERNEL_PACKED, .name = "matmul_packed_split_32x32",
      .m = 32, .n = 32, .k = 64, .part_m = 16, .part_n = 16,
-     .rate = 350, .step_time = 600, .resident = 8, .planes = 2, .for_cpu = true},
+     .rate = 350, .k_tile_time = 600, .resident = 8, .planes = 2, .for_cpu = true},
 
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_128x128",
      .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 64, .stages = 4,
-     .rate = 2700, .step_time = 810, .resident = 2},
+     .rate = 2700, .k_tile_time = 810, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_128x96",
      .m = 128, .n = 96, .k = 64, .part_m = 64, .part_n = 48, .stages = 4,
-     .rate = 2450, .step_time = 700, .resident = 2},
+     .rate = 2450, .k_tile_time = 700, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_128x64",
      .m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 4,
-     .rate = 2100, .step_time = 580, .resident = 2},
+     .rate = 2100, .k_tile_time = 580, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_64x64",
      .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 4,
-     .rate = 1420, .step_time = 430, .resident = 4},
+     .rate = 1420, .k_tile_time = 430, .resident = 4},
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_32x64",
      .m = 32, .n = 64, .k = 128, .part_m = 32, .part_n = 16, .stages = 2,
-     .rate = 1310, .step_time = 560, .resident = 4},
+     .rate = 1310, .k_tile_time = 560, .resident = 4},
     {.kernel = CM_KERNEL_COOPMAT2, .name = "matmul_tensor_32x32",
      .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 2,
-     .rate = 930, .step_time = 460, .resident = 5},
+     .rate = 930, .k_tile_time = 460, .resident = 5},
 
     {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_128x256",
      .m = 128, .n = 256, .k = 64, .part_m = 16, .part_n = 256, .stages = 4,
-     .rate = 5650, .step_time = 100, .resident = 1},
+     .rate = 5650, .k_tile_time = 100, .resident = 1},
     {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_128x192",
      .m = 128, .n = 192, .k = 64, .part_m = 16, .part_n = 192, .stages = 5,
-     .rate = 5500, .step_time = 100, .resident = 1},
+     .rate = 5500, .k_tile_time = 100, .resident = 1},
     {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_64x128",
      .m = 64, .n = 128, .k = 64, .part_m = 16, .part_n = 128, .stages = 8,
-     .rate = 4200, .step_time = 80, .resident = 1},
+     .rate = 4200, .k_tile_time = 80, .resident = 1},
     {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_64x64",
      .m = 64, .n = 64, .k = 64, .part_m = 16, .part_n = 64, .stages = 8,
-     .rate = 4200, .step_time = 160, .resident = 1},
+     .rate = 4200, .k_tile_time = 160, .resident = 1},
     {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_scaled_128x256",
      .m = 128, .n = 256, .k = 64, .part_m = 16, .part_n = 256, .stages = 4,
-     .rate = 5400, .step_time = 100, .resident = 1, .planes = 1},
+     .rate = 5400, .k_tile_time = 100, .resident = 1, .planes = 1},
     {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_split_128x192",
      .m = 128, .n = 192, .k = 32, .part_m = 16, .part_n = 192, .stages = 5,
-     .rate = 1660, .step_time = 100, .resident = 1, .planes = 2},
+     .rate = 1660, .k_tile_time = 100, .resident = 1, .planes = 2},
     {.kernel = CM_KERNEL_WARPGROUP, .name = "matmul_warpgroup_split_128x128",
      .m = 128, .n = 128, .k = 32, .part_m = 16, .part_n = 128, .stages = 6,
-     .rate = 1450, .step_time = 100, .resident = 1, .planes = 2},
+     .rate = 1450, .k_tile_time = 100, .resident = 1, .planes = 2},
 };
 
 // Only the kernels that gather their operands in shared memory can read windows. Each row's place
@@ -113,35 +113,35 @@ const cm_matmul_tile cm_matmul_tiles[] = {
 const cm_matmul_tile cm_window_tiles[] = {
     {.kernel = CM_KERNEL_PORTABLE, .name = "conv2d_plain_128x128",
      .m = 128, .n = 128, .k = 8, .part_m = 8, .part_n = 8, .stages = 2,
-     .rate = 310, .step_time = 450, .resident = 2},
+     .rate = 310, .k_tile_time = 450, .resident = 2},
     {.kernel = CM_KERNEL_PORTABLE, .name = "conv2d_plain_64x64",
      .m = 64, .n = 64, .k = 16, .part_m = 8, .part_n = 4, .stages = 1,
-     .rate = 260, .step_time = 500, .resident = 4},
+     .rate = 260, .k_tile_time = 500, .resident = 4},
     {.kernel = CM_KERNEL_PORTABLE, .name = "conv2d_plain_32x32",
      .m = 32, .n = 32, .k = 16, .part_m = 4, .part_n = 4, .stages = 1,
-     .rate = 150, .step_time = 400, .resident = 8, .for_cpu = true},
+     .rate = 150, .k_tile_time = 400, .resident = 8, .for_cpu = true},
 
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_128x128",
      .m = 128, .n = 128, .k = 64, .part_m = 64, .part_n = 32, .stages = 1,
-     .rate = 2440, .step_time = 340, .resident = 2},
+     .rate = 2440, .k_tile_time = 340, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_96x128",
      .m = 96, .n = 128, .k = 64, .part_m = 48, .part_n = 32, .stages = 1,
-     .rate = 2140, .step_time = 340, .resident = 3},
+     .rate = 2140, .k_tile_time = 340, .resident = 3},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_256x64",
      .m = 256, .n = 64, .k = 32, .part_m = 64, .part_n = 64, .stages = 1,
-     .rate = 1740, .step_time = 620, .resident = 2},
+     .rate = 1740, .k_tile_time = 620, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_128x64",
      .m = 128, .n = 64, .k = 64, .part_m = 64, .part_n = 32, .stages = 1,
-     .rate = 2120, .step_time = 580, .resident = 2},
+     .rate = 2120, .k_tile_time = 580, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_64x64",
      .m = 64, .n = 64, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
-     .rate = 1720, .step_time = 420, .resident = 6},
+     .rate = 1720, .k_tile_time = 420, .resident = 6},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_128x32",
      .m = 128, .n = 32, .k = 64, .part_m = 32, .part_n = 32, .stages = 1,
-     .rate = 1520, .step_time = 420, .resident = 2},
+     .rate = 1520, .k_tile_time = 420, .resident = 2},
     {.kernel = CM_KERNEL_COOPMAT, .name = "conv2d_shared_32x32",
      .m = 32, .n = 32, .k = 128, .part_m = 16, .part_n = 16, .stages = 1,
-     .rate = 1200, .step_time = 460, .resident = 4, .for_cpu = true},
+     .rate = 1200, .k_tile_time = 460, .resident = 4, .for_cpu = true},
 };
 // clang-format on
 const int cm_matmul_tile_count = CM_COUNT(cm_matmul_tiles);
@@ -156,7 +156,7 @@ enum {
 
 bool cm_wants_scaling(const cm_product *product) {
     return product->precision != CM_PRECISION_HIGHEST && product->k > THIN &&
-           product->matrices[CM_A].dtype == CM_FLOAT32 && product->sum_dtype == CM_FLOAT32 &&
+           product->matrices[CM_A].dtype == CM_FLOAT32 && product->acc_dtype == CM_FLOAT32 &&
            CM_MIN(product->m, product->n) > THIN && product->tiers >> CM_TIER_COOPMAT & 1 &&
            !(product->tiers & CM_NO_PACKING);
 }
@@ -166,7 +166,7 @@ int cm_fragment_vector_bytes(const cm_matrix_shape *shape) {
     return CM_MIN(16, shortest_line * cm_dtypes[shape->operand].size);
 }
 
-// Of its scaled operands, or 0.
+// The number of planes of its scaled operands, or 0.
 static int planes_of(const cm_product *product) {
     return !cm_wants_scaling(product) ? 0 : product->precision == CM_PRECISION_HIGH ? 2 : 1;
 }
@@ -182,22 +182,22 @@ static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
     tile->k = tile->team * (product->quantized.bits ? 128 / product->quantized.bits : vector);
     plan->threads = DIRECT_THREADS;
     plan->vector_bytes = vector * size;
-    return tile->m * tile->n * DIRECT_THREADS * cm_dtypes[product->sum_dtype].size;
+    return tile->m * tile->n * DIRECT_THREADS * cm_dtypes[product->acc_dtype].size;
 }
 
 static int fit_portable(const cm_product *product, cm_matmul_plan *plan) {
     const cm_matmul_tile *tile = &plan->tile;
-    int sum_size = cm_dtypes[product->sum_dtype].size;
-    if (tile->part_m * tile->part_n * sum_size > 256) return -1; // too many registers
+    int acc_size = cm_dtypes[product->acc_dtype].size;
+    if (tile->part_m * tile->part_n * acc_size > 256) return -1; // too many registers
     plan->threads = tile->m / tile->part_m * (tile->n / tile->part_n);
     plan->vector_bytes = CM_MIN(16, 4 * cm_dtypes[product->matrices[CM_A].dtype].size);
-    return tile->stages * tile->k * (tile->m + tile->n + 8) * sum_size;
+    return tile->stages * tile->k * (tile->m + tile->n + 8) * acc_size;
 }
 
 // What the subgroup-scope kernels share. Returns the shared memory of the epilogue.
 static int fit_fragments(const cm_product *product, cm_dtype dtype, cm_matmul_plan *plan) {
     const cm_matmul_tile *tile = &plan->tile;
-    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, dtype, product->sum_dtype);
+    const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, dtype, product->acc_dtype);
     if (!shape || tile->part_m % shape->m || tile->part_n % shape->n) return -1;
     plan->shape = shape;
     int subgroups = tile->m / tile->part_m * (tile->n / tile->part_n);
@@ -211,7 +211,7 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
     cm_dtype dtype = product->matrices[CM_A].dtype;
     int size = cm_dtypes[dtype].size, epilogue = fit_fragments(product, dtype, plan);
     tile->k = tile->k * 2 / size;
-    // A CPU driver takes seconds to compile each further step.
+    // A CPU driver takes seconds to compile each further iteration along K.
     if (plan->shape && cm_device_describe(product->device)->kind == CM_CPU)
         tile->k = plan->shape->k;
     if (epilogue < 0 || tile->k % plan->shape->k) return -1;
@@ -250,7 +250,7 @@ static int fit_coopmat2(const cm_product *product, cm_matmul_plan *plan) {
         return -1;
     for (int i = 0; i < info->matrix_shape_count; i++) {
         const cm_matrix_shape *shape = &info->matrix_shapes[i];
-        if (shape->operand == dtype && shape->accumulator == product->sum_dtype &&
+        if (shape->operand == dtype && shape->accumulator == product->acc_dtype &&
             shape->workgroup_size == plan->threads && tile->m % shape->m == 0 &&
             tile->n % shape->n == 0 && tile->k % shape->k == 0)
             return info->reserved_shared_memory;
@@ -262,7 +262,7 @@ static int fit_coopmat2(const cm_product *product, cm_matmul_plan *plan) {
 static int fit_warpgroup(const cm_product *product, cm_matmul_plan *plan) {
     plan->scaled = cm_wants_scaling(product);
     cm_dtype dtype = plan->scaled ? CM_FLOAT16 : product->matrices[CM_A].dtype;
-    plan->shape = cm_find_matrix_shape(product->device, dtype, product->sum_dtype);
+    plan->shape = cm_find_matrix_shape(product->device, dtype, product->acc_dtype);
     plan->threads = WARPGROUP_THREADS;
     plan->vector_bytes = 16;
     plan->tile.k = plan->tile.k * 2 / cm_dtypes[dtype].size;
@@ -331,7 +331,8 @@ bool cm_is_candidate(const cm_product *product, int index, cm_matmul_plan *out_p
             CM_MIN(side, product->k) < 4 * (int64_t)tile->m)
             return false;
     } else if (tile->kernel == CM_KERNEL_COOPMAT2) {
-        // The driver compiles the epilogue once for each of a thread's sums, which takes seconds.
+        // The driver compiles the epilogue once for each of a thread's accumulators, which takes
+        // seconds.
         if (cm_has_long_epilogue(product) && tile->part_m > 32) return false;
     } else if (tile->kernel == CM_KERNEL_DIRECT) {
         // Across K, it is the threads of different teams that read adjacent memory.

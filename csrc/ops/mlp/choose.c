@@ -55,7 +55,7 @@ bool cm_network_can_fuse(const cm_network *network) {
     return cm_network_width(network) <= WIDEST && distinct <= MOST_DISTINCT_LAYERS;
 }
 
-// The kernel narrows its sums in a matrix, so the shape must exist with float16 sums too.
+// The kernel narrows its accumulators in a matrix, so the shape must exist with float16 ones too.
 const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network) {
     const cm_device *device = network->weights.device;
     if (!network->for_matrices || !(cm_allowed_tiers(device) >> CM_TIER_COOPMAT & 1)) return NULL;

@@ -26,7 +26,8 @@ typedef struct {
     int tile_rows; // 0 for no tiles
 } cm_grouping;
 
-// Allocates it, so that other work can run beside this step. The caller releases it in any case.
+// Allocates a grouping ahead of its use, so that other work can run meanwhile. The caller releases
+// it in any case.
 cm_status cm_grouping_begin(const cm_ids *ids, int tile_rows, cm_grouping *out_grouping);
 // `left` and `results` may be NULL. The first has a uint32 for each `tile_rows` rows, and those
 // take part only if it is not 0. The second is row-major, and gets NaN in the rows of bad ids.
@@ -34,5 +35,5 @@ cm_status cm_grouping_fill(const cm_grouping *grouping, const cm_ids *ids, const
                            const cm_view *results);
 void cm_grouping_release(cm_grouping *grouping);
 
-// No `members` slots have more tiles together.
+// An upper bound on the tiles of any `members` slots together.
 int64_t cm_most_tiles(int64_t rows, int tile_rows, int members);

@@ -20,7 +20,7 @@ typedef struct {
 // Where each weight of a block goes, so that a thread's part of a fragment is one load.
 typedef struct {
     bool by_thread; // else they stay in place
-    bool in_quads;  // operands and sums have the layout of shaders/mlp/quads.comp
+    bool in_quads;  // operands and accumulators have the layout of shaders/mlp/quads.comp
     uint8_t place[CM_WEIGHT_BLOCK * CM_WEIGHT_BLOCK];
 } cm_weight_order;
 

@@ -55,7 +55,7 @@ static cm_status find_order(cm_device *device, cm_weight_order *out_order) {
     if (!(cm_working_tiers(device) >> CM_TIER_COOPMAT & 1) || cm_debug_option("plain_fragments", 0))
         return CM_OK;
     const cm_matrix_shape *shape = cm_find_matrix_shape(device, CM_FLOAT16, CM_FLOAT32);
-    // Networks run on the matrix units only if those have float16 sums too.
+    // Networks run on the matrix units only if those have float16 accumulators too.
     if (!cm_find_matrix_shape(device, CM_FLOAT16, CM_FLOAT16) || shape->n != shape->k ||
         shape->k > CM_WEIGHT_BLOCK ||
         shape->n * shape->k != 8 * cm_device_describe(device)->subgroup_size)

@@ -120,9 +120,9 @@ cm_status cm_network_load(const cm_network *network, int64_t first_member,
 }
 
 static cm_status pack_members(const cm_network *network, const float *parameters) {
-    int64_t each = network->parameter_count, step = CM_MAX(MOST_UPLOADED / each, 1);
-    for (int64_t first = 0; first < network->members; first += step) {
-        cm_shape shape = {1, {CM_MIN(step, network->members - first) * each}};
+    int64_t each = network->parameter_count, at_once = CM_MAX(MOST_UPLOADED / each, 1);
+    for (int64_t first = 0; first < network->members; first += at_once) {
+        cm_shape shape = {1, {CM_MIN(at_once, network->members - first) * each}};
         cm_view given;
         CM_TRY(cm_upload(network->weights.device, CM_FLOAT32, &shape, parameters + first * each,
                          &given));
@@ -135,9 +135,9 @@ static cm_status pack_members(const cm_network *network, const float *parameters
 
 static cm_status fill(cm_view to, const float *values) {
     int64_t rows = to.shape.dims[0], columns = cm_shape_size(&to.shape) / rows;
-    int64_t step = CM_MAX(MOST_UPLOADED / columns, 1);
-    for (int64_t first = 0; first < rows; first += step, to.offset += step * to.strides[0]) {
-        to.shape.dims[0] = CM_MIN(step, rows - first);
+    int64_t at_once = CM_MAX(MOST_UPLOADED / columns, 1);
+    for (int64_t first = 0; first < rows; first += at_once, to.offset += at_once * to.strides[0]) {
+        to.shape.dims[0] = CM_MIN(at_once, rows - first);
         cm_view given;
         CM_TRY(cm_upload(to.device, CM_FLOAT32, &to.shape, values + first * columns, &given));
         cm_status status = cm_assign(&to, cm_input_of(&given));

@@ -9,7 +9,7 @@ enum {
     PORTABLE_THREADS = 128,
     PORTABLE_VALUES = 4096,  // in a tile
     FETCHED_AHEAD = 4,       // jobs
-    MOST_RESIDENT = 8,       // fragments of sums that a subgroup keeps in registers
+    MOST_RESIDENT = 8,       // accumulator fragments that a subgroup keeps in registers
     WIDEST_WRITTEN_OUT = 64, // wider layers would take the driver many seconds to compile
     SMALL_SHARED_MEMORY = 64,
 };

@@ -18,17 +18,17 @@ typedef struct {
     double huber_delta;
 } cm_objective;
 
-// The gradient of the loss by row-major float32 logits, which are the last layer's sums, and
-// float32 parts that add up to the loss. Both are new views.
+// The gradient of the loss by row-major float32 logits, which are the last layer's pre-activations,
+// and float32 parts that add up to the loss. Both are new views.
 cm_status cm_loss_gradient(const cm_objective *objective, cm_activation activation,
                            const cm_view *logits, cm_view out_views[2]);
 
-// Whether one kernel is the best way to its gradients.
+// Whether a fused kernel is the fastest way to compute the network's gradients.
 bool cm_network_trains_fused(const cm_network *network);
 
 // Forward pass, loss and backward pass in one kernel, on at least one row. The new views are the
-// partial sums of the gradient, their summary, and if asked, the float32 gradient by the first
-// layer's input. `counters` may be NULL.
+// partial sums of the gradient, their summary, and if asked, the float32 gradient with respect to
+// the first layer's input. `counters` may be NULL.
 cm_status cm_network_gradients(const cm_network *network, const cm_view *x,
                                const cm_objective *objective, const cm_view *counters,
                                bool input_gradient, cm_view out_views[3]);
@@ -65,6 +65,6 @@ typedef struct {
     const cm_view *starts;       // of a family's rows; a member without any is left alone
 } cm_update;
 
-// Steps the parameters and the network's own copies of them, unless a gradient is not finite.
+// Updates the parameters and the network's own copies of them, unless a gradient is not finite.
 // Without a network, the parameters are empty, and any vector may stand for the table.
 cm_status cm_network_update(const cm_network *network, const cm_update *update);

@@ -13,23 +13,23 @@ static cm_status launch_update(const cm_network *network, int rule, const cm_upd
                                int segment_rows) {
     cm_device *device = network->weights.device;
     int64_t count = cm_network_size(network), partials = size_of(update->summary) / 4 - 1;
-    bool sums = update->gradient->shape.ndim == 2;
+    bool is_partial = update->gradient->shape.ndim == 2;
     if (network->weight_count > INT32_MAX / 2)
         return cm_fail(CM_BAD_VALUE, "a network that trains has at most 2^30 weights");
     if (partials < 1 || !cm_view_holds(update->summary, CM_INT32, 4 * (partials + 1)) ||
         update->summary->offset != 0 ||
         (update->starts && !cm_view_holds(update->starts, CM_INT32, network->members + 1)) ||
         !cm_view_holds(update->gradient, CM_FLOAT32,
-                       sums ? partials * network->partial_size : count))
+                       is_partial ? partials * network->partial_size : count))
         return cm_fail(CM_BAD_VALUE, "the gradient does not fit the network");
 
     int threads = cm_streaming_threads(device),
-        sharers = sums && network->members <= FEW_MEMBERS ? SHARERS : 1;
+        sharers = is_partial && network->members <= FEW_MEMBERS ? SHARERS : 1;
     cm_launch launch;
     cm_launch_begin(&launch, device, "train/update.comp", rule == COLLECT ? "collect" : "update",
                     CM_TIER_PORTABLE, threads);
     cm_define(&launch, "RULE", rule);
-    cm_define(&launch, "PARTIALS", sums);
+    cm_define(&launch, "PARTIALS", is_partial);
     cm_define(&launch, "GROUPED", update->starts != NULL);
     cm_define(&launch, "SPARSE", update->sparse);
     cm_define(&launch, "SHARERS", sharers);

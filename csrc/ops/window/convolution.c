@@ -1,4 +1,4 @@
-// From PyTorch's operands to a window and an epilogue.
+// Turns PyTorch's operands into a window and an epilogue.
 #include "ops/window/convolution.h"
 
 #include "ops/array/reduce.h"
@@ -97,7 +97,7 @@ cm_status cm_conv2d(const cm_view *x, const cm_view *weight, const cm_view *bias
     cm_status status = cm_convert(&factors.a, dtype, &copies[0]);
     if (status == CM_OK) status = cm_convert(&factors.b, dtype, &copies[1]);
     cm_expression epilogue;
-    cm_express_layer(cm_sum_dtype(dtype), bias, activation, residual ? &added : NULL, dtype,
+    cm_express_layer(cm_accumulator_dtype(dtype), bias, activation, residual ? &added : NULL, dtype,
                      &epilogue);
     if (status == CM_OK) status = slide("conv2d", &factors, &epilogue, &shape, out_view);
     cm_buffer_release(copies[0]);
@@ -140,7 +140,8 @@ cm_status cm_pool2d(const cm_view *x, const cm_window *window, cm_view *out_view
         CM_TRY(reduce_windows(&factors.a, window, &shape, out_view));
     } else {
         cm_expression epilogue;
-        cm_express_layer(cm_sum_dtype(x->dtype), NULL, CM_NO_ACTIVATION, NULL, x->dtype, &epilogue);
+        cm_express_layer(cm_accumulator_dtype(x->dtype), NULL, CM_NO_ACTIVATION, NULL, x->dtype,
+                         &epilogue);
         CM_TRY(slide(name, &factors, &epilogue, &shape, out_view));
     }
     cm_channels_to_front(out_view);

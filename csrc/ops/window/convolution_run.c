@@ -49,7 +49,8 @@ static cm_status arrange(operands *all, int operand, int64_t groups, bool as_row
     return CM_OK;
 }
 
-// All but `k` and B's strides. The batch has the groups, and the images unless they are more rows.
+// Fills in all of the product but `k` and B's strides. The batch has the groups, and the images
+// unless they are more rows.
 static void describe(const operands *all, int64_t groups, cm_product *out_product) {
     const cm_view *views = all->views;
     const int64_t *dims = views[CM_C].shape.dims;

@@ -1,8 +1,8 @@
-// The steps of a cm_expression, which arrive as a list of macros. Each declares `node##n`:
+// The nodes of a cm_expression, which arrive as a list of macros. Each declares `node##n`:
 //   UNARY, BINARY, TERNARY(n, dtype, function, earlier nodes...)
-// The kernel defines the steps that depend on where its values come from:
+// The kernel defines the nodes that depend on where its values come from:
 //   READ, POSITION(n, dtype, operand, access)   CONSTANT(n, dtype, number)   GIVEN(n, dtype)
-//   FOLD(n, dtype, function, term)              FIND(n, dtype, comparison, term, position)
+//   REDUCE(n, dtype, function, term)            FIND(n, dtype, comparison, term, position)
 #include "expression/operations.glsl"
 
 #define UNARY(n, T, function, a) APPLY(n, T, a, a, a, function(NODE(a)))
