@@ -434,7 +434,7 @@ def iota(length: int, dtype: DTypeLike | None, device: Device | None, /) -> Arra
     """0, 1, 2, ..., in the device's default integer unless a dtype is given."""
 
 def strided(x: Array, shape: Sequence[int], strides: Sequence[int], offset: int, /) -> Array:
-    """A view within the span of `x`. The steps and the offset from x's start count elements.
+    """A view within the span of `x`. The strides and the offset from x's start count elements.
 
     A view that repeats elements along an axis cannot be written.
     """

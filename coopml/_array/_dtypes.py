@@ -166,5 +166,5 @@ def chosen_float(x: Array, dtype: DTypeLike | None, what: str) -> DType:
 
 
 def working_dtype(dtype: DType) -> DType:
-    """The dtype for the steps of a formula whose result is a `dtype` float."""
+    """The dtype for the intermediate values of a formula whose result is a `dtype` float."""
     return np.dtype(np.float32) if dtype.itemsize == 2 else dtype

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _core
 from .._core import Array
 from .._functions._creation import Operand, asarray
-from .._functions._views import broadcast_to, one_axis, steps_of, with_axes
+from .._functions._views import broadcast_to, element_strides, one_axis, with_axes
 from .._transforms._jit import jit
 from .._transforms._tracing import once_per_trace, thread
 from ._device_checks import Check
@@ -72,9 +72,9 @@ def set_items(x: Array, key: object, value: Operand) -> None:
     source, positions, shape, distinct = _select(view, indices, place)
     while value.ndim > len(shape) and value.shape[0] == 1:
         value = value[0]
-    steps = broadcast_to(value, shape).strides
+    strides = broadcast_to(value, shape).strides
     spread = with_axes(positions, len(shape)).shape
-    differ = any(step and n > 1 for step, n in zip(steps, spread, strict=True))
+    differ = any(stride and n > 1 for stride, n in zip(strides, spread, strict=True))
     # Equal values may race, but only one of them is to get the gradient.
     if not distinct and (differ or (_core.recorder() is not None and positions.size > 1)):
         positions = once_per_trace(_last_of_each, positions, len(source))
@@ -122,11 +122,11 @@ def take_along_axis(x: Operand, indices: Operand, /, axis: int | None = -1) -> A
         raise ValueError(
             f"take_along_axis: indices of shape {positions.shape} need as many axes as {x.shape}"
         )
-    shape, steps = [x.shape[axis], *x.shape], [steps_of(x)[axis], *steps_of(x)]
+    shape, strides = [x.shape[axis], *x.shape], [element_strides(x)[axis], *element_strides(x)]
     shape[axis + 1] = 1
     if 0 not in _broadcast(shape[1:], positions.shape):
         _check_range(positions, x.shape[axis], axis)
-    return _core.gather(_core.strided(x, shape, steps, 0), _upload(positions, x))
+    return _core.gather(_core.strided(x, shape, strides, 0), _upload(positions, x))
 
 
 def nonzero(x: Operand, /) -> tuple[Array, ...]:
@@ -228,19 +228,19 @@ def _check_mask(mask: Any, x: Array, axis: int) -> None:
 
 def _select(view: Array, indices: list[_Index], place: int) -> _Selection:
     inner = _broadcast(*(index.positions.shape for index in indices))
-    shape, steps = view.shape, steps_of(view)
+    shape, view_strides = view.shape, element_strides(view)
     for index in indices:
         # As in NumPy, a single integer is checked even if nothing is selected.
         if index.named is not None and (0 not in inner or not index.positions.ndim):
             _check_range(index.positions, shape[index.axis], index.named)
     arrays = [_upload(index.positions, view) for index in indices]
     lengths = [shape[index.axis] for index in indices]
-    strides = [steps[index.axis] for index in indices]
+    strides = [view_strides[index.axis] for index in indices]
 
     if len(indices) == 1:
         positions, length, unit, start = arrays[0], lengths[0], strides[0], 0
     else:
-        # One axis that steps over every element of these.
+        # One axis whose stride reaches every element of these.
         unit = math.gcd(*strides) or 1
         strides = [stride // unit for stride in strides]
         reaches = [stride * max(n - 1, 0) for stride, n in zip(strides, lengths, strict=True)]
@@ -253,7 +253,12 @@ def _select(view: Array, indices: list[_Index], place: int) -> _Selection:
     source = _core.strided(
         view,
         [length, *(shape[a] for a in before), *[1] * len(inner), *(shape[a] for a in after)],
-        [unit, *(steps[a] for a in before), *[0] * len(inner), *(steps[a] for a in after)],
+        [
+            unit,
+            *(view_strides[a] for a in before),
+            *[0] * len(inner),
+            *(view_strides[a] for a in after),
+        ],
         start * unit,
     )
     result = (*(shape[a] for a in before), *inner, *(shape[a] for a in after))

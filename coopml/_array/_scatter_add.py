@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _core
 from .._core import Array
-from .._functions._views import broadcast_to, steps_of, with_axes
+from .._functions._views import broadcast_to, element_strides, with_axes
 from .._transforms._jit import jit
 from .._transforms._primitives import primitive
 
@@ -18,14 +18,14 @@ def _scatter_add(x: Array, positions: Array, values: Array) -> None:
     if not x.size or 0 in shape:
         return
     padding = len(shape) + 1 - x.ndim
-    lengths, steps = [1] * padding + [*x.shape[1:]], [0] * padding + steps_of(x)[1:]
+    lengths, steps = [1] * padding + [*x.shape[1:]], [0] * padding + element_strides(x)[1:]
     positions = with_axes(positions, len(shape))
     # Along the other axes, a whole row goes to one position.
     outer = [a for a, n in enumerate(shape) if positions.shape[a] > 1 or lengths[a] < n]
     inner = [a for a in range(len(shape)) if a not in outer]
 
     # One axis that steps over every place where a row may start.
-    walks = [(len(x), steps_of(x)[0]), *((lengths[a], steps[a]) for a in outer)]
+    walks = [(len(x), element_strides(x)[0]), *((lengths[a], steps[a]) for a in outer)]
     unit = math.gcd(*(step for n, step in walks if n > 1)) or 1
     walks = [(n, step // unit if n > 1 else 0) for n, step in walks]
     start = sum(min((n - 1) * step, 0) for n, step in walks)

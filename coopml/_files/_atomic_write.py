@@ -1,4 +1,4 @@
-"""Replacing a file in one step."""
+"""Replacing a file atomically."""
 
 import errno
 import os

@@ -55,13 +55,15 @@ def run_rows(model: Model, inputs: Named, batch_size: int | None) -> Named:
     A 0-d input goes whole to every batch. A model with a fixed batch size gets batches of that.
     """
     rows, fixed = count_rows(inputs), _fixed_rows(model)
-    step = fixed or batch_size or max(rows, 1)
+    batch_rows = fixed or batch_size or max(rows, 1)
     joined: Named = {}
-    for start in range(0, max(rows, 1), step):
-        count = min(step, rows - start)
-        batch = {name: x[start : start + step] if x.ndim else x for name, x in inputs.items()}
+    for start in range(0, max(rows, 1), batch_rows):
+        count = min(batch_rows, rows - start)
+        batch = {name: x[start : start + batch_rows] if x.ndim else x for name, x in inputs.items()}
         outputs = (
-            _call_padded(model, batch, step) if fixed and count < step else _call(model, batch)
+            _call_padded(model, batch, batch_rows)
+            if fixed and count < batch_rows
+            else _call(model, batch)
         )
         if start and _dtypes(outputs) != _dtypes(joined):
             raise ValueError(

@@ -12,7 +12,7 @@ from .._array._dtypes import DType, is_float, result_type, working_dtype
 from .._core import Array
 from .._transforms._jit import jit
 from ._creation import zeros
-from ._views import steps_of
+from ._views import element_strides
 
 Labels: TypeAlias = Sequence[Hashable]
 
@@ -74,12 +74,12 @@ def _term(x: Array, labels: Labels) -> _Term:
     lengths = {label: n for label, n in zip(labels, x.shape, strict=True) if n != 1}
     if len(lengths) == x.ndim - x.shape.count(1):
         return _Term(x.reshape(list(lengths.values())), list(lengths))
-    # A step along a diagonal is a step along each of its axes.
-    steps = dict.fromkeys(lengths, 0)
-    for label, step in zip(labels, steps_of(x), strict=True):
-        if label in steps:
-            steps[label] += step
-    return _Term(_core.strided(x, list(lengths.values()), list(steps.values()), 0), list(lengths))
+    # The stride of a diagonal is the sum of its axes' strides.
+    strides = dict.fromkeys(lengths, 0)
+    for label, stride in zip(labels, element_strides(x), strict=True):
+        if label in strides:
+            strides[label] += stride
+    return _Term(_core.strided(x, list(lengths.values()), list(strides.values()), 0), list(lengths))
 
 
 def _cost(

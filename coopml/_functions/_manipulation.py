@@ -20,11 +20,11 @@ from ._views import (
     Axes,
     broadcast_to,
     check_parts,
+    element_strides,
     integers,
     moveaxis,
     one_axis,
     span,
-    steps_of,
     with_axes,
 )
 
@@ -126,15 +126,15 @@ def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> Array:
 def _repeated(x: Array, counts: Iterable[int], whole: bool) -> Array:
     """One copy of a view in which each axis has a twin that stays in place."""
     shape, walk = [], []
-    for length, step, count in zip(x.shape, steps_of(x), counts, strict=True):
+    for length, stride, count in zip(x.shape, element_strides(x), counts, strict=True):
         if count < 0:
             raise ValueError(f"cannot repeat {count} times: a count must not be negative")
         shape.append(length * count)
-        walk += [(count, 0), (length, step)] if whole else [(length, step), (count, 0)]
+        walk += [(count, 0), (length, stride)] if whole else [(length, stride), (count, 0)]
     if math.prod(shape) == 0:
         return empty_like(x, shape=shape)
     walk = [axis for axis in walk if axis[0] != 1]
-    view = _core.strided(x, [length for length, _ in walk], [step for _, step in walk], 0)
+    view = _core.strided(x, [length for length, _ in walk], [stride for _, stride in walk], 0)
     return view.reshape(shape, copy=True)
 
 
@@ -191,7 +191,7 @@ def diff(
         slab = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         x = concat([each if each.ndim else broadcast_to(each, slab) for each in parts], axis)
     if x.size == 0 or n >= x.shape[axis]:
-        return span(x, axis, n, None).copy()  # Empty, however many steps it would take.
+        return span(x, axis, n, None).copy()  # Empty, however large n is.
     difference = _core.not_equal if x.dtype.kind == "b" else _core.subtract
     for _ in range(n):
         x = difference(span(x, axis, 1, None), span(x, axis, None, -1))

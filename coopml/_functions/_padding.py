@@ -16,15 +16,15 @@ from ._creation import Operand, asarray, empty_like
 from ._views import broadcast_to, span
 
 
-def _fold(i: Array, period: int, top: int) -> Array:
+def _mirrored(i: Array, period: int, top: int) -> Array:
     return _core.minimum(i % period, top - i % period)
 
 
 # The position that a position `i`, which may lie outside an axis of length `n`, is read from.
 _SOURCES: dict[str, Callable[[Array, int], Array]] = {
     "edge": lambda i, n: _core.minimum(_core.maximum(i, 0), n - 1),
-    "reflect": lambda i, n: _fold(i, max(2 * n - 2, 1), 2 * n - 2),
-    "symmetric": lambda i, n: _fold(i, 2 * n, 2 * n - 1),
+    "reflect": lambda i, n: _mirrored(i, max(2 * n - 2, 1), 2 * n - 2),
+    "symmetric": lambda i, n: _mirrored(i, 2 * n, 2 * n - 1),
     "wrap": lambda i, n: i % n,
 }
 

@@ -29,7 +29,7 @@ def matmul(
     """The matrix product, with NumPy's rules for vectors and batches.
 
     float16 and bfloat16 products are summed in float32, and int8 products in int32; `dtype` is
-    the result's, so `dtype=float32` or `dtype=int32` returns those sums unrounded. `out` may
+    the result's, so `dtype=float32` or `dtype=int32` returns the accumulators unrounded. `out` may
     overlap an operand, and does not stand in for `dtype`.
 
     `precision` applies to float32 operands. "highest" is float32 arithmetic. "high" splits each

@@ -112,8 +112,11 @@ def broadcast_to(x: Operand, /, shape: Shape) -> Array:
     )
     if not fits:
         raise ValueError(f"cannot broadcast shape {x.shape} to {shape}")
-    steps = [step if n > 1 else 0 for n, step in zip(padded.shape, steps_of(padded), strict=True)]
-    return _core.strided(x, shape, steps, 0)
+    strides = [
+        stride if n > 1 else 0
+        for n, stride in zip(padded.shape, element_strides(padded), strict=True)
+    ]
+    return _core.strided(x, shape, strides, 0)
 
 
 def broadcast_arrays(*arrays: Operand) -> tuple[Array, ...]:
@@ -151,7 +154,7 @@ def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
     if x.ndim < 2:
         raise ValueError(f"a diagonal needs at least two axes, and the shape is {x.shape}")
     corner = moveaxis(x, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    *outer, down, across = steps_of(corner)
+    *outer, down, across = element_strides(corner)
     shape = (*corner.shape[:-2], min(corner.shape[-2:]))
     return _core.strided(corner, shape, (*outer, down + across), 0)
 
@@ -188,7 +191,7 @@ def span(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
     return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
-def steps_of(x: Array) -> list[int]:
+def element_strides(x: Array) -> list[int]:
     """The strides, in elements."""
     return [stride // x.itemsize for stride in x.strides]
 

@@ -91,7 +91,7 @@ class _Translation:
 
         if not isinstance(out, Array | np.ndarray):
             raise TypeError(f"{self._name}: out must be an array, not {type(out).__name__}")
-        # As in NumPy, a wider `out` widens the sums too.
+        # As in NumPy, a wider `out` widens the accumulator too.
         arrays = [each for each in operands if isinstance(each, Array | np.ndarray)]
         if "dtype" in self._ours and keywords.get("dtype") is None:
             dtype = result_type(*arrays, out)

@@ -11,7 +11,7 @@ from .. import _core
 from .._array._dtypes import DType, working_dtype
 from .._array._scatter_add import scatter_add
 from .._core import Array, Device
-from .._functions._views import broadcast_to, steps_of
+from .._functions._views import broadcast_to, element_strides
 
 
 class Place(NamedTuple):
@@ -20,13 +20,15 @@ class Place(NamedTuple):
     buffer: int
     offset: int
     shape: tuple[int, ...]
-    steps: tuple[int, ...]
+    strides: tuple[int, ...]
     dtype: DType  # of its gradient
     device: Device
 
     @classmethod
     def of(cls, x: Array) -> Self:
-        return cls(*_core.locate(x), x.shape, (*steps_of(x),), working_dtype(x.dtype), x.device)
+        return cls(
+            *_core.locate(x), x.shape, (*element_strides(x),), working_dtype(x.dtype), x.device
+        )
 
     @property
     def size(self) -> int:
@@ -34,27 +36,27 @@ class Place(NamedTuple):
 
     @property
     def extent(self) -> range:
-        reaches = [(n - 1) * step for n, step in zip(self.shape, self.steps, strict=True)]
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
         start = self.offset + sum(min(reach, 0) for reach in reaches)
         return range(start, start + sum(map(abs, reaches)) + 1)
 
     @property
     def order(self) -> list[int]:
-        """The axes, from the one that steps farthest."""
-        return sorted(range(len(self.shape)), key=lambda axis: -self.steps[axis])
+        """The axes, from the largest stride to the smallest."""
+        return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
 
     @property
     def is_dense(self) -> bool:
         """Whether it is row-major without gaps, in its `order`."""
-        step = 1
+        stride = 1
         for axis in reversed(self.order):
-            if self.shape[axis] > 1 and self.steps[axis] != step:
+            if self.shape[axis] > 1 and self.strides[axis] != stride:
                 return False
-            step *= self.shape[axis]
+            stride *= self.shape[axis]
         return True
 
     def without_repeats(self) -> Self:
-        shape = (n if step else 1 for n, step in zip(self.shape, self.steps, strict=True))
+        shape = (n if stride else 1 for n, stride in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=tuple(shape))
 
 
@@ -95,7 +97,7 @@ class Cotangents:
         terms[distinct] = terms[distinct] + term if distinct in terms else term
 
     def take(self, place: Place) -> Array:
-        """The gradient by the values that were last written here. Earlier values have none."""
+        """The gradient of the values that were last written here. Earlier values have none."""
         terms = self._terms.get(place.buffer, {})
         if terms and place.buffer not in self._vectors and all(_covers(p, place) for p in terms):
             del self._terms[place.buffer]
@@ -124,13 +126,13 @@ class Cotangents:
             vector = grown
             self._vectors[place.buffer] = extent, vector
         for at, term in terms.items():
-            part = _core.strided(vector, at.shape, at.steps, at.offset - extent.start)
+            part = _core.strided(vector, at.shape, at.strides, at.offset - extent.start)
             part[...] = term if fills else part + term
-        return _core.strided(vector, place.shape, place.steps, place.offset - extent.start)
+        return _core.strided(vector, place.shape, place.strides, place.offset - extent.start)
 
 
 def summed(term: Array, seen: tuple[int, ...], shape: tuple[int, ...]) -> Array:
-    """The gradient by values of this shape, which were read as `seen` and then broadcast."""
+    """The gradient of values of this shape, which were read as `seen` and then broadcast."""
     if term.shape == seen == shape:
         return term
     term = broadcast_to(term, np.broadcast_shapes(term.shape, seen))
@@ -160,6 +162,6 @@ def _tile(places: list[Place], extent: range) -> bool:
         return bounds == [*(place.offset for place in places), extent.stop]
     first = places[0]
     gap = places[1].offset - first.offset if len(places) > 1 else 1
-    stack = first._replace(shape=(len(places), *first.shape), steps=(gap, *first.steps))
+    stack = first._replace(shape=(len(places), *first.shape), strides=(gap, *first.strides))
     parts = [first._replace(offset=first.offset + k * gap) for k in range(len(places))]
     return places == parts and stack.is_dense and stack.extent == extent

@@ -79,7 +79,7 @@ def _rule(
     reads = tuple(path for path, _ in leaves(saved, "saved"))
     skeletons = mapped(lambda _: None, (saved, result))
 
-    def pull(dys: tuple[Array | None, ...], /, **values: Any) -> Any:
+    def pullback(dys: tuple[Array | None, ...], /, **values: Any) -> Any:
         seeds = (
             at and (zeros(at.shape, at.dtype, device=at.device) if dy is None else dy.copy())
             for at, dy in zip(places, dys, strict=True)
@@ -100,4 +100,4 @@ def _rule(
             terms.append(None if term is None else asarray(term, device=place.device))
         return terms if len(terms) > 1 else terms[0]
 
-    return Rule(tuple(inputs), reads, pull)
+    return Rule(tuple(inputs), reads, pullback)

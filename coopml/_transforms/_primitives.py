@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Rule(NamedTuple):
-    """`function(dy, **values)` gives the gradient by each argument in `of`, or None for zero.
+    """`function(dy, **values)` gives the gradient of each argument in `of`, or None for zero.
 
     Only the values that it `reads` are saved. Besides the arguments, those may be `y`, the result;
     `shape`, that of the first in `of`; and `wanted`, those in `of` whose gradients are needed.

@@ -117,8 +117,8 @@ class Reads:
 
     def undo(self) -> None:
         """Put back what the code has assigned to, and containers that hold a trace's Arrays."""
-        for step in reversed(self._undo):
-            step()
+        for action in reversed(self._undo):
+            action()
 
     def forget(self) -> None:
         """Lets go of the user's objects now, and not when the collector finds this one's cycles."""
@@ -134,12 +134,12 @@ class Reads:
         self._made.add(key)
         return new
 
-    def _when(self, names: Iterable[Hashable], step: Callable[[], object]) -> None:
-        """Takes the step if one of these is used, and again after each new use."""
+    def _when(self, names: Iterable[Hashable], action: Callable[[], object]) -> None:
+        """Runs the action if one of these is used, and again after each new use."""
         for name in names:
-            self._waiting[name].append(step)
+            self._waiting[name].append(action)
             if self.uses.get(name):
-                self._due.append(step)
+                self._due.append(action)
 
     def _read(self, source: int, function: Any, path: str, pattern: object = _MISSING) -> int:
         """Adds a read, and returns the number of its result."""
@@ -309,10 +309,10 @@ class Reads:
             self._entry(at, name, f"{prefix}{name}", names, *runs)
 
     def _entry(self, at: int, key: str, path: str, names: list[Hashable], *more: Hashable) -> None:
-        step = partial(self._item, at, key, path, *names)
-        self._when([*names, *more], step)
+        action = partial(self._item, at, key, path, *names)
+        self._when([*names, *more], action)
         if key in _CALLED:
-            self._due.append(step)
+            self._due.append(action)
 
     def _item(self, at: int, key: str, path: str, *names: Hashable) -> None:
         namespace, owner = self.results[at], self.results[self.reads[at - 2].source]
@@ -335,8 +335,8 @@ class Reads:
     def _stores(self, name: Hashable) -> bool:
         return STORE in self.uses.get(name, ())
 
-    def _undo_store(self, name: Hashable, step: Callable[[], object]) -> None:
-        self._undo.append(lambda: self._stores(name) and step())
+    def _undo_store(self, name: Hashable, action: Callable[[], object]) -> None:
+        self._undo.append(lambda: self._stores(name) and action())
 
     def _drop_new(self, attributes: Any, old: set[str]) -> None:
         for name in set(attributes) - old if isinstance(attributes, dict) else ():

@@ -98,7 +98,7 @@ class Tape:
         for place, seed in seeds:
             found.add(place, seed)
         while nodes:
-            _pull_through(nodes.pop(), found)
+            _backward_through(nodes.pop(), found)
         return found
 
     def detach(self) -> None:
@@ -149,13 +149,13 @@ def _rules_for(operation: Primitive, inputs: dict[str, Place]) -> list[Rule]:
     if rest and not operation.definition:
         raise TypeError(f"{operation.name} has no gradient by its argument {rest[0]}. {_ADVICE}")
     # By itself, a gradient has one result, into which all that it needs can be fused.
-    pull = _pull_fused if operation.fuses else _pull_definition
+    pullback = _pull_fused if operation.fuses else _pullback_by_definition
     for names in [(name,) for name in rest] if operation.fuses else filter(None, [rest]):
-        rules.append(Rule(names, operation.parameters, partial(pull, operation.name, names)))
+        rules.append(Rule(names, operation.parameters, partial(pullback, operation.name, names)))
     return rules
 
 
-def _pull_through(node: _Node, found: Cotangents) -> None:
+def _backward_through(node: _Node, found: Cotangents) -> None:
     read = found.view if node.updates else found.take
     dys = tuple(read(place) if place and place in found else None for place in node.outputs)
     if all(dy is None for dy in dys):
@@ -178,7 +178,7 @@ def gradient_at(found: Cotangents, place: Place) -> Array:
 
 
 class Recording:
-    """The result of a function of no arguments, and its gradients by arrays that it reads."""
+    """The result of a function of no arguments, and the gradients of arrays that it reads."""
 
     def __init__(self, function: Callable[[], Any], arrays: Sequence[Array]) -> None:
         self.tape = Tape()
@@ -186,7 +186,7 @@ class Recording:
         with recording(self.tape):
             self.result = function()
 
-    def pull(self, dy: Any, keep: bool = False) -> tuple[Array, ...]:
+    def pullback(self, dy: Any, keep: bool = False) -> tuple[Array, ...]:
         """Those of `sum(result * dy)`. For a tuple, a part of `dy` may be None."""
         y = self.result
         pairs = zip(y, dy, strict=True) if isinstance(y, tuple) else [(y, dy)]
@@ -194,13 +194,13 @@ class Recording:
         return tuple(gradient_at(found, place) for place in self._places)
 
 
-def pull(function: Callable[..., Any], arrays: Sequence[Array], dy: Any) -> tuple[Array, ...]:
+def pullback(function: Callable[..., Any], arrays: Sequence[Array], dy: Any) -> tuple[Array, ...]:
     # Two arguments may be one array, and only copies tell them apart.
     copies = [x.copy() for x in arrays]
-    return Recording(partial(function, *copies), copies).pull(dy)
+    return Recording(partial(function, *copies), copies).pullback(dy)
 
 
-def _pull_definition(name: str, names: Sequence[str], dy: Any, /, **values: Any) -> Any:
+def _pullback_by_definition(name: str, names: Sequence[str], dy: Any, /, **values: Any) -> Any:
     """The rule of a primitive for these arguments, from its definition."""
     operation = PRIMITIVES[name]
 
@@ -209,13 +209,13 @@ def _pull_definition(name: str, names: Sequence[str], dy: Any, /, **values: Any)
         given = values | dict(zip(names, arrays, strict=True))
         return operation.definition(*(given[each] for each in operation.parameters))
 
-    gradients = pull(definition, [values[each] for each in names], dy)
+    gradients = pullback(definition, [values[each] for each in names], dy)
     return gradients if len(names) > 1 else gradients[0]
 
 
 @jit
 def _pull_fused(name: str, names: Sequence[str], dy: Any, /, **values: Any) -> Any:
-    return _pull_definition(name, names, dy, **values)
+    return _pullback_by_definition(name, names, dy, **values)
 
 
 def kernel_gradient_of(forward: Primitive, of: str) -> Callable[[Callable[..., Any]], Primitive]:
@@ -230,7 +230,7 @@ def kernel_gradient_of(forward: Primitive, of: str) -> Callable[[Callable[..., A
 
         def definition(dy: Any, *args: Any) -> Any:
             values = dict(zip(forward.parameters, args, strict=True))
-            return _pull_definition(forward.name, names, dy, **values)
+            return _pullback_by_definition(forward.name, names, dy, **values)
 
         def rule(dy: Any, /, **values: Any) -> Any:
             return backward(dy, *(values[each] for each in forward.parameters))

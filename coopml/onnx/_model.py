@@ -13,7 +13,7 @@ from ._graph import Node
 from ._import import import_model
 from ._interface import Tensor, accepted, check_indices, check_names
 from ._plan import Plan, make_plan
-from ._running import Step, run_steps
+from ._running import PlannedNode, run_nodes
 from ._values import DType, Value, cast, compact, held_as, on_host, upload
 
 DeviceLike = cm.Device | int | str
@@ -124,7 +124,7 @@ class Model:
             raise
         if plan.eager:
             values = {**plan.constants, **self._weights, **results}
-            run_steps(plan.eager, values, device, None)
+            run_nodes(plan.eager, values, device, None)
             results = _finished(plan, values, device)
         outputs = dict(zip(plan.outputs, results, strict=True))
         if plan.strings:
@@ -157,7 +157,7 @@ class Model:
             raise ValueError("the model was pickled by a later release of coopml: upgrade it")
         plan = Plan(**state["plan"])
         plan.traced, plan.eager = (
-            [Step(Node(**node), *rest) for node, *rest in state["plan"][part]]
+            [PlannedNode(Node(**node), *rest) for node, *rest in state["plan"][part]]
             for part in ("traced", "eager")
         )
         weights = {name: np.broadcast_to(*each) for name, each in state["weights"].items()}
@@ -182,7 +182,7 @@ def _traced_part(plan: Plan, weights: dict[str, cm.Array], device: cm.Device) ->
                 values[name] = np.frombuffer(x[0], x[1]).reshape(x[2])
             else:
                 values[name] = x if declared.dtype is None else cast(x, declared.dtype)
-        run_steps(plan.traced, values, device, checked)
+        run_nodes(plan.traced, values, device, checked)
         if plan.eager:
             return {name: x for name, x in values.items() if name not in fixed}
         return _finished(plan, values, device)

@@ -14,7 +14,7 @@ from ._import import Imported
 from ._interface import Tensor
 from ._passes import optimise
 from ._placement import place
-from ._running import Step
+from ._running import PlannedNode
 from ._values import DType, compact
 
 # These give the same numbers in another shape.
@@ -31,8 +31,8 @@ class Plan:
     static_inputs: list[str]
     # The length of the shortest table that an input picks from.
     index_limits: dict[str, int]
-    traced: list[Step]
-    eager: list[Step]  # These run after the trace's replay, one by one.
+    traced: list[PlannedNode]
+    eager: list[PlannedNode]  # These run after the trace's replay, one by one.
     constants: dict[str, NDArray[Any]]  # Those that stay on the host.
 
 
@@ -49,14 +49,16 @@ def make_plan(imported: Imported, dtype: DType | None) -> tuple[Plan, dict[str, 
     last_reader = {name: node for node in ordered for name in node.needs}
     results = set(graph.outputs)
     kinds: dict[bytes, int] = {}
-    traced: list[Step] = []
-    late: list[Step] = []
+    traced: list[PlannedNode] = []
+    late: list[PlannedNode] = []
     for node in ordered:
         # A network is too large to compare.
         options = id(node) if node.op == "mlp" else sorted(node.attributes.items())
         kind = kinds.setdefault(pickle.dumps((node.op, node in host, options)), len(kinds))
         done = {x for x in node.needs if last_reader[x] is node and x not in results}
-        (late if node in eager else traced).append(Step(node, node in host, kind, tuple(done)))
+        (late if node in eager else traced).append(
+            PlannedNode(node, node in host, kind, tuple(done))
+        )
     plan = Plan(
         inputs, outputs, dtype, strings, graph.outputs, static_inputs, limits, traced, late,
         graph.constants,

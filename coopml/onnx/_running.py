@@ -15,29 +15,29 @@ from ._values import Value, compact, held_as, on_host, upload
 _COMPLAINTS = IndexError, TypeError, ValueError, ZeroDivisionError
 
 
-class Step(NamedTuple):
+class PlannedNode(NamedTuple):
     node: Node
     on_host: bool
-    # Steps of one kind give the same results for the same inputs.
+    # Nodes of one kind give the same results for the same inputs.
     kind: int
-    # The values that no later step reads.
+    # The values that no later node reads.
     last_reads: tuple[str, ...]
 
 
-def run_steps(
-    steps: Sequence[Step],
+def run_nodes(
+    nodes: Sequence[PlannedNode],
     values: dict[str, Value],
     device: cm.Device,
     checked: frozenset[str] | None,
 ) -> None:
-    """Add each step's results to `values`.
+    """Add each node's results to `values`.
 
     `checked` names the inputs that are known to be valid indices. It is None outside a trace.
     """
     # Exporters repeat the arithmetic of shapes and masks in every layer. A trace's arrays have no
     # memory, so all can be kept to find the repeats. Inputs are kept so that no id is reused.
     seen: dict[Hashable, tuple[Sequence[Value], list[Value]]] = {}
-    for node, host, kind, last_reads in steps:
+    for node, host, kind, last_reads in nodes:
         if node.when and not np.asarray(values.get(node.when, False)).all():
             continue
         inputs = [values.get(name) for name in node.inputs]

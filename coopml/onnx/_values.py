@@ -31,7 +31,7 @@ def cast(x: Value, dtype: DType) -> Value:
 
 
 def widened(x: Value) -> Value:
-    """`x` in at least float32, for a formula of several steps."""
+    """`x` in at least float32, for a formula of several operations."""
     return x if is_float(x.dtype) and x.itemsize >= 4 else x.astype(np.float32)
 
 

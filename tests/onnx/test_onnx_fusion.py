@@ -177,7 +177,7 @@ def test_a_fill_takes_the_place_of_any_score(fill, scores, axis):
         (2, 1e-20, "t = Transpose <perm = [0, 1, 3, 2]> (k)"),
     ],
 )
-def test_attention_that_the_kernel_cannot_do_runs_in_steps(size, factor, nodes):
+def test_attention_that_the_kernel_cannot_do_runs_unfused(size, factor, nodes):
     if "Attention" not in nodes:
         nodes += " a = Mul(q, f)  b = Mul(t, f)  s = MatMul(a, b)  p = Softmax(s)  y = MatMul(p, k)"
     text = f"(float[1, 1, 3, n] q, float[1, 1, 3, n] k) => (float[1, 1, 3, n] y) {{ {nodes} }}"

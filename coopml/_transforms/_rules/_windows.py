@@ -13,7 +13,7 @@ from ..._functions._creation import as_arrays, full, ones, zeros
 from ..._functions._manipulation import stack
 from ..._functions._products import matmul
 from .._primitives import definition_of, gradient_of, primitive
-from .._tape import pull
+from .._tape import pullback
 from ._products import epilogue, magnitude, narrowed, restored
 
 Pair: TypeAlias = tuple[int, int]
@@ -109,5 +109,5 @@ def _(dy: Array, x: Array, size: Pair, slide: Slide, averages: bool, counts_padd
         terms = _taps(inside, size, own, counts, 0).sum((3, 4))
         return _taps(x, size, slide, counts, 0).sum((3, 4), dy.dtype) / terms
 
-    (dx,) = pull(pool, [x], dy.transpose(0, 2, 3, 1))
+    (dx,) = pullback(pool, [x], dy.transpose(0, 2, 3, 1))
     return dx

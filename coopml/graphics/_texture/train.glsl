@@ -62,24 +62,24 @@ void gather() {
 #endif
 
 #if SCATTERS
-// A thread has the gradient by one input of a row.
+// A thread has the gradient with respect to one input of a row.
 void scatter() {
     uint row = uint(i) / max(GRID_INPUTS, 1);
     int column = int(uint(i) % max(GRID_INPUTS, 1)), mip;
-    float slope = dx[row * INPUTS + column];
-    if (isnan(slope) || isinf(slope)) return;
+    float by_input = dx[row * INPUTS + column];
+    if (isnan(by_input) || isinf(slope)) return;
     ivec2 at;
     find_texel(row, at, mip);
     if (column >= FINE_INPUTS) {
         Taps taps = coarse_taps(at, mip);
         for (int tap = 0; tap < 4; tap++)
             atomicAdd(gradients[taps.starts[tap] + column - FINE_INPUTS],
-                      taps.weights[tap] * slope);
+                      taps.weights[tap] * by_input);
     } else {
         Taps taps = fine_taps(at, mip);
         int tap = column / max(FINE_FEATURES, 1);
         atomicAdd(gradients[taps.starts[tap] + column - tap * FINE_FEATURES],
-                  2 * taps.weights[tap] * slope);
+                  2 * taps.weights[tap] * by_input);
     }
 }
 #endif

@@ -112,7 +112,10 @@ def _templates() -> dict[str, Template]:
 
 
 def _pack(pairs: Weights, dtype: np.dtype[Any]) -> tuple[bytes, list[_Placed]]:
-    """One layout serves both forms, so that a renderer can choose between them when it runs."""
+    """Packs the weights into bytes, and gives each layer's place in them.
+
+    One layout serves both forms, so that a renderer can choose between them when it runs.
+    """
     data, placed = bytearray(), []
 
     def append(values: Any, dtype: np.dtype[Any]) -> int:
@@ -170,8 +173,8 @@ def _pieces(
             own |= {"bias": bias if layer.has_bias else "0.0"}
             yield "plain layer", own | {"activated": activated(activation, "sum")}
 
-    sums = f"h{len(layers)}[j]"
-    yield "output", {"activated": activated(last, f"float({sums})" if cooperative else sums)}
+    logit = f"h{len(layers)}[j]"
+    yield "output", {"activated": activated(last, f"float({logit})" if cooperative else logit)}
     if last == "softmax":
         yield "softmax output", {}
     yield "close", {}

@@ -83,7 +83,7 @@ def _grid(part: Part, x: Array, table: Array | None) -> Array:
     corners = np.arange(2**part.inputs if part.interpolation else 1, dtype=np.uint32)
 
     weights: Any = np.float32(1)
-    sums: Any = np.uint32(0)
+    dense_index: Any = np.uint32(0)
     hashes: Any = np.uint32(0)
     for axis, (low, high) in enumerate(part.box[: part.inputs]):
         share = (x[:, axis, None, None] - low) * (1 / (high - low))
@@ -100,9 +100,9 @@ def _grid(part: Part, x: Array, table: Array | None) -> Array:
             near = near + (t >= 0.5)
         vertex = near.astype(np.int32).astype(np.uint32) + far
         vertex = vertex % sides if tiled and not part.staggered else vertex
-        sums = sums + vertex * sides**axis
+        dense_index = dense_index + vertex * sides**axis
         hashes = hashes ^ vertex * np.uint32(_PRIMES[axis])
-    entry = where(hashed, hashes, sums) % entries.astype(np.uint32)
+    entry = where(hashed, hashes, dense_index) % entries.astype(np.uint32)
     starts = asarray(entries.cumsum(0) - entries, np.uint32, device=x.device)
     own = table[part.first_value :][: int(entries.sum()) * part.features]
     values = take(own.reshape(-1, part.features), entry + starts, 0, mode="clip")

@@ -26,7 +26,7 @@ class Variable(NamedTuple):
     # Given its dotted name and an array of its shape, the parameters in that by their names.
     parts: Callable[[str, Array], dict[str, Array]] = lambda name, values: {name: values}
     has_master: bool = False  # It is not float32, so an optimiser keeps a copy that is.
-    is_sparse: bool = False  # Only entries with a gradient are stepped.
+    is_sparse: bool = False  # Only entries with a gradient are updated.
 
     @classmethod
     def of(cls, x: Array) -> Self:

@@ -107,5 +107,5 @@ def _from_blocks(blocks: NDArray[np.uint32], run: int) -> NDArray[np.uint32]:
 
 
 def _pieces(outputs: int, inputs: int) -> Iterator[slice]:
-    step = max(_PIECE // inputs, 1)
-    return (slice(start, min(start + step, outputs)) for start in range(0, outputs, step))
+    at_once = max(_PIECE // inputs, 1)
+    return (slice(start, min(start + at_once, outputs)) for start in range(0, outputs, at_once))

@@ -24,7 +24,7 @@ _USUAL_GROUP_SIZES = {4: 64, 8: 128}
 class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     """`activation(x @ weight.T + bias)`, with weights that are unpacked inside the kernel.
 
-    Make one with `from_weights` or `Linear.quantize`. Inputs stay floats, and sums are float32.
+    Make one with `from_weights` or `Linear.quantize`. Inputs stay floats, and add up in float32.
     """
 
     _trained = ()

@@ -85,7 +85,7 @@ def _by_layers(
         lambda: run_layers(parameters, layers, dtype, x, True), [parameters, x][: 1 + wants_dx]
     )
     dlogits, losses = _core.loss_gradient(forward.result, layers[-1].activation, objective)
-    gradient, *dx = forward.pull(dlogits)
+    gradient, *dx = forward.pullback(dlogits)
     return gradient, whole_summary(counters, losses.sum()), dx[0] if dx else None
 
 

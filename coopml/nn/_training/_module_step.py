@@ -43,7 +43,7 @@ def gradients(
     """The loss of `module(*inputs)`, and its gradients by these arrays."""
     if not isinstance(loss, str):
         forward = Recording(lambda: _users_loss(loss, module(*inputs), target, weight), arrays)
-        return forward.result, forward.pull(ones((), FLOAT32, device=forward.result.device))
+        return forward.result, forward.pullback(ones((), FLOAT32, device=forward.result.device))
     forward = Recording(lambda: _logits(module, loss, module(*inputs)), arrays)
     *leading, outputs = forward.result.shape
     has_labels = loss == "cross_entropy"
@@ -54,7 +54,7 @@ def gradients(
     value = losses.sum()
     if has_labels:
         LABELS.later(target, 0, outputs, value)
-    return value, forward.pull(dlogits.reshape(forward.result.shape))
+    return value, forward.pullback(dlogits.reshape(forward.result.shape))
 
 
 def _users_loss(loss: Any, prediction: Any, target: Array | None, weight: Array | None) -> Array:

@@ -114,7 +114,7 @@ def vjp(
             raise ValueError(f"dy must have y's shape, {shape}, not {given.shape}")
         with stepping(bool(deterministic)):
             seed = upload(given, (len(rows), shape[-1]), FLOAT32, device)
-            dx, flat, *tables = forward.pull(seed, keep=True)
+            dx, flat, *tables = forward.pullback(seed, keep=True)
         grads = wrap(flat)
         grads.encoding, grads._x = None, rows
         if tables and net.encoding is not None:

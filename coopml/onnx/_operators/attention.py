@@ -94,7 +94,7 @@ def attention(
     if fused:
         y, shown = cm.attention(q, k, v, mask, causal=causal, scale=scale), None
     else:
-        y, stages = _in_steps(q, k, v, mask, scale, softcap)
+        y, stages = _unfused(q, k, v, mask, scale, softcap)
         shown = cast(stages[qk_matmul_output_mode], q.dtype)
     return _merge_heads(y) if merged else y, k, v, shown
 
@@ -103,10 +103,10 @@ def _suits_kernel(q: Value, v: Value) -> bool:
     return bool(q.dtype == v.dtype != np.float64 and max(q.shape[-1], v.shape[-1]) <= _LARGEST_HEAD)
 
 
-def _in_steps(
+def _unfused(
     q: Value, k: Value, v: Value, mask: Value, scale: float, softcap: float
 ) -> tuple[Value, list[Value]]:
-    """The result, and the score matrix after each step."""
+    """The result, and the score matrix after each stage."""
     k, v = (cm.repeat(widened(x), q.shape[1] // x.shape[1], 1) for x in (k, v))
     scores = widened(q) @ k.mT * scale
     capped = masked = softcap * cm.tanh(scores / softcap) if softcap > 0 else scores

@@ -38,10 +38,10 @@ def quantise(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    steps = widened(np.rint(cast(x, scale.dtype) / _spread(scale, x, axis, block_size)))
+    levels = widened(np.rint(cast(x, scale.dtype) / _spread(scale, x, axis, block_size)))
     if zero is None:
-        return saturated(steps, np.dtype(np.uint8) if output_dtype is None else output_dtype)
-    return saturated(steps + _spread(zero, x, axis, block_size), zero.dtype)
+        return saturated(levels, np.dtype(np.uint8) if output_dtype is None else output_dtype)
+    return saturated(levels + _spread(zero, x, axis, block_size), zero.dtype)
 
 
 @operator("DequantizeLinear", host=True)
@@ -54,8 +54,8 @@ def dequantise(
     block_size: int = 0,
     output_dtype: DType | None = None,
 ) -> Value:
-    steps = x if zero is None else x.astype(np.int32) - _spread(zero, x, axis, block_size)
-    result = widened(steps) * widened(_spread(scale, x, axis, block_size))
+    levels = x if zero is None else x.astype(np.int32) - _spread(zero, x, axis, block_size)
+    result = widened(levels) * widened(_spread(scale, x, axis, block_size))
     return cast(result, scale.dtype if output_dtype is None else output_dtype)
 
 

@@ -163,7 +163,7 @@ def filled(shape: Value, *, value: Value = None) -> Value:
 
 
 @operator("Range", host=True, static=(0, 1, 2), grows=True)
-def steps(
+def number_range(
     start: Value, limit: Value, delta: Value, *, stash_type: int = 1, device: cm.Device | None
 ) -> Value:
     dtype = start.dtype

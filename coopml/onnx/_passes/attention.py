@@ -115,7 +115,7 @@ def _fills(graph: Graph, maskings: list[tuple[Node, int]]) -> list[float] | None
 def _mask(
     graph: Graph, root: Node, scores: _Scores, dtype: DType, guarded: bool
 ) -> tuple[list[Node], str, str]:
-    """Nodes that apply the masking steps to zero, their result, and that with NaN in empty rows."""
+    """Nodes that apply the masks to zero, their result, and that with NaN in empty rows."""
     made: list[Node] = []
 
     def make(op: str, *inputs: str) -> str:

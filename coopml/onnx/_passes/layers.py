@@ -253,9 +253,9 @@ def _make_network(
     end.become("mlp", [x, graph.add_constant(gain), bias], network=network, **options)
     if not last:
         return None
-    (op, attributes), sums = _ACTIVATIONS[last], graph.new_name("sums")
-    outputs, end.outputs = end.outputs, [sums]
-    return Node(op, [sums], outputs, dict(attributes), end.name, end.when)
+    (op, attributes), pre_activations = _ACTIVATIONS[last], graph.new_name("sums")
+    outputs, end.outputs = end.outputs, [pre_activations]
+    return Node(op, [pre_activations], outputs, dict(attributes), end.name, end.when)
 
 
 def _network_fits_float16(pairs: list[tuple[NDArray[Any], NDArray[Any] | None]]) -> bool:
