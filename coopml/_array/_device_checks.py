@@ -47,13 +47,16 @@ class Check:
 
 
 def raise_failure(kind: int, detail: int, value: int, end: int) -> NoReturn:
-    """The core calls this with a failure. The detail's lowest bit tells a signed value."""
+    """Raises the exception for a failed check.
+
+    The core calls this. The detail's lowest bit tells a signed value.
+    """
     raise _kinds[kind]._explain(value if detail & 1 else value % 2**64, end, detail >> 1)
 
 
 @atexit.register
 def _raise_at_exit() -> None:
-    """A program that never waits again must still be told."""
+    """Raises failed checks at exit, for a program that never waits again."""
     for device in known_devices(replace=False):
         with contextlib.suppress(_core.CoopmlError):  # It is lost, or this is a forked child.
             device._raise_failed_checks()

@@ -322,7 +322,7 @@ def _wrapped(positions: Array, length: int) -> Array:
 
 
 def _move_inside_on_host(positions: Any, length: int, wraps: bool) -> Any:
-    """Before the upload, which may narrow them to int32."""
+    """Wraps or clips positions into range, before the upload may narrow them to int32."""
     wide = positions if positions.dtype == np.uint64 else positions.astype(np.int64)
     return wide % length if wraps else wide.clip(0, length - 1)
 

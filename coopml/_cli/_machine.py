@@ -24,7 +24,10 @@ def versions_text() -> str:
 
 
 def device_json(device: cm.Device) -> dict[str, Any]:
-    """A device that cannot be opened has an "error" in place of the later fields."""
+    """Describes a device for JSON.
+
+    One that cannot be opened has an "error" in place of the later fields.
+    """
     names = "index", "name", "vendor", "driver", "kind", "api", "api_version", "vulkan_version"
     facts = {name: getattr(device, name) for name in names} | {"label": device._label}
     try:

@@ -26,7 +26,7 @@ def use_device(arguments: argparse.Namespace) -> cm.Device:
 
 
 def check_output(name: str, inputs: list[Path], what: str) -> None:
-    """Fail now, and not after the work. `what` names the inputs."""
+    """Raises before the work if the output cannot be written. `what` names the inputs."""
     target = Path(os.path.realpath(name))
     try:
         if target.is_dir() or name.endswith(os.sep):

@@ -85,7 +85,7 @@ def _positive(text: str) -> int:
 
 
 def _source(text: str) -> _Source:
-    """A file's own name may hold = and : too."""
+    """Parses `[name=]file[:array]`. A file's own name may hold = and : too."""
     name, equals, rest = text.partition("=")
     if not equals or Path(text).exists() or Path(text.rpartition(":")[0]).is_file():
         name, rest = "", text

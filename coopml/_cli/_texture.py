@@ -169,7 +169,10 @@ def _shown(name: str) -> str:
 
 
 def _squared_error(original: NDArray[Any], decoded: NDArray[Any]) -> float:
-    """The mean, relative to white. For floats, that is 1 or the largest magnitude above it."""
+    """The mean squared error, relative to white.
+
+    For floats, white is 1 or the largest magnitude above it.
+    """
     if original.dtype.kind == "u":
         white = float(np.iinfo(original.dtype).max)
     else:

@@ -183,7 +183,10 @@ def _declared(model: Model) -> Mapping[str, Any] | None:
 
 
 def _converted(x: NDArray[Any], declared: Any) -> NDArray[Any]:
-    """Tables of counts are saved as integers, which an ONNX model does not take for floats."""
+    """Converts integers to the float dtype that an ONNX model declares.
+
+    Tables of counts are saved as integers.
+    """
     dtype = getattr(declared, "dtype", None)
     return (
         x.astype(dtype) if x.dtype.kind in "biu" and getattr(dtype, "kind", "") in ("f", "V") else x

@@ -85,7 +85,10 @@ def _term(x: Array, labels: Labels) -> _Term:
 def _cost(
     a: _Term, b: _Term, needed: Set[Hashable], lengths: Mapping[Hashable, int]
 ) -> tuple[bool, int, int]:
-    """Outer products come last. Of the rest, the least work, and then the smallest result."""
+    """A sort key for the pair to contract next.
+
+    Outer products come last. Of the rest, the least work, and then the smallest result.
+    """
     both = {*a.labels, *b.labels}
     work, size = (math.prod(lengths[label] for label in each) for each in (both, both & needed))
     return len(both) == len(a.labels) + len(b.labels) and bool(a.labels and b.labels), work, size
@@ -127,7 +130,7 @@ def _product(a: _Term, b: _Term, needed: Set[Hashable], dtype: DType) -> _Term:
 
 
 def _split_at_gap(term: _Term, labels: list[Hashable]) -> tuple[list[Hashable], list[Hashable]]:
-    """The axes that would need a copy to join a matrix's side, and so join the batch; the rest."""
+    """Splits labels into batch axes, and axes that merge into a matrix's side without a copy."""
     for start in range(len(labels) - 1, 0, -1):
         before, first = labels[start - 1 : start + 1]
         if term.stride(before) != term.stride(first) * term.length([first]):

@@ -124,7 +124,7 @@ def repeat(x: Operand, /, repeats: Operand, axis: int | None = None) -> Array:
 
 
 def _repeated(x: Array, counts: Iterable[int], whole: bool) -> Array:
-    """One copy of a view in which each axis has a twin that stays in place."""
+    """Tiles or repeats `x`, by copying a view in which each axis has a twin of stride 0."""
     shape, walk = [], []
     for length, stride, count in zip(x.shape, element_strides(x), counts, strict=True):
         if count < 0:

@@ -167,7 +167,10 @@ def _parameter(x: Operand) -> Any:
 
 
 def _refusal(kind: type[Exception], message: str) -> Callable[[Any], None]:
-    """Raises if any of some flags is set: at the next wait, for those on the device."""
+    """Makes a function that raises if any flag is set.
+
+    For flags on the device, the next wait raises.
+    """
     check = Check(lambda *_: kind(message))
 
     def refuse(bad: Any) -> None:

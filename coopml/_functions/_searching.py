@@ -84,7 +84,7 @@ def isin(x1: Operand, x2: Operand, /, assume_unique: bool = False, invert: bool 
 
 
 def _as_arrays(x1: Operand, x2: Operand) -> tuple[Array, Array]:
-    """A Python number takes the other's dtype if that holds it exactly."""
+    """Converts both to Arrays. A Python number takes the other's dtype if that holds it exactly."""
     x1, x2 = as_operands(x1, x2)
     device = device_of(x1, x2)
 

@@ -202,7 +202,7 @@ def with_axes(x: Array, ndim: int) -> Array:
 
 
 def check_parts(name: str, count: int) -> None:
-    """Call it before making a view for each of `count` parts."""
+    """Raises if `count` parts are too many to make a view for each."""
     if count > _MOST_PARTS:
         raise ValueError(
             f"{name}: {count:,} parts are more than the limit of {_MOST_PARTS:,}; use reshape"

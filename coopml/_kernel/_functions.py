@@ -94,7 +94,7 @@ class _Encoder:
 
 
 class _Layers:
-    """A network is a bank of one, without the id."""
+    """A network or a bank as a kernel's function. A network is a bank of one, without the id."""
 
     def __init__(self, name: str, network: DenseNetwork | MLPBank) -> None:
         layers = [layer for shape in network._shapes for layer in shape]
@@ -147,7 +147,7 @@ class _Layers:
 
 
 class _Written:
-    """A KernelFunction."""
+    """A KernelFunction, which is written in GLSL, as a kernel's function."""
 
     def __init__(self, name: str, function: KernelFunction) -> None:
         self._name, self._entry = name, function._entry

@@ -61,9 +61,10 @@ def preprocess(parts: list[Part]) -> list[str]:
 
 
 def _check_growth(parts: list[Part]) -> None:
-    """Thirty nested calls of a MAX macro would take hours, and glslang cannot be interrupted.
+    """Refuses macros whose expansion would be too long.
 
-    This misses macros that are passed by name or pasted together.
+    Thirty nested calls of a MAX macro would take hours, and glslang cannot be interrupted. This
+    misses macros that are passed by name or pasted together.
     """
     definitions: dict[str, list[tuple[list[str] | None, list[str]]]] = defaultdict(list)
     code, conditions = [], []

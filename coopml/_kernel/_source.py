@@ -163,7 +163,10 @@ class Source:
         return argument
 
     def _check_features(self, text: Text) -> None:
-        """glslang accepts these for any device, and a driver that lacks them may crash."""
+        """Refuses GLSL that needs features which the device lacks.
+
+        glslang accepts these for any device, and a driver that lacks them may crash.
+        """
         if "coopvecNV" in text.words:
             if not self._allowed_tiers >> _COOPVEC & 1:
                 message = f"the coopvec tier is not available on {self.device.name}"

@@ -46,8 +46,9 @@ def install() -> Path:
 
 
 def _weaken_unique_symbols(library: Path) -> None:
-    """A process has one of each "unique" symbol, so an OpenCL driver's LLVM would take this one's.
+    """Turns a library's GNU unique symbols into weak ones.
 
+    A process has one of each "unique" symbol, so an OpenCL driver's LLVM would take this one's.
     PoCL then aborts at its first kernel.
     """
     data = np.memmap(library, mode="r")

@@ -111,7 +111,7 @@ class Cotangents:
         return taken
 
     def view(self, place: Place) -> Array:
-        """The gradient there, which may be written."""
+        """A writable view of the gradient at this place."""
         terms = self._terms.pop(place.buffer, {})
         old, vector = self._vectors.get(place.buffer, (None, None))
         spans = [each.extent for each in (place, *terms)] + ([old] if old else [])

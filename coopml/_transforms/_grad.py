@@ -30,11 +30,11 @@ class _Watched(NamedTuple):
 def grad(
     function: Callable[..., Any], /, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """A function that gives the gradient of this one's scalar result, by the arguments `argnums`.
+    """The gradient of `function`'s scalar result with respect to `argnums`, as a function.
 
-    Those are float arrays, Modules, or tuples, lists and dicts of them. An array's gradient has its
-    shape and dtype, and a Module's is a dict like its `parameters()`. With `has_aux`, the function
-    returns `(value, aux)`, and the result is `(gradient, aux)`.
+    Those arguments are float arrays, Modules, or tuples, lists and dicts of them. An array's
+    gradient has its shape and dtype, and a Module's is a dict like its `parameters()`. With
+    `has_aux`, the function returns `(value, aux)`, and the result is `(gradient, aux)`.
     """
     both = value_and_grad(function, argnums, has_aux=has_aux)
 

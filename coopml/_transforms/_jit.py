@@ -154,7 +154,10 @@ class _Jitted:
         return has_method and not (is_library(kind.__module__) or issubclass(kind, tuple))
 
     def _keep(self, key: Hashable, trace: _Trace, culprit: str | None) -> None:
-        """`culprit` names what keeps the trace from being replayed, if anything does."""
+        """Caches a trace under its signature.
+
+        `culprit` names what keeps the trace from being replayed, if anything does.
+        """
         signatures = self._signatures
         with self._lock:
             if key not in signatures and len(signatures) == _MOST_SIGNATURES:
@@ -176,7 +179,10 @@ class _Jitted:
 
 
 def _drop_with_its_objects(trace: _Trace, signature: _Signature) -> None:
-    """A trace that has read a dead object cannot match again, and only holds memory."""
+    """Arranges to drop a trace when an object that it has read dies.
+
+    It cannot match again, and only holds memory.
+    """
     place, graph = weakref.ref(signature), id(trace.graph)
 
     def drop(path: str, _: object) -> None:
@@ -294,7 +300,10 @@ def _on_device(arrays: list[Any]) -> tuple[Array, ...]:
 
 
 def on_device(values: Any, device: _core.Device) -> Array:
-    """64 bits become 32 where the device has no more, as a network or an index would take them."""
+    """Uploads an argument.
+
+    64 bits become 32 where the device has no more, as a network or an index would take them.
+    """
     values = asnumpy(values)
     if values.itemsize == 8 and values.dtype.name.removeprefix("u") not in device.features:
         narrow = values.astype(f"{values.dtype.kind}4")

@@ -60,7 +60,7 @@ def _text(instruction: dis.Instruction) -> str | None:
 
 
 def _second_argument(instructions: list[dis.Instruction], at: int) -> str | None:
-    """Of a call like `getattr(a.b, "name")` or `getattr(a, "name", None)`."""
+    """The name in a call like `getattr(a.b, "name")` or `getattr(a, "name", None)`."""
     at += 2
     while instructions[at].opname == "LOAD_ATTR":
         at += 1

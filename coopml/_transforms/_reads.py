@@ -84,7 +84,7 @@ class Reads:
             self._follow(HELD, id(value), self._holding(value), name)
 
     def add_globals(self, namespace: dict[str, object], names: Iterable[str]) -> None:
-        """`names` are those that some code uses, which has this namespace."""
+        """Watches the globals of a namespace that some code uses by these names."""
         if id(namespace) not in self._first:
             self._first[id(namespace)] = self._read(HELD, self._holding(namespace), "", ANY)
         at = self._first[id(namespace)]
@@ -99,7 +99,7 @@ class Reads:
     def add_value(
         self, owner: weakref.ref[Any], getter: Callable[[Any], object], name: str
     ) -> None:
-        """Unless the owner is dead, and so was made by the trace."""
+        """Watches `getter(owner)`, unless the owner is dead, and so was made by the trace."""
         if owner() is not None and self._once(id(owner), getter):
             at = self._read(HELD, self._holding(owner), name, ANY)
             self._read(self._read(at, call, name, owner), getter, name)

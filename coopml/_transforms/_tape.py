@@ -49,7 +49,10 @@ class Tape:
         return True
 
     def refuse(self, what: str, arrays: Sequence[Array]) -> None:
-        """Comes before work that has no gradient, and that may write to any of these arrays."""
+        """Raises if any of these arrays is tracked, and else preserves their saved values.
+
+        Call it before work that has no gradient, and that may write to any of them.
+        """
         if any(map(self.tracks, arrays)):
             raise TypeError(f"{what} has no gradient. {_ADVICE}")
         if self.outer:
@@ -59,7 +62,7 @@ class Tape:
                 self._preserve(x)
 
     def __call__(self, name: str, args: tuple[Any, ...], out: Array | None) -> Any:
-        """The core's way in."""
+        """Runs and records a primitive. The core calls this."""
         operation = PRIMITIVES[name]
         if out is None:
             return self.record(operation, args)
@@ -92,7 +95,10 @@ class Tape:
         return result
 
     def backward(self, seeds: Iterable[tuple[Place, Array]], keep: bool = False) -> Cotangents:
-        """Unless it is to `keep` them, each node's saved values go as soon as it is done."""
+        """Runs the backward pass.
+
+        Unless it is to `keep` them, each node's saved values go as soon as it is done.
+        """
         self._savers.clear()
         found, nodes = Cotangents(), [*self._nodes] if keep else self._nodes
         for place, seed in seeds:
@@ -187,7 +193,7 @@ class Recording:
             self.result = function()
 
     def pullback(self, dy: Any, keep: bool = False) -> tuple[Array, ...]:
-        """Those of `sum(result * dy)`. For a tuple, a part of `dy` may be None."""
+        """The gradients of `sum(result * dy)`. For a tuple, a part of `dy` may be None."""
         y = self.result
         pairs = zip(y, dy, strict=True) if isinstance(y, tuple) else [(y, dy)]
         found = self.tape.backward([(Place.of(x), g) for x, g in pairs if g is not None], keep)
@@ -201,7 +207,7 @@ def pullback(function: Callable[..., Any], arrays: Sequence[Array], dy: Any) -> 
 
 
 def _pullback_by_definition(name: str, names: Sequence[str], dy: Any, /, **values: Any) -> Any:
-    """The rule of a primitive for these arguments, from its definition."""
+    """The gradients of a primitive's arguments `names`, by differentiating its definition."""
     operation = PRIMITIVES[name]
 
     def definition(*arrays: Array) -> Any:

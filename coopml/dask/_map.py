@@ -128,7 +128,7 @@ def _output(blocks: da.Array, name: str | None, like: NDArray[Any]) -> Any:
 
 
 def _try_out(source: File | Pickled, shapes: dict[str | None, Any]) -> Named:
-    """The outputs, without their rows."""
+    """Runs the model on zeros, and gives its outputs with no rows, for their shapes and dtypes."""
     zeros = {name: np.zeros(shape, dtype) for name, (shape, dtype) in shapes.items()}
     return {name: y[:0].copy() for name, y in _loaded.run(source, zeros, None).items()}
 

@@ -62,7 +62,10 @@ def _candidates(wanted: list[int | str] | None) -> list[cm.Device]:
 
 
 def _claim(address: str, indices: list[int], dask_scheduler: Scheduler) -> int:
-    """On the scheduler. A claim lies in its worker's record, and so ends with the worker."""
+    """Picks a worker's device, on the scheduler.
+
+    A claim lies in its worker's record, and so ends with the worker.
+    """
     workers = dask_scheduler.workers
     own = workers[address]
     own.extra.pop(_NAME, None)

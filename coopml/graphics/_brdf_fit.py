@@ -28,7 +28,10 @@ class Samples(NamedTuple):
 def usable_samples(
     wi: cm.Array, wo: cm.Array, values: cm.Array, ids: cm.Array, labels: Sequence[str | int]
 ) -> Samples:
-    """Takes arrays with the same leading axes, and something to call each material by."""
+    """Checks the samples, and drops those below the horizon.
+
+    The arrays have the same leading axes. `labels` names the materials.
+    """
     inputs, hidden = network_inputs(wi, wo, 6, cm.float32)
     visible = ~hidden
     inputs, values, ids = inputs[visible], values[visible], ids[visible]

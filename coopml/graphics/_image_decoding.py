@@ -160,7 +160,10 @@ def _as_light(image: NDArray[Any], kind: str | None, bits: int) -> NDArray[Any]:
 
 
 def _check_complete(page: Any, file_size: int) -> None:
-    """The decoders leave black what the file lacks, and read past a plain strip's end."""
+    """Raises if a TIFF page lacks data.
+
+    The decoders leave black what the file lacks, and read past a plain strip's end.
+    """
     pieces = [*zip(page.dataoffsets, page.databytecounts, strict=False)]
     if (
         len(pieces) < math.prod(page.chunked)
@@ -171,7 +174,10 @@ def _check_complete(page: Any, file_size: int) -> None:
 
 
 def _divide_by_alpha(image: NDArray[Any], colours: int) -> None:
-    """Editors multiply a TIFF's colours by its alpha, and a PNG's never."""
+    """Undoes premultiplied alpha, in place.
+
+    Editors multiply a TIFF's colours by its alpha, and a PNG's never.
+    """
     if image.dtype.kind == "f":
         light, opacity = image[..., :colours], image[..., colours, None]
         np.divide(light, opacity, out=light, where=opacity > 0)
@@ -184,7 +190,7 @@ def _divide_by_alpha(image: NDArray[Any], colours: int) -> None:
 
 
 def _upright(image: NDArray[Any], orientation: object) -> NDArray[Any]:
-    """As a viewer shows an image with this orientation of TIFF's and EXIF's."""
+    """Rotates and flips an image by its TIFF or EXIF orientation, as a viewer does."""
     if orientation in (5, 6, 7, 8):
         image = image.swapaxes(0, 1)
     down, right = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))

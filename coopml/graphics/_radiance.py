@@ -209,7 +209,7 @@ class RadianceCache(Storable, kind="RadianceCache"):
 
 
 def _new_network(resolution: int, seed: int | None, device: cm.Device) -> nn.MLP:
-    """It starts near 0 everywhere, which stands for the mean brightness."""
+    """A network that starts near 0 everywhere, which stands for the mean brightness."""
     # The half keeps the finest level from being rounded down.
     growth = ((resolution + 0.5) / _COARSEST) ** (1 / (_LEVELS - 1))
     grid = nn.HashGrid(3, _LEVELS, _FEATURES, _LOG2_SIZE, _COARSEST, growth, seed=seed)
@@ -238,7 +238,10 @@ def _checked_bounds(bounds: Values) -> NDArray[np.float32]:
 
 
 def _refuse_columns(arrays: dict[str, cm.Array]) -> None:
-    """Beside (n, 3), an (n, 1) would broadcast to n² rows, and pair each with all the others."""
+    """Raises for an (n, 1) array where (n,) is meant.
+
+    Beside (n, 3), an (n, 1) would broadcast to n² rows, and pair each with all the others.
+    """
     triples = [x.shape[:-1] for name, x in arrays.items() if name not in _ONE_A_ROW]
     rows = max(triples, key=len)
     for name in arrays.keys() & _ONE_A_ROW:

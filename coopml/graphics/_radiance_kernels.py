@@ -54,7 +54,7 @@ _weights = cm.Kernel(_WEIGHTS, header=_POINTS + _UPDATE, name="radiance_weights"
 
 
 class Kernels:
-    """Those of one cache. `scene` has the arguments of radiance.glsl, and `rows` the others."""
+    """One cache's kernels. `scene` has the arguments of radiance.glsl, and `rows` the others."""
 
     def __init__(self, net: nn.MLP, **scene: Any) -> None:
         self._net, self._scene = net, scene

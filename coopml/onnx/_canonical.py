@@ -29,7 +29,10 @@ class _Scope(NamedTuple):
 
 
 def canonical(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The large weights of the main graph are left without their values."""
+    """A copy of the model with its functions inlined and its names made unique.
+
+    The large weights of the main graph are left without their values.
+    """
     graph, copy = model.graph, onnx.ModelProto(ir_version=model.ir_version)
     names = {name: name for name in _given(graph)}
     names |= {name: name for node in graph.node for name in node.output if name}
@@ -70,7 +73,7 @@ def _opsets(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:
 
 
 def _is_left_out(attribute: AttributeProto, op: str) -> bool:
-    """Some exporters write every attribute, and an empty one for the default."""
+    """Whether an attribute is empty, which some exporters write for the default."""
     if attribute.type in _LISTS and op not in ("Constant", "Unsqueeze"):
         return not (attribute.ints or attribute.floats or attribute.strings)
     is_text = attribute.type == AttributeProto.STRING
@@ -99,7 +102,10 @@ class _Copier:
             copy.attribute.extend(x for x in attributes if not _is_left_out(x, node.op_type))
 
     def _define(self, name: str, scope: _Scope) -> str:
-        """A name that one scope defines twice stays the same, for `check_validity` to find."""
+        """Gives a value a name that is unique in the model.
+
+        A name that one scope defines twice stays the same, for `check_validity` to find.
+        """
         if name and name not in scope.names.maps[0]:
             new = name
             while new in self._taken:
@@ -160,7 +166,7 @@ class _Copier:
                 graph.node.add(op_type="Identity", input=[source], output=[outer])
 
     def _check_opset(self, node: NodeProto, scope: _Scope) -> None:
-        """A function may have an opset of its own, if its operators are the same there."""
+        """Raises if a node's operator differs between its function's opset and the model's."""
         op, domain = node.op_type, _domain(node.domain)
         if (own := scope.opsets.get(domain)) is None:
             return

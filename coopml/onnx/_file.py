@@ -42,7 +42,7 @@ def external_files(path: Path) -> list[Path]:
 
 
 def _external_tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    """They may be attributes too, and lie in branches or functions."""
+    """The tensors whose data is in other files, even in attributes, branches or functions."""
     if isinstance(message, onnx.TensorProto):
         yield from [message] * (message.data_location == onnx.TensorProto.EXTERNAL)
         return

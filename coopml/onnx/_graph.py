@@ -30,7 +30,7 @@ class Node:
 
     @property
     def static_needs(self) -> list[str]:
-        """Those whose values the host must have."""
+        """The inputs whose values the host must have."""
         static = (name for i, name in enumerate(self.inputs) if i in self.operator.static)
         return [name for name in (*static, self.when) if name]
 

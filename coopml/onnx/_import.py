@@ -81,7 +81,7 @@ def _with_types(light: onnx.ModelProto) -> onnx.GraphProto:
 
 
 def _sort(graph: onnx.GraphProto) -> None:
-    """ONNX wants each node after those that it reads, but some converters just append theirs."""
+    """Sorts the nodes topologically, as ONNX requires. Some converters just append theirs."""
     nodes = list(graph.node)
     sources = {name: i for i, node in enumerate(nodes) for name in node.output if name}
 

@@ -98,7 +98,10 @@ def _results(node: Node, inputs: list[Value], function: Callable[..., Any]) -> S
 
 
 def _elementwise(function: Callable[..., Value], device: cm.Device, *inputs: Value) -> Value:
-    """What is repeated by broadcasting, such as a mask for each head, is computed once."""
+    """Runs an elementwise operator on the device.
+
+    What is repeated by broadcasting, such as a mask for each head, is computed once.
+    """
     given = [x for x in inputs if x is not None]
     shape = np.broadcast_shapes(*(x.shape for x in given))
     # One operand must be an Array, for the work to be the device's.

@@ -42,7 +42,7 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def check_versions(model: onnx.ModelProto) -> None:
-    """What a version changes is unknown if it is newer than both coopml and the onnx package."""
+    """Raises for a version that is newer than both coopml and the onnx package know."""
     used = {node.domain for graph in graphs_in(model.graph) for node in graph.node}
     ml = (each.version for each in model.opset_import if each.domain == ML and ML in used)
     for what, version, *known in (
@@ -117,7 +117,10 @@ def _problems_of(node: NodeProto, opset: int, ranks: dict[str, int]) -> Iterator
 
 
 def _version_problem(op: str, opset: int) -> str | None:
-    """An opset out of range matters only to operators that are different there."""
+    """Why an operator cannot run at this opset, or None.
+
+    An opset out of range matters only to operators that are different there.
+    """
     if OLDEST_OPSET <= opset <= NEWEST_OPSET:
         return None
     if opset > NEWEST_OPSET:

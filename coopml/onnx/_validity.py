@@ -17,7 +17,10 @@ _Name = tuple[str, str, str]
 
 
 def check_size(model: onnx.ModelProto) -> None:
-    """Counted before functions are inlined: a few that call each other can make any number."""
+    """Raises if the model would be too large once its functions are inlined.
+
+    A few functions that call each other can make any number of nodes.
+    """
     bodies = {
         (f.domain, f.name, f.overload): [*_calls(f.node), *_calls_in(f.attribute_proto)]
         for f in model.functions
@@ -38,7 +41,7 @@ def check_size(model: onnx.ModelProto) -> None:
 
 
 def check_validity(model: onnx.ModelProto) -> None:
-    """For a model that has passed `check_support`."""
+    """Raises for a model that breaks ONNX's rules. It must have passed `check_support`."""
     opset = opset_of(model)
     _check_unique("outputs", (value.name for value in model.graph.output))
     for graph in graphs_in(model.graph):

@@ -92,7 +92,7 @@ def _feature_schedule(done: float) -> dict[str, float]:
 
 
 def _batch_and_steps(layout: Layout) -> tuple[int, int]:
-    """A large texture gets larger batches, and more of them."""
+    """The batch size and the number of training steps. Both grow with the texture."""
     texels = layout.width * layout.height
     rows = min(max(texels // 16, min(2 * texels, _BATCH), 256), _LARGEST_BATCH)
     return rows, max(_STEPS, _PASSES * texels // rows)

@@ -28,8 +28,10 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """Each level has a fine grid with a vertex for every `cell` x `cell` texels of its first mip,
-    and a coarse one of any size. A feature has `depth` bits. Either grid may have no features.
+    """The sizes of a texture's feature grids.
+
+    Each level has a fine grid with a vertex for every `cell` x `cell` texels of its first mip, and
+    a coarse one of any size. A feature has `depth` bits. Either grid may have no features.
     """
 
     width: int
@@ -73,7 +75,7 @@ class Layout:
 
     @property
     def inputs(self) -> int:
-        """The decoder's: four fine vertices, a blend of four coarse ones, and the place."""
+        """The decoder's input width: four fine vertices, a blend of four coarse ones, the place."""
         return 4 * self.fine_features + self.coarse_features + PLACE_INPUTS
 
     def describe(self) -> Description:

@@ -93,7 +93,7 @@ class _Padded(NamedTuple):
         return _Padded(parts + other.parts, width + other.width, ones + other.ones, alignment)
 
     def encoding(self) -> Encoding:
-        """Zeros change nothing, and are left out."""
+        """The parts as one encoding. Columns of zeros change nothing, and are left out."""
         parts = [*self.parts, Ones(self.ones)] if self.ones else self.parts
         return parts[0] if len(parts) == 1 else Composite(*parts)
 

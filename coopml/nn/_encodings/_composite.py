@@ -52,11 +52,11 @@ class Composite(Encoding, kind="Composite"):
         return copy
 
     def _own_variables(self) -> dict[str, Variable]:
-        """The parts have them."""
+        """Nothing, since the variables belong to the parts."""
         return {}
 
     def _pickled_table(self) -> None:
-        """The parts have it."""
+        """Nothing, since each part pickles its own table."""
 
     def _places(self) -> dict[Encoding, slice]:
         """Each different grid, with its place in the table."""
@@ -64,7 +64,7 @@ class Composite(Encoding, kind="Composite"):
         return dict(zip(sizes, slices(sizes.values()), strict=True))
 
     def _hold(self, table: Floats | None) -> None:
-        """With None, the grids keep their values."""
+        """Gives each grid its part of the table. With None, the grids keep their values."""
         if table is not None:
             for grid, where in self._places().items():
                 grid._hold(table[where])

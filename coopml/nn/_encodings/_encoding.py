@@ -100,7 +100,7 @@ class Encoding(Module):
         return cached[1]
 
     def _encode(self, x: Array, dtype: DTypeLike) -> Array:
-        """Of float32 rows."""
+        """Encodes float32 rows, and under `grad` records that on the tape."""
         core = self._on(x.device)
         if _core.recorder() is None:
             return core(x, dtype)

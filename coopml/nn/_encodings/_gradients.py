@@ -21,7 +21,7 @@ class Coder(NamedTuple):
     parts: tuple[Part, ...]
 
     def reading(self, table: Array | None) -> _core.Encoding:
-        """The table may be a copy, which the tape took before a write."""
+        """An encoding that reads `table`, which may be a copy that the tape took before a write."""
         if table is None or _core.overlap(table, self.core.memory()[1]):
             return self.core
         return _core.Encoding(self.parts, table, table.device)

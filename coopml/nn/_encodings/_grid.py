@@ -123,7 +123,7 @@ class _Grid(Encoding):
         bounds: Any,
         resolutions: list[float],
     ) -> None:
-        """Everything but the table's values."""
+        """Checks and sets all of the grid's attributes but the table's values."""
         if interpolation not in _INTERPOLATIONS:
             raise ValueError(
                 f"unknown interpolation {interpolation!r}; choose from {', '.join(_INTERPOLATIONS)}"

@@ -26,9 +26,10 @@ _moving = threading.Lock()
 
 
 class ArrayLayer(Module):
-    """Its weights wait on the host until they are first needed, and then live on that device.
+    """The base of layers whose weights are plain arrays.
 
-    A subclass calls `_hold` once, and keeps only plain values in attributes of its own.
+    Its weights wait on the host until they are first needed, and then live on that device. A
+    subclass calls `_hold` once, and keeps only plain values in attributes of its own.
     """
 
     _fields: ClassVar[dict[str, type]]  # of its description, but for the dtype
@@ -79,7 +80,7 @@ class ArrayLayer(Module):
     def _hold(
         self, arrays: dict[str, NDArray[Any]], dtype: DType, device: DeviceLike | None
     ) -> None:
-        """Nothing may change `arrays` afterwards."""
+        """Keeps the weights. Nothing may change `arrays` afterwards."""
         self._arrays: dict[str, Any] = arrays
         self._dtype, self._device = dtype, optional_device(device)
         self._home: Device | None = None

@@ -42,7 +42,7 @@ class Layout:
         return len(self.shape_of)
 
     def to_plain(self) -> tuple[Any, ...]:
-        """Plain tuples keep private names out of pickles."""
+        """The layout as plain tuples, which keep private names out of pickles."""
         return [[tuple(layer) for layer in layers] for layers in self.shapes], self.shape_of
 
     @staticmethod

@@ -114,7 +114,7 @@ LABELS = Check(_label_error)
 
 
 def _out_of_range(numbers: Data, count: int) -> int | None:
-    """One that is not from 0 to `count` - 1. It waits for numbers that are on the device."""
+    """A number outside 0 to `count` - 1, or None. It waits for numbers that are on the device."""
     ends = (int(numbers.min()), int(numbers.max())) if numbers.size else ()
     return next((each for each in ends if not 0 <= each < count), None)
 

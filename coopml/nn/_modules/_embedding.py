@@ -128,6 +128,9 @@ def _rows(table: Array, ids: Array) -> Array:
 
 @jit
 def _embedding(table: Array, ids: Array) -> Array:
-    """A bad id's row must not look right once its exception has been caught."""
+    """`table[ids]`, with NaN for a bad id.
+
+    Its row must not look right once its exception has been caught.
+    """
     known = (ids >= 0) & (ids < len(table))
     return _core.where(known[..., None], _rows(table, ids), np.nan)

@@ -11,7 +11,10 @@ from ._layers import Floats, Layers, activation_names, checked_weights, join, sp
 def describe_layers(
     layers: Layers, values: Floats, dtype: np.dtype[Any], tensors: Tensors, prefix: str
 ) -> list[Description]:
-    """`values` is one network's vector, or has such a row for each network."""
+    """Adds the layers' tensors for a file, and describes the layers.
+
+    `values` is one network's vector, or has such a row for each network.
+    """
     pairs = split(values, layers)
     # Training can outgrow the dtype. A file that would not load must not replace a good one.
     try:

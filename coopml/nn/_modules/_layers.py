@@ -116,7 +116,10 @@ def checked_widths(widths: Iterable[int]) -> list[int]:
 
 
 def generator_of(seed: Seed) -> np.random.Generator:
-    """With "auto", the next of a series of generators, which is the same in every process."""
+    """The NumPy generator for a seed.
+
+    With "auto", the next of a series of generators, which is the same in every process.
+    """
     if isinstance(seed, str) and seed != "auto":
         raise ValueError(f"seed must be an integer, a Generator, None or 'auto', not {seed!r}")
     if (seed is None or isinstance(seed, str)) and is_tracing():

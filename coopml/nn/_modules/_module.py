@@ -134,7 +134,7 @@ class Module(Storable):
                     yield path.lstrip("_"), x
 
     def _own_variables(self) -> dict[str, Variable]:
-        """Those that it stores otherwise than as Arrays among its attributes."""
+        """The variables that it stores otherwise than as Arrays among its attributes."""
         return {}
 
     def _all_variables(self, above: tuple["Module", ...] = ()) -> Iterator[tuple[str, Variable]]:
@@ -153,7 +153,7 @@ class Module(Storable):
         return dict(firsts.values())
 
     def _share(self) -> None:
-        """From now on, the user may write to its variables at any time."""
+        """Notes that from now on, the user may write to its variables at any time."""
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         holders: dict[Hashable, object] = {}

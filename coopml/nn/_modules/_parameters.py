@@ -36,7 +36,10 @@ class Parameters:
         return self._host if self.home is None else self._copies[self.home].numpy()
 
     def note_use(self, device: Device | None) -> None:
-        """A trace that reads the values there holds until they are trained elsewhere, or shared."""
+        """Notes that a trace reads the values on this device.
+
+        The trace holds until they are trained elsewhere, or shared.
+        """
         if _core.is_tracing():
             self._traced.add(device)
             depends_on(self, _LAPSES, "a network that trains elsewhere")

@@ -141,7 +141,7 @@ class Trainable(Module):
         return self._parameters.train_on(device, writes)
 
     def _run(self, x: Array, ids: Array | None) -> Array:
-        """Of checked rows, under `grad`."""
+        """Runs the network on checked rows, under `grad`."""
         if self._encoding is not None:
             x = self._encoding._encode(x, self._dtype)
         return differentiable(self._model(x.device), x, ids)

@@ -175,7 +175,10 @@ def _is_attention(q: Value, k: Value, v: Value, mask: Value, factors: tuple[Valu
 
 @operator("poison_empty_rows", elementwise=True)
 def poison_empty_rows(mask: Value) -> Value:
-    """A softmax of only -inf is NaN, where `cm.attention` gives zeros. It does pass a NaN on."""
+    """Turns the rows of a mask that are all -inf into NaN.
+
+    A softmax of only -inf is NaN, where `cm.attention` gives zeros. It does pass a NaN on.
+    """
     return cm.where(cm.all(mask == -math.inf, (-1,)[: mask.ndim], keepdims=True), math.nan, mask)
 
 

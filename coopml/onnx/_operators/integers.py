@@ -26,12 +26,12 @@ def _unwrapped(exact: Value, estimate: Value) -> Value:
 
 
 def saturating(formula: Callable[[Value, Axes], Value]) -> Callable[[Value, Axes], Value]:
-    """For a formula of sums and products."""
+    """Makes a reduction of sums and products saturate, where integers would wrap."""
     return lambda x, axes: _unwrapped(formula(x, axes), formula(precise(x), axes))
 
 
 def mean(x: Value, axes: Axes) -> Value:
-    """Rounded towards zero. What the estimate misses is small, even if its terms wrap."""
+    """The mean, rounded towards zero. What the estimate misses is small, even if its terms wrap."""
     count = max(math.prod(x.shape[axis] for axis in axes), 1)
     estimate = saturated(total(precise(x), axes) / count, x.dtype)
     missing = total(cast(x, _INT64) - cast(estimate, _INT64), axes)
@@ -40,7 +40,10 @@ def mean(x: Value, axes: Axes) -> Value:
 
 
 def norm(x: Value, axes: Axes) -> Value:
-    """Rounded down, by a step of Newton's method. Beyond 2**54, it is as exact as float64."""
+    """The L2 norm, rounded down by a step of Newton's method.
+
+    Beyond 2**54, it is as exact as float64.
+    """
     wide, floats = cast(x, _INT64), precise(x)
     squares, estimate = total(wide * wide, axes), np.sqrt(total(floats * floats, axes))
     root, largest = saturated(estimate, wide.dtype), np.iinfo(wide.dtype).max
@@ -65,7 +68,10 @@ def log_sum_exp(x: Value, axes: Axes) -> Value:
 
 
 def power(x: Value, y: Value) -> Value:
-    """For a whole `y` of any dtype. A negative one gives the quotient, rounded towards zero."""
+    """`x ** y`, for a whole `y` of any dtype.
+
+    A negative one gives the quotient, rounded towards zero.
+    """
     # Only -1, 0 and 1 have higher powers than 64 that fit, and for them the parity decides.
     exponent = np.where((y < 0) | (y > 64), 64 + cast(y % 2, x.dtype), cast(y, x.dtype))
     return np.where((y < 0) & (abs(x) != 1), x.dtype.type(0), np.power(x, exponent))

@@ -61,7 +61,7 @@ def features(x: Value, indices: Value) -> Value:
 def zip_map(
     x: Value, *, classlabels_int64s: tuple[int, ...] = (), classlabels_strings: tuple[str, ...] = ()
 ) -> Value:
-    """The rows stay an array. The model's description of the output has the labels."""
+    """Passes the rows on as an array. The model's description of the output has the labels."""
     return x
 
 

@@ -16,7 +16,7 @@ def _from(axis: int, x: Value) -> tuple[int, ...]:
 
 
 def softmax_axes(x: Value, axis: int | None, opset: int) -> tuple[int, ...]:
-    """Before opset 13, a row is everything from `axis` on."""
+    """The axes of a softmax. Before opset 13, a row is everything from `axis` on."""
     if opset < 13:
         return _from(1 if axis is None else axis, x)
     return (normalize_axis_index(-1 if axis is None else axis, x.ndim),)
@@ -29,7 +29,7 @@ def _register(name: str, function: Callable[..., Value]) -> None:
 
 
 def _log_softmax(x: Value, axes: tuple[int, ...]) -> Value:
-    """ONNX wants the logarithm of a probability near 1 to keep its digits: hence `log1p`."""
+    """A log-softmax through `log1p`, since ONNX wants probabilities near 1 to keep their digits."""
     shifted = widened(x) - cm.max(x, axes, keepdims=True) if x.size else x
     top = (shifted == 0).astype(shifted.dtype)
     ties, rest = (cm.sum(each, axes, keepdims=True) for each in (top, cm.exp(shifted) - top))
@@ -116,7 +116,7 @@ def group_norm(
 
 
 def over_largest(x: Value, axis: int) -> Value:
-    """Rows of zeros stay as they are."""
+    """Divides each row by its largest magnitude. Rows of zeros stay as they are."""
     largest = cm.max(abs(x), axis, keepdims=True) if x.size else x
     return x / cm.where(largest == 0, 1, largest)
 

@@ -47,7 +47,7 @@ def linear(
     rank: int = 1,
     dtype: DType | None = None,
 ) -> Value:
-    """`rank` is the least that the result has, since the bias may have had leading axes."""
+    """`cm.linear`, with at least `rank` axes, since the bias may have had leading axes."""
     return cm.linear(x[(None,) * (rank - x.ndim)], weight, bias, activation, dtype=dtype)
 
 

@@ -186,6 +186,9 @@ def branch(condition: Value, *, taken_if: bool) -> Value:
 
 @operator("If", host=True, static=(0,), outputs=None)
 def choose(condition: Value, *results: Value) -> Value:
-    """The loader puts both branches into the graph. Their results are the inputs here."""
+    """Picks the results of one branch of an If.
+
+    The loader puts both branches into the graph. Their results are the inputs here.
+    """
     half = len(results) // 2
     return results[:half] if condition.item() else results[half:]

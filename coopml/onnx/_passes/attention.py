@@ -52,7 +52,10 @@ def _rewrite(graph: Graph, node: Node) -> list[Node]:
 
 
 def _without_casts(graph: Graph, name: str, dtype: DType) -> str:
-    """Models in 16 bits often widen the scores for the softmax, as the kernel does anyway."""
+    """The value before a Cast between a 16-bit `dtype` and float32.
+
+    Models in 16 bits often widen the scores for the softmax, as the kernel does anyway.
+    """
     cast = graph.source(name, "Cast")
     if cast and {cast.attributes["to"], graph.dtypes.get(cast.inputs[0])} == {dtype, FLOAT32}:
         return cast.inputs[0] if dtype.itemsize < 4 else name
@@ -60,7 +63,7 @@ def _without_casts(graph: Graph, name: str, dtype: DType) -> str:
 
 
 def _without_guard(graph: Graph, name: str) -> tuple[str, bool]:
-    """PyTorch follows the softmax with `where(isnan(weights), 0, weights)`."""
+    """The weights in PyTorch's `where(isnan(weights), 0, weights)`, and whether that was there."""
     if where := graph.source(name, "Where"):
         test, zero, weights = graph.source(where.inputs[0], "IsNaN"), *where.inputs[1:]
         if test and test.inputs == [weights] and graph.number(zero) == 0:
@@ -136,7 +139,10 @@ def _mask(
 
 
 def _see_through_reshapes(graph: Graph, keys: str) -> None:
-    """PyTorch transposes the keys between two reshapes, and the first would copy them."""
+    """Makes one node of a reshape, a transpose and a reshape of the keys.
+
+    PyTorch transposes the keys between two reshapes, and the first would copy them.
+    """
     last = graph.source(keys, "Reshape")
     swap = graph.source(last.inputs[0], "Transpose") if last else None
     first = graph.source(swap.inputs[0], "Reshape") if swap else None

@@ -33,9 +33,10 @@ def fold(graph: Graph) -> None:
 
 
 def drop_true_tests(graph: Graph) -> None:
-    """Encoders of `transformers` mask by `arange(queries) >= 0`, which gives each query a row.
+    """Replaces comparisons like `arange(n) >= 0` by a broadcast True.
 
-    As a broadcast True, it leaves the mask one row for all of them.
+    Encoders of `transformers` mask by `arange(queries) >= 0`, which gives each query a row. As a
+    broadcast True, it leaves the mask one row for all of them.
     """
     nodes = []
     for node in graph.nodes:
@@ -124,7 +125,10 @@ def _most_elements(node: Node, inputs: list[Value]) -> float:
 
 
 def _extent(x: Value) -> int:
-    """An empty input can have long axes, which a reduction keeps and a gather counts along."""
+    """The size, with empty axes counted as 1.
+
+    An empty input can have long axes, which a reduction keeps and a gather counts along.
+    """
     return math.prod(max(n, 1) for n in x.shape)
 
 

@@ -83,7 +83,10 @@ def _open_layer(graph: Graph, name: str) -> Node | None:
 
 
 def _activation(node: Node) -> str | None:
-    """The first that fits, since an attribute that is left out has its default."""
+    """The name of the activation that a node computes, or None.
+
+    The first that fits is right, since an attribute that is left out has its default.
+    """
     for name, (op, attributes) in _ACTIVATIONS.items():
         if node.op == op and node.attributes.items() <= attributes.items():
             return name
@@ -232,7 +235,10 @@ def _fits(graph: Graph, node: Node) -> bool:
 def _make_network(
     graph: Graph, node: Node, chain: list[Node], softmax: bool, half: bool
 ) -> Node | None:
-    """Gives the node that is to follow the chain's last, if it needs one."""
+    """Replaces a chain of layers by an MLP.
+
+    Gives the node that is to follow the chain's last, if it needs one.
+    """
     pairs = [(graph.constants[x.inputs[1]], graph.constants.get(x.inputs[2])) for x in chain]
     *hidden, last = (layer.attributes.get("activation") for layer in chain)
     x, weight, bias = chain[0].inputs[0], pairs[-1][0], chain[-1].inputs[2]
