@@ -406,3 +406,30 @@ def test_an_upload_outlives_the_trace():
     assert kept[0].tolist() == [1, 2]
     with pytest.raises(TypeError, match="host data"):
         cm.upload(kept[0])
+
+
+def test_a_result_is_repeated_once_its_inputs_are_narrow():
+    @cm.jit
+    def both(a, b):
+        difference = a.astype(cm.float32) - b
+        return 2 * difference, abs(difference)
+
+    a = cm.ones(1000, cm.float16)
+    with cm.profile() as profile:
+        assert [x.numpy()[0] for x in both(a, a[::-1].copy() * 3)] == [-4, 2]
+    assert [run.name for run in profile.kernels].count("both") == 2
+    assert "subtract" not in [run.name for run in profile.kernels]
+
+
+def test_a_product_runs_where_it_stood_unless_its_reader_cannot():
+    def step(a, out):
+        first, second = a @ a, a.T @ a
+        before = out + 1
+        out[0] = first
+        return before, second + before[1], cm.sort(a)
+
+    a, out = cm.asarray(np.float32([[1, 2], [3, 4]])), cm.zeros((2, 2, 2), cm.float32)
+    written = out.copy()
+    expected = [x.tolist() for x in step(a, written)]
+    assert [x.tolist() for x in cm.jit(step)(a, out)] == expected
+    assert out.tolist() == written.tolist()

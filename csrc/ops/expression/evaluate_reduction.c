@@ -42,8 +42,10 @@ static void share_out(pass *plan, const cm_device *device) {
     int64_t wanted = (int64_t)GROUPS_PER_UNIT * cm_device_describe(device)->compute_units;
     int64_t iterations =
         CM_CEIL_DIV(CM_CEIL_DIV(plan->terms, plan->team), CM_CEIL_DIV(wanted, groups));
-    iterations = CM_MIN(CM_MAX(CM_ROUND_UP(iterations, LOADS_IN_FLIGHT), FEWEST_ITERATIONS),
-                        MOST_ITERATIONS);
+    // A row that needs a second pass anyway may as well spread over all the compute units.
+    bool spreads = plan->loop.along_rows && plan->terms > (int64_t)FEWEST_ITERATIONS * plan->team;
+    iterations = CM_ROUND_UP(iterations, LOADS_IN_FLIGHT);
+    iterations = CM_MIN(CM_MAX(iterations, spreads ? 1 : FEWEST_ITERATIONS), MOST_ITERATIONS);
     plan->stretch = iterations * plan->team;
     plan->splits = CM_CEIL_DIV(plan->terms, plan->stretch);
 }

@@ -3,7 +3,9 @@
 #include "ops/graph/fuse_merge.h"
 
 // How far apart merged operations may be. It keeps the time linear.
-enum { WINDOW = 1024 };
+enum { WINDOW = 8192 };
+// A result may become cheap to repeat only once its own inputs have been merged into it.
+enum { PASSES = 2 };
 
 typedef struct {
     const char *name;
@@ -71,6 +73,19 @@ static bool is_unused(const fuser *all, int at) {
     return !op->launch->marks.vouches;
 }
 
+// Whether an operation may run before those from `first` up to `end`.
+static bool may_precede(const fuser *all, const cm_trace_op *op, int first, int end) {
+    for (int at = first; at < end; at++) {
+        const cm_trace_op *other = all->ops[at];
+        if (!other) continue;
+        if (changes_inputs(other, op) || accesses(other, op->out.buffer, false)) return false;
+        if (accesses(other, op->out.buffer, true) &&
+            (other->launch || cm_views_overlap(&other->out, &op->out)))
+            return false;
+    }
+    return true;
+}
+
 static cm_status visit(const fuser *all, int at) {
     cm_trace_op *producer = all->ops[at], *merged[CM_MAX_MERGED_READS] = {0};
     readers found = {0};
@@ -86,24 +101,32 @@ static cm_status visit(const fuser *all, int at) {
         note_uses(all, at);
         return status;
     }
+    all->ops[at] = NULL;
     for (int i = 0; i < found.count; i++) {
-        cm_trace_op_destroy(all->ops[found.ops[i]]);
-        all->ops[found.ops[i]] = merged[i];
-        note_uses(all, found.ops[i]);
+        int place = found.ops[i];
+        cm_trace_op_destroy(all->ops[place]);
+        all->ops[place] = NULL;
+        // Putting off a product or a reduction would keep its large inputs alive.
+        if ((producer->factors || producer->axes) && may_precede(all, merged[i], at, place))
+            place = at;
+        all->ops[place] = merged[i];
+        note_uses(all, place);
     }
     cm_trace_op_destroy(producer);
-    all->ops[at] = NULL;
     return CM_OK;
 }
 
 cm_status cm_fuse(const char *name, cm_trace_op **ops, int count, const cm_program *program) {
-    fuser all = {.name = name, .ops = ops, .count = count};
-    all.last_use = cm_calloc((size_t)cm_current_capture()->placeholder_count + 1, sizeof(int));
-    if (!all.last_use) return cm_no_host_memory();
-    for (int i = 0; i < cm_program_parameter_count(program); i++)
-        all.last_use[cm_placeholder_number(cm_program_parameter(program, i))] = count;
     cm_status status = CM_OK;
-    for (int at = count - 1; at >= 0 && status == CM_OK; at--) status = visit(&all, at);
-    cm_free(all.last_use);
+    for (int pass = 0; pass < PASSES && status == CM_OK; pass++) {
+        fuser all = {.name = name, .ops = ops, .count = count};
+        all.last_use = cm_calloc((size_t)cm_current_capture()->placeholder_count + 1, sizeof(int));
+        if (!all.last_use) return cm_no_host_memory();
+        for (int i = 0; i < cm_program_parameter_count(program); i++)
+            all.last_use[cm_placeholder_number(cm_program_parameter(program, i))] = count;
+        for (int at = count - 1; at >= 0 && status == CM_OK; at--)
+            if (ops[at]) status = visit(&all, at);
+        cm_free(all.last_use);
+    }
     return status;
 }
