@@ -1,6 +1,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Literal, NoReturn, Protocol, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Literal, NoReturn, Protocol, Self, SupportsIndex, TypeAlias, final, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -541,6 +541,7 @@ def pool2d(
 def matmul_tiles() -> list[tuple[str, str]]: ...
 def window_tiles() -> list[tuple[str, str]]: ...
 def force_matmul_tile(index: int, splits: int, /) -> None: ...
+@overload
 def attention(
     q: _Operand,
     k: _Operand,
@@ -552,6 +553,19 @@ def attention(
     causal: bool,
     /,
 ) -> Array: ...
+@overload
+def attention(
+    q: _Operand,
+    k: _Operand,
+    v: _Operand,
+    mask: _Operand | None,
+    length: _Operand | None,
+    scale: float | None,
+    fill: float | None,
+    causal: bool,
+    gradients: tuple[Array, Array, Array, Array, Array],
+    /,
+) -> bool: ...
 def linear(
     x: _Operand,
     weight: _Operand,

@@ -98,28 +98,42 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     return result;
 }
 
+// With more arguments, which are those of a cm_attention_gradients, it says whether that ran.
 static PyObject *attention(PyObject *module, PyObject *args) {
     (void)module;
     CM_RECORD(args);
-    PyObject *q, *k, *v, *mask, *length, *scale, *fill, *arrays[5];
+    enum { INPUTS = 5, ALL = INPUTS + 5 };
+    PyObject *given[ALL] = {0}, **more = given + INPUTS, *scale, *fill, *arrays[ALL];
     int causal;
-    if (!PyArg_ParseTuple(args, "OOOOOOOp", &q, &k, &v, &mask, &length, &scale, &fill, &causal))
+    if (!PyArg_ParseTuple(args, "OOOOOOOp|(OOOOO)", &given[0], &given[1], &given[2], &given[3],
+                          &given[4], &scale, &fill, &causal, &more[0], &more[1], &more[2], &more[3],
+                          &more[4]))
         return NULL;
     double factor = scale == Py_None ? 0 : PyFloat_AsDouble(scale);
     float limit = fill == Py_None ? 0 : (float)PyFloat_AsDouble(fill);
-    PyObject *given[] = {q, k, v, unless_none(mask), unless_none(length)};
-    if (PyErr_Occurred() || !cm_as_arrays("attention", given, 5, 3, arrays)) return NULL;
-    cm_attention_inputs inputs = {.q = cm_view_of(arrays[0]),
-                                  .k = cm_view_of(arrays[1]),
-                                  .v = cm_view_of(arrays[2]),
-                                  .mask = optional_view(arrays[3]),
-                                  .length = optional_view(arrays[4]),
+    for (int i = 3; i < INPUTS; i++) given[i] = unless_none(given[i]);
+    if (PyErr_Occurred() || !cm_as_arrays("attention", given, ALL, 3, arrays)) return NULL;
+    const cm_view *views[ALL];
+    for (int i = 0; i < ALL; i++) views[i] = optional_view(arrays[i]);
+    cm_attention_inputs inputs = {.q = views[0],
+                                  .k = views[1],
+                                  .v = views[2],
+                                  .mask = views[3],
+                                  .length = views[4],
                                   .scale = scale == Py_None ? NULL : &factor,
                                   .fill = fill == Py_None ? NULL : &limit,
                                   .causal = causal};
-    cm_view view;
-    PyObject *result = cm_array_from_result(cm_attention(&inputs, &view), &view);
-    cm_drop_arrays(arrays, 5);
+    PyObject *result;
+    if (more[0]) {
+        cm_attention_gradients gradients = {views[5], views[6], views[7], views[8], views[9]};
+        bool ran;
+        result = cm_check(cm_attention_gradient(&inputs, &gradients, &ran)) ? PyBool_FromLong(ran)
+                                                                            : NULL;
+    } else {
+        cm_view view;
+        result = cm_array_from_result(cm_attention(&inputs, &view), &view);
+    }
+    cm_drop_arrays(arrays, ALL);
     return result;
 }
 

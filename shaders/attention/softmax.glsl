@@ -1,5 +1,5 @@
 // The softmax of the kernels on matrix units, whose rows stay in their subgroups' registers.
-// Defines: those of quads.glsl; ROW_, SCORE_ and VALUE_FRAGMENTS, as in coopmat.comp.
+// Defines: those of quads.glsl; ROW_, SCORE_ and VALUE_FRAGMENTS, as in blocks.glsl.
 #include "core/matrices.glsl"
 #include "core/repeat.glsl"
 #include "attention/quads.glsl"

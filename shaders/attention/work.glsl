@@ -27,6 +27,9 @@ struct Arguments {
     index batch_strides[OPERANDS][BATCH_RANK];
     int matrices, heads, queries, keys;  // heads is of one matrix
     int tiles, splits;
+#ifdef OWN_ARGUMENTS
+    OWN_ARGUMENTS
+#endif
 };
 #include "core/arguments.glsl"
 
@@ -94,13 +97,14 @@ index row_offset(const int operand, int row) {
            (row - query * HEADS) * args.strides[operand][HEAD];
 }
 
-// VECTOR columns of a row of q, or of a key or value. Past the last column or key they are zeros,
+// VECTOR columns of a row, or of a key or value. Past the last column or key they are zeros,
 // since the rest of a cache may hold anything.
 uvec4 fetch(const int operand, int line, int column) {
-    const int size = SIZE(IN_T), width = operand == V ? VALUE_SIZE : KEY_SIZE;
-    if (column >= width || (operand != Q && line >= work.end_key)) return uvec4(0);
-    index offset = operand == Q ? row_offset(Q, line)
-                                : work.offsets[operand] + line * args.strides[operand][LINE];
+    const int size = SIZE(IN_T), width = operand >= V ? VALUE_SIZE : KEY_SIZE;
+    const bool is_row = operand == Q || operand == OUT;
+    if (column >= width || (!is_row && line >= work.end_key)) return uvec4(0);
+    index offset = is_row ? row_offset(operand, line)
+                          : work.offsets[operand] + line * args.strides[operand][LINE];
     if (ALIGNED != 0) return load_bytes(advance(args.starts[operand], offset + column, size), 16);
     index stride = args.strides[operand][COLUMN];
     return gather(advance(args.starts[operand], offset + column * stride, size), size, VECTOR,

@@ -26,6 +26,7 @@ SHADERS = Path(__file__).parents[2] / "shaders"
 VECTOR_FILES = {"mlp/coopvec.comp", "mlp/vector_test.comp"}
 MATRIX_FILES = VECTOR_FILES | {
     "attention/coopmat.comp",
+    "attention/gradient.comp",
     "matmul/coopmat.comp",
     "matmul/coopmat2.comp",
     "matmul/pack.comp",
@@ -162,6 +163,9 @@ def attend(rng, portable):
         q, k = cm.empty((8, queries, size), dtype), cm.empty((2, 4096, size), dtype)
         mask = cm.empty((queries, 4096), pick(rng, [cm.bool, cm.float16]))
         cm.attention(q, k, k, mask, causal=True, length=5)
+    q = cm.empty((8, 100, 64), cm.float16)
+    dy = cm.empty(q.shape, cm.float32)
+    cm.vjp(lambda q: cm.attention(q, q[:2], q[:2], dy[0, :, :1], causal=True), q)[1](dy)
 
 
 def use_quantized_layers(rng):
@@ -208,7 +212,7 @@ def use_encodings(rng):
     dfeatures = cm.empty(core(x, pick(rng, [cm.float16, cm.float32])).shape, cm.float32)
     core.input_gradient(x, dfeatures)
     for deterministic in False, True:
-        core.table_gradient(x, dfeatures, deterministic)
+        core.table_gradient(x, dfeatures, deterministic, x if deterministic else None)
 
 
 def train_networks():
@@ -242,6 +246,7 @@ def use_arrays(rng):
     cm.argsort(x)
     cm.topk(x, 3)
     cm.take(x, cm.searchsorted(x[0], x[1]), mode="clip")
+    cm.grad(lambda table: table[[0, 0]].sum())(cm.empty(9, cm.float32))
     for length in [64, 8192]:
         cm.layer_norm(cm.empty((100, length), pick(rng, [cm.float16, dtypes[-1]])))
     generator = cm.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""The gradient of attention. It computes the scores again, for a block of queries at a time."""
+"""The gradient of attention. It computes the scores again, a block at a time."""
 
 import math
 from collections.abc import Container
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ... import _core
-from ..._array._dtypes import DType, is_float, result_type
+from ..._array._dtypes import DType, is_float
 from ..._core import Array, where
 from ..._functions._creation import asarray, zeros
 from ..._functions._products import matmul
@@ -34,12 +34,20 @@ def _(
     causal: bool,
     wanted: Container[str],
 ) -> tuple[Array | None, ...]:
-    dtype, wide, device = result_type(q, k, v), dy.dtype, dy.device
+    if not k.shape[-2] or not dy.size:
+        return None, None, None, None
+    dtype, wide, device = q.dtype, dy.dtype, dy.device
     dy, y, q, k, v = (with_axes(x, 3) for x in (dy, y, q, k, v))
     *batch, heads, queries, _ = dy.shape
-    keys, shared = k.shape[-2], max(k.shape[-3], v.shape[-3])
-    if not keys:
-        return None, None, None, None
+    keys, shared = k.shape[-2], k.shape[-3]
+    # The scores' gradient must fit 16 bits too.
+    room = magnitude(v) * (2 * v.shape[-1]) if dtype == np.float16 else None
+    seeds, factor = narrowed(dy, dtype, room)
+    means = (seeds.astype(wide, copy=False) * y).sum(-1, keepdims=True)
+    if dtype != wide and "mask" not in wanted and _core.recorder() is None:
+        options = mask, length, scale, fill, causal
+        if found := _by_kernels(seeds, means, q, k, v, options):
+            return *(restored(x, factor) for x in found), None
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
 
     def grouped(x: Array) -> Array:
@@ -47,7 +55,7 @@ def _(
         x = broadcast_to(x, (*batch, heads, queries, x.shape[-1]))
         return x.reshape(*batch, shared, heads // shared, queries, x.shape[-1])
 
-    k, v = (x.astype(dtype, copy=False)[..., None, :, :] for x in (k, v))
+    k, v = k[..., None, :, :], v[..., None, :, :]
     positions = _core.iota(keys, np.int32, device)
     count: Any = keys if length is None else length.astype(np.int32)[..., None, None, None, None]
     if length is not None:  # The rest of a cache may hold anything.
@@ -58,11 +66,7 @@ def _(
             mask = asarray(mask, None if np.asarray(mask).dtype == bool else wide, device=device)
         dmask = zeros(with_axes(mask, 3).shape, wide, device=device) if "mask" in wanted else None
         mask = grouped(broadcast_to(mask, (*batch, heads, queries, keys)))
-    seeds, factor = narrowed(dy, dtype)
-    seeds, q = grouped(seeds), grouped(q.astype(dtype, copy=False))
-    # The scores' gradient must fit 16 bits too.
-    room = magnitude(v) * (2 * v.shape[-1]) if dtype == np.float16 else 1.0
-    means = (seeds.astype(wide, copy=False) * grouped(y)).sum(-1, keepdims=True)
+    seeds, means, q = map(grouped, (seeds, means, q))
 
     dq = _core.empty(q.shape, wide, device)
     dk: Any = None
@@ -79,7 +83,7 @@ def _(
         own_q, own_seeds = q[..., rows, :], seeds[..., rows, :]
         own_mask = None if mask is None else mask[..., rows, :seen]
         weights = _weights(own_q, own_k, own_mask, limit, scale, fill, wide)
-        dscores = _score_gradient(weights, own_seeds, own_v, means[..., rows, :], room)
+        dscores = _score_gradient(weights, own_seeds, own_v, means[..., rows, :])
         if "mask" in wanted:
             _add_rows(dmask, dscores.reshape(*batch, heads, -1, seen), rows)
         if fill is not None and own_mask is not None and is_float(own_mask.dtype):
@@ -88,14 +92,26 @@ def _(
         dk = _accumulated(dk, matmul(dscores.mT, own_q, dtype=wide))
         dv = _accumulated(dv, matmul(weights.mT, own_seeds, dtype=wide))
 
-    of_scores: Any = room if factor is None else room * factor
     dq = dq.reshape(*batch, heads, queries, q.shape[-1])
-    return (
-        dq * (of_scores * scale),
-        dk * (of_scores * scale),
-        restored(dv, factor),
-        dmask * of_scores if "mask" in wanted else None,
+    return *(
+        restored(x, factor) for x in (dq * scale, dk * scale, dv)
+    ), dmask if dmask is None else restored(dmask, factor)
+
+
+def _by_kernels(
+    dy: Array, means: Array, q: Array, k: Array, v: Array, options: tuple[Any, Any, Any, Any, bool]
+) -> tuple[Array, Array, Array] | None:
+    """The gradients by q, k and v, if the matrix units can take this work."""
+    (*batch, heads, queries, size), (shared, keys) = dy.shape, k.shape[-3:-1]
+    rows, columns = (*batch, shared, queries, heads // shared), (*batch, shared, keys)
+    statistics, dq, dk, dv = (
+        _core.empty(shape, np.float32, dy.device)
+        for shape in [(*rows, 4), (*rows, size), (*columns, size), (*columns, size)]
     )
+    statistics[..., 0] = means.reshape(*batch, shared, -1, queries).mT
+    if not _core.attention(q, k, v, *options, (dy, statistics, dq, dk, dv)):
+        return None
+    return dq.swapaxes(-2, -3).reshape(dy.shape), dk, dv
 
 
 @jit
@@ -117,9 +133,9 @@ def _weights(
 
 
 @jit
-def _score_gradient(weights: Array, seeds: Array, v: Array, means: Array, room: Any) -> Array:
+def _score_gradient(weights: Array, seeds: Array, v: Array, means: Array) -> Array:
     dweights = matmul(seeds, v.mT, dtype=means.dtype)
-    dscores: Array = (dweights - means) * weights * (1 / room)
+    dscores: Array = (dweights - means) * weights
     return dscores.astype(weights.dtype, copy=False)
 
 

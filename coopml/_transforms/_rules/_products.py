@@ -17,7 +17,7 @@ from ..._functions._views import broadcast_to
 from .._jit import jit
 from .._primitives import definition_of, gradient_of, recording
 
-_TOP = 2.0**14
+_TOP_EXPONENT = 14
 
 
 def narrowed(dy: Array, dtype: DType, room: Array | None = None) -> tuple[Array, Array | None]:
@@ -28,7 +28,8 @@ def narrowed(dy: Array, dtype: DType, room: Array | None = None) -> tuple[Array,
     """
     if dtype != np.float16:
         return dy.astype(dtype, copy=False), None
-    factor = magnitude(dy) / _TOP * (1 if room is None else _core.maximum(room, 1))
+    factor = magnitude(dy, -_TOP_EXPONENT)
+    factor = factor if room is None else factor * _core.maximum(room, 1)
     return _scaled(dy, factor, dtype), factor
 
 
@@ -37,17 +38,20 @@ def _scaled(dy: Array, factor: Array, dtype: DType) -> Array:
     return (dy * (1 / factor)).astype(dtype)
 
 
-def magnitude(x: Array) -> Array:
-    """A float32 power of two that is no less than any finite value. It has no gradient."""
+def magnitude(x: Array, shift: int = 0) -> Array:
+    """The least power of two that no finite value exceeds, times 2**shift. It has no gradient."""
     with recording(None):
-        return _magnitude(x)
+        return _magnitude(x, shift)
 
 
 @jit
-def _magnitude(x: Array) -> Array:
-    sizes = _core.where(_core.isfinite(x), abs(x), 0).astype(np.float32, copy=False)
-    exponent = _core.ceil(_core.log2(sizes.max()))
-    return _core.exp2(_core.minimum(_core.maximum(exponent, -100), 127))
+def _magnitude(x: Array, shift: int) -> Array:
+    sizes = abs(x.astype(np.float32, copy=False))
+    sizes = _core.where(sizes < math.inf, sizes, 0)
+    exponent = _core.ceil(_core.log2(sizes.max())).clip(-100, 127).astype(np.int32)
+    # Read as another dtype, this is computed once, and not again in each kernel that uses it.
+    bits: Array = (exponent + (127 + shift)) << 23
+    return bits[...].view(np.float32)
 
 
 def restored(x: Array, factor: Array | None) -> Array:

@@ -94,8 +94,8 @@ static void lay_out_batch(const cm_shape *batch, int64_t kv_heads, cm_attention_
     }
 }
 
-static cm_status attend(const cm_attention_inputs *in, const cm_shape *batch, const cm_view *out) {
-    if (cm_shape_size(&out->shape) == 0) return CM_OK;
+static cm_attention_work work_of(const cm_attention_inputs *in, const cm_shape *batch,
+                                 const cm_view *out) {
     int64_t kv_heads = length_of(in->k, 3);
     cm_attention_work work = {
         .device = out->device,
@@ -112,7 +112,7 @@ static cm_status attend(const cm_attention_inputs *in, const cm_shape *batch, co
         .causal = in->causal,
     };
     lay_out_batch(batch, kv_heads, &work);
-    return cm_launch_attention(&work);
+    return work;
 }
 
 cm_status cm_attention(const cm_attention_inputs *in, cm_view *out_view) {
@@ -129,8 +129,20 @@ cm_status cm_attention(const cm_attention_inputs *in, cm_view *out_view) {
     cm_shape stored = with_axes(batch, queries, heads, length_of(in->v, 1));
     CM_TRY(cm_view_create(in->q->device, in->q->dtype, &stored, out_view));
     cm_view_swap_axes(out_view, batch.ndim, batch.ndim + 1);
-    CM_TRY(cm_keep_if_ok(attend(in, &batch, out_view), out_view));
+    if (cm_shape_size(&stored) > 0) {
+        cm_attention_work work = work_of(in, &batch, out_view);
+        CM_TRY(cm_keep_if_ok(cm_launch_attention(&work), out_view));
+    }
     if (in->q->shape.ndim + in->k->shape.ndim + in->v->shape.ndim == 6)
         cm_view_remove_axis(out_view, 0);
     return CM_OK;
+}
+
+cm_status cm_attention_gradient(const cm_attention_inputs *in,
+                                const cm_attention_gradients *gradients, bool *out_ran) {
+    cm_shape batch;
+    CM_TRY(find_batch(in, &batch));
+    cm_attention_work work = work_of(in, &batch, gradients->dy);
+    work.gradients = gradients;
+    return cm_launch_attention_gradient(&work, out_ran);
 }

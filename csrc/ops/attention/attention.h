@@ -19,3 +19,15 @@ typedef struct {
 
 // The new view is (..., heads, queries, v's size), and has the heads of a query side by side.
 cm_status cm_attention(const cm_attention_inputs *inputs, cm_view *out_view);
+
+// With the heads that share keys as a group, the float32 views are row-major, and not empty:
+typedef struct {
+    const cm_view *dy;         // like the result, and so small that the scores' gradient fits too
+    const cm_view *statistics; // (..., kv_heads, queries, group, 4); the first is given: y . dy
+    const cm_view *dq;         // (..., kv_heads, queries, group, size)
+    const cm_view *dk, *dv;    // (..., kv_heads, keys, size)
+} cm_attention_gradients;
+
+// For inputs that cm_attention has taken. Only the matrix units have a kernel, and for some shapes.
+cm_status cm_attention_gradient(const cm_attention_inputs *inputs,
+                                const cm_attention_gradients *gradients, bool *out_ran);

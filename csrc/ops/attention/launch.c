@@ -10,6 +10,7 @@ enum {
     MOST_REPEATS = 16, // that repeat.glsl can write out
     FEW_TILE_ROWS = 64,
     MOST_SPLITS = 64,
+    LONGEST_SPLIT = 1 << 18, // keeps a workgroup short for the watchdog
     COMBINE_THREADS = 64,
 };
 
@@ -34,6 +35,12 @@ static const matrix_tile matrix_tiles[] = {
      .largest_head = 256},
     {.name = "attention_32x16", .subgroups = 2, .rows_each = 16, .keys = 16, .stages = 1,
      .largest_head = 256, .for_cpu = true},
+};
+static const matrix_tile gradient_tiles[] = {
+    {.name = "attention_gradient_64x32", .subgroups = 4, .rows_each = 16, .keys = 32, .stages = 1,
+     .largest_head = 128},
+    {.name = "attention_gradient_32x16", .subgroups = 2, .rows_each = 16, .keys = 16, .stages = 1,
+     .largest_head = 128, .for_cpu = true},
 };
 static const matrix_tile warpgroup_tiles[] = {
     {.name = "attention_warpgroup_128x64", .subgroups = 8, .rows_each = 16, .keys = 64, .stages = 3,
@@ -75,6 +82,7 @@ static bool tile_fits(const cm_attention_work *work, const matrix_tile *tile,
     int key_pitch = key_size * 2 | 16, value_pitch = value_size * 2 | 16;
     int shared_memory = CM_MAX(tile->stages * tile->keys * (key_pitch + value_pitch),
                                tile->subgroups * tile->rows_each * key_pitch);
+    if (work->gradients) shared_memory += tile->keys * 16;
     if (!in_quads)
         shared_memory += tile->subgroups * shape->m * (CM_MAX(shape->n, shape->k) + 4) * 4;
     int size = CM_MAX(key_size, value_size), threads = tile->subgroups * info->subgroup_size;
@@ -93,9 +101,9 @@ static int64_t stride_of(const cm_view *view, int axis) {
 
 static bool is_aligned(const cm_attention_work *work) {
     int64_t vector = 16 / cm_dtypes[work->dtype].size;
-    for (int operand = CM_Q; operand <= CM_V; operand++) {
+    for (int operand = CM_Q; operand <= CM_ATTENDED; operand++) {
         const cm_view *view = work->views[operand];
-        int64_t size = operand == CM_V ? work->value_size : work->key_size;
+        int64_t size = operand >= CM_V ? work->value_size : work->key_size;
         if (stride_of(view, 2) != 1 ||
             (size | view->offset | stride_of(view, 0) | stride_of(view, 1)) % vector != 0 ||
             !cm_layout_is_aligned(&work->batch, operand, work->batch.rank, vector))
@@ -121,11 +129,16 @@ static cm_status choose_matrix_tile(const cm_attention_work *work, plan *chosen)
         cm_dtypes[work->dtype].size != 2 || shape->n % 8 || shape->k % 8 ||
         shape->m * 4 % info->subgroup_size)
         return CM_OK;
-    bool warpgroups = suits_warpgroups(work), in_quads = warpgroups;
+    bool warpgroups = !work->gradients && suits_warpgroups(work), in_quads = warpgroups;
     if (work->dtype == CM_FLOAT16 && !warpgroups)
         CM_TRY(cm_has_quad_layout(work->device, &in_quads));
-    for (int i = 0; i < (warpgroups ? CM_COUNT(warpgroup_tiles) : CM_COUNT(matrix_tiles)); i++) {
-        const matrix_tile *tile = warpgroups ? &warpgroup_tiles[i] : &matrix_tiles[i];
+    const matrix_tile *tiles = warpgroups        ? warpgroup_tiles
+                               : work->gradients ? gradient_tiles
+                                                 : matrix_tiles;
+    int count = warpgroups        ? CM_COUNT(warpgroup_tiles)
+                : work->gradients ? CM_COUNT(gradient_tiles)
+                                  : CM_COUNT(matrix_tiles);
+    for (const matrix_tile *tile = tiles; tile < tiles + count; tile++) {
         if (warpgroups ? CM_MAX(work->key_size, work->value_size) > tile->largest_head
                        : !tile_fits(work, tile, shape, in_quads))
             continue;
@@ -177,8 +190,7 @@ static cm_status choose_plan(const cm_attention_work *work, plan *chosen) {
                          .shortest_split = 256};
     if (rows > FEW_ROWS) CM_TRY(choose_matrix_tile(work, chosen));
 
-    // Keys are split to give idle units work, and to keep a workgroup short for the watchdog.
-    enum { LONGEST_SPLIT = 1 << 18 };
+    // Keys are split to give idle units work.
     chosen->tiles = tiles_of(work, chosen->rows);
     int64_t wanted = 2 * (int64_t)cm_device_describe(work->device)->compute_units /
                      (work->matrices * chosen->tiles);
@@ -243,10 +255,13 @@ static cm_status pass_work(cm_launch *launch, const cm_attention_work *work, con
     int64_t largest = partial ? cm_view_span(partial) : 0;
     for (int i = 0; i < CM_ATTENTION_OPERANDS; i++)
         if (work->views[i]) largest = CM_MAX(largest, cm_view_span(work->views[i]));
+    if (work->gradients)
+        largest = CM_MAX(
+            largest, CM_MAX(cm_view_span(work->gradients->dq), cm_view_span(work->gradients->dk)));
     bool wide;
     CM_TRY(cm_choose_index(launch, largest, &wide));
     for (int i = 0; i < CM_ATTENTION_OPERANDS; i++)
-        cm_pass_view(launch, work->views[i], i == CM_ATTENDED);
+        cm_pass_view(launch, work->views[i], i == CM_ATTENDED && !work->gradients);
     cm_pass_view(launch, partial, writes_partial);
     uint64_t scale = 0;
     if (work->dtype == CM_FLOAT64)
@@ -307,4 +322,33 @@ cm_status cm_launch_attention(const cm_attention_work *work) {
     if (status == CM_OK) status = launch_combine(work, &chosen, &partial);
     cm_buffer_release(partial.buffer);
     return status;
+}
+
+static cm_status launch_gradient(const cm_attention_work *work, plan *chosen, bool by_keys) {
+    const cm_attention_gradients *out = work->gradients;
+    chosen->tiles = by_keys ? CM_CEIL_DIV(work->keys, chosen->rows) : tiles_of(work, chosen->rows);
+    cm_launch launch;
+    cm_launch_begin(&launch, work->device, "attention/gradient.comp", chosen->name, chosen->tier,
+                    chosen->threads);
+    cm_define(&launch, "BY_KEYS", by_keys);
+    define_matrix_tile(&launch, work, chosen);
+    CM_TRY(pass_work(&launch, work, chosen, out->statistics, true));
+    cm_pass_view(&launch, by_keys ? out->dk : out->dq, true);
+    cm_pass_view(&launch, by_keys ? out->dv : NULL, true);
+    int64_t groups = work->matrices * chosen->tiles;
+    chosen->tiles = tiles_of(work, chosen->rows);
+    return cm_launch_run(&launch, groups, 2 * cost_of(work, chosen));
+}
+
+cm_status cm_launch_attention_gradient(const cm_attention_work *work, bool *out_ran) {
+    plan chosen = {0};
+    CM_TRY(choose_matrix_tile(work, &chosen));
+    int size = work->key_size;
+    *out_ran = chosen.tile && !work->fill && size == work->value_size &&
+               CM_ROUND_UP(size, chosen.shape->k) == CM_ROUND_UP(size, chosen.shape->n) &&
+               CM_MAX(work->heads * work->queries, work->keys) <= LONGEST_SPLIT;
+    if (!*out_ran) return CM_OK;
+    chosen.splits = 1;
+    CM_TRY(launch_gradient(work, &chosen, false));
+    return launch_gradient(work, &chosen, true);
 }

@@ -19,6 +19,8 @@ typedef struct {
     const float *fill; // may be NULL
     bool causal;
     cm_layout batch;
+    const cm_attention_gradients *gradients; // for the backward pass, whose CM_ATTENDED is dy
 } cm_attention_work;
 
 cm_status cm_launch_attention(const cm_attention_work *work);
+cm_status cm_launch_attention_gradient(const cm_attention_work *work, bool *out_ran);
