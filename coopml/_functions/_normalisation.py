@@ -37,7 +37,8 @@ def layer_norm(
     `weight` and `bias` broadcast to `x`.
     """
     x = asarray(x)
-    return _layer_norm(x, _factor(weight, x), _factor(bias, x), float(eps), axes_of(x, axis))
+    weights = _factor(weight, x), _factor(bias, x)
+    return _layer_norm(x, *weights, float(eps), axes_of(x, axis), float_dtype(x))
 
 
 def rms_norm(
@@ -45,7 +46,7 @@ def rms_norm(
 ) -> Array:
     """`x / sqrt(mean(x ** 2) + eps) * weight` along `axis`, in the dtype of `x`."""
     x = asarray(x)
-    return _rms_norm(x, _factor(weight, x), float(eps), axes_of(x, axis))
+    return _rms_norm(x, _factor(weight, x), float(eps), axes_of(x, axis), float_dtype(x))
 
 
 @formula
@@ -62,29 +63,34 @@ def _log_softmax(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
 
 @formula
 def _layer_norm(
-    x: Array, weight: Array | None, bias: Array | None, eps: float, axes: tuple[int, ...]
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    eps: float,
+    axes: tuple[int, ...],
+    dtype: DType,
 ) -> Array:
-    y = x.astype(working_dtype(float_dtype(x)), copy=False)
+    y = x.astype(working_dtype(dtype), copy=False)
     y = _scaled(y - mean(y, axes, keepdims=True), weight, eps, axes)
-    if bias is not None:
-        y += bias.astype(y.dtype, copy=False)
-    return y.astype(float_dtype(x), copy=False)
+    return (y if bias is None else y + bias.astype(y.dtype, copy=False)).astype(dtype, copy=False)
 
 
 @formula
-def _rms_norm(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...]) -> Array:
-    y = x.astype(working_dtype(float_dtype(x)), copy=False)
-    return _scaled(y, weight, eps, axes).astype(float_dtype(x), copy=False)
-
-
-def _shifted(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
-    x = x.astype(working_dtype(_core.promote(float_dtype(x), dtype, x.device)), copy=False)
-    return x - constant(max(x, axes, keepdims=True)) if x.size else x
+def _rms_norm(
+    x: Array, weight: Array | None, eps: float, axes: tuple[int, ...], dtype: DType
+) -> Array:
+    y = x.astype(working_dtype(dtype), copy=False)
+    return _scaled(y, weight, eps, axes).astype(dtype, copy=False)
 
 
 def _scaled(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...]) -> Array:
     y = x * (1 / _core.sqrt(mean(x * x, axes, keepdims=True) + eps))
     return y if weight is None else y * weight.astype(y.dtype, copy=False)
+
+
+def _shifted(x: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+    x = x.astype(working_dtype(_core.promote(float_dtype(x), dtype, x.device)), copy=False)
+    return x - constant(max(x, axes, keepdims=True)) if x.size else x
 
 
 def _factor(values: Operand | None, x: Array) -> Array | None:

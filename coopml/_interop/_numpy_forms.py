@@ -141,7 +141,9 @@ def _vector_norm(x: Array, order: float, axes: tuple[int, ...], keepdims: bool) 
     if math.isinf(order):
         norm = _core.reduce("max" if order > 0 else "min", sizes, axes, keepdims, None)
     elif order == 2:
-        norm = _core.sqrt(_reductions.sum(sizes * sizes, axes, keepdims=keepdims))
+        squares = _reductions.sum(sizes * sizes, axes, keepdims=keepdims)
+        # At zero, this makes the gradient 0 and not NaN.
+        norm = _core.sqrt(_core.relu(squares))
     elif order in (0, 1):
         norm = _reductions.sum(sizes if order else sizes != 0, axes, sizes.dtype, keepdims=keepdims)
     else:

@@ -71,7 +71,14 @@ def value_and_grad(
         del given
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError("with has_aux, the function must return a pair: (value, aux)")
-        found = tape.backward([scalar_seed(result[0] if has_aux else result)])
+        value = result[0] if has_aux else result
+        has_dict = any(isinstance(args[n], dict) and args[n] for n in numbers)
+        if has_dict and not (tape.was_read or tape.tracks(value)):
+            raise TypeError(
+                "the function uses none of the arrays in its dict. If those are a Module's "
+                "parameters(), pass the Module itself"
+            )
+        found = tape.backward([scalar_seed(value)])
         results = tuple(gradient(found) for gradient in gradients)
         return result, results if several else results[0]
 

@@ -32,6 +32,7 @@ class Tape:
 
     def __init__(self) -> None:
         self.outer: Tape | None = _core.recorder()
+        self.was_read = False  # Some operation has read a tracked array.
         self._nodes: list[_Node] = []
         self._tracked: dict[int, DType] = {}  # the buffers that depend on a variable
         self._savers: dict[int, list[tuple[dict[str, Any], str]]] = {}  # by buffer
@@ -79,6 +80,7 @@ class Tape:
     def record(self, operation: Primitive, args: tuple[Any, ...]) -> Any:
         values = dict(zip(operation.parameters, args, strict=False))
         inputs = {name: Place.of(x) for name, x in values.items() if self.tracks(x)}
+        self.was_read |= bool(inputs)
         if inputs and operation.name == "download":
             raise TypeError(
                 "a value that is read back to the host, as by float(x), x.numpy() or a move to "
@@ -227,22 +229,24 @@ def _pull_fused(name: str, names: Sequence[str], dy: Any, /, **values: Any) -> A
 def kernel_gradient_of(forward: Primitive, of: str) -> Callable[[Callable[..., Any]], Primitive]:
     """Makes a rule of a kernel, which takes `dy` and then the arguments of `forward`.
 
+    One for several gradients then takes the names of those that are `wanted`.
     The kernel becomes a primitive too. Its definition is the gradient of that of `forward`.
     """
     names = tuple(of.split())
 
     def register(kernel: Callable[..., Any]) -> Primitive:
-        assert parameters_of(kernel)[1:] == forward.parameters
+        reads = parameters_of(kernel)[1:]
+        assert reads == forward.parameters + ("wanted",) * (len(names) > 1)
 
         def definition(dy: Any, *args: Any) -> Any:
-            values = dict(zip(forward.parameters, args, strict=True))
+            values = dict(zip(forward.parameters, args, strict=False))
             return _pullback_by_definition(forward.name, names, dy, **values)
 
         def rule(dy: Any, /, **values: Any) -> Any:
-            return backward(dy, *(values[each] for each in forward.parameters))
+            return backward(dy, *(values[each] for each in reads))
 
         backward = primitive(kernel, definition=definition)
-        forward.rules.append(Rule(names, forward.parameters, rule))
+        forward.rules.append(Rule(names, reads, rule))
         return backward
 
     return register

@@ -19,7 +19,7 @@ from coopml.bench._contenders._coopml import Coopml
 from coopml.bench._contenders._numpy import NumPy
 from coopml.bench._contenders._peers import PEERS
 from coopml.bench._contenders._torch import Torch
-from coopml.bench._contenders._torch_training import FORMS
+from coopml.bench._contenders._torch_training import _FORMS
 from coopml.bench._report import summaries_text
 from coopml.bench._runner import run_case
 from coopml.bench._summary import summarise
@@ -283,7 +283,7 @@ def test_the_training_check_notices_a_weight_or_a_table_that_stands_still(
     assert work.errors(inputs, losses).largest > work.bound
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", _FORMS)
 def test_both_forms_of_torch_train_correctly(form):
     pytest.importorskip("torch")
     peer, (case,) = Torch("cpu"), select_cases(["train/hash-grid"])

@@ -33,7 +33,8 @@ class PublicOnly(pickle.Unpickler):
 
 
 def everything():
-    stored = {path.stem: cm.load(path) for path in DATA.glob("*-v1.safetensors")}
+    paths = {*DATA.glob("*-v1.safetensors")} - {DATA / "module-v1.safetensors"}  # needs its class
+    stored = {path.stem: cm.load(path) for path in sorted(paths)}
     view = cm.asarray(np.arange(12).reshape(3, 4).astype(cm.bfloat16))[::-1, 1::2]
     return {
         **stored,

@@ -86,8 +86,8 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = path.read_bytes()
-    with pytest.raises(TypeError, match=r"cannot save.*tanh"):
-        nn.Sequential(nn.Linear(2, 2), cm.tanh).save(path)
+    with pytest.raises(TypeError, match=r"cannot save.*lambda"):
+        nn.Sequential(nn.Linear(2, 2), lambda x: x + 1).save(path)
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match=f"No space.*{path.name}"):
         nn.Linear(2, 2).save(path)

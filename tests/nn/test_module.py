@@ -88,6 +88,32 @@ def test_what_a_file_cannot_hold_is_named(make, text, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_parameters_that_could_be_confused_are_kept_apart_or_refused():
+    model = nn.Module()
+    model.b, model._b = nn.Linear(2, 2, bias=False), nn.Linear(2, 1, bias=False)
+    model.left, model.right = cm.ones((3, 2), cm.float32).T
+    assert [*model.parameters()] == ["b.weight", "_b.weight", "left", "right"]
+    model.whole = cm.ones(4, cm.float32)
+    model.part = model.whole[1:3]
+    with pytest.raises(TypeError, match="whole and part share"):
+        model.parameters()
+    model.part = {1: cm.ones(1), "1": cm.ones(1)}
+    with pytest.raises(TypeError, match=r"two parameters have the name 'part\.1'"):
+        model.parameters()
+
+
+def test_parameters_in_place_of_their_module_give_no_silent_zeros():
+    net = nn.Linear(2, 1)
+    with pytest.raises(TypeError, match="pass the Module itself"):
+        cm.grad(lambda _: net(normal((3, 2))).sum())(net.parameters())
+
+
+def test_a_sequential_saves_its_elementwise_functions(tmp_path):
+    net, x = nn.Sequential(nn.Linear(2, 3, seed=0), cm.tanh), normal((4, 2))
+    net.save(tmp_path / "net")
+    assert_same(cm.load(tmp_path / "net")(x), net(x).numpy())
+
+
 def test_dropout_follows_training_under_jit():
     model, x = nn.Sequential(nn.Dropout(0.25)), cm.ones(4000, cm.float16)
     run = cm.jit(model)

@@ -130,6 +130,7 @@ def squared_error(prediction, target):
 def test_a_function_and_apply_take_the_steps_of_the_named_loss(bank):
     x, target, weight = normal((40, 4)), normal((40, 3), seed=1), np.abs(normal(40, seed=2))
     ids = {"ids": np.arange(40) % 2 * 2} if bank else {}
+    weight[3], holed = 0, np.where(np.arange(40)[:, None] == 3, np.nan, target)
 
     def trainer(loss):
         net = nn.MLPBank.random(3, [4, 8, 3], seed=0) if bank else nn.MLP([4, 8, 3], seed=0)
@@ -138,12 +139,29 @@ def test_a_function_and_apply_take_the_steps_of_the_named_loss(bank):
     named, own, applied = trainer("l2"), trainer(squared_error), trainer("l2")
     gradient = cm.grad(lambda net: (squared_error(net(x, **ids), target) * weight[:, None]).mean())
     for _ in range(2):
-        losses = [float(each.step(x, target, sample_weight=weight, **ids)) for each in (named, own)]
+        losses = [float(each.step(x, holed, sample_weight=weight, **ids)) for each in (named, own)]
         assert losses[0] == pytest.approx(losses[1], 1e-3)
         applied.apply(gradient(applied.net))
     for name, expected in named.net.parameters().items():
         for each in own, applied:
             np.testing.assert_allclose(each.net.parameters()[name], expected, atol=1e-4)
+
+
+def test_cross_entropy_is_the_fused_one_and_reports_a_bad_label():
+    x, labels, weight = normal((9, 4)), np.arange(9) % 3, np.abs(normal(9, seed=2))
+    x[2], weight[2] = 1e30, 0
+    nets = [nn.Linear(4, 3, seed=0, **FLOAT32) for _ in range(2)]
+    fused, taped = (
+        nn.Trainer(net, "cross_entropy", optim.SGD(0.5))
+        for net in (nets[0], nn.Sequential(nets[1]))
+    )
+    for _ in range(2):
+        losses = [float(each.step(x, labels, sample_weight=weight)) for each in (fused, taped)]
+        assert losses[0] == pytest.approx(losses[1], 1e-5)
+    before = nets[1].weights()[0][0]
+    with pytest.raises((ValueError, IndexError), match="label"):
+        float(taped.step(x, cm.asarray(labels + 1), sample_weight=weight))
+    assert_same(cm.asarray(nets[1].weights()[0][0]), before)
 
 
 def test_a_bare_grid_learns_and_refuses_points_outside_its_box():
@@ -207,6 +225,7 @@ def test_a_step_whose_gradient_is_not_finite_changes_nothing():
         (lambda t: t.apply({}), ValueError, "lacks 'embed.weight'"),
         (lambda t: t.apply(t.net.parameters() | {"x": 1}), ValueError, "'x', which is no param"),
         (lambda t: t.apply(t.net.parameters() | {"columns": [1]}), ValueError, r"be \(2, 4\)"),
+        (lambda t: t.step(([0], [1])), TypeError, "one array"),
         (lambda t: t.apply([]), TypeError, "a dict by name"),
         (lambda t: t.step([0, 1], np.ones((3, 4))), ValueError, r"\(2, 4\), not \(3, 4\)"),
         (lambda t: t.step([0, 1], np.ones((2, 4)), input_gradient=True), TypeError, "x has no"),

@@ -68,6 +68,10 @@ def test_jit_inside_grad_and_a_replay_with_new_values():
         assert_close(slope(x), 3 * wide(x) ** 2)
 
 
+def test_a_norm_has_the_gradient_zero_at_zero():
+    assert cm.grad(np.linalg.norm)(cm.zeros(2, cm.float32)).tolist() == [0, 0]
+
+
 def test_ties_share_the_gradient():
     x = np.float32([1, 3, 3, 0])
     assert cm.grad(cm.max)(x).tolist() == [0, 0.5, 0.5, 0]

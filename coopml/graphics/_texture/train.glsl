@@ -66,20 +66,20 @@ void gather() {
 void scatter() {
     uint row = uint(i) / max(GRID_INPUTS, 1);
     int column = int(uint(i) % max(GRID_INPUTS, 1)), mip;
-    float by_input = dx[row * INPUTS + column];
-    if (isnan(by_input) || isinf(slope)) return;
+    float dinput = dx[row * INPUTS + column];
+    if (isnan(dinput) || isinf(dinput)) return;
     ivec2 at;
     find_texel(row, at, mip);
     if (column >= FINE_INPUTS) {
         Taps taps = coarse_taps(at, mip);
         for (int tap = 0; tap < 4; tap++)
             atomicAdd(gradients[taps.starts[tap] + column - FINE_INPUTS],
-                      taps.weights[tap] * by_input);
+                      taps.weights[tap] * dinput);
     } else {
         Taps taps = fine_taps(at, mip);
         int tap = column / max(FINE_FEATURES, 1);
         atomicAdd(gradients[taps.starts[tap] + column - tap * FINE_FEATURES],
-                  2 * taps.weights[tap] * by_input);
+                  2 * taps.weights[tap] * dinput);
     }
 }
 #endif

@@ -10,9 +10,8 @@ from ..._array._dtypes import DType, device_of
 from ..._core import Array
 from ..._files._storage import Description
 from ..._functions._creation import asarray
-from ..._functions._normalisation import layer_norm, rms_norm
+from ..._functions._normalisation import _layer_norm, _rms_norm
 from ..._runtime._devices import DeviceLike
-from ..._transforms._jit import jit
 from ._array_layer import ArrayLayer, Contents, layer_dtype
 from ._batches import as_data
 from ._checks import converted, whole_number
@@ -47,8 +46,10 @@ class _Norm(ArrayLayer):
         if not isinstance(data, Array):
             data = asarray(data, np.float32, device=device)
         arrays = self._on(device)
-        weights = arrays.get("weight"), arrays.get("bias")
-        return _normalise(data, *weights, self._eps, count, self._dtype, self._centres)
+        options = self._eps, (*range(-count, 0),), self._dtype
+        if self._centres:
+            return _layer_norm(data, arrays.get("weight"), arrays.get("bias"), *options)
+        return _rms_norm(data, arrays.get("weight"), *options)
 
     def __repr__(self) -> str:
         return self._repr_of(
@@ -168,22 +169,3 @@ class RMSNorm(_Norm, kind="RMSNorm"):
     ) -> Self:
         """A layer with a copy of a weight, whose shape is the one that it normalises."""
         return cls._from_arrays(weight, None, eps, dtype, device)
-
-
-@jit
-def _normalise(
-    x: Array,
-    weight: Array | None,
-    bias: Array | None,
-    eps: float,
-    count: int,
-    dtype: DType,
-    centres: bool,
-) -> Array:
-    x, axes = x.astype(np.float32, copy=False), (*range(-count, 0),)
-    y = (
-        layer_norm(x, weight, bias, eps, axis=axes)
-        if centres
-        else rms_norm(x, weight, eps, axis=axes)
-    )
-    return y.astype(dtype, copy=False)

@@ -1,7 +1,9 @@
 """What every layer, network and model is: a function with parameters."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from copy import deepcopy
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +15,9 @@ from ..._runtime._devices import DeviceLike, get_device, optional_device
 from ..._transforms._cotangents import Place
 from ..._transforms._jit import on_device
 from ._attributes import describe_value, restore_value
+
+# The private attributes in which the layers here hold Modules.
+_OWN_NAMES = {"_encoding": "encoding", "_modules": "modules", "_parts": "parts"}
 
 
 class Variable(NamedTuple):
@@ -128,10 +133,10 @@ class Module(Storable):
     def _children(self) -> Iterator[tuple[str, "Module | Array"]]:
         """The Modules and the parameters that it holds directly."""
         for name, value in vars(self).items():
-            for path, x in _flattened(name, value):
+            for path, x in _flattened(_OWN_NAMES.get(name, name), value):
                 is_parameter = isinstance(x, Array) and is_float(x.dtype) and name[0] != "_"
                 if is_parameter or isinstance(x, Module):
-                    yield path.lstrip("_"), x
+                    yield path, x
 
     def _own_variables(self) -> dict[str, Variable]:
         """The variables that it stores otherwise than as Arrays among its attributes."""
@@ -150,15 +155,16 @@ class Module(Storable):
         firsts: dict[Hashable, tuple[str, Variable]] = {}
         for name, variable in self._all_variables():
             firsts.setdefault(variable.key, (name, variable))
+        _check_distinct([*firsts.values()])
         return dict(firsts.values())
 
     def _share(self) -> None:
         """Notes that from now on, the user may write to its variables at any time."""
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
-        holders: dict[Hashable, object] = {}
+        holders = {each.key: each.holder for each in self._variables().values()}
         for name, variable in self._all_variables():
-            if holders.setdefault(variable.key, variable.holder) is not variable.holder:
+            if holders[variable.key] is not variable.holder:
                 raise TypeError(
                     f"cannot save {name}: a file would untie it from the parameter whose memory it "
                     "shares. Keep only that one, and use it in forward"
@@ -174,6 +180,22 @@ class Module(Storable):
             raise ValueError("a Module's attributes must be a dict by name")
         vars(self).update(attributes, _device=reader.device)
         return self
+
+
+def _check_distinct(variables: list[tuple[str, Variable]]) -> None:
+    for name, count in Counter(name for name, _ in variables).most_common(1):
+        if count > 1:
+            raise TypeError(f"two parameters have the name {name!r}; rename one")
+    places = [
+        (Place.of(x.holder), name) for name, x in variables if type(x.holder) is Array and x.size
+    ]
+    places.sort(key=lambda each: (each[0].buffer, each[0].extent.start))
+    for (a, first), (b, second) in pairwise(places):
+        if a.buffer == b.buffer and b.extent.start in a.extent and (a.is_dense or b.is_dense):
+            raise TypeError(
+                f"the parameters {first} and {second} share some elements, which would be stepped "
+                "twice. Keep the whole one, and slice it in forward"
+            )
 
 
 def _flattened(path: str, value: object) -> Iterator[tuple[str, Any]]:

@@ -7,9 +7,10 @@ from typing import Any, Self, TypeAlias, overload
 from numpy.typing import ArrayLike
 
 from ..._core import Array
-from ..._files._storage import Description, Reader, Storable, Tensors, describe, fields
+from ..._files._storage import Description, Reader, Tensors, fields
 from ..._functions._creation import asarray
 from ._array_layer import ArrayLayer
+from ._attributes import describe_value, restore_value
 from ._dense import DenseNetwork
 from ._layers import Weights
 from ._module import Module
@@ -22,8 +23,8 @@ Network: TypeAlias = DenseNetwork | ArrayLayer
 class Sequential(Module, kind="Sequential"):
     """Runs its modules in order, each in its own dtype and its own kernels.
 
-    Each is a Module or any function of one Array. A Sequential that
-    holds a plain function cannot be saved.
+    Each is a Module or any function of one Array. Of functions, a file holds only coopml's
+    elementwise ones, such as `relu`.
     """
 
     def __init__(self, *modules: Stage) -> None:
@@ -92,19 +93,14 @@ class Sequential(Module, kind="Sequential"):
         return asarray(x, device=next((network.device for network in self._networks()), None))
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
-        modules: list[Description] = []
-        module: object
-        for index, module in enumerate(self._modules):
-            if not isinstance(module, Storable):
-                raise TypeError(f"cannot save {module!r}: a file holds networks, not functions")
-            modules.append(describe(module, tensors, f"{prefix}modules.{index}."))
-        return {"modules": modules}
+        items = enumerate(self._modules)
+        return {"modules": [describe_value(x, tensors, f"{prefix}modules.{k}.") for k, x in items]}
 
     @classmethod
     def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         (descriptions,) = fields(description, modules=list)
         modules: list[Any] = [
-            reader.restore(each, f"{prefix}modules.{index}.")
+            restore_value(each, reader, f"{prefix}modules.{index}.")
             for index, each in enumerate(descriptions)
         ]
         return cls(*modules)

@@ -3,7 +3,7 @@
 A network is a bank of one, which needs no ids. Callers have checked shapes, dtypes and labels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -111,7 +111,7 @@ def differentiable(model: Model, x: Array, ids: Array | None) -> Array:
 
 @kernel_gradient_of(fused, "x parameters")
 def _network_gradient(
-    dy: Array, model: Model, x: Array, ids: Array | None, parameters: Array
+    dy: Array, model: Model, x: Array, ids: Array | None, parameters: Array, wanted: Container[str]
 ) -> tuple[Array | None, Array]:
     # The parameters may be a copy, which the tape took before a write.
     is_copy = not _core.overlap(parameters, model.parameters)
@@ -120,10 +120,12 @@ def _network_gradient(
         if is_copy:
             model.load(parameters)
         if ids is not None:
-            found = bank_pass(model, x, ids, objective, None, True, current_step.deterministic)
+            found = bank_pass(
+                model, x, ids, objective, None, "x" in wanted, current_step.deterministic
+            )
             return found.dx, found.gradient
-        partials, summary, dx = model.families[0].gradients(x, objective, None, True)
-        return dx, model.families[0].collect(partials, summary)
+        partials, summary, *dx = model.families[0].gradients(x, objective, None, "x" in wanted)
+        return dx[0] if dx else None, model.families[0].collect(partials, summary)
     finally:
         if is_copy:
             model.load(model.parameters)

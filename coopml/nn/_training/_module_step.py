@@ -10,6 +10,7 @@ from ..._array._host import asnumpy
 from ..._core import Array, Device, where
 from ..._functions._creation import asarray, ones
 from ..._functions._manipulation import concat
+from ..._functions._normalisation import log_softmax, softmax
 from ..._functions._reductions import cumulative_sum
 from ..._functions._views import ravel, row_major
 from ..._transforms._jit import jit, on_device
@@ -18,6 +19,7 @@ from .._modules._batches import FLOAT32, LABELS, as_data, as_targets
 from .._modules._module import Module, Variable
 from .._modules._sequential import Sequential
 from .._modules._trainable import Trainable
+from ._gradients import is_bad
 from ._update import Piece, Rule, State, Verdict, pieces_of, squared_norm, update, whole_summary
 
 Loss = str | Callable[[Any, Any], Array]
@@ -25,6 +27,8 @@ Loss = str | Callable[[Any, Any], Array]
 
 def as_batch(values: Any, name: str, device: Device) -> Any:
     """On the device, where floats from the host are float32. None stays."""
+    if isinstance(values, tuple | dict):
+        raise TypeError(f"{name} must be one array. For several, use coopml.grad and Trainer.apply")
     if values is None or isinstance(values, Array):
         return None if values is None else as_data(values, name, device)
     data = asnumpy(as_data(values, name, device))
@@ -48,18 +52,39 @@ def gradients(
     *leading, outputs = forward.result.shape
     has_labels = loss == "cross_entropy"
     target, weight = as_targets(target, weight, (*leading,), outputs, has_labels, arrays[0].device)
-    objective = target, weight, _core.LOSSES.index(loss), huber_delta
     rows = row_major(forward.result).reshape(-1, outputs)
-    dlogits, losses = _core.loss_gradient(rows, "none", objective)
-    value = losses.sum()
     if has_labels:
+        assert target is not None
+        dlogits, value = _cross_entropy(rows, target, weight)
         LABELS.later(target, 0, outputs, value)
+    else:
+        objective = target, weight, _core.LOSSES.index(loss), huber_delta
+        dlogits, losses = _core.loss_gradient(rows, "none", objective)
+        value = losses.sum()
     return value, forward.pullback(dlogits.reshape(forward.result.shape))
+
+
+@jit
+def _cross_entropy(logits: Array, labels: Array, weight: Array | None) -> tuple[Array, Array]:
+    """The gradient and the loss. The loss kernel has one thread a row, too few for a vocabulary."""
+    chosen = _core.iota(logits.shape[1], np.int32, logits.device) == labels[:, None]
+    share: Any = where(
+        is_bad(labels, logits.shape[1]), np.float32("nan"), np.float32(1 / len(labels))
+    )
+    share = (share if weight is None else where(weight == 0, 0, share * weight))[:, None]
+    dlogits = where(share == 0, 0, (softmax(logits) - chosen) * share)
+    losses = where(chosen, -log_softmax(logits), 0).sum(1, keepdims=True)
+    return dlogits, where(share == 0, 0, losses * share).sum()
 
 
 def _users_loss(loss: Any, prediction: Any, target: Array | None, weight: Array | None) -> Array:
     if isinstance(prediction, Array) and prediction.itemsize == 2:
         prediction = prediction.astype(FLOAT32)  # Sums of many terms would overflow 16 bits.
+    if weight is not None and target is not None and target.shape[: weight.ndim] == weight.shape:
+        # A row without weight may have no target, and a NaN would reach the gradient.
+        target = where(_by_row(weight == 0, target) & (target != target), 0, target).astype(
+            target.dtype, copy=False
+        )
     value = loss(prediction, target)
     if not isinstance(value, Array):
         raise TypeError(f"the loss must return an Array, not {type(value).__name__}")
@@ -70,8 +95,12 @@ def _users_loss(loss: Any, prediction: Any, target: Array | None, weight: Array 
                 f"with a sample_weight of shape {weight.shape}, the loss must give one value for "
                 f"each row, not shape {value.shape}"
             )
-        value = value * weight[(..., *[None] * (value.ndim - weight.ndim))]
+        value = value * _by_row(weight, value)
     return value.mean() if value.ndim else value
+
+
+def _by_row(weight: Array, like: Array) -> Array:
+    return weight[(..., *[None] * (like.ndim - weight.ndim))]
 
 
 def _logits(module: object, loss: str, y: object) -> Array:

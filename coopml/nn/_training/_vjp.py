@@ -99,7 +99,9 @@ def vjp(
 ) -> tuple[Array, Backward[Any]]:
     """`ids` has one for each row. `wrap` makes the gradients from their vector."""
     data = as_input(net, x, device)
-    rows = input_rows(net, data, data.size // data.shape[-1], device).astype(net._input_dtype)
+    rows = input_rows(net, data, data.size // data.shape[-1], device)
+    # The network narrows its input itself, and so can report an overflow.
+    rows = rows.astype(rows.dtype if rows.dtype == net._input_dtype else FLOAT32)
     arrays = [variable.on(device, False) for variable in net._variables().values()]
     forward = Recording(lambda: net._run(rows, ids), [rows, *arrays])
     forward.tape.detach()
