@@ -106,6 +106,7 @@ def traced_outcome(*arguments):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.long
 def test_every_result_is_a_view_a_copy_or_a_scalar_as_in_numpy():
     wrong, tried = [], set()
     calls, waiting = [*items(CALLS), *calls_of_the_rest()], items(WAITING)

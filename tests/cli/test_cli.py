@@ -116,6 +116,7 @@ def test_selftest_reports_faults(capsys, monkeypatch, fault, message):
     assert message in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_demo_installs_a_driver_when_it_must_and_agrees_with_sklearn(capsys, monkeypatch):
     installed = []
     monkeypatch.setattr(cm, "devices", list)

@@ -222,6 +222,7 @@ def defaults_without_64_bits():
     )
 
 
+@pytest.mark.long
 def test_a_device_without_64_bits_has_narrower_defaults():
     offered, dtypes, values = run_isolated(
         defaults_without_64_bits, debug="no_float64=1,no_int64=1"

@@ -252,6 +252,7 @@ def glossy(wi, wo):
 
 
 @pytest.mark.one_tier_on_a_cpu
+@pytest.mark.long
 def test_fitted_materials_agree_at_directions_that_they_have_not_seen(tier):
     on_cpu = cm.get_device().kind == "cpu"
     options, limit = ({"steps": 200, "batch_size": 64}, 0.1) if on_cpu else ({}, 0.02)

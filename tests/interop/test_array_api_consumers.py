@@ -30,6 +30,7 @@ def compare_with_numpy():
     return list(functions)
 
 
+@pytest.mark.long
 def test_scipy_and_scikit_learn_stay_on_the_device():
     pytest.importorskip("scipy", "1.16")
     pytest.importorskip("sklearn", "1.7")

@@ -116,6 +116,7 @@ def test_bounds_are_numbers_or_one_for_each_axis(bounds):
     assert small_grid().bounds == ((0, 0), (1, 1))
 
 
+@pytest.mark.long
 def test_a_network_and_a_bank_learn_all_of_their_box():
     x = 4 * POINTS - 2
     for make, ids in (nn.MLP, None), (partial(nn.MLPBank.random, 2), np.arange(64) % 2):

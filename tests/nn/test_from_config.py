@@ -136,6 +136,7 @@ def test_each_part_is_padded_up_to_the_next(config, ones):
     assert sum(part.width for part in parts if isinstance(part, nn.Ones)) == ones
 
 
+@pytest.mark.long
 def test_the_padding_acts_as_a_bias(tmp_path):
     config = {
         "encoding": {"otype": "Identity"},

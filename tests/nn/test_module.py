@@ -128,6 +128,7 @@ def test_dropout_follows_training_under_jit():
 
 
 @pytest.mark.parametrize("widths", [[4, 8, 2], [4, 130, 2]], ids=str)
+@pytest.mark.long
 def test_a_network_sees_writes_to_its_parameters_but_a_gradient_does_not(widths):
     net, x = nn.MLP(widths), cm.asarray(normal((5, 4)))
     run, loss = cm.jit(net), lambda net: cm.square(net(x)).sum()
@@ -160,6 +161,7 @@ ENCODINGS = {
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
+@pytest.mark.long
 def test_an_encodings_definition_and_second_derivatives_agree_with_its_kernels(name):
     encoding = ENCODINGS[name]()
     x = cm.asarray(np.random.default_rng(0).random((30, encoding.dims), np.float32))
@@ -198,6 +200,7 @@ def test_a_first_derivative_runs_the_fused_kernels():
     assert_same(dx, net.vjp(x)[1](np.ones((30, 1)))[0].numpy())
 
 
+@pytest.mark.long
 def test_a_banks_second_derivatives_are_those_of_its_networks():
     shapes = [3, 8, 2], [3, 2], [3, 8, 2]
     networks = [nn.MLP(widths, "tanh", "sine", dtype=cm.float32) for widths in shapes]

@@ -413,6 +413,7 @@ def test_threads_share_a_model():
             assert_close(outputs, right(**inputs), 1e-5)
 
 
+@pytest.mark.long
 def test_a_pickle_needs_no_files_and_runs_on_a_device_without_int64(external, tmp_path):
     inputs = tokens(3, 6)
     data = pickle.dumps((cm.onnx.load(external), inputs))

@@ -92,6 +92,7 @@ def passes(case):
 
 
 @pytest.mark.needs("float64", "int64")
+@pytest.mark.long
 def test_each_operator_passes_one_of_onnxs_cases():
     untested, absent = set(CLAIMED), set(CLAIMED)
     for case in cases():

@@ -315,6 +315,7 @@ def fit(trainer, steps):
 
 
 @pytest.mark.parametrize("encoded", more_on_a_gpu([False], [True]))
+@pytest.mark.long
 def test_a_checkpoint_resumes_bit_for_bit(tier, encoded, tmp_path):
     straight, trainer = (trainer_of(hash_grid() if encoded else None) for _ in range(2))
     history = fit(straight, 16)
@@ -327,6 +328,7 @@ def test_a_checkpoint_resumes_bit_for_bit(tier, encoded, tmp_path):
         assert file_of(resumed, tmp_path) == file_of(straight, tmp_path)
 
 
+@pytest.mark.long
 def test_deterministic_gradients_repeat(tier):
     rows = 100_000 if ON_A_GPU else 600
     backward = nn.MLPBank(members(TWO)).vjp(normal((rows, 4)), scattered(rows, 5))[1]
@@ -372,6 +374,7 @@ def test_training_changes_neither_the_originals_nor_earlier_copies():
     assert_same(values(bank[i] for i in range(5)), values(bank))
 
 
+@pytest.mark.long
 def test_a_step_gives_the_gradient_by_its_input(tier):
     bank = nn.MLPBank(members(TWO))
     x, ids = batch(bank)

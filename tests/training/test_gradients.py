@@ -347,6 +347,7 @@ def check_small_network():
 
 
 @pytest.mark.parametrize("debug", ["same_layouts=1", "plain_fragments=1,wide_index=1,max_push=32"])
+@pytest.mark.long
 def test_the_paths_of_other_devices(debug):
     if "same_layouts" in debug and cm.get_device().vendor not in ("NVIDIA", "Mesa"):
         pytest.skip("this device's accumulators may differ in layout")

@@ -38,6 +38,7 @@ def layer(weights, name):
     return weights[f"{name}.weight"], weights[f"{name}.bias"]
 
 
+@pytest.mark.long
 def test_a_convolutional_network():
     model = nn.Sequential(
         nn.Conv2d(1, 4, 3, padding=1, activation="relu", **FLOAT32),
@@ -78,6 +79,7 @@ class Transformer(nn.Module):
         return x @ self.embed.weight.T / 4
 
 
+@pytest.mark.long
 def test_a_transformer():
     def loss(torch, f, w, ids, labels):
         x = w["embed.weight"][ids] + w["places"]
@@ -104,6 +106,7 @@ class Field(nn.Module):
         return self.net(x)[:, 0], cm.grad(lambda x: self.net(x).sum())(x)
 
 
+@pytest.mark.long
 def test_a_distance_field_with_an_eikonal_loss():
     def ours(prediction, target):
         distance, slope = prediction
@@ -127,6 +130,7 @@ def squared_error(prediction, target):
 
 
 @pytest.mark.parametrize("bank", [False, True])
+@pytest.mark.long
 def test_a_function_and_apply_take_the_steps_of_the_named_loss(bank):
     x, target, weight = normal((40, 4)), normal((40, 3), seed=1), np.abs(normal(40, seed=2))
     ids = {"ids": np.arange(40) % 2 * 2} if bank else {}

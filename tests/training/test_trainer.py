@@ -90,6 +90,7 @@ def train_on_float64_and_int64():
     return history[0], history[-1]
 
 
+@pytest.mark.long
 def test_wide_host_data_trains_on_a_device_without_wide_dtypes():
     first, last = run_isolated(train_on_float64_and_int64, debug="no_float64=1,no_int64=1")
     assert last < first

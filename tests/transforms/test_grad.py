@@ -129,6 +129,7 @@ def test_saved_values_are_freed_as_the_backward_pass_goes():
     assert device.memory().in_use == before
 
 
+@pytest.mark.long
 def test_attention_keeps_no_score_matrix():
     q = cm.asarray(normal((4096, 8)))
     gradient = cm.grad(lambda q: cm.attention(q, q, q).sum())

@@ -130,6 +130,7 @@ def check(call, **options):
 
 
 @pytest.mark.parametrize("call", ELEMENTWISE + CALLS)
+@pytest.mark.long
 def test_two_derivatives(call):
     check(call)
 
