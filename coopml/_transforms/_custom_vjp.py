@@ -33,6 +33,8 @@ class custom_vjp:
     def __call__(self, *args: Any) -> Any:
         """The function's result. Under `grad`, that comes from `forward`."""
         tape: Tape | None = _core.recorder()
+        if tape and any(hasattr(x, "_variables") for _, x in leaves(args, "")):
+            raise TypeError(f"{self._name} is a custom_vjp, which takes no Module: pass its arrays")
         while tape and not any(tape.tracks(x) for _, x in leaves(args, "")):
             tape = tape.outer
         if tape is None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .. import _core
 from .._array._dtypes import device_of, is_float
 from .._core import Array, Device
 from .._functions._creation import asarray, ones
@@ -14,7 +15,7 @@ from .._interop._dlpack import is_foreign
 from . import _rules  # noqa: F401
 from ._cotangents import Cotangents, Place
 from ._primitives import recording
-from ._tape import Tape, gradient_at
+from ._tape import Tape, gradient_at, parameter_buffers
 from ._trees import leaves, mapped
 
 Tree = TypeVar("Tree")
@@ -120,6 +121,8 @@ def vjp(function: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[...,
 
 def stop_gradient(x: Tree, /) -> Tree:
     """A copy of an array, or of each in a tuple, list or dict, through which no gradient flows."""
+    if any(hasattr(y, "_variables") for _, y in leaves(x, "")):
+        raise TypeError("stop_gradient takes arrays, not a Module: give it the Module's result")
     with recording(None):
         result: Tree = mapped(lambda y: y.copy() if isinstance(y, Array) else y, x)
     return result
@@ -138,7 +141,10 @@ def _watch(tape: Tape, tree: Any, path: str, beside: tuple[Any, ...]) -> _Watche
             finders.append(_watch_module(tape, x, name, device))
         else:
             # A copy is told from the same array in a closure, and may be written to.
-            x = _float_array(x, name, device).copy()
+            x = _float_array(x, name, device)
+            if (buffer := _core.locate(x)[0]) in parameter_buffers:
+                tape.bypassed[buffer] = name
+            x = x.copy()
             place, dtype = tape.track(x), x.dtype
             finders.append(lambda found: gradient_at(found, place).astype(dtype))
         return x

@@ -39,7 +39,7 @@ _CONTAINERS = tuple, list, dict, set, deque, UserDict, UserList
 _MEASURES = {SIZE, *((ATTRIBUTE, name) for name in ("shape", "dtype", "ndim", "size"))}
 _LOGS = {(ATTRIBUTE, name) for name in ("append", "extend", "add")}  # They read nothing.
 # Attributes that lead to the user's functions without being named by them.
-_CALLED = "__call__", "__wrapped__", "_modules", "registry"
+_CALLED = "__call__", "__wrapped__", "_modules", "registry", "_net", "_loss"
 # Beyond these, to compare costs more than to trace.
 _MOST_BYTES, _MOST_ITEMS = 256 << 20, 20_000
 _MISSING = object()

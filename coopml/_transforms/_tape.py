@@ -17,6 +17,9 @@ from ._primitives import PRIMITIVES, Primitive, Rule, parameters_of, primitive, 
 
 _ADVICE = "Give it coopml.stop_gradient(x), or give it a gradient with coopml.custom_vjp"
 
+# Those that `Module.parameters` has handed out.
+parameter_buffers: set[int] = set()
+
 
 class _Node(NamedTuple):
     inputs: dict[str, Place]
@@ -33,6 +36,7 @@ class Tape:
     def __init__(self) -> None:
         self.outer: Tape | None = _core.recorder()
         self.was_read = False  # Some operation has read a tracked array.
+        self.bypassed: dict[int, str] = {}  # the arguments that are copies of parameter_buffers
         self._nodes: list[_Node] = []
         self._tracked: dict[int, DType] = {}  # the buffers that depend on a variable
         self._savers: dict[int, list[tuple[dict[str, Any], str]]] = {}  # by buffer
@@ -81,10 +85,21 @@ class Tape:
         values = dict(zip(operation.parameters, args, strict=False))
         inputs = {name: Place.of(x) for name, x in values.items() if self.tracks(x)}
         self.was_read |= bool(inputs)
+        for name, x in values.items() if self.bypassed else ():
+            if (
+                type(x) is Array
+                and name not in inputs
+                and (path := self.bypassed.get(_core.locate(x)[0]))
+            ):
+                raise TypeError(
+                    f"{path} is a copy of a Module's parameter, but the function reads the "
+                    "original. For their gradients, pass the Module itself"
+                )
         if inputs and operation.name == "download":
             raise TypeError(
                 "a value that is read back to the host, as by float(x), x.numpy() or a move to "
-                "another device, has no gradient. Read coopml.stop_gradient(x) instead"
+                "another device, has no gradient. Read coopml.stop_gradient(x) instead, or to make "
+                "one array of several, use coopml.stack"
             )
         if inputs and operation.inline and operation.definition:
             return operation.definition(*args)

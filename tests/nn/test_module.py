@@ -247,3 +247,45 @@ def test_a_network_in_a_kernel_has_no_gradient():
 def test_bad_arguments_are_named(make, error, text):
     with pytest.raises(error, match=text):
         make()
+
+
+def test_a_jitted_descent_by_hand_sees_its_own_writes():
+    net = nn.Linear.from_weights([[1.0]], dtype=cm.float16)
+
+    @cm.jit
+    def step(x):
+        loss, grads = cm.value_and_grad(lambda net: (net(x) ** 2).sum())(net)
+        net.parameters()["weight"] -= grads["weight"] / 4
+        return loss
+
+    assert [float(step(cm.ones((1, 1), cm.float32))) for _ in range(3)] == [1, 1 / 4, 1 / 16]
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (
+            lambda net, p, x: cm.grad(lambda p: (net(x) + p[0]).sum())([*p.values()]),
+            "Module itself",
+        ),
+        (
+            lambda net, p, x: cm.grad(lambda net: cm.stop_gradient(net)(x).sum())(net),
+            "not a Module",
+        ),
+        (lambda net, p, x: cm.grad(cm.custom_vjp(lambda net: net(x).sum()))(net), "no Module"),
+    ],
+)
+def test_a_module_is_never_passed_over_in_silence(function, text):
+    net = nn.Linear.from_weights([[1.0]])
+    with pytest.raises(TypeError, match=text):
+        function(net, net.parameters(), cm.ones((1, 1), cm.float32))
+
+
+def test_copies_refuse_to_untie_and_a_cycle_is_no_obstacle():
+    model, part = nn.Module(), nn.Module()
+    model.part, part.parent, part.weight = part, model, cm.ones((2, 3))
+    assert not copy.deepcopy(model.eval()).part.training
+    model.tied = part.weight.T
+    for function in copy.deepcopy, pickle.dumps:
+        with pytest.raises(TypeError, match="untie"):
+            function(model)

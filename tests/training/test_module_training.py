@@ -231,6 +231,7 @@ def test_a_step_whose_gradient_is_not_finite_changes_nothing():
         (lambda t: t.apply(t.net.parameters() | {"columns": [1]}), ValueError, r"be \(2, 4\)"),
         (lambda t: t.step(([0], [1])), TypeError, "one array"),
         (lambda t: t.apply([]), TypeError, "a dict by name"),
+        (lambda t: nn.Trainer(t.net, lambda y, _: y > 0).step([0, 1]), TypeError, "not bool"),
         (lambda t: t.step([0, 1], np.ones((3, 4))), ValueError, r"\(2, 4\), not \(3, 4\)"),
         (lambda t: t.step([0, 1], np.ones((2, 4)), input_gradient=True), TypeError, "x has no"),
         (lambda t: t.fit([0, 1], np.ones((3, 4))), ValueError, "must agree"),
@@ -244,3 +245,36 @@ def test_misuse_is_named(call, error, text):
     with pytest.raises(error, match=text):
         call(trainer)
     assert trainer.steps == 0
+
+
+class Scaled(nn.Module):
+    def __init__(self, weight):
+        self.weight = weight
+
+    def forward(self, x):
+        return x * self.weight * (2 if self.training else 1)
+
+
+def test_a_jitted_step_follows_the_model_and_a_scalar_is_refused():
+    model, x = Scaled(cm.ones((), cm.float32)), cm.ones((1, 1), cm.float32)
+    step = cm.jit(nn.Trainer(model, optimizer=optim.SGD(1 / 16)).step)
+    assert float(step(x, 0 * x)) == 4
+    model.eval()
+    assert float(step(x, 0 * x)) == 1 / 4
+    model.weight = cm.full((), 3, cm.float32)
+    assert float(step(x, 0 * x)) == 9
+    with pytest.raises(TypeError, match="weight is a scalar"):
+        nn.Trainer(Scaled(x.sum()))
+
+
+@pytest.mark.needs("float64")
+def test_a_float64_parameter_keeps_its_digits():
+    model = Scaled(cm.asarray([1 + 2**-40]))
+    nn.Trainer(model, optimizer=optim.SGD(0.5)).apply({"weight": np.ones(1)})
+    assert model.weight.tolist() == [0.5 + 2**-40]
+
+
+def test_a_sequentials_cross_entropy_takes_the_logits_however_large():
+    net, x = nn.Linear.from_weights([[30.0]], activation="sigmoid"), np.ones((1, 1))
+    trainer = nn.Trainer(nn.Sequential(cm.abs, net), "binary_cross_entropy", optim.SGD(1.0))
+    assert trainer.fit(x, 0 * x, 3, None, progress=False) == pytest.approx([30, 29, 28])

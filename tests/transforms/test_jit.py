@@ -433,3 +433,16 @@ def test_a_product_runs_where_it_stood_unless_its_reader_cannot():
     expected = [x.tolist() for x in step(a, written)]
     assert [x.tolist() for x in cm.jit(step)(a, out)] == expected
     assert out.tolist() == written.tolist()
+
+
+def test_a_product_is_not_written_ahead_of_a_failed_check():
+    @cm.jit
+    def step(a, rows, out):
+        product, picked = a @ a, a[rows]
+        out[...] = product + 1
+        return picked
+
+    out = cm.zeros((4, 4), cm.float32)
+    with pytest.raises(IndexError):
+        step(cm.ones((4, 4), cm.float32), cm.asarray([9], cm.int32), out).numpy()
+    assert not out.numpy().any()

@@ -11,6 +11,7 @@ from ..._core import Array, Device
 from ..._files._storage import Description, Reader, Tensors
 from ..._runtime._devices import DeviceLike, get_device
 from .._encodings._encoding import Encoding
+from .._training._gradients import run_layers
 from .._training._vjp import Backward, Gradients, vjp
 from ._batches import as_input, input_rows
 from ._layer_files import describe_layers, restore_layers
@@ -138,6 +139,14 @@ class DenseNetwork(Trainable):
     @property
     def _features(self) -> tuple[int, int]:
         return self.in_features, self.out_features
+
+    def _logits(self, x: Array) -> Array:
+        """Under `grad`, the float32 result before the last activation."""
+        data = as_input(self, x, x.device)
+        rows = input_rows(self, data, data.size // data.shape[-1], x.device)
+        rows = rows if self._encoding is None else self._encoding._encode(rows, self._dtype)
+        y = run_layers(self._parameters.on(x.device), self._layers, self._dtype, rows, True)
+        return y.reshape(*data.shape[:-1], self.out_features)
 
     def _host_layers(self) -> list[tuple[Any, Any, str]]:
         pairs = split(self._parameters.numpy(), self._layers)

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ... import _core
 from ..._array._dtypes import is_float
 from ..._core import Array, Device
 from ..._files._storage import Contents, Description, Reader, Storable, Tensors, describe, fields
 from ..._runtime._devices import DeviceLike, get_device, optional_device
 from ..._transforms._cotangents import Place
 from ..._transforms._jit import on_device
+from ..._transforms._tape import parameter_buffers
 from ._attributes import describe_value, restore_value
 
 # The private attributes in which the layers here hold Modules.
@@ -82,15 +84,18 @@ class Module(Storable):
         for name, variable in self._variables().items():
             if isinstance(variable.holder, Module):
                 variable.holder._share()
-            result |= variable.parts(name, variable.on(None, False))
+            parameter_buffers.add(_core.locate(values := variable.on(None, False))[0])
+            result |= variable.parts(name, values)
         return result
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training`, here and in all its Modules. Only Dropout and your own code heed it."""
-        self.training = bool(mode)
-        for _, part in self._children():
-            if isinstance(part, Module):
-                part.train(mode)
+        modules: dict[int, Module] = {}
+        due: list[Module | Array] = [self]
+        while due:
+            if isinstance(module := due.pop(), Module) and id(module) not in modules:
+                modules[id(module)], module.training = module, bool(mode)
+                due += (part for _, part in module._children())
         return self
 
     def eval(self) -> Self:
@@ -113,6 +118,7 @@ class Module(Storable):
         return f"{type(self).__name__}(" + lines.replace("\n", "\n    ") + "\n" * bool(lines) + ")"
 
     def __getstate__(self) -> dict[str, Any]:
+        self._check_ties()
         # Devices belong to one process.
         return {**vars(self), "_device": None}
 
@@ -161,14 +167,17 @@ class Module(Storable):
     def _share(self) -> None:
         """Notes that from now on, the user may write to its variables at any time."""
 
-    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
+    def _check_ties(self) -> None:
         holders = {each.key: each.holder for each in self._variables().values()}
         for name, variable in self._all_variables():
             if holders[variable.key] is not variable.holder:
                 raise TypeError(
-                    f"cannot save {name}: a file would untie it from the parameter whose memory it "
-                    "shares. Keep only that one, and use it in forward"
+                    f"cannot save or copy {name}: that would untie it from the parameter whose "
+                    "memory it shares. Keep only that one, and use it in forward"
                 )
+
+    def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
+        self._check_ties()
         own = {name: value for name, value in vars(self).items() if name != "_device"}
         return {"attributes": describe_value(own, tensors, prefix)}
 
@@ -183,6 +192,13 @@ class Module(Storable):
 
 
 def _check_distinct(variables: list[tuple[str, Variable]]) -> None:
+    for name, variable in variables:
+        x = variable.holder
+        if type(x) is Array and (x._is_scalar or Place.of(x) != Place.of(x).without_repeats()):
+            raise TypeError(
+                f"the parameter {name} is a scalar or a broadcast view, which cannot be written. "
+                "Keep coopml.asarray(x, copy=True) instead"
+            )
     for name, count in Counter(name for name, _ in variables).most_common(1):
         if count > 1:
             raise TypeError(f"two parameters have the name {name!r}; rename one")

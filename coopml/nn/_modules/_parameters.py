@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._core import Array, Device
-from ..._transforms._tracing import depends_on
+from ..._transforms._tracing import depends_on, thread
 
 _LAPSES = attrgetter("_lapses")
 
@@ -63,6 +63,9 @@ class Parameters:
         return self._copies[device]
 
     def share(self) -> None:
+        if _core.is_tracing() and self._traced and not self.is_shared:
+            # Its earlier uses did not repack the weights, which is right only this once.
+            thread.notes.unwatchable = "a network's parameters()"
         self._lapses += not self.is_shared
         self.is_shared = True
 

@@ -103,4 +103,6 @@ class Sequential(Module, kind="Sequential"):
             restore_value(each, reader, f"{prefix}modules.{index}.")
             for index, each in enumerate(descriptions)
         ]
-        return cls(*modules)
+        self = cls(*modules)
+        self.training = all(getattr(module, "training", True) for module in modules)
+        return self

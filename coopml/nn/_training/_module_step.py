@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ... import _core
+from ..._array._dtypes import is_float
 from ..._array._host import asnumpy
 from ..._core import Array, Device, where
 from ..._functions._creation import asarray, ones
@@ -16,6 +17,7 @@ from ..._functions._views import ravel, row_major
 from ..._transforms._jit import jit, on_device
 from ..._transforms._tape import Recording
 from .._modules._batches import FLOAT32, LABELS, as_data, as_targets
+from .._modules._dense import DenseNetwork
 from .._modules._module import Module, Variable
 from .._modules._sequential import Sequential
 from .._modules._trainable import Trainable
@@ -23,6 +25,7 @@ from ._gradients import is_bad
 from ._update import Piece, Rule, State, Verdict, pieces_of, squared_norm, update, whole_summary
 
 Loss = str | Callable[[Any, Any], Array]
+_BUILT_IN = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
 
 
 def as_batch(values: Any, name: str, device: Device) -> Any:
@@ -48,7 +51,7 @@ def gradients(
     if not isinstance(loss, str):
         forward = Recording(lambda: _users_loss(loss, module(*inputs), target, weight), arrays)
         return forward.result, forward.pullback(ones((), FLOAT32, device=forward.result.device))
-    forward = Recording(lambda: _logits(module, loss, module(*inputs)), arrays)
+    forward = Recording(lambda: _logits(module, loss, inputs), arrays)
     *leading, outputs = forward.result.shape
     has_labels = loss == "cross_entropy"
     target, weight = as_targets(target, weight, (*leading,), outputs, has_labels, arrays[0].device)
@@ -86,8 +89,9 @@ def _users_loss(loss: Any, prediction: Any, target: Array | None, weight: Array 
             target.dtype, copy=False
         )
     value = loss(prediction, target)
-    if not isinstance(value, Array):
-        raise TypeError(f"the loss must return an Array, not {type(value).__name__}")
+    if not isinstance(value, Array) or not is_float(value.dtype):
+        kind = value.dtype if isinstance(value, Array) else type(value).__name__
+        raise TypeError(f"the loss must return an Array of floats, not {kind}")
     value = value.astype(FLOAT32, copy=False)
     if weight is not None:
         if not value.ndim or value.shape[: weight.ndim] != weight.shape:
@@ -103,19 +107,19 @@ def _by_row(weight: Array, like: Array) -> Array:
     return weight[(..., *[None] * (like.ndim - weight.ndim))]
 
 
-def _logits(module: object, loss: str, y: object) -> Array:
-    """A cross-entropy has its activation built in, so a last network's own is undone."""
+def _logits(module: Module, loss: str, inputs: Sequence[Array]) -> Array:
+    """A cross-entropy has its activation built in, so a Sequential's last network omits its own."""
+    stages: list[Any] = [*module._leaves()] if type(module) is Sequential else [None]
+    last = stages.pop()
+    if type(last).__call__ is DenseNetwork.__call__ and last._layers[
+        -1
+    ].activation == _BUILT_IN.get(loss):
+        y = last._logits(Sequential(*stages)(*inputs) if stages else inputs[0])
+    else:
+        y = module(*inputs)
     if not isinstance(y, Array) or not y.ndim or not y.size:
         raise TypeError(f"the loss {loss!r} takes an Array of shape (..., outputs), not {y!r}")
-    y = y.astype(FLOAT32, copy=False)
-    last = [*module._leaves()][-1] if isinstance(module, Sequential) else module
-    activation = last._shapes[0][-1].activation if isinstance(last, Trainable) else None
-    tiny = np.finfo(np.float32).tiny
-    if (loss, activation) == ("cross_entropy", "softmax"):
-        return _core.log(y + tiny)
-    if (loss, activation) == ("binary_cross_entropy", "sigmoid"):
-        return _core.log(y + tiny) - _core.log(1 - y + tiny)
-    return y
+    return y.astype(FLOAT32, copy=False)
 
 
 def from_dict(variables: Mapping[str, Variable], grads: Any, device: Device) -> list[Array]:
@@ -177,7 +181,8 @@ def apply(
     summary = whole_summary(state.counters, norm if loss is None else loss)
     update(pieces, rule, state, Verdict(summary, norm, out))
     for values, master in copies:
-        values[...] = master
+        # float64 takes only the change, and so keeps the digits that its master lacks.
+        values[...] = values + (master - values.astype(FLOAT32)) if values.itemsize == 8 else master
 
 
 @jit

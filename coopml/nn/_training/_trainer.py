@@ -357,7 +357,8 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         variables = self._net._variables()
         if [variable.size for variable in variables.values()] != self._sizes:
             raise ValueError(
-                "the model's parameters have changed in number or size; make a new Trainer"
+                "the model's parameters have changed in number or size; make a new Trainer. Its "
+                "attributes that are float Arrays count, unless their names start with _"
             )
         return variables
 

@@ -78,6 +78,10 @@ static bool may_precede(const fuser *all, const cm_trace_op *op, int first, int 
     for (int at = first; at < end; at++) {
         const cm_trace_op *other = all->ops[at];
         if (!other) continue;
+        // After a failed check, nothing that outlives the trace may be written.
+        if (other->launch && other->launch->marks.record &&
+            last_use(all, op->out.buffer) == all->count)
+            return false;
         if (changes_inputs(other, op) || accesses(other, op->out.buffer, false)) return false;
         if (accesses(other, op->out.buffer, true) &&
             (other->launch || cm_views_overlap(&other->out, &op->out)))
