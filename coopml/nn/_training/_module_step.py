@@ -25,6 +25,7 @@ from ._gradients import is_bad
 from ._update import Piece, Rule, State, Verdict, pieces_of, squared_norm, update, whole_summary
 
 Loss = str | Callable[[Any, Any], Array]
+_SMALL = 2**16  # values
 _BUILT_IN = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
 
 
@@ -153,15 +154,14 @@ def apply(
     """`out` takes the loss. A bank's networks are stepped if `starts` or a gradient says so."""
     device, flat = state.counters.device, [ravel(x).astype(FLOAT32, copy=False) for x in grads]
     # One reduction is quicker than many, and under jit the gradients are written in place.
-    dense = [x for x, variable in zip(flat, variables, strict=True) if not variable.is_sparse]
-    joined = concat(dense) if len(dense) > 1 else next(iter(dense), None)
-    tables = [x for x, variable in zip(flat, variables, strict=True) if variable.is_sparse]
-    norm = squared_norm(*([] if joined is None else [joined]), *tables)
+    small = [x for x in flat if x.size <= _SMALL]
+    joined = [concat(small)] if len(small) > 1 else small
+    norm = squared_norm(*joined, *(x for x in flat if x.size > _SMALL))
 
     pieces, copies, start, first = [], [], 0, 0
     for variable, gradient in zip(variables, flat, strict=True):
-        if joined is not None and not variable.is_sparse:
-            gradient = joined[start : (start := start + variable.size)]
+        if gradient.size <= _SMALL:
+            gradient = joined[0][start : (start := start + variable.size)]
         values = variable.on(device, True)
         if isinstance(net := variable.holder, Trainable):
             model = net._model(device)
