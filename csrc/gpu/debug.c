@@ -16,8 +16,10 @@ static const char switches[] =
     " wrong_tier broken_tier wrong_arguments"
     // Reorder commands (vulkan/reverse.c), or pair CPU drivers (devices.c).
     " reverse no_barriers uuids preferred"
+    // Pose as other Vulkan drivers (vulkan/instance.c).
+    " drivers"
     // Compile for another device, which these and cm_mimicked_facts describe.
-    " mimic architecture shape independence maxPushConstantsSize";
+    " mimic name architecture shape independence maxPushConstantsSize";
 
 static const char *next_item(const char *item) {
     item += strcspn(item, ",");

@@ -90,12 +90,13 @@ GETTER(api_version, PyUnicode_FromString(info->api_version))
 GETTER(vulkan_version,
        info->api == CM_VULKAN_API ? PyUnicode_FromString(info->api_version) : Py_NewRef(Py_None))
 GETTER(label, info->is_default ? PyLong_FromLong(info->index) : PyUnicode_FromString(info->label))
-GETTER(limits, Py_BuildValue("{sisisisIsisKsK}", "subgroup_size", info->subgroup_size,
-                             "max_workgroup_size", info->max_workgroup_size, "max_shared_memory",
-                             info->max_shared_memory, "max_workgroups", info->max_workgroups,
-                             "max_push_constants", info->max_push_constants, "max_allocation",
-                             (unsigned long long)info->max_allocation, "total_memory",
-                             (unsigned long long)info->total_memory))
+GETTER(limits,
+       Py_BuildValue("{sisisisisIsisKsK}", "compute_units", info->compute_units, "subgroup_size",
+                     info->subgroup_size, "max_workgroup_size", info->max_workgroup_size,
+                     "max_shared_memory", info->max_shared_memory, "max_workgroups",
+                     info->max_workgroups, "max_push_constants", info->max_push_constants,
+                     "max_allocation", (unsigned long long)info->max_allocation, "total_memory",
+                     (unsigned long long)info->total_memory))
 
 static PyObject *get_tiers(PyObject *self, void *unused) {
     (void)unused;

@@ -163,16 +163,35 @@ static void describe_identity(cm_vulkan *device, const cm_properties *all) {
     cm_device_info *info = &device->base.info;
     snprintf(info->name, sizeof info->name, "%s", core->deviceName);
     snprintf(info->driver, sizeof info->driver, "%s %s", all->v12.driverName, all->v12.driverInfo);
-    info->vendor = cm_vendor_name(core->vendorID);
+    if (!device->driver) device->driver = all->v12.driverID;
+    // Mesa's driver for Apple's GPUs gives its own number as the vendor's.
+    info->vendor =
+        device->driver == VK_DRIVER_ID_MESA_HONEYKRISP ? "Apple" : cm_vendor_name(core->vendorID);
     info->kind = device_kind(core->deviceType);
     snprintf(info->api_version, sizeof info->api_version, "%u.%u.%u",
              VK_API_VERSION_MAJOR(core->apiVersion), VK_API_VERSION_MINOR(core->apiVersion),
              VK_API_VERSION_PATCH(core->apiVersion));
     memcpy(device->base.uuid, all->v11.deviceUUID, VK_UUID_SIZE);
+    if (all->v11.deviceLUIDValid) memcpy(device->luid, all->v11.deviceLUID, VK_LUID_SIZE);
 
     uint64_t hash = cm_hash(core->pipelineCacheUUID, VK_UUID_SIZE, core->driverVersion);
     hash = cm_hash(info->name, strlen(info->name), hash + core->deviceID);
     device->base.identity = cm_hash(info->driver, strlen(info->driver), hash);
+}
+
+// Only AMD's and NVIDIA's drivers tell. These are about the fewest that each name is sold with.
+static int estimate_compute_units(const cm_device_info *info) {
+    static const struct {
+        const char *vendor, *model;
+        int units;
+    } models[] = {
+        {"Apple", " Pro", 14}, {"Apple", " Max", 24}, {"Apple", " Ultra", 48}, {"Intel", " A3", 6},
+        {"Intel", " A5", 16},  {"Intel", " A7", 28},  {"Intel", " B5", 18},
+    };
+    for (int i = 0; i < CM_COUNT(models); i++)
+        if (strcmp(info->vendor, models[i].vendor) == 0 && strstr(info->name, models[i].model))
+            return models[i].units;
+    return info->kind == CM_DISCRETE ? 32 : info->kind == CM_CPU ? 4 : 8;
 }
 
 static void describe_limits(cm_vulkan *device, const cm_properties *all) {
@@ -191,8 +210,7 @@ static void describe_limits(cm_vulkan *device, const cm_properties *all) {
     device->max_subgroups = cm_debug_option("max_subgroups", all->v13.maxComputeWorkgroupSubgroups);
     info->compute_units =
         (int)(all->nvidia_units.shaderSMCount + all->amd_units.activeComputeUnitCount);
-    if (info->compute_units == 0)
-        info->compute_units = info->kind == CM_DISCRETE ? 32 : info->kind == CM_CPU ? 4 : 8;
+    if (info->compute_units == 0) info->compute_units = estimate_compute_units(info);
     // NVIDIA's other GPUs hold at most 48 warps a unit.
     info->data_centre = all->nvidia_units.shaderWarpsPerSM >= 64;
     device->timestamp_seconds = 1e-9 * limits->timestampPeriod;
@@ -266,10 +284,21 @@ static bool has_float16_shape(const cm_device_info *info, bool workgroup) {
     return false;
 }
 
+// Among AMD's GPUs, these products came with the matrix units, in RDNA 3.
+static bool is_rdna3_or_later(const cm_properties *all) {
+    return all->v13.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+}
+
 static void describe_tiers(cm_vulkan *device, const cm_properties *all) {
     const cm_features *features = &device->features;
     cm_device_info *info = &device->base.info;
     info->tiers = 1U << CM_TIER_PORTABLE;
+
+    // These advertise cooperative matrices on GPUs without matrix units too.
+    if ((device->driver == VK_DRIVER_ID_AMD_PROPRIETARY ||
+         device->driver == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
+        !is_rdna3_or_later(all))
+        return;
 
     // The matrix kernels are laid out for one known subgroup size.
     uint32_t smallest = all->v13.minSubgroupSize, largest = all->v13.maxSubgroupSize;

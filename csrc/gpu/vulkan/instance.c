@@ -104,6 +104,34 @@ static void stop_vulkan(void) {
     cm_instance = VK_NULL_HANDLE;
 }
 
+// The lower, the better. Dozen only translates to Direct3D.
+static int rank_driver(const cm_device *device) {
+    VkDriverId driver = cm_vulkan_of(device)->driver;
+    return driver == VK_DRIVER_ID_MESA_RADV ? 0 : driver == VK_DRIVER_ID_MESA_DOZEN ? 2 : 1;
+}
+
+// One driver's devices are always different GPUs, though MoltenVK may give them one UUID.
+static bool is_same_gpu(const cm_vulkan *a, const cm_vulkan *b) {
+    static const uint8_t none[VK_LUID_SIZE];
+    if (a->driver == b->driver || strcmp(a->base.info.vendor, b->base.info.vendor) != 0)
+        return false;
+    return memcmp(a->base.uuid, b->base.uuid, VK_UUID_SIZE) == 0 ||
+           (memcmp(a->luid, none, VK_LUID_SIZE) != 0 &&
+            memcmp(a->luid, b->luid, VK_LUID_SIZE) == 0);
+}
+
+// A GPU with several drivers is listed once, with the best of them.
+static void add_device(cm_device *device, cm_device **list, int *count) {
+    for (int i = 0; i < *count; i++) {
+        if (!is_same_gpu(cm_vulkan_of(device), cm_vulkan_of(list[i]))) continue;
+        bool is_better = rank_driver(device) < rank_driver(list[i]);
+        cm_free(is_better ? list[i] : device);
+        if (is_better) list[i] = device;
+        return;
+    }
+    list[(*count)++] = device;
+}
+
 static cm_status list_devices(cm_device **out_devices, int room, int *out_count) {
     VkPhysicalDevice found[CM_MAX_DEVICES] = {0};
     uint32_t count = (uint32_t)room;
@@ -112,13 +140,16 @@ static cm_status list_devices(cm_device **out_devices, int room, int *out_count)
     if (status != CM_OK) count = 0; // as when a driver is installed and its GPU is not
 
     status = cm_fail(CM_NO_DEVICE, "found no Vulkan device");
-    for (uint32_t i = 0; i < count && status != CM_OUT_OF_MEMORY; i++) {
+    // For the tests: each pair of decimal digits, from the last, is a device's VkDriverId.
+    int64_t posed = cm_debug_option("drivers", 0);
+    for (uint32_t i = 0; i < count && status != CM_OUT_OF_MEMORY; i++, posed /= 100) {
         cm_vulkan *device = cm_calloc(1, sizeof *device);
         if (!device) return cm_no_host_memory();
         device->physical = found[i];
+        device->driver = (VkDriverId)(posed % 100);
         status = cm_device_inspect(device);
         if (status == CM_OK)
-            out_devices[(*out_count)++] = &device->base;
+            add_device(&device->base, out_devices, out_count);
         else
             cm_free(device);
     }

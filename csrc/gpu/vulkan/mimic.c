@@ -3,12 +3,15 @@
 //
 // Features and limits go by their names in Vulkan, and are 0 unless given. Each product of the
 // matrix units is an option "shape=m:n:k:workgroup_size:operand:accumulator", with dtypes as tags.
+// The option "name=1:text" gives the device's name.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "gpu/vulkan/vulkan.h"
 
 #define SHAPE_OPTION ",shape="
+#define NAME_OPTION ",name=1:"
 // clang-format off
 #define FEATURES(X)                                                                                \
     X(core.features, shaderInt16)                                                                  \
@@ -35,12 +38,14 @@
 #define FLOATS(X, name) X(v12, name##Float16) X(v12, name##Float32) X(v12, name##Float64)
 #define PROPERTIES(X)                                                                              \
     X(core.properties, vendorID)                                                                   \
+    X(core.properties, driverVersion)                                                              \
     X(core.properties.limits, maxComputeSharedMemorySize)                                          \
     X(core.properties.limits, maxComputeWorkGroupInvocations)                                      \
     X(v11, subgroupSize)                                                                           \
     X(v13, minSubgroupSize)                                                                        \
     X(v13, maxSubgroupSize)                                                                        \
     X(v13, requiredSubgroupSizeStages)                                                             \
+    X(v13, integerDotProduct4x8BitPackedMixedSignednessAccelerated)                                \
     X(coopmat2, cooperativeMatrixWorkgroupScopeReservedSharedMemory)                               \
     X(coopvec, cooperativeVectorSupportedStages)                                                   \
     X(coopvec, maxCooperativeVectorComponents)                                                     \
@@ -63,6 +68,8 @@ void cm_mimic_features(cm_features *all) {
 
 void cm_mimic_properties(cm_properties *all) {
     PROPERTIES(SET)
+    const char *name = strstr(cm_settings.debug, NAME_OPTION);
+    if (name) sscanf(name, NAME_OPTION "%255[^,]", all->core.properties.deviceName);
     VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
     all->core.properties.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     limits->maxComputeWorkGroupSize[0] = limits->maxComputeWorkGroupInvocations;

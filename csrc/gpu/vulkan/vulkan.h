@@ -104,6 +104,8 @@ typedef struct {
 struct cm_vulkan {
     cm_device base;
     VkPhysicalDevice physical;
+    VkDriverId driver;
+    uint8_t luid[VK_LUID_SIZE]; // Windows' name for the GPU, or zeros
     cm_features features;
     VkPhysicalDeviceMemoryProperties memory_types;
     uint32_t queue_family, timestamp_bits;
