@@ -12,6 +12,7 @@ static const char switches[] =
     " minimal"
     // Force a path, or prefer a matrix shape. `stand_in` gives any OpenCL device the coopmat tier.
     " staging wide_index plain_fragments same_layouts vector_inference stand_in matrix_n matrix_k"
+    " split_fma"
     // Spoil a tier's results or source, or widen the indices in shaders alone.
     " wrong_tier broken_tier wrong_arguments"
     // Reorder commands (vulkan/reverse.c), or pair CPU drivers (devices.c).

@@ -65,9 +65,10 @@ void cm_finish_description(cm_device *device, bool rounds_float16, const char *n
     snprintf(device->feature_defines, sizeof device->feature_defines,
              "#define HAS_FLOAT16 %d\n#define HAS_FLOAT16_ROUNDING %d\n#define HAS_INT64 %d\n"
              "#define HAS_FLOAT64 %d\n#define HAS_STORAGE8 %d\n#define HAS_STORAGE16 %d\n"
-             "#define IS_CPU %d\n%s\n",
+             "#define IS_CPU %d\n#define MAY_SPLIT_FMA %d\n%s\n",
              info->float16, rounds_float16, info->int64, info->float64, info->storage8,
-             info->storage16, info->kind == CM_CPU, note);
+             info->storage16, info->kind == CM_CPU,
+             cm_debug_option("split_fma", device->may_split_fma) != 0, note);
 }
 
 cm_status cm_device_open(cm_device *device) {

@@ -239,6 +239,7 @@ struct cm_device {
     unsigned char uuid[16]; // the same through both APIs, or zeros
     bool is_preferred;      // to the same GPU through the other API
     bool mimics;            // see vulkan/mimic.c
+    bool may_split_fma;     // into a product and a sum, each of which is rounded
     char feature_defines[1024];
 
     bool is_open;

@@ -15,6 +15,8 @@
 #define EXP_LIMIT BY_TYPE(105.0, 746.0LF)  // past this, exp is zero or infinite
 #define ERFC_LIMIT BY_TYPE(10.5, 28.0LF)   // past this, erfc is zero
 #define HARDWARE_EXP2 (IS_FLOAT && !IS_CPU)
+// And square roots. The tests set MAY_SPLIT_FMA on a CPU driver to run a GPU's code.
+#define HAS_EXACT_DIVISION (IS_CPU && !MAY_SPLIT_FMA)
 
 #define LOG2_E real(1.4426950408889634074LF)
 #define LN2 real(0.69314718055994530942LF)

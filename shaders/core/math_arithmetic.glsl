@@ -47,6 +47,19 @@ precise real2 exact_product(real a, real b) {
     return real2(product, lost);
 }
 
+// c - a * b without the product's rounding error, where that product is close to c.
+#if MAY_SPLIT_FMA
+precise real exact_residual(real c, real a, real b) {
+    real2 product = exact_product(a, b);
+    // At the ends of the range the parts would overflow or be flushed, so no error is reported.
+    real least = power_of_two(BY_TYPE(-96, -960), c);
+    bool fits = min(min(abs(a), abs(b)), abs(c)) > least && abs(product.x) < INFINITY;
+    return fits ? c - product.x - product.y : real(0);
+}
+#else
+#define exact_residual(c, a, b) fma(-(a), b, c)
+#endif
+
 // GPUs divide and take roots to about 2 ulp. One Newton step makes exact cases come out exact.
 // It is dropped where it gives NaN, or a zero whose sign may be wrong.
 real newton_refined(real rough, real error, real inverse_derivative) {
@@ -55,7 +68,7 @@ real newton_refined(real rough, real error, real inverse_derivative) {
 }
 
 precise real math_divide(real a, real b) {
-#if IS_CPU
+#if HAS_EXACT_DIVISION
     return a / b;
 #else
     // Keeps the reciprocal in the normal range.
@@ -63,14 +76,14 @@ precise real math_divide(real a, real b) {
                   : abs(b) < power_of_two(1 - EXPONENT_BIAS, b) ? power_of_two(64, b)
                                                                 : real(1);
     real top = a * factor, bottom = b * factor, inverse = 1 / bottom, rough = top * inverse;
-    return newton_refined(rough, fma(-rough, bottom, top), inverse);
+    return newton_refined(rough, exact_residual(top, rough, bottom), inverse);
 #endif
 }
 
 precise real math_sqrt(real x) {
     real root = sqrt(x);
-#if !IS_CPU
-    root = newton_refined(root, fma(-root, root, x), 0.5 / root);
+#if !HAS_EXACT_DIVISION
+    root = newton_refined(root, exact_residual(x, root, root), 0.5 / root);
 #endif
     return x > 0 && x < INFINITY ? root : x < 0 ? real(NAN) : x;
 }

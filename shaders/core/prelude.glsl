@@ -1,5 +1,5 @@
 // What every kernel starts with: extensions and addresses.
-// Defines: THREADS; the device's HAS_* and IS_CPU; WIDE_INDEX (64-bit offsets);
+// Defines: THREADS; the device's HAS_*, IS_CPU and MAY_SPLIT_FMA; WIDE_INDEX (64-bit offsets);
 // MATRIX_TIER and SUBGROUP_SIZE above the portable tier.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require

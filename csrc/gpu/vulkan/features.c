@@ -256,7 +256,19 @@ static void choose_float_modes(cm_vulkan *device, const VkPhysicalDeviceVulkan12
         widths[CM_ROUND_TO_EVEN] &= ~32U;
 }
 
-static void describe_arithmetic(cm_vulkan *device, const VkPhysicalDeviceVulkan12Properties *v12) {
+// Among AMD's GPUs, these products came with the matrix units, in RDNA 3.
+static bool is_rdna3_or_later(const cm_properties *all) {
+    return all->v13.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+}
+
+// Vulkan does not promise it, and RADV splits it before RDNA 2.
+static bool is_known_to_fuse_fma(const char *vendor, const cm_properties *all) {
+    if (strcmp(vendor, "AMD") == 0) return is_rdna3_or_later(all);
+    return strcmp(vendor, "NVIDIA") == 0 || strcmp(vendor, "Intel") == 0 ||
+           strcmp(vendor, "Apple") == 0;
+}
+
+static void describe_arithmetic(cm_vulkan *device, const cm_properties *all) {
     const cm_features *features = &device->features;
     cm_device_info *info = &device->base.info;
     info->float16 = features->v12.shaderFloat16;
@@ -266,8 +278,9 @@ static void describe_arithmetic(cm_vulkan *device, const VkPhysicalDeviceVulkan1
     info->storage8 = features->v12.storageBuffer8BitAccess;
     info->storage16 = features->v11.storageBuffer16BitAccess;
     info->float_atomics = features->float_atomics.shaderBufferFloat32AtomicAdd;
+    device->base.may_split_fma = info->kind != CM_CPU && !is_known_to_fuse_fma(info->vendor, all);
 
-    choose_float_modes(device, v12);
+    choose_float_modes(device, &all->v12);
     const unsigned *widths = device->float_widths;
     char modes[64];
     snprintf(modes, sizeof modes, "// Float modes: %u %u %u", widths[0], widths[1], widths[2]);
@@ -282,11 +295,6 @@ static bool has_float16_shape(const cm_device_info *info, bool workgroup) {
             return true;
     }
     return false;
-}
-
-// Among AMD's GPUs, these products came with the matrix units, in RDNA 3.
-static bool is_rdna3_or_later(const cm_properties *all) {
-    return all->v13.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
 }
 
 static void describe_tiers(cm_vulkan *device, const cm_properties *all) {
@@ -367,7 +375,7 @@ cm_status cm_device_inspect(cm_vulkan *device) {
     if (minimal) cut_limits(&all);
     describe_identity(device, &all);
     describe_limits(device, &all);
-    describe_arithmetic(device, &all.v12);
+    describe_arithmetic(device, &all);
     describe_tiers(device, &all);
     // It is the real device that will be opened.
     if (device->base.mimics) choose_features(device, &has, false);
