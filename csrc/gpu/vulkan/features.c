@@ -282,8 +282,12 @@ static void describe_arithmetic(cm_vulkan *device, const cm_properties *all) {
 
     choose_float_modes(device, &all->v12);
     const unsigned *widths = device->float_widths;
+    // From MoltenVK 1.4.0 on, keeping NaN turns off Metal's fast math.
+    device->has_safe_metal = device->driver == VK_DRIVER_ID_MOLTENVK && widths[CM_KEEP_NAN] &&
+                             all->core.properties.driverVersion >= 10400;
     char modes[64];
-    snprintf(modes, sizeof modes, "// Float modes: %u %u %u", widths[0], widths[1], widths[2]);
+    snprintf(modes, sizeof modes, "// Float modes: %u %u %u %d", widths[0], widths[1], widths[2],
+             device->has_safe_metal);
     cm_finish_description(&device->base, widths[CM_ROUND_TO_EVEN] & 16, modes);
 }
 

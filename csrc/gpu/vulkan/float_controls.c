@@ -26,6 +26,10 @@ static uint32_t opcode(const uint32_t *instruction) {
     return *instruction & 0xFFFF;
 }
 
+static bool marks_precise(const uint32_t *instruction) {
+    return opcode(instruction) == SpvOpDecorate && instruction[2] == SpvDecorationNoContraction;
+}
+
 static uint32_t *append(uint32_t *to, const uint32_t *instruction) {
     memcpy(to, instruction, length(instruction) * sizeof *to);
     return to + length(instruction);
@@ -45,13 +49,23 @@ static uint32_t *append_modes(uint32_t *to, const cm_vulkan *device, uint32_t fu
 static uint32_t *append_precise(uint32_t *to, const uint32_t *from, const uint32_t *end,
                                 uint32_t *is_precise) {
     for (; from < end; from += length(from)) {
-        if (opcode(from) == SpvOpDecorate && from[2] == SpvDecorationNoContraction)
-            is_precise[from[1]] = true;
+        if (marks_precise(from)) is_precise[from[1]] = true;
         if ((opcode(from) == SpvOpFSub || opcode(from) == SpvOpFNegate) && !is_precise[from[2]])
             to = append(to,
                         (uint32_t[]){3 << 16 | SpvOpDecorate, from[2], SpvDecorationNoContraction});
     }
     return to;
+}
+
+// MoltenVK makes each `precise` operation a call that is never optimised. Without fast math, Metal
+// only fuses a product with a sum in the same statement, which our own kernels allow for. So only
+// the products in a user's kernel need to stay `precise`.
+static void find_needless_precise(const cm_launch *launch, const uint32_t *from,
+                                  const uint32_t *end, uint32_t *is_needless) {
+    for (; from < end; from += length(from)) {
+        if (marks_precise(from) && !launch->source) is_needless[from[1]] = true;
+        if (opcode(from) == SpvOpFAdd || opcode(from) == SpvOpFSub) is_needless[from[2]] = true;
+    }
 }
 
 cm_status cm_add_float_controls(const cm_launch *launch, const uint32_t *words, size_t count,
@@ -66,9 +80,12 @@ cm_status cm_add_float_controls(const cm_launch *launch, const uint32_t *words, 
         if (cm_vulkan_of(launch->device)->float_widths[i])
             to = append(to, (uint32_t[]){2 << 16 | SpvOpCapability, modes[i].capability});
 
-    bool needs_precise = launch->source; // a user's kernel
     const uint32_t *end = words + count;
+    bool on_metal = cm_vulkan_of(launch->device)->has_safe_metal;
+    if (on_metal) find_needless_precise(launch, words + HEADER_WORDS, end, by_id);
+    bool needs_precise = launch->source && !on_metal; // a user's kernel
     for (const uint32_t *from = words + HEADER_WORDS; from < end; from += length(from)) {
+        if (on_metal && marks_precise(from) && by_id[from[1]]) continue;
         to = append(to, from);
         if (opcode(from) == SpvOpEntryPoint)
             to = append_modes(to, cm_vulkan_of(launch->device), from[2]);

@@ -113,6 +113,7 @@ struct cm_vulkan {
     bool pins_subgroups;
     int64_t max_subgroups;                 // in a workgroup whose subgroup size is pinned
     unsigned float_widths[CM_FLOAT_MODES]; // the sum of those that get each mode
+    bool has_safe_metal;                   // see float_controls.c
 
     VkDevice handle;
     VkPipelineLayout layout;
