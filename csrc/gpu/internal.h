@@ -80,7 +80,12 @@ typedef struct {
 typedef struct {
     uint64_t submitted, completed;
     cm_timers timers[CM_BATCHES];
-    double budget; // the most cost that one batch may hold
+
+    // The most cost that one batch may hold. It grows to `full_budget` as batches prove quick.
+    double budget, full_budget;
+    struct {
+        double start, cost; // in seconds, when its recording began
+    } batches[CM_BATCHES];
 
     bool recording;
     int command_count;

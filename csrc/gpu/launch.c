@@ -194,16 +194,19 @@ static cm_status record_piece(const cm_command *command, unsigned char *argument
     return status;
 }
 
+static int64_t largest_piece(const cm_command *command) {
+    const cm_device *device = command->device;
+    int64_t most = device->info.max_workgroups;
+    if (command->cost <= device->stream.budget) return most;
+    // Whole waves of workgroups, so that cutting the work leaves no unit idle.
+    int64_t wave = 2 * (int64_t)device->info.compute_units;
+    int64_t affordable = (int64_t)((double)command->groups * device->stream.budget / command->cost);
+    return CM_MIN(most, CM_MAX(affordable / wave, 1) * wave);
+}
+
 cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_access *accesses) {
     const cm_device *device = command->device;
     if (device->mimics) return CM_OK;
-    int64_t groups = command->groups, most = device->info.max_workgroups;
-    if (command->cost > device->stream.budget) {
-        // Whole waves of workgroups, so that cutting the work leaves no unit idle.
-        int64_t wave = 2 * (int64_t)device->info.compute_units;
-        int64_t affordable = (int64_t)((double)groups * device->stream.budget / command->cost);
-        most = CM_MIN(most, CM_MAX(affordable / wave, 1) * wave);
-    }
     cm_buffer *spilled = NULL;
     if (command->marks.record) {
         uint64_t address = cm_check_record_address(device);
@@ -213,8 +216,11 @@ cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_acces
     cm_status status = cm_checks_guard(command, accesses);
     if (status == CM_OK && spills(device, command->arguments_size))
         status = spill_arguments(command, arguments, accesses, &spilled);
-    for (int64_t first = 0; first < groups && status == CM_OK; first += most)
-        status = record_piece(command, arguments, accesses, first, CM_MIN(most, groups - first));
+    for (int64_t first = 0; first < command->groups && status == CM_OK;) {
+        int64_t groups = CM_MIN(largest_piece(command), command->groups - first);
+        status = record_piece(command, arguments, accesses, first, groups);
+        first += groups;
+    }
     command->kernel->users--;
     cm_buffer_release(spilled);
     return status;

@@ -4,14 +4,33 @@
 // How often a wait looks for Ctrl-C.
 #define WAIT_SLICE_SECONDS 0.05
 
-// A few tenths of a second on the slowest device of each kind. Watchdogs allow two seconds.
-static double batch_budget(cm_device_kind kind) {
-    int64_t usual = kind == CM_DISCRETE ? 200000000000 : kind == CM_CPU ? 1000000000 : 20000000000;
-    return (double)cm_debug_option("budget", usual);
-}
+// Watchdogs allow two seconds. The margin is for kernels that are slower than their cost says.
+#define BATCH_SECONDS 0.05
 
 void cm_stream_start(cm_device *device) {
-    device->stream = (cm_stream){.budget = batch_budget(device->info.kind)};
+    const int64_t giga = 1000000000;
+    const cm_device_info *info = &device->info;
+    int64_t full = giga * (info->kind == CM_DISCRETE ? 200 : info->kind == CM_CPU ? 1 : 20);
+    // One kernel that overstates its cost must not give a small GPU the batches of a large one.
+    if (info->compute_units < 32) full = CM_MIN(full, 2 * giga * CM_MAX(info->compute_units, 1));
+    full = cm_debug_option("budget", full);
+    int64_t first = cm_debug_option("first_budget", cm_debug_option("budget", giga));
+    device->stream = (cm_stream){.budget = (double)first, .full_budget = (double)full};
+}
+
+// Takes the speed of the batches that are newly done. The host's clock can only overstate their
+// time, so the budget grows no further than is safe, and never needs to shrink.
+static void grow_budget(cm_stream *stream, uint64_t done) {
+    double cost = 0;
+    for (uint64_t ticket = stream->completed + 1; ticket <= done; ticket++)
+        cost += stream->batches[ticket % CM_BATCHES].cost;
+    double seconds = cm_seconds() - stream->batches[(stream->completed + 1) % CM_BATCHES].start;
+    if (cost * BATCH_SECONDS > stream->budget * seconds)
+        stream->budget = CM_MIN(cost * BATCH_SECONDS / seconds, stream->full_budget);
+}
+
+static bool is_growing(const cm_stream *stream) {
+    return stream->budget < stream->full_budget;
 }
 
 static bool conflicts(const cm_stream *stream, const cm_access *accesses, int count) {
@@ -40,6 +59,8 @@ static cm_status start_batch(cm_device *device) {
     stream->recording = true;
     stream->command_count = 0;
     stream->cost = 0;
+    if (is_growing(stream))
+        stream->batches[cm_stream_ticket(stream) % CM_BATCHES].start = cm_seconds();
     return CM_OK;
 }
 
@@ -71,7 +92,7 @@ cm_status cm_stream_end(cm_device *device) {
     const cm_stream *stream = &device->stream;
     if (stream->command_count >= CM_BATCH_COMMANDS) return cm_stream_submit(device);
     // An idle device gets work early. The further behind it is, the fuller the batches.
-    double eager = stream->budget / (1U << CM_BATCHES);
+    double eager = stream->full_budget / (1U << CM_BATCHES);
     if (stream->cost < eager || stream->reverses) return CM_OK;
     CM_TRY(cm_stream_poll(device));
     unsigned in_flight = (unsigned)(stream->submitted - stream->completed);
@@ -98,7 +119,7 @@ cm_status cm_stream_submit(cm_device *device) {
         return cm_fail(CM_DEVICE_LOST, "%s was lost, with its arrays: %s", device->info.name,
                        cm_error());
     }
-    stream->submitted++;
+    stream->batches[++stream->submitted % CM_BATCHES].cost = stream->cost;
     return CM_OK;
 }
 
@@ -108,6 +129,7 @@ cm_status cm_stream_poll(cm_device *device) {
     if (stream->completed == stream->submitted) return CM_OK;
     uint64_t done;
     CM_TRY(device->backend->poll(device, &done));
+    if (is_growing(stream) && stream->completed < done) grow_budget(stream, done);
     while (stream->completed < done) CM_TRY(cm_timing_collect(device, ++stream->completed));
     return CM_OK;
 }
