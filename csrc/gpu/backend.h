@@ -8,13 +8,16 @@ enum { CM_BATCHES = 8, CM_BATCH_COMMANDS = 128 };
 // One allocation of the driver's.
 typedef struct cm_block {
     uint64_t size;
-    uint64_t address; // 0 unless kernels can reach it
-    char *mapped;     // NULL unless the host can
+    uint64_t address;   // 0 unless kernels can reach it
+    char *mapped;       // NULL unless the host can
+    bool is_incoherent; // The host's caches need `synchronize`.
+    uint32_t heap;
     uint64_t handles[2];
     struct cm_block *previous, *next;
 } cm_block;
 
-typedef enum { CM_DEVICE_MEMORY, CM_STAGING_MEMORY } cm_memory_use;
+// The last two are the host's. Only staging memory may be incoherent.
+typedef enum { CM_DEVICE_MEMORY, CM_STAGING_MEMORY, CM_COHERENT_MEMORY } cm_memory_use;
 
 // A compiled kernel.
 typedef struct cm_pipeline cm_pipeline;
@@ -47,6 +50,10 @@ typedef struct {
     // The block has its size. After a failure it is freed too.
     cm_status (*allocate)(cm_device *device, cm_memory_use use, cm_block *block);
     void (*free)(cm_device *device, cm_block *block);
+    // For incoherent blocks: comes after the host has written a range, or before it reads one. The
+    // range's ends are multiples of CM_BUFFER_ALIGNMENT.
+    cm_status (*synchronize)(cm_device *device, const cm_block *block, uint64_t offset,
+                             uint64_t size, bool has_written);
 
     // It reads and fills the disk cache. It runs without the lock, and so changes no device.
     cm_status (*build)(const cm_launch *launch, cm_pipeline **out_pipeline);

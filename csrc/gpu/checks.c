@@ -27,7 +27,7 @@ static cm_status clear_remote(cm_device *device, uint64_t offset, uint64_t size)
 cm_status cm_checks_create(cm_device *device) {
     cm_checks *checks = &device->checks;
     *checks = (cm_checks){.serial = 1};
-    CM_TRY(cm_block_create(device, CM_STAGING_MEMORY, 2 * (uint64_t)RECORDS, &checks->records));
+    CM_TRY(cm_block_create(device, CM_COHERENT_MEMORY, 2 * (uint64_t)RECORDS, &checks->records));
     memset(checks->records.mapped, 0, checks->records.size);
     if (checks->records.address) return CM_OK;
     CM_TRY(cm_block_create(device, CM_DEVICE_MEMORY, RECORDS, &checks->remote));

@@ -17,8 +17,8 @@ static const char switches[] =
     " wrong_tier broken_tier wrong_arguments"
     // Reorder commands (vulkan/reverse.c), or pair CPU drivers (devices.c).
     " reverse no_barriers uuids preferred"
-    // Pose as other Vulkan drivers (vulkan/instance.c).
-    " drivers"
+    // Pose as other Vulkan drivers (vulkan/instance.c), or offer other memory (vulkan/memory.c).
+    " drivers two_heaps"
     // Compile for another device, which these and cm_mimicked_facts describe.
     " mimic name architecture shape independence maxPushConstantsSize";
 

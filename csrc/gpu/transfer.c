@@ -83,6 +83,14 @@ static char *host_side(const piece *part) {
     return part->staging->block.mapped + part->staging_offset;
 }
 
+static cm_status synchronize(cm_device *device, const piece *part, bool has_written) {
+    const cm_block *block = &part->staging->block;
+    if (!block->is_incoherent) return CM_OK;
+    CM_TRY(cm_device_usable(device));
+    return device->backend->synchronize(device, block, part->staging_offset,
+                                        CM_ROUND_UP(part->size, CM_BUFFER_ALIGNMENT), has_written);
+}
+
 static cm_status copy_on_device(cm_access access, uint64_t offset, const piece *part) {
     cm_buffer *buffer = access.buffer;
     cm_device *device = buffer->device;
@@ -127,7 +135,9 @@ cm_status cm_buffer_upload(cm_buffer *buffer, const void *data, uint64_t size) {
         piece part;
         CM_TRY(hold_piece(device, start, size, &part));
         copy_on_host(device, host_side(&part), (const char *)data + start, part.size);
-        cm_status status = copy_on_device((cm_access){.buffer = buffer, .writes = true}, 0, &part);
+        cm_status status =
+            synchronize(device, &part, true)
+                ?: copy_on_device((cm_access){.buffer = buffer, .writes = true}, 0, &part);
         part.staging->held = false;
         CM_TRY(status);
     }
@@ -153,6 +163,7 @@ static cm_status download(cm_buffer *buffer, uint64_t offset, void *out_data, ui
         }
         if (arriving.staging) {
             if (status == CM_OK) status = cm_stream_wait(device, arriving.staging->last_use);
+            if (status == CM_OK) status = synchronize(device, &arriving, false);
             if (status == CM_OK)
                 copy_on_host(device, (char *)out_data + arriving.start, host_side(&arriving),
                              arriving.size);

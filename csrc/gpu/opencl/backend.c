@@ -83,7 +83,7 @@ static cm_status allocate_pinned(cm_opencl *device, cm_block *block) {
 
 static cm_status allocate(cm_device *base, cm_memory_use use, cm_block *block) {
     cm_opencl *device = cm_opencl_of(base);
-    if (use == CM_STAGING_MEMORY && !device->shares_memory) return allocate_pinned(device, block);
+    if (use != CM_DEVICE_MEMORY && !device->shares_memory) return allocate_pinned(device, block);
     CM_TRY(cm_planned_status(base, "clSVMAlloc"));
     cl_svm_mem_flags flags = device->shares_memory ? CL_MEM_SVM_FINE_GRAIN_BUFFER : 0;
     // Drivers refuse an alignment beyond that of OpenCL's largest type.

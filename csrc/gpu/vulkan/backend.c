@@ -256,6 +256,7 @@ const cm_backend cm_vulkan_backend = {
     .close = close_device,
     .allocate = cm_vulkan_allocate,
     .free = cm_vulkan_free,
+    .synchronize = cm_vulkan_synchronize,
     .build = cm_vulkan_build,
     .destroy = destroy,
     .begin_batch = begin_batch,

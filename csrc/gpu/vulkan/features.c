@@ -218,12 +218,7 @@ static void describe_limits(cm_vulkan *device, const cm_properties *all) {
     info->max_allocation = all->v11.maxMemoryAllocationSize;
     if (all->v13.maxBufferSize)
         info->max_allocation = CM_MIN(info->max_allocation, all->v13.maxBufferSize);
-    vkGetPhysicalDeviceMemoryProperties(device->physical, &device->memory_types);
-    for (uint32_t i = 0; i < device->memory_types.memoryHeapCount; i++) {
-        const VkMemoryHeap *heap = &device->memory_types.memoryHeaps[i];
-        if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
-            info->total_memory = CM_MAX(info->total_memory, heap->size);
-    }
+    cm_describe_memory(device);
 }
 
 // Widths that the device ties together get a mode only if all those in use have it.

@@ -52,6 +52,7 @@
     X(vkEndCommandBuffer)                                                                          \
     X(vkEnumerateDeviceExtensionProperties)                                                        \
     X(vkEnumeratePhysicalDevices)                                                                  \
+    X(vkFlushMappedMemoryRanges)                                                                   \
     X(vkFreeMemory)                                                                                \
     X(vkGetBufferDeviceAddress)                                                                    \
     X(vkGetBufferMemoryRequirements)                                                               \
@@ -64,6 +65,7 @@
     X(vkGetPipelineCacheData)                                                                      \
     X(vkGetQueryPoolResults)                                                                       \
     X(vkGetSemaphoreCounterValue)                                                                  \
+    X(vkInvalidateMappedMemoryRanges)                                                              \
     X(vkMapMemory)                                                                                 \
     X(vkQueueSubmit)                                                                               \
     X(vkResetCommandPool)                                                                          \

@@ -3,38 +3,80 @@
 
 enum {
     LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
-    // Coherent memory always exists, and spares every flush.
-    MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+    VISIBLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT,
+    COHERENT = VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
     CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
 };
 
 // lavapipe makes a loop's uniform loads once more after its last turn, past the end of an array.
 enum { CPU_OVERRUN = 64 << 10 };
 
+// For the tests, in place of a CPU driver's only type: the heaps of AMD's integrated GPUs, and the
+// types of Meteor Lake.
+static const VkPhysicalDeviceMemoryProperties two_heaps = {
+    .memoryTypeCount = 3,
+    .memoryTypes = {{LOCAL, 0}, {VISIBLE | COHERENT, 1}, {VISIBLE | CACHED, 1}},
+    .memoryHeapCount = 2,
+    .memoryHeaps = {{32 << 20, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}, {128 << 20, 0}},
+};
+
+// Whether all of its memory is the host's.
+static bool is_unified(const cm_vulkan *device) {
+    return device->base.info.kind == CM_INTEGRATED || device->base.info.kind == CM_CPU;
+}
+
+void cm_describe_memory(cm_vulkan *device) {
+    vkGetPhysicalDeviceMemoryProperties(device->physical, &device->memory_types);
+    if (cm_debug_option("two_heaps", 0)) device->memory_types = two_heaps;
+    uint64_t local = 0, other = 0;
+    for (uint32_t i = 0; i < device->memory_types.memoryHeapCount; i++) {
+        const VkMemoryHeap *heap = &device->memory_types.memoryHeaps[i];
+        uint64_t *largest = heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT ? &local : &other;
+        *largest = CM_MAX(*largest, heap->size);
+    }
+    device->base.info.total_memory = is_unified(device) ? local + other : local;
+}
+
 // Drivers list the plainer and faster types first.
-static int find_type(const cm_vulkan *device, uint32_t allowed, VkMemoryPropertyFlags flags) {
+static int find_type(const cm_vulkan *device, uint32_t allowed, VkMemoryPropertyFlags with,
+                     VkMemoryPropertyFlags without) {
     for (uint32_t i = 0; i < device->memory_types.memoryTypeCount; i++)
         if ((allowed >> i & 1) &&
-            (device->memory_types.memoryTypes[i].propertyFlags & flags) == flags)
+            (device->memory_types.memoryTypes[i].propertyFlags & (with | without)) == with)
             return (int)i;
     return -1;
 }
 
-static int choose_type(const cm_vulkan *device, cm_memory_use use, uint32_t allowed,
+static bool has_room(const cm_vulkan *device, int type, uint64_t size) {
+    uint32_t heap = device->memory_types.memoryTypes[type].heapIndex;
+    for (const cm_block *block = device->base.blocks; block; block = block->next)
+        if (block->address && block->heap == heap) size += block->size;
+    return size <= device->memory_types.memoryHeaps[heap].size;
+}
+
+static int choose_host_type(const cm_vulkan *device, cm_memory_use use, uint32_t allowed) {
+    int type = find_type(device, allowed, VISIBLE | COHERENT | CACHED, 0);
+    // To read uncached memory is far slower than to flush and invalidate caches.
+    if (type < 0 && use == CM_STAGING_MEMORY)
+        type = find_type(device, allowed, VISIBLE | CACHED, 0);
+    return type >= 0 ? type : find_type(device, allowed, VISIBLE | COHERENT, 0);
+}
+
+static int choose_type(const cm_vulkan *device, cm_memory_use use, VkMemoryRequirements needs,
                        bool *out_mapped) {
+    uint32_t allowed = needs.memoryTypeBits;
     *out_mapped = true;
-    if (use == CM_STAGING_MEMORY) {
-        int type = find_type(device, allowed, MAPPABLE | CACHED);
-        return type >= 0 ? type : find_type(device, allowed, MAPPABLE);
-    }
+    if (use != CM_DEVICE_MEMORY) return choose_host_type(device, use, allowed);
     // Where the device shares the host's memory, transfers need no staging.
-    bool unified = device->base.info.kind == CM_INTEGRATED || device->base.info.kind == CM_CPU;
-    if (unified && !cm_debug_option("staging", 0)) {
-        int type = find_type(device, allowed, LOCAL | MAPPABLE | CACHED);
-        if (type >= 0) return type;
-    }
+    int type = find_type(device, allowed, LOCAL | VISIBLE | COHERENT | CACHED, 0);
+    *out_mapped = type >= 0 && is_unified(device) && !cm_debug_option("staging", 0);
+    if (!*out_mapped) type = find_type(device, allowed, LOCAL, 0);
+    // There the local heap may be only a part of the same memory.
+    int other = find_type(device, allowed, 0, LOCAL);
+    if (!is_unified(device) || type < 0 || other < 0 || has_room(device, type, needs.size))
+        return type;
     *out_mapped = false;
-    return find_type(device, allowed, LOCAL);
+    return other;
 }
 
 cm_status cm_vulkan_allocate(cm_device *base, cm_memory_use use, cm_block *block) {
@@ -54,19 +96,22 @@ cm_status cm_vulkan_allocate(cm_device *base, cm_memory_use use, cm_block *block
     if (device->base.info.kind == CM_CPU &&
         needs.size + CPU_OVERRUN <= device->base.info.max_allocation)
         needs.size += CPU_OVERRUN;
-    bool mapped;
-    int type = choose_type(device, use, needs.memoryTypeBits, &mapped);
+    bool mapped, poses = cm_debug_option("two_heaps", 0);
+    if (poses) needs.memoryTypeBits = UINT32_MAX;
+    int type = choose_type(device, use, needs, &mapped);
     if (type < 0) return cm_fail(CM_FAILED, "%s has no memory for buffers", device->base.info.name);
+    block->heap = device->memory_types.memoryTypes[type].heapIndex;
+    block->is_incoherent =
+        mapped && !(device->memory_types.memoryTypes[type].propertyFlags & COHERENT);
     // To ask for more than the heap holds is not an error that drivers must report.
-    uint32_t heap = device->memory_types.memoryTypes[type].heapIndex;
-    if (needs.size > device->memory_types.memoryHeaps[heap].size)
+    if (needs.size > device->memory_types.memoryHeaps[block->heap].size)
         return cm_fail(CM_OUT_OF_MEMORY, "%s allows no further allocation", device->base.info.name);
     VkMemoryAllocateInfo allocation = {
         .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
         .pNext = &(VkMemoryAllocateFlagsInfo){.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                               .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT},
         .allocationSize = needs.size,
-        .memoryTypeIndex = (uint32_t)type,
+        .memoryTypeIndex = poses ? 0 : (uint32_t)type,
     };
     VkDeviceMemory memory;
     CM_TRY(CM_VULKAN(&device->base, vkAllocateMemory, device->handle, &allocation, NULL, &memory));
@@ -87,4 +132,15 @@ cm_status cm_vulkan_allocate(cm_device *base, cm_memory_use use, cm_block *block
 void cm_vulkan_free(cm_device *device, cm_block *block) {
     vkDestroyBuffer(cm_vulkan_of(device)->handle, cm_buffer_of(block), NULL);
     vkFreeMemory(cm_vulkan_of(device)->handle, (VkDeviceMemory)block->handles[1], NULL);
+}
+
+cm_status cm_vulkan_synchronize(cm_device *base, const cm_block *block, uint64_t offset,
+                                uint64_t size, bool has_written) {
+    VkDevice device = cm_vulkan_of(base)->handle;
+    VkMappedMemoryRange range = {.sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE,
+                                 .memory = (VkDeviceMemory)block->handles[1],
+                                 .offset = offset,
+                                 .size = size};
+    return has_written ? CM_VULKAN(base, vkFlushMappedMemoryRanges, device, 1, &range)
+                       : CM_VULKAN(base, vkInvalidateMappedMemoryRanges, device, 1, &range);
 }

@@ -133,8 +133,13 @@ cm_status cm_vulkan_status(cm_device *device, VkResult result, const char *call)
 
 // ---- memory.c ----
 
+// Lists the device's memory types, and sets its total.
+void cm_describe_memory(cm_vulkan *device);
+
 cm_status cm_vulkan_allocate(cm_device *device, cm_memory_use use, cm_block *block);
 void cm_vulkan_free(cm_device *device, cm_block *block);
+cm_status cm_vulkan_synchronize(cm_device *device, const cm_block *block, uint64_t offset,
+                                uint64_t size, bool has_written);
 
 static inline VkBuffer cm_buffer_of(const cm_block *block) {
     return (VkBuffer)block->handles[0];
