@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._core import Device
 from .._runtime import _settings
@@ -21,13 +21,11 @@ from ..bench._timing import Schedule
 from ..bench._tuning import tunable_products, tune
 from ..bench._works._texture import Material
 from ..graphics import read_maps
-from ._machine import device_json, versions, versions_text
+from ._machine import device_json, versions_text
 from ._options import add_device_option, add_json_option, use_device
+from ._report_file import reporting
 
 _SCHEDULE = Schedule()
-
-# The fields of the JSON report, and the names of the wrong results.
-_Outcome: TypeAlias = tuple[dict[str, Any], list[str]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,19 +76,14 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(listing, indent=2) if arguments.json else "\n".join(lines))
         return 0
 
-    device = use_device(arguments)
-    small = arguments.small or device.kind == "cpu"
-    action = _tune if arguments.tune else _compare
-    fields, failed = action(arguments, runnable_cases(cases, device), device, small)
+    with reporting("bench", sys.stderr if arguments.json else sys.stdout) as report:
+        device = use_device(arguments)
+        small = arguments.small or device.kind == "cpu"
+        report |= {"device": device_json(device), "small": small, "schedule": _SCHEDULE._asdict()}
+        action = _tune if arguments.tune else _compare
+        failed = action(arguments, runnable_cases(cases, device), device, report)
+        report["passed"] = not failed
     if arguments.json:
-        report = {
-            **versions(),
-            "device": device_json(device),
-            "small": small,
-            "schedule": _SCHEDULE._asdict(),
-            **fields,
-            "passed": not failed,
-        }
         print(json.dumps(report, indent=2))
     if failed:
         print(f"coopml: error: wrong results in {', '.join(failed)}", file=sys.stderr)
@@ -98,8 +91,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _compare(
-    arguments: argparse.Namespace, cases: Sequence[Case], device: Device, small: bool
-) -> _Outcome:
+    arguments: argparse.Namespace, cases: Sequence[Case], device: Device, report: dict[str, Any]
+) -> list[str]:
+    """Adds each case to the report as it ends, and returns the names of the wrong results."""
+    small = report["small"]
     peers, absent = find_peers(arguments.peers)
     if arguments.ggml:
         peers += ggml_peers(arguments.ggml, device)
@@ -107,20 +102,16 @@ def _compare(
     left_out = {name: f"left out: {reason}" for name, reason in absent.items()}
     _say(arguments, _heading(contenders | left_out, small), _report.LEGEND, "", _report.HEADING)
 
+    report |= {"contenders": contenders, "absent": absent, "cases": []}
     measured: dict[str, list[Result]] = {}
     for case in cases:
         measured[case.name] = run_case(case, device, peers, small, _SCHEDULE)
+        report["cases"] = [_report.case_json(each, measured) for each in cases[: len(measured)]]
         _say(arguments, _report.case_text(case, measured))
     if summaries := summarise(cases, measured):
         _say(arguments, _report.summaries_text(summaries))
-
-    fields = {
-        "contenders": contenders,
-        "absent": absent,
-        "cases": [_report.case_json(case, measured) for case in cases],
-        "summaries": [summary._asdict() for summary in summaries],
-    }
-    return fields, [
+    report["summaries"] = [summary._asdict() for summary in summaries]
+    return [
         f"{name} ({each.contender.name})"
         for name, results in measured.items()
         for each in results
@@ -129,20 +120,23 @@ def _compare(
 
 
 def _tune(
-    arguments: argparse.Namespace, cases: Sequence[Case], device: Device, small: bool
-) -> _Outcome:
+    arguments: argparse.Namespace, cases: Sequence[Case], device: Device, report: dict[str, Any]
+) -> list[str]:
+    """Fills the report and returns names, as `_compare` does."""
+    small = report["small"]
     if arguments.peers or arguments.ggml:
         raise ValueError("--tune times only coopml, so it takes neither --peers nor --ggml")
     products = tunable_products(cases, small)
     _say(arguments, _heading({"coopml": Coopml(device).describe()}, small), "")
-    tunings = []
+    tunings, report["cases"] = [], []
     for name, work in products.items():
         tunings.append(tune(name, work, device, _SCHEDULE))
+        report["cases"].append(_report.tuning_json(tunings[-1]))
         _say(arguments, _report.tuning_text(tunings[-1]))
     folder = _settings.cache_dir() / "kernels"
     _say(arguments, "", f"The results are kept in {folder}. Delete that folder to forget them.")
-    fields = {"cases": [_report.tuning_json(each) for each in tunings], "cache": str(folder)}
-    return fields, [each.name for each in tunings if not each.passed]
+    report["cache"] = str(folder)
+    return [each.name for each in tunings if not each.passed]
 
 
 def _heading(descriptions: dict[str, str], small: bool) -> str:

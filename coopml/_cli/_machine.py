@@ -1,5 +1,6 @@
 """Descriptions of this machine and its devices, as JSON and as text."""
 
+import os
 import platform
 import textwrap
 from collections.abc import Mapping
@@ -21,6 +22,12 @@ def versions() -> dict[str, str]:
 
 def versions_text() -> str:
     return "coopml {coopml}, Python {python}, NumPy {numpy}, {platform}".format(**versions())
+
+
+def variables() -> dict[str, str]:
+    """The environment variables that coopml and the loaders read."""
+    prefixes = "COOPML_", "_COOPML_", "VK_", "OCL_"
+    return {name: value for name, value in sorted(os.environ.items()) if name.startswith(prefixes)}
 
 
 def device_json(device: cm.Device) -> dict[str, Any]:

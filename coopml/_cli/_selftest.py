@@ -1,16 +1,19 @@
 """`coopml selftest`."""
 
 import argparse
-import os
+import sys
 import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import coopml as cm
 
 from ..bench._contenders._coopml import Coopml
 from ..bench._works._matmul import Matmul
 from ..bench._works._work import Chain, Download, Network, RowSum, Upload, Work
-from ._machine import device_json, device_text, versions_text
+from ._machine import device_json, device_text, variables, versions_text
 from ._options import add_device_option, use_device
+from ._report_file import reporting
 
 # Sizes that fill whole tiles, and sizes that leave an edge on every axis.
 _ON_EVERY_TIER = (
@@ -30,52 +33,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(versions_text())
-    for name, value in sorted(os.environ.items()):
-        if name.startswith(("COOPML_", "_COOPML_", "VK_", "OCL_")):
-            print(f"{name}={value}")
-    # A tier that fails its own self-test is dropped with a RuntimeWarning. Results stay right,
-    # which is why nothing else here would notice.
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", RuntimeWarning)
-        try:
-            failures = _check_device(use_device(arguments))
-        finally:
-            for warning in caught:
-                label = "FAILED" if warning.category is RuntimeWarning else "note"
-                print(f"{label}: {warning.message}")
-    failures += sum(warning.category is RuntimeWarning for warning in caught)
-    print(f"FAILED: {failures} of the checks above" if failures else "All checks passed.")
+    print(versions_text(), *(f"{name}={value}" for name, value in variables().items()), sep="\n")
+    with reporting("selftest", sys.stdout) as report:
+        # A tier that fails its own self-test is dropped with a RuntimeWarning. Results stay right,
+        # which is why nothing else here would notice.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RuntimeWarning)
+            try:
+                failures = _check_device(use_device(arguments), report)
+            finally:
+                report["warnings"] = [str(warning.message) for warning in caught]
+                for warning in caught:
+                    label = "FAILED" if warning.category is RuntimeWarning else "note"
+                    print(f"{label}: {warning.message}")
+        failures += sum(warning.category is RuntimeWarning for warning in caught)
+        report["passed"] = not failures
+        print(f"FAILED: {failures} of the checks above" if failures else "All checks passed.")
     return 1 if failures else 0
 
 
-def _check_device(device: cm.Device) -> int:
-    """Print a line for each check, and count the failures."""
-    print(f"\n{device_text(device_json(device))}\n")
+def _check_device(device: cm.Device, report: dict[str, Any]) -> int:
+    """Print a line for each check, add it to the report, and count the failures."""
+    report["device"], report["checks"] = device_json(device), {}
+    print(f"\n{device_text(report['device'])}\n")
     failures = 0
     for index, tier in enumerate(device.tiers):
         print(f"up to tier {tier}:")
         works = _ON_EVERY_TIER if index else _ON_THE_FIRST_TIER + _ON_EVERY_TIER
-        passes, used = zip(*(_check(Coopml(device, tier), work) for work in works), strict=True)
-        failures += passes.count(False)
-        if tier not in used:
-            print(f"  FAILED  no check ran on {tier}")
-            failures += 1
+        lines = report["checks"][tier] = []
+        for passed, text in _check_tier(Coopml(device, tier), tier, works):
+            lines.append(f"{'ok' if passed else 'FAILED':<8}{text}")
+            print(f"  {lines[-1]}")
+            failures += not passed
         print()
     return failures
 
 
-def _check(contender: Coopml, work: Work) -> tuple[bool, str | None]:
-    """Whether the work came out right, and the tier that it ran on."""
-    inputs = work.inputs()
-    try:
-        with contender.settings():
-            check = contender.check(contender.prepare(work, inputs), work, inputs)
-    except (cm.CoopmlError, MemoryError) as error:
-        print(f"  FAILED  {work}: {type(error).__name__}: {error}")
-        return False, None
-    print(
-        f"  {'ok' if check.passed else 'FAILED':<8}{work!s:<42}{check.tier or '-':<10}"
-        f"error {check.errors.largest:.1e}, bound {check.bound:.1e}"
-    )
-    return check.passed, check.tier
+def _check_tier(contender: Coopml, tier: str, works: Iterable[Work]) -> Iterator[tuple[bool, str]]:
+    """For each work, whether it came out right, and what to say of it."""
+    used = set()
+    for work in works:
+        inputs = work.inputs()
+        try:
+            with contender.settings():
+                check = contender.check(contender.prepare(work, inputs), work, inputs)
+        except (cm.CoopmlError, MemoryError) as error:
+            yield False, f"{work}: {type(error).__name__}: {error}"
+            continue
+        used.add(check.tier)
+        errors = f"error {check.errors.largest:.1e}, bound {check.bound:.1e}"
+        yield check.passed, f"{work!s:<42}{check.tier or '-':<10}{errors}"
+    if tier not in used:
+        yield False, f"no check ran on {tier}"

@@ -5,13 +5,16 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 import coopml as cm
-from coopml._cli import _demo, _selftest, main
+from coopml._cli import _bench, _demo, _report_file, _selftest, main
 from coopml._runtime import _cpu_driver
 from coopml.bench._contenders._coopml import Coopml
+from coopml.bench._runner import run_case
 from coopml.bench._timing import Schedule
 from coopml.bench._works._matmul import Matmul
 from drivers import only_drivers
@@ -19,7 +22,9 @@ from processes import environment
 
 
 @pytest.fixture(autouse=True)
-def _hurry(monkeypatch):
+def _hurry(monkeypatch, tmp_path):
+    monkeypatch.setattr(_report_file, "_cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(_bench, "_SCHEDULE", Schedule(0, 1e-3, rounds=1))
     monkeypatch.setattr(_demo, "_SCHEDULE", Schedule(0, 1e-3, rounds=1))
 
 
@@ -40,6 +45,10 @@ def fail_with(error):
         raise error
 
     return fail
+
+
+def attached_report(output):
+    return json.loads(Path(re.search("attach (.*)", output)[1]).read_text())
 
 
 def test_version_and_help(capsys):
@@ -87,6 +96,11 @@ def test_a_closed_pipe_is_quiet():
 def test_selftest_runs_on_every_tier(capsys):
     assert main(["selftest"]) == 0
     text = capsys.readouterr().out
+    report = attached_report(text)
+    assert report["passed"]
+    assert report["device"]["limits"] == cm.get_device().limits
+    assert list(report["checks"]) == list(cm.get_device().tiers)
+    assert all(line in text for lines in report["checks"].values() for line in lines)
     assert cm.get_device().driver in text
     assert "FAILED" not in text
     for tier in cm.get_device().tiers:
@@ -113,7 +127,41 @@ def test_selftest_reports_faults(capsys, monkeypatch, fault, message):
     monkeypatch.setattr(Coopml, "trace", lambda *arguments: fault(*trace(*arguments)))
     monkeypatch.setattr(_selftest, "_ON_EVERY_TIER", (Matmul(256, 256, 256, dtype="float16"),))
     assert main(["selftest"]) == 1
-    assert message in capsys.readouterr().out
+    text = capsys.readouterr().out
+    report = attached_report(text)
+    assert message in text
+    assert message in str(report["checks"])
+    assert not report["passed"]
+
+
+def test_a_report_names_no_path_and_outlasts_the_device(capsys, monkeypatch):
+    def run_one_case(*arguments):
+        error = cm.DeviceLostError(r"in '/home/Ann Lee/a.so' at 9 GB/s, C:\Users\Ann Lee\a.dll")
+        monkeypatch.setattr(_bench, "run_case", fail_with(error))
+        return run_case(*arguments)
+
+    monkeypatch.setattr(_bench, "run_case", run_one_case)
+    monkeypatch.setenv("VK_LAYER_PATH", "Ann/layers")
+    assert main(["bench", "--small", "--peers=none", "transfer"]) == 1
+    report = attached_report(capsys.readouterr().out)
+    assert report["error"] == "DeviceLostError: in '<path>' at 9 GB/s, <path>"
+    assert [case["name"].split("/")[0] for case in report["cases"]] == ["transfer"]
+    assert "Ann" not in str(report)
+
+
+def test_an_unwritable_folder_loses_no_results(capsys, monkeypatch, tmp_path):
+    def bench():
+        assert main(["bench", "--small", "--json", "--peers=none", "transfer/upload"]) == 0
+        out, err = capsys.readouterr()
+        return json.loads(out)["cases"], err
+
+    monkeypatch.setattr(_report_file, "_cache_folder", lambda: tmp_path / "missing")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    cases, notice = bench()
+    assert attached_report(notice)["cases"] == cases
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    cases, notice = bench()
+    assert json.loads(notice.partition("\n")[2])["cases"] == cases
 
 
 @pytest.mark.long

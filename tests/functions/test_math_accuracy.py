@@ -8,6 +8,7 @@ import pytest
 
 import coopml as cm
 from coopml import _core
+from processes import run_isolated
 from reference import assert_same, bfloat16
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
@@ -178,6 +179,21 @@ def test_exact_results_are_exact(dtype):
     powers = [(x, y, x**y) for x in range(2, 100) for y in range(54) if x**y < 2 / info.eps]
     x, y, expected = np.array(powers, dtype).T.copy()
     assert_same(_core.pow(x, y), expected)
+
+
+def divide_and_take_roots():
+    whole = np.arange(1, 1501, dtype=np.float32)
+    quotients, divisors = (each.ravel() for each in np.meshgrid(whole[:300], whole))
+    assert_same(_core.divide(quotients * divisors, divisors), quotients)  # 1169 / 167 is one.
+    assert_same(_core.sqrt(whole * whole), whole)
+    with np.errstate(all="ignore"):
+        assert_accurate("divide", BINARY["divide"], *argument_pairs(np.float32))
+        assert_accurate("sqrt", UNARY["sqrt"], arguments(np.float32))
+
+
+def test_division_is_exact_where_fma_is_split():
+    """lavapipe splits it, as RADV does before RDNA 2. The switch gives it a GPU's code."""
+    run_isolated(divide_and_take_roots, debug="split_fma=1", COOPML_MAX_TIER="portable")
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("expm1", np.float16), ("sin", bfloat16)])

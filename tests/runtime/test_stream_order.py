@@ -1,5 +1,7 @@
 """Queued operations act in the order they were written, though nothing waits between them."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -99,3 +101,25 @@ def test_no_submission_is_long_enough_for_a_watchdog():
     on_cpu = cm.get_device().kind == "cpu"
     work = (10**6, 64, 40, 384) if on_cpu else (2 * 10**10, 1024, 10_000, 8192)
     run_isolated(submit_briefly, *work, debug=f"budget={work[0]}", COOPML_MAX_TIER="portable")
+
+
+def submit_as_the_budget_grows():
+    device, x = cm.get_device(), cm.empty(1 << 16, cm.int32)
+    # The cost is the same whatever n is, as on a slow device and on a fast one.
+    kernel = cm.Kernel("int v = i; for (int j = 0; j < n; j++) v = v * v + j; x[i] = v;", cost=1e4)
+
+    def launch(n):
+        before, start = device._submissions(), time.perf_counter()
+        kernel(x.size, x=x, n=n)
+        cm.synchronize()
+        return device._submissions() - before, time.perf_counter() - start
+
+    (first, _), (second, seconds) = launch(2000), launch(2000)
+    assert first > second
+    assert second > 1 or seconds < 0.25
+    assert min(launch(0)[0] for _ in range(20)) == 1
+
+
+def test_submissions_start_short_and_grow_with_the_devices_speed():
+    debug = f"first_budget=1000,budget={10**12}"
+    run_isolated(submit_as_the_budget_grows, debug=debug, COOPML_MAX_TIER="portable")
