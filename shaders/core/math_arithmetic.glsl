@@ -39,6 +39,10 @@ precise real multiply_add(real a, real b, real c) {
 #endif
 }
 
+#if IS_CPU
+#define fma multiply_add  // so that the tests of MAY_SPLIT_FMA meet a split one
+#endif
+
 // The rounded product, and what the rounding lost.
 precise real2 exact_product(real a, real b) {
     real a_high = upper_half(a), a_low = a - a_high, b_high = upper_half(b), b_low = b - b_high;
@@ -87,3 +91,5 @@ precise real math_sqrt(real x) {
 #endif
     return x > 0 && x < INFINITY ? root : x < 0 ? real(NAN) : x;
 }
+
+#undef fma
