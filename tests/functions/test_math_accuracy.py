@@ -192,7 +192,7 @@ def divide_and_take_roots():
 
 
 def test_division_is_exact_where_fma_is_split():
-    """RADV splits it before RDNA 2. Under the switch, a CPU driver does so in a GPU's code."""
+    """Mesa's GPU drivers split it. Under the switch, a CPU driver does so in the same code."""
     run_isolated(divide_and_take_roots, debug="split_fma=1", COOPML_MAX_TIER="portable")
 
 

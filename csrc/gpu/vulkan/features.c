@@ -251,18 +251,6 @@ static void choose_float_modes(cm_vulkan *device, const VkPhysicalDeviceVulkan12
         widths[CM_ROUND_TO_EVEN] &= ~32U;
 }
 
-// Among AMD's GPUs, these products came with the matrix units, in RDNA 3.
-static bool is_rdna3_or_later(const cm_properties *all) {
-    return all->v13.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
-}
-
-// Vulkan does not promise it, and RADV splits it before RDNA 2.
-static bool is_known_to_fuse_fma(const char *vendor, const cm_properties *all) {
-    if (strcmp(vendor, "AMD") == 0) return is_rdna3_or_later(all);
-    return strcmp(vendor, "NVIDIA") == 0 || strcmp(vendor, "Intel") == 0 ||
-           strcmp(vendor, "Apple") == 0;
-}
-
 static void describe_arithmetic(cm_vulkan *device, const cm_properties *all) {
     const cm_features *features = &device->features;
     cm_device_info *info = &device->base.info;
@@ -273,7 +261,10 @@ static void describe_arithmetic(cm_vulkan *device, const cm_properties *all) {
     info->storage8 = features->v12.storageBuffer8BitAccess;
     info->storage16 = features->v11.storageBuffer16BitAccess;
     info->float_atomics = features->float_atomics.shaderBufferFloat32AtomicAdd;
-    device->base.may_split_fma = info->kind != CM_CPU && !is_known_to_fuse_fma(info->vendor, all);
+    // Vulkan allows it. RADV always does so before RDNA 2, and all of Mesa 26 beside `precise`.
+    device->base.may_split_fma = info->kind != CM_CPU &&
+                                 device->driver != VK_DRIVER_ID_NVIDIA_PROPRIETARY &&
+                                 device->driver != VK_DRIVER_ID_MOLTENVK;
 
     choose_float_modes(device, &all->v12);
     const unsigned *widths = device->float_widths;
@@ -301,10 +292,11 @@ static void describe_tiers(cm_vulkan *device, const cm_properties *all) {
     cm_device_info *info = &device->base.info;
     info->tiers = 1U << CM_TIER_PORTABLE;
 
-    // These advertise cooperative matrices on GPUs without matrix units too.
+    // AMD's own drivers advertise cooperative matrices on every GPU. The matrix units came with
+    // RDNA 3, as did these dot products.
     if ((device->driver == VK_DRIVER_ID_AMD_PROPRIETARY ||
          device->driver == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
-        !is_rdna3_or_later(all))
+        !all->v13.integerDotProduct4x8BitPackedMixedSignednessAccelerated)
         return;
 
     // The matrix kernels are laid out for one known subgroup size.
