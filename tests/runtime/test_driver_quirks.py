@@ -19,11 +19,18 @@ pytestmark = pytest.mark.needs("vulkan")
 AMD_PROPRIETARY, AMDVLK, RADV, MOLTENVK, DOZEN, HONEYKRISP = 1, 2, 3, 14, 23, 26
 OP_DECORATE, NO_CONTRACTION, OP_FADD, OP_FSUB, OP_FMUL = 71, 42, 129, 131, 133
 
+on_lavapipe = pytest.mark.skipif(
+    cm.get_device().vendor != "Mesa", reason="it poses as other drivers"
+)
 
-def mimicking(name, /, **changes):
+
+def mimicking(name, /, driver=0, **changes):
+    changes["drivers"] = int(f"{driver:02}" * 8)  # on every device
     return replace(DEVICES[name], facts=DEVICES[name].facts | changes).debug()
 
 
+@on_lavapipe
+@pytest.mark.skipif(not cm.get_device().matrix_shapes, reason="tells drivers apart by matrices")
 @pytest.mark.parametrize(
     ("drivers", "has_matrices"),
     [
@@ -39,14 +46,12 @@ def test_a_gpu_is_listed_once_with_its_best_driver(drivers, has_matrices, tmp_pa
     source = "import coopml as cm; print([len(d.matrix_shapes) for d in cm.devices()])"
     debug = "drivers={1}{0:02}".format(*drivers)
     counts = json.loads(run_script(source, debug, COOPML_MAX_TIER=None, **variables).stdout)
-    if not any(device.matrix_shapes for device in cm.devices()):
-        has_matrices = [False] * len(has_matrices)
     assert [count > 0 for count in counts] == has_matrices
 
 
 def test_amds_own_driver_keeps_the_matrices_of_rdna_3():
     dot_products = {"integerDotProduct4x8BitPackedMixedSignednessAccelerated": 1}
-    debug = mimicking("amd-proprietary", drivers=AMD_PROPRIETARY, **dot_products)
+    debug = mimicking("amd-proprietary", driver=AMD_PROPRIETARY, **dot_products)
     source = "import coopml as cm; print(bool(cm.devices()[0].matrix_shapes))"
     assert run_script(source, debug, COOPML_MAX_TIER=None).stdout == "True\n"
 
@@ -54,7 +59,7 @@ def test_amds_own_driver_keeps_the_matrices_of_rdna_3():
 @pytest.mark.parametrize(
     ("facts", "vendor", "units"),
     [
-        ({"drivers": HONEYKRISP, "name": "1:Apple M1 Max (G13C C0)"}, "Apple", 24),
+        ({"driver": HONEYKRISP, "name": "1:Apple M1 Max (G13C C0)"}, "Apple", 24),
         ({"vendorID": 0x8086, "name": "1:Intel(R) Arc(tm) A310 Graphics (DG2)"}, "Intel", 6),
     ],
 )
@@ -98,7 +103,7 @@ def compile_for_metal():
 )
 def test_metal_gets_precise_only_where_it_needs_it(version, expected, empty_cache_dir):
     debug = mimicking(
-        "minimal", drivers=MOLTENVK, driverVersion=version, shaderSignedZeroInfNanPreserveFloat32=1
+        "minimal", driver=MOLTENVK, driverVersion=version, shaderSignedZeroInfNanPreserveFloat32=1
     )
     found = run_isolated(compile_for_metal, debug=debug, COOPML_CACHE_DIR=empty_cache_dir)
     assert found == expected
@@ -130,7 +135,6 @@ def use_two_heaps():
     assert any("vkInvalidateMappedMemoryRanges" in last_failure_of_download() for _ in range(20))
 
 
+@on_lavapipe
 def test_an_integrated_gpu_uses_both_heaps_and_incoherent_staging():
-    if cm.get_device().vendor != "Mesa":
-        pytest.skip("only lavapipe's one type of memory can pose as others")
     run_isolated(use_two_heaps, debug="two_heaps=1", COOPML_MAX_TIER="portable")
