@@ -121,9 +121,12 @@ class _Layers:
         source.include_once("core/math.glsl")
         entries, firsts = [], accumulate((family.members for family in families), initial=0)
         for family, first in zip(families, firsts, strict=False):
-            function, (defines, tier) = source.new_prefix(), family.thread_defines()
+            function, (defines, tier, pitch) = source.new_prefix(), family.thread_defines()
             source.tier = max(source.tier, tier)
+            source.staged_pitch = max(source.staged_pitch, pitch)
             source.add(defines)
+            if pitch:
+                source.include_once("user/subgroup.glsl")
             source.include("mlp/thread.glsl", NETWORK=function)
             entries.append(f"FAMILY({function}, {source.take_array()}, {first}, {family.members})")
         members = len(network) if isinstance(network, MLPBank) else None

@@ -88,6 +88,12 @@ class Rewriter:
             elif element := self._array(at, argument):
                 elements.append(element)
         self.written |= {element.array for element in elements if element.use != "read"}
+        # Whether a second thread with the same `i`, whose writes are dropped, takes the same path.
+        self.is_repeatable = not (
+            text.extensions
+            or any(word.startswith(("gl_Local", "gl_Subgroup", "subgroup")) for word in text.words)
+            or any(self._may_see_a_write(element) for element in elements)
+        )
         for element in elements:
             self._element(element)
 
@@ -108,6 +114,10 @@ class Rewriter:
                 pieces.append("void cm_body()")
             pieces += [self._before.get(at, ""), self._out[at]]
         return " ".join(filter(None, pieces)) + '\n#line 1 "source"\n'
+
+    def _may_see_a_write(self, element: _Element) -> bool:
+        changes = element.array in self.written or element.array.is_aliased
+        return changes and self._text.words[element.last + 1] != "="
 
     def _renamed(self, at: int) -> str:
         text = self._text

@@ -48,6 +48,7 @@ class Source:
     def __init__(self, device: Device, layouts: bytes, debug: bool) -> None:
         self.device = device
         self.tier = 0
+        self.staged_pitch = 0  # of shaders/user/subgroup.glsl, if any network needs that
         self.sites: list[Site] = []
         self.fixed_scalars = bytearray()  # they follow those of the call
         self.signatures: dict[str, str] = {}  # of the networks, for errors
@@ -67,6 +68,7 @@ class Source:
         self._declarations: list[str] = []
         self._unused: list[str] = []
         self._refusal: Exception | None = None
+        self._is_repeatable = True
         self.include("user/arrays.glsl", DEBUG=int(debug))
 
     def take_array(self) -> int:
@@ -121,6 +123,7 @@ class Source:
         rewriter = Rewriter(text, prefix, arguments, callees, self.sites)
         self.add(rewriter.code(len(self._parts) + 1))
         self._parts += text.parts
+        self._is_repeatable &= rewriter.is_repeatable
         self._unused += [name for name in kinds if name not in rewriter.used]
         for array in rewriter.written:
             self._written |= 1 << array.number
@@ -132,7 +135,11 @@ class Source:
         return estimate(text, arguments, costs, entry and entry[0]), scalar_format
 
     def compile(self, name: str, arrays: list[Array]) -> _core.UserKernel:
-        code = "\n".join([*self._pieces, ""])
+        defines = [
+            f"#define STAGED_PITCH {self.staged_pitch}",
+            f"#define REPEATS_LAST {int(self.staged_pitch > 0 and self._is_repeatable)}",
+        ]
+        code = "\n".join([*defines, *self._pieces, ""])
         digest = hashlib.sha256(code.encode()).hexdigest()
         kernel = _core.UserKernel(name, code, digest, self.tier, self._written, self.device)
         words = self._word - self._arrays[-1].word - 1

@@ -60,7 +60,7 @@ def _network(name: str, work: Network, baseline: str | None = None) -> Case:
     small = replace(work, rows=2**10)
     if isinstance(work, BankTraining):
         small = replace(work, rows=2**9, networks=8)
-    return Case(name, work, small, ("coopmat",), baseline)
+    return Case(name, work, small, _CAPS if work.in_kernel else ("coopmat",), baseline)
 
 
 def _beside_one_network(name: str, work: Network) -> Case:
@@ -226,6 +226,7 @@ CASES = (
         # Training does not change the speed. It only has to make the texels differ, for the check.
         Sampling(8_000_000, side=1024, steps=250, peer_steps=250, peer_batch=2**16),
         Sampling(2**9, **_SMALL_TEXTURE),
+        _CAPS,
     ),
     _radiance("frame", scattered=False),
     _radiance("scattered", scattered=True),

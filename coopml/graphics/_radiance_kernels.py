@@ -14,7 +14,10 @@ _POINTS, _QUERY, _ROWS, _UPDATE = (
 )
 _FUSED = """
     Point p = read_point();
-    vec3 value = is_used() ? to_radiance(predict(p), p) : vec3(0);
+    bool used = is_used();
+    vec3 value = vec3(0);
+    if (cm_should_call(used)) value = predict(p);
+    value = used ? to_radiance(value, p) : vec3(0);
     for (int c = 0; c < 3; c++) radiance[3 * i + c] = value[c];
 """
 _INPUTS = """
@@ -71,8 +74,8 @@ class Kernels:
     def query(self, rows: dict[str, cm.Array]) -> cm.Array:
         radiance = self._empty(*rows["position"].shape)
         count = radiance.size // 3
-        # Without cooperative vectors, only a call on arrays reaches the matrix cores.
-        if "coopvec" in self._device.tiers:
+        # Without matrix cores, a call on arrays is faster: its threads share the weights' loads.
+        if "coopmat" in self._device.tiers:
             self._fused(count, radiance=radiance, **rows, **self._scene)
         else:
             outputs = self._net(self._network_inputs(rows))

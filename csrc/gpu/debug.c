@@ -10,7 +10,8 @@ static const char switches[] =
     // Hide a feature, or offer the least that Vulkan allows.
     " no_float16 no_int64 no_float64 no_small_storage no_small_integers no_float_atomics no_quads"
     " minimal"
-    // Force a path, or prefer a matrix shape. `stand_in` gives any OpenCL device the coopmat tier.
+    // Force a path, or prefer a matrix shape. `stand_in` gives any OpenCL device the coopmat tier,
+    // and at 2 gives it to users' kernels too, whose threads must then stay together.
     " staging wide_index plain_fragments same_layouts vector_inference stand_in matrix_n matrix_k"
     " split_fma"
     // Spoil a tier's results or source, or widen the indices in shaders alone.

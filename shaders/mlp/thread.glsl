@@ -2,18 +2,19 @@
 //   void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS])
 // On cooperative vectors, accumulators are float16. A thread whose results are not all finite
 // starts again in plain arithmetic, so that NaN and infinity come out only where float32
-// accumulators give them.
+// accumulators give them. Cooperative matrices take only the calls that a whole subgroup makes.
 //
 // It may be included once for each of several networks, and undefines all of these.
 // Defines: NETWORK; THREAD_T (its dtype); THREAD_INPUTS, THREAD_OUTPUTS, THREAD_WIDTH (the widest),
 // THREAD_DEPTH; THREAD_IN_BLOCKS (else weights are row-major); THREAD_SOFTMAX; THREAD_MEMBER_SIZE;
-// THREAD_VECTORS; the list THREAD_LAYERS of LAYER(id, id + 1, inputs, outputs, activation, bias,
-// and in bytes: weights, biases, the vectors' weights, their biases).
+// THREAD_VECTORS; THREAD_MATRICES (after user/subgroup.glsl); the list THREAD_LAYERS of LAYER(id,
+// id + 1, inputs, outputs, activation, bias, and in bytes: weights, biases, the vectors' weights,
+// their biases).
 #include "mlp/blocks.glsl"
 #define OWN(name) JOIN(NETWORK, name)
 #define ROUNDED(x) CONVERT(THREAD_T, x)
 
-// Written out, the values stay in registers. That pays only where this is the usual path.
+// Written out, the values stay in registers. That pays only where this may be the usual path.
 #if THREAD_VECTORS || THREAD_WIDTH > 64 || IS_CPU
 #define EACH_INPUT(k, zero, stride) \
     [[dont_unroll]] for (int k = zero; k < THREAD_WIDTH; k += stride)
@@ -99,6 +100,8 @@ bool OWN(_try_vectors)(address memory, float x[THREAD_INPUTS], out float y[THREA
     EACH_OUTPUT y[j] = float(acc[j]);
     return !isnan(zeros.x + zeros.y);
 }
+#elif THREAD_MATRICES
+#include "mlp/thread_matrices.glsl"
 #endif
 
 // The last layer's activation.
@@ -117,6 +120,9 @@ void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THR
     memory = advance(memory, member, THREAD_MEMBER_SIZE);
 #if THREAD_VECTORS
     if (!OWN(_try_vectors)(memory, x, y))
+#elif THREAD_MATRICES
+    if (whole_subgroup_calls(member)) OWN(_on_matrices)(memory, x, y);
+    else
 #endif
     {
         UNROLL_TILE for (int k = 0; k < THREAD_INPUTS; k++) OWN(_values)[k] = ROUNDED(x[k]);
@@ -140,4 +146,5 @@ void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THR
 #undef THREAD_SOFTMAX
 #undef THREAD_MEMBER_SIZE
 #undef THREAD_VECTORS
+#undef THREAD_MATRICES
 #undef THREAD_LAYERS

@@ -17,6 +17,7 @@
     AS(u32, r) = shuffle_word(AS(u32, x), lane)
 #define Whole_OpGroupNonUniformShuffleXor(T, r, scope, x, mask) \
     Whole_OpGroupNonUniformShuffle(T, r, scope, x, LANE ^ mask)
+#define Whole_OpGroupNonUniformBallot(T, r, scope, x) AS(uint4, r) = (uint4)(ballot(x), 0, 0, 0)
 
 // Where an element of a run is, in bytes. Lines lie `along` memory, or else across it.
 INLINE uint offset_of(uint run, uint element, uint size, uint stride, bool along) {

@@ -77,7 +77,7 @@ OVERLOAD void put(f64 *to, double x) { *to = x; }
 #define Context int
 #define DEFINE_CONTEXT int context = 0
 
-#if IS_CPU && IS_USERS
+#if IS_CPU && IS_USERS && !defined MATRIX_TIER
 // A CPU driver keeps the arrays of all a workgroup's threads on one stack, which would overflow.
 // A user's threads have no barriers, so one work-item runs them in turn.
 #define WORK_ITEMS 1

@@ -69,6 +69,13 @@ INLINE uint shuffle_word(uint x, uint lane) {
     return x;
 }
 
+// Among the lanes that are here together, which need not be all.
+INLINE uint ballot(uint x) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; activemask.b32 %0; "
+                 "vote.sync.ballot.b32 %0, p, %0; }" : "+r"(x) :: "memory");
+    return x;
+}
+
 // Four 8 x 8 matrices of 16-bit elements. Each lane gives the address of one row.
 #define LOAD_MATRICES(form)                                                                 \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \

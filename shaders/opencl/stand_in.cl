@@ -23,6 +23,7 @@ typedef u32 Offer[6];
 #define OUT_OF_LINE static __attribute__((noinline))
 
 #define shuffle_word(x, lane) ({ OFFER(1, x); LANES[(lane) % 32][0]; })
+#define ballot(x) ({ OFFER(1, x); uint bits = 0; EACH(k, 32) bits |= LANES[k][0] << k; bits; })
 
 // ---- ldmatrix ----
 

@@ -27,7 +27,8 @@ address cm_locate_bits(const cm_Access access, uvec2 position, const bool is_sig
     }
     offset += int(access.rank == 0 ? rest : rest * args.words[access.word + 1 + access.rank]);
 
-    bool inside = cm_runs && position.y == 0 && position.x < args.words[access.word];
+    bool may_access = cm_runs || REPEATS_LAST != 0 && !access.writes;
+    bool inside = may_access && position.y == 0 && position.x < args.words[access.word];
 #if DEBUG
     if (cm_runs && !inside && atomicCompSwap(Spare(SPARE).site, 0, access.site) == 0) {
         Spare(SPARE).position = position;

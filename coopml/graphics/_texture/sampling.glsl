@@ -27,15 +27,16 @@ void linear(vec2 uv, float lod, out float y[CHANNELS]) {
     float level = level_of(lod), blend = fract(level), total = 0.0;
     for (int k = 0; k < CHANNELS; k++) y[k] = 0.0;
     for (int tap = 0; tap < 8; tap++) {
-        int mip = int(level) + tap / 4;
+        int mip = min(int(level) + tap / 4, LAST_MIP);
         ivec2 sides = max(size >> mip, 1), corner = ivec2(tap & 1, tap >> 1 & 1);
         vec2 place = uv * vec2(sides) - 0.5;
         vec2 shares = mix(1.0 - fract(place), fract(place), bvec2(corner));
         float weight = shares.x * shares.y * (tap < 4 ? 1.0 - blend : blend);
-        if (weight == 0.0) continue;
+        if (!cm_should_call(weight != 0.0)) continue;
         ivec2 at = ivec2(floor(place)) + corner;
         float values[CHANNELS];
         texel(WRAP ? (at + sides) % sides : clamp(at, ivec2(0), sides - 1), mip, values);
+        if (weight == 0.0) continue;
         to_values(values);
         // As a running mean, which keeps a constant exact.
         bool is_first = total == 0.0;

@@ -2,12 +2,56 @@
 #include "ops/core/tiers.h"
 #include "ops/mlp/internal.h"
 
+enum {
+    CHUNK = 16,                  // bytes in a unit of shared memory
+    MOST_IN_REGISTERS = 1 << 15, // weights, whose products are all written out
+    OPERAND_FRAGMENTS = 2,       // of rows, which share each load of weights
+};
+
 const cm_view *cm_network_memory(const cm_network *network) {
     return &network->weights;
 }
 
 bool cm_network_has_vectors(const cm_network *network) {
     return network->for_vectors && cm_allowed_tiers(network->weights.device) >> CM_TIER_COOPVEC & 1;
+}
+
+// Written out for each register, any other activation would take too long to compile.
+static bool stays_in_registers(const cm_network *network) {
+    bool stays = network->order->in_quads && network->weight_count <= MOST_IN_REGISTERS;
+    for (const cm_packed_layer *layer = network->layers; layer < cm_last_layer(network); layer++)
+        stays &= layer->activation <= CM_LEAKY_RELU || layer->activation == CM_HARDSWISH;
+    return stays;
+}
+
+int cm_network_thread_pitch(const cm_network *network) {
+    const cm_device *device = network->weights.device;
+    const cm_device_info *info = cm_device_describe(device);
+    unsigned tiers = cm_allowed_tiers(device) & (1U << CM_TIER_COOPMAT | 1U << CM_TIER_COOPVEC);
+    // The stand-in cannot tell which threads make a call, unless a test vouches that all do.
+    if (!network->for_matrices || tiers != 1U << CM_TIER_COOPMAT || !info->shuffles ||
+        info->subgroup_size > 32 || cm_debug_option("stand_in", 0) == 1)
+        return 0;
+    const cm_matrix_shape *shape = cm_find_matrix_shape(device, CM_FLOAT16, CM_FLOAT32);
+    int64_t floats = stays_in_registers(network) ? CM_WEIGHT_BLOCK : cm_network_width(network);
+    // An odd pitch puts the rows of a fragment in different banks.
+    int pitch = (int)cm_padded(floats) * 4 / CHUNK | 1;
+    bool fits = (shape->n == 8 || shape->n == 16) && (shape->k == 8 || shape->k == 16) &&
+                info->subgroup_size % shape->m == 0 &&
+                info->subgroup_size * pitch * CHUNK <= info->max_shared_memory;
+    return fits ? pitch : 0;
+}
+
+// Those of shaders/mlp/thread_matrices.glsl.
+static void define_matrices(cm_launch *launch, const cm_network *network, int pitch) {
+    const cm_matrix_shape *shape = cm_find_matrix_shape(launch->device, CM_FLOAT16, CM_FLOAT32);
+    int rows = cm_device_describe(launch->device)->subgroup_size;
+    cm_define_network_fragments(launch, network, shape);
+    cm_define(launch, "THREAD_IN_REGISTERS", stays_in_registers(network));
+    cm_define(launch, "THREAD_FRAGMENTS", CM_MIN(rows / shape->m, OPERAND_FRAGMENTS));
+    cm_define(launch, "THREAD_STEPS", (int)cm_padded(cm_network_width(network)) / shape->k);
+    cm_define(launch, "THREAD_PITCH", pitch);
+    cm_define(launch, "THREAD_MATRIX_COPY", 2 * (int)network->weight_count);
 }
 
 static void define_layers(cm_launch *launch, const cm_network *network) {
@@ -37,6 +81,9 @@ cm_status cm_define_network_thread(cm_launch *launch, const cm_network *network)
     cm_define(launch, "THREAD_SOFTMAX", cm_last_layer(network)->activation == CM_SOFTMAX);
     cm_define(launch, "THREAD_MEMBER_SIZE", (int)network->member_size);
     cm_define(launch, "THREAD_VECTORS", cm_network_has_vectors(network));
+    int pitch = cm_network_thread_pitch(network);
+    cm_define(launch, "THREAD_MATRICES", pitch > 0);
+    if (pitch > 0) define_matrices(launch, network, pitch);
     define_layers(launch, network);
     return CM_OK;
 }

@@ -4,8 +4,12 @@
 
 #include "ops/core/layout.h"
 
-// Every Vulkan device runs a workgroup of this size, and every subgroup size divides it.
-enum { THREADS = 128 };
+// Every Vulkan device runs a workgroup of 128, and every subgroup size divides it. On cooperative
+// matrices each subgroup needs shared memory, and none may have to wait for another.
+static int workgroup_size(const cm_user_kernel *kernel) {
+    return kernel->tier == CM_TIER_COOPMAT ? cm_device_describe(kernel->device)->subgroup_size
+                                           : 128;
+}
 
 static void flatten(const cm_view *view, cm_layout *out_layout) {
     cm_layout_begin(out_layout, 1);
@@ -32,7 +36,7 @@ void cm_user_layouts(const cm_user_arguments *arguments, cm_user_layout *out_lay
 static cm_status describe(const cm_user_kernel *kernel, const cm_user_arguments *arguments,
                           int threads, cm_launch *launch) {
     cm_launch_begin(launch, kernel->device, "user/kernel.comp", kernel->name, kernel->tier,
-                    THREADS);
+                    workgroup_size(kernel));
     cm_define_source(launch, kernel->source, kernel->digest);
     for (int i = 0; i < arguments->count; i++) {
         const cm_view *view = arguments->arrays[i];
@@ -78,5 +82,5 @@ cm_status cm_user_kernel_run(const cm_user_kernel *kernel, const cm_user_argumen
                              int threads, double cost) {
     cm_launch launch;
     CM_TRY(describe(kernel, arguments, threads, &launch));
-    return cm_launch_run(&launch, CM_CEIL_DIV((int64_t)threads, THREADS), cost * threads);
+    return cm_launch_run(&launch, CM_CEIL_DIV((int64_t)threads, launch.workgroup_size), cost * threads);
 }
