@@ -20,8 +20,9 @@ void OWN(_multiply)(const int inputs, const bool has_bias, address weights, addr
     FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0);
     if (has_bias) bias = load_biases(biases, column);
     EACH_FRAGMENT OWN(_acc)[i] = bias;
+    FRAGMENT_B(f16) w;
     REPEAT(THREAD_STEPS, k, if (k * MMA_K < inputs) {
-        FRAGMENT_B(f16) w = load_weights(weights, inputs, column, k * MMA_K);
+        w = load_weights(weights, inputs, column, k * MMA_K);
         EACH_FRAGMENT OWN(_acc)[i] = coopMatMulAdd(OWN(_operands)[i][k], w, OWN(_acc)[i]);
     })
 }
@@ -47,10 +48,19 @@ void OWN(_take_block)(float x[THREAD_INPUTS], const int k) {
     subgroup_barrier();
 }
 
+// The matrix units give NaN a positive sign, so a maximum of the bits keeps it.
+float OWN(_activate_acc)(const int layer, float x) {
+#define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b) \
+    if (layer == id && IS(name, relu)) return intBitsToFloat(max(floatBitsToInt(x), 0));
+    THREAD_LAYERS
+#undef LAYER
+    return OWN(_activate)(layer, x);
+}
+
 void OWN(_keep_block)(const int layer, const int outputs, const int j) {
     int kept = outputs - j * BLOCK - int(gl_SubgroupInvocationID % 4) * 2;
     EACH_FRAGMENT {
-        WRITE_OUT(8, e, OWN(_acc)[i][e] = OWN(_activate)(layer, OWN(_acc)[i][e]))
+        WRITE_OUT(8, e, OWN(_acc)[i][e] = OWN(_activate_acc)(layer, OWN(_acc)[i][e]))
         OWN(_hidden)[i][j] = narrowed(OWN(_acc)[i]);
         if (outputs < (j + 1) * BLOCK)
             OWN(_hidden)[i][j] &= uvec2(keep_bytes(uvec4(~0u), 2 * kept).x,

@@ -3,12 +3,23 @@
 // if any); FAMILIES, a list of FAMILY(its function from mlp/thread.glsl, its array, its first slot,
 // its members); and for a bank MEMBERS and SLOTS (the array that gives each id's slot, if they
 // differ).
+bool JOIN(cm_finite_, FUNCTION)(float features[WIDTH]) {
+    bool finite = true;
+    UNROLL_TILE for (int k = 0; k < WIDTH; k++) finite = finite && !is_inf_or_nan(features[k]);
+    return finite;
+}
+
 void JOIN(cm_run_, FUNCTION)(int slot, float x[INPUTS], out float y[OUTPUTS]) {
 #ifdef ENCODER
     float features[WIDTH];
     ENCODER(x, features);
 #else
     float features[WIDTH] = x;
+#endif
+#if ON_MATRICES && CHECKS_OVERFLOW
+    // Asked before the call, so that the features need no registers during it. Without the ballot,
+    // compilers move the test to its use.
+    uint finite_lanes = subgroupBallot(JOIN(cm_finite_, FUNCTION)(features)).x;
 #endif
 #define FAMILY(function, array, first, members) \
     if (uint(slot - first) < members) function(args.arrays[array], slot - first, features, y); else
@@ -19,8 +30,12 @@ void JOIN(cm_run_, FUNCTION)(int slot, float x[INPUTS], out float y[OUTPUTS]) {
     bool overflows = false;
     UNROLL_TILE for (int k = 0; k < OUTPUTS; k++) overflows = overflows || is_inf_or_nan(y[k]);
     if (!overflows || slot < 0 || !cm_runs) return;
-    UNROLL_TILE for (int k = 0; k < WIDTH; k++) overflows = overflows && !is_inf_or_nan(features[k]);
-    if (overflows) report(args.record, FLOAT16_OVERFLOW);
+#if ON_MATRICES
+    bool finite = (finite_lanes >> gl_SubgroupInvocationID & 1) != 0;
+#else
+    bool finite = JOIN(cm_finite_, FUNCTION)(features);
+#endif
+    if (finite) report(args.record, FLOAT16_OVERFLOW);
 #endif
 }
 
