@@ -79,7 +79,7 @@ OVERLOAD void put(f64 *to, double x) { *to = x; }
 
 #if IS_CPU && IS_USERS && !defined MATRIX_TIER
 // A CPU driver keeps the arrays of all a workgroup's threads on one stack, which would overflow.
-// A user's threads have no barriers, so one work-item runs them in turn.
+// Without matrices, a user's threads have no barriers, so one work-item runs them in turn.
 #define WORK_ITEMS 1
 #define THREAD thread
 #define BEGIN_KERNEL for (uint thread = 0; thread < THREADS; thread++) {

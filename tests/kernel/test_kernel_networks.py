@@ -9,6 +9,7 @@ import coopml as cm
 import reference
 from coopml import nn, optim
 from launches import more_on_a_gpu
+from processes import run_isolated
 from reference import assert_within, normal, random_layers
 
 pytestmark = pytest.mark.one_tier_on_a_cpu
@@ -41,6 +42,28 @@ def answer(tier, x, layers, activation="relu", last=None, dtype=np.float16):
     return reference.mlp(*options), reference.mlp_bound(*options, half_sums=tier == "coopvec")
 
 
+def tier_of_calls(cap):
+    """The tier of a kernel that calls a float16 network."""
+    device = cm.get_device()
+    if cap == "portable" or (device.api == "opencl" and device.vendor != "NVIDIA"):
+        return "portable"
+    return "coopvec" if cap == "coopvec" else "coopmat"
+
+
+@pytest.fixture
+def on_matrices():
+    if "coopmat" not in cm.get_device().tiers or tier_of_calls("coopmat") != "coopmat":
+        pytest.skip("a kernel's networks do not run on cooperative matrices")
+    with cm.max_tier("coopmat"):
+        yield
+
+
+def spoil_plain_arithmetic(net):
+    """Zeroes the first block of the weights' plain copy, so that only the matrix units are right."""
+    (family,), _ = net._families_on(cm.get_device())
+    family.memory().reshape(family.members, -1)[:, :256] = 0
+
+
 @pytest.mark.parametrize(
     ("widths", "activation", "last", "dtype"),
     more_on_a_gpu(
@@ -62,8 +85,8 @@ def test_a_network_is_a_function(tier, widths, activation, last, dtype):
         y = run(x)
     assert_within(y, *answer(tier, x, layers, activation, last, dtype))
     if max(widths) <= 128:
-        vectors = tier == "coopvec" and dtype == np.float16
-        assert [each.tier for each in profile.kernels] == ["coopvec" if vectors else "portable"]
+        expected = tier_of_calls(tier) if dtype == np.float16 else "portable"
+        assert [each.tier for each in profile.kernels] == [expected]
 
 
 def test_networks_under_branches_and_loops(tier):
@@ -81,6 +104,66 @@ def test_networks_under_branches_and_loops(tier):
         assert_within(
             y[times::3], *answer(tier, x[times::3], cloth * times, None, None, np.float32)
         )
+
+
+def test_any_threads_may_make_a_call(tier):
+    """Each 64 threads leave, loop and choose members in a way of their own."""
+    members = [random_layers([3, 20, 3], seed) for seed in (1, 2)]
+    bank = nn.MLPBank([nn.MLP.from_weights(layers, dtype=cm.float16) for layers in members])
+    ways, lanes = np.divmod(np.arange(6 * 64 + 5, dtype=np.int32), 64)
+    trips = np.choose(ways, [1, 2, 1 + lanes % 2, lanes % 7 > 0, 1, lanes < 32, 2]).astype(np.int32)
+    ids = np.where(ways == 4, lanes % 5 == 0, ways % 2).astype(np.int32)
+    call = """
+        if (trips[i] == 0) return;
+        // The update keeps the threads past the last one out of the body.
+        while (done[i]++ < trips[i]) bank(ids[i], x, y);
+    """
+    x, done = normal((len(ids), 3)), cm.zeros(len(ids), cm.int32)
+    y = calling(call, 3, 3, {"bank": bank})(x, trips=trips, ids=ids, done=done).numpy()
+    np.testing.assert_array_equal(done.numpy(), trips + (trips > 0))
+    for number, layers in enumerate(members):
+        rows = (ids == number) & (trips > 0)
+        assert_within(y[rows], *answer(tier, x[rows], layers))
+
+
+def check_matrix_units(widths, activation):
+    layers, x = random_layers(widths), normal((37, widths[0]))
+    x[5, 0], x[6, 1] = np.nan, np.inf
+    net = nn.MLP.from_weights(layers, activation, dtype=cm.float16)
+    spoil_plain_arithmetic(net)
+    # Some threads do not need the call, and the last subgroup is not full.
+    call = "y[0] = 0; if (cm_should_call(i % 3 != 1)) net(x, y);"
+    y = calling(call, widths[0], widths[-1], {"net": net})(x).numpy()
+    assert np.isnan(y[5]).all()
+    rows = np.isfinite(x).all(axis=1) & (np.arange(len(x)) % 3 != 1)
+    assert_within(y[rows], *answer("coopmat", x[rows], layers, activation))
+    if activation == "sigmoid":  # It saturates, and the padding's NaN must not spread.
+        assert np.isfinite(y[6]).all()
+
+
+NARROW = [([19, 21, 35, 18], "relu"), ([3, 21, 2], "sigmoid")]
+WIDE = [([40, 64, 64, 64, 9], "hardswish"), ([96, 70, 90], "leaky_relu"), ([128] * 3, "relu")]
+
+
+@pytest.mark.parametrize(("widths", "activation"), more_on_a_gpu(NARROW[1:], NARROW[:1] + WIDE))
+def test_whole_subgroups_and_the_last_use_the_matrix_units(on_matrices, widths, activation):
+    check_matrix_units(widths, activation)
+
+
+@pytest.mark.needs("opencl")
+@pytest.mark.parametrize(("widths", "activation"), NARROW)
+def test_calls_on_stand_in_matrices(widths, activation):
+    if cm.get_device().kind != "cpu":
+        pytest.skip("the stand-in is for CPU drivers")
+    run_isolated(check_matrix_units, widths, activation, debug="stand_in=2")
+
+
+def test_threads_past_the_last_have_no_effect(on_matrices):
+    net = nn.MLP.from_weights([(np.ones((1, 1)), None)], dtype=cm.float16)
+    body = "float y[1]; net(float[](x[i]), y); out[i] = y[0]; out[gl_WorkGroupID.x + 5] = 1.0;"
+    out = cm.zeros(8, cm.float32)
+    cm.Kernel(body, {"net": net}, debug=True)(3, x=np.float32([2, 3, 4]), out=out)
+    assert out.tolist() == [2, 3, 4, 0, 0, 1, 0, 0]
 
 
 @pytest.mark.parametrize("hidden", more_on_a_gpu([[16, 5, 16, 5]], [[16] * 4, [64, 64, 128, 1]]))

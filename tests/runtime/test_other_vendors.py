@@ -261,7 +261,7 @@ def use_own_kernels():
     cm.Kernel(body, debug=True)(9, sums=cm.empty(9, cm.float32), gain=2.0, **arrays)
 
 
-def call_networks_in_own_kernels():
+def call_networks_in_own_kernels(exported=True):
     shapes = [([3, 32, 32, 3], "relu"), ([3, 100, 3], "gelu"), ([3, 32, 32, 3], "relu")]
     grid = nn.Composite(nn.HashGrid(2, 2, log2_size=8), nn.Frequency(1))
     networks = {
@@ -271,7 +271,7 @@ def call_networks_in_own_kernels():
     }
     header, calls = "", "bank(i, v, v); if (v[0] > 0) encoded(v, v); else exact(v, v);"
     arrays = {"x": cm.empty(3, cm.float32)}
-    if "coopvec" in cm.get_device().tiers:
+    if exported and "coopvec" in cm.get_device().tiers:
         source, weights = nn.MLP([3, 20, 20, 3], ["relu", "tanh"]).to_glsl(cooperative=True)
         header, calls = f"#define network_WEIGHTS weights\n{source}", f"{calls} network(v, v);"
         arrays["weights"] = np.frombuffer(weights, np.uint32)
@@ -291,7 +291,10 @@ def use_everything(seed, portable):
         use_vectors()
     if portable or "coopvec" in cm.get_device().tiers:
         use_banks([[20, 40, 20]] * 2)
-        call_networks_in_own_kernels()
+    call_networks_in_own_kernels()
+    if "coopvec" in cm.get_device().tiers:
+        with cm.max_tier("coopmat"):
+            call_networks_in_own_kernels(exported=False)
     if portable:
         with cm.max_tier("portable"):
             train_networks()

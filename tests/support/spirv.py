@@ -12,6 +12,7 @@ _CAPABILITIES = {
     "GroupNonUniformShuffle": [
         "cooperativeMatrix"
     ],  # Asked of the driver, and all of these have it.
+    "GroupNonUniformBallot": ["cooperativeMatrix"],
     "GroupNonUniformArithmetic": ["cooperativeVector"],  # That tier asks for these two.
     "GroupNonUniformVote": ["cooperativeVector"],
     "ReplicatedCompositesEXT": ["shaderReplicatedComposites"],

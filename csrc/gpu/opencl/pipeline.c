@@ -173,7 +173,9 @@ static cm_status build_from_source(const cm_launch *launch, cl_program *out_prog
 cm_status cm_opencl_build(const cm_launch *launch, cm_pipeline **out_pipeline) {
     cm_pipeline *pipeline = cm_calloc(1, sizeof *pipeline);
     if (!pipeline) return cm_no_host_memory();
-    bool in_turn = launch->source && launch->device->info.kind == CM_CPU; // as prelude.cl has it
+    // As prelude.cl has it.
+    bool in_turn =
+        launch->source && launch->device->info.kind == CM_CPU && launch->tier == CM_TIER_PORTABLE;
     pipeline->threads = in_turn ? 1 : (size_t)launch->workgroup_size;
     cl_program program = NULL;
     size_t size;

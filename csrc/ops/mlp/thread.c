@@ -4,6 +4,7 @@
 
 enum {
     CHUNK = 16,                  // bytes in a unit of shared memory
+    WIDEST_IN_REGISTERS = 96,    // a wider one spills
     MOST_IN_REGISTERS = 1 << 15, // weights, whose products are all written out
     OPERAND_FRAGMENTS = 2,       // of rows, which share each load of weights
 };
@@ -18,7 +19,8 @@ bool cm_network_has_vectors(const cm_network *network) {
 
 // Written out for each register, any other activation would take too long to compile.
 static bool stays_in_registers(const cm_network *network) {
-    bool stays = network->order->in_quads && network->weight_count <= MOST_IN_REGISTERS;
+    bool stays = network->order->in_quads && cm_network_width(network) <= WIDEST_IN_REGISTERS &&
+                 network->weight_count <= MOST_IN_REGISTERS;
     for (const cm_packed_layer *layer = network->layers; layer < cm_last_layer(network); layer++)
         stays &= layer->activation <= CM_LEAKY_RELU || layer->activation == CM_HARDSWISH;
     return stays;
