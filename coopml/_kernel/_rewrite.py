@@ -92,7 +92,7 @@ class Rewriter:
         self.is_repeatable = not (
             text.extensions
             or any(word.startswith(("gl_Local", "gl_Subgroup", "subgroup")) for word in text.words)
-            or any(self._may_see_a_write(element) for element in elements)
+            or any(self._may_be_read_back(element) for element in elements)
         )
         for element in elements:
             self._element(element)
@@ -115,9 +115,9 @@ class Rewriter:
             pieces += [self._before.get(at, ""), self._out[at]]
         return " ".join(filter(None, pieces)) + '\n#line 1 "source"\n'
 
-    def _may_see_a_write(self, element: _Element) -> bool:
-        changes = element.array in self.written or element.array.is_aliased
-        return changes and self._text.words[element.last + 1] != "="
+    def _may_be_read_back(self, element: _Element) -> bool:
+        only_stores = self._text.words[element.last + 1] == "=" and not element.array.is_aliased
+        return element.array in self.written and not only_stores
 
     def _renamed(self, at: int) -> str:
         text = self._text

@@ -85,14 +85,13 @@ void run_tile(Tile tile) {
     if (run_vectors(tile, row) || place >= tile.end) return;
     // Again with float32 accumulators, and in so few registers that the usual path loses none.
     for (int k = unknown_zero(tile.weights); k < INPUTS; k++)
-        network_values[k] =
+        scratch_network_values[k] =
             CONVERT(f16, LOAD(X_T, args.x, row * args.row_stride + k * args.column_stride));
     network_plainly(tile.weights);
     bool overflows = false;
     for (int j = unknown_zero(tile.weights); j < OUTPUTS; j++) {
-        float y = CONVERT(f16, network_activate(DEPTH - 1, network_results[j]));
-        overflows = overflows || is_inf_or_nan(ends_in_exp() ? 0 : y) ||
-            is_inf_or_nan(network_results[j]);
+        float acc = scratch_network_results[j], y = CONVERT(f16, network_activate(DEPTH - 1, acc));
+        overflows = overflows || is_inf_or_nan(ends_in_exp() ? 0 : y) || is_inf_or_nan(acc);
         STORE(f16, args.y, row * OUTPUTS + j, y);
     }
     if (CHECKS_OVERFLOW != 0 && overflows && is_finite_row(row)) report(args.record, FLOAT16_OVERFLOW);

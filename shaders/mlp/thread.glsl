@@ -1,5 +1,5 @@
 // A network as a function of one thread, under any control flow:
-//   void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS])
+//   void NETWORK(address family, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS])
 // On cooperative vectors, accumulators are float16. A thread whose results are not all finite
 // starts again in plain arithmetic, so that NaN and infinity come out only where float32
 // accumulators give them. Cooperative matrices take only the calls that a whole subgroup makes.
@@ -7,9 +7,9 @@
 // It may be included once for each of several networks, and undefines all of these.
 // Defines: NETWORK; THREAD_T (its dtype); THREAD_INPUTS, THREAD_OUTPUTS, THREAD_WIDTH (the widest),
 // THREAD_DEPTH; THREAD_IN_BLOCKS (else weights are row-major); THREAD_SOFTMAX; THREAD_MEMBER_SIZE;
-// THREAD_VECTORS; THREAD_MATRICES (after user/subgroup.glsl); the list THREAD_LAYERS of LAYER(id,
-// id + 1, inputs, outputs, activation, bias, and in bytes: weights, biases, the vectors' weights,
-// their biases).
+// THREAD_VECTORS; THREAD_MATRICES (after user/subgroup.glsl), and then THREAD_TURNS (how many
+// members a subgroup may ask for); the list THREAD_LAYERS of LAYER(id, id + 1, inputs, outputs,
+// activation, bias, and in bytes: weights, biases, the vectors' weights, their biases).
 #include "mlp/blocks.glsl"
 #define OWN(name) JOIN(NETWORK, name)
 #define ROUNDED(x) CONVERT(THREAD_T, x)
@@ -22,7 +22,9 @@
 #define EACH_INPUT(k, zero, stride) [[unroll]] for (int k = 0; k < THREAD_WIDTH; k += stride)
 #endif
 
-float OWN(_values)[THREAD_WIDTH], OWN(_results)[THREAD_WIDTH];
+// By this prefix, the translator to OpenCL does not clear them in threads that never use them.
+#define SCRATCH(name) JOIN(scratch_, OWN(name))
+float SCRATCH(_values)[THREAD_WIDTH], SCRATCH(_results)[THREAD_WIDTH];
 
 float OWN(_activate)(const int layer, float x) {
 #define LAYER(id, next, inputs, outputs, name, bias, w, b, vector_w, vector_b) \
@@ -47,18 +49,18 @@ void OWN(_layer)(const int layer, const int inputs, const int outputs, const boo
                     : (first + j) * ROUND_UP(inputs, BLOCK) + k;
                 uvec4 w = load_bytes(advance(weights, at, SIZE(THREAD_T)), 16);
                 [[unroll]] for (int e = 0; e < PER_LOAD; e++) {
-                    float value = OWN(_values)[min(k + e, THREAD_WIDTH - 1)];
+                    float value = SCRATCH(_values)[min(k + e, THREAD_WIDTH - 1)];
                     if (k + e < inputs) acc[j] += value * LANE(THREAD_T, w, e);
                 }
             }
         }
         UNROLL_TILE for (int j = 0; j < AT_ONCE; j++)
             if (first + j < outputs)
-                OWN(_results)[first + j] = layer == THREAD_DEPTH - 1
+                SCRATCH(_results)[first + j] = layer == THREAD_DEPTH - 1
                     ? acc[j] : ROUNDED(OWN(_activate)(layer, acc[j]));
     }
     if (layer == THREAD_DEPTH - 1) return;
-    EACH_INPUT(k, zero, 1) if (k < outputs) OWN(_values)[k] = OWN(_results)[k];
+    EACH_INPUT(k, zero, 1) if (k < outputs) SCRATCH(_values)[k] = SCRATCH(_results)[k];
 }
 
 void OWN(_plainly)(address memory) {
@@ -116,24 +118,25 @@ void OWN(_finish)(inout float y[THREAD_OUTPUTS]) {
 #endif
 }
 
-void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
-    memory = advance(memory, member, THREAD_MEMBER_SIZE);
+void NETWORK(address family, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
+    address memory = advance(family, member, THREAD_MEMBER_SIZE);
 #if THREAD_VECTORS
     if (!OWN(_try_vectors)(memory, x, y))
 #elif THREAD_MATRICES
-    if (whole_subgroup_calls(member)) OWN(_on_matrices)(memory, x, y);
+    if (whole_subgroup_calls(member, THREAD_TURNS)) OWN(_in_turns)(family, member, x, y);
     else
 #endif
     {
-        UNROLL_TILE for (int k = 0; k < THREAD_INPUTS; k++) OWN(_values)[k] = ROUNDED(x[k]);
+        UNROLL_TILE for (int k = 0; k < THREAD_INPUTS; k++) SCRATCH(_values)[k] = ROUNDED(x[k]);
         OWN(_plainly)(memory);
-        EACH_OUTPUT y[j] = OWN(_results)[j];
+        EACH_OUTPUT y[j] = SCRATCH(_results)[j];
     }
     OWN(_finish)(y);
 }
 
 #undef ROUNDED
 #undef OWN
+#undef SCRATCH
 #undef EACH_INPUT
 #undef EACH_OUTPUT
 #undef NETWORK
@@ -147,4 +150,5 @@ void NETWORK(address memory, int member, float x[THREAD_INPUTS], out float y[THR
 #undef THREAD_MEMBER_SIZE
 #undef THREAD_VECTORS
 #undef THREAD_MATRICES
+#undef THREAD_TURNS
 #undef THREAD_LAYERS

@@ -1,7 +1,6 @@
 // The part of thread.glsl in which a whole subgroup runs its threads' rows on cooperative matrices,
-// with float32 accumulators. It defines a function that gives the last layer's pre-activations:
-//   void OWN(_on_matrices)(address memory, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS])
-// Computed padding is cleared after each layer: think of an infinite input times a zero weight.
+// with float32 accumulators. Its entry is OWN(_in_turns). Computed padding is cleared after each
+// layer: think of an infinite input times a zero weight.
 //
 // Defines, and undefines: THREAD_IN_REGISTERS (fragments have the layout of quads.comp);
 // THREAD_FRAGMENTS (of rows, at a time); THREAD_STEPS (fragments across the widest layer);
@@ -91,12 +90,13 @@ void OWN(_matrix_layer)(const int layer, const int inputs, const int outputs, co
 // place of its inputs. Each thread then activates and narrows its own row.
 void OWN(_matrix_layer)(const int layer, const int inputs, const int outputs, const bool has_bias,
                         address weights, address biases, inout float y[THREAD_OUTPUTS]) {
+    int zero = unknown_zero(weights);
     subgroup_barrier();
     [[dont_unroll]] for (int row = 0; row < SUBGROUP_SIZE; row += THREAD_FRAGMENTS * MMA_M) {
         REPEAT(THREAD_STEPS, k, if (k * MMA_K < inputs)
             EACH_FRAGMENT coopMatLoad(OWN(_operands)[i][k], FRAGMENT_AT(row, k * MMA_K / 8)))
         subgroup_barrier();
-        [[dont_unroll]] for (int column = unknown_zero(weights); column < outputs; column += MMA_N) {
+        [[dont_unroll]] for (int column = zero; column < outputs; column += MMA_N) {
             OWN(_multiply)(inputs, has_bias, weights, biases, column & -MMA_N);
             EACH_FRAGMENT coopMatStore(OWN(_acc)[i], FRAGMENT_AT(row, column / 4));
         }
@@ -104,14 +104,15 @@ void OWN(_matrix_layer)(const int layer, const int inputs, const int outputs, co
     subgroup_barrier();
     if (layer == THREAD_DEPTH - 1) {
         EACH_OUTPUT y[j] = uintBitsToFloat(staged[OWN_ROW + j / 4][j % 4]);
+        subgroup_barrier();  // The next network's rows may have another pitch.
         return;
     }
-    [[dont_unroll]] for (int chunk = unknown_zero(weights); 8 * chunk < ROUND_UP(outputs, BLOCK);
-                         chunk++) {
+    [[dont_unroll]] for (int chunk = zero; 8 * chunk < ROUND_UP(outputs, BLOCK); chunk++) {
         uvec4 words;
         WRITE_OUT(2, n, vec4 acc = uintBitsToFloat(staged[OWN_ROW + 2 * chunk + n]);
                   WRITE_OUT(4, e, acc[e] = OWN(_activate)(layer, acc[e]))
-                  words[2 * n] = pack_pair(acc.x, acc.y); words[2 * n + 1] = pack_pair(acc.z, acc.w))
+                  words[2 * n] = pack_pair(acc.x, acc.y);
+                  words[2 * n + 1] = pack_pair(acc.z, acc.w))
         if (outputs % BLOCK != 0) words = keep_bytes(words, 2 * (outputs - 8 * chunk));
         staged[OWN_ROW + chunk] = words;
     }
@@ -130,6 +131,19 @@ void OWN(_on_matrices)(address memory, float x[THREAD_INPUTS], out float y[THREA
                        advance(memory, b, 1), y);
     THREAD_LAYERS
 #undef LAYER
+}
+
+// Gives the last layer's pre-activations. Each member that is asked for runs all the rows, and a
+// thread keeps what its own one gives.
+void OWN(_in_turns)(address family, int member, float x[THREAD_INPUTS],
+                    out float y[THREAD_OUTPUTS]) {
+    uint waiting = ALL_LANES;
+    do {
+        int chosen = next_member(member, waiting);
+        float z[THREAD_OUTPUTS];
+        OWN(_on_matrices)(advance(family, chosen, THREAD_MEMBER_SIZE), x, z);
+        EACH_OUTPUT y[j] = mix(y[j], z[j], THREAD_TURNS == 1 || member == chosen);
+    } while (THREAD_TURNS > 1 && waiting != 0);
 }
 
 #undef OWN_ROW

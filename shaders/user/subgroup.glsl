@@ -6,12 +6,22 @@
 // A row for each thread, which is the only one to touch it between products.
 shared uvec4 staged[SUBGROUP_SIZE * STAGED_PITCH];
 
-// Whether all threads of the subgroup are here together, and ask for the same member of a family.
+const uint ALL_LANES = ~0u >> 32 - SUBGROUP_SIZE;
+
+// The member of a family that the first waiting thread asks for. All who ask for it stop waiting.
+int next_member(int member, inout uint waiting) {
+    int chosen = subgroupShuffle(member, findLSB(waiting));
+    waiting &= ~subgroupBallot(member == chosen).x;
+    return chosen;
+}
+
+// Whether all threads of the subgroup are here together, and ask for at most so many members.
 // Those that have returned, taken another branch or not yet reconverged are missing from a ballot.
-bool whole_subgroup_calls(int member) {
-    const uint ALL = ~0u >> 32 - SUBGROUP_SIZE;
-    if (subgroupBallot(true).x != ALL) return false;
-    return subgroupBallot(member == subgroupShuffle(member, 0)).x == ALL;
+bool whole_subgroup_calls(int member, const int most_members) {
+    uint waiting = subgroupBallot(true).x;
+    if (waiting != ALL_LANES) return false;
+    for (int turn = 0; turn < most_members && waiting != 0; turn++) next_member(member, waiting);
+    return waiting == 0;
 }
 
 uint pack_pair(float low, float high) {

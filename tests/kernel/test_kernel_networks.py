@@ -59,7 +59,7 @@ def on_matrices():
 
 
 def spoil_plain_arithmetic(net):
-    """Zeroes the first block of the weights' plain copy, so that only the matrix units are right."""
+    """Zeroes a block of the weights' plain copy, so that only the matrix units are right."""
     (family,), _ = net._families_on(cm.get_device())
     family.memory().reshape(family.members, -1)[:, :256] = 0
 
@@ -108,11 +108,11 @@ def test_networks_under_branches_and_loops(tier):
 
 def test_any_threads_may_make_a_call(tier):
     """Each 64 threads leave, loop and choose members in a way of their own."""
-    members = [random_layers([3, 20, 3], seed) for seed in (1, 2)]
+    members = [random_layers([3, 20, 3], seed) for seed in range(5)]
     bank = nn.MLPBank([nn.MLP.from_weights(layers, dtype=cm.float16) for layers in members])
     ways, lanes = np.divmod(np.arange(6 * 64 + 5, dtype=np.int32), 64)
     trips = np.choose(ways, [1, 2, 1 + lanes % 2, lanes % 7 > 0, 1, lanes < 32, 2]).astype(np.int32)
-    ids = np.where(ways == 4, lanes % 5 == 0, ways % 2).astype(np.int32)
+    ids = np.where(ways == 4, lanes % 5, (ways == 1) * (lanes % 3)).astype(np.int32)
     call = """
         if (trips[i] == 0) return;
         // The update keeps the threads past the last one out of the body.
@@ -156,6 +156,16 @@ def test_calls_on_stand_in_matrices(widths, activation):
     if cm.get_device().kind != "cpu":
         pytest.skip("the stand-in is for CPU drivers")
     run_isolated(check_matrix_units, widths, activation, debug="stand_in=2")
+
+
+def test_a_subgroup_runs_a_few_members_in_turn(on_matrices):
+    members = [random_layers([3, 2], seed) for seed in range(5)]
+    bank = nn.MLPBank([nn.MLP.from_weights(layers, dtype=cm.float16) for layers in members])
+    spoil_plain_arithmetic(bank)
+    x, ids = normal((70, 3)), np.arange(70, dtype=np.int32) % 4 + 1
+    y = calling("bank(ids[i], x, y);", 3, 2, {"bank": bank})(x, ids=ids).numpy()
+    for number in range(1, 5):
+        assert_within(y[ids == number], *answer("coopmat", x[ids == number], members[number]))
 
 
 def test_threads_past_the_last_have_no_effect(on_matrices):

@@ -2,6 +2,8 @@
 //
 // OpenCL C has no variables at file scope, so the kernel declares them, and every function takes
 // pointers to all of them. Once the functions are inlined, nothing is left of that.
+#include <string.h>
+
 #include "gpu/opencl/module.h"
 
 enum { DEEPEST_LOOP = 64, MOST_PRIVATE_BYTES = 1 << 21 };
@@ -76,15 +78,17 @@ static void emit_switch(const body *own, cm_instruction at) {
 
 // ---- Functions ----
 
-// A compiler may make anything of a program that reads an unset variable, so all start as zeros.
+// A compiler may make anything of a program that reads an unset variable, so all start as zeros,
+// but those of coopml's whose names promise that they are written first.
 static void declare_variable(cm_module *module, cm_instruction variable) {
     uint32_t type = cm_type_of(module, variable[2])[3];
     module->private_bytes += cm_size_of(module, cm_definition(module, type));
-    cm_emit(module, cm_is_global(variable) ? "$t g$u = " : "$t v$u = ", type, variable[2]);
+    cm_emit(module, cm_is_global(variable) ? "$t g$u" : "$t v$u", type, variable[2]);
+    const char *name = module->ids[variable[2]].name ?: "";
     if (cm_word_count(variable) > 4)
-        cm_emit(module, "$v;\n", variable[4]);
+        cm_emit(module, " = $v;\n", variable[4]);
     else
-        cm_emit(module, "{0};\n");
+        cm_emit(module, strstr(name, "scratch_") == name ? ";\n" : " = {0};\n");
 }
 
 static void declare_result(cm_module *module, cm_instruction at) {

@@ -7,6 +7,8 @@ enum {
     WIDEST_IN_REGISTERS = 96,    // a wider one spills
     MOST_IN_REGISTERS = 1 << 15, // weights, whose products are all written out
     OPERAND_FRAGMENTS = 2,       // of rows, which share each load of weights
+    MOST_TURNS = 4,              // members of a family that a subgroup runs in turn
+    MOST_KEPT = 32,              // inputs and outputs, which stay in registers between turns
 };
 
 const cm_view *cm_network_memory(const cm_network *network) {
@@ -54,6 +56,8 @@ static void define_matrices(cm_launch *launch, const cm_network *network, int pi
     cm_define(launch, "THREAD_STEPS", (int)cm_padded(cm_network_width(network)) / shape->k);
     cm_define(launch, "THREAD_PITCH", pitch);
     cm_define(launch, "THREAD_MATRIX_COPY", 2 * (int)network->weight_count);
+    int64_t kept = network->layers[0].inputs + cm_last_layer(network)->outputs;
+    cm_define(launch, "THREAD_TURNS", CM_MIN(network->members, kept <= MOST_KEPT ? MOST_TURNS : 1));
 }
 
 static void define_layers(cm_launch *launch, const cm_network *network) {

@@ -82,5 +82,6 @@ cm_status cm_user_kernel_run(const cm_user_kernel *kernel, const cm_user_argumen
                              int threads, double cost) {
     cm_launch launch;
     CM_TRY(describe(kernel, arguments, threads, &launch));
-    return cm_launch_run(&launch, CM_CEIL_DIV((int64_t)threads, launch.workgroup_size), cost * threads);
+    return cm_launch_run(&launch, CM_CEIL_DIV((int64_t)threads, launch.workgroup_size),
+                         cost * threads);
 }
