@@ -3,6 +3,11 @@
 #include "mlp/blocks.glsl"
 #include "mlp/fragments.glsl"
 
+// lavapipe's subgroup is one vector of the CPU, and real barriers triple its time to compile.
+#if IS_CPU && SUBGROUP_SIZE < 32
+#define subgroup_barrier subgroupMemoryBarrierShared
+#endif
+
 // A row for each thread, which is the only one to touch it between products.
 shared uvec4 staged[SUBGROUP_SIZE * STAGED_PITCH];
 
