@@ -7,9 +7,10 @@
 static const char switches[] =
     // Lower a limit.
     " max_groups max_push max_blocks budget first_budget max_kernels max_cache_bytes max_subgroups"
+    " registers"
     // Hide a feature, or offer the least that Vulkan allows.
     " no_float16 no_int64 no_float64 no_small_storage no_small_integers no_float_atomics no_quads"
-    " minimal"
+    " no_narrowing minimal"
     // Force a path, or prefer a matrix shape. `stand_in` gives any OpenCL device the coopmat tier,
     // and at 2 gives it to users' kernels too, whose threads must then stay together.
     " staging wide_index plain_fragments same_layouts vector_inference stand_in matrix_n matrix_k"
@@ -20,6 +21,8 @@ static const char switches[] =
     " reverse no_barriers uuids preferred"
     // Pose as other Vulkan drivers (vulkan/instance.c), or offer other memory (vulkan/memory.c).
     " drivers two_heaps"
+    // Run no kernel, and write down what the driver made of each (vulkan/assembly.c).
+    " dry_run"
     // Compile for another device, which these and cm_mimicked_facts describe.
     " mimic name architecture shape independence maxPushConstantsSize";
 

@@ -1,5 +1,6 @@
 // Describing and opening a device, and noticing when it is gone.
 #include <stdio.h>
+#include <string.h>
 
 #include "gpu/internal.h"
 
@@ -55,6 +56,12 @@ const char *cm_vendor_name(uint32_t pci_id) {
 
 void cm_finish_description(cm_device *device, bool rounds_float16, const char *note) {
     cm_device_info *info = &device->info;
+    // The tiles were sized for NVIDIA's own compiler. Others need some of their 256 in reserve.
+    bool is_nvidias = strcmp(info->vendor, "NVIDIA") == 0 && !strstr(info->driver, "NVK");
+    int registers = is_nvidias || info->kind == CM_CPU   ? CM_MOST_REGISTERS
+                    : strcmp(info->vendor, "Intel") == 0 ? 128
+                                                         : 192;
+    info->registers = (int)cm_debug_option("registers", registers);
     info->max_push_constants = (int)cm_debug_option("max_push", info->max_push_constants);
     info->max_workgroups = (uint32_t)cm_debug_option("max_groups", info->max_workgroups);
     device->max_blocks = (uint32_t)cm_debug_option("max_blocks", device->max_blocks);
@@ -65,9 +72,9 @@ void cm_finish_description(cm_device *device, bool rounds_float16, const char *n
     snprintf(device->feature_defines, sizeof device->feature_defines,
              "#define HAS_FLOAT16 %d\n#define HAS_FLOAT16_ROUNDING %d\n#define HAS_INT64 %d\n"
              "#define HAS_FLOAT64 %d\n#define HAS_STORAGE8 %d\n#define HAS_STORAGE16 %d\n"
-             "#define IS_CPU %d\n#define MAY_SPLIT_FMA %d\n%s\n",
+             "#define IS_CPU %d\n#define REGISTERS %d\n#define MAY_SPLIT_FMA %d\n%s\n",
              info->float16, rounds_float16, info->int64, info->float64, info->storage8,
-             info->storage16, info->kind == CM_CPU,
+             info->storage16, info->kind == CM_CPU, info->registers,
              cm_debug_option("split_fma", device->may_split_fma) != 0, note);
 }
 

@@ -21,6 +21,7 @@ typedef enum {
     CM_TIER_COOPVEC,
     CM_TIER_WARPGROUP
 } cm_tier;
+enum { CM_MOST_REGISTERS = 256 };
 enum { CM_TIER_COUNT = CM_TIER_WARPGROUP + 1, CM_MAX_DEVICES = 64, CM_MAX_MATRIX_SHAPES = 64 };
 extern const char *const cm_tier_names[CM_TIER_COUNT];
 
@@ -101,10 +102,12 @@ typedef struct {
     bool storage8, storage16;           // loads and stores of that many bits
     bool float_atomics;                 // atomic additions to float32 in buffers
 
-    bool shuffles;    // a subgroup's threads can exchange values
-    bool data_centre; // its matrix units are many times faster than its plain arithmetic
+    bool shuffles;     // a subgroup's threads can exchange values
+    bool runs_nothing; // it only compiles kernels, for the tests
+    bool data_centre;  // its matrix units are many times faster than its plain arithmetic
 
     int subgroup_size; // exact on the matrix tiers
+    int registers;     // of 32 bits, that a thread can count on before its compiler spills
     int max_workgroup_size;
     int max_shared_memory;
     int reserved_shared_memory; // taken from the above by workgroup-scope matrices

@@ -206,7 +206,7 @@ static int64_t largest_piece(const cm_command *command) {
 
 cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_access *accesses) {
     const cm_device *device = command->device;
-    if (device->mimics) return CM_OK;
+    if (device->info.runs_nothing) return CM_OK;
     cm_buffer *spilled = NULL;
     if (command->marks.record) {
         uint64_t address = cm_check_record_address(device);

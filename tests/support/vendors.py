@@ -66,9 +66,15 @@ _FLOAT_ATOMICS = _having("shaderBufferFloat32AtomicAdd")
 _BFLOAT16 = _having("shaderBFloat16Type", "shaderBFloat16CooperativeMatrix")
 _DENORMALS = _float_controls("DenormPreserve", 16, 32, 64)
 
-_AMD = _DESKTOP | _FLOAT64 | _DENORMALS | _subgroups(32, 64, 64) | {"activeComputeUnitCount": 60}
+_AMD = (
+    _DESKTOP
+    | _FLOAT64
+    | _DENORMALS
+    | _subgroups(32, 64, 64)
+    | {"vendorID": 0x1002, "activeComputeUnitCount": 60}
+)
 _AMD_SHAPES = _shapes((16, 16, 16), "i8>i32", "f16>f16", "f16>f32")
-_INTEL = _DESKTOP | _BFLOAT16 | _DENORMALS | _limits(64, 1024, 256) | {"vendorID": 0x8086}
+_INTEL = _DESKTOP | _BFLOAT16 | _DENORMALS | _limits(48, 1024, 256) | {"vendorID": 0x8086}
 
 _NVIDIA = (
     _DESKTOP

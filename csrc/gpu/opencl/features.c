@@ -98,7 +98,7 @@ static void describe_tiers(cm_opencl *device) {
 
 // With the debug option mimic, its kernels are written for NVIDIA's `architecture`, and not run.
 static void mimic(cm_opencl *device) {
-    device->base.mimics = true;
+    device->base.mimics = device->base.info.runs_nothing = true;
     device->base.info.kind = CM_DISCRETE;
     device->base.info.vendor = "NVIDIA";
     device->writes_maps = true;

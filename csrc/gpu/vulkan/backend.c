@@ -198,6 +198,7 @@ static cm_status submit(cm_device *base) {
         .pSignalSemaphores = &device->timeline,
     };
     CM_TRY(CM_VULKAN(base, vkEndCommandBuffer, batch->commands));
+    if (base->info.runs_nothing) return CM_OK;
     return CM_VULKAN(base, vkQueueSubmit, device->queue, 1, &info, VK_NULL_HANDLE);
 }
 
@@ -205,6 +206,8 @@ static cm_status submit(cm_device *base) {
 
 static cm_status poll_batches(cm_device *base, uint64_t *out_ticket) {
     const cm_vulkan *device = cm_vulkan_of(base);
+    *out_ticket = base->stream.submitted;
+    if (base->info.runs_nothing) return CM_OK;
     CM_TRY(
         CM_VULKAN(base, vkGetSemaphoreCounterValue, device->handle, device->timeline, out_ticket));
     // Some drivers report a lost device by signalling the largest value.
@@ -228,6 +231,7 @@ static VkResult wait_for(const cm_vulkan *device, uint64_t ticket, double second
 }
 
 static cm_status wait_for_batch(cm_device *device, uint64_t ticket, double seconds) {
+    if (device->info.runs_nothing) return CM_OK;
     CM_TRY(cm_planned_status(device, "vkWaitSemaphores"));
     void *token = seconds ? cm_visit_begin(device) : NULL;
     VkResult result = wait_for(cm_vulkan_of(device), ticket, seconds);

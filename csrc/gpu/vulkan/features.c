@@ -8,7 +8,7 @@
 // The extensions that are present, and allowed by the configuration.
 typedef struct {
     bool vulkan13, coopmat, coopmat2, coopvec, bfloat16, float_atomics, portability;
-    bool nvidia_units, amd_units;
+    bool nvidia_units, amd_units, assembly;
 } extensions;
 
 #define PORTABILITY_SUBSET "VK_KHR_portability_subset"
@@ -47,6 +47,8 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
     out->portability = HAS(PORTABILITY_SUBSET);
     out->nvidia_units = HAS(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME);
     out->amd_units = HAS(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME);
+    out->assembly =
+        cm_debug_option("dry_run", 0) && HAS(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
 #undef HAS
     cm_free(list);
     return status;
@@ -91,6 +93,11 @@ static void link_features(cm_features *all, const extensions *has) {
     if (has->float_atomics) {
         LINK(all, float_atomics, SHADER_ATOMIC_FLOAT_FEATURES_EXT);
         all->extensions[all->extension_count++] = VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME;
+    }
+    if (has->assembly) {
+        LINK(all, assembly, PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
+        all->extensions[all->extension_count++] =
+            VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME;
     }
     if (has->portability) all->extensions[all->extension_count++] = PORTABILITY_SUBSET;
 }
@@ -145,6 +152,7 @@ static void choose_features(cm_vulkan *device, const extensions *has, bool mimic
     TAKE(replicated.shaderReplicatedComposites);
     TAKE(bfloat16.shaderBFloat16Type);
     TAKE(bfloat16.shaderBFloat16CooperativeMatrix);
+    TAKE(assembly.pipelineExecutableInfo);
 #undef TAKE
 }
 
@@ -198,7 +206,8 @@ static void describe_limits(cm_vulkan *device, const cm_properties *all) {
     const VkPhysicalDeviceLimits *limits = &all->core.properties.limits;
     cm_device_info *info = &device->base.info;
     info->subgroup_size = (int)all->v11.subgroupSize;
-    info->shuffles = all->v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+    const unsigned exchanges = VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_BALLOT_BIT;
+    info->shuffles = (all->v11.subgroupSupportedOperations & exchanges) == exchanges;
     info->max_workgroup_size =
         (int)CM_MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
     info->max_shared_memory = (int)limits->maxComputeSharedMemorySize;
@@ -307,7 +316,9 @@ static void describe_tiers(cm_vulkan *device, const cm_properties *all) {
         !features->v13.computeFullSubgroups || !info->float16 || !info->storage16 ||
         !(device->pins_subgroups || smallest == largest))
         return;
-    info->subgroup_size = (int)CM_MAX(smallest, CM_MIN(largest, 32));
+    // Intel's subgroups of any size have the same registers, so the smallest leave a thread most.
+    bool is_intel = strcmp(info->vendor, "Intel") == 0;
+    info->subgroup_size = (int)CM_MAX(smallest, CM_MIN(largest, is_intel ? 8 : 32));
 
     cm_list_matrix_shapes(device, false);
     if (!has_float16_shape(info, false)) return;
@@ -353,6 +364,7 @@ cm_status cm_device_inspect(cm_vulkan *device) {
     CM_TRY(find_extensions(device->physical, basic.apiVersion >= VK_API_VERSION_1_3 && !minimal,
                            &has));
     device->base.mimics = cm_debug_option("mimic", 0);
+    device->base.info.runs_nothing = device->base.mimics || cm_debug_option("dry_run", 0);
     choose_features(device, &has, device->base.mimics);
     if (!device->features.v12.bufferDeviceAddress || !device->features.v12.timelineSemaphore ||
         !choose_queue(device))

@@ -1,5 +1,6 @@
 // From SPIR-V, or the disk cache, to a pipeline.
 #include <string.h>
+#include <time.h>
 
 #include "gpu/vulkan/vulkan.h"
 
@@ -44,6 +45,7 @@ static cm_status create_pipeline(const cm_launch *launch, const binary *code,
         .requiredSubgroupSize = (uint32_t)device->base.info.subgroup_size};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        .flags = device->features.assembly.pipelineExecutableInfo ? CM_KEEP_ASSEMBLY : 0,
         .stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
         .stage.pNext = matrices && device->pins_subgroups ? &subgroup : NULL,
         .stage.flags = matrices ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
@@ -57,9 +59,14 @@ static cm_status create_pipeline(const cm_launch *launch, const binary *code,
     cm_status status =
         CM_VULKAN(NULL, vkCreatePipelineCache, device->handle, &cached, NULL, &cache);
     if (status == CM_OK) {
+        clock_t start = clock();
         status = CM_VULKAN(NULL, vkCreateComputePipelines, device->handle, cache, 1, &info, NULL,
                            out_pipeline);
-        if (status == CM_OK && !code->driver_data) store(launch, code, cache);
+        if (status == CM_OK && info.flags)
+            status = cm_write_assembly(launch, *out_pipeline,
+                                       (double)(clock() - start) / CLOCKS_PER_SEC);
+        else if (status == CM_OK && !code->driver_data)
+            store(launch, code, cache);
         vkDestroyPipelineCache(device->handle, cache, NULL);
     }
     vkDestroyShaderModule(device->handle, info.stage.module, NULL);

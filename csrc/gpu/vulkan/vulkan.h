@@ -35,7 +35,8 @@ typedef struct {
     VkPhysicalDeviceShaderReplicatedCompositesFeaturesEXT replicated;
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
     VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics;
-    const char *extensions[8];
+    VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR assembly;
+    const char *extensions[16];
     uint32_t extension_count;
 } cm_features;
 
@@ -70,6 +71,14 @@ bool cm_was_listed(VkResult result);
     for (uint32_t i = 0; i < count; i++) list[i].sType = VK_STRUCTURE_TYPE_##type;                 \
     PFN_vkGetPhysicalDevice##name query = CM_INSTANCE_FUNCTION(vkGetPhysicalDevice##name);         \
     if (!query || !cm_was_listed(query((device)->physical, &count, list))) count = 0
+
+// ---- assembly.c ----
+
+// For a pipeline that was made with these flags, in so many seconds. Needs no lock.
+#define CM_KEEP_ASSEMBLY                                                                           \
+    (VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR |                                               \
+     VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR)
+cm_status cm_write_assembly(const cm_launch *launch, VkPipeline pipeline, double seconds);
 
 // ---- vectors.c ----
 

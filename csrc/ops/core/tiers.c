@@ -136,7 +136,7 @@ static cm_status test_kernels(cm_device *device, unsigned tiers, const char *nam
     cm_capture *capture = cm_begin_aside();
     cm_status status = multiply_pattern(device, tiers, found);
     cm_end_aside(capture);
-    if (status != CM_OK || cm_debug_option("mimic", 0)) return status; // a mimic runs nothing
+    if (status != CM_OK || cm_device_describe(device)->runs_nothing) return status;
 
     int64_t spoiled = cm_debug_option("wrong_tier", -1);
     if (spoiled >= 0 && tiers >> spoiled == 1) found[M - 1][N - 1]++;

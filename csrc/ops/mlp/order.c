@@ -67,7 +67,7 @@ static cm_status find_order(cm_device *device, cm_weight_order *out_order) {
     cm_status status = probe(device, shape, &probed);
     cm_end_aside(capture);
     CM_TRY(status);
-    out_order->by_thread = cm_debug_option("mimic", 0); // which runs nothing
+    out_order->by_thread = cm_device_describe(device)->runs_nothing;
     out_order->in_quads =
         out_order->by_thread && may_have_quads(shape) && cm_debug_option("same_layouts", 0);
 
