@@ -14,7 +14,7 @@
 #define PITCH(operand) (VECTORS(operand) | 1)
 #define LINES(operand) (operand == Q ? TILE_ROWS : TILE_KEYS)
 const int STAGE_SIZE = TILE_KEYS * (PITCH(K) + PITCH(V));
-shared uvec4 storage[MAX(STAGES * STAGE_SIZE, TILE_ROWS * PITCH(Q))];
+shared uvec4 storage[MAX(STAGES * STAGE_SIZE, REGISTERS > 128 ? TILE_ROWS * PITCH(Q) : 0)];
 
 int slot(const int operand, int stage, int line, int column) {
     return stage * STAGE_SIZE + (operand == V ? TILE_KEYS * PITCH(K) : 0) + line * PITCH(operand) +
@@ -38,26 +38,40 @@ uvec4 Q_in_flight[Q_LOADS], K_in_flight[K_LOADS], V_in_flight[V_LOADS];
     EACH_LOAD(operand, storage[slot(operand, stage, LINE_OF(operand), COLUMN_OF(operand))] = \
               IN_FLIGHT(operand))
 
-// The tile's lines of `source`, as FRAGMENT_A [ROW_FRAGMENTS][KEY_ITERATIONS].
-#define LOAD_TILE(fragments, source)                                    \
-    PREFETCH(Q, source, work.first_row)                                 \
-    STASH(Q, 0)                                                         \
-    barrier();                                                          \
-    EACH_FRAGMENT(REPEAT(KEY_ITERATIONS, d, {                           \
-        int at = slot(Q, 0, FIRST_ROW(i), d * MMA_K);                   \
-        coopMatLoad(fragments[i][d], storage, at, PITCH(Q), ROW_MAJOR); \
-    }))                                                                 \
+// A workgroup's own tile stays in its subgroups' fragments, or with few registers in shared memory.
+#if REGISTERS > 128
+#define DECLARE_TILE(tile) FRAGMENT_A(IN_T) tile[ROW_FRAGMENTS][KEY_ITERATIONS];
+#define LOAD_TILE(tile, source)                                    \
+    PREFETCH(Q, source, work.first_row)                            \
+    STASH(Q, 0)                                                    \
+    barrier();                                                     \
+    EACH_FRAGMENT(REPEAT(KEY_ITERATIONS, d, {                      \
+        int at = slot(Q, 0, FIRST_ROW(i), d * MMA_K);              \
+        coopMatLoad(tile[i][d], storage, at, PITCH(Q), ROW_MAJOR); \
+    }))                                                            \
     barrier();
+#define MULTIPLY_TILE(tile, lines) products[i] = coopMatMulAdd(tile[i][d], lines, products[i])
+#else
+#define DECLARE_TILE(tile) shared uvec4 tile[TILE_ROWS * PITCH(Q)];
+#define LOAD_TILE(tile, source)         \
+    PREFETCH(Q, source, work.first_row) \
+    EACH_LOAD(Q, tile[slot(Q, 0, LINE_OF(Q), COLUMN_OF(Q))] = IN_FLIGHT(Q))
+#define MULTIPLY_TILE(tile, lines)                                                   \
+    coopMatLoad(own, tile, slot(Q, 0, FIRST_ROW(i), d * MMA_K), PITCH(Q), ROW_MAJOR); \
+    products[i] = coopMatMulAdd(own, lines, products[i]);                            \
+    subgroup_barrier()
+#endif
 
 // The dot products of such a tile with MMA_N lines of a block, in the layout of `scores`.
 #define MULTIPLY_LINES(results, tile, operand, stage, j)                                 \
     FRAGMENT_C(f32) products[ROW_FRAGMENTS];                                             \
+    FRAGMENT_A(IN_T) own;                                                                \
     FRAGMENT_B(IN_T) lines;                                                              \
     EACH_FRAGMENT(products[i] = ZERO_ACC)                                                \
     REPEAT(KEY_ITERATIONS, d, {                                                          \
         int at = slot(operand, stage, j * MMA_N, d * MMA_K);                             \
         coopMatLoad(lines, storage, at, PITCH(operand), COLUMN_MAJOR);                   \
-        EACH_FRAGMENT(products[i] = coopMatMulAdd(tile[i][d], lines, products[i]))       \
+        EACH_FRAGMENT(MULTIPLY_TILE(tile, lines))                                        \
     })                                                                                   \
     EACH_FRAGMENT(hold(products[i]);                                                     \
                   EACH_HELD(HELD_ACC, results[i][h][j * HELD_ACC + e] = held[h][e]))
@@ -71,4 +85,5 @@ uvec4 Q_in_flight[Q_LOADS], K_in_flight[K_LOADS], V_in_flight[V_LOADS];
         int at = slot(operand, stage, iteration * MMA_K, j * MMA_N);                           \
         coopMatLoad(lines, storage, at, PITCH(operand), ROW_MAJOR);                            \
         EACH_FRAGMENT(accumulators[i][j] = coopMatMulAdd(factors[i], lines, accumulators[i][j])) \
+        if (REGISTERS <= 128) subgroup_barrier();                                              \
     })

@@ -5,7 +5,7 @@
 // those rows in registers: their queries, a block's scores, and the output's accumulators.
 #include "attention/blocks.glsl"
 
-FRAGMENT_A(IN_T) queries[ROW_FRAGMENTS][KEY_ITERATIONS];
+DECLARE_TILE(queries)
 
 void multiply_keys(int stage, const int j) { MULTIPLY_LINES(scores, queries, K, stage, j) }
 

@@ -12,7 +12,8 @@
 const int OWN_SCORED = BY_KEYS != 0 ? K : Q, OWN_WEIGHTED = BY_KEYS != 0 ? V : OUT;
 const int WALKED_SCORED = BY_KEYS != 0 ? Q : K, WALKED_WEIGHTED = BY_KEYS != 0 ? OUT : V;
 
-FRAGMENT_A(IN_T) scored[ROW_FRAGMENTS][KEY_ITERATIONS], weighted[ROW_FRAGMENTS][KEY_ITERATIONS];
+DECLARE_TILE(scored)
+DECLARE_TILE(weighted)
 float dweights[ROW_FRAGMENTS][HELD_ROWS][TILE_KEYS / 4];
 #define HELD(values) values[i][h][iteration * HELD_WEIGHTS + e]
 

@@ -41,6 +41,7 @@ void accumulate(Tile tile, int first, const bool ragged) {
     }
     UNROLL_TILE for (int n = 0; n < ITERATION_K; n += VECTOR) {
         int k = first + n;
+        if (REGISTERS <= 128 && ragged && k >= tile.k_end) break;  // This keeps the loads apart.
         READ_BLOCK(a, A, tile.row, TILE_M)
         [[unroll]] for (int j = 0; j < TILE_N; j++) [[unroll]] for (int d = 0; d < VECTOR; d++) {
             float centred = centred_code(codes[j], n + d);
@@ -76,7 +77,7 @@ void main() {
     [[unroll]] for (int i = 0; i < TILE_M; i++)
         [[unroll]] for (int j = 0; j < TILE_N; j++) acc[i][j] = acc_t(0);
     int k = tile.k_start + member * ITERATION_K;
-#if TEAM == THREADS
+#if TEAM == THREADS && REGISTERS > 128
     // Rows are long here, and two iterations at once keep more loads in flight.
     for (; k + (TEAM + 1) * ITERATION_K <= tile.k_end; k += 2 * TEAM * ITERATION_K) {
         accumulate(tile, k, false);

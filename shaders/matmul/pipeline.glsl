@@ -125,6 +125,22 @@ void walk(Tile tile) {
     }
     if (tile.k_start < last) prefetch_next(tile, last);
     barrier();
+#if REGISTERS <= 128
+    // Intel's compiler would hoist the reads of all iterations, and spill them.
+    [[dont_unroll]] for (int k = tile.k_start;; k += TILE_K) {
+        [[dont_unroll]] for (int at = 0; at < TILE_K; at += ITERATION_K) {
+            read_operands(0, at);
+            begin_iteration();
+            multiply_operands(0);
+            multiply_operands(1);
+        }
+        barrier();
+        if (k >= last) return;
+        stash_prefetched(0);
+        prefetch_next(tile, last);
+        barrier();
+    }
+#else
     read_operands(0, 0);
 
     int stage = 0;
@@ -148,4 +164,5 @@ void walk(Tile tile) {
     multiply_operands(0);
     multiply_operands(1);
     barrier();
+#endif
 }

@@ -32,6 +32,29 @@ float get_logit(int row, int column) {
     return uintBitsToFloat(activations[slot(row, column / 4)][column % 4]);
 }
 
+#if NARROWS
+void put_fragment(int row, int chunk, FRAGMENT_C(f32) acc) {
+    coopMatStore(as_matrix(narrowed(acc)), activations, slot(row, chunk), PITCH, ROW_MAJOR);
+}
+#else
+// Without float16 accumulators, the threads narrow a chunk each.
+const int FRAGMENT_CHUNKS = MMA_M * MMA_N / CHUNK, ACROSS = MMA_N / CHUNK;
+shared vec4 scratch[SUBGROUPS * 2 * FRAGMENT_CHUNKS];
+
+void put_fragment(int row, int chunk, FRAGMENT_C(f32) acc) {
+    int own = int(gl_SubgroupID) * 2 * FRAGMENT_CHUNKS;
+    coopMatStore(acc, scratch, own, MMA_N / 4, ROW_MAJOR);
+    subgroup_barrier();
+    for (int id = int(gl_SubgroupInvocationID); id < FRAGMENT_CHUNKS; id += SUBGROUP_SIZE) {
+        uvec4 bytes = uvec4(0);
+        [[unroll]] for (int e = 0; e < CHUNK; e++)
+            set_lane(bytes, 2, e, ENCODE(f16, scratch[own + 2 * id + e / 4][e % 4]));
+        put_chunk(row + id / ACROSS, chunk + id % ACROSS, bytes);
+    }
+    subgroup_barrier();
+}
+#endif
+
 // Computed padding is not zero: think of sigmoid, or of an infinite input times a zero weight.
 void clear_padding(const int outputs) {
     subgroup_barrier();
@@ -66,9 +89,7 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
             if (layer == SOFTMAX_LAYER)
                 coopMatStore(acc[i], activations, slot(i * MMA_M, column / 4), PITCH, ROW_MAJOR);
             else
-                coopMatStore(as_matrix(narrowed(acc[i])), activations,
-                             slot(i * MMA_M, column / CHUNK),
-                             PITCH, ROW_MAJOR);
+                put_fragment(i * MMA_M, column / CHUNK, acc[i]);
         }
     }
     if (outputs % BLOCK != 0 && layer != SOFTMAX_LAYER) clear_padding(outputs);

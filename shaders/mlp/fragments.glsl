@@ -1,5 +1,6 @@
 // What running and training a network on cooperative matrices share.
-// Defines: BY_THREAD (each thread's elements of a fragment of weights lie side by side);
+// Defines: NARROWS (there are float16 accumulators);
+// BY_THREAD (each thread's elements of a fragment of weights lie side by side);
 // SAME_LAYOUTS (float16 and float32 accumulators keep a thread's eight elements in the same
 // places).
 #include "core/matrices.glsl"

@@ -41,6 +41,12 @@ uvec4 load_run(index row, int column, const int length) {
 }
 
 // Shares `count` items out among the TEAM threads of which this is `member`, as `id`.
+// With few registers, the items' loads and addresses must not all be live at once.
+#if REGISTERS <= 128
+#define UNROLL_ITEMS [[dont_unroll]]
+#else
+#define UNROLL_ITEMS UNROLL_TILE
+#endif
 #define FOR_EACH_OF(count)                                             \
-    UNROLL_TILE for (uint first = 0; first < (count); first += TEAM)   \
+    UNROLL_ITEMS for (uint first = 0; first < (count); first += TEAM)  \
         if (id = first + member, (count) % TEAM == 0 || id < (count))

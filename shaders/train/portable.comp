@@ -1,33 +1,20 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// A training step in plain arithmetic. A thread owns PART_ROWS rows x 8 columns of every layer, and
-// adjacent threads take adjacent rows, so they read the same weights. For a weight gradient it
-// takes blocks of 8 inputs x a few outputs, over all ROWS rows, and adds them to the partial sums
-// in memory.
+// A training step in plain arithmetic. Adjacent threads read the same weights. For a weight
+// gradient, a thread takes blocks of 8 inputs x a few outputs.
 #define TEAM THREADS
 #define TEAM_ROWS ROWS
 #define TEAM_BARRIER barrier
 #include "train/step.glsl"
 
-const int ROW_THREADS = THREADS / (WIDTH / 8), PART_ROWS = ROWS / ROW_THREADS;
-// Pairs of outputs in a block. Narrow layers need small blocks to have enough of them.
-const int PAIRS = MAX(WIDTH / 32, 1);
-#define FOR_EACH_ROW [[unroll]] for (int i = 0; i < PART_ROWS; i++)
-#define FOR_EIGHT(e) [[unroll]] for (int e = 0; e < 8; e++)
-#define OWN_CHUNK int(gl_LocalInvocationIndex / ROW_THREADS)
-#define OWN(tile, chunk) tiles[tile][chunk][gl_LocalInvocationIndex % ROW_THREADS + i * ROW_THREADS]
-
-// A layer's inputs, and its outputs' gradients. The extra row spreads the chunks over the banks.
+// The extra row spreads the chunks over the banks.
 shared Packed tiles[2][WIDTH / 8][ROWS + 1];
-Packed kept[DEPTH + 1][PART_ROWS];
-float acc[PART_ROWS][8];
+#define TILE(tile, chunk, row) tiles[tile][chunk][row]
+#include "train/tiles.glsl"
 
-void put_chunk(int row, int chunk, Packed bytes) { tiles[0][chunk][row] = bytes; }
-Packed get_chunk(int row, int chunk) { return tiles[0][chunk][row]; }
-void put_kept(int layer) { FOR_EACH_ROW OWN(0, OWN_CHUNK) = kept[layer][i]; }
-void get_kept(int layer) { FOR_EACH_ROW kept[layer][i] = OWN(0, OWN_CHUNK); }
+// Pairs of outputs in a block. Narrow layers need small blocks to have enough of them.
+const int PAIRS = MAX(4 * WIDTH / THREADS, 1);
 
-// Accumulates the thread's part of inputs * weights.T, or going back, of gradients * weights.
 void multiply(int layer, const bool back) {
     int inputs = width_of(layer), outputs = width_of(layer + 1), own = 8 * OWN_CHUNK;
     [[dont_unroll]] for (int k = 0;
@@ -46,23 +33,6 @@ void multiply(int layer, const bool back) {
                 acc[i][back ? e : j] += UNPACK(x[i], back ? j : e) * UNPACK(w, e);
         }
     }
-}
-
-void forward(int layer) {
-    bool biased = has_bias(layer) && 8 * OWN_CHUNK < width_of(layer + 1);
-    FOR_EIGHT(e) {
-        float bias = biased ? LOAD(f32, biases_of(layer), 8 * OWN_CHUNK + e) : 0;
-        FOR_EACH_ROW acc[i][e] = bias;
-    }
-    multiply(layer, false);
-    barrier();
-    FOR_EACH_ROW {
-        Packed result;
-        PACK(result, activate(layer, acc[i][e]))
-        OWN(0, OWN_CHUNK) = kept[layer + 1][i] = result;
-        if (!keeps_output(layer)) PACK(kept[layer + 1][i], acc[i][e])
-    }
-    barrier();
 }
 
 // The chunk after the last input's stands for the bias, whose input is 1.
@@ -95,28 +65,9 @@ void add_block(int layer, int chunk, int first_pair) {
     }
 }
 
-void backward(int layer) {
-    int inputs = width_of(layer), outputs = width_of(layer + 1);
-    FOR_EACH_ROW {
-        Packed x = kept[layer][i];
-        if (!keeps_output(layer - 1)) PACK(x, activate(layer - 1, UNPACK(x, e)))
-        OWN(0, OWN_CHUNK) = x;
-        OWN(1, OWN_CHUNK) = kept[layer + 1][i];
-    }
-    barrier();
-    if (layer > 0 || INPUT_GRADIENT != 0) {
-        FOR_EACH_ROW FOR_EIGHT(e) acc[i][e] = 0;
-        multiply(layer, true);
-        FOR_EACH_ROW PACK(kept[layer][i],
-                          acc[i][e] * derivative(layer - 1, UNPACK(kept[layer][i], e)))
-    }
-    int chunks = CEIL_DIV(inputs, 8) + int(has_bias(layer)),
-        count = chunks * CEIL_DIV(outputs, 2 * PAIRS);
+void add_weight_gradient(int layer) {
+    int chunks = CEIL_DIV(width_of(layer), 8) + int(has_bias(layer));
+    int count = chunks * CEIL_DIV(width_of(layer + 1), 2 * PAIRS);
     [[dont_unroll]] for (int id = int(gl_LocalInvocationIndex); id < count; id += THREADS)
         add_block(layer, id % chunks, id / chunks * PAIRS);
-    barrier();
-}
-
-void main() {
-    train(0, gl_LocalInvocationIndex);
 }

@@ -3,9 +3,7 @@
 // takes TURNS places in it. Places beyond the layer's edge repeat the work of another, and do not
 // store it. JOBS is the most blocks of outputs of one place. With RESIDENT the accumulators stay in
 // registers, and else they go to memory after each tile.
-layout(buffer_reference, std430, buffer_reference_align = 16) subgroupcoherent buffer Partials {
-    uvec4 values[];
-};
+#include "train/partials.glsl"
 
 struct Share {
     int column, line, lines, jobs;  // a job is a block of outputs
@@ -83,11 +81,7 @@ FRAGMENT_C(f32) all_acc[TURNS][JOBS + 1];
 
 void clear_acc() {}
 
-// A subgroup reads back what it stored for the tile before.
-void begin_tile_acc() {
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsBuffer,
-                   gl_SemanticsAcquireRelease);
-}
+void begin_tile_acc() { await_partials(); }
 
 void fetch_acc(int layer, int turn, int job, const bool bias) {
     FRAGMENT_C(f32) acc = zeros();

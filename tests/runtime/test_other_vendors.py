@@ -36,6 +36,7 @@ MATRIX_FILES = VECTOR_FILES | {
     "mlp/probe.comp",
     "mlp/quads.comp",
     "train/coopmat.comp",
+    "train/staged.comp",
 }
 PRODUCTS_A_TILE = 2
 
@@ -140,7 +141,7 @@ def convolve(rng, portable):
         try:
             cm.conv2d(x, weight, padding=1, residual=x[:, :1])
         except cm.CoopmlError:
-            assert cm.get_device().limits["max_shared_memory"] < 48 * 1024, name
+            assert cm.get_device().vendor != "NVIDIA", name
     _core.force_matmul_tile(-1, 0)
     cm.conv2d(*[images(64, 3, 3, 64, dtype=bfloat16)] * 2)
     x, weight = cm.empty((64, 3, 224, 224), cm.float16), images(64, 7, 7, 3)
@@ -163,7 +164,7 @@ def attend(rng, portable):
         q, k = cm.empty((8, queries, size), dtype), cm.empty((2, 4096, size), dtype)
         mask = cm.empty((queries, 4096), pick(rng, [cm.bool, cm.float16]))
         cm.attention(q, k, k, mask, causal=True, length=5)
-    q = cm.empty((8, 100, 64), cm.float16)
+    q = cm.empty((8, 100, 16 if cm.get_device().vendor == "Intel" else 64), cm.float16)
     dy = cm.empty(q.shape, cm.float32)
     cm.vjp(lambda q: cm.attention(q, q[:2], q[:2], dy[0, :, :1], causal=True), q)[1](dy)
 
@@ -212,7 +213,7 @@ def use_encodings(rng):
     dfeatures = cm.empty(core(x, pick(rng, [cm.float16, cm.float32])).shape, cm.float32)
     core.input_gradient(x, dfeatures)
     for deterministic in False, True:
-        core.table_gradient(x, dfeatures, deterministic, x if deterministic else None)
+        core.table_gradient(x, dfeatures, deterministic, *[x] * deterministic)
 
 
 def train_networks():
@@ -321,14 +322,12 @@ def files_out_of_reach(device):
         files |= VECTOR_FILES
     if "same_layouts" not in device.facts:
         files |= {"matmul/quads.comp", "mlp/quads.comp"}
-    if not any(shape.accumulator == "f16" for shape in device.shapes):
-        files |= {"mlp/coopmat.comp"}
-    # Training needs square fragments, and the probe square weights.
+    # The fastest training needs square fragments and many registers; the probe, square weights.
     first = next(shape for shape in device.shapes if shape.operand == "f16")
     m, n, k = first.m, device.facts.get("matrix_n", first.n), device.facts.get("matrix_k", first.k)
-    if not m == n == k or "mlp/coopmat.comp" in files:
-        files |= {"train/coopmat.comp"}
-    if n * k != 256:
+    is_fastest = m == n == k and device.facts["vendorID"] == 0x10DE
+    files |= {"train/staged.comp" if is_fastest else "train/coopmat.comp"}
+    if n * k != 256 or device.facts["minSubgroupSize"] < 32:
         files |= {"mlp/probe.comp"}
     return files
 
@@ -353,7 +352,7 @@ def test_every_kernel_is_valid(name, empty_cache_dir):
     only_opencl = {"attention/warpgroup.comp", "matmul/warpgroup.comp"}
     unreached = files - only_opencl - {kernel.file for kernel in kernels}
     assert (unreached if portable else unreached & MATRIX_FILES) == files_out_of_reach(device)
-    if device.facts["maxComputeSharedMemorySize"] >= 48 * 1024:
+    if device.facts.get("vendorID") == 0x10DE:
         assert unused_tiles == []
 
 

@@ -33,11 +33,15 @@ static const matrix_tile matrix_tiles[] = {
      .largest_head = 128},
     {.name = "attention_64x32", .subgroups = 4, .rows_each = 16, .keys = 32, .stages = 1,
      .largest_head = 256},
+    {.name = "attention_64x16", .subgroups = 8, .rows_each = 8, .keys = 16, .stages = 1,
+     .largest_head = 128},
     {.name = "attention_32x16", .subgroups = 2, .rows_each = 16, .keys = 16, .stages = 1,
      .largest_head = 256, .for_cpu = true},
 };
 static const matrix_tile gradient_tiles[] = {
     {.name = "attention_gradient_64x32", .subgroups = 4, .rows_each = 16, .keys = 32, .stages = 1,
+     .largest_head = 128},
+    {.name = "attention_gradient_64x16", .subgroups = 8, .rows_each = 8, .keys = 16, .stages = 1,
      .largest_head = 128},
     {.name = "attention_gradient_32x16", .subgroups = 2, .rows_each = 16, .keys = 16, .stages = 1,
      .largest_head = 128, .for_cpu = true},
@@ -80,8 +84,12 @@ static bool tile_fits(const cm_attention_work *work, const matrix_tile *tile,
     int key_size = CM_ROUND_UP(work->key_size, shape->k);
     int value_size = CM_ROUND_UP(work->value_size, shape->n);
     int key_pitch = key_size * 2 | 16, value_pitch = value_size * 2 | 16;
-    int shared_memory = CM_MAX(tile->stages * tile->keys * (key_pitch + value_pitch),
-                               tile->subgroups * tile->rows_each * key_pitch);
+    // As in blocks.glsl. The backward pass has two tiles, and two of all else.
+    bool holds_tile = info->registers > 128;
+    int copies = work->gradients ? 2 : 1,
+        blocks = tile->stages * tile->keys * (key_pitch + value_pitch);
+    int own = tile->subgroups * tile->rows_each * key_pitch;
+    int shared_memory = holds_tile ? CM_MAX(blocks, own) : blocks + copies * own;
     if (work->gradients) shared_memory += tile->keys * 16;
     if (!in_quads)
         shared_memory += tile->subgroups * shape->m * (CM_MAX(shape->n, shape->k) + 4) * 4;
@@ -89,6 +97,13 @@ static bool tile_fits(const cm_attention_work *work, const matrix_tile *tile,
     int loads =
         CM_CEIL_DIV(CM_MAX(tile->subgroups * tile->rows_each, tile->keys) * size / 8, threads);
     int repeats = CM_MAX(CM_MAX(key_size / shape->k, value_size / shape->n), loads);
+    // A row's query, accumulators and scores, and the next block. Intel's compiler copies the
+    // accumulators around the loop.
+    int row = (holds_tile ? size / 2 : size) + size + tile->keys;
+    int registers =
+        copies * tile->rows_each * row / info->subgroup_size + tile->keys * size / threads;
+    if (info->kind != CM_CPU && info->registers < CM_MOST_REGISTERS && registers > info->registers)
+        return false;
     if (info->kind == CM_CPU ? !tile->for_cpu : repeats > MOST_REPEATS) return false;
     return size <= tile->largest_head && tile->rows_each % shape->m == 0 &&
            tile->keys % shape->n == 0 && tile->keys % shape->k == 0 &&

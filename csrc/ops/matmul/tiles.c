@@ -188,18 +188,35 @@ static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
 static int fit_portable(const cm_product *product, cm_matmul_plan *plan) {
     const cm_matmul_tile *tile = &plan->tile;
     int acc_size = cm_dtypes[product->acc_dtype].size;
-    if (tile->part_m * tile->part_n * acc_size > 256) return -1; // too many registers
+    if (3 * tile->part_m * tile->part_n * acc_size / 4 >
+        cm_device_describe(product->device)->registers)
+        return -1;
     plan->threads = tile->m / tile->part_m * (tile->n / tile->part_n);
     plan->vector_bytes = CM_MIN(16, 4 * cm_dtypes[product->matrices[CM_A].dtype].size);
     return tile->stages * tile->k * (tile->m + tile->n + 8) * acc_size;
 }
 
+// A thread's share; the rest hold operands and addresses. With all the registers, every tile fits.
+static int accumulator_registers(const cm_device_info *info) {
+    return info->registers == CM_MOST_REGISTERS ? INT16_MAX : (info->registers - 64) * 2 / 3;
+}
+
 // What the subgroup-scope kernels share. Returns the shared memory of the epilogue.
 static int fit_fragments(const cm_product *product, cm_dtype dtype, cm_matmul_plan *plan) {
-    const cm_matmul_tile *tile = &plan->tile;
+    const cm_device_info *info = cm_device_describe(product->device);
+    cm_matmul_tile *tile = &plan->tile;
     const cm_matrix_shape *shape = cm_find_matrix_shape(product->device, dtype, product->acc_dtype);
     if (!shape || tile->part_m % shape->m || tile->part_n % shape->n) return -1;
     plan->shape = shape;
+    // With fewer registers, more subgroups share the tile.
+    while (tile->part_m * tile->part_n * CM_MAX(tile->planes, 1) >
+           info->subgroup_size * accumulator_registers(info)) {
+        bool halves_m = tile->part_m % (2 * shape->m) == 0,
+             halves_n = tile->part_n % (2 * shape->n) == 0;
+        if (!halves_m && !halves_n) return -1;
+        *(halves_n && (tile->part_n >= tile->part_m || !halves_m) ? &tile->part_n
+                                                                  : &tile->part_m) /= 2;
+    }
     int subgroups = tile->m / tile->part_m * (tile->n / tile->part_n);
     plan->threads = subgroups * cm_device_describe(product->device)->subgroup_size;
     plan->vector_bytes = cm_fragment_vector_bytes(shape);
@@ -207,14 +224,19 @@ static int fit_fragments(const cm_product *product, cm_dtype dtype, cm_matmul_pl
 }
 
 static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
+    const cm_device_info *info = cm_device_describe(product->device);
     cm_matmul_tile *tile = &plan->tile;
     cm_dtype dtype = product->matrices[CM_A].dtype;
     int size = cm_dtypes[dtype].size, epilogue = fit_fragments(product, dtype, plan);
     tile->k = tile->k * 2 / size;
     // A CPU driver takes seconds to compile each further iteration along K.
-    if (plan->shape && cm_device_describe(product->device)->kind == CM_CPU)
-        tile->k = plan->shape->k;
+    if (plan->shape && info->kind == CM_CPU) tile->k = plan->shape->k;
     if (epilogue < 0 || tile->k % plan->shape->k) return -1;
+    // The next slice waits in registers.
+    while (tile->k % (2 * plan->shape->k) == 0 &&
+           (tile->m + tile->n) * tile->k * size / 4 >
+               plan->threads * accumulator_registers(info) / 2)
+        tile->k /= 2;
 
     int slices = 0;
     for (int i = CM_A; i <= CM_B; i++) {
@@ -229,6 +251,7 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
 static int fit_packed(const cm_product *product, cm_matmul_plan *plan) {
     cm_dtype dtype = product->matrices[CM_A].dtype;
     plan->scaled = cm_wants_scaling(product);
+    if (cm_device_describe(product->device)->registers <= 128) plan->tile.k = 32; // it is unrolled
     if (plan->tile.planes != CM_MAX(planes_of(product), 1)) return -1;
     int epilogue = fit_fragments(product, plan->scaled ? CM_FLOAT16 : dtype, plan);
     if (epilogue < 0 || product->k == 0 || dtype == CM_INT8 || plan->tile.k % (2 * plan->shape->k))

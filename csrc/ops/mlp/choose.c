@@ -55,15 +55,20 @@ bool cm_network_can_fuse(const cm_network *network) {
     return cm_network_width(network) <= WIDEST && distinct <= MOST_DISTINCT_LAYERS;
 }
 
-// The kernel narrows its accumulators in a matrix, so the shape must exist with float16 ones too.
+bool cm_can_narrow(const cm_device *device, const cm_matrix_shape *shape) {
+    cm_matrix_shape narrow = *shape;
+    narrow.accumulator = CM_FLOAT16;
+    return cm_has_matrix_shape(device, narrow) && !cm_debug_option("no_narrowing", 0);
+}
+
 const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network) {
     const cm_device *device = network->weights.device;
     if (!network->for_matrices || !(cm_allowed_tiers(device) >> CM_TIER_COOPMAT & 1)) return NULL;
     const cm_matrix_shape *shape = cm_find_matrix_shape(device, CM_FLOAT16, CM_FLOAT32);
-    cm_matrix_shape narrow = *shape;
-    narrow.accumulator = CM_FLOAT16;
-    bool fits_blocks = (shape->n == 8 || shape->n == 16) && (shape->k == 8 || shape->k == 16);
-    return fits_blocks && shape->m <= 64 && cm_has_matrix_shape(device, narrow) ? shape : NULL;
+    const int sides[] = {shape->m, shape->n, shape->k};
+    for (int i = 0; i < CM_COUNT(sides); i++)
+        if (sides[i] != CM_WEIGHT_BLOCK && sides[i] != CM_WEIGHT_BLOCK / 2) return NULL;
+    return shape;
 }
 
 // Vectors lose time on their way in and out, and in any activation that goes element by element.
@@ -91,14 +96,17 @@ static void plan_staged(const cm_network *network, const cm_device_info *info,
     int tile = 0;
     while (coopmat_tiles[tile].widest < plan->width) tile++;
     plan->kernel = CM_STAGED_NETWORK;
-    // The table is for subgroups of 32; smaller ones have fewer registers.
-    plan->rows =
-        CM_MAX(coopmat_tiles[tile].rows * CM_MIN(info->subgroup_size, 32) / 32, plan->shape->m);
+    // The table is for subgroups of 32 with all the registers.
+    int share = CM_MIN(info->subgroup_size, 32) * (info->registers <= 128 ? 1 : 2);
+    plan->rows = CM_MAX(coopmat_tiles[tile].rows * share / 64, plan->shape->m);
     plan->teams = coopmat_tiles[tile].subgroups;
     const cm_packed_layer *last = cm_last_layer(network);
     int logits = last->activation == CM_SOFTMAX ? (int)cm_padded(last->outputs) : 0;
     int row_size = CM_MAX(2 * plan->width, 4 * logits) + 16;
-    while (plan->teams * plan->rows * row_size > info->max_shared_memory ||
+    int scratch = cm_can_narrow(network->weights.device, plan->shape)
+                      ? 0
+                      : 4 * plan->shape->m * plan->shape->n;
+    while (plan->teams * (plan->rows * row_size + scratch) > info->max_shared_memory ||
            plan->teams * info->subgroup_size > info->max_workgroup_size) {
         if (plan->teams > 1)
             plan->teams /= 2;

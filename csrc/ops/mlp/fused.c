@@ -19,6 +19,7 @@ static const struct {
 void cm_define_network_fragments(cm_launch *launch, const cm_network *network,
                                  const cm_matrix_shape *shape) {
     cm_define_matrix_shape(launch, shape);
+    cm_define(launch, "NARROWS", cm_can_narrow(launch->device, shape));
     cm_define(launch, "BY_THREAD", network->order->by_thread);
     // There the hardware's instructions fix both layouts.
     bool nvidia = strcmp(cm_device_describe(launch->device)->vendor, "NVIDIA") == 0;

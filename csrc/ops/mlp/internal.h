@@ -82,6 +82,8 @@ int64_t cm_network_width(const cm_network *network);
 int cm_layer_repeats(const cm_network *network, int first);
 // NULL if it cannot run on the matrix units.
 const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network);
+// Whether the shape has float16 accumulators too, to which float32 ones convert.
+bool cm_can_narrow(const cm_device *device, const cm_matrix_shape *shape);
 
 // A workgroup has several teams, and each takes up to `turns` tiles of `rows` rows.
 typedef struct {

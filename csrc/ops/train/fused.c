@@ -6,8 +6,8 @@
 enum {
     DEEPEST = 12,              // every layer is compiled by itself, and its input takes registers
     DEEPEST_IN_TALL_TILES = 8, // half the rows are half the code, and half the registers
-    PORTABLE_THREADS = 128,
-    PORTABLE_VALUES = 4096,  // in a tile
+    TILE_THREADS = 128,
+    TILE_BYTES = 8192,
     FETCHED_AHEAD = 4,       // jobs
     MOST_RESIDENT = 8,       // accumulator fragments that a subgroup keeps in registers
     WIDEST_WRITTEN_OUT = 64, // wider layers would take the driver many seconds to compile
@@ -36,19 +36,26 @@ static int power_of_two_from(int least, int64_t value) {
     return least;
 }
 
-static plan begin_portable(cm_launch *launch, const cm_network *network) {
+// The kernels of shaders/train/tiles.glsl. The one on matrices has a float32 tile too.
+static plan begin_tiled(cm_launch *launch, const cm_network *network) {
     cm_device *device = network->weights.device;
-    int width = power_of_two_from(CM_WEIGHT_BLOCK, cm_network_width(network)),
-        rows = PORTABLE_VALUES / width;
-    int size = cm_dtypes[network->weights.dtype].size;
-    if (size == 4) rows /= 2;
-    if (2 * size * width * (rows + 1) + 4 * PORTABLE_THREADS + SMALL_SHARED_MEMORY >
-        cm_device_describe(device)->max_shared_memory)
-        rows /= 2;
-    cm_launch_begin(launch, device, "train/portable.comp", "train", CM_TIER_PORTABLE,
-                    PORTABLE_THREADS);
+    const cm_device_info *info = cm_device_describe(device);
+    const cm_matrix_shape *shape = cm_network_matrix_shape(network);
+    int width = power_of_two_from(CM_WEIGHT_BLOCK, cm_network_width(network));
+    int size = cm_dtypes[network->weights.dtype].size, rows = TILE_BYTES / size / width;
+    // More threads each keep less of every layer.
+    int threads = info->registers <= 128 ? 4 * TILE_THREADS
+                  : shape                ? 2 * TILE_THREADS
+                                         : TILE_THREADS;
+    threads = CM_MIN(threads, info->max_workgroup_size);
+    int bytes = shape ? rows * (8 * width + 48) : 2 * size * width * (rows + 1);
+    if (bytes + 4 * threads + SMALL_SHARED_MEMORY > info->max_shared_memory) rows /= 2;
+    threads = CM_MIN(threads, rows * width / 8); // each owns eight values or more
+    cm_launch_begin(launch, device, shape ? "train/staged.comp" : "train/portable.comp", "train",
+                    shape ? CM_TIER_COOPMAT : CM_TIER_PORTABLE, threads);
+    if (shape) cm_define_matrix_shape(launch, shape);
     cm_define(launch, "WIDTH", width);
-    return (plan){.rows = rows, .resident = 2, .cost_of_flop = 2};
+    return (plan){.rows = rows, .resident = 2, .cost_of_flop = shape ? 0.5 : 2};
 }
 
 // As share_of() in shaders/train/weight_gradient.glsl gives the jobs out.
@@ -73,7 +80,9 @@ static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *ou
     cm_device *device = network->weights.device;
     const cm_device_info *info = cm_device_describe(device);
     const cm_matrix_shape *shape = cm_network_matrix_shape(network);
-    if (!shape || shape->m != shape->n || shape->m != shape->k) return false;
+    if (!shape || shape->m != shape->n || shape->m != shape->k || !cm_can_narrow(device, shape) ||
+        info->registers < CM_MOST_REGISTERS)
+        return false;
     int width = CM_ROUND_UP((int)cm_network_width(network), CM_WEIGHT_BLOCK), side = shape->m,
         tile = 0;
     while (coopmat_tiles[tile].widest < width) tile++;
@@ -166,7 +175,7 @@ static cm_status launch_step(const cm_network *network, step *run) {
     const cm_view *x = run->x;
     cm_launch launch;
     plan chosen;
-    if (!begin_coopmat(&launch, network, &chosen)) chosen = begin_portable(&launch, network);
+    if (!begin_coopmat(&launch, network, &chosen)) chosen = begin_tiled(&launch, network);
     int64_t rows = x->shape.dims[0], inputs = network->layers[0].inputs;
     const cm_packed_layer *last = cm_last_layer(network);
     double row_cost = 6 * (double)network->weight_count * chosen.cost_of_flop +
