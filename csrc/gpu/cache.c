@@ -79,11 +79,11 @@ void *cm_cache_read(const cm_device *device, const char *key, size_t *out_size) 
     return NULL;
 }
 
-void cm_cache_write(const cm_device *device, const char *key, const void *data, size_t size) {
+bool cm_cache_write(const cm_device *device, const char *key, const void *data, size_t size) {
     header head = {.context = context_of(device), .key_size = strlen(key)};
     size_t start = sizeof head + head.key_size;
     char *file = cm_malloc(start + size);
-    if (!file) return;
+    if (!file) return false;
     memcpy(file, &head, sizeof head);
     memcpy(file + sizeof head, key, head.key_size);
     memcpy(file + start, data, size);
@@ -92,7 +92,7 @@ void cm_cache_write(const cm_device *device, const char *key, const void *data, 
     bool written =
         cm_file_replace(cm_settings.cache_dir, name_of(&head, key).text, file, start + size);
     cm_free(file);
-    if (!written) return;
+    if (!written) return false;
 
     // Listing the folder is slow, so it is pruned on a process's first write and then seldom.
     static _Atomic int64_t room;
@@ -102,6 +102,22 @@ void cm_cache_write(const cm_device *device, const char *key, const void *data, 
         room = limit / 8;
         cm_folder_prune(cm_settings.cache_dir, PREFIX, (uint64_t)(limit - limit / 8));
     }
+    return true;
+}
+
+cm_status cm_cache_lock(double seconds, intptr_t *out_lock) {
+    double start = cm_seconds();
+    bool busy;
+    // The name has no prefix, so that pruning never removes a lock that is held.
+    while (!cm_file_try_lock(cm_settings.cache_dir, "lock", out_lock, &busy)) {
+        if (!busy || cm_seconds() - start > seconds)
+            return cm_fail(CM_FAILED, "cannot lock %s", cm_settings.cache_dir);
+        void *token = cm_settings.host.unlock();
+        for (int i = 0; i < 16; i++) cm_sleep_briefly();
+        cm_settings.host.lock(token);
+        if (cm_settings.host.interrupted()) return CM_INTERRUPTED;
+    }
+    return CM_OK;
 }
 
 static cm_status write_file(const cm_launch *launch, const char *suffix, const void *data,

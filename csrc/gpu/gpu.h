@@ -315,6 +315,10 @@ cm_status cm_device_take_profile(cm_device *device, cm_profile *out_profile);
 uint64_t cm_hash(const void *data, size_t size, uint64_t seed);
 
 // Entries belong to one device, driver version and set of shaders. A missing or damaged entry
-// gives NULL, and a failed write is ignored. The caller frees the data. Neither needs the lock.
+// gives NULL, and a failed write false. The caller frees the data. Neither needs the lock.
 void *cm_cache_read(const cm_device *device, const char *key, size_t *out_size);
-void cm_cache_write(const cm_device *device, const char *key, const void *data, size_t size);
+bool cm_cache_write(const cm_device *device, const char *key, const void *data, size_t size);
+
+// Excludes all other threads and processes that share the cache, until cm_file_unlock. CM_FAILED
+// if the folder is read-only, or after waiting so long. Blocks.
+cm_status cm_cache_lock(double seconds, intptr_t *out_lock);

@@ -60,7 +60,6 @@ void cm_release_idle_blocks(cm_device *device);
 
 // ---- capture.c ----
 
-bool cm_is_aside(void);
 // The calling thread must have a capture.
 cm_status cm_placeholder_create(cm_device *device, uint64_t size, cm_buffer **out_buffer);
 

@@ -21,9 +21,11 @@ typedef HANDLE thread_handle;
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -88,6 +90,7 @@ static void finish_task(const task *job);
 
 static void *read_file(const char *path, size_t max_size, size_t *out_size);
 static bool replace_file(const char *path, const void *data, size_t size);
+static bool try_lock(const char *path, intptr_t *out_lock, bool *out_busy);
 static void remove_file(const char *path);
 static void make_folder(const char *path);
 // Calls note_file for each file.
@@ -185,8 +188,8 @@ void *cm_file_read(const char *folder, const char *name, size_t max_size, size_t
     return join(path, folder, "/", name) ? read_file(path, max_size, out_size) : NULL;
 }
 
-bool cm_file_replace(const char *folder, const char *name, const void *data, size_t size) {
-    char path[PATH_SIZE];
+// Gives the file's path, and creates its folders.
+static bool make_way(char path[PATH_SIZE], const char *folder, const char *name) {
     if (!join(path, folder, "/", name)) return false;
     for (char *end = strpbrk(path + 1, FOLDER_SEPARATORS); end;
          end = strpbrk(end + 1, FOLDER_SEPARATORS)) {
@@ -195,7 +198,18 @@ bool cm_file_replace(const char *folder, const char *name, const void *data, siz
         make_folder(path);
         *end = separator;
     }
-    return replace_file(path, data, size);
+    return true;
+}
+
+bool cm_file_replace(const char *folder, const char *name, const void *data, size_t size) {
+    char path[PATH_SIZE];
+    return make_way(path, folder, name) && replace_file(path, data, size);
+}
+
+bool cm_file_try_lock(const char *folder, const char *name, intptr_t *out_lock, bool *out_busy) {
+    char path[PATH_SIZE];
+    *out_busy = false;
+    return make_way(path, folder, name) && try_lock(path, out_lock, out_busy);
 }
 
 static void note_file(listing *files, const char *name, uint64_t used, uint64_t size) {
@@ -369,6 +383,17 @@ static bool replace_file(const char *path, const void *data, size_t size) {
               MoveFileExW(widen(temporary).text, widen(path).text, MOVEFILE_REPLACE_EXISTING);
     if (!written) remove_file(temporary);
     return written;
+}
+
+static bool try_lock(const char *path, intptr_t *out_lock, bool *out_busy) {
+    HANDLE file = CreateFileW(widen(path).text, GENERIC_WRITE, 0, NULL, OPEN_ALWAYS, 0, NULL);
+    *out_busy = GetLastError() == ERROR_SHARING_VIOLATION;
+    *out_lock = (intptr_t)file;
+    return file != INVALID_HANDLE_VALUE;
+}
+
+void cm_file_unlock(intptr_t lock) {
+    CloseHandle((HANDLE)lock);
 }
 
 static void remove_file(const char *path) {
@@ -553,6 +578,21 @@ static bool replace_file(const char *path, const void *data, size_t size) {
     written = close(file) == 0 && written && rename(temporary, path) == 0;
     if (!written) remove_file(temporary);
     return written;
+}
+
+static bool try_lock(const char *path, intptr_t *out_lock, bool *out_busy) {
+    int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
+    if (file < 0) return false;
+    *out_lock = file;
+    if (flock(file, LOCK_EX | LOCK_NB) == 0) return true;
+    *out_busy = errno == EWOULDBLOCK;
+    close(file);
+    return false;
+}
+
+void cm_file_unlock(intptr_t lock) {
+    flock((int)lock, LOCK_UN); // A forked child may still have the file open.
+    close((int)lock);
 }
 
 static void remove_file(const char *path) {

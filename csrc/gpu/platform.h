@@ -57,5 +57,9 @@ void cm_parallel_copy(void *to, const void *from, size_t size);
 void *cm_file_read(const char *folder, const char *name, size_t max_size, size_t *out_size);
 // Creates the folder if needed. Readers see the old file or the whole new one.
 bool cm_file_replace(const char *folder, const char *name, const void *data, size_t size);
+// Locks a file, creating it and its folder if needed. The lock ends with its process at the latest.
+// After a failure, `out_busy` says whether another thread or process holds it.
+bool cm_file_try_lock(const char *folder, const char *name, intptr_t *out_lock, bool *out_busy);
+void cm_file_unlock(intptr_t lock);
 // Deletes the least recently used files whose names start with `prefix`, down to `max_size` bytes.
 void cm_folder_prune(const char *folder, const char *prefix, uint64_t max_size);

@@ -23,6 +23,7 @@ cm_capture *cm_current_capture(void);
 // what the first returned.
 cm_capture *cm_begin_aside(void);
 void cm_end_aside(cm_capture *capture);
+bool cm_is_aside(void);
 
 // Placeholders are numbered from 0 within their capture. -1 for a real buffer, and for NULL.
 int cm_placeholder_number(const cm_buffer *buffer);

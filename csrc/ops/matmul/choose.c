@@ -7,16 +7,11 @@
 
 enum { SHORTEST_SPLIT = 256, REMEMBERED_PLANS = 256 };
 
-// Fitted to an H200, like the tiles' own figures. Times are in nanoseconds, and rates in bytes or
-// operations a nanosecond on one compute unit.
+// Fitted to an H200, like the tiles' own figures. Times are in nanoseconds.
 #define EXTRA_KERNEL_TIME 3500.0
 #define EXTRA_K_TILES 4.0 // the start and the epilogue of a tile, in k tiles
-#define DATA_CENTRE_BANDWIDTH 26.0
 #define UNALIGNED_SLOWDOWN 2.5
 #define HALF_VECTOR_SLOWDOWN 1.3 // windows that are not aligned are still read in halves
-// Round figures for other GPUs, from their data sheets.
-#define USUAL_BANDWIDTH 10.0
-#define USUAL_MATRIX_RATE 1000.0
 
 // The pixels in a window, capped to fit a cm_product_class. 0 for a plain product.
 static int32_t window_pixels(const cm_product *product) {
@@ -42,34 +37,37 @@ bool cm_split_plan(const cm_product *product, int64_t splits, cm_matmul_plan *pl
 }
 
 static double rate_of(const cm_product *product, const cm_matmul_plan *plan) {
-    double rate = plan->tile.rate;
-    if (cm_kernel_tier(plan->tile.kernel) == CM_TIER_PORTABLE) return rate;
-    // Where the matrix units are the limit, a better-fed tile gains only a little.
-    if (!cm_device_describe(product->device)->data_centre)
-        rate = 1 / (1 / USUAL_MATRIX_RATE + 0.1 / rate);
+    const cm_speeds *speeds = &product->speeds;
+    double plain_rate = plan->tile.rate / speeds->plain;
+    if (cm_kernel_tier(plan->tile.kernel) == CM_TIER_PORTABLE) return plain_rate;
+    double rate = plan->tile.rate / (speeds->feeding + speeds->matrix_time * plan->tile.rate);
     double slowdown = product->windows ? HALF_VECTOR_SLOWDOWN : UNALIGNED_SLOWDOWN;
     for (int i = CM_A; i <= CM_B; i++)
         if (!plan->tile.planes && !cm_is_aligned(product, i, plan->along_k[i], plan->vector_bytes))
-            return fmin(rate, plan->tile.rate / slowdown);
+            return fmin(rate, plain_rate / slowdown);
     return rate * (product->matrices[CM_A].dtype == CM_INT8 ? 2 : 1);
 }
 
-static double estimate_time(const cm_product *product, const cm_matmul_plan *plan) {
-    const cm_device_info *info = cm_device_describe(product->device);
-    const cm_matmul_tile *tile = &plan->tile;
-    double units = info->compute_units, batches = (double)cm_batch_count(product);
-    double bandwidth = units * (info->data_centre ? DATA_CENTRE_BANDWIDTH : USUAL_BANDWIDTH);
-    double m = (double)product->m, n = (double)product->n, splits = (double)plan->splits;
+static double operand_bytes_of(const cm_product *product) {
     double size = cm_dtypes[product->matrices[CM_A].dtype].size;
     double b_size = product->quantized.bits ? product->quantized.bits / 8.0 : size;
-    double operand_bytes = batches * (a_rows(product) * size + n * b_size) * (double)product->k;
+    return (double)cm_batch_count(product) * (a_rows(product) * size + (double)product->n * b_size) *
+           (double)product->k;
+}
+
+double cm_estimate_time(const cm_product *product, const cm_matmul_plan *plan) {
+    const cm_matmul_tile *tile = &plan->tile;
+    double units = product->speeds.units, batches = (double)cm_batch_count(product);
+    double bandwidth = product->speeds.bandwidth, operand_bytes = operand_bytes_of(product);
+    double m = (double)product->m, n = (double)product->n, splits = (double)plan->splits;
+    double size = cm_dtypes[product->matrices[CM_A].dtype].size;
 
     double tiles_a_group = tile->team ? (double)plan->threads / tile->team : 1;
     double tiles = batches * (double)plan->tiles_m * (double)plan->tiles_n * splits;
     double groups_a_unit = ceil(tiles / tiles_a_group / units);
     double k_tiles = (double)plan->split_depth / tile->k + EXTRA_K_TILES;
     // A k tile of the direct kernel takes in several times as many codes as it would plain values.
-    double stretch = tile->team && product->quantized.bits ? size / b_size : 1;
+    double stretch = tile->team && product->quantized.bits ? 8 * size / product->quantized.bits : 1;
     k_tiles -= EXTRA_K_TILES - EXTRA_K_TILES / stretch;
     double operations = tiles_a_group * 2 * tile->m * tile->n * tile->k * k_tiles;
 
@@ -90,7 +88,7 @@ double cm_choose_splits(const cm_product *product, cm_matmul_plan *plan) {
     double best = INFINITY;
     cm_matmul_plan trial = *plan;
     for (int64_t splits = 1; cm_split_plan(product, splits, &trial); splits *= 2) {
-        double time = estimate_time(product, &trial);
+        double time = cm_estimate_time(product, &trial);
         if (time >= best) continue;
         best = time;
         *plan = trial;
@@ -125,6 +123,9 @@ static cm_status search(const cm_product *product, const cm_product_class *class
                         cm_matmul_plan *out_plan) {
     const cm_tuning *tuning = cm_nearest_tuning(product->device, class);
     bool exact = tuning && memcmp(&tuning->class, class, sizeof *class) == 0;
+    // A tuning corrects the estimates that it was made with.
+    cm_product estimated = *product;
+    if (tuning) estimated.speeds = cm_assumed_speeds(product->device);
     double best = INFINITY;
     bool has_matrix_tile = false;
     for (int i = cm_tile_count(product) - 1; i >= 0; i--) {
@@ -134,7 +135,7 @@ static cm_status search(const cm_product *product, const cm_product_class *class
         // the table.
         has_matrix_tile |= cm_kernel_tier(plan.tile.kernel) != CM_TIER_PORTABLE;
         if (plan.tile.kernel == CM_KERNEL_PORTABLE && has_matrix_tile && !tuning) continue;
-        double time = cm_choose_splits(product, &plan) * (tuning ? tuning->correction[i] : 1);
+        double time = cm_choose_splits(&estimated, &plan) * (tuning ? tuning->correction[i] : 1);
         if (exact && tuning->splits[i]) cm_split_plan(product, tuning->splits[i], &plan);
         if (time >= best) continue;
         best = time;
@@ -160,6 +161,20 @@ static _Thread_local int forced_tile = -1, forced_splits;
 void cm_force_tile(int index, int splits) {
     forced_tile = index;
     forced_splits = splits;
+}
+
+cm_status cm_consult_speeds(cm_product *product) {
+    double operations =
+        2 * (double)(cm_batch_count(product) * product->m * product->n) * (double)product->k;
+    if (product->tune || forced_tile >= 0) {
+        product->speeds = cm_assumed_speeds(product->device);
+        return CM_OK;
+    }
+    CM_TRY(cm_find_speeds(product->device, operations, operand_bytes_of(product), &product->speeds));
+    if (!cm_has_slow_matrices(&product->speeds)) return CM_OK;
+    cm_product_class class = cm_classify(product);
+    if (!cm_nearest_tuning(product->device, &class)) product->tiers = 1U << CM_TIER_PORTABLE;
+    return CM_OK;
 }
 
 cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/core/layout.h"
+#include "ops/matmul/calibrate.h"
 #include "ops/matmul/matmul.h"
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     cm_quantization quantized; // of B
     cm_tile_times *tune;
     unsigned tiers;
+    cm_speeds speeds; // see cm_consult_speeds
     cm_layout batch;
     // If given, each row of A is a window of these images, and A's row stride is that of a pixel.
     const cm_windows *windows;
@@ -127,8 +129,14 @@ cm_product_class cm_classify(const cm_product *product);
 
 // Sets the splits. False if they are too short, or their partial sums larger than the operands.
 bool cm_split_plan(const cm_product *product, int64_t splits, cm_matmul_plan *plan);
-// Sets the splits that seem best, and returns the estimated nanoseconds.
+// In nanoseconds.
+double cm_estimate_time(const cm_product *product, const cm_matmul_plan *plan);
+// Sets the splits that seem best, and returns that estimate.
 double cm_choose_splits(const cm_product *product, cm_matmul_plan *plan);
+
+// Sets the product's speeds, which estimates need, and takes slow matrix units out of its tiers.
+// Blocks on first use.
+cm_status cm_consult_speeds(cm_product *product);
 
 cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan);
 void cm_forget_plans(void);

@@ -146,6 +146,7 @@ static cm_status fall_back(cm_product *product) {
 }
 
 cm_status cm_run_product(cm_product *product) {
+    CM_TRY(cm_consult_speeds(product));
     bool in_quads;
     CM_TRY(cm_suits_quads(product, &in_quads));
     if (in_quads) return cm_launch_quads(product);
