@@ -17,6 +17,8 @@ static const char switches[] =
     " split_fma"
     // Spoil a tier's results or source, or widen the indices in shaders alone.
     " wrong_tier broken_tier wrong_arguments"
+    // Spoil the self-tests of single kernels: a bit for each cm_kernel_test.
+    " wrong_kernels"
     // Count as an unknown GPU, which is measured (1) or not (0); multiply the measured times.
     " calibrate slow_plain slow_matrices"
     // Reorder commands (vulkan/reverse.c), or pair CPU drivers (devices.c).

@@ -3,6 +3,7 @@
 
 #include "ops/attention/plan.h"
 #include "ops/core/tiers.h"
+#include "ops/matmul/calibrate.h"
 #include "ops/mlp/mlp.h"
 
 enum {
@@ -176,6 +177,18 @@ static cm_status choose_matrix_tile(const cm_attention_work *work, plan *chosen)
     return CM_OK;
 }
 
+// Whether the matrix units are faster than plain arithmetic, and get a known attention right.
+static cm_status trust_tile(const cm_attention_work *work, const plan *chosen, bool *out_trusted) {
+    double elements =
+        (double)work->matrices * (double)work->keys * (work->key_size + work->value_size);
+    CM_TRY(cm_matrices_pay(work->device, 2 * elements * (double)(work->heads * work->queries),
+                           2 * elements, out_trusted));
+    cm_kernel_test test = work->gradients                     ? CM_TEST_ATTENTION_GRADIENT
+                          : chosen->tier == CM_TIER_WARPGROUP ? CM_TEST_WARPGROUP_ATTENTION
+                                                              : CM_TEST_ATTENTION;
+    return *out_trusted ? cm_self_test(work->device, test, cm_test_attention, out_trusted) : CM_OK;
+}
+
 static plan direct_plan(const cm_attention_work *work) {
     const cm_device_info *info = cm_device_describe(work->device);
     int threads = info->kind == CM_CPU ? 64 : info->max_workgroup_size < 256 ? 128 : 256;
@@ -203,7 +216,11 @@ static cm_status choose_plan(const cm_attention_work *work, plan *chosen) {
                          .rows = 32,
                          .keys = 64,
                          .shortest_split = 256};
-    if (rows > FEW_ROWS) CM_TRY(choose_matrix_tile(work, chosen));
+    plan on_matrices = {0};
+    bool trusted = false;
+    if (rows > FEW_ROWS) CM_TRY(choose_matrix_tile(work, &on_matrices));
+    if (on_matrices.tile) CM_TRY(trust_tile(work, &on_matrices, &trusted));
+    if (trusted) *chosen = on_matrices;
 
     // Keys are split to give idle units work.
     chosen->tiles = tiles_of(work, chosen->rows);
@@ -362,6 +379,7 @@ cm_status cm_launch_attention_gradient(const cm_attention_work *work, bool *out_
     *out_ran = chosen.tile && !work->fill && size == work->value_size &&
                CM_ROUND_UP(size, chosen.shape->k) == CM_ROUND_UP(size, chosen.shape->n) &&
                CM_MAX(work->heads * work->queries, work->keys) <= LONGEST_SPLIT;
+    if (*out_ran) CM_TRY(trust_tile(work, &chosen, out_ran));
     if (!*out_ran) return CM_OK;
     chosen.splits = 1;
     CM_TRY(launch_gradient(work, &chosen, false));

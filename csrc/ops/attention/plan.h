@@ -3,6 +3,7 @@
 
 #include "ops/attention/attention.h"
 #include "ops/core/layout.h"
+#include "ops/core/self_test.h"
 
 // As in shaders/attention/work.glsl.
 enum { CM_Q, CM_K, CM_V, CM_ATTENDED, CM_MASK, CM_LENGTH, CM_ATTENTION_OPERANDS };
@@ -24,3 +25,6 @@ typedef struct {
 
 cm_status cm_launch_attention(const cm_attention_work *work);
 cm_status cm_launch_attention_gradient(const cm_attention_work *work, bool *out_ran);
+
+// For cm_self_test.
+cm_status cm_test_attention(cm_device *device, cm_kernel_test test);

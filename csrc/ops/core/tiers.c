@@ -124,14 +124,21 @@ static cm_status multiply_pattern(cm_device *device, unsigned tiers, float out_p
     return status;
 }
 
+bool cm_passed_before(const cm_device *device, const char *name) {
+    size_t size;
+    void *stored = cm_cache_read(device, name, &size);
+    bool passed = stored != NULL;
+    cm_free(stored);
+    return passed;
+}
+
+void cm_note_pass(const cm_device *device, const char *name) {
+    cm_cache_write(device, name, "passed", 6);
+}
+
 // `tiers` is what the planner may use, and `name` the key of the stored verdict.
 static cm_status test_kernels(cm_device *device, unsigned tiers, const char *name) {
-    size_t size;
-    void *passed_before = cm_cache_read(device, name, &size);
-    if (passed_before) {
-        cm_free(passed_before);
-        return CM_OK;
-    }
+    if (cm_passed_before(device, name)) return CM_OK;
     float found[M][N];
     cm_capture *capture = cm_begin_aside();
     cm_status status = multiply_pattern(device, tiers, found);
@@ -150,11 +157,11 @@ static cm_status test_kernels(cm_device *device, unsigned tiers, const char *nam
                                expected);
         }
     }
-    cm_cache_write(device, name, "passed", 6);
+    cm_note_pass(device, name);
     return CM_OK;
 }
 
-static bool is_verdict(cm_status status) {
+bool cm_is_verdict(cm_status status) {
     return status == CM_FAILED || status == CM_COMPILE_FAILED;
 }
 
@@ -171,7 +178,7 @@ static cm_status test_tiers(cm_device *device, unsigned *out_passed) {
                            "%s was lost in the self-test of the %s tier. If that happens again, "
                            "set COOPML_MAX_TIER=%s",
                            info->name, cm_tier_names[tier], cm_tier_names[tier - 1]);
-        else if (!is_verdict(status))
+        else if (!cm_is_verdict(status))
             return status;
         else if (tier == CM_TIER_PORTABLE)
             return cm_fail(status, "%s fails the self-test of the portable tier: %s", info->name,
@@ -197,7 +204,7 @@ cm_status cm_test_packing(cm_device *device, bool *out_works) {
     const cm_device_info *info = cm_device_describe(device);
     if (verdicts[info->number] == UNTESTED) {
         cm_status status = test_kernels(device, 1U << CM_TIER_COOPMAT | CM_ONLY_PACKING, "packing");
-        if (status != CM_OK && !is_verdict(status)) return status;
+        if (status != CM_OK && !cm_is_verdict(status)) return status;
         verdicts[info->number] = status == CM_OK ? WORKS : FAILS;
         if (status != CM_OK)
             cm_post_message("warning",

@@ -15,6 +15,12 @@ unsigned cm_allowed_tiers(const cm_device *device);
 // Disables a tier with a warning, for the rest of the process.
 void cm_drop_tier(const cm_device *device, cm_tier tier, const char *reason);
 
+// Only a self-test's pass is stored, under its name.
+bool cm_passed_before(const cm_device *device, const char *name);
+void cm_note_pass(const cm_device *device, const char *name);
+// Whether a self-test's failure is its kernel's fault.
+bool cm_is_verdict(cm_status status);
+
 // The packed matmul kernel assumes that a fragment's layout is the same in every kernel, so it has
 // a self-test of its own, on first use. Blocks.
 cm_status cm_test_packing(cm_device *device, bool *out_works);

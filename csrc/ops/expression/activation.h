@@ -7,6 +7,7 @@
 typedef int cm_activation;
 enum {
     CM_NO_ACTIVATION = 0,
+    CM_RELU = 1,
     CM_LEAKY_RELU = 2,
     CM_SIGMOID = 6,
     CM_TANH = 7,

@@ -201,3 +201,10 @@ cm_status cm_find_speeds(cm_device *device, double operations, double bytes,
     *out_speeds = *speeds;
     return CM_OK;
 }
+
+cm_status cm_matrices_pay(cm_device *device, double operations, double bytes, bool *out_pay) {
+    cm_speeds speeds;
+    CM_TRY(cm_find_speeds(device, operations, bytes, &speeds));
+    *out_pay = !cm_has_slow_matrices(&speeds);
+    return CM_OK;
+}

@@ -22,3 +22,6 @@ cm_status cm_find_speeds(cm_device *device, double operations, double bytes, cm_
 static inline bool cm_has_slow_matrices(const cm_speeds *speeds) {
     return speeds->matrix_gain > 0 && speeds->matrix_gain < 1;
 }
+
+// False if the speeds for this much work show slow matrix units. Blocks on first use.
+cm_status cm_matrices_pay(cm_device *device, double operations, double bytes, bool *out_pay);

@@ -51,8 +51,8 @@ static double rate_of(const cm_product *product, const cm_matmul_plan *plan) {
 static double operand_bytes_of(const cm_product *product) {
     double size = cm_dtypes[product->matrices[CM_A].dtype].size;
     double b_size = product->quantized.bits ? product->quantized.bits / 8.0 : size;
-    return (double)cm_batch_count(product) * (a_rows(product) * size + (double)product->n * b_size) *
-           (double)product->k;
+    return (double)cm_batch_count(product) *
+           (a_rows(product) * size + (double)product->n * b_size) * (double)product->k;
 }
 
 double cm_estimate_time(const cm_product *product, const cm_matmul_plan *plan) {
@@ -170,7 +170,8 @@ cm_status cm_consult_speeds(cm_product *product) {
         product->speeds = cm_assumed_speeds(product->device);
         return CM_OK;
     }
-    CM_TRY(cm_find_speeds(product->device, operations, operand_bytes_of(product), &product->speeds));
+    CM_TRY(
+        cm_find_speeds(product->device, operations, operand_bytes_of(product), &product->speeds));
     if (!cm_has_slow_matrices(&product->speeds)) return CM_OK;
     cm_product_class class = cm_classify(product);
     if (!cm_nearest_tuning(product->device, &class)) product->tiers = 1U << CM_TIER_PORTABLE;

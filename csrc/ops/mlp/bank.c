@@ -49,7 +49,8 @@ cm_status cm_bank_run(const cm_network *const *families, int count, const cm_ids
     int tile_rows = INT32_MAX;
     bool vectors = true;
     for (int i = 0; i < count; i++) {
-        cm_network_plan plan = cm_plan_network(families[i], true);
+        cm_network_plan plan;
+        CM_TRY(cm_keep_if_ok(cm_plan_trusted_network(families[i], true, rows, &plan), out_view));
         tile_rows = CM_MIN(tile_rows, plan.rows);
         vectors &= plan.kernel == CM_VECTOR_NETWORK;
     }

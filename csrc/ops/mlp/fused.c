@@ -107,7 +107,8 @@ static void pass_route(cm_launch *launch, bool wide, const cm_network *network,
 cm_status cm_network_run_fused(const cm_network *network, const cm_route *route, const cm_view *x,
                                const cm_view *y) {
     const cm_grouping *grouping = route ? route->grouping : NULL;
-    cm_network_plan plan = cm_plan_network(network, grouping != NULL);
+    cm_network_plan plan;
+    CM_TRY(cm_plan_trusted_network(network, grouping != NULL, x->shape.dims[0], &plan));
     cm_launch launch;
     CM_TRY(begin_network(&launch, network, &plan));
     cm_define_network_input(&launch, network, x);

@@ -95,6 +95,13 @@ typedef struct {
 
 cm_network_plan cm_plan_network(const cm_network *network, bool grouped);
 
+// ---- mlp/self_test.c ----
+
+// The same plan, or the portable one if the matrix units are slow or get that kernel wrong. Blocks
+// on first use.
+cm_status cm_plan_trusted_network(const cm_network *network, bool grouped, int64_t rows,
+                                  cm_network_plan *out_plan);
+
 // ---- mlp/fused.c ----
 
 // The defines of shaders/mlp/fragments.glsl.
