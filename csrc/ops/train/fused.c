@@ -1,5 +1,6 @@
 // Planning the fused training kernels of shaders/train.
 #include "ops/core/tiers.h"
+#include "ops/matmul/calibrate.h"
 #include "ops/mlp/internal.h"
 #include "ops/train/loss.h"
 
@@ -175,7 +176,14 @@ static cm_status launch_step(const cm_network *network, step *run) {
     const cm_view *x = run->x;
     cm_launch launch;
     plan chosen;
+    bool pay = true;
+    if (cm_network_matrix_shape(network))
+        CM_TRY(cm_matrices_pay(
+            x->device, 6 * (double)network->weight_count * (double)x->shape.dims[0], 0, &pay));
+    cm_tier cap = cm_swap_max_tier(CM_TIER_PORTABLE);
+    if (pay) cm_swap_max_tier(cap);
     if (!begin_coopmat(&launch, network, &chosen)) chosen = begin_tiled(&launch, network);
+    cm_swap_max_tier(cap);
     int64_t rows = x->shape.dims[0], inputs = network->layers[0].inputs;
     const cm_packed_layer *last = cm_last_layer(network);
     double row_cost = 6 * (double)network->weight_count * chosen.cost_of_flop +
