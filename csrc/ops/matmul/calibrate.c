@@ -106,13 +106,12 @@ static cm_status time_probes(probes *all, int64_t last_side) {
     start = cm_seconds();
     for (int rounds = 1;; rounds++) {
         for (int probe = 0; probe < all->count; probe++) CM_TRY(time_round(all, probe));
-        if (cm_seconds() - start > TIMING_SECONDS) {
-            if (rounds > 1) return CM_OK;
-        } else if (all->product.m < last_side &&
-                   fmax(all->seconds[PLAIN], all->seconds[all->count - 1]) < ROUND_SECONDS) {
+        if (all->product.m < last_side &&
+            fmax(all->seconds[PLAIN], all->seconds[all->count - 1]) < ROUND_SECONDS) {
             set_side(all, 2 * all->product.m);
             rounds = 0;
         }
+        if (rounds > 1 && cm_seconds() - start > TIMING_SECONDS) return CM_OK;
     }
 }
 
