@@ -128,9 +128,11 @@ class Trainable(Module):
             Model(*packed, self._shapes, self._dtype, values).load(values)
         return packed
 
-    def _model(self, device: Device) -> Model:
-        packed = self._families_on(device)
-        return Model(*packed, self._shapes, self._dtype, self._parameters.on(device))
+    def _model(self, device: Device, values: Array | None = None) -> Model:
+        """`values` are its parameters there, if the caller has them."""
+        families, slots = self._families_on(device)
+        values = self._parameters.on(device) if values is None else values
+        return Model(families, slots, self._shapes, self._dtype, values)
 
     def _settle(self, device: Device | None, writes: bool) -> Array:
         """Makes the parameters on a device the one true copy."""

@@ -1,7 +1,5 @@
 """A step of a network or a bank on a named loss, in as few kernels as it can take."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ... import _core
@@ -15,11 +13,6 @@ from ._gradients import BankPass, Model, Objective, bank_pass, is_bad, run_layer
 from ._update import Piece, Rule, State, Verdict, pieces_of, squared_norm, whole_summary
 
 
-class Options(NamedTuple):
-    clips: bool
-    deterministic: bool
-
-
 def step(
     model: Model,
     encoding: _core.Encoding | None,
@@ -28,21 +21,25 @@ def step(
     objective: Objective,
     rule: Rule,
     state: State,
-    options: Options,
+    options: tuple[bool, bool],
     loss: Array,
     wants_dx: bool,
 ) -> Array | None:
-    """`rows` are x and a bank's ids. It writes the `loss`, and if asked gives its gradient by x."""
+    """Writes the `loss`, and if asked gives its gradient with respect to x.
+
+    `rows` are x and a bank's ids, and `options` whether it clips and is deterministic.
+    """
+    clips, deterministic = options
     (x, ids), counters, network = rows, state.counters, model.families[0]
     inputs = x if encoding is None else encoding(x, model.dtype)
     needs_dx = wants_dx or table is not None
     if ids is not None:
-        found = bank_pass(model, inputs, ids, objective, counters, needs_dx, options.deterministic)
+        found = bank_pass(model, inputs, ids, objective, counters, needs_dx, deterministic)
         gradient, dx = found.gradient, found.dx
     elif network.trains_fused():
         gradient, summary, *rest = network.gradients(inputs, objective, counters, needs_dx)
         # The kernel has checked its partial sums, and the update can add them up.
-        gradient = network.collect(gradient, summary) if options.clips else gradient
+        gradient = network.collect(gradient, summary) if clips else gradient
         dx = rest[0] if rest else None
     else:
         layers = model.parameters, model.shapes[0], model.dtype
@@ -51,7 +48,7 @@ def step(
     tables = []
     if encoding is not None and dx is not None:
         if table is not None:
-            tables = [Piece(table, encoding.table_gradient(x, dx, options.deterministic), True)]
+            tables = [Piece(table, encoding.table_gradient(x, dx, deterministic), True)]
         dx = encoding.input_gradient(x, dx) if wants_dx else None
     norm = None
     if gradient.ndim == 1:

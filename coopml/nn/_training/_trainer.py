@@ -196,9 +196,9 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         they are. With `input_gradient`, it also gives the loss's float32 gradient by x.
         """
         wants_dx = input_gradient is not False and flag(input_gradient, "input_gradient")
-        batch = self._batch(x, target, sample_weight, ids)
+        batch = self._batch(x, target, sample_weight, ids, fused := self._is_fused())
         loss = _core.empty((), FLOAT32, batch.x.device)
-        if not self._is_fused():
+        if not fused:
             dx = self._step_module(batch, loss, wants_dx)
             return loss if dx is None else (loss, dx)
         weighted = batch.weight is not None
@@ -263,10 +263,10 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
                 f"the learning rate {lr!r} is 0 from step {first}, which this trainer has reached, "
                 "so fit would train nothing. Give trainer.optimizer.lr a new rate or schedule"
             )
-        whole = self._batch(x, target, sample_weight, ids)
+        whole = self._batch(x, target, sample_weight, ids, fused := self._is_fused())
         device, weighted = whole.x.device, whole.weight is not None
         run: Callable[[_Batch, Array], object]
-        if self._is_fused():
+        if fused:
             whole = self._checked_set(whole, isinstance(target, Array), isinstance(ids, Array))
             run = partial(self._step_fused, wants_dx=False, weighted=weighted)
         else:
@@ -372,24 +372,27 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         return type(self._net).__call__ in (DenseNetwork.__call__, MLPBank.__call__)
 
     def _batch(
-        self, x: Operand, target: Operand | None, weight: Operand | None, ids: Operand | None
+        self,
+        x: Operand,
+        target: Operand | None,
+        weight: Operand | None,
+        ids: Operand | None,
+        fused: bool,
     ) -> _Batch:
-        net, row_ids = self._net, None
+        net: Any = self._net
         device = self._state.device or device_of(x, target, weight, ids) or net.device
-        if isinstance(net, MLPBank) != (ids is not None):
+        if (MLPBank in type(net).__mro__) != (ids is not None):
             raise TypeError(
                 "a bank needs ids=, which names the network of each row"
                 if ids is None
                 else "ids are for an MLPBank, and this Trainer has a single network"
             )
-        if not self._is_fused():
+        if not fused:
             named = {"x": x, "target": target, "sample_weight": weight, "ids": ids}
             return _Batch(*(as_batch(values, name, device) for name, values in named.items()))
-        assert isinstance(net, Trainable)
         data = as_input(net, x, device)
         leading = data.shape[:-1]
-        if isinstance(net, MLPBank):
-            row_ids = as_ids(ids, len(net), leading, device)  # type: ignore[arg-type]
+        row_ids = None if ids is None else as_ids(ids, len(net), leading, device)
         targets = as_targets(target, weight, leading, net.out_features, self._has_labels, device)
         return _Batch(input_rows(net, data, len(targets[0]), device), *targets, row_ids)
 
@@ -412,12 +415,11 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         x, target, weight, ids = batch
         device, table = x.device, net._table
         rule, state = self._begin(device, weighted)
-        net._settle(device, True)
+        model = net._model(device, net._settle(device, True))
         values = None if table is None else table.train_on(device)
         encoding = net._encoding and net._encoding._on(device)
         objective = target, weight, _core.LOSSES.index(self._loss), self._huber_delta
-        options = _fused_step.Options(self._clip_norm > 0, self._deterministic)
-        model, steps = net._model(device), self._state.begin_step()
+        options, steps = (self._clip_norm > 0, self._deterministic), self._state.begin_step()
         dx = _fused_step.step(
             model, encoding, values, (x, ids), objective, rule, state, options, loss, wants_dx
         )
