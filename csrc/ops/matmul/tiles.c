@@ -231,7 +231,7 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
     tile->k = tile->k * 2 / size;
     // A CPU driver takes seconds to compile each further iteration along K.
     if (plan->shape && info->kind == CM_CPU) tile->k = plan->shape->k;
-    if (epilogue < 0 || tile->k % plan->shape->k) return -1;
+    if (epilogue < 0 || !plan->shape || tile->k % plan->shape->k) return -1;
     // The next slice waits in registers.
     while (tile->k % (2 * plan->shape->k) == 0 &&
            (tile->m + tile->n) * tile->k * size / 4 >
