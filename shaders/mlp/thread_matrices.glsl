@@ -6,7 +6,8 @@
 // THREAD_FRAGMENTS (of rows, at a time); THREAD_STEPS (fragments across the widest layer);
 // THREAD_PITCH (of `staged`); THREAD_MATRIX_COPY (in bytes, where the fragments' weights start).
 #define OWN_ROW (int(gl_SubgroupInvocationID) * THREAD_PITCH)
-#define EACH_FRAGMENT UNROLL_TILE for (int i = 0; i < THREAD_FRAGMENTS; i++)
+// Written out, or in a large kernel NVIDIA's driver leaves the fragments in memory.
+#define EACH_FRAGMENT(statement) REPEAT(THREAD_FRAGMENTS, i, statement)
 #define FRAGMENT_AT(first_row, chunk) \
     staged, (first_row + i * MMA_M) * THREAD_PITCH + chunk, THREAD_PITCH, ROW_MAJOR
 
@@ -18,11 +19,11 @@ void OWN(_multiply)(const int inputs, const bool has_bias, address weights, addr
                     int column) {
     FRAGMENT_C(f32) bias = FRAGMENT_C(f32)(0);
     if (has_bias) bias = load_biases(biases, column);
-    EACH_FRAGMENT OWN(_acc)[i] = bias;
+    EACH_FRAGMENT(OWN(_acc)[i] = bias)
     FRAGMENT_B(f16) w;
     REPEAT(THREAD_STEPS, k, if (k * MMA_K < inputs) {
         w = load_weights(weights, inputs, column, k * MMA_K);
-        EACH_FRAGMENT OWN(_acc)[i] = coopMatMulAdd(OWN(_operands)[i][k], w, OWN(_acc)[i]);
+        EACH_FRAGMENT(OWN(_acc)[i] = coopMatMulAdd(OWN(_operands)[i][k], w, OWN(_acc)[i]))
     })
 }
 
@@ -43,7 +44,7 @@ uvec4 OWN(_hidden)[THREAD_FRAGMENTS][THREAD_STEPS];
 void OWN(_take_block)(float x[THREAD_INPUTS], const int k) {
     WRITE_OUT(2, n, staged[OWN_ROW + n] = OWN(_chunk)(x, 2 * k + n))
     subgroup_barrier();
-    EACH_FRAGMENT coopMatLoad(OWN(_operands)[i][k], FRAGMENT_AT(0, 0));
+    EACH_FRAGMENT(coopMatLoad(OWN(_operands)[i][k], FRAGMENT_AT(0, 0)))
     subgroup_barrier();
 }
 
@@ -58,17 +59,17 @@ float OWN(_activate_acc)(const int layer, float x) {
 
 void OWN(_keep_block)(const int layer, const int outputs, const int j) {
     int kept = outputs - j * BLOCK - int(gl_SubgroupInvocationID % 4) * 2;
-    EACH_FRAGMENT {
+    EACH_FRAGMENT({
         WRITE_OUT(8, e, OWN(_acc)[i][e] = OWN(_activate_acc)(layer, OWN(_acc)[i][e]))
         OWN(_hidden)[i][j] = narrowed(OWN(_acc)[i]);
         if (outputs < (j + 1) * BLOCK)
             OWN(_hidden)[i][j] &= uvec2(keep_bytes(uvec4(~0u), 2 * kept).x,
                                         keep_bytes(uvec4(~0u), 2 * (kept - 8)).x).xyxy;
-    }
+    })
 }
 
 void OWN(_give_block)(inout float y[THREAD_OUTPUTS], const int j) {
-    EACH_FRAGMENT coopMatStore(OWN(_acc)[i], FRAGMENT_AT(0, 0));
+    EACH_FRAGMENT(coopMatStore(OWN(_acc)[i], FRAGMENT_AT(0, 0)))
     subgroup_barrier();
     WRITE_OUT(4, n, vec4 acc = uintBitsToFloat(staged[OWN_ROW + n]); WRITE_OUT(4, e,
         if (j * BLOCK + 4 * n + e < THREAD_OUTPUTS) y[j * BLOCK + 4 * n + e] = acc[e]))
@@ -78,7 +79,7 @@ void OWN(_give_block)(inout float y[THREAD_OUTPUTS], const int j) {
 void OWN(_matrix_layer)(const int layer, const int inputs, const int outputs, const bool has_bias,
                         address weights, address biases, inout float y[THREAD_OUTPUTS]) {
     REPEAT(THREAD_STEPS, k, if (layer > 0 && k * BLOCK < inputs)
-        EACH_FRAGMENT FROM_WORDS(OWN(_operands)[i][k], OWN(_hidden)[i][k]))
+        EACH_FRAGMENT(FROM_WORDS(OWN(_operands)[i][k], OWN(_hidden)[i][k])))
     REPEAT(THREAD_STEPS, j, if (j * BLOCK < outputs) {
         OWN(_multiply)(inputs, has_bias, weights, biases, j * BLOCK);
         if (layer < THREAD_DEPTH - 1) OWN(_keep_block)(layer, outputs, j);
@@ -94,11 +95,11 @@ void OWN(_matrix_layer)(const int layer, const int inputs, const int outputs, co
     subgroup_barrier();
     [[dont_unroll]] for (int row = 0; row < SUBGROUP_SIZE; row += THREAD_FRAGMENTS * MMA_M) {
         REPEAT(THREAD_STEPS, k, if (k * MMA_K < inputs)
-            EACH_FRAGMENT coopMatLoad(OWN(_operands)[i][k], FRAGMENT_AT(row, k * MMA_K / 8)))
+            EACH_FRAGMENT(coopMatLoad(OWN(_operands)[i][k], FRAGMENT_AT(row, k * MMA_K / 8))))
         subgroup_barrier();
         [[dont_unroll]] for (int column = zero; column < outputs; column += MMA_N) {
             OWN(_multiply)(inputs, has_bias, weights, biases, column & -MMA_N);
-            EACH_FRAGMENT coopMatStore(OWN(_acc)[i], FRAGMENT_AT(row, column / 4));
+            EACH_FRAGMENT(coopMatStore(OWN(_acc)[i], FRAGMENT_AT(row, column / 4)))
         }
     }
     subgroup_barrier();

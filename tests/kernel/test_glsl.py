@@ -215,7 +215,8 @@ def test_integers(bits):
         "a - b": a - b,
         "-a * b": -a * b,
         "a / small": (a - np.fmod(a, small)) // small,
-        "abs(a) % abs(small)": np.abs(a) % np.abs(small),
+        # The remainder of a negative number is undefined, and the least one has no `abs`.
+        "abs(a >> 1) % abs(small)": np.abs(a >> 1) % np.abs(small),
         "ua / U4(small)": ua // small.view(ua.dtype),
         "ua % U4(small)": ua % small.view(ua.dtype),
         "sign(a)": np.sign(a),

@@ -108,7 +108,7 @@ def test_no_headers_include_each_other_in_a_circle():
 
 def test_planners_and_shaders_have_the_same_folders():
     planners, shaders = (
-        {path.name for path in (ROOT / folder).iterdir() if path.is_dir()}
+        {path.parent.name for path in (ROOT / folder).glob("*/*")}
         for folder in ("csrc/ops", "shaders")
     )
     # Tracing has no kernel of its own, and OpenCL's prelude belongs to its back end.

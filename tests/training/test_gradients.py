@@ -136,7 +136,7 @@ def test_activations(tier, name, dtype):
         assert_vjp(network(SMALL, hidden, output, dtype=dtype))
 
 
-@pytest.mark.parametrize("outputs", more_on_a_gpu([4], [19, 128, 130]))
+@pytest.mark.parametrize("outputs", more_on_a_gpu([4, 130], [19, 128]))
 @each_dtype
 @pytest.mark.one_tier_on_a_cpu
 def test_softmax_ignores_padding(tier, outputs, dtype):

@@ -87,8 +87,10 @@ def epilogue(sums: Array, bias: Any, activation: Any, residual: Any, dtype: DTyp
     """`activation(sums + bias) + residual`, rounded to `dtype`."""
     y = sums if bias is None else sums + asarray(bias, sums.dtype, device=sums.device)
     if activation not in (None, "none"):
-        # Its derivative needs these values, which take half the memory in 16 bits.
-        y = activate(y.astype(dtype, copy=False), activation)
+        # Its derivative needs these values, which take half the memory in 16 bits. But these three
+        # would magnify their rounding.
+        magnifies = activation in ("softmax", "exp", "sine")
+        y = activate(y if magnifies else y.astype(dtype, copy=False), activation)
     if residual is not None:
         y = y + broadcast_to(asarray(residual, sums.dtype, device=sums.device), y.shape)
     return y.astype(dtype, copy=False)
