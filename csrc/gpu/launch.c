@@ -6,23 +6,30 @@
 
 #include "gpu/internal.h"
 
-static void append(cm_launch *launch, const char *text) {
-    char *out = launch->defines + launch->defines_size;
-    const char *end = launch->defines + CM_MAX_DEFINES_SIZE - 1;
-    while (*text && out < end) *out++ = *text++;
-    *out = '\0';
-    launch->overflowed |= *text != '\0';
-    launch->defines_size = (size_t)(out - launch->defines);
+// Inlined, so that a literal's length is a constant.
+static inline void append(cm_launch *launch, const char *text) {
+    size_t length = strlen(text);
+    if (launch->defines_size + length >= CM_MAX_DEFINES_SIZE) {
+        launch->overflowed = true;
+        return;
+    }
+    memcpy(launch->defines + launch->defines_size, text, length + 1);
+    launch->defines_size += length;
 }
 
 static void append_int(cm_launch *launch, int value) {
-    char digits[12], *start = &digits[11];
-    *start = '\0';
-    unsigned rest = value < 0 ? 0U - (unsigned)value : (unsigned)value;
-    do *--start = (char)('0' + rest % 10);
+    if (launch->defines_size + sizeof "-2147483648" > CM_MAX_DEFINES_SIZE) {
+        launch->overflowed = true;
+        return;
+    }
+    char digits[10], *out = launch->defines + launch->defines_size;
+    unsigned rest = value < 0 ? 0U - (unsigned)value : (unsigned)value, count = 0;
+    do digits[count++] = (char)('0' + rest % 10);
     while (rest /= 10);
-    if (value < 0) *--start = '-';
-    append(launch, start);
+    if (value < 0) *out++ = '-';
+    while (count) *out++ = digits[--count];
+    *out = '\0';
+    launch->defines_size = (size_t)(out - launch->defines);
 }
 
 void cm_launch_begin(cm_launch *launch, cm_device *device, const char *file, const char *name,

@@ -45,25 +45,23 @@ def step(
         layers = model.parameters, model.shapes[0], model.dtype
         gradient, summary, dx = _by_layers(*layers, inputs, objective, counters, needs_dx)
 
-    tables = []
+    dtable = None
     if encoding is not None and dx is not None:
-        if table is not None:
-            tables = [Piece(table, encoding.table_gradient(x, dx, deterministic), True)]
+        dtable = None if table is None else encoding.table_gradient(x, dx, deterministic)
         dx = encoding.input_gradient(x, dx) if wants_dx else None
     norm = None
     if gradient.ndim == 1:
-        norm = squared_norm(gradient, *(piece.gradient for piece in tables))
+        norm = squared_norm(gradient) if dtable is None else squared_norm(gradient, dtable)
     if ids is None:
-        piece, verdict = (
-            Piece(model.parameters, gradient, False, network),
-            Verdict(summary, norm, loss),
-        )
-        _update.bind_update(piece, next(iter(tables), None), rule, state, state.moments, verdict)()
-    else:
-        assert norm is not None
-        judged = _judge_bank(counters, found, norm, ids, objective[1], model.members)
-        pieces = pieces_of(model, gradient, found.starts) + tables
-        _update.update(pieces, rule, state, Verdict(*judged, loss))
+        # One kernel steps the table too. A small step's time is the host's, so this goes straight.
+        own = gradient, summary, model.parameters, state.moments, counters
+        _core.update(network, rule, True, *own, table, dtable, norm, loss, None)
+        return dx
+    assert norm is not None
+    pieces = pieces_of(model, gradient, found.starts)
+    pieces += [] if table is None or dtable is None else [Piece(table, dtable, True)]
+    judged = _judge_bank(counters, found, norm, ids, objective[1], model.members)
+    _update.update(pieces, rule, state, Verdict(*judged, loss))
     return dx
 
 

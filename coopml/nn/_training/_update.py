@@ -60,15 +60,17 @@ def pieces_of(model: Model, gradient: Array, starts: Array | None) -> list[Piece
 
 
 def bind_update(
-    piece: Piece, table: Piece | None, rule: Rule, state: State, moments: Array, verdict: Verdict
+    piece: Piece, rule: Rule, state: State, moments: Array, verdict: Verdict
 ) -> Callable[[], None]:
-    """A network's kernel can step a `table` too, whose moments follow its own."""
-    if piece.network is None:
-        piece, table = Piece(piece.values[:0], piece.gradient[:0]), piece
-    summary, *rest = verdict
-    own = piece.gradient, summary, piece.values, moments, state.counters
-    more, sparse = (table[:2], table.is_sparse) if table else ((None, None), True)
-    return partial(_core.update, piece.network, rule, sparse, *own, *more, *rest, piece.starts)
+    """The kernel takes parameters that are no network's as a table."""
+    values, gradient, is_sparse, network, starts = piece
+    table = (None, None) if network else (values, gradient)
+    if not network:
+        values, gradient = values[:0], gradient[:0]
+    own = gradient, verdict.summary, values, moments, state.counters
+    return partial(
+        _core.update, network, rule, is_sparse or bool(network), *own, *table, *verdict[1:], starts
+    )
 
 
 def update(pieces: Sequence[Piece], rule: Rule, state: State, verdict: Verdict) -> None:
@@ -76,7 +78,7 @@ def update(pieces: Sequence[Piece], rule: Rule, state: State, verdict: Verdict) 
     updates, done, start = [], list[None](), 0
     for piece in pieces:
         moments = state.moments[:, start : (start := start + piece.values.size)]
-        updates.append(bind_update(piece, None, rule, state, moments, verdict))
+        updates.append(bind_update(piece, rule, state, moments, verdict))
     try:
         # An update holds Ctrl-C back, and no Python runs between them to raise it.
         done.extend(map(operator.call, updates))
