@@ -164,7 +164,7 @@ def test_cross_entropy_is_the_fused_one_and_reports_a_bad_label():
         assert losses[0] == pytest.approx(losses[1], 1e-5)
     before = nets[1].weights()[0][0]
     with pytest.raises((ValueError, IndexError), match="label"):
-        float(taped.step(x, cm.asarray(labels + 1), sample_weight=weight))
+        float(taped.step(x, cm.asarray(labels + 1, cm.int32), sample_weight=weight))
     assert_same(cm.asarray(nets[1].weights()[0][0]), before)
 
 
