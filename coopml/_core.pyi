@@ -502,7 +502,7 @@ def signature(inputs: tuple[Array, ...], /) -> bytes:
 def recorder() -> Any:
     """The tape that this thread's primitives are handed to, or None."""
 
-def swap_recorder(tape: object, /) -> Any: ...
+def set_recorder(tape: object, /, *ignored: object) -> None: ...
 def locate(x: Array, /) -> tuple[int, int]:
     """A number that only its buffer ever has, and its offset there in elements."""
 

@@ -6,9 +6,11 @@ Views are no primitives: gradients belong to memory, whichever view reads or wri
 """
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .. import _core
@@ -88,13 +90,17 @@ def parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(code.co_varnames[: code.co_argcount])
 
 
-@contextmanager
-def recording(tape: object) -> Iterator[None]:
-    previous = _core.swap_recorder(tape)
-    try:
-        yield
-    finally:
-        _core.swap_recorder(previous)
+class _Recording:
+    """No Python runs as it is entered or left, so Ctrl-C cannot leave a tape behind."""
+
+    __enter__, __exit__ = property(attrgetter("_enter")), property(attrgetter("_exit"))
+
+    def __init__(self, tape: object) -> None:
+        self._enter = partial(_core.set_recorder, tape)
+        self._exit = partial(_core.set_recorder, _core.recorder())
+
+
+recording = cast("Callable[[object], AbstractContextManager[None]]", _Recording)
 
 
 def constant(x: Array) -> Array:

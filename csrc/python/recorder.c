@@ -23,11 +23,14 @@ static PyObject *recorder(PyObject *module, PyObject *unused) {
     return Py_NewRef(cm_recorder ?: Py_None);
 }
 
-static PyObject *swap_recorder(PyObject *module, PyObject *next) {
+// It ignores further arguments, so that it can be an __exit__.
+static PyObject *set_recorder(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *previous = cm_recorder ?: Py_NewRef(Py_None);
+    PyObject *previous = cm_recorder, *next = PyTuple_GetItem(args, 0);
+    if (!next) return NULL;
     cm_recorder = next == Py_None ? NULL : Py_NewRef(next);
-    return previous;
+    Py_XDECREF(previous);
+    Py_RETURN_NONE;
 }
 
 static PyObject *locate(PyObject *module, PyObject *array) {
@@ -41,7 +44,7 @@ static PyObject *locate(PyObject *module, PyObject *array) {
 bool cm_add_recorder(PyObject *module) {
     static PyMethodDef functions[] = {
         {"recorder", recorder, METH_NOARGS, NULL},
-        {"swap_recorder", swap_recorder, METH_O, NULL},
+        {"set_recorder", set_recorder, METH_VARARGS, NULL},
         {"locate", locate, METH_O, NULL},
         {0},
     };

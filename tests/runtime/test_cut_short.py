@@ -119,6 +119,18 @@ def test_a_call_that_fails_anywhere_has_happened_or_has_not(name, kind):
     assert run_isolated(sweep, name, kind) > 5
 
 
+def test_ctrl_c_anywhere_leaves_no_tape_behind():
+    x, gradient = cm.ones(2, cm.float32), cm.grad(lambda x: (x * x).sum())
+    gradient(x)
+    for spared in itertools.count():
+        with contextlib.suppress(KeyboardInterrupt), interrupted(spared) as plan:
+            gradient(x)
+        assert cm._core.recorder() is None
+        if not plan.struck:
+            break
+    assert spared > 100
+
+
 def test_ctrl_c_anywhere_in_a_replay_frees_its_locks():
     generator = cm.random.default_rng(0)
     draw = cm.jit(lambda: generator.standard_normal(3))

@@ -64,6 +64,8 @@ bool cm_can_narrow(const cm_device *device, const cm_matrix_shape *shape) {
 const cm_matrix_shape *cm_network_matrix_shape(const cm_network *network) {
     const cm_device *device = network->weights.device;
     if (!network->for_matrices || !(cm_allowed_tiers(device) >> CM_TIER_COOPMAT & 1)) return NULL;
+    // OpenCL's extension, which has no shuffles, runs only products.
+    if (!cm_device_describe(device)->shuffles) return NULL;
     const cm_matrix_shape *shape = cm_find_matrix_shape(device, CM_FLOAT16, CM_FLOAT32);
     const int sides[] = {shape->m, shape->n, shape->k};
     for (int i = 0; i < CM_COUNT(sides); i++)
