@@ -1,6 +1,7 @@
 // For the tests: what fragments.cl needs of ptx.cl, in plain OpenCL C, as PTX's manual defines it.
 // Lanes exchange values through local memory and the whole workgroup's barriers, so all subgroups
-// must reach each of these together. On a CPU, every kernel sees to that.
+// must reach each of these together. On a CPU, every kernel sees to that but train/staged.comp,
+// which needs layers that have no bias and share out evenly.
 #define subgroup_barrier() barrier(FENCES)
 
 // What one lane shows to the others.
