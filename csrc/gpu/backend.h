@@ -58,6 +58,8 @@ typedef struct {
     // It reads and fills the disk cache. It runs without the lock, and so changes no device.
     cm_status (*build)(const cm_launch *launch, cm_pipeline **out_pipeline);
     void (*destroy)(const cm_device *device, cm_pipeline *pipeline);
+    // Only for a device that `counts_spills`.
+    int (*count_spills)(const cm_device *device, cm_pipeline *pipeline);
 
     // These record into the batch of cm_stream_ticket. Commands may overlap, but one that `waits`
     // and all after it follow all before. The first two are NULL where all commands run in order.

@@ -102,9 +102,10 @@ typedef struct {
     bool storage8, storage16;           // loads and stores of that many bits
     bool float_atomics;                 // atomic additions to float32 in buffers
 
-    bool shuffles;     // a subgroup's threads can exchange values
-    bool runs_nothing; // it only compiles kernels, for the tests
-    bool data_centre;  // its matrix units are many times faster than its plain arithmetic
+    bool shuffles;      // a subgroup's threads can exchange values
+    bool counts_spills; // see cm_launch_compile
+    bool runs_nothing;  // it only compiles kernels, for the tests
+    bool data_centre;   // its matrix units are many times faster than its plain arithmetic
 
     int subgroup_size; // exact on the matrix tiers
     int registers;     // of 32 bits, that a thread can count on before its compiler spills
@@ -256,7 +257,8 @@ void cm_pass_late(cm_launch *launch, const void *words, int size, int offset);
 cm_status cm_launch_run(cm_launch *launch, int64_t groups, double cost);
 
 // Only builds the kernel, during a capture too. The launch cannot be run afterwards. Blocks.
-cm_status cm_launch_compile(cm_launch *launch);
+// `out_spills` may be NULL. It is the registers that the kernel spills, or 0 if nobody counts them.
+cm_status cm_launch_compile(cm_launch *launch, int *out_spills);
 
 // The text of a file of shaders/, or NULL. It needs no device.
 const char *cm_shader_text(const char *path);

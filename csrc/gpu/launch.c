@@ -233,10 +233,16 @@ cm_status cm_command_run(cm_command *command, unsigned char *arguments, cm_acces
     return status;
 }
 
-cm_status cm_launch_compile(cm_launch *launch) {
+cm_status cm_launch_compile(cm_launch *launch, int *out_spills) {
+    const cm_device *device = launch->device;
     CM_TRY(cm_device_usable(launch->device));
     cm_command command;
-    return cm_command_prepare(launch, 0, 0, &command);
+    CM_TRY(cm_command_prepare(launch, 0, 0, &command));
+    if (out_spills)
+        *out_spills = device->info.counts_spills
+                          ? device->backend->count_spills(device, command.kernel->pipeline)
+                          : 0;
+    return CM_OK;
 }
 
 cm_status cm_launch_run(cm_launch *launch, int64_t groups, double cost) {

@@ -70,7 +70,7 @@ def _main_loop(lines):
     return min(heavy, key=len, default=[])
 
 
-def compile_for(chip, folder, names=(*WORKLOADS,)):
+def compile_for(chip, folder, names=(*WORKLOADS,), debug=""):
     """What the driver reports, and each workload's new Kernels."""
     root, (driver, selector) = Path(os.environ["COOPML_TEST_MESA"]), CHIPS[chip]
     libraries, (variable, mock) = root / "usr/lib/x86_64-linux-gnu", _MOCKS[driver]
@@ -80,7 +80,7 @@ def compile_for(chip, folder, names=(*WORKLOADS,)):
         "MESA_SHADER_CACHE_DISABLE": "true",
         "COOPML_API": "vulkan",
         "COOPML_CACHE_DIR": folder,
-        "_COOPML_DEBUG": "dry_run=1",
+        "_COOPML_DEBUG": "dry_run=1" + debug,
         "OMP_NUM_THREADS": "1",
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path]),
     }

@@ -52,3 +52,14 @@ def test_kernels_fit_the_registers_and_reach_the_matrix_units(chip, tmp_path, em
         debug = DEVICES[DESCRIPTIONS[chip]].debug()
         mimic = run_isolated(describe, debug=debug, COOPML_CACHE_DIR=empty_cache_dir)
         assert mimic == report
+
+
+@pytest.mark.parametrize("chip", ["rdna3", "battlemage"])
+def test_a_product_that_spills_is_planned_again(chip, tmp_path):
+    """NVIDIA's budget stands for one that is too generous for the driver's compiler."""
+    name = "layer with GELU"
+    # With room for one kernel, the one that runs is the last to be compiled.
+    kernels = compile_for(chip, tmp_path, [name], ",registers=256,max_kernels=1")[1][name]
+    *rejected, chosen = (k for k in kernels if k.has_matrices)
+    assert rejected
+    assert min(k.spills for k in rejected) > MOST_SPILLS >= chosen.spills

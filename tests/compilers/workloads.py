@@ -112,11 +112,11 @@ def describe():
 
 
 def compile_all(names):
-    """The device's description, and the files of the kernels that each workload adds."""
+    """The device's description, and the files of the kernels that each workload adds, in order."""
     description, folder = describe(), Path(os.environ["COOPML_CACHE_DIR"], "kernels")
     seen, files = {*folder.glob("*.asm")}, {}
     for name in names:
         WORKLOADS[name]()
-        files[name] = sorted(map(str, {*folder.glob("*.asm")} - seen))
+        files[name] = sorted(map(str, {*folder.glob("*.asm")} - seen), key=os.path.getmtime)
         seen.update(map(Path, files[name]))
     return description, files

@@ -262,6 +262,7 @@ const cm_backend cm_vulkan_backend = {
     .free = cm_vulkan_free,
     .synchronize = cm_vulkan_synchronize,
     .build = cm_vulkan_build,
+    .count_spills = cm_vulkan_count_spills,
     .destroy = destroy,
     .begin_batch = begin_batch,
     .begin_command = begin_command,

@@ -47,8 +47,7 @@ static cm_status find_extensions(VkPhysicalDevice physical, bool vulkan13, exten
     out->portability = HAS(PORTABILITY_SUBSET);
     out->nvidia_units = HAS(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME);
     out->amd_units = HAS(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME);
-    out->assembly =
-        cm_debug_option("dry_run", 0) && HAS(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
+    out->assembly = HAS(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
 #undef HAS
     cm_free(list);
     return status;
@@ -365,15 +364,21 @@ cm_status cm_device_inspect(cm_vulkan *device) {
                            &has));
     device->base.mimics = cm_debug_option("mimic", 0);
     device->base.info.runs_nothing = device->base.mimics || cm_debug_option("dry_run", 0);
+    cm_properties all;
+    query_properties(device->physical, &has, &all);
+    // Only these are known to count spills, and others might compile more slowly when asked.
+    has.assembly &= all.v12.driverID == VK_DRIVER_ID_MESA_RADV ||
+                    all.v12.driverID == VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA ||
+                    all.v12.driverID == VK_DRIVER_ID_MESA_NVK;
     choose_features(device, &has, device->base.mimics);
+    device->base.info.counts_spills =
+        device->features.assembly.pipelineExecutableInfo && !device->base.mimics;
     if (!device->features.v12.bufferDeviceAddress || !device->features.v12.timelineSemaphore ||
         !choose_queue(device))
         return cm_fail(CM_NO_DEVICE,
                        "%s lacks buffer device addresses, timeline semaphores or a compute queue",
                        basic.deviceName);
 
-    cm_properties all;
-    query_properties(device->physical, &has, &all);
     if (device->base.mimics) cm_mimic_properties(&all);
     if (minimal) cut_limits(&all);
     describe_identity(device, &all);

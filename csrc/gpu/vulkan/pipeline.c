@@ -45,7 +45,7 @@ static cm_status create_pipeline(const cm_launch *launch, const binary *code,
         .requiredSubgroupSize = (uint32_t)device->base.info.subgroup_size};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-        .flags = device->features.assembly.pipelineExecutableInfo ? CM_KEEP_ASSEMBLY : 0,
+        .flags = cm_capture_flags(launch->device),
         .stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
         .stage.pNext = matrices && device->pins_subgroups ? &subgroup : NULL,
         .stage.flags = matrices ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
@@ -62,7 +62,8 @@ static cm_status create_pipeline(const cm_launch *launch, const binary *code,
         clock_t start = clock();
         status = CM_VULKAN(NULL, vkCreateComputePipelines, device->handle, cache, 1, &info, NULL,
                            out_pipeline);
-        if (status == CM_OK && info.flags)
+        if (status == CM_OK &&
+            info.flags & VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR)
             status = cm_write_assembly(launch, *out_pipeline,
                                        (double)(clock() - start) / CLOCKS_PER_SEC);
         else if (status == CM_OK && !code->driver_data)

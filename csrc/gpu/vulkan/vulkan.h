@@ -74,10 +74,10 @@ bool cm_was_listed(VkResult result);
 
 // ---- assembly.c ----
 
-// For a pipeline that was made with these flags, in so many seconds. Needs no lock.
-#define CM_KEEP_ASSEMBLY                                                                           \
-    (VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR |                                               \
-     VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR)
+// What a pipeline must be made with, for the next two.
+VkPipelineCreateFlags cm_capture_flags(const cm_device *device);
+int cm_vulkan_count_spills(const cm_device *device, cm_pipeline *pipeline);
+// For a pipeline that was made in so many seconds. Needs no lock.
 cm_status cm_write_assembly(const cm_launch *launch, VkPipeline pipeline, double seconds);
 
 // ---- vectors.c ----

@@ -59,7 +59,11 @@ typedef struct {
 static void set_side(probes *all, int64_t side) {
     cm_product *product = &all->product;
     cm_device *device = all->memory.device;
-    *product = (cm_product){.device = device, .m = side, .n = side, .k = side};
+    *product = (cm_product){.device = device,
+                            .m = side,
+                            .n = side,
+                            .k = side,
+                            .spare_registers = product->spare_registers};
     product->acc_dtype = CM_FLOAT32;
     product->tiers = cm_working_tiers(device);
     cm_layout_begin(&product->batch, CM_EXTRAS);
@@ -95,8 +99,13 @@ static cm_status time_round(probes *all, int probe) {
 // it is short, which keeps a slow device within the time and clear of the watchdog.
 static cm_status time_probes(probes *all, int64_t last_side) {
     CM_TRY(cm_device_synchronize(all->memory.device));
-    set_side(all, FIRST_SIDE);
     double start = cm_seconds();
+    // A tile that spills would make the matrix units seem slow.
+    for (int spills = 1; spills;) {
+        set_side(all, FIRST_SIDE);
+        if (all->count <= MATRIX || cm_register_budget(&all->product) <= CM_LEAST_REGISTERS) break;
+        CM_TRY(cm_heed_spills(&all->product, &all->plans[MATRIX], &spills));
+    }
     for (int probe = 0; probe < all->count; probe++) {
         // What has been compiled is cached, so the next process gets further.
         if (cm_seconds() - start > COMPILING_SECONDS && !cm_debug_option("calibrate", 0))

@@ -1,4 +1,5 @@
 // Choosing a tile and a number of splits, by an estimate of their time.
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -6,6 +7,7 @@
 #include "ops/matmul/plan.h"
 
 enum { SHORTEST_SPLIT = 256, REMEMBERED_PLANS = 256 };
+enum { HARMLESS_SPILLS = 32 };
 
 // Fitted to an H200, like the tiles' own figures. Times are in nanoseconds.
 #define EXTRA_KERNEL_TIME 3500.0
@@ -144,6 +146,34 @@ static cm_status search(const cm_product *product, const cm_product_class *class
     return best < INFINITY ? CM_OK : no_kernel(product);
 }
 
+cm_status cm_heed_spills(cm_product *product, const cm_matmul_plan *plan, int *out_spills) {
+    *out_spills = 0;
+    if (!cm_device_describe(product->device)->counts_spills) return CM_OK;
+    product->out_spills = out_spills;
+    cm_status status = cm_launch_product(product, plan);
+    product->out_spills = NULL;
+    if (*out_spills <= HARMLESS_SPILLS) *out_spills = 0;
+    if (*out_spills) product->spare_registers += cm_register_budget(product) > 128 ? 64 : 32;
+    return status == CM_COMPILE_FAILED ? CM_OK : status; // The launch itself will say so.
+}
+
+// The budget fits the compilers that were tried, and another version may need more in reserve.
+static cm_status search_without_spills(cm_product product, const cm_product_class *class,
+                                       cm_matmul_plan *out_plan) {
+    cm_matmul_plan plan;
+    CM_TRY(search(&product, class, &plan));
+    int spills, fewest = INT_MAX;
+    do {
+        CM_TRY(cm_heed_spills(&product, &plan, &spills));
+        // Spills that hardly fall come from the epilogue, and a smaller tile would only be slower.
+        if (spills > fewest / 2) continue;
+        fewest = spills;
+        *out_plan = plan;
+    } while (spills && cm_register_budget(&product) >= CM_LEAST_REGISTERS &&
+             search(&product, class, &plan) == CM_OK);
+    return CM_OK;
+}
+
 // The search takes longer than a small product does.
 static struct {
     const cm_device *device;
@@ -195,7 +225,7 @@ cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan) {
         *out_plan = remembered[slot].plan;
         return CM_OK;
     }
-    CM_TRY(search(product, &class, out_plan));
+    CM_TRY(search_without_spills(*product, &class, out_plan));
     remembered[slot].device = product->device;
     remembered[slot].tiers = product->tiers;
     remembered[slot].class = class;

@@ -123,6 +123,7 @@ cm_status cm_finish_launch(cm_launch *launch, const cm_product *product, const c
     for (int i = CM_A; packed && i <= CM_B; i++)
         for (int d = 0; d < product->batch.rank; d++)
             cm_pass_index(launch, wide, packed->strides[i][d]);
+    if (product->out_spills) return cm_launch_compile(launch, product->out_spills);
     return cm_launch_run(launch, CM_CEIL_DIV(tiles, tiles_a_group), cost);
 }
 
@@ -218,6 +219,7 @@ static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *
 static cm_status launch_tiles(const cm_product *product, const cm_matmul_plan *plan) {
     if (!plan->tile.planes) return launch_kernel(product, plan, NULL);
     cm_packed packed = {0};
+    if (product->out_spills) return launch_kernel(product, plan, &packed);
     cm_status status = cm_pack_operand(product, plan, CM_A, &packed);
     if (status == CM_OK) status = cm_pack_operand(product, plan, CM_B, &packed);
     if (status == CM_OK) status = launch_kernel(product, plan, &packed);
@@ -269,7 +271,8 @@ cm_status cm_launch_product(const cm_product *product, const cm_matmul_plan *pla
     sums.epilogue = NULL;
     sums.batch.operands = CM_EXTRAS;
     cm_status status = launch_tiles(&sums, plan);
-    if (status == CM_OK) status = launch_combine(product, plan->splits, &partial);
+    if (status == CM_OK && !product->out_spills)
+        status = launch_combine(product, plan->splits, &partial);
     cm_buffer_release(partial.buffer);
     return status;
 }

@@ -27,7 +27,9 @@ typedef struct {
     cm_quantization quantized; // of B
     cm_tile_times *tune;
     unsigned tiers;
-    cm_speeds speeds; // see cm_consult_speeds
+    cm_speeds speeds;    // see cm_consult_speeds
+    int spare_registers; // of the device's budget, which tiles leave unused
+    int *out_spills; // If given, launching only compiles the tile's kernel, and counts its spills.
     cm_layout batch;
     // If given, each row of A is a window of these images, and A's row stride is that of a pixel.
     const cm_windows *windows;
@@ -109,6 +111,10 @@ extern const int cm_matmul_tile_count, cm_window_tile_count;
 // A product of windows takes its tiles from their table, and so does an `index` below.
 int cm_tile_count(const cm_product *product);
 
+// That a thread of a tile may use. No tile on the matrix units fits fewer than the least.
+enum { CM_LEAST_REGISTERS = 96 };
+int cm_register_budget(const cm_product *product);
+
 // Whether float32 operands are to be scaled and packed for the matrix units.
 bool cm_wants_scaling(const cm_product *product);
 
@@ -137,6 +143,10 @@ double cm_choose_splits(const cm_product *product, cm_matmul_plan *plan);
 // Sets the product's speeds, which estimates need, and takes slow matrix units out of its tiers.
 // Blocks on first use.
 cm_status cm_consult_speeds(cm_product *product);
+
+// The registers that the driver says the plan's kernel spills, or 0 if they are few. Otherwise the
+// product's budget is lowered. Blocks.
+cm_status cm_heed_spills(cm_product *product, const cm_matmul_plan *plan, int *out_spills);
 
 cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan);
 void cm_forget_plans(void);

@@ -172,6 +172,8 @@ void cm_begin_product(const cm_factors *factors, const cm_expression *epilogue,
     out_product->quantized = factors->quantized;
     out_product->tune = factors->tune;
     out_product->tiers = factors->tiers;
+    out_product->spare_registers = 0;
+    out_product->out_spills = NULL;
     out_product->windows = NULL;
     cm_layout_begin(&out_product->batch, CM_EXTRAS + epilogue->view_count);
 }

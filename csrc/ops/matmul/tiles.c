@@ -154,6 +154,10 @@ enum {
     THIN = 32, // up to this many rows or columns, memory is the limit rather than arithmetic
 };
 
+int cm_register_budget(const cm_product *product) {
+    return cm_device_describe(product->device)->registers - product->spare_registers;
+}
+
 bool cm_wants_scaling(const cm_product *product) {
     return product->precision != CM_PRECISION_HIGHEST && product->k > THIN &&
            product->matrices[CM_A].dtype == CM_FLOAT32 && product->acc_dtype == CM_FLOAT32 &&
@@ -188,17 +192,16 @@ static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
 static int fit_portable(const cm_product *product, cm_matmul_plan *plan) {
     const cm_matmul_tile *tile = &plan->tile;
     int acc_size = cm_dtypes[product->acc_dtype].size;
-    if (3 * tile->part_m * tile->part_n * acc_size / 4 >
-        cm_device_describe(product->device)->registers)
-        return -1;
+    if (3 * tile->part_m * tile->part_n * acc_size / 4 > cm_register_budget(product)) return -1;
     plan->threads = tile->m / tile->part_m * (tile->n / tile->part_n);
     plan->vector_bytes = CM_MIN(16, 4 * cm_dtypes[product->matrices[CM_A].dtype].size);
     return tile->stages * tile->k * (tile->m + tile->n + 8) * acc_size;
 }
 
 // A thread's share; the rest hold operands and addresses. With all the registers, every tile fits.
-static int accumulator_registers(const cm_device_info *info) {
-    return info->registers == CM_MOST_REGISTERS ? INT16_MAX : (info->registers - 64) * 2 / 3;
+static int accumulator_registers(const cm_product *product) {
+    int registers = cm_register_budget(product);
+    return registers == CM_MOST_REGISTERS ? INT16_MAX : (registers - 64) * 2 / 3;
 }
 
 // What the subgroup-scope kernels share. Returns the shared memory of the epilogue.
@@ -210,7 +213,7 @@ static int fit_fragments(const cm_product *product, cm_dtype dtype, cm_matmul_pl
     plan->shape = shape;
     // With fewer registers, more subgroups share the tile.
     while (tile->part_m * tile->part_n * CM_MAX(tile->planes, 1) >
-           info->subgroup_size * accumulator_registers(info)) {
+           info->subgroup_size * accumulator_registers(product)) {
         bool halves_m = tile->part_m % (2 * shape->m) == 0,
              halves_n = tile->part_n % (2 * shape->n) == 0;
         if (!halves_m && !halves_n) return -1;
@@ -235,7 +238,7 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
     // The next slice waits in registers.
     while (tile->k % (2 * plan->shape->k) == 0 &&
            (tile->m + tile->n) * tile->k * size / 4 >
-               plan->threads * accumulator_registers(info) / 2)
+               plan->threads * accumulator_registers(product) / 2)
         tile->k /= 2;
 
     int slices = 0;
@@ -251,7 +254,7 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
 static int fit_packed(const cm_product *product, cm_matmul_plan *plan) {
     cm_dtype dtype = product->matrices[CM_A].dtype;
     plan->scaled = cm_wants_scaling(product);
-    if (cm_device_describe(product->device)->registers <= 128) plan->tile.k = 32; // it is unrolled
+    if (cm_register_budget(product) <= 128) plan->tile.k = 32; // it is unrolled
     if (plan->tile.planes != CM_MAX(planes_of(product), 1)) return -1;
     int epilogue = fit_fragments(product, plan->scaled ? CM_FLOAT16 : dtype, plan);
     if (epilogue < 0 || product->k == 0 || dtype == CM_INT8 || plan->tile.k % (2 * plan->shape->k))

@@ -75,7 +75,7 @@ static cm_status describe(const cm_user_kernel *kernel, const cm_user_arguments 
 cm_status cm_user_kernel_compile(const cm_user_kernel *kernel, const cm_user_arguments *arguments) {
     cm_launch launch;
     CM_TRY(describe(kernel, arguments, 0, &launch));
-    return cm_launch_compile(&launch);
+    return cm_launch_compile(&launch, NULL);
 }
 
 cm_status cm_user_kernel_run(const cm_user_kernel *kernel, const cm_user_arguments *arguments,
