@@ -22,11 +22,11 @@ _PATH = re.compile(r"""(?<![\w)])(?:[A-Za-z]:|~|\.{1,2})?[\\/]+[^\s\\/][^'"\n]*"
 
 @contextmanager
 def reporting(command: str, notices: TextIO) -> Iterator[dict[str, Any]]:
-    """A report to fill in, which is then saved. It is saved after a device's failure too."""
+    """A report to fill in, which is then saved. It is saved after a failure or Ctrl-C too."""
     report: dict[str, Any] = {**versions()}
     try:
         yield report
-    except (cm.CoopmlError, MemoryError) as error:
+    except (cm.CoopmlError, MemoryError, KeyboardInterrupt) as error:
         report |= {"error": f"{type(error).__name__}: {error}", "passed": False}
         if "device" not in report:
             report["devices"] = [device_json(device) for device in known_devices()]

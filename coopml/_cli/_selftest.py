@@ -9,7 +9,9 @@ from typing import Any
 import coopml as cm
 
 from ..bench._contenders._coopml import Coopml
+from ..bench._works._attention import Attention
 from ..bench._works._matmul import Matmul
+from ..bench._works._training import Training
 from ..bench._works._work import Chain, Download, Network, RowSum, Upload, Work
 from ._machine import device_json, device_text, variables, versions_text
 from ._options import add_device_option, use_device
@@ -24,6 +26,9 @@ _ON_EVERY_TIER = (
     Network(257, (6, 21, 21, 3), dtype="float16"),
     Network(257, (6, 21, 21, 3), dtype="float32"),
     Network(131, (77, 150, 45), dtype="float16"),
+    Network(257, (6, 21, 21, 3), dtype="float16", in_kernel=True),
+    Training(1024, (6, 21, 21, 3), dtype="float16"),
+    Attention(131, heads=2, depth=64, causal=True),
 )
 _ON_THE_FIRST_TIER = (Upload(1025), Download(1025), Chain(257, steps=10), RowSum(67, 1001))
 
@@ -35,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     print(versions_text(), *(f"{name}={value}" for name, value in variables().items()), sep="\n")
     with reporting("selftest", sys.stdout) as report:
-        # A tier that fails its own self-test is dropped with a RuntimeWarning. Results stay right,
-        # which is why nothing else here would notice.
+        # A tier or kernel that fails its own self-test is dropped with a RuntimeWarning. Results
+        # stay right, which is why nothing else here would notice.
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RuntimeWarning)
             try:
@@ -66,6 +71,9 @@ def _check_device(device: cm.Device, report: dict[str, Any]) -> int:
             print(f"  {lines[-1]}")
             failures += not passed
         print()
+    # Its kernels test themselves at first use.
+    q = cm.zeros((64, 32), cm.float16, device=device)
+    cm.grad(lambda q: cm.attention(q, q, q).sum())(q)
     return failures
 
 
@@ -82,6 +90,6 @@ def _check_tier(contender: Coopml, tier: str, works: Iterable[Work]) -> Iterator
             continue
         used.add(check.tier)
         errors = f"error {check.errors.largest:.1e}, bound {check.bound:.1e}"
-        yield check.passed, f"{work!s:<42}{check.tier or '-':<10}{errors}"
+        yield check.passed, f"{work!s:<53}{check.tier or '-':<10}{errors}"
     if tier not in used:
         yield False, f"no check ran on {tier}"

@@ -94,8 +94,8 @@ PyObject *cm_thread_defines_method(PyObject *self, PyObject *unused) {
     cm_launch launch;
     cm_launch_begin(&launch, cm_network_device(network), "", "", CM_TIER_PORTABLE, 1);
     size_t start = launch.defines_size;
-    if (!cm_check(cm_define_network_thread(&launch, network))) return NULL;
-    int pitch = cm_network_thread_pitch(network);
+    int pitch;
+    if (!cm_check(cm_define_network_thread(&launch, network, &pitch))) return NULL;
     cm_tier tier = pitch > 0 ? CM_TIER_COOPMAT : CM_TIER_PORTABLE;
     return Py_BuildValue("Nii", PyUnicode_FromFormat("%s\n", launch.defines + start),
                          cm_network_has_vectors(network) ? CM_TIER_COOPVEC : tier, pitch);

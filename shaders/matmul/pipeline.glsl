@@ -1,7 +1,8 @@
 // The walk along K of the kernels that keep A and B in shared memory. Three things overlap: a slice
 // of TILE_K is on its way from memory to registers, the one before it is in shared memory, and the
 // operands of one iteration, ITERATION_K deep, are in registers.
-// Defines: TILE_K; STAGES (2 has room to write the next slice while this one is read).
+// Defines: TILE_K; STAGES (2 has room to write the next slice while this one is read);
+// FEW_REGISTERS (the plan's budget is 128 or less).
 
 // A slice is stored in lines that run the way its vectors do.
 #define EXTENT(operand) (operand == A ? TILE_M : TILE_N)
@@ -125,7 +126,7 @@ void walk(Tile tile) {
     }
     if (tile.k_start < last) prefetch_next(tile, last);
     barrier();
-#if REGISTERS <= 128
+#if FEW_REGISTERS
     // Intel's compiler would hoist the reads of all iterations, and spill them.
     [[dont_unroll]] for (int k = tile.k_start;; k += TILE_K) {
         [[dont_unroll]] for (int at = 0; at < TILE_K; at += ITERATION_K) {

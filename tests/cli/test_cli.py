@@ -114,6 +114,17 @@ def test_selftest_fails_when_a_tier_is_dropped():
     assert "FAILED: the coopmat tier fails its self-test" in process.stdout
 
 
+@pytest.mark.slow
+@pytest.mark.skipif("coopmat" not in cm.get_device().tiers, reason="needs a kernel to drop")
+def test_selftest_fails_when_a_kernel_is_dropped(empty_cache_dir):
+    process = command(
+        "selftest", _COOPML_DEBUG="wrong_kernels=5", COOPML_CACHE_DIR=str(empty_cache_dir)
+    )
+    assert process.returncode == 1
+    assert "FAILED: attention fails its self-test" in process.stdout
+    assert "FAILED: attention's gradient fails its self-test" in process.stdout
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -147,6 +158,12 @@ def test_a_report_names_no_path_and_outlasts_the_device(capsys, monkeypatch):
     assert report["error"] == "DeviceLostError: in '<path>' at 9 GB/s, <path>"
     assert [case["name"].split("/")[0] for case in report["cases"]] == ["transfer"]
     assert "Ann" not in str(report)
+
+
+def test_ctrl_c_leaves_a_report(capsys, monkeypatch):
+    monkeypatch.setattr(_bench, "run_case", fail_with(KeyboardInterrupt()))
+    assert main(["bench", "--small", "--peers=none", "transfer"]) == 130
+    assert attached_report(capsys.readouterr().out)["error"].startswith("KeyboardInterrupt")
 
 
 def test_an_unwritable_folder_loses_no_results(capsys, monkeypatch, tmp_path):

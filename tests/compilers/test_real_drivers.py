@@ -19,15 +19,18 @@ DESCRIPTIONS = {
     "battlemage": "anv-xe2",
 }
 # What docs/install.md admits to: the most spills, and the most of those in the main loop.
+XE2 = "battlemage", "lunar-lake"
 SPILLS = {
     ("alchemist", "network 128"): (64, 0),
     ("meteor-lake", "network in a kernel"): (MOST_SPILLS, 8),
-    **{(chip, "bank training 32"): (10, 10) for chip in ("alchemist", "battlemage", "lunar-lake")},
+    ("alchemist", "attention 32"): (MOST_SPILLS, 16),
+    ("alchemist", "attention gradient 32"): (MOST_SPILLS, 4),
+    **{(chip, "attention 128"): (MOST_SPILLS, 12) for chip in XE2},
+    **{(chip, "attention gradient 128"): (8, 8) for chip in XE2},
+    **{(chip, "bank training 32"): (10, 10) for chip in ("alchemist", *XE2)},
+    **{(chip, "training 8 layers"): (MOST_SPILLS, 40) for chip in ("alchemist", *XE2)},
 }
-PLAIN_ATTENTION = {
-    ("alchemist", "attention 64"),
-    *((chip, "attention 128") for chip in ("alchemist", "battlemage", "lunar-lake")),
-}
+PLAIN_ATTENTION = {("alchemist", f"attention {size}") for size in (64, 80, 128)}
 
 
 @pytest.mark.parametrize("chip", CHIPS)

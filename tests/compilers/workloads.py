@@ -48,8 +48,8 @@ def network(width):
     nn.MLP([width] * 5)(halves(ROWS, width))
 
 
-def training(width):
-    nn.Trainer(nn.MLP([width] * 5)).step(halves(ROWS, width), halves(ROWS, width))
+def training(width, layers=4):
+    nn.Trainer(nn.MLP([width] * (layers + 1))).step(halves(ROWS, width), halves(ROWS, width))
 
 
 def grid_training():
@@ -83,12 +83,13 @@ ON_MATRICES = {
     "int8 4096³": partial(product, 4096, cm.int8),
     "float32 high": partial(product, 4096, cm.float32, precision="high"),
     "4 bits, 512 rows": partial(quantised, 512),
-    **{f"attention {size}": partial(attention, 2048, size) for size in (64, 128)},
-    "attention gradient 64": partial(attention_gradient, 64),
+    **{f"attention {size}": partial(attention, 2048, size) for size in (32, 64, 80, 128)},
+    **{f"attention gradient {size}": partial(attention_gradient, size) for size in (32, 64)},
     "convolution 64": partial(convolution, 64, 56),
     "convolution 256": partial(convolution, 256, 14),
     **{f"network {width}": partial(network, width) for width in (32, 64, 128)},
     **{f"training {width}": partial(training, width) for width in (32, 64, 128)},
+    "training 8 layers": partial(training, 64, 8),
     "training on a grid": grid_training,
     "network in a kernel": network_in_a_kernel,
     "bank 64": partial(bank, 64),

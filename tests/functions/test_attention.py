@@ -74,6 +74,16 @@ def test_odd_sizes_and_strides(tier, queries):
     np.testing.assert_allclose(wide(result), formula(q, k, v), atol=BOUNDS[np.float16])
 
 
+def test_values_too_wide_for_the_matrix_units_take_two_passes(tier):
+    q, k, v = operands(40, 70, sizes=(16, 270))
+    with cm.profile() as profile:
+        result = cm.attention(q, k, cm.asarray(v[..., ::-1])[..., ::-1], causal=True)
+    expected = formula(q, k, v, causal=True)
+    np.testing.assert_allclose(wide(result), expected, atol=BOUNDS[np.float16])
+    passes = [kernel.tier for kernel in profile.kernels if kernel.name.startswith("attention")]
+    assert passes == (["portable"] if tier == "portable" else ["coopmat"] * 2)
+
+
 @pytest.mark.slow
 @few_and_many
 @pytest.mark.parametrize("size", [1, 32, 40, 64, 80, 96, 128, 160, 256, 512])

@@ -167,9 +167,14 @@ def use_other_operations():
         assert_within(y[i::2], wide(net(x[i::2])), 0.02)
     with running("train", "portable"):
         nn.Trainer(nets[1]).step(x, x)
+    with running("kernel", "portable"):
+        source = (
+            "float x[16], y[16]; for (int k = 0; k < 16; k++) x[k] = k; net(x, y); z[i] = y[0];"
+        )
+        cm.Kernel(source, {"net": nets[0]})(64, z=cm.empty(64))
 
 
 @pytest.mark.long
-def test_convolutions_banks_and_training_leave_slow_matrix_units():
+def test_convolutions_banks_training_and_kernels_leave_slow_matrix_units():
     debug = "calibrate=1,slow_matrices=100000"
     run_isolated(use_other_operations, debug=debug, COOPML_MAX_TIER="coopmat")

@@ -99,10 +99,10 @@ static bool tile_fits(const cm_attention_work *work, const matrix_tile *tile,
         CM_CEIL_DIV(CM_MAX(tile->subgroups * tile->rows_each, tile->keys) * size / 8, threads);
     int repeats = CM_MAX(CM_MAX(key_size / shape->k, value_size / shape->n), loads);
     // A row's query, accumulators and scores, and the next block. Intel's compiler copies the
-    // accumulators around the loop.
-    int row = (holds_tile ? size / 2 : size) + size + tile->keys;
-    int registers =
-        copies * tile->rows_each * row / info->subgroup_size + tile->keys * size / threads;
+    // accumulators around the loop, and keeps much more beside them.
+    int row = copies * ((holds_tile ? size / 2 + size : 2 * value_size) + tile->keys);
+    int registers = tile->rows_each * (row + (holds_tile ? 0 : 72)) / info->subgroup_size +
+                    tile->keys * size / threads;
     if (info->kind != CM_CPU && info->registers < CM_MOST_REGISTERS && registers > info->registers)
         return false;
     if (info->kind == CM_CPU ? !tile->for_cpu : repeats > MOST_REPEATS) return false;
@@ -341,19 +341,48 @@ static cm_status launch_combine(const cm_attention_work *work, const plan *chose
                          CM_COST_OF_BYTE * (double)cm_view_bytes(partial));
 }
 
-cm_status cm_launch_attention(const cm_attention_work *work) {
-    plan chosen;
-    CM_TRY(choose_plan(work, &chosen));
-    if (chosen.splits == 1) return launch_tiles(work, &chosen, NULL);
+static cm_status launch_plan(const cm_attention_work *work, const plan *chosen) {
+    if (chosen->splits == 1) return launch_tiles(work, chosen, NULL);
 
     cm_view partial;
     cm_shape shape = {
-        3, {work->matrices * work->heads * work->queries, chosen.splits, work->value_size + 2}};
+        3, {work->matrices * work->heads * work->queries, chosen->splits, work->value_size + 2}};
     CM_TRY(cm_view_create(work->device, acc_dtype(work), &shape, &partial));
-    cm_status status = launch_tiles(work, &chosen, &partial);
-    if (status == CM_OK) status = launch_combine(work, &chosen, &partial);
+    cm_status status = launch_tiles(work, chosen, &partial);
+    if (status == CM_OK) status = launch_combine(work, chosen, &partial);
     cm_buffer_release(partial.buffer);
     return status;
+}
+
+// The work on some columns of the values. `views` holds those of them and of the result.
+static cm_attention_work slice_values(cm_attention_work work, int first, int count,
+                                      cm_view views[2]) {
+    work.value_size = count;
+    for (int i = CM_V; i <= CM_ATTENDED; i++) {
+        cm_view *view = &views[i - CM_V];
+        *view = *work.views[i];
+        view->offset += first * stride_of(view, 2);
+        view->shape.dims[view->shape.ndim - 1] = count;
+        work.views[i] = view;
+    }
+    return work;
+}
+
+cm_status cm_launch_attention(const cm_attention_work *work) {
+    plan whole, half;
+    CM_TRY(choose_plan(work, &whole));
+    int middle = CM_ROUND_UP(work->value_size, 32) / 2;
+    if (whole.tile || middle >= work->value_size) return launch_plan(work, &whole);
+
+    // Where only half of the accumulators fit, the matrix units compute the scores twice.
+    cm_view views[2];
+    cm_attention_work part = slice_values(*work, 0, middle, views);
+    CM_TRY(choose_plan(&part, &half));
+    if (!half.tile) return launch_plan(work, &whole);
+    CM_TRY(launch_plan(&part, &half));
+    part = slice_values(*work, middle, work->value_size - middle, views);
+    CM_TRY(choose_plan(&part, &half));
+    return launch_plan(&part, &half);
 }
 
 static cm_status launch_gradient(const cm_attention_work *work, plan *chosen, bool by_keys) {

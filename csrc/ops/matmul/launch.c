@@ -193,6 +193,7 @@ static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *
     cm_launch launch;
     cm_launch_begin(&launch, product->device, files[tile->kernel], tile->name,
                     cm_kernel_tier(tile->kernel), plan->threads);
+    cm_define(&launch, "FEW_REGISTERS", plan->registers <= 128);
     if (packed)
         cm_define_packing(&launch, plan);
     else

@@ -66,6 +66,7 @@ typedef struct {
     cm_matmul_tile tile;
     const cm_matrix_shape *shape;
     int threads, vector_bytes;
+    int registers;   // the budget that it was fitted to
     bool scaled;     // float32 operands are scaled, and packed as float16
     bool along_k[2]; // which way the vectors of A and B lie
     int64_t tiles_m, tiles_n;

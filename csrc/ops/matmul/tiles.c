@@ -333,7 +333,7 @@ bool cm_fit_tile(const cm_product *product, int index, cm_matmul_plan *out_plan)
     // These leave their loads to the driver or the hardware, which cannot unpack codes.
     if (product->quantized.bits && tile->kernel >= CM_KERNEL_PACKED) return false;
 
-    *out_plan = (cm_matmul_plan){.tile = *tile};
+    *out_plan = (cm_matmul_plan){.tile = *tile, .registers = cm_register_budget(product)};
     for (int i = CM_A; i <= CM_B; i++)
         out_plan->along_k[i] = product->windows || cm_lies_along_k(&product->matrices[i]);
     out_plan->along_k[CM_B] |= product->quantized.bits != 0;

@@ -68,7 +68,7 @@ static cm_status begin_network(cm_launch *launch, const cm_network *network,
     if (plan->kernel == CM_VECTOR_NETWORK) {
         cm_define(launch, "STAGED", plan->staged);
         cm_define(launch, "DEPTH", network->count);
-        return cm_define_network_thread(launch, network);
+        return cm_define_network_thread(launch, network, NULL);
     }
     if (plan->shape) cm_define_network_fragments(launch, network, plan->shape);
     if (plan->kernel == CM_QUAD_NETWORK) {

@@ -46,8 +46,7 @@ cm_status cm_has_quad_layout(cm_device *device, bool *out_has);
 const cm_view *cm_network_memory(const cm_network *network);
 // Whether it can run on cooperative vectors, under the calling thread's cap.
 bool cm_network_has_vectors(const cm_network *network);
-// The shared memory that a thread needs to run it on cooperative matrices, in units of 16 bytes; or
-// 0 if it does not run on those under that cap.
-int cm_network_thread_pitch(const cm_network *network);
-// The defines of thread.glsl, but for the name.
-cm_status cm_define_network_thread(cm_launch *launch, const cm_network *network);
+// The defines of thread.glsl, but for the name. `out_pitch`, which may be NULL, is the shared
+// memory that a thread needs on cooperative matrices, in units of 16 bytes, or 0 if it does not use
+// those. Blocks on first use.
+cm_status cm_define_network_thread(cm_launch *launch, const cm_network *network, int *out_pitch);

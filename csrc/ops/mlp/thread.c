@@ -1,5 +1,8 @@
 // Networks that each thread evaluates by itself: shaders/mlp/thread.glsl.
+#include <math.h>
+
 #include "ops/core/tiers.h"
+#include "ops/matmul/calibrate.h"
 #include "ops/mlp/internal.h"
 
 enum {
@@ -28,7 +31,8 @@ static bool stays_in_registers(const cm_network *network) {
     return stays;
 }
 
-int cm_network_thread_pitch(const cm_network *network) {
+// 0 if the matrix units cannot run it.
+static int staged_pitch(const cm_network *network) {
     const cm_device *device = network->weights.device;
     const cm_device_info *info = cm_device_describe(device);
     unsigned tiers = cm_allowed_tiers(device) & (1U << CM_TIER_COOPMAT | 1U << CM_TIER_COOPVEC);
@@ -74,7 +78,7 @@ static void define_layers(cm_launch *launch, const cm_network *network) {
     }
 }
 
-cm_status cm_define_network_thread(cm_launch *launch, const cm_network *network) {
+cm_status cm_define_network_thread(cm_launch *launch, const cm_network *network, int *out_pitch) {
     if (network->count > CM_MOST_THREAD_LAYERS || network->member_size > INT32_MAX)
         return cm_fail(CM_BAD_VALUE, "a network inside a kernel has at most %d layers and 2 GiB",
                        CM_MOST_THREAD_LAYERS);
@@ -87,7 +91,11 @@ cm_status cm_define_network_thread(cm_launch *launch, const cm_network *network)
     cm_define(launch, "THREAD_SOFTMAX", cm_last_layer(network)->activation == CM_SOFTMAX);
     cm_define(launch, "THREAD_MEMBER_SIZE", (int)network->member_size);
     cm_define(launch, "THREAD_VECTORS", cm_network_has_vectors(network));
-    int pitch = cm_network_thread_pitch(network);
+    int pitch = staged_pitch(network);
+    bool pay = true; // One kernel serves any number of rows.
+    if (pitch > 0) CM_TRY(cm_matrices_pay(launch->device, INFINITY, 0, &pay));
+    if (!pay) pitch = 0;
+    if (out_pitch) *out_pitch = pitch;
     cm_define(launch, "THREAD_MATRICES", pitch > 0);
     if (pitch > 0) define_matrices(launch, network, pitch);
     define_layers(launch, network);

@@ -48,6 +48,10 @@ static plan begin_tiled(cm_launch *launch, const cm_network *network) {
     int threads = info->registers <= 128 ? 4 * TILE_THREADS
                   : shape                ? 2 * TILE_THREADS
                                          : TILE_THREADS;
+    // A deep network's activations would fill more than half of the registers.
+    while (info->registers < CM_MOST_REGISTERS &&
+           (network->count + 1) * TILE_BYTES / 4 / threads > info->registers / 2)
+        threads *= 2;
     threads = CM_MIN(threads, info->max_workgroup_size);
     int bytes = shape ? rows * (8 * width + 48) : 2 * size * width * (rows + 1);
     if (bytes + 4 * threads + SMALL_SHARED_MEMORY > info->max_shared_memory) rows /= 2;
