@@ -93,6 +93,7 @@ def test_a_closed_pipe_is_quiet():
     assert (process.returncode, process.stderr) == (141, "")
 
 
+@pytest.mark.long
 def test_selftest_runs_on_every_tier(capsys):
     assert main(["selftest"]) == 0
     text = capsys.readouterr().out

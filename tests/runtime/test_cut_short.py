@@ -119,6 +119,8 @@ def test_a_call_that_fails_anywhere_has_happened_or_has_not(name, kind):
     assert run_isolated(sweep, name, kind) > 5
 
 
+# Python ignores, with a warning, an interrupt that lands in a generator being closed.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_anywhere_leaves_no_tape_behind():
     x, gradient = cm.ones(2, cm.float32), cm.grad(lambda x: (x * x).sum())
     gradient(x)

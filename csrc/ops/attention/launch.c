@@ -63,6 +63,7 @@ typedef struct {
     int threads, rows, keys;
     int shortest_split; // in keys: below this, a second kernel costs more than it saves
     int64_t tiles, splits;
+    bool fits_matrices; // whether or not they are trusted with it
     // On the matrix units:
     const matrix_tile *tile;
     const cm_matrix_shape *shape;
@@ -221,6 +222,7 @@ static cm_status choose_plan(const cm_attention_work *work, plan *chosen) {
     if (rows > FEW_ROWS) CM_TRY(choose_matrix_tile(work, &on_matrices));
     if (on_matrices.tile) CM_TRY(trust_tile(work, &on_matrices, &trusted));
     if (trusted) *chosen = on_matrices;
+    chosen->fits_matrices = on_matrices.tile != NULL;
 
     // Keys are split to give idle units work.
     chosen->tiles = tiles_of(work, chosen->rows);
@@ -372,7 +374,7 @@ cm_status cm_launch_attention(const cm_attention_work *work) {
     plan whole, half;
     CM_TRY(choose_plan(work, &whole));
     int middle = CM_ROUND_UP(work->value_size, 32) / 2;
-    if (whole.tile || middle >= work->value_size) return launch_plan(work, &whole);
+    if (whole.fits_matrices || middle >= work->value_size) return launch_plan(work, &whole);
 
     // Where only half of the accumulators fit, the matrix units compute the scores twice.
     cm_view views[2];
