@@ -329,6 +329,8 @@ def files_out_of_reach(device):
     files |= {"train/staged.comp" if is_fastest else "train/coopmat.comp"}
     if n * k != 256 or device.facts["minSubgroupSize"] < 32:
         files |= {"mlp/probe.comp"}
+    if device.facts["minSubgroupSize"] < 16:  # A thread's share would not fit its registers.
+        files |= {"attention/gradient.comp"}
     return files
 
 
