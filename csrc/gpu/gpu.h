@@ -257,7 +257,7 @@ void cm_pass_late(cm_launch *launch, const void *words, int size, int offset);
 cm_status cm_launch_run(cm_launch *launch, int64_t groups, double cost);
 
 // Only builds the kernel, during a capture too. The launch cannot be run afterwards. Blocks.
-// `out_spills` may be NULL. It is the registers that the kernel spills, or 0 if nobody counts them.
+// `out_spills`, the registers that it spills, must be NULL unless the device `counts_spills`.
 cm_status cm_launch_compile(cm_launch *launch, int *out_spills);
 
 // The text of a file of shaders/, or NULL. It needs no device.

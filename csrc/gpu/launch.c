@@ -238,10 +238,7 @@ cm_status cm_launch_compile(cm_launch *launch, int *out_spills) {
     CM_TRY(cm_device_usable(launch->device));
     cm_command command;
     CM_TRY(cm_command_prepare(launch, 0, 0, &command));
-    if (out_spills)
-        *out_spills = device->info.counts_spills
-                          ? device->backend->count_spills(device, command.kernel->pipeline)
-                          : 0;
+    if (out_spills) *out_spills = device->backend->count_spills(device, command.kernel->pipeline);
     return CM_OK;
 }
 

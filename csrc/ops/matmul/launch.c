@@ -193,7 +193,6 @@ static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *
     cm_launch launch;
     cm_launch_begin(&launch, product->device, files[tile->kernel], tile->name,
                     cm_kernel_tier(tile->kernel), plan->threads);
-    cm_define(&launch, "FEW_REGISTERS", plan->registers <= 128);
     if (packed)
         cm_define_packing(&launch, plan);
     else
@@ -205,6 +204,7 @@ static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *
         cm_define(&launch, "PART_M", tile->part_m);
         cm_define(&launch, "PART_N", tile->part_n);
         cm_define(&launch, "STAGES", tile->stages);
+        cm_define(&launch, "FEW_REGISTERS", plan->registers <= 128);
     }
     if (tile->kernel == CM_KERNEL_COOPMAT2) define_tensors(&launch, product);
     if (plan->shape) {
