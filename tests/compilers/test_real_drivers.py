@@ -18,8 +18,8 @@ DESCRIPTIONS = {
     "alchemist": "anv-alchemist",
     "battlemage": "anv-xe2",
 }
-# What docs/install.md admits to: the most spills, and the most of those in the main loop.
 XE2 = "battlemage", "lunar-lake"
+# What docs/install.md admits to: the most spills, and the most of those in the main loop.
 SPILLS = {
     ("alchemist", "network 128"): (64, 0),
     ("meteor-lake", "network in a kernel"): (MOST_SPILLS, 8),
