@@ -99,6 +99,8 @@ WORKLOADS = ON_MATRICES | {
     "float32 4096³": partial(product, 4096, cm.float32),
     "layer, one row": partial(layer, 1, 4096, 4096),
     "4 bits, one row": partial(quantised, 1),
+    "4 bits, 4 rows": partial(quantised, 4),
+    "many small matrices": lambda: halves(ROWS, 8, 8).mT @ halves(ROWS, 8, 8),
     "attention gradient 128": partial(attention_gradient, 128),
     "attention, one query": partial(attention, 1, 128),
 }

@@ -59,6 +59,11 @@ def test_ragged_product(name):
     check(name, (131, 140, 203))
 
 
+@pytest.mark.parametrize(("dtype", "result"), [(np.float16, np.float32), (np.int8, np.int32)])
+def test_the_direct_kernel_reads_across_the_depth(dtype, result):
+    check("matmul_direct_4_by_8", (7, 29, 203), dtype, (False, False), result=result)
+
+
 @pytest.mark.parametrize("name", [name for name in TILES if name.endswith("96")])
 def test_lines_that_do_not_share_out_evenly(name):
     check(name, (136, 200, 203), transposed=(True, False))

@@ -79,6 +79,14 @@ def test_few_rows_on_a_gpu(tier, bits, group_size):
             check(layer, rows)
 
 
+def test_several_rows_in_a_thread():
+    _core.force_matmul_tile(_core.matmul_tiles().index(("matmul_direct_4_by_8", "portable")), 1)
+    try:
+        check(layer_of(1100, 29, bits=4), 7)
+    finally:
+        _core.force_matmul_tile(-1, 0)
+
+
 @pytest.mark.slow
 @each_width
 @pytest.mark.parametrize("splits", [1, 2])

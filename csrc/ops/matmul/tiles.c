@@ -181,6 +181,11 @@ static int planes_of(const cm_product *product) {
 static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
     cm_matmul_tile *tile = &plan->tile;
     int size = cm_dtypes[product->matrices[CM_A].dtype].size, vector = CM_MIN(16 / size, 8);
+    if (plan->registers <= 128 && tile->m > 1) {
+        // Across K, a thread holds vector² values of B. With codes, it holds two sets of sums.
+        if (!plan->along_k[CM_B]) vector = CM_MIN(vector, 4);
+        if (product->quantized.bits) tile->m = 2;
+    }
     plan->along_k[CM_A] = true;
     if (!plan->along_k[CM_B]) tile->n = CM_MAX(tile->n, vector);
     tile->k = tile->team * (product->quantized.bits ? 128 / product->quantized.bits : vector);
