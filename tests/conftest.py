@@ -1,5 +1,6 @@
 """Chooses the suite's device, runs tests on each tier, and watches the validation layers."""
 
+import gc
 import itertools
 import json
 import logging
@@ -27,6 +28,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "needs_dtype_of(*parameters): skipped without their dtypes")
     # Most kernels run once, so lavapipe spends more on LLVM's optimiser than that saves.
     os.environ.setdefault("GALLIVM_PERF", "nopt")
+    # Every core has a worker already, and idle BLAS threads spin.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     logging.getLogger("coopml.vulkan").addHandler(_validation_records)
     uses_vulkan = _settings.apis() >> _core.APIS.index("vulkan") & 1
     # pytest-xdist's workers start after this has run.
@@ -71,6 +74,11 @@ def pytest_generate_tests(metafunc):
         device = cm.get_device()
         once = device.kind == "cpu" and metafunc.definition.get_closest_marker("one_tier_on_a_cpu")
         metafunc.parametrize("tier", device.tiers[-1:] if once else device.tiers, indirect=True)
+
+
+def pytest_collection_finish():
+    # The tests and their imports live to the end, so no later collection need walk them.
+    gc.freeze()
 
 
 def _features_for(value):

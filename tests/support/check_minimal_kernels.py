@@ -7,6 +7,7 @@ import struct
 import sys
 import tempfile
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import spirv
@@ -29,19 +30,24 @@ def cached_kernels():
     return max(by_context.values(), key=len)
 
 
-def main():
+def fits(kernel):
+    defines, code = kernel
     # minimal=1 leaves the driver's floating-point modes as they are.
     modes = ["SignedZeroInfNanPreserve", "DenormPreserve", "RoundingModeRTE"]
     facts = DEVICES["minimal"].facts | {f"shader{mode}Float32": 1 for mode in modes}
-    kernels, invalid = cached_kernels(), 0
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.spv")
-        for defines, code in kernels:
-            path.write_bytes(code)
-            path.with_suffix(".txt").write_text(defines)
-            if faults := list(spirv.Kernel(path).faults(Description(("portable",), facts))):
-                invalid += 1
-                print(*faults, defines, sep="\n", end="\n\n")
+        path.write_bytes(code)
+        path.with_suffix(".txt").write_text(defines)
+        if faults := list(spirv.Kernel(path).faults(Description(("portable",), facts))):
+            print(*faults, defines, sep="\n", end="\n\n", flush=True)
+    return not faults
+
+
+def main():
+    kernels = cached_kernels()
+    with ProcessPoolExecutor() as pool:
+        invalid = list(pool.map(fits, kernels)).count(False)
     print(f"{invalid} of {len(kernels)} kernels do not fit the minimal device")
     return invalid > 0
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import coopml as cm
-from reference import FLOATS
+from reference import is_float
 
 
 def embed(values, before=0, after=0, steps=1, order=None):
@@ -20,7 +20,7 @@ def embed(values, before=0, after=0, steps=1, order=None):
         window.append(slice(start, start + length * abs(step)))
         stride.append(slice(None, None, step))
     store = np.full(
-        [shape[i] for i in order], np.nan if values.dtype in FLOATS else 1, values.dtype
+        [shape[i] for i in order], np.nan if is_float(values.dtype) else 1, values.dtype
     )
     back = np.argsort(order).tolist()
     store.transpose(back)[*window, ...][*stride, ...] = values

@@ -4,20 +4,33 @@ Nothing here imports coopml. A network is a list of (weight, bias or None), each
 """
 
 import math
+from importlib import import_module
 from itertools import pairwise
 
-import ml_dtypes
 import numpy as np
 
-bfloat16 = ml_dtypes.bfloat16
-
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
-FLOATS = [np.float16, bfloat16, np.float32, np.float64]
-DTYPES = [np.bool, *INTEGERS, *FLOATS]
 
 _narrowed = {}  # What stands in for each 64-bit dtype that the device lacks.
 
 _erfc = np.vectorize(math.erfc, otypes=[float])
+
+
+def __getattr__(name):
+    # Importing ml_dtypes takes most of a second, which few of the suite's child processes need.
+    if name not in ("bfloat16", "FLOATS", "DTYPES"):
+        raise AttributeError(name)
+    bfloat16 = import_module("ml_dtypes").bfloat16
+    floats = [np.float16, bfloat16, np.float32, np.float64]
+    return {"bfloat16": bfloat16, "FLOATS": floats, "DTYPES": [np.bool, *INTEGERS, *floats]}[name]
+
+
+def is_float(dtype):
+    return np.dtype(dtype).kind == "f" or np.dtype(dtype).name == "bfloat16"
+
+
+def _finfo(dtype):
+    return (np if np.dtype(dtype).kind == "f" else import_module("ml_dtypes")).finfo(dtype)
 
 
 def _sigmoid(x):
@@ -75,7 +88,7 @@ def whole(shape, dtype=np.float32, seed=0, limit=3):
 
 def sample(shape, dtype, seed=0):
     """Values of any dtype: normal floats, or integers from the whole range."""
-    if dtype in FLOATS:
+    if is_float(dtype):
         return normal(shape, dtype, seed)
     low, high = (0, 1) if dtype == np.bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.asarray(np.random.default_rng(seed).integers(low, high, shape, dtype, endpoint=True))
@@ -107,7 +120,7 @@ def mlp(x, layers, activation="relu", output_activation=None, dtype=np.float64):
 
 def epsilon(dtype):
     """The gap between 1 and the next number."""
-    return float(ml_dtypes.finfo(dtype).eps)
+    return float(_finfo(dtype).eps)
 
 
 def working_dtype(dtype):
@@ -117,7 +130,7 @@ def working_dtype(dtype):
 
 def rounding_bound(values, dtype):
     """The most that storing `values` in `dtype` changes them. Only float16 keeps subnormals."""
-    info = ml_dtypes.finfo(dtype)
+    info = _finfo(dtype)
     floor = float(info.smallest_subnormal) / 2 if dtype == np.float16 else float(info.tiny)
     return np.maximum(epsilon(dtype) / 2 * np.abs(values), floor)
 
@@ -211,10 +224,10 @@ def assert_same(actual, expected, note=""):
     actual, expected = np.asarray(actual), np.asarray(expected)
     if _narrowed.get(expected.dtype.name) == actual.dtype.name:
         # An integer must keep its value, and a float may be rounded.
-        common = actual.dtype if actual.dtype in FLOATS else expected.dtype
+        common = actual.dtype if is_float(actual.dtype) else expected.dtype
         actual, expected = actual.astype(common), expected.astype(common)
     assert actual.dtype == expected.dtype, f"dtype {actual.dtype}, not {expected.dtype} {note}"
-    if expected.dtype in FLOATS:
+    if is_float(expected.dtype):
         assert_within(actual, expected, 0, note)
     else:
         np.testing.assert_array_equal(actual, expected, err_msg=str(note), strict=True)
