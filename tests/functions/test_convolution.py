@@ -9,7 +9,7 @@ import coopml as cm
 import reference
 import windows
 from coopml import _core
-from launches import dirty_the_pool, running
+from launches import dirty_the_pool, forcing_tile, running
 from layouts import embed, scatter
 from processes import run_isolated
 from reference import assert_same, assert_within, bfloat16, normal, whole
@@ -52,12 +52,8 @@ def names(profile):
 
 @contextmanager
 def forced(name, splits=1):
-    _core.force_matmul_tile(TILES[name], splits)
-    try:
-        with cm.profile() as profile:
-            yield profile
-    finally:
-        _core.force_matmul_tile(-1, 0)
+    with forcing_tile(TILES[name], splits), cm.profile() as profile:
+        yield profile
     assert name in names(profile)
 
 

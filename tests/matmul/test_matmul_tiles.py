@@ -10,6 +10,7 @@ import pytest
 import coopml as cm
 import reference
 from coopml import _core
+from launches import forcing_tile
 from layouts import embed, scatter
 from processes import run_isolated
 from reference import assert_same, assert_within, normal, whole
@@ -27,12 +28,8 @@ on_gpu = pytest.mark.skipif(ON_CPU, reason="too slow to compile for a CPU")
 
 @contextmanager
 def forced(name, splits=1):
-    _core.force_matmul_tile(INDEX[name], splits)
-    try:
-        with cm.profile() as profile:
-            yield
-    finally:
-        _core.force_matmul_tile(-1, 0)
+    with forcing_tile(INDEX[name], splits), cm.profile() as profile:
+        yield
     assert name in {kernel.name for kernel in profile.kernels}
 
 

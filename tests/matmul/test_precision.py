@@ -1,14 +1,12 @@
 """float32 products on the matrix units, at the precisions "high" and "half"."""
 
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 
 import coopml as cm
 import reference
 from coopml import _core
-from launches import dirty_the_pool, running
+from launches import dirty_the_pool, forcing_tile, running
 from layouts import embed
 from processes import run_isolated
 from reference import assert_same, assert_within, normal, product_bound, wide
@@ -149,16 +147,11 @@ def test_batches_broadcast(precision, of_a, of_b):
     check(a, b, precision)
 
 
-@contextmanager
 def split_in(splits, profile):
     """Products take the tile that ran in the profile, with K in this many parts."""
     names = [name for name, _ in _core.matmul_tiles()]
     (name,) = [kernel.name for kernel in profile.kernels if kernel.name in names]
-    _core.force_matmul_tile(names.index(name), splits)
-    try:
-        yield
-    finally:
-        _core.force_matmul_tile(-1, 0)
+    return forcing_tile(names.index(name), splits)
 
 
 def test_deep_sums_whole_and_split(precision):

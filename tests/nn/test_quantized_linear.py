@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 import coopml as cm
 from coopml import _core, nn
-from launches import more_on_a_gpu
+from launches import forcing_tile, more_on_a_gpu
 from reference import ACTIVATIONS, bfloat16, normal, wide
 
 STORED = Path(__file__).parents[1] / "data" / "quantized-linear-v1.safetensors"
@@ -80,11 +80,8 @@ def test_few_rows_on_a_gpu(tier, bits, group_size):
 
 
 def test_several_rows_in_a_thread():
-    _core.force_matmul_tile(_core.matmul_tiles().index(("matmul_direct_4_by_8", "portable")), 1)
-    try:
+    with forcing_tile(_core.matmul_tiles().index(("matmul_direct_4_by_8", "portable"))):
         check(layer_of(1100, 29, bits=4), 7)
-    finally:
-        _core.force_matmul_tile(-1, 0)
 
 
 @pytest.mark.slow
@@ -92,14 +89,12 @@ def test_several_rows_in_a_thread():
 @pytest.mark.parametrize("splits", [1, 2])
 @pytest.mark.parametrize("index", range(len(_core.matmul_tiles())))
 def test_every_tile(index, splits, bits):
-    _core.force_matmul_tile(index, splits)
     try:
-        check(layer_of(9000, 131, bits=bits), 130)
+        with forcing_tile(index, splits):
+            check(layer_of(9000, 131, bits=bits), 130)
     except cm.CoopmlError as error:
         assert "no kernel fits" in str(error)  # noqa: PT017
         pytest.skip("the tile cannot unpack codes, or the device lacks it")
-    finally:
-        _core.force_matmul_tile(-1, 0)
 
 
 def test_batches_and_activations():

@@ -23,6 +23,16 @@ def running(name, tier, alone=False):
     assert not alone or len(profile.kernels) == 1, f"more than one kernel ran:\n{profile}"
 
 
+@contextmanager
+def forcing_tile(index, splits=1):
+    """Products and convolutions take this tile of their table, with K in this many parts."""
+    _core.force_matmul_tile(index, splits)
+    try:
+        yield
+    finally:
+        _core.force_matmul_tile(-1, 0)
+
+
 def has_half_sums():
     """Whether a float16 network may now run on the coopvec tier."""
     cap = _core.swap_max_tier(0)
