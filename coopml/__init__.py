@@ -214,6 +214,7 @@ from ._functions._reductions import (
     sum as sum,
     trace as trace,
 )
+from ._functions._rotary import rotary as rotary
 from ._functions._searching import (
     argwhere as argwhere,
     flatnonzero as flatnonzero,

@@ -29,6 +29,8 @@ class Check:
         No array from before is then overwritten with anything computed from the `dependents`,
         by default the values themselves, unless they pass.
         """
+        if _core.is_tracing() and not _tracing.thread.notes.may_check:
+            return
         dependents = dependents or (values,)
         _tracing.once_per_trace(
             _core.check_range, values, low, end, self._kind, detail, *dependents

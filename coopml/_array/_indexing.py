@@ -246,7 +246,7 @@ def _select(view: Array, indices: list[_Index], place: int) -> _Selection:
         reaches = [stride * max(n - 1, 0) for stride, n in zip(strides, lengths, strict=True)]
         start = sum(reach for reach in reaches if reach < 0)
         length = sum(map(abs, reaches)) + 1 if all(lengths) else 0
-        positions = _combine(arrays, lengths, strides, start)
+        positions = once_per_trace(_combine, tuple(lengths), tuple(strides), start, *arrays)
 
     others = [axis for axis in range(view.ndim) if all(axis != each.axis for each in indices)]
     before, after = others[:place], others[place:]
@@ -308,7 +308,9 @@ def _from_front(positions: Array, length: int) -> Array:
 
 
 @jit
-def _combine(arrays: list[Array], lengths: list[int], strides: list[int], start: int) -> Array:
+def _combine(
+    lengths: tuple[int, ...], strides: tuple[int, ...], start: int, *arrays: Array
+) -> Array:
     total: Any = -start
     for positions, length, stride in zip(arrays, lengths, strides, strict=True):
         total = total + _from_front(positions, length) * stride

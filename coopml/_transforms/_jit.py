@@ -51,17 +51,20 @@ class _Signature:
     culprit: str = ""  # of the last miss
 
 
-def jit(function: Callable[P, R], /) -> Callable[P, R]:
+def jit(function: Callable[P, R], /, *, checks: bool = True) -> Callable[P, R]:
     """Run a function as a few fused kernels, which are recorded in one call.
 
     Python runs it again only for a new signature, or after a change in an attribute, a global or a
     closure's variable that it read. The signature is the dtypes, shapes and strides of its arrays,
     and the values of all other arguments. Arrays may sit in tuples, lists, dicts and dataclasses.
     It may write to its Arrays, and use others from outside, but not read any values.
+
+    With `checks=False`, nothing checks the indices, ids and lengths on the device, so no call waits
+    for a verdict. One out of range then gives wrong values in place of an exception.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    jitted: Any = _Jitted(function)
+    jitted: Any = _Jitted(function, checks)
     if not isinstance(function, FunctionType):
         return cast("Callable[P, R]", functools.update_wrapper(jitted, function, updated=()))
 
@@ -74,8 +77,8 @@ def jit(function: Callable[P, R], /) -> Callable[P, R]:
 
 
 class _Jitted:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], checks: bool) -> None:
+        self._function, self._checks = function, checks
         scope, _, name = getattr(function, "__qualname__", "").rpartition(".")
         self._method = name if scope and not scope.endswith("<locals>") else None
         self._signatures: dict[Hashable, _Signature] = {}
@@ -83,14 +86,15 @@ class _Jitted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Traces belong to one process.
-        return jit, (self._function,)
+        return functools.partial(jit, checks=self._checks), (self._function,)
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _core.is_tracing():
-            return self._function(*args, **kwargs)
+            with _tracing.checking(self._checks):
+                return self._function(*args, **kwargs)
         # `self` is watched and not taken apart, even if it is a dataclass.
         receives = self._method is not None and bool(args) and self._is_receiver(type(args[0]))
         objects, rest = ([args[0]], args[1:]) if receives else ([], args)
@@ -121,7 +125,7 @@ class _Jitted:
         else:
             # The first run needs the hooks' owners, even those that the function has made itself.
             trace, culprit, _owners = _trace(
-                self._function, args, kwargs, inputs, objects, receives
+                self._function, args, kwargs, inputs, objects, receives, self._checks
             )
             # Asked again, because tracing may have chosen the default device.
             self._keep((structure, _core.signature(inputs)), trace, culprit)
@@ -220,9 +224,10 @@ def _trace(
     inputs: tuple[Array, ...],
     objects: list[object],
     receives: bool,
+    checks: bool,
 ) -> tuple[_Trace, str | None, list[object]]:
     """The trace, what keeps it from being replayed if anything does, and its hooks' owners."""
-    notes, builders = _tracing.Notes(), []
+    notes, builders = _tracing.Notes(may_check=checks), []
     parameters = _parameters(function)
     names = {
         id(x): path for path, x in _leaves(parameters[receives:], args[receives:], kwargs).items()

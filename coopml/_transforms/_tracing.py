@@ -2,8 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, MutableMapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -36,6 +36,7 @@ class Notes:
     awaits_checks: bool = False  # and raises their failures before it returns.
     kept: list[object] = field(default_factory=list)
     # The rest is dropped once the trace is made.
+    may_check: bool = True
     owners: list[object] = field(default_factory=list)
     dependencies: list[tuple[weakref.ref[Any], Callable[[Any], object], str]] = field(
         default_factory=list
@@ -82,6 +83,18 @@ def drawing() -> AbstractContextManager[bool]:
     if _core.is_tracing():
         thread.notes.draws = True
     return draw_lock
+
+
+@contextmanager
+def checking(checks: bool) -> Iterator[None]:
+    """While tracing: without `checks`, the block makes none on the device."""
+    notes = thread.notes
+    before = notes.may_check
+    notes.may_check &= checks
+    try:
+        yield
+    finally:
+        notes.may_check = before
 
 
 def once_per_trace(function: Callable[..., R], *args: Hashable | Array) -> R:

@@ -86,6 +86,7 @@ cm.sort(b, 1, descending=True), *cm.topk(x, 2), cm.unique(x), cm.unique_values(v
 *cm.unique_all(v), *cm.unique_counts(v), *cm.unique_inverse(v)
 cm.softmax(b, 1), cm.log_softmax(x)
 cm.layer_norm(x, v, y), cm.rms_norm(x, v)
+cm.rotary(b.mT, AT[:, 0], v[:2]), cm.rotary(x, 3, v[:2], interleaved=True, scale=2)
 cm.matmul(x, b), b @ x, x @ v, v @ b, v @ v, b.mT @ b, x.T @ np.ones((3, 2))
 cm.dot(x, b), cm.inner(x, y), cm.outer(v, x), cm.tensordot(b, x, ([1, 2], [1, 0])), cm.vecdot(x, v)
 cm.einsum("bij,jk,k->bi", b, x, v), cm.einsum("ii->i", x[:, 1:]), cm.einsum("ij->j", x)

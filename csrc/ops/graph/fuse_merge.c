@@ -140,6 +140,15 @@ static bool take_loop(merge *m, const cm_trace_op *producer) {
     return true;
 }
 
+static bool take(merge *m, const cm_trace_op *producer, const cm_trace_op *reader, bool shared) {
+    bool elementwise = !producer->axes && !producer->factors;
+    if (elementwise && take_elementwise(m, producer, shared)) return true;
+    // A reader may see as one axis what an elementwise producer walks as several.
+    if (shared || (elementwise && (reader->axes || !begin_merge(m, producer, reader))))
+        return false;
+    return take_loop(m, producer);
+}
+
 static void substitute(const merge *m, cm_expression *out) {
     cm_expression joined;
     cm_expression_begin(&joined);
@@ -180,9 +189,7 @@ cm_status cm_merge_ops(const char *name, const cm_trace_op *producer, const cm_t
     merge *m = cm_malloc(sizeof *m);
     if (!m) return cm_no_host_memory();
     cm_status status = CM_OK;
-    if (begin_merge(m, producer, reader) &&
-        (producer->axes || producer->factors ? !shared && take_loop(m, producer)
-                                             : take_elementwise(m, producer, shared))) {
+    if (begin_merge(m, producer, reader) && take(m, producer, reader, shared)) {
         cm_expression merged;
         substitute(m, &merged);
         if (fits_kernel(&merged, producer->factors, &m->out))
