@@ -54,23 +54,23 @@ class Vocabulary:
     """
 
     def __init__(self, metadata: Mapping[str, Any], markers: frozenset[str]) -> None:
-        kind, pre = metadata["tokenizer.ggml.model"], metadata.get("tokenizer.ggml.pre")
+        kind = metadata["tokenizer.ggml.model"]
         if kind not in ("gpt2", "llama"):
             raise ValueError(
                 f"the tokenizer {kind!r} is not supported: only 'gpt2' (byte-level BPE) and "
                 "'llama' (SentencePiece) are"
             )
         self.byte_level = kind == "gpt2"
+        self._pre = pre = _field(metadata, "pre") if self.byte_level else ""
         if self.byte_level and pre not in _PRE_TOKENIZERS:
             raise ValueError(
                 f"the pre-tokenizer {pre!r} (tokenizer.ggml.pre) is not supported; "
                 f"these are: {', '.join(sorted(_PRE_TOKENIZERS))}"
             )
-        self._pre = pre if self.byte_level else ""
-        self.tokens: list[str] = _list(metadata, "tokens")
+        self.tokens: list[str] = _field(metadata, "tokens")
         count = len(self.tokens)
-        self._merges = _list(metadata, "merges") if self.byte_level else []
-        self._scores = [] if self.byte_level else _list(metadata, "scores", count)
+        self._merges = _field(metadata, "merges") if self.byte_level else []
+        self._scores = [] if self.byte_level else _field(metadata, "scores", count)
         self.space_prefix = not self.byte_level and metadata.get(
             "tokenizer.ggml.add_space_prefix", True
         )
@@ -80,7 +80,7 @@ class Vocabulary:
         self._types = {
             i: _CONTROL if token in markers else kind
             for i, (token, kind) in enumerate(
-                zip(self.tokens, _list(metadata, "token_type", count), strict=True)
+                zip(self.tokens, _field(metadata, "token_type", count), strict=True)
             )
             if kind != _NORMAL or token in markers
         }
@@ -159,10 +159,10 @@ def _halves(token: str, ids: Mapping[str, int]) -> Iterator[tuple[str, str]]:
             yield token[:cut], token[cut:]
 
 
-def _list(metadata: Mapping[str, Any], name: str, count: int | None = None) -> list[Any]:
-    values = metadata.get(key := f"tokenizer.ggml.{name}")
-    if values is None:
-        raise ValueError(f"the file's tokenizer lacks {key}")
-    if count not in (None, len(values)):
-        raise ValueError(f"{key} has {len(values):,} entries for {count:,} tokens")
-    return list(values)
+def _field(metadata: Mapping[str, Any], name: str, count: int | None = None) -> Any:
+    value = metadata.get(key := f"tokenizer.ggml.{name}")
+    if value is None:
+        raise ValueError(f"the file's tokenizer lacks {key}; convert the model again")
+    if count not in (None, len(value)):
+        raise ValueError(f"{key} has {len(value):,} entries for {count:,} tokens")
+    return value
