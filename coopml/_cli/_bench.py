@@ -10,10 +10,11 @@ from typing import Any
 from .._core import Device
 from .._runtime import _settings
 from ..bench import _report
-from ..bench._cases import Case, on_material, runnable_cases, select_cases
-from ..bench._contenders._contender import Result
+from ..bench._cases import LLM_GROUP, Case, on_material, runnable_cases, select_cases
+from ..bench._contenders._contender import Result, UnavailableError
 from ..bench._contenders._coopml import Coopml
 from ..bench._contenders._ggml import ggml_peers
+from ..bench._contenders._llama_cpp import llama_cpp_peers
 from ..bench._contenders._peers import PEERS, find_peers
 from ..bench._runner import run_case
 from ..bench._summary import summarise
@@ -48,6 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also run the model/ cases with the Vulkan back end of the ggml installed here",
     )
     parser.add_argument(
+        "--llama-bench",
+        metavar="PROGRAM",
+        help="run the llm/ cases with this llama-bench too (default: the one on PATH)",
+    )
+    parser.add_argument(
         "--material",
         type=Path,
         metavar="DIR",
@@ -75,6 +81,9 @@ def run(arguments: argparse.Namespace) -> int:
         lines = (f"{name:<32}{work}" for name, work in listing.items())
         print(json.dumps(listing, indent=2) if arguments.json else "\n".join(lines))
         return 0
+    if not arguments.filters:
+        # These write a file of several GB, which not every device or temporary folder can hold.
+        cases = [case for case in cases if case.group != LLM_GROUP]
 
     with reporting("bench", sys.stderr if arguments.json else sys.stdout) as report:
         device = use_device(arguments)
@@ -98,6 +107,13 @@ def _compare(
     peers, absent = find_peers(arguments.peers)
     if arguments.ggml:
         peers += ggml_peers(arguments.ggml, device)
+    if arguments.llama_bench:
+        peers += llama_cpp_peers(arguments.llama_bench, device)
+    elif arguments.peers is None and any(case.group == LLM_GROUP for case in cases):
+        try:
+            peers += llama_cpp_peers(None, device)
+        except UnavailableError as error:
+            absent["llama.cpp"] = str(error)
     contenders = {each.name: each.describe() for each in (Coopml(device), *peers)}
     left_out = {name: f"left out: {reason}" for name, reason in absent.items()}
     _say(arguments, _heading(contenders | left_out, small), _report.LEGEND, "", _report.HEADING)
@@ -124,8 +140,8 @@ def _tune(
 ) -> list[str]:
     """Fills the report and returns names, as `_compare` does."""
     small = report["small"]
-    if arguments.peers or arguments.ggml:
-        raise ValueError("--tune times only coopml, so it takes neither --peers nor --ggml")
+    if arguments.peers or arguments.ggml or arguments.llama_bench:
+        raise ValueError("--tune times only coopml, so it takes no peers")
     products = tunable_products(cases, small)
     _say(arguments, _heading({"coopml": Coopml(device).describe()}, small), "")
     tunings, report["cases"] = [], []

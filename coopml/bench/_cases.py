@@ -12,10 +12,12 @@ from ._works._attention import Attention
 from ._works._bank import Bank, BankTraining
 from ._works._differentiated import Eikonal, Transformer
 from ._works._formula import Formula
+from ._works._language import Generation, LanguageWork, Start
 from ._works._matmul import Linear, Matmul
 from ._works._models import Bert, Decoding, ResNet
 from ._works._quantized import StreamedWeights
 from ._works._radiance import RadianceFrame
+from ._works._random_llama import Llama
 from ._works._texture import Compression, Material, Sampling, TextureWork
 from ._works._training import Grid, Training
 from ._works._work import Chain, Download, Network, Product, Upload, Work
@@ -109,6 +111,14 @@ def _decoding(name: str, bits: int | None) -> Case:
     return Case(f"gpt2/{name}", work, small, baseline="gpt2/float16" if bits else None)
 
 
+def _language(
+    name: str, work: LanguageWork, caps: tuple[str, ...] = (), baseline: str | None = None
+) -> Case:
+    tiny = Llama(layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=512)
+    small = replace(work, rows=min(work.rows, 16), depth=min(work.depth, 32), model=tiny)
+    return Case(f"{LLM_GROUP}/{name}", work, small, caps, baseline)
+
+
 _FLOAT16 = Matmul(4096, 4096, 4096, dtype="float16")
 _FLOAT32 = replace(_FLOAT16, dtype="float32")
 _CAPS = "coopmat", "portable"
@@ -144,7 +154,7 @@ _MODEL_SHAPES = {
         (4096, 4096, 14336),
     ),
 }
-MODEL_GROUP = "model"
+MODEL_GROUP, LLM_GROUP = "model", "llm"
 
 _BESIDE_ONE_NETWORK: dict[str, tuple[type[Network], dict[str, int]]] = {
     "bank/runs": (Bank, {"networks": 16, "run": 64}),
@@ -197,6 +207,11 @@ CASES = (
     _bert("bert-base", Bert(32, tokens=256, layers=12, width=768, head_size=64, replayed=True)),
     *(Case(f"onnx/resnet18-{n}", ResNet(n), ResNet(min(n, 3), side=32)) for n in (1, 64)),
     *(_decoding(name, bits) for name, bits in _BITS.items()),
+    _language("generate", Generation(128), caps=("portable",)),
+    _language("depth-8192", Generation(128, depth=8192)),
+    _language("prompt", LanguageWork(512), caps=("coopmat",)),
+    _language("batch-16", Generation(128, conversations=16), baseline="llm/generate"),
+    _language("start", Start(16)),
     *(_network(f"mlp/{w}", _four_layers(Network, w)) for w in (32, 64, 128)),
     *(_training(f"{w}", Training(2**20, (w,) * 5, dtype="float16"), _CAPS) for w in (32, 64, 128)),
     *(
@@ -240,8 +255,8 @@ CASES = (
 def select_cases(filters: Sequence[str]) -> list[Case]:
     """A case's whole name selects that case, and other text every case with it in its name.
 
-    A bank or a kernel is measured against the single network, and quantised weights against
-    float16, so those come along.
+    A bank or a kernel is measured against the single network, quantised weights against float16,
+    and many conversations against one, so those come along.
     """
     names = [case.name for case in CASES]
     chosen = set() if filters else set(names)

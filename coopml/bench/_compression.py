@@ -12,7 +12,7 @@ import coopml as cm
 from ._contenders._contender import Check, Result
 from ._contenders._coopml import Coopml
 from ._contenders._torch import Torch
-from ._timing import Schedule
+from ._timing import Schedule, warm_up
 from ._works._texture import BPP, Compression, Maps, joined
 
 # What a file may hold beyond its grids.
@@ -38,7 +38,7 @@ class _Attempt(NamedTuple):
 def race(work: Compression, ours: Coopml, peer: Torch | None, schedule: Schedule) -> list[Result]:
     """coopml's result, and the peer's. Each time is that of one call, from maps on the host."""
     theirs = [_run_peer(work, peer, schedule)] if peer else []
-    _warm_up(lambda: ours.compress(work, work.ladder[0]), schedule)
+    warm_up(lambda: ours.compress(work, work.ladder[0]), schedule)
     timed = usual = _attempt(work, ours, work.steps)
     goal = theirs[0].check.figures["psnr"] if theirs else -math.inf
     if theirs:
@@ -73,7 +73,7 @@ def race(work: Compression, ours: Coopml, peer: Torch | None, schedule: Schedule
 
 
 def _run_peer(work: Compression, peer: Torch, schedule: Schedule) -> Result:
-    _warm_up(lambda: peer.compress(work, work.peer_steps // 30), schedule)
+    warm_up(lambda: peer.compress(work, work.peer_steps // 30), schedule)
     model, seconds = _timed(lambda: peer.compress(work, work.peer_steps))
     maps = work.material.as_maps(model.decode())
     psnr, errors = work.material.psnr(maps), work.errors(work.inputs(), joined(maps))
@@ -94,10 +94,3 @@ def _attempt(work: Compression, ours: Coopml, steps: int | None) -> _Attempt:
 def _timed(call: Callable[[], _Value]) -> tuple[_Value, float]:
     start = perf_counter()
     return call(), perf_counter() - start
-
-
-def _warm_up(call: Callable[[], object], schedule: Schedule) -> None:
-    call()  # It may compile, which leaves the GPU idle.
-    until = perf_counter() + schedule.warm_seconds
-    while perf_counter() < until:
-        call()

@@ -8,7 +8,7 @@ from ._cases import Case
 from ._summary import Measured, Summary, baseline_ratio, peer_ratios
 from ._tuning import Tuning
 
-_ROW = "  {:<20}{:<12}{:>9}{:>20}{:>11}{:>11}  {:<7}{}"
+_ROW = "  {:<23}{:<12}{:>9}{:>20}{:>11}{:>11}  {:<7}{}"
 HEADING = _ROW.format("", "tier", "per call", "rate", "max error", "Frobenius", "check", "ratios")
 LEGEND = "ratios: that row's rate over the named one's, so above 1 coopml is faster"
 _SUMMARY_ROW = "  {:<20}{:<20}{:>6}{:>16}{:>10}  {}"
@@ -35,8 +35,8 @@ def case_text(case: Case, measured: Measured) -> str:
             check.tier or "-",
             duration(result.seconds),
             f"{_figure(result.rate)} {result.work.unit}",
-            *(f"{error:.1e}" for error in check.errors),
-            "ok" if check.passed else "FAILED",
+            *([f"{error:.1e}" for error in check.errors] if check.errors else ["-", "-"]),
+            "FAILED" if not check.passed else "ok" if check.errors else "-",
             ", ".join(remarks),
         )
         lines.append(row.rstrip())
@@ -57,8 +57,8 @@ def case_json(case: Case, measured: Measured) -> dict[str, Any]:
             "rate": result.rate,
             "ratios": peer_ratios(result, results),
             "baseline_ratio": baseline_ratio(case, result, measured),
-            "error": _finite(result.check.errors.largest),
-            "frobenius_error": _finite(result.check.errors.frobenius),
+            "error": result.check.errors and _finite(result.check.errors.largest),
+            "frobenius_error": result.check.errors and _finite(result.check.errors.frobenius),
             "bound": result.check.bound,
             "passed": result.check.passed,
         }

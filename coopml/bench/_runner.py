@@ -10,6 +10,7 @@ from ._contenders._contender import Call, Contender, Result
 from ._contenders._coopml import Coopml
 from ._contenders._torch import Torch
 from ._timing import Schedule
+from ._works._language import LanguageWork, Start
 from ._works._texture import Compression
 from ._works._work import Work
 
@@ -31,6 +32,8 @@ def run_case(
         *(Coopml(device, tier) for tier in (None, *caps)),
         *sorted((peer for peer in peers if peer.enters(case)), key=lambda peer: peer.on_host),
     )
+    if isinstance(whole, LanguageWork):
+        return [result for each in contenders if (result := _run_alone(each, whole, schedule))]
     inputs_for = functools.cache(lambda work: work.inputs())
 
     entries: list[tuple[Contender, Work, Call]] = []
@@ -54,3 +57,15 @@ def run_case(
             check = contender.check(call, work, inputs_for(work))
         results.append(Result(contender, work, check, rounds))
     return results
+
+
+def _run_alone(contender: Contender, work: LanguageWork, schedule: Schedule) -> Result | None:
+    """A GPU may have room for only one copy of a language model."""
+    if isinstance(work, Start):  # It takes seconds, and finds the GPU idle.
+        schedule = schedule._replace(warm_seconds=0, rounds=min(schedule.rounds, 2))
+    inputs = work.inputs()
+    with contender.settings():
+        if not (call := contender.prepare(work, inputs)):
+            return None
+        rounds = contender.time_itself(call, schedule)
+        return Result(contender, work, contender.check(call, work, inputs), rounds)

@@ -20,6 +20,14 @@ class Schedule(NamedTuple):
         return self._replace(warm_seconds=min(self.warm_seconds, self.settle_seconds))
 
 
+def warm_up(call: Callable[[], object], schedule: Schedule) -> None:
+    """For a call that waits for its own work."""
+    call()  # It may compile, which leaves the GPU idle.
+    until = perf_counter() + schedule.warm_seconds
+    while perf_counter() < until:
+        call()
+
+
 def time_call(
     call: Callable[[], object], synchronize: Callable[[], None], schedule: Schedule
 ) -> list[float]:

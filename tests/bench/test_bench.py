@@ -80,7 +80,8 @@ def affordable_cases():
         if device.kind == "cpu"
         else ""
     )
-    cases = runnable_cases([case for case in CASES if case.group not in ("onnx", "gpt2")], device)
+    whole_models = "onnx", "gpt2", "llm"
+    cases = runnable_cases([case for case in CASES if case.group not in whole_models], device)
     return [case.name for case in cases if not re.fullmatch(repeats, case.name)]
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._cases import Case
-from .._timing import Schedule, time_call
+from .._cases import LLM_GROUP, Case
+from .._timing import Schedule, time_call, warm_up
 from .._works._inputs import Inputs
 from .._works._training import CHECKED_STEPS, Training
 from .._works._work import Errors, Work
@@ -26,10 +26,11 @@ class Check(NamedTuple):
     """`note` says how the contender's work differs from coopml's, beyond what `adapt` changed.
 
     `figures` has a note's numbers. Work that fell short of the peers' is not `comparable` in speed.
+    `errors` is None where a contender gives no result.
     """
 
     tier: str | None
-    errors: Errors
+    errors: Errors | None
     bound: float
     note: str | None = None
     figures: Mapping[str, Any] = {}
@@ -37,7 +38,7 @@ class Check(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        return self.errors.largest <= self.bound  # False for NaN
+        return self.errors is None or self.errors.largest <= self.bound  # False for NaN
 
 
 class Contender(ABC):
@@ -63,7 +64,7 @@ class Contender(ABC):
 
     def enters(self, case: Case) -> bool:
         """Whether to take part in a case at all."""
-        return True
+        return case.group != LLM_GROUP
 
     def adapt(self, work: Work) -> Work:
         """What to do in place of `work`. Speeds are compared as rates, and a change is reported."""
@@ -76,6 +77,11 @@ class Contender(ABC):
     def time(self, call: Call, schedule: Schedule) -> list[float]:
         """Seconds per call in each round."""
         return time_call(call, self.synchronize, schedule)
+
+    def time_itself(self, call: Call, schedule: Schedule) -> list[float]:
+        """The same for a call that returns the seconds that count, as a language model's does."""
+        warm_up(call, schedule)
+        return [call() for _ in range(schedule.rounds)]
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
         result, tier = self.trace(call)

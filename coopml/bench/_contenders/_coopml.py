@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from .._works._bank import Bank
 from .._works._differentiated import Differentiated
 from .._works._formula import Formula
 from .._works._inputs import Inputs
+from .._works._language import LanguageWork, Start
 from .._works._matmul import Linear, Matmul
 from .._works._models import ModelWork
 from .._works._quantized import StreamedWeights, in_turn
@@ -26,9 +27,12 @@ from .._works._texture import BPP, Sampling, TextureWork, joined
 from .._works._training import Training
 from .._works._work import Chain, Download, Network, RowSum, Upload, Work
 from ._contender import Call, Check, Contender
+from ._coopml_language import CoopmlLanguageModel, time_start
 from ._coopml_models import CoopmlModel
 from ._coopml_training import CoopmlStep
 from ._memory import settled, with_peak
+
+_T = TypeVar("_T")
 
 _KERNEL_BODY = """
     float x[INPUTS], y[OUTPUTS];
@@ -69,6 +73,10 @@ class Coopml(Contender):
             return self._network(work, inputs)
         if isinstance(work, ModelWork):
             return CoopmlModel(self._device, work, inputs)
+        if isinstance(work, Start):
+            return partial(time_start, self._device, work)
+        if isinstance(work, LanguageWork):
+            return CoopmlLanguageModel(self._device, work)
         if isinstance(work, StreamedWeights):
             return self._streamed(work, *inputs)
         x, *rest = (cm.asarray(each, device=self._device) for each in inputs)
@@ -112,6 +120,11 @@ class Coopml(Contender):
         return cm.max_tier(self.max_tier) if self.max_tier else super().settings()
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
+        if isinstance(work, Start):
+            return Check(None, None, work.bound)
+        if isinstance(call, CoopmlLanguageModel):
+            found, tier = self.tier_of(partial(call.check, inputs))
+            return found._replace(tier=tier)
         if isinstance(work, Training):
             assert isinstance(call, CoopmlStep)
             before = settled(lambda: self._device.memory().in_use)
@@ -134,7 +147,7 @@ class Coopml(Contender):
         result, tier = self.tier_of(call)
         return np.asarray(result), tier
 
-    def tier_of(self, call: Call) -> tuple[Any, str | None]:
+    def tier_of(self, call: Callable[[], _T]) -> tuple[_T, str | None]:
         """One call's result, and the highest tier that it used."""
         with cm.profile() as profile:
             result = call()

@@ -69,6 +69,9 @@ class Ggml(Contender):
 def ggml_peers(folder: Path, device: Device) -> list[Contender]:
     """ggml's default path, and its KHR path if coopml has a coopmat cap to set beside it."""
     paths = (False, True) if "coopmat" in device.tiers[:-1] else (False,)
-    # ggml knows the GPU by Vulkan's name for it.
-    twin = next((each for each in devices("vulkan") if each.index == device.index), device)
-    return [Ggml(folder, twin, khr_only) for khr_only in paths]
+    return [Ggml(folder, vulkan_twin(device), khr_only) for khr_only in paths]
+
+
+def vulkan_twin(device: Device) -> Device:
+    """ggml knows a GPU by Vulkan's name for it."""
+    return next((each for each in devices("vulkan") if each.index == device.index), device)
