@@ -1,6 +1,6 @@
 """A model as its files describe it, in one form for every source. Tensors have GGUF's names."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -69,7 +69,7 @@ class Checkpoint:
 
     config: Config
     tensors: dict[str, Tensor]
-    read_tokenizer: Callable[[], Tokenizer]
+    tokenizer: Tokenizer
 
     def __post_init__(self) -> None:
         unused = set(self.tensors)

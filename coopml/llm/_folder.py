@@ -1,6 +1,5 @@
 """Reading a model from a Hugging Face folder: config.json and safetensors files."""
 
-import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,7 +65,7 @@ def read_folder(folder: Path) -> Checkpoint:
     elif "output.weight" not in tensors:
         raise ValueError("it lacks the tensor lm_head.weight, and does not tie its embeddings")
 
-    return Checkpoint(config, tensors, functools.partial(Tokenizer.from_folder, folder))
+    return Checkpoint(config, tensors, Tokenizer.from_folder(folder))
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Reading a model from GGUF files."""
 
-import functools
 import re
 import struct
 from pathlib import Path
@@ -48,7 +47,7 @@ def read_gguf(path: Path) -> Checkpoint:
         raise ValueError(f"its architecture is {family!r}; coopml knows {', '.join(_FAMILIES)}")
     tensors = {each.name: _tensor(each) for reader in readers for each in reader.tensors}
     config = _config(family, metadata, tensors.pop("rope_freqs.weight", None))
-    return Checkpoint(config, tensors, functools.partial(Tokenizer.from_gguf, metadata))
+    return Checkpoint(config, tensors, Tokenizer.from_gguf(metadata))
 
 
 def _tensor(stored: gguf.ReaderTensor) -> Tensor:
@@ -169,12 +168,13 @@ class _Reader(gguf.GGUFReader):
 
     def _strings(self, end: int, count: int) -> tuple[list[str], int]:
         self._require(end + 8 * count)
-        data, length_at, items = self.data.data, struct.Struct("=Q").unpack_from, []
+        data: Any = self.data.base  # The mmap, whose slices are the quickest to decode.
+        length_at, items = struct.Struct("=Q").unpack_from, []
         last = len(data) - 8
         for _ in range(count):
             if end > last:
                 self._require(end + 8)
             start = end + 8
             end = start + length_at(data, end)[0]
-            items.append(str(data[start:end], "utf-8", "replace"))
+            items.append(data[start:end].decode("utf-8", "replace"))
         return items, end

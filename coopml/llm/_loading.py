@@ -4,7 +4,6 @@ import math
 import operator
 import os
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tqdm.auto import tqdm
@@ -46,10 +45,6 @@ def load(
     config, tensors = checkpoint.config, checkpoint.tensors
     context = int(context or min(config.context, _USUAL_CONTEXT))
 
-    pool = ThreadPoolExecutor(1)  # The tokenizer is built beside the upload.
-    tokenizer = pool.submit(checkpoint.read_tokenizer)
-    pool.shutdown(wait=False)
-
     total = sum(tensor.data.nbytes for tensor in tensors.values())
     with tqdm(
         desc="loading", total=total, unit="B", unit_scale=True, leave=False, disable=not progress
@@ -63,7 +58,7 @@ def load(
             f"the context of {context} is beyond the model's own, {config.context}", stacklevel=2
         )
     decoder = Decoder(network, context, tensors["token_embd.weight"].shape[0])
-    return Model(decoder, tokenizer.result())
+    return Model(decoder, checkpoint.tokenizer)
 
 
 def _read(path: Path) -> Checkpoint:

@@ -35,7 +35,7 @@ def locate(source: str | os.PathLike[str], progress: bool) -> Path:
         return file
     raise FileNotFoundError(
         f"{repository} has no {'' if name[2] else 'safetensors model and no '}GGUF file for "
-        f"{choice}. Choose one by its type or its name, as in {repository}:Q8_0"
+        f"{choice}. Name another type or a file after a colon, as in owner/name:Q5_K_M"
     )
 
 
@@ -61,7 +61,7 @@ def _download(repository: str, patterns: list[str], progress: bool) -> Path:
 
     class Silent(tqdm):
         def __init__(self, *args: object, **options: object) -> None:
-            super().__init__(*args, **options | {"disable": True})
+            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
     try:
         return Path(

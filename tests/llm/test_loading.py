@@ -130,6 +130,7 @@ def test_a_model_without_a_tokenizer_takes_ids(tmp_path):
         model.generate("Hi")
 
 
+@pytest.mark.long  # huggingface_hub takes seconds to import.
 def test_a_hub_name_downloads_only_the_chosen_files(tmp_path, monkeypatch):
     split = [f"big/m-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]
     files = ["m.q4_k_m.gguf", "m-Q4_K_S.gguf", "m-F16.gguf", "m-BF16.gguf", *split]
