@@ -14,7 +14,7 @@ void add_values(int stage, const int iteration) {
 }
 
 void main() {
-    locate_work();
+    if (!locate_work()) return;
     PREFETCH(K, K, work.first_key)
     PREFETCH(V, V, work.first_key)
     LOAD_TILE(queries, Q)

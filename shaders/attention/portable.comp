@@ -87,7 +87,7 @@ void add_values(int first_key, int strip) {
 }
 
 void main() {
-    locate_work();
+    if (!locate_work()) return;
     EACH(strip, STRIPS) acc[strip] = mat4(0);
     [[dont_unroll]] for (int key = work.first_key; key < work.end_key; key += TILE_KEYS) {
         weigh_block(key, products_of_block(key));

@@ -71,9 +71,19 @@ int key_limit(int row) {
     return work.key_count - args.queries + min(row, ROWS - 1) / HEADS + 1;
 }
 
+int end_of_tile(int first_row) {
+    return max(key_limit(first_row + TILE_ROWS - 1), 0);
+}
+
+// The keys of each split. They follow the length, so a cache that is mostly empty has idle splits.
+int share_of(int end, int splits) {
+    return ROUND_UP(CEIL_DIV(end, splits), TILE_KEYS);
+}
+
+// False for an idle split, whose results are never read.
 // Matrices run in bands, whose keys stay in cache. A band's last rows, which see the most keys
 // under a causal mask, start first.
-void locate_work() {
+bool locate_work() {
     const int BAND = 16;
     int splits = SPLIT != 0 ? args.splits : 1, id = group_index() / splits;
     work.split = group_index() - id * splits;
@@ -81,10 +91,10 @@ void locate_work() {
     id -= band_start * args.tiles;
     locate_matrix(band_start + id % height);
     work.first_row = (args.tiles - 1 - id / height) * TILE_ROWS;
-    int end = max(key_limit(work.first_row + TILE_ROWS - 1), 0);
-    int share = ROUND_UP(CEIL_DIV(end, splits), TILE_KEYS);
+    int end = end_of_tile(work.first_row), share = share_of(end, splits);
     work.first_key = work.split * share;
     work.end_key = min(work.first_key + share, end);
+    return SPLIT == 0 || work.first_key < end;
 }
 
 // ---- Reading ----

@@ -103,6 +103,7 @@ WORKLOADS = ON_MATRICES | {
     "many small matrices": lambda: halves(ROWS, 8, 8).mT @ halves(ROWS, 8, 8),
     "attention gradient 128": partial(attention_gradient, 128),
     "attention, one query": partial(attention, 1, 128),
+    "attention, two queries": partial(attention, 2, 128),
 }
 
 

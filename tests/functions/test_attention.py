@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
+from launches import dirty_the_pool, running
 from reference import bfloat16, normal, wide
 
 # The result is rounded once, and on the matrix units so are the weights. Values are about 1.
@@ -178,6 +179,15 @@ def test_long_caches_are_split(tier, queries):
         for length in 5000, 1300, 13, 0:
             check(q, k, v, mask, causal=True, length=length)
     assert "attention_combine" in {kernel.name for kernel in profile.kernels}
+
+
+@pytest.mark.parametrize(("heads", "queries", "size"), [(4, 1, 128), (7, 1, 16), (1, 3, 16)])
+def test_a_few_rows_share_their_keys(heads, queries, size):
+    q, k, v = operands(queries, 1100, batch=(4,), heads=(heads, 1), sizes=(size, size))
+    mask = normal((heads, queries, 1100)) > -1
+    dirty_the_pool()  # Idle splits write nothing.
+    with cm.max_tier("portable"), running("attention_direct", "portable"):
+        check(q, k, v, mask, causal=True, length=[1100, 129, 1, 0])
 
 
 @few_and_many

@@ -7,12 +7,12 @@
 #include "ops/mlp/mlp.h"
 
 enum {
-    TEAM = 8,          // as in direct.comp
     MOST_REPEATS = 16, // that repeat.glsl can write out
     FEW_TILE_ROWS = 64,
     MOST_SPLITS = 64,
     LONGEST_SPLIT = 1 << 18, // keeps a workgroup short for the watchdog
-    COMBINE_THREADS = 64,
+    SHORT_CACHE = 1024,      // keys, for which a second kernel costs a few rows more than it saves
+    COMBINE_THREADS = 128,
 };
 
 typedef struct {
@@ -64,6 +64,7 @@ typedef struct {
     int shortest_split; // in keys: below this, a second kernel costs more than it saves
     int64_t tiles, splits;
     bool fits_matrices; // whether or not they are trusted with it
+    int team;           // of direct.comp
     // On the matrix units:
     const matrix_tile *tile;
     const cm_matrix_shape *shape;
@@ -190,25 +191,43 @@ static cm_status trust_tile(const cm_attention_work *work, const plan *chosen, b
     return *out_trusted ? cm_self_test(work->device, test, cm_test_attention, out_trusted) : CM_OK;
 }
 
+// Rows that share a workgroup read their keys once, but then fewer compute units have work.
+static int direct_rows(const cm_attention_work *work, int most) {
+    int64_t all = work->heads * work->queries;
+    int64_t wave = 2 * (int64_t)cm_device_describe(work->device)->compute_units;
+    int rows = (int)CM_CEIL_DIV(all, tiles_of(work, most));
+    while (work->keys <= SHORT_CACHE && rows > 1 &&
+           work->matrices * tiles_of(work, rows / 2) <= wave)
+        rows /= 2;
+    return rows;
+}
+
 static plan direct_plan(const cm_attention_work *work) {
     const cm_device_info *info = cm_device_describe(work->device);
-    int threads = info->kind == CM_CPU ? 64 : info->max_workgroup_size < 256 ? 128 : 256;
-    int acc_size = cm_dtypes[acc_dtype(work)].size;
-    // A thread has up to 16 vectors of keys and values in flight, and 32 bytes of shared memory.
     int bytes = CM_MAX(work->key_size, work->value_size) * cm_dtypes[work->dtype].size;
-    int keys_each = CM_MIN(CM_MAX(8 / CM_CEIL_DIV(bytes, TEAM * 16), 1), 32 / acc_size);
+    int team = bytes > 128 ? 16 : 8, vectors = CM_CEIL_DIV(bytes, team * 16);
+    bool is_small = info->max_workgroup_size < 256 || info->max_shared_memory < 32768;
+    int threads = info->kind == CM_CPU ? 8 * team : is_small ? 128 : 256;
+    // A thread has up to 16 vectors of keys and values in flight, or 8 beside those of several
+    // queries.
+    bool is_wide = work->dtype == CM_FLOAT64;
+    int queries = is_wide ? 1 : info->registers > 128 ? 4 : 2;
+    int rows = direct_rows(work, CM_MAX(queries / vectors, 1));
+    int keys_each = CM_MAX((rows > 1 || is_wide ? 4 : 8) / vectors, 1);
     return (plan){.file = "attention/direct.comp",
                   .name = "attention_direct",
                   .threads = threads,
-                  .rows = 1,
-                  .keys = threads / TEAM * keys_each,
-                  .shortest_split = 1024};
+                  .rows = rows,
+                  .keys = threads / team * keys_each,
+                  .shortest_split = rows > 1 && work->keys > SHORT_CACHE ? 128 : SHORT_CACHE,
+                  .team = team};
 }
 
 static cm_status choose_plan(const cm_attention_work *work, plan *chosen) {
-    enum { FEW_ROWS = 2, FEW_PLAIN_ROWS = 8, LARGEST_PLAIN_HEAD = 256 };
+    enum { FEW_ROWS = 4, FEW_PLAIN_ROWS = 8, LARGEST_PLAIN_HEAD = 256 };
     int64_t rows = work->heads * work->queries;
     *chosen = direct_plan(work);
+    bool stays_direct = rows <= (work->keys <= SHORT_CACHE ? FEW_PLAIN_ROWS : FEW_ROWS);
     if (rows > FEW_PLAIN_ROWS && work->dtype != CM_FLOAT64 &&
         work->value_size <= LARGEST_PLAIN_HEAD)
         *chosen = (plan){.file = "attention/portable.comp",
@@ -219,7 +238,7 @@ static cm_status choose_plan(const cm_attention_work *work, plan *chosen) {
                          .shortest_split = 256};
     plan on_matrices = {0};
     bool trusted = false;
-    if (rows > FEW_ROWS) CM_TRY(choose_matrix_tile(work, &on_matrices));
+    if (!stays_direct) CM_TRY(choose_matrix_tile(work, &on_matrices));
     if (on_matrices.tile) CM_TRY(trust_tile(work, &on_matrices, &trusted));
     if (trusted) *chosen = on_matrices;
     chosen->fits_matrices = on_matrices.tile != NULL;
@@ -328,6 +347,7 @@ static cm_status launch_tiles(const cm_attention_work *work, const plan *chosen,
     cm_launch_begin(&launch, work->device, chosen->file, chosen->name, chosen->tier,
                     chosen->threads);
     if (chosen->tile) define_matrix_tile(&launch, work, chosen);
+    if (chosen->team) cm_define(&launch, "TEAM", chosen->team);
     CM_TRY(pass_work(&launch, work, chosen, partial, partial != NULL));
     return cm_launch_run(&launch, work->matrices * chosen->tiles * chosen->splits,
                          cost_of(work, chosen));
@@ -338,6 +358,7 @@ static cm_status launch_combine(const cm_attention_work *work, const plan *chose
     cm_launch launch;
     cm_launch_begin(&launch, work->device, "attention/combine.comp", "attention_combine",
                     CM_TIER_PORTABLE, COMBINE_THREADS);
+    cm_define(&launch, "AT_ONCE", chosen->splits > 4 ? 16 : 4);
     CM_TRY(pass_work(&launch, work, chosen, partial, false));
     return cm_launch_run(&launch, partial->shape.dims[0],
                          CM_COST_OF_BYTE * (double)cm_view_bytes(partial));
