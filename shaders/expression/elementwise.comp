@@ -2,11 +2,23 @@
 #extension GL_GOOGLE_include_directive : require
 // result = NODES, with broadcasting. A thread owns ITEMS groups of LANES adjacent elements.
 // Defines: TILED (an input runs across the result's rows: a workgroup then owns a tile of the last
-// two dimensions, so that both are moved in whole lines of memory); FETCHES (one for each input).
+// two dimensions, so that both are moved in whole lines of memory); FETCHES (one for each input);
+// those of scatter.glsl, with which a thread owns one element.
+#ifdef SCATTER_RANK
+#define OWN_ARGUMENTS                                                     \
+    index count;                                                          \
+    address positions, targets;                                           \
+    index scatter_shape[SCATTER_RANK], scatter_strides[3][SCATTER_RANK];  \
+    index first_value, axis_length, axis_stride;
+#else
 #define OWN_ARGUMENTS index count;
+#endif
 #define INPUT(T, i, access) inputs[i]
 #include "expression/loop.glsl"
 #include "expression/lanes.glsl"
+#ifdef SCATTER_RANK
+#include "expression/scatter.glsl"
+#endif
 
 const int TILE_ROWS = 32, TILE_COLUMNS = THREADS / TILE_ROWS;
 
@@ -48,8 +60,15 @@ void main() {
         places[item] = locate(origin(), position < args.count ? position : first, 0, RANK - 1);
         fetch(places[item], inputs[item]);
     }
+#ifdef SCATTER_RANK
+    address target;
+    bool moves = find_target(places[0].offsets[OUT], target);
+#endif
     [[unroll]] for (int item = 0; item < ITEMS; item++)
         results[item] = compute(places[item], inputs[item]);
+#ifdef SCATTER_RANK
+    if (moves) store_bytes(target, SIZE(OUT_T), results[0]);
+#endif
     [[unroll]] for (int item = 0; item < ITEMS; item++)
         if (first + item * THREADS < args.count) store_lanes(places[item], results[item]);
 #endif

@@ -3,6 +3,7 @@
 #include "ops/core/promotion.h"
 #include "ops/expression/elementwise.h"
 #include "ops/expression/loop.h"
+#include "ops/graph/trace.h"
 
 // Broadcasts the array, without its first axis, with the positions.
 static cm_status match(const cm_view *array, const cm_view *positions, cm_view *out_rest) {
@@ -117,6 +118,10 @@ cm_status cm_scatter(const cm_view *array, const cm_view *positions, const cm_vi
         copies[i] = inputs[i].buffer;
     }
     if (status == CM_OK) status = launch_moves(array, &inputs[0], &inputs[1], &rest, false, false);
+    if (status == CM_OK && cm_tracing() && cm_shape_size(&rest.shape) > 0)
+        status = cm_trace_scatter(&(cm_scatter_views){inputs[0], rest,
+                                                      cm_view_broadcast(&inputs[1], &rest.shape),
+                                                      array->shape.dims[0], array->strides[0]});
     cm_buffer_release(copies[0]);
     cm_buffer_release(copies[1]);
     return status;

@@ -13,6 +13,18 @@ cm_status cm_evaluate(const char *name, const cm_expression *expression, const c
 cm_status cm_evaluate_reductions(const char *name, const cm_expression *expression,
                                  const cm_shape *shape, uint64_t axes, const cm_view *out);
 
+// targets[p], moved by positions[p] strides of an axis, = values[p]: see cm_scatter.
+typedef struct {
+    cm_view positions, targets, values;
+    int64_t axis_length, axis_stride;
+} cm_scatter_views;
+
+// One kernel for cm_evaluate and then a scatter of part of its result, if that is possible and
+// quicker. Else it does nothing, and clears `*out_launched`. It is never traced.
+cm_status cm_evaluate_and_scatter(const char *name, const cm_expression *expression,
+                                  const cm_view *out, const cm_scatter_views *scatter,
+                                  bool *out_launched);
+
 // ---- The kernels behind these. Nothing is empty, and `out` races with no input. ----
 
 // For an expression without reductions.

@@ -61,6 +61,15 @@ cm_status cm_trace_expression(const char *name, const cm_expression *expression,
     return add_op((cm_trace *)cm_current_capture(), op);
 }
 
+cm_status cm_trace_scatter(const cm_scatter_views *scatter) {
+    const cm_trace *trace = (cm_trace *)cm_current_capture();
+    cm_trace_op *op = trace->ops[trace->op_count - 1];
+    op->scatter = cm_malloc(sizeof *scatter);
+    if (!op->scatter) return cm_no_host_memory();
+    *op->scatter = *scatter;
+    return CM_OK;
+}
+
 int64_t cm_misalignment(const cm_view *view) {
     return view->offset & (CM_BINDING_ALIGNMENT / cm_dtypes[view->dtype].size - 1);
 }
@@ -99,6 +108,21 @@ cm_status cm_trace_begin(const char *name, const cm_view *const *inputs, int cou
     return CM_OK;
 }
 
+static cm_status plan_ops(const cm_trace *trace) {
+    for (int at = 0, next = 1; at < trace->op_count; at = next++) {
+        cm_trace_op *op = trace->ops[at];
+        if (!op) continue;
+        while (next < trace->op_count && !trace->ops[next]) next++;
+        const cm_scatter_views *scatter = next < trace->op_count ? trace->ops[next]->scatter : NULL;
+        bool both = false;
+        if (scatter && !op->launch && !op->factors && !op->axes)
+            CM_TRY(cm_evaluate_and_scatter(op->name, &op->expression, &op->out, scatter, &both));
+        if (!both) CM_TRY(cm_trace_op_run(op));
+        next += both;
+    }
+    return CM_OK;
+}
+
 static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int count) {
     cm_graph *graph = trace->graph;
     graph->outputs = cm_calloc((size_t)count + 1, sizeof *graph->outputs);
@@ -115,9 +139,7 @@ static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int cou
     CM_TRY(cm_keep_channels_last(trace->ops, trace->op_count, graph->program));
     CM_TRY(cm_fuse(trace->name, trace->ops, trace->op_count, graph->program));
     trace->capture.receive = compile_launch;
-    for (int i = 0; i < trace->op_count; i++)
-        if (trace->ops[i]) CM_TRY(cm_trace_op_run(trace->ops[i]));
-    return CM_OK;
+    return plan_ops(trace);
 }
 
 cm_status cm_trace_finish(cm_trace *trace, const cm_view *const *outputs, int count,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/program.h"
+#include "ops/expression/evaluate.h"
 #include "ops/matmul/matmul.h"
 
 typedef struct cm_trace cm_trace;
@@ -23,6 +24,8 @@ bool cm_tracing(void);
 cm_status cm_trace_expression(const char *name, const cm_expression *expression,
                               const cm_shape *shape, uint64_t axes, const cm_factors *factors,
                               const cm_view *out);
+// Notes what the last launch scatters, so that the kernel before it may do that instead.
+cm_status cm_trace_scatter(const cm_scatter_views *scatter);
 
 // Inputs fit a graph if their dtypes, shapes, strides, devices and these remainders are the same.
 int64_t cm_misalignment(const cm_view *view);

@@ -1,6 +1,5 @@
 #include "ops/graph/trace_op.h"
 
-#include "ops/expression/evaluate.h"
 #include "ops/window/convolution.h"
 
 static void hold(cm_trace_op *op, cm_buffer *buffer, bool writes) {
@@ -64,6 +63,7 @@ void cm_trace_op_destroy(cm_trace_op *op) {
     cm_free(op->factors);
     cm_free(op->launch);
     cm_free(op->source);
+    cm_free(op->scatter);
     cm_free(op);
 }
 

@@ -12,7 +12,8 @@ typedef struct {
     cm_view out;
     cm_factors *factors;
     cm_launch *launch;
-    char *source; // the launch's
+    char *source;              // the launch's
+    cm_scatter_views *scatter; // if the launch is one
     int64_t groups;
     double cost;
 
