@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import coopml as cm
 
-from . import _bench, _demo, _info, _install, _run, _selftest, _texture
+from . import _bench, _chat, _demo, _info, _install, _run, _selftest, _texture
 
 _COMMANDS = {
     "info": (_info, "list the devices with their tiers, matrix shapes, features and limits"),
@@ -17,6 +17,7 @@ _COMMANDS = {
     "selftest": (_selftest, "check every tier against NumPy, and print a report"),
     "bench": (_bench, "time coopml beside other libraries, or tune it for this device"),
     "run": (_run, "run an ONNX file or a saved network on .npy files"),
+    "chat": (_chat, "talk with a language model, in a terminal or through a pipe"),
     "texture": (_texture, "compress a folder of a material's maps, and get them back"),
     "install-cpu-driver": (_install, "download lavapipe, which runs coopml without a GPU"),
 }

@@ -33,7 +33,9 @@ def _learn(byte_level):
     if byte_level:
         learner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet() if byte_level else []
-    trainer = trainers.BpeTrainer(initial_alphabet=alphabet, max_token_length=12)
+    trainer = trainers.BpeTrainer(
+        initial_alphabet=alphabet, max_token_length=12, show_progress=False
+    )
     texts = TEXTS if byte_level else [text.replace(" ", "▁") for text in TEXTS]
     learner.train_from_iterator(texts, trainer)
     model = json.loads(learner.to_str())["model"]
