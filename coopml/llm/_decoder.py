@@ -16,7 +16,8 @@ from ._transformer import Transformer
 
 # A prompt is read in pieces that are padded to these lengths, so there are only so many traces.
 _PIECES = 32, 128, 512
-_LEAST_BATCH_CAPACITY = 1024
+# Attention over at most this many keys takes a kernel fewer, which is worth one more trace.
+_SHORT = 1024
 # A download waits for all that is queued, and leaves the device idle until more is. So steps are
 # queued for about this long, and their tokens read together.
 _BURST_SECONDS, _LONGEST_BURST = 0.02, 8
@@ -82,7 +83,7 @@ class Decoder:
             return
         capacity = self.context
         if len(prompts) > 1:
-            needed = max(max(map(len, prompts)) + max_tokens, _LEAST_BATCH_CAPACITY)
+            needed = max(max(map(len, prompts)) + max_tokens, _SHORT)
             capacity = min(capacity, 1 << (needed - 1).bit_length())
         with self._cache(len(prompts), capacity) as cache:
             last: Step = [None] * len(prompts)
@@ -119,10 +120,15 @@ class Decoder:
         yield draw(self._head(states)).tolist()
 
         positions = self._upload([[len(prompt) - 1] for prompt in prompts])
-        count, burst = count - 1, 1
+        short = [layer[:, :, :_SHORT] for layer in cache.layers]
+        length, count, burst = max(map(len, prompts)), count - 1, 1
         while burst := min(burst, count):
             began = time.perf_counter()
-            queued = [draw(self._step(draw.tokens, positions, *cache.layers)) for _ in range(burst)]
+            queued = []
+            for _ in range(burst):
+                length += 1
+                layers = short if length <= _SHORT else cache.layers
+                queued.append(draw(self._step(draw.tokens, positions, *layers)))
             steps = [tokens.tolist() for tokens in queued]
             fitting = int(burst * _BURST_SECONDS / (time.perf_counter() - began))
             count, burst = count - burst, max(1, min(fitting, _LONGEST_BURST))

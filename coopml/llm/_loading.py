@@ -53,6 +53,7 @@ def load(
         cache = math.prod(cache_shape(config, 1, context)) * weights.dtype.itemsize
         _check_room(path, weights.sizes(), [cache] * len(config.layers), weights.device)
         network = Transformer(config, weights)
+    cm.empty_cache(weights.device)  # Converting weights leaves memory that nothing else will use.
     if context > config.context:
         warnings.warn(
             f"the context of {context} is beyond the model's own, {config.context}", stacklevel=2

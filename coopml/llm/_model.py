@@ -1,7 +1,6 @@
 """A loaded language model, as its user sees it."""
 
 import contextlib
-import functools
 import operator
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from typing import Any
@@ -100,8 +99,10 @@ class Model:
         if isinstance(messages, str | Mapping):
             raise TypeError('chat takes a list of messages: [{"role": "user", "content": "Hi"}]')
         is_single = not (messages and isinstance(messages[0], list | tuple))
-        encode = functools.partial(self._tokenizer.encode_chat, **template_variables or {})
-        prompts = [encode(each) for each in ([messages] if is_single else messages)]
+        prompts = [
+            self._tokenizer.encode_chat(each, **template_variables or {})
+            for each in ([messages] if is_single else messages)
+        ]
         steps = self.generate_ids(prompts, max_tokens=max_tokens, **sampling)
         return _text(steps, self._streams([[]] * len(prompts), stop), is_single, stream)
 

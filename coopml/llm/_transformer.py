@@ -26,7 +26,7 @@ class Transformer:
         x = self.embedding.rows(ids).astype(cm.float32, copy=False)
         if self.config.family == "gemma3":
             x = x * math.sqrt(self.config.width)
-        places = Places(self.config, positions, caches[0])
+        places = Places(self.config, positions, caches[0].shape[-2])
         for block, cache in zip(self.blocks, caches, strict=True):
             x = block(x, places, cache)
         return self.output_norm(x).astype(self.dtype, copy=False)
@@ -42,36 +42,25 @@ class Block:
             return Norm(config, weights, f"blk.{n}.{name}")
 
         self.attention_norm, self.mlp_norm = norm("attn_norm"), norm("ffn_norm")
-        self.q_norm, self.k_norm = norm("attn_q_norm"), norm("attn_k_norm")  # Qwen 3, Gemma
+        # Only Gemma has these.
         self.after_attention, self.after_mlp = norm("post_attention_norm"), norm("post_ffw_norm")
         self.qkv = weights.joined(*(f"blk.{n}.attn_{name}" for name in "qkv"))
         self.out, self.gate, self.up, self.down = (
             weights.linear(f"blk.{n}.{name}")
             for name in ("attn_output", "ffn_gate", "ffn_up", "ffn_down")
         )
-        self.attend = Attention(config, config.layers[n], weights.device)
+        self.attend = Attention(config, weights, n)
         self.activation = _gelu_tanh if config.family == "gemma3" else cm.silu
-        self.config, self.dtype = config, weights.dtype
+        self.dtype = weights.dtype
 
     def __call__(self, x: cm.Array, places: Places, cache: cm.Array) -> cm.Array:
-        q, k, v = self.heads(self.narrow(self.attention_norm(x)))
-        y = self.attend(self.q_norm(q), self.k_norm(k), v, places, cache)
+        y = self.narrow(self.attention_norm(x))
+        y = self.attend(_side_by_side([_apply(each, y) for each in self.qkv]), places, cache)
         x = x + self.after_attention(_apply(self.out, y))
 
         y = self.narrow(self.mlp_norm(x))
         y = self.narrow(self.activation(_apply(self.gate, y)) * _apply(self.up, y))
         return x + self.after_mlp(_apply(self.down, y))
-
-    def heads(self, x: cm.Array) -> list[cm.Array]:
-        """q, k and v as (batch, tokens, heads, size): views of one product, or of several."""
-        c, parts = self.config, []
-        products = (_apply(each, x).reshape(*x.shape[:2], -1, c.head_size) for each in self.qkv)
-        rest = next(products)
-        for count in c.heads, c.kv_heads, c.kv_heads:
-            rest = rest if rest.size else next(products)
-            parts.append(rest[:, :, :count])
-            rest = rest[:, :, count:]
-        return parts
 
     def narrow(self, x: cm.Array) -> cm.Array:
         return x.astype(self.dtype, copy=False)
@@ -89,6 +78,10 @@ class Norm:
 
 def _apply(layer: Linear, x: cm.Array) -> cm.Array:
     return layer(x, dtype=cm.float32)
+
+
+def _side_by_side(parts: list[cm.Array]) -> cm.Array:
+    return cm.concat(parts, axis=-1) if len(parts) > 1 else parts[0]
 
 
 def _gelu_tanh(x: cm.Array) -> cm.Array:

@@ -70,6 +70,7 @@ class Weights:
         report: Callable[[int], object],
     ) -> None:
         self._tensors, self._bits, self._report, self.device = tensors, bits, report, device
+        self._constants: dict[tuple[float, ...], cm.Array] = {}
         is_float32 = not bits and all(each.format == "F32" for each in tensors.values())
         # That of the products' inputs, and of the cache.
         self.dtype = np.dtype(cm.float32 if is_float32 else cm.float16)
@@ -91,6 +92,12 @@ class Weights:
         if name not in self:
             return None
         return cm.asarray(self._read([f"{name}.weight"]), cm.float32, device=self.device)
+
+    def constant(self, values: tuple[float, ...]) -> cm.Array:
+        """One Array for equal values, so that `jit` computes only once what depends on them."""
+        if values not in self._constants:
+            self._constants[values] = cm.asarray(values, cm.float32, device=self.device)
+        return self._constants[values]
 
     def linear(self, *names: str) -> Linear:
         """A layer with the outputs of all of these, which are of one kind."""

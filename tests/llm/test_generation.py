@@ -51,6 +51,22 @@ def test_generation_fills_the_context(model, length):
     assert_greedy(model, IDS[:length], new, CONTEXT - length)
 
 
+@pytest.mark.long
+def test_a_prompt_of_many_pieces_and_steps_past_the_short_cache(tmp_path):
+    model = llm.load(random_gguf(tmp_path / "m.gguf", metadata={"llama.context_length": 1100}))
+    prompt = np.random.default_rng(0).integers(VOCABULARY, size=1020).tolist()
+    list(start(model, prompt[:200]))
+    assert_greedy(model, prompt, list(start(model, prompt)))
+
+
+def test_a_layer_takes_at_most_ten_kernels_a_token(model):
+    steps = start(model, IDS[:5], max_tokens=2)
+    next(steps)
+    with cm.profile() as profile:
+        next(steps)
+    assert len(profile.kernels) <= 2 * 10 + 14
+
+
 def test_prompts_of_a_batch_end_one_by_one(model):
     prompts = [IDS[:5], IDS[3:], IDS[9:10]]
     steps = list(model.generate_ids(prompts, stop_ids=(), **GREEDY))
