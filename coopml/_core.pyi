@@ -574,11 +574,10 @@ def linear(
     residual: _Operand | None,
     dtype: DTypeLike | None,
     precision: str,
-    outputs: int = 0,
-    bits: int = 0,
-    group_size: int = 0,
+    format: tuple[str, int, int] | None = None,
     /,
 ) -> Array: ...
+def unpack(words: Array, inputs: int, format: tuple[str, int, int], dtype: DTypeLike, /) -> Array: ...
 
 positive: _Unary
 negative: _Unary

@@ -7,8 +7,10 @@ from typing import Any
 
 from .. import _core
 from .._core import Array, Device
-from ..nn import Encoding, MLPBank, Sequential
+from ..nn._encodings._encoding import Encoding
+from ..nn._modules._bank import MLPBank
 from ..nn._modules._dense import DenseNetwork
+from ..nn._modules._sequential import Sequential
 from ._arguments import pack, split, upload
 from ._cost import evaluate
 from ._kernel_function import KernelFunction

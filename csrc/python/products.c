@@ -71,17 +71,46 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
     return multiply(a, b, unless_none(out), &options);
 }
 
+// None, or a block format's name, weights and bytes.
+static int parse_format(PyObject *object, void *out_format) {
+    cm_quantization *format = out_format;
+    const char *name;
+    if (object == Py_None) return 1;
+    if (!PyArg_Parse(object, "(sii)", &name, &format->block, &format->block_bytes)) return 0;
+    if (format->block < 1) return cm_check(cm_fail(CM_BAD_VALUE, "a block has no weights"));
+    snprintf(format->name, sizeof format->name, "%s", name);
+    format->bits = CM_CEIL_DIV(8 * format->block_bytes, format->block);
+    return 1;
+}
+
+static PyObject *unpack(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *given, *words;
+    long long inputs;
+    cm_quantization format = {.block = 1};
+    cm_optional_dtype dtype;
+    if (!PyArg_ParseTuple(args, "OLO&O&", &given, &inputs, parse_format, &format, cm_parse_dtype,
+                          &dtype) ||
+        !cm_as_arrays("unpack", &given, 1, 1, &words))
+        return NULL;
+    cm_view view;
+    PyObject *result = cm_array_from_result(
+        cm_unpack(cm_view_of(words), inputs, format, dtype.given ? dtype.value : CM_FLOAT32, &view),
+        &view);
+    Py_DECREF(words);
+    return result;
+}
+
 static PyObject *linear(PyObject *module, PyObject *args) {
     (void)module;
     CM_RECORD(args);
     PyObject *x, *weight, *bias, *residual, *arrays[4];
     cm_optional_dtype dtype;
     cm_matmul_options options = {0};
-    long long outputs = 0;
     cm_quantization format = {0};
-    if (!PyArg_ParseTuple(args, "OOOO&OO&O&|Lii", &x, &weight, &bias, cm_parse_activation,
+    if (!PyArg_ParseTuple(args, "OOOO&OO&O&|O&", &x, &weight, &bias, cm_parse_activation,
                           &options.activation, &residual, cm_parse_dtype, &dtype, parse_precision,
-                          &options.precision, &outputs, &format.bits, &format.group_size) ||
+                          &options.precision, parse_format, &format) ||
         !cm_as_arrays("linear", (PyObject *[]){x, weight, unless_none(bias), unless_none(residual)},
                       4, 2, arrays))
         return NULL;
@@ -91,7 +120,7 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     cm_view view;
     const cm_view *rows = cm_view_of(arrays[0]), *weights = cm_view_of(arrays[1]);
     cm_status status = format.bits
-                           ? cm_quantized_linear(rows, weights, outputs, format, &options, &view)
+                           ? cm_quantized_linear(rows, weights, format, &options, &view)
                            : cm_linear(rows, weights, &options, &view);
     PyObject *result = cm_array_from_result(status, &view);
     cm_drop_arrays(arrays, 4);
@@ -199,6 +228,7 @@ bool cm_add_products(PyObject *module) {
         {"window_tiles", window_tiles, METH_NOARGS, NULL},
         {"force_matmul_tile", force_matmul_tile, METH_VARARGS, NULL},
         {"linear", linear, METH_VARARGS, NULL},
+        {"unpack", unpack, METH_VARARGS, NULL},
         {"attention", attention, METH_VARARGS, NULL},
         {0},
     };

@@ -29,27 +29,39 @@ acc_t element(uvec4 bytes, const int e) {
                 else block[min(r + e, count - 1)][d] = element(bytes, e);            \
         }
 
-#if BITS
-const int ITERATION_K = 128 / BITS;
+#ifdef FORMAT
+const int ITERATION_K = 2 * CODES;
 
-void accumulate(Tile tile, int first, const bool ragged) {
+void accumulate_run(Tile tile, uvec2 place, const bool ragged) {
     Codes codes[TILE_N];
-    float parts[TILE_M][TILE_N];
+    float parts[TILE_M][TILE_N], totals[TILE_M];
     [[unroll]] for (int j = 0; j < TILE_N; j++) {
-        codes[j] = load_codes(tile, tile.column + j, first, ITERATION_K);
-        [[unroll]] for (int i = 0; i < TILE_M; i++) parts[i][j] = 0;
+        codes[j] = decode(fetch_codes(tile, tile.column + j, place, ragged), place);
+        [[unroll]] for (int i = 0; i < TILE_M; i++) parts[i][j] = totals[i] = 0;
     }
-    UNROLL_TILE for (int n = 0; n < ITERATION_K; n += VECTOR) {
-        int k = first + n;
+    UNROLL_TILE for (int n = 0; n < CODES; n += VECTOR) {
+        int k = int(place.x + place.y) + n;
         if (REGISTERS <= 128 && ragged && k >= tile.k_end) break;  // This keeps the loads apart.
         READ_BLOCK(a, A, tile.row, TILE_M)
-        [[unroll]] for (int j = 0; j < TILE_N; j++) [[unroll]] for (int d = 0; d < VECTOR; d++) {
-            float centred = centred_code(codes[j], n + d);
-            [[unroll]] for (int i = 0; i < TILE_M; i++) parts[i][j] += a[i][d] * centred;
+        [[unroll]] for (int d = 0; d < VECTOR; d++) {
+            [[unroll]] for (int i = 0; i < TILE_M; i++) totals[i] += a[i][d];
+            [[unroll]] for (int j = 0; j < TILE_N; j++) {
+                float centred = centred_code(codes[j], n + d);
+                [[unroll]] for (int i = 0; i < TILE_M; i++) parts[i][j] += a[i][d] * centred;
+            }
         }
     }
-    [[unroll]] for (int i = 0; i < TILE_M; i++)
-        [[unroll]] for (int j = 0; j < TILE_N; j++) acc[i][j] += parts[i][j] * scale_of(codes[j]);
+    [[unroll]] for (int i = 0; i < TILE_M; i++) [[unroll]] for (int j = 0; j < TILE_N; j++) {
+        acc[i][j] += parts[i][j] * codes[j].scaling.scale;
+#if HAS_OFFSET
+        acc[i][j] += totals[i] * codes[j].scaling.offset;
+#endif
+    }
+}
+
+void accumulate(Tile tile, int first, const bool ragged) {
+    UNROLL_TILE for (int run = 0; run < ITERATION_K; run += CODES)
+        accumulate_run(tile, uvec2(first & -ITERATION_K, run), ragged);
 }
 #else
 const int ITERATION_K = VECTOR;

@@ -1,6 +1,6 @@
 // Reading A and B, in vectors of VECTOR elements that lie along K or across it.
 // Defines: VECTOR_BYTES; A_ALONG_K, B_ALONG_K; A_ALIGNED, B_ALIGNED (a vector is one load);
-// BITS, if B is quantised.
+// FORMAT, if B is quantised.
 //
 // Past the end of M or N, a read repeats the edge or gives whatever shares its vector: that only
 // reaches outputs that are never stored. Past the end of K it gives zeros, but only where `ragged`
@@ -50,6 +50,12 @@ uvec4 fetch(const int operand, Tile tile, int row, int k, const bool ragged) {
     return load_bytes(advance(start, row + k * k_stride, size), VECTOR_BYTES);
 }
 
-#if BITS
-#include "matmul/quantized.glsl"
+#ifdef FORMAT
+#include "matmul/codes.glsl"
+
+Stored fetch_codes(Tile tile, int row, uvec2 k, const bool ragged) {
+    if (ragged && int(k.x + k.y) >= tile.k_end) return Stored(uvec4(0), uvec4(0), uvec4(0));
+    index offset = min(row, args.n - 1) * args.b.row_stride;
+    return load_codes(advance(tile.b, offset, SIZE(IN_T)), args.k, k);
+}
 #endif

@@ -9,7 +9,11 @@
 #define LINES(operand) (ALONG_K(operand) ? EXTENT(operand) : TILE_K)
 #define LINE_VECTORS(operand) ((ALONG_K(operand) ? TILE_K : EXTENT(operand)) / VECTOR)
 #define LINES_A_LOAD(operand) (THREADS / LINE_VECTORS(operand))
+#ifdef FORMAT
+#define LOADS(operand) (operand == A ? CEIL_DIV(LINES(A), LINES_A_LOAD(A)) : 0)
+#else
 #define LOADS(operand) CEIL_DIV(LINES(operand), LINES_A_LOAD(operand))
+#endif
 const int MOST_LOADS = MAX(LOADS(A), LOADS(B));
 
 // The kernel defines these.
@@ -49,7 +53,14 @@ ivec2 place(const int operand, int line, int vector) {
 #include "window/operand.glsl"
 #endif
 
+#ifdef FORMAT
+#include "matmul/code_slices.glsl"
+#endif
+
 void prefetch(Tile tile, const bool ragged) {
+#ifdef FORMAT
+    prefetch_codes(tile, ragged);
+#endif
     FOR_EACH_VECTOR {
 #if WINDOWS
         if (operand == A) {
@@ -59,13 +70,6 @@ void prefetch(Tile tile, const bool ragged) {
         }
 #endif
         ivec2 at = place(operand, LINE, 0);
-#if BITS
-        if (operand == B) {
-            at += place(B, own_line(B), own_vector(B));
-            prefetched[B][load] = fetch_codes(tile, tile.column + at.x, slice_k + at.y, ragged);
-            continue;
-        }
-#endif
         if (ragged || CLAMPED(operand) || !ALIGNED(operand)) {
             at += place(operand, own_line(operand), own_vector(operand));
             prefetched[operand][load] =
@@ -87,13 +91,11 @@ void prefetch_next(Tile tile, int end) {
 }
 
 void stash_prefetched(int stage) {
-    FOR_EACH_VECTOR {
-        uvec4 bytes = prefetched[operand][load];
-#if BITS
-        if (operand == B) bytes = unpack_codes(bytes);
+    FOR_EACH_VECTOR
+        stash(operand, stage, own_line(operand) + LINE, own_vector(operand), prefetched[operand][load]);
+#ifdef FORMAT
+    stash_codes(stage);
 #endif
-        stash(operand, stage, own_line(operand) + LINE, own_vector(operand), bytes);
-    }
 }
 
 // Leaves the last iteration in registers, for the caller to overlap with its barrier.

@@ -1,100 +1,126 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // A few float16 rows times quantised weights, on fragments whose layout mlp/probe.comp has found to
-// be NVIDIA's. A workgroup owns 16 outputs, and its subgroups share out K. Nothing but their
-// accumulators passes through shared memory.
+// be NVIDIA's. A workgroup owns TILE_N outputs, and its subgroups share out K in spans of 256.
 //
-// The weights are the left factor. A thread has rows lane / 4 and 8 more, and of each it loads 16
-// bytes of codes and turns them into exact float16 integers where they lie. The order along K is
-// free, so the right factor just follows it. A quad's four loads cover two groups, so each row of A
-// takes two columns, each with zeros for the other group, and the accumulators are scaled apart.
+// The weights are the left factor. A thread has outputs lane / 4 and 8 more of every 16, and a
+// quarter of the span, which it unpacks in the fragments' own registers. The order along K is free,
+// so the inputs follow it: each subgroup reorders its own on their way through shared memory.
 #include "matmul/product.glsl"
 #include "core/matrices.glsl"
 #include "core/repeat.glsl"
 #include "matmul/operands.glsl"
 #include "matmul/epilogue.glsl"
-#extension GL_KHR_shader_subgroup_shuffle : require
 
-const int CODES = 128 / BITS, PAIRS_A_WORD = 16 / BITS, SUBGROUPS = THREADS / SUBGROUP_SIZE;
-const int ITERATION_K = 4 * CODES, SETS = TILE_M / 4;
+const int SPAN = 256, QUARTER = SPAN / 4, SUBGROUPS = THREADS / SUBGROUP_SIZE;
+const int LINES = TILE_N / 8, SETS = CEIL_DIV(TILE_M, 8);
+// The inputs of this many runs of each thread are staged at once. The padding avoids bank conflicts.
+const int STAGED_RUNS = TILE_M > 8 ? 2 : 4, VECTORS = STAGED_RUNS * CODES / VECTOR;
+const int PITCH = 4 * (VECTORS + 1);
+#define LANE_ID int(gl_SubgroupInvocationID)
 #define QUAD int(gl_SubgroupInvocationID / 4)
 #define MEMBER int(gl_SubgroupInvocationID % 4)
 
 Tile tile;
-Codes codes[2];
-vec2 acc[2];  // for each of this thread's outputs, of rows MEMBER and 4 more
-shared float partial[SUBGROUPS][TILE_M][TILE_N];
+FRAGMENT_C(f32) acc[LINES / 2];
+shared uvec4 staged[SUBGROUPS][MAX(TILE_M * PITCH, LINES / 2 * SETS * SUBGROUP_SIZE)];
 
-// A pair is two codes that lie 16 bits apart. As in centred_code, they are masked into mantissas.
-uint centred_pair(Codes own, const int pair) {
-    int place = pair % PAIRS_A_WORD * BITS, at = place % 8;
-    uint exponents = (uint(15 + 10 - at) << 10) * 0x10001u;
-    uint mask = ((1u << BITS) - 1u << at) * 0x10001u;
-    uint both = own.words[pair / PAIRS_A_WORD] >> place - at & mask | exponents + UNKNOWN_ZERO;
-    uint zeros = ((own.group & 0xFFu) << at) * 0x10001u + exponents;
-    return packFloat2x16(unpackFloat2x16(both) - unpackFloat2x16(zeros));
+// Codes 0 and 2 of a word, or 1 and 3. As in centred_code, they are masked into mantissas. They are
+// made less than 2, so that the scale is as large as the weights, and as exact in float16.
+uint pair_of_weights(Codes codes, const int word, const int odd) {
+    uint exponent = 15 + 10 - codes.place - (CODE_BITS - 1) << 10;
+    uint mask = (1u << CODE_BITS) - 1u << codes.place;
+    uint both = codes.bytes[word] >> 8 * odd & mask * 0x10001u | exponent * 0x10001u + UNKNOWN_ZERO;
+    precise f16vec2 centred = unpackFloat2x16(both) -
+        unpackFloat2x16((codes.scaling.zero << codes.place | exponent) * 0x10001u);
+    f16vec2 scale = f16vec2(codes.scaling.scale * float(1 << CODE_BITS - 1));
+#if HAS_OFFSET
+    return packFloat2x16(fma(centred, scale, f16vec2(codes.scaling.offset)));
+#else
+    return packFloat2x16(centred * scale);
+#endif
 }
 
-// The two of 8 inputs that meet such a pair.
-uint pair_of_inputs(uvec4 inputs, const int pair) {
-    int first = pair / PAIRS_A_WORD * 2 * PAIRS_A_WORD + pair % PAIRS_A_WORD;
-    f16vec2 low = unpackFloat2x16(inputs[first / 2]);
-    f16vec2 high = unpackFloat2x16(inputs[(first + PAIRS_A_WORD) / 2]);
-    return packFloat2x16(f16vec2(low[first % 2], high[first % 2]));
+uvec2 evens_and_odds(uvec2 four) {
+    f16vec2 low = unpackFloat2x16(four.x), high = unpackFloat2x16(four.y);
+    return uvec2(packFloat2x16(f16vec2(low.x, high.x)), packFloat2x16(f16vec2(low.y, high.y)));
 }
 
-uvec4 fetch_inputs(const int set, int k, const bool ragged) {
-    int row = tile.row + 4 * set + QUAD / 2;
-    bool needed = set < SETS && QUAD % 2 == MEMBER / 2 && row < args.m;
-    return needed ? fetch(A, tile, row, k, ragged) : uvec4(0);
+void stage_inputs(int k, const bool ragged) {
+    subgroup_barrier();
+    [[unroll]] for (int first = 0; first < TILE_M * 4 * VECTORS; first += SUBGROUP_SIZE) {
+        uint lane = gl_SubgroupInvocationID;
+        int row = first / (4 * VECTORS) + int(lane / (4 * VECTORS));
+        int member = int(lane / VECTORS % 4), vector = int(lane % VECTORS);
+        uvec4 inputs = fetch(A, tile, tile.row + row, k + member * QUARTER + vector * VECTOR, ragged);
+        staged[gl_SubgroupID][row * PITCH + member * (VECTORS + 1) + vector] =
+            uvec4(evens_and_odds(inputs.xy), evens_and_odds(inputs.zw));
+    }
+    subgroup_barrier();
 }
 
-void multiply(int k, const bool ragged) {
-    FRAGMENT_C(f32) parts = FRAGMENT_C(f32)(0);
+// One vector of each row of inputs, with half of a run.
+void multiply(Codes codes[LINES], const int vector) {
+    uvec4 rows[2] = {uvec4(0), uvec4(0)}, left, right;
+    [[unroll]] for (int set = 0; set < SETS; set++)
+        rows[set] = staged[gl_SubgroupID][(8 * set + QUAD) % TILE_M * PITCH + MEMBER * (VECTORS + 1) + vector];
     FRAGMENT_A(f16) weights;
     FRAGMENT_B(f16) inputs;
-    uvec4 left, right, rows[2];
-    WRITE_OUT(4, vector, if (vector * VECTOR < CODES) {
-        WRITE_OUT(2, set, rows[set] = fetch_inputs(set, k + vector * VECTOR, ragged))
-        WRITE_OUT(2, turn, {
-            WRITE_OUT(4, n, {
-                left[n] = centred_pair(codes[n / 2], 4 * vector + 2 * turn + n % 2);
-                right[n] = pair_of_inputs(rows[n / 2], 2 * turn + n % 2);
-            })
+    REPEAT(2, turn, {
+        WRITE_OUT(4, n, right[n] = rows[n / 2][2 * turn + n % 2])
+        FROM_WORDS(inputs, right)
+        REPEAT(FRAGMENTS, i, {
+            WRITE_OUT(4, n, left[n] = pair_of_weights(codes[2 * i + n / 2], vector % 2 * 2 + turn, n % 2))
             FROM_WORDS(weights, left)
-            FROM_WORDS(inputs, right)
-            parts = coopMatMulAdd(weights, inputs, parts);
+            acc[i] = coopMatMulAdd(weights, inputs, acc[i]);
         })
     })
-    WRITE_OUT(2, h, WRITE_OUT(2, group, {
-        float scale = subgroupShuffle(scale_of(codes[h]), 4 * QUAD + 2 * group);
-        WRITE_OUT(2, set, acc[h][set] += scale * parts[4 * h + 2 * set + group])
-    }))
 }
 
-void accumulate(int first, const bool ragged) {
-    int k = first + MEMBER * CODES;
-    // Past the end it repeats the last codes, which meet zeros.
-    int inside = ragged ? min(k, args.k - 1 & -CODES) : k;
-    WRITE_OUT(2, h, codes[h] = load_codes(tile, tile.column + 8 * h + QUAD, inside, CODES))
-    multiply(k, ragged);
+Stored stored[4][LINES];
+void load_span(int span, const bool ragged) {
+    uint own = uint(span + MEMBER * QUARTER) & ~uint(QUARTER - 1);
+    WRITE_OUT(4, run, [[unroll]] for (int line = 0; line < LINES; line++)
+        stored[run][line] = fetch_codes(tile, tile.column + 8 * line + QUAD, uvec2(own, run * CODES), ragged))
+}
+
+void accumulate(int span, const bool ragged) {
+    uint own = uint(span + MEMBER * QUARTER) & ~uint(QUARTER - 1);
+    if (PREFETCH == 0 || ragged) load_span(span, ragged);
+    Stored current[4][LINES] = stored;
+    if (PREFETCH != 0 && !ragged) load_span(span + (SUBGROUPS + 1) * SPAN <= args.k ? span + SUBGROUPS * SPAN : span, false);
+    Codes codes[LINES];
+    REPEAT(4, run, {
+        if (run % STAGED_RUNS == 0) stage_inputs(span + run * CODES, ragged);
+        [[unroll]] for (int line = 0; line < LINES; line++)
+            codes[line] = decode(current[run][line], uvec2(own, run * CODES));
+        WRITE_OUT(2, vector, multiply(codes, run % STAGED_RUNS * 2 + vector))
+    })
 }
 
 void main() {
     tile = locate_tile(group_index());
-    acc = vec2[](vec2(0), vec2(0));
-    int k = int(gl_SubgroupID) * ITERATION_K;
+    [[unroll]] for (int i = 0; i < FRAGMENTS; i++) acc[i] = FRAGMENT_C(f32)(0);
+    int k = int(gl_SubgroupID) * SPAN;
     // On a CPU, opencl/stand_in.cl needs all subgroups to iterate equally often.
-    int reach = IS_CPU != 0 ? SUBGROUPS * ITERATION_K - k : ITERATION_K;
-    [[dont_unroll]] for (; k + reach <= args.k; k += SUBGROUPS * ITERATION_K) accumulate(k, false);
+    int reach = IS_CPU != 0 ? SUBGROUPS * SPAN - k : SPAN;
+    if (PREFETCH != 0 && k + reach <= args.k) load_span(k, false);
+    [[dont_unroll]] for (; k + reach <= args.k; k += SUBGROUPS * SPAN) accumulate(k, false);
+#if !WHOLE_SPANS
     if (IS_CPU != 0 || k < args.k) accumulate(k, true);
+#endif
 
-    [[unroll]] for (int set = 0; set < SETS; set++)
-        WRITE_OUT(2, h, partial[gl_SubgroupID][4 * set + MEMBER][8 * h + QUAD] = acc[h][set])
+    subgroup_barrier();
+    WRITE_OUT(FRAGMENTS, i, WRITE_OUT(2, set, if (set < SETS)
+        staged[gl_SubgroupID][(i * SETS + set) * SUBGROUP_SIZE + LANE_ID] = floatBitsToUint(vec4(
+            acc[i][2 * set], acc[i][2 * set + 1], acc[i][2 * set + 4], acc[i][2 * set + 5]))))
     barrier();
-    int row = int(gl_LocalInvocationIndex / TILE_N), column = int(gl_LocalInvocationIndex % TILE_N);
-    if (row >= TILE_M) return;
-    float sum = 0;
-    [[unroll]] for (int i = 0; i < SUBGROUPS; i++) sum += partial[i][row][column];
-    store_one(tile, tile.row + row, tile.column + column, sum);
+    [[dont_unroll]] for (uint id = gl_LocalInvocationIndex; id < TILE_M * TILE_N; id += THREADS) {
+        uint row = id / TILE_N, column = id % TILE_N;
+        uint at = (column / 16 * SETS + row / 8) * SUBGROUP_SIZE + column % 8 * 4 + row % 8 / 2;
+        float sum = 0;
+        [[unroll]] for (int i = 0; i < SUBGROUPS; i++)
+            sum += uintBitsToFloat(staged[i][at][column / 8 % 2 * 2 + row % 2]);
+        store_one(tile, tile.row + int(row), tile.column + int(column), sum);
+    }
 }

@@ -69,14 +69,24 @@ def test_dtypes_and_group_sizes(tier, rows, dtype, bits):
 
 
 @each_width
-@pytest.mark.parametrize("group_size", [32, 64, 192])
+@pytest.mark.parametrize("group_size", [None, 32, 192])
 def test_few_rows_on_a_gpu(tier, bits, group_size):
     if cm.get_device().kind == "cpu":
         pytest.skip("few rows have a kernel of their own only on NVIDIA's matrix units")
     for inputs, outputs in (4800, 50), (2501, 4403):
         layer = layer_of(inputs, outputs, bits=bits, group_size=group_size)
-        for rows in 1, 3, 4, 5, 8, 13, 16:
+        for rows in 1, 3, 8, 13, 29:
             check(layer, rows)
+
+
+@pytest.mark.parametrize(("scale", "format"), [(0.02, "Q4_K"), (1e-20, None), (1e10, None)])
+def test_four_bits_are_q4_k_where_its_scales_reach(scale, format):
+    weight = normal((16, 576), scale=scale)
+    layer = quantized(weight, dtype=cm.float32)
+    error = np.linalg.norm(wide(layer.weights()[0][0]) - weight) / np.linalg.norm(wide(weight))
+    assert (layer.format, layer.bits) == (format, 4)
+    assert error < (0.073 if format else 0.095)
+    assert layer.nbytes <= weight.size * 4.7 / 8
 
 
 def test_several_rows_in_a_thread():

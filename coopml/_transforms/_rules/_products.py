@@ -11,7 +11,6 @@ from ..._array._dtypes import DType, dtype_of, result_type, working_dtype
 from ..._core import Array
 from ..._functions._activations import activate
 from ..._functions._creation import as_arrays, asarray
-from ..._functions._grids import eye
 from ..._functions._products import matmul
 from ..._functions._views import broadcast_to
 from .._jit import jit
@@ -105,12 +104,11 @@ def _(
     residual: Any,
     dtype: Any,
     precision: Any,
-    *quantized: int,
+    format: Any = None,
 ) -> Array:
     x, weight, *_ = as_arrays(x, weight, *(y for y in (bias, residual) if type(y) is Array))
-    if quantized:  # The rows of the identity read the codes out.
-        rows = eye(x.shape[-1], dtype=x.dtype, device=x.device)
-        weight = _core.linear(rows, weight, None, None, None, None, precision, *quantized).T
+    if format is not None:
+        weight = _core.unpack(weight, x.shape[-1], format, x.dtype)
     if weight.ndim != 2 or (bias is not None and np.shape(bias) != weight.shape[:1]):
         raise ValueError(
             f"linear: weight must be (out, in) and bias (out,), not {weight.shape} and "

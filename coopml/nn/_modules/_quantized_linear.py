@@ -1,41 +1,49 @@
-"""A dense layer with weights of 4 or 8 bits."""
+"""A dense layer with weights of a few bits."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ... import _core
-from ..._array._dtypes import device_of, finfo
-from ..._core import Array
+from ..._array._dtypes import DType, device_of, finfo
+from ..._array._indexing import take
+from ..._core import Array, Device
 from ..._files._storage import Description, Reader, Tensors, fields
 from ..._functions._creation import asarray
-from ..._runtime._devices import DeviceLike
-from . import _quantization
+from ..._runtime._devices import DeviceLike, get_device, optional_device
+from . import _affine, _blocks
+from ._affine import Quantized
 from ._array_layer import ArrayLayer, layer_dtype, stored_dtype
 from ._batches import as_data
+from ._blocks import GGUF_FORMATS, Format, gguf_format
 from ._checks import converted, real_array, whole_number
 from ._layers import Weights, activation_names
-from ._quantization import Quantized
+from ._rounding import round_to_q4_k
 
 _USUAL_GROUP_SIZES = {4: 64, 8: 128}
+# The largest weight of a row must lie between these for Q4_K's float16 scales to be exact enough.
+_Q4_K_RANGE = 2.0**-12, 2.0**15
 
 
 class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     """`activation(x @ weight.T + bias)`, with weights that are unpacked inside the kernel.
 
-    Make one with `from_weights` or `Linear.quantize`. Inputs stay floats, and add up in float32.
+    Make one with `from_weights`, `from_blocks` or `Linear.quantize`. Inputs stay floats, and add
+    up in float32.
     """
 
+    FORMATS: ClassVar = tuple(GGUF_FORMATS)
+    """The names of the block formats that `from_blocks` takes."""
+
     _trained = ()
-    _bits: int
-    _group_size: int
+    _format: Format
     _inputs: int
     _outputs: int
     _activation: str
 
     def __init__(self) -> None:
-        raise TypeError("make a QuantizedLinear with its from_weights, or with Linear.quantize")
+        raise TypeError("make a QuantizedLinear with from_weights, from_blocks or Linear.quantize")
 
     @classmethod
     def from_weights(
@@ -51,22 +59,48 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     ) -> Self:
         """Round an (out, in) weight to 4 or 8 bits. The (out,) bias stays float32.
 
-        Each `group_size` weights of a row share a scale and a zero point, which take 32 bits. It is
-        a multiple of 32: by default 64 for 4 bits, and 128 for 8.
+        4 bits give blocks of Q4_K. With 8 bits or a `group_size`, that many weights of a row share
+        a scale and a zero point, which take 32 bits. It is a multiple of 32, and 128 by default.
         """
-        self = cls._with_format(bits, group_size, activation)
+        format, dtype = _affine_format(bits, group_size), layer_dtype(dtype)
         values = real_array(weight, "weight")
         if values.ndim != 2 or values.size == 0:
             raise ValueError(f"weight must be a non-empty (out, in) matrix, not {values.shape}")
-        if bias is not None:
-            bias = converted(bias, np.float32, "bias")
-            if bias.shape != values.shape[:1]:
-                raise ValueError(
-                    f"bias {bias.shape} does not match weight {values.shape}, which is (out, in)"
-                )
-        stored = _quantization.quantize(values, self._bits, self._group_size)
-        self._take(stored, values.shape[1], bias, layer_dtype(dtype), device)
-        return self
+        self = cls._begin(values.shape, activation)
+        if bits == 4 and group_size is None and _suits_q4_k(values):
+            blocks = round_to_q4_k(values, get_device(device))
+            return self._take(blocks, GGUF_FORMATS["Q4_K"], bias, dtype, device)
+        stored = _affine.quantize(values, format.bits, format.group_size)
+        return self._take_affine(stored, format, bias, dtype, device)
+
+    @classmethod
+    def from_blocks(
+        cls,
+        blocks: Array | NDArray[np.uint8],
+        format: str,
+        bias: Array | ArrayLike | None = None,
+        *,
+        activation: str | None = None,
+        dtype: DTypeLike = np.float16,
+        device: DeviceLike | None = None,
+    ) -> Self:
+        """A layer of weights that are already quantised, in one of GGUF's `FORMATS`.
+
+        `blocks` is uint8, with a row of whole blocks for each output. It is copied to the device.
+        """
+        kind = gguf_format(format)
+        if not isinstance(blocks, Array | np.ndarray) or blocks.dtype != np.uint8:
+            given = getattr(blocks, "dtype", type(blocks).__name__)
+            raise TypeError(f"blocks must be an array of uint8, not {given}")
+        if blocks.ndim != 2 or blocks.size == 0 or blocks.shape[1] % kind.block_bytes:
+            raise ValueError(
+                f"blocks of {format} must be (out, a multiple of {kind.block_bytes}), "
+                f"not {blocks.shape}"
+            )
+        inputs = blocks.shape[1] // kind.block_bytes * kind.block
+        self = cls._begin((len(blocks), inputs), activation)
+        home = optional_device(device) or device_of(blocks) or get_device()
+        return self._take(blocks, kind, bias, layer_dtype(dtype), device, home)
 
     @property
     def in_features(self) -> int:
@@ -79,14 +113,19 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         return self._outputs
 
     @property
+    def format(self) -> str | None:
+        """The name of GGUF's block format, or None for groups with a scale and a zero point."""
+        return self._format.name if self._format.name in GGUF_FORMATS else None
+
+    @property
     def bits(self) -> int:
-        """4 or 8."""
-        return self._bits
+        """Of one weight's code."""
+        return self._format.bits
 
     @property
     def group_size(self) -> int:
-        """How many weights of a row share a scale and a zero point."""
-        return self._group_size
+        """How many weights of a row share a scale."""
+        return self._format.group_size
 
     @property
     def activation(self) -> str | None:
@@ -122,106 +161,157 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
             residual,
             dtype,
             "highest",
-            self._outputs,
-            self._bits,
-            self._group_size,
+            self._format[:3],
         )
+
+    def rows(
+        self,
+        ids: Array | ArrayLike,
+        /,
+        *,
+        dtype: DTypeLike | None = None,
+        mode: Literal["raise", "wrap", "clip"] = "raise",
+    ) -> Array:
+        """The weight's rows (..., in) at these ids, as an embedding. `mode` is as in `take`."""
+        words = take(self._on(device_of(ids) or self.device)["words"], ids, 0, mode=mode)
+        dtype = self._dtype if dtype is None else layer_dtype(dtype)
+        flat = words.reshape(-1, words.shape[-1])
+        values = _core.unpack(flat, self._inputs, self._format[:3], dtype)
+        return values.reshape(*words.shape[:-1], self._inputs)
 
     def weights(self) -> Weights:
         """`[(weight, bias)]` as float32 NumPy copies, with the weight as it was rounded."""
-        stored, bias = self._stored()
-        return [(_quantization.dequantize(stored, self._bits, self._inputs), bias)]
+        words = asarray(self._arrays["words"], device=self._home or self.device)
+        weight = _core.unpack(words, self._inputs, self._format[:3], np.float32)
+        bias = self._arrays.get("bias")
+        return [(np.asarray(weight), None if bias is None else np.array(bias))]
 
     def __repr__(self) -> str:
-        options = {"bits": self._bits, "group_size": self._group_size}
         bias = None if "bias" in self._arrays else False
-        return self._repr_of(*self._features, **options, activation=self.activation, bias=bias)
+        return self._repr_of(
+            *self._features, **self._named_format(), activation=self.activation, bias=bias
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # As in a file. The order of the words belongs to the kernels, and may change with them.
         tensors: Tensors = {}
         self.__coopml_describe__(tensors, "")
         plain = {name: np.ascontiguousarray(values) for name, values in tensors.items()}
-        return super().__getstate__() | {"_arrays": plain}
+        named = {f"_{name}": value for name, value in self._named_format().items()}
+        return super().__getstate__() | {"_arrays": plain, "_format": None} | named
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "codes" in (held := self._arrays):
-            stored = Quantized(*(held[name] for name in Quantized._fields))
-            self._take(stored, self._inputs, held.get("bias"), self._dtype, None)
+        held, rest = self._arrays, (self._arrays.get("bias"), self._dtype, None)
+        if "blocks" in held:
+            self._take(held["blocks"], gguf_format(state["_format"]), *rest)
+            return
+        format = _affine_format(vars(self).pop("_bits"), vars(self).pop("_group_size"))
+        self._take_affine(Quantized(*(held[name] for name in Quantized._fields)), format, *rest)
 
     @property
     def _features(self) -> tuple[int, int]:
         return self._inputs, self._outputs
 
+    def _named_format(self) -> dict[str, Any]:
+        if self.format:
+            return {"format": self.format}
+        return {"bits": self.bits, "group_size": self.group_size}
+
     @classmethod
-    def _with_format(cls, bits: int, group_size: int | None, activation: str | None) -> Self:
-        if bits not in _USUAL_GROUP_SIZES:
-            raise ValueError(f"bits must be 4 or 8, not {bits!r}")
-        if group_size is None:
-            group_size = _USUAL_GROUP_SIZES[bits]
+    def _begin(cls, shape: tuple[int, ...], activation: str | None) -> Self:
         self = cls.__new__(cls)
-        self._bits, self._group_size = int(bits), whole_number("group_size", group_size, 32, 2**16)
-        if self._group_size % 32:
-            raise ValueError(f"group_size must be a multiple of 32, not {group_size}")
+        self._outputs, self._inputs = shape
         (self._activation,) = activation_names(None, activation, 1)
         return self
 
     def _take(
         self,
-        stored: Quantized,
-        inputs: int,
-        bias: NDArray[Any] | None,
-        dtype: np.dtype[Any],
+        blocks: Array | NDArray[np.uint8],
+        format: Format,
+        bias: Array | ArrayLike | None,
+        dtype: DType,
         device: DeviceLike | None,
-    ) -> None:
-        _quantization.check(stored, self._bits, float(finfo(dtype).max))
-        self._inputs, self._outputs = inputs, len(stored.codes)
-        arrays = {"words": _quantization.to_words(stored)}
-        self._hold(arrays if bias is None else arrays | {"bias": bias}, dtype, device)
+        home: Device | None = None,
+    ) -> Self:
+        """With either device the weights go there at once, so that the host never holds a model's."""
+        arrays = {} if bias is None else {"bias": converted(bias, np.float32, "bias")}
+        if arrays and (shape := arrays["bias"].shape) != (self._outputs,):
+            weight = self._outputs, self._inputs
+            raise ValueError(f"bias {shape} does not match weight {weight}, which is (out, in)")
+        self._format = format
+        self._hold(arrays, dtype, device)
+        if home := home or self._device:
+            self._on(home)
+        self._arrays["words"] = _blocks.to_words(blocks, format, self._inputs, home)
+        return self
 
-    def _stored(self) -> tuple[Quantized, NDArray[Any] | None]:
-        host = self._on_host()
-        stored = _quantization.from_words(
-            host["words"], self._bits, self._group_size, *self._features
-        )
-        return stored, host["bias"].copy() if "bias" in host else None
+    def _take_affine(
+        self,
+        stored: Quantized,
+        format: Format,
+        bias: Array | ArrayLike | None,
+        dtype: DType,
+        device: DeviceLike | None,
+    ) -> Self:
+        _affine.check(stored, format.bits, float(finfo(dtype).max))
+        return self._take(_affine.to_blocks(stored, format.bits), format, bias, dtype, device)
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
-        stored, bias = self._stored()
-        named = stored._asdict() | ({} if bias is None else {"bias": bias})
-        tensors.update({prefix + name: values for name, values in named.items()})
+        host = self._on_host()
+        blocks = _blocks.from_words(host.pop("words"), self._format, self._inputs)
+        named = (
+            {"blocks": blocks}
+            if self.format
+            else _affine.from_blocks(blocks, self._format)._asdict()
+        )
+        tensors.update({prefix + name: values for name, values in (named | host).items()})
         return {
             "dtype": self._dtype.name,
             "inputs": self._inputs,
-            "outputs": self.out_features,
-            "bits": self._bits,
-            "group_size": self._group_size,
-            "bias": bias is not None,
+            "outputs": self._outputs,
+            **self._named_format(),
+            "bias": "bias" in host,
             "activation": self._activation,
         }
 
     @classmethod
     def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
-        dtype, inputs, outputs, bits, group_size, has_bias, activation = fields(
-            description,
-            dtype=str,
-            inputs=int,
-            outputs=int,
-            bits=int,
-            group_size=int,
-            bias=bool,
-            activation=str,
+        in_blocks = "format" in description
+        own: dict[str, type] = {"format": str} if in_blocks else {"bits": int, "group_size": int}
+        dtype, inputs, outputs, has_bias, activation, *named = fields(
+            description, dtype=str, inputs=int, outputs=int, bias=bool, activation=str, **own
         )
-        self = cls._with_format(bits, group_size, activation)
+        format = gguf_format(*named) if in_blocks else _affine_format(*named)
         if min(inputs, outputs) < 1:
             raise ValueError(f"a layer cannot have {inputs} inputs and {outputs} outputs")
-        groups = -(-inputs // group_size)
+        self = cls._begin((outputs, inputs), activation)
+        bias = reader.tensor(f"{prefix}bias", (outputs,)) if has_bias else None
+        rest = format, bias, stored_dtype(dtype), reader.device
+        if in_blocks:
+            shape = outputs, _blocks.row_bytes(format, inputs)
+            return self._take(reader.tensor(f"{prefix}blocks", shape, np.uint8), *rest)
+        groups = -(-inputs // format.block)
+        code_bytes = groups * format.block * format.bits // 8
         stored = Quantized(
-            reader.tensor(f"{prefix}codes", (outputs, groups * group_size * bits // 8), np.uint8),
+            reader.tensor(f"{prefix}codes", (outputs, code_bytes), np.uint8),
             reader.tensor(f"{prefix}scales", (outputs, groups)),
             reader.tensor(f"{prefix}zero_points", (outputs, groups), np.uint8),
         )
-        bias = reader.tensor(f"{prefix}bias", (outputs,)) if has_bias else None
-        self._take(stored, inputs, bias, stored_dtype(dtype), reader.device)
-        return self
+        return self._take_affine(stored, *rest)
+
+
+def _affine_format(bits: int, group_size: int | None) -> Format:
+    if bits not in _USUAL_GROUP_SIZES:
+        raise ValueError(f"bits must be 4 or 8, not {bits!r}")
+    if group_size is None:
+        group_size = _USUAL_GROUP_SIZES[bits]
+    if (size := whole_number("group_size", group_size, 32, 2**16)) % 32:
+        raise ValueError(f"group_size must be a multiple of 32, not {group_size}")
+    return _affine.format_of(int(bits), size)
+
+
+def _suits_q4_k(weight: NDArray[Any]) -> bool:
+    least, most = _Q4_K_RANGE
+    peaks = _affine.peaks(weight)
+    return bool(peaks.max() <= most and peaks.min(initial=most, where=peaks > 0) >= least)

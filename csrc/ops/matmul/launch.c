@@ -4,6 +4,7 @@
 
 #include "ops/core/tiers.h"
 #include "ops/matmul/plan.h"
+#include "ops/matmul/quantized.h"
 
 enum { RUN = 4, COMBINE_THREADS = 128 };          // RUN as in epilogue.glsl
 enum { MAP_BYTES = 128, MOST_COPIED_NODES = 16 }; // of the warpgroup kernel
@@ -153,10 +154,7 @@ static void define_tensors(cm_launch *launch, const cm_product *product) {
 void cm_define_operands(cm_launch *launch, const cm_product *product, const bool along_k[2],
                         int vector_bytes) {
     cm_define(launch, "VECTOR_BYTES", vector_bytes);
-    if (product->quantized.bits) {
-        cm_define(launch, "BITS", product->quantized.bits);
-        cm_define(launch, "GROUP_SIZE", product->quantized.group_size);
-    }
+    if (product->quantized.bits) cm_define_format(launch, &product->quantized);
     for (int i = CM_A; i <= CM_B; i++) {
         cm_define(launch, i == CM_A ? "A_ALONG_K" : "B_ALONG_K", along_k[i]);
         cm_define(launch, i == CM_A ? "A_ALIGNED" : "B_ALIGNED",

@@ -20,9 +20,11 @@ typedef struct {
     cm_tile_time items[CM_MAX_MATMUL_TILES];
 } cm_tile_times;
 
-// The format of a B that holds codes (see quantized.h). Plain values have 0 bits.
+// The format of a B that holds codes (see quantized.h). Plain values have all zeros.
 typedef struct {
-    int bits, group_size;
+    char name[8];
+    int block, block_bytes; // a block's weights and its size
+    int bits;               // a weight, rounded up
 } cm_quantization;
 
 // All zeros ask for a plain product.

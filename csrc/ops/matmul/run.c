@@ -5,9 +5,11 @@
 
 #include "ops/core/tiers.h"
 #include "ops/matmul/plan.h"
+#include "ops/matmul/quantized.h"
 
 enum { REALIGNED_SIDE = 1024, REALIGNED_DEPTH = 128, REALIGNED_SHARED_MEMORY = 20 << 10 };
 enum { MAPPED_SIDE = 512 };
+enum { UNPACKED_ROWS = 256, MOST_UNPACKED_WEIGHTS = 1 << 27 };
 enum { SHORT_EPILOGUE = 12 }; // nodes
 
 int64_t cm_batch_count(const cm_product *product) {
@@ -116,6 +118,30 @@ static cm_status realign(cm_product *product, cm_buffer *out_copies[2]) {
     return CM_OK;
 }
 
+// Warpgroups cannot read codes, and are so much faster that many rows pay for unpacking them first.
+static cm_status unpack_weights(cm_product *product, cm_buffer **out_copy) {
+    cm_matrix *b = &product->matrices[CM_B];
+    int size = cm_dtypes[b->dtype].size;
+    if (!product->quantized.bits || !cm_debug_option("unpack", product->tiers >> CM_TIER_WARPGROUP & 1 && product->m >= UNPACKED_ROWS) || size != 2 ||
+        product->n < MAPPED_SIDE ||
+        product->n * product->k > MOST_UNPACKED_WEIGHTS)
+        return CM_OK;
+    int64_t row_words = b->row_stride * size / 4;
+    cm_view values, words = {.device = product->device,
+                             .buffer = b->buffer,
+                             .dtype = CM_UINT32,
+                             .offset = b->offset * size / 4,
+                             .shape = {2, {product->n, row_words}},
+                             .strides = {row_words, 1}};
+    CM_TRY(cm_unpack(&words, product->k, product->quantized, b->dtype, &values));
+    *b = (cm_matrix){.buffer = *out_copy = values.buffer,
+                     .dtype = values.dtype,
+                     .row_stride = values.strides[0],
+                     .column_stride = 1};
+    product->quantized = (cm_quantization){0};
+    return CM_OK;
+}
+
 static cm_status choose_tested_plan(cm_product *product, cm_matmul_plan *out_plan) {
     CM_TRY(cm_choose_plan(product, out_plan));
     if (out_plan->tile.kernel != CM_KERNEL_PACKED || product->tiers & CM_ONLY_PACKING) return CM_OK;
@@ -151,10 +177,12 @@ cm_status cm_run_product(cm_product *product) {
     CM_TRY(cm_suits_quads(product, &in_quads));
     if (in_quads) return cm_launch_quads(product);
 
-    cm_buffer *copies[2] = {NULL, NULL};
-    cm_status status = realign(product, copies);
+    cm_buffer *copies[2] = {NULL, NULL}, *unpacked = NULL;
+    cm_status status = unpack_weights(product, &unpacked);
+    if (status == CM_OK) status = realign(product, copies);
     if (status == CM_OK) status = plan_and_launch(product);
     if (status == CM_COMPILE_FAILED) status = fall_back(product);
+    cm_buffer_release(unpacked);
     cm_buffer_release(copies[CM_A]);
     cm_buffer_release(copies[CM_B]);
     return status;

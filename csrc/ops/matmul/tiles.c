@@ -1,6 +1,7 @@
 // The table of tiles, and what each kernel needs of a product and a device.
 #include "ops/core/tiers.h"
 #include "ops/matmul/plan.h"
+#include "ops/matmul/quantized.h"
 
 // On the matrix tiers, k is for 16-bit operands; 8-bit ones take twice as many.
 // clang-format off
@@ -188,15 +189,16 @@ static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
     }
     plan->along_k[CM_A] = true;
     if (!plan->along_k[CM_B]) tile->n = CM_MAX(tile->n, vector);
-    tile->k = tile->team * (product->quantized.bits ? 128 / product->quantized.bits : vector);
+    tile->k = tile->team * (product->quantized.bits ? 2 * CM_CODES : vector);
     plan->threads = DIRECT_THREADS;
     plan->vector_bytes = vector * size;
     return tile->m * tile->n * DIRECT_THREADS * cm_dtypes[product->acc_dtype].size;
 }
 
 static int fit_portable(const cm_product *product, cm_matmul_plan *plan) {
-    const cm_matmul_tile *tile = &plan->tile;
+    cm_matmul_tile *tile = &plan->tile;
     int acc_size = cm_dtypes[product->acc_dtype].size;
+    if (product->quantized.bits && tile->k < CM_CODES) tile->k = CM_CODES;
     if (3 * tile->part_m * tile->part_n * acc_size / 4 > cm_register_budget(product)) return -1;
     plan->threads = tile->m / tile->part_m * (tile->n / tile->part_n);
     plan->vector_bytes = CM_MIN(16, 4 * cm_dtypes[product->matrices[CM_A].dtype].size);
@@ -239,9 +241,11 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
     tile->k = tile->k * 2 / size;
     // A CPU driver takes seconds to compile each further iteration along K.
     if (plan->shape && info->kind == CM_CPU) tile->k = plan->shape->k;
+    int shortest = product->quantized.bits ? CM_CODES : 1;
+    tile->k = CM_MAX(tile->k, shortest);
     if (epilogue < 0 || !plan->shape || tile->k % plan->shape->k) return -1;
     // The next slice waits in registers.
-    while (tile->k % (2 * plan->shape->k) == 0 &&
+    while (tile->k % (2 * CM_MAX(plan->shape->k, shortest)) == 0 &&
            (tile->m + tile->n) * tile->k * size / 4 >
                plan->threads * accumulator_registers(product) / 2)
         tile->k /= 2;

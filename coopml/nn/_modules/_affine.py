@@ -1,4 +1,4 @@
-"""Rounding weights to a few bits, and the layouts that those are kept in."""
+"""Rounding weights to evenly spaced levels, with a scale and a zero point for each group."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ._blocks import Format
 from ._layers import Floats
 
 # A word on the device holds a scale, and its zero point in place of these bits.
 _LOW_BYTE = np.uint32(0xFF)
-_BLOCK, _RUN_WORDS = 16, 16
 # Rows are worked on in pieces of about this many weights, which stay in the cache.
 _PIECE = 1 << 17
 
@@ -53,15 +53,6 @@ def quantize(weight: NDArray[Any], bits: int, group_size: int) -> Quantized:
     return result
 
 
-def dequantize(stored: Quantized, bits: int, inputs: int) -> Floats:
-    """The weights that the codes stand for. float32 holds them exactly."""
-    codes = stored.codes if bits == 8 else np.stack([stored.codes & 15, stored.codes >> 4], -1)
-    values = codes.reshape(*stored.scales.shape, -1).astype(np.float32)
-    values -= stored.zero_points[..., None]
-    values *= stored.scales[..., None]
-    return np.ascontiguousarray(values.reshape(len(values), -1)[:, :inputs])
-
-
 def check(stored: Quantized, bits: int, largest: float) -> None:
     """Raise ValueError unless the device can hold it, and no level is above `largest`."""
     _, scales, zero_points = stored
@@ -75,35 +66,36 @@ def check(stored: Quantized, bits: int, largest: float) -> None:
         )
 
 
-def to_words(stored: Quantized) -> NDArray[np.uint32]:
-    """The device's layout, which csrc/ops/matmul/quantized.h describes."""
-    codes, groups = stored.codes.view(np.uint32), stored.scales.view(np.uint32) | stored.zero_points
-    return np.hstack([_to_blocks(codes, _RUN_WORDS), _to_blocks(groups, 1)])
+def format_of(bits: int, group_size: int) -> Format:
+    return Format(f"AFFINE{bits}", group_size, group_size * bits // 8 + 4, bits, group_size)
 
 
-def from_words(
-    words: NDArray[np.uint32], bits: int, group_size: int, inputs: int, outputs: int
-) -> Quantized:
-    """The inverse of `to_words`."""
-    count = -(-inputs // group_size)
-    codes = _from_blocks(words[:, : -_BLOCK * count], _RUN_WORDS)
-    groups = _from_blocks(words[:, -_BLOCK * count :], 1)[:outputs]
-    return Quantized(
-        codes[:outputs, : count * group_size * bits // 32].copy().view(np.uint8),
-        (groups & ~_LOW_BYTE).view(np.float32),
-        groups.astype(np.uint8),
-    )
+def to_blocks(stored: Quantized, bits: int) -> NDArray[np.uint8]:
+    """A block for each group: its scale's word, and then its codes."""
+    codes, heads = stored.codes, stored.scales.view(np.uint32) | stored.zero_points
+    if bits == 4:  # As in Q4_0, codes 16 apart share a byte.
+        first, second = np.moveaxis(codes.reshape(-1, 2, 8), 1, 0)
+        codes = np.stack([first & 15 | second << 4, first >> 4 | second & 0xF0], -1)
+    parts = heads[..., None].view(np.uint8), codes.reshape(*heads.shape, -1)
+    return np.concatenate(parts, -1).reshape(len(heads), -1)
 
 
-def _to_blocks(rows: NDArray[np.uint32], run: int) -> NDArray[np.uint32]:
-    padded = np.pad(rows, [(0, -len(rows) % _BLOCK), (0, -rows.shape[1] % run)])
-    blocks = len(padded) // _BLOCK
-    return padded.reshape(blocks, _BLOCK, -1, run).swapaxes(1, 2).reshape(blocks, -1)
+def from_blocks(blocks: NDArray[np.uint8], format: Format) -> Quantized:
+    """The inverse of `to_blocks`."""
+    blocks = blocks.reshape(len(blocks), -1, format.block_bytes)
+    heads, codes = blocks[..., :4].view(np.uint32)[..., 0], blocks[..., 4:]
+    if format.bits == 4:
+        even, odd = np.moveaxis(codes.reshape(-1, 8, 2), 2, 0)
+        codes = np.stack([even & 15 | odd << 4, even >> 4 | odd & 0xF0], 1)
+    scales = (heads & ~_LOW_BYTE).view(np.float32)
+    return Quantized(codes.reshape(len(blocks), -1), scales, heads.astype(np.uint8))
 
 
-def _from_blocks(blocks: NDArray[np.uint32], run: int) -> NDArray[np.uint32]:
-    runs = blocks.reshape(len(blocks), -1, _BLOCK, run)
-    return runs.swapaxes(1, 2).reshape(len(blocks) * _BLOCK, -1)
+def peaks(weight: NDArray[Any]) -> Floats:
+    """The largest magnitude in each row."""
+    with np.errstate(over="ignore"):
+        pieces = (weight[rows].astype(np.float32) for rows in _pieces(*weight.shape))
+        return np.concatenate([np.abs(piece, out=piece).max(1) for piece in pieces])
 
 
 def _pieces(outputs: int, inputs: int) -> Iterator[slice]:
