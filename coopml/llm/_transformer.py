@@ -23,7 +23,7 @@ class Transformer:
 
     def __call__(self, ids: cm.Array, positions: cm.Array, caches: list[cm.Array]) -> cm.Array:
         """The last hidden states of these (batch, tokens), whose keys and values it caches."""
-        x = self.embedding.rows(ids).astype(cm.float32, copy=False)
+        x = self.embedding.rows(ids, dtype=cm.float32, mode="clip")
         if self.config.family == "gemma3":
             x = x * math.sqrt(self.config.width)
         places = Places(self.config, positions, caches[0].shape[-2])

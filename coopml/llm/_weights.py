@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +28,8 @@ class Dense:
         y = self._scaled(cm.linear(x, self._weight, dtype=dtype))
         return y if self._bias is None else y + self._bias
 
-    def rows(self, ids: cm.Array) -> cm.Array:
-        return self._scaled(cm.take(self._weight, ids, axis=0, mode="clip").astype(cm.float32))
+    def rows(self, ids: cm.Array, *, dtype: Any, mode: Literal["clip"]) -> cm.Array:
+        return self._scaled(cm.take(self._weight, ids, axis=0, mode=mode).astype(dtype))
 
     def _scaled(self, x: cm.Array) -> cm.Array:
         return x if self._scale is None else x * self._scale

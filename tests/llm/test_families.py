@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml import llm
+from coopml import llm, nn
 from language_models import (
     CONTEXT,
     FAMILIES,
@@ -107,7 +107,13 @@ def test_bits_rounds_float_weights(bits, tmp_path):
     model = llm.load(tmp_path, bits=bits)
     cache = 2 * 2 * 2 * CONTEXT * 64 * 2
     assert cm.get_device().memory().in_use - before < 1.1 * size * (bits + 0.5) / 16 + cache
-    assert 2.0**-bits / 4 < error(model, reference) < 6 * 2.0**-bits
+    for name, weight in reference.named_parameters():
+        if weight.ndim == 2:
+            layer = nn.QuantizedLinear.from_weights(
+                weight.numpy(), bits=8 if "embed" in name else bits
+            )
+            weight.copy_(torch.from_numpy(layer.weights()[0][0]))
+    assert error(model, reference) < 2 * FLOAT16
 
 
 def test_the_residual_stream_may_pass_float16s_range(tmp_path):
