@@ -51,6 +51,13 @@ def program(tmp_path):
     return path
 
 
+@pytest.fixture
+def _portable():
+    """This tier compiles in half the time on a CPU driver."""
+    with cm.max_tier("portable"):
+        yield
+
+
 def bench(capsys, *arguments):
     assert main(["bench", "--small", "--json", *arguments]) == 0
     report = json.loads(capsys.readouterr().out)
@@ -58,6 +65,8 @@ def bench(capsys, *arguments):
     return report, {(c["name"], row["contender"]): row for c in cases for row in c["results"]}
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("_portable")
 def test_a_prompt_is_checked_and_set_beside_the_llama_bench_on_the_path(
     capsys, monkeypatch, program
 ):
@@ -82,6 +91,8 @@ def test_every_case_passes(capsys, monkeypatch, program):
     assert rows["llm/start", "coopml"]["ratios"]["llama.cpp"] > 0
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("_portable")
 @pytest.mark.parametrize("method", ["logits", "generate_ids"])
 def test_the_check_notices_wrong_logits_and_wrong_tokens(monkeypatch, method):
     right = getattr(llm.Model, method)
@@ -129,7 +140,10 @@ def test_another_device_is_not_taken_and_a_failure_is_quoted(monkeypatch, progra
 def test_an_absent_llama_bench_is_left_out_unless_it_is_named(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(_bench, "find_peers", lambda names: ([], {}))
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert bench(capsys, "llm/prompt")[0]["absent"] == {"llama.cpp": "no llama-bench on PATH"}
+    monkeypatch.setattr(_bench, "run_case", lambda *_: sys.exit())  # The heading comes first.
+    with pytest.raises(SystemExit):
+        main(["bench", "llm/prompt"])
+    assert "left out: no llama-bench on PATH" in capsys.readouterr().out
     assert main(["bench", "llm/prompt", "--llama-bench=nowhere"]) == 1
     assert "nowhere is no program" in capsys.readouterr().err
 
