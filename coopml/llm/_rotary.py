@@ -63,4 +63,4 @@ def _yarn(size: int, base: float, options: Mapping[str, Any]) -> tuple[NDArray[A
 
 
 def _ramp(x: NDArray[Any], low: float, high: float) -> NDArray[Any]:
-    return np.interp(x, [low, max(high, low + 1e-3)], [0, 1])
+    return np.asarray(np.interp(x, [low, max(high, low + 1e-3)], [0, 1]))
