@@ -16,7 +16,8 @@ Stored stored[CEIL_DIV(PIECES, THREADS)][PIECE / CODES];
 #define RUN_PLACE uvec2(slice_k + PIECE_START & -PIECE, run * CODES)
 
 void prefetch_codes(Tile tile, const bool ragged) {
-    FOR_EACH_RUN stored[piece][run] = fetch_codes(tile, tile.column + PIECE_LINE, RUN_PLACE, ragged);
+    FOR_EACH_RUN
+        stored[piece][run] = fetch_codes(tile, tile.column + PIECE_LINE, RUN_PLACE, ragged);
 }
 
 void stash_codes(int stage) {

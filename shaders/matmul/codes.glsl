@@ -5,9 +5,7 @@
 const int CODES = 16;
 const uint HEAD_BYTES = BLOCK_BYTES % 16, BODY_BYTES = BLOCK_BYTES - HEAD_BYTES;
 const uint EACH_BYTE = 0x01010101u;
-#if defined(LEVELS)
-const uint CODE_BITS = 8;
-#elif defined(HIGH)
+#if defined(HIGH)
 const uint CODE_BITS = LOW.bits + HIGH.bits;
 #elif defined(HEAD_BITS)
 const uint CODE_BITS = LOW.bits + 1;
@@ -52,7 +50,8 @@ Stored load_codes(address row, int inputs, uvec2 k) {
 #ifdef LEADING_HEAD
     stored.head = load_bytes(body, 16);
 #else
-    address head = advance(row, int(CEIL_DIV(uint(inputs), BLOCK) * BODY_BYTES + at.z * HEAD_BYTES), 1);
+    uint bodies = CEIL_DIV(uint(inputs), BLOCK) * BODY_BYTES;
+    address head = advance(row, int(bodies + at.z * HEAD_BYTES), 1);
     if ((HEAD_BYTES & HEAD_BYTES - 1) == 0) stored.head = load_bytes(head, int(HEAD_BYTES));
     else [[unroll]] for (int i = 0; i < HEAD_BYTES / 2; i++)
         set_lane(stored.head, 2, i, load_bytes(advance(head, i, 2), 2).xy);
@@ -63,21 +62,6 @@ Stored load_codes(address row, int inputs, uvec2 k) {
     return stored;
 }
 
-#ifdef LEVELS
-// Looks up all 16 codes at once, by a tree of selections between whole words.
-uvec4 levels_of(uvec4 codes) {
-    const int levels[] = LEVELS;
-    uvec4 tree[16];
-    [[unroll]] for (int i = 0; i < 16; i++) tree[i] = uvec4(uint(levels[i] + 128) * EACH_BYTE);
-    [[unroll]] for (int bit = 0; bit < 4; bit++) {
-        uvec4 odd = (codes >> bit & EACH_BYTE) * 255u;
-        [[unroll]] for (int i = 0; i < 8; i++)
-            if (i < 8 >> bit) tree[i] = tree[2 * i] & ~odd | tree[2 * i + 1] & odd;
-    }
-    return tree[0];
-}
-#endif
-
 Codes decode(Stored stored, uvec2 k) {
     k = split_by_block(k).xy;
     Codes codes = Codes(stored.low, shift_in(LOW, k), scaling(stored.head, k));
@@ -87,9 +71,7 @@ Codes decode(Stored stored, uvec2 k) {
     if (CODE_BITS == LOW.bits) return codes;
     uvec4 low = stored.low >> codes.place & ((1u << LOW.bits) - 1u) * EACH_BYTE;
     codes.place = 0;
-#if defined(LEVELS)
-    codes.bytes = levels_of(low);
-#elif defined(HIGH)
+#if defined(HIGH)
     uvec4 high = stored.high >> shift_in(HIGH, k) & ((1u << HIGH.bits) - 1u) * EACH_BYTE;
     codes.bytes = low | high << LOW.bits;
 #elif defined(HEAD_BITS)
@@ -106,13 +88,60 @@ float centred_code(Codes codes, const int n) {
     uint exponent = 127 + 23 - at << 23, mask = (1u << CODE_BITS) - 1u << at;
     // With two constants, the masking would take NVIDIA's driver two instructions.
     uint code = codes.bytes[n / 4] >> n / 2 % 2 * 16 & mask | exponent + UNKNOWN_ZERO;
-    precise float centred = uintBitsToFloat(code) - uintBitsToFloat(codes.scaling.zero << at | exponent);
+    uint zero = codes.scaling.zero << at | exponent;
+    precise float centred = uintBitsToFloat(code) - uintBitsToFloat(zero);
+#if HAS_LEVELS
+    return level(centred);
+#else
     return centred;
+#endif
 }
+
+#ifdef MATRIX_TIER
+// Weights 0 and 2 of a word, and then 1 and 3, in half the instructions of float32. Its codes are
+// centred exactly and made less than 2, so that the rounded scale is as large as the weights.
+uvec2 float16_weights(Codes codes, const int word) {
+#if HAS_LEVELS
+    vec4 four;
+    [[unroll]] for (int n = 0; n < 4; n++)
+        four[n] = codes.scaling.scale * centred_code(codes, 4 * word + n);
+    return uvec2(packFloat2x16(f16vec2(four.xz)), packFloat2x16(f16vec2(four.yw)));
+#else
+    const uint BOTH = 0x10001u;
+    uint exponent = 15 + 10 - codes.place - (CODE_BITS - 1) << 10;
+    uint mask = (1u << CODE_BITS) - 1u << codes.place;
+    f16vec2 zero = unpackFloat2x16((codes.scaling.zero << codes.place | exponent) * BOTH);
+    f16vec2 scale = f16vec2(codes.scaling.scale * float(1 << CODE_BITS - 1));
+    uvec2 pairs = uvec2(codes.bytes[word]) >> uvec2(0, 8) & mask * BOTH;
+    [[unroll]] for (int i = 0; i < 2; i++) {
+        precise f16vec2 centred = unpackFloat2x16(pairs[i] | exponent * BOTH + UNKNOWN_ZERO) - zero;
+#if HAS_OFFSET
+        pairs[i] = packFloat2x16(fma(centred, scale, f16vec2(codes.scaling.offset)));
+#else
+        pairs[i] = packFloat2x16(centred * scale);
+#endif
+    }
+    return pairs;
+#endif
+}
+
+// Swaps the middle two of four float16 values.
+uvec2 evens_and_odds(uvec2 four) {
+    f16vec2 low = unpackFloat2x16(four.x), high = unpackFloat2x16(four.y);
+    return uvec2(packFloat2x16(f16vec2(low.x, high.x)), packFloat2x16(f16vec2(low.y, high.y)));
+}
+#endif
 
 // `count` weights from the n-th on, as a vector of IN_T.
 uvec4 unpack_codes(Codes codes, const int first, const int count) {
     uvec4 bytes = uvec4(0);
+#ifdef MATRIX_TIER
+    if (JOIN(id_, IN_T) == id_f16) {
+        bytes.xy = evens_and_odds(float16_weights(codes, first / 4));
+        if (count == 8) bytes.zw = evens_and_odds(float16_weights(codes, first / 4 + 1));
+        return bytes;
+    }
+#endif
     [[unroll]] for (int n = 0; n < count; n += 2) {
         vec2 pair = vec2(centred_code(codes, first + n), centred_code(codes, first + n + 1));
 #if HAS_OFFSET

@@ -30,7 +30,7 @@ acc_t element(uvec4 bytes, const int e) {
         }
 
 #ifdef FORMAT
-const int ITERATION_K = 2 * CODES;
+const int ITERATION_K = TILE_K / TEAM;
 
 void accumulate_run(Tile tile, uvec2 place, const bool ragged) {
     Codes codes[TILE_N];

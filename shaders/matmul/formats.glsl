@@ -45,7 +45,7 @@ uint bits_at(uint word, uint place, const uint count) {
 //   LEADING_HEAD    the head is the body's first 16 bytes
 //   SCALE_BYTES     where the body has a byte for each 16 codes; a thread's four become head.w
 //   FLIP            is xor'ed onto the codes
-//   LEVELS          a table of the 16 values that codes stand for
+//   HAS_LEVELS      level() turns a centred code into the integer that it stands for
 //   HAS_OFFSET
 
 #if FORMAT == Q4_0 || FORMAT == Q5_0
@@ -80,7 +80,8 @@ const Plane LOW = Plane(16, 2, 32);
 #define HAS_OFFSET 1
 Scaling scaling(uvec4 head, uvec2 k) {
     uint both = bits_at(head.w, DIGIT(k, 16, 4), 8);
-    return Scaling(half_at(head.x, 0) * float(both & 15u), -half_at(head.x, 1) * float(both >> 4), 0);
+    return Scaling(half_at(head.x, 0) * float(both & 15u),
+                   -half_at(head.x, 1) * float(both >> 4), 0);
 }
 
 #elif FORMAT == Q3_K
@@ -121,11 +122,19 @@ Scaling scaling(uvec4 head, uvec2 k) {
 
 #elif FORMAT == IQ4_NL || FORMAT == IQ4_XS
 const Plane LOW = Plane(0, 4, 16);
-#define LEVELS int[](-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+#define HAS_LEVELS 1
+// The format's 16 levels, from -127 to 113, all lie within 0.44 of this polynomial. It takes half
+// the instructions of selecting them.
+float level(float code) {
+    float near = fma(fma(0.001586, code, 0.08184), code, -0.01681);
+    near = fma(fma(near, code, 11.4398), code, 1.433);
+    precise float whole = near + 12582912.0 - 12582912.0;
+    return whole;
+}
 Scaling scaling(uvec4 head, uvec2 k) {
     uint group = DIGIT(k, 32, 8);
     int factor = int(bits_at(head.y, group, 4) | bits_at(head.x, 8 + group, 2) << 4) - 32;
-    return Scaling(half_at(head.x, 0) * (FORMAT == IQ4_XS ? float(factor) : 1.0), 0, 128);
+    return Scaling(half_at(head.x, 0) * (FORMAT == IQ4_XS ? float(factor) : 1.0), 0, 8);
 }
 
 #elif FORMAT == AFFINE4 || FORMAT == AFFINE8

@@ -92,7 +92,8 @@ void prefetch_next(Tile tile, int end) {
 
 void stash_prefetched(int stage) {
     FOR_EACH_VECTOR
-        stash(operand, stage, own_line(operand) + LINE, own_vector(operand), prefetched[operand][load]);
+        stash(operand, stage, own_line(operand) + LINE, own_vector(operand),
+              prefetched[operand][load]);
 #ifdef FORMAT
     stash_codes(stage);
 #endif

@@ -2,6 +2,7 @@
 // C = epilogue(A * B), where A is m x k and B is k x n, for each batch.
 // Defines: IN_T, ACC_T, OUT_T; TILE_M, TILE_N; BATCH_RANK; OPERANDS (A, B, C and the epilogue's);
 // CONSTANTS (the epilogue's); A_CLAMPED, B_CLAMPED (a tile may reach past the edge);
+// ONE_ROW (of tiles, with no batch or split);
 // WINDOWS (each row of A is a window of an image); and those of operands.glsl and epilogue.glsl.
 #include "core/prelude.glsl"
 
@@ -68,12 +69,17 @@ struct Tile {
 #endif
 
 Tile locate_tile(int id) {
+#if ONE_ROW
+    const int band_start = 0, height = 1, split = 0;
+    int within = id;
+#else
     int per_matrix = args.tiles_m * args.tiles_n;
     int matrix = id / per_matrix, within = id - matrix * per_matrix;
     int band_start = within / (BAND * args.tiles_n) * BAND;
     int height = min(BAND, args.tiles_m - band_start);
     within -= band_start * args.tiles_n;
     int batch = matrix / args.splits, split = matrix - batch * args.splits;
+#endif
 
     Tile tile;
     tile.matrices = index[2](0, 0);

@@ -20,7 +20,9 @@ void main() {
     index row = id / runs;
     if (row >= args.rows) return;
     uvec2 k = uvec2(int(id - row * runs) * CODES, 0);
-    Codes codes = decode(load_codes(advance(args.words, row * args.row_words, 4), args.inputs, k), k);
+    address words = advance(args.words, row * args.row_words, 4);
+    Codes codes = decode(load_codes(words, args.inputs, k), k);
     [[unroll]] for (int n = 0; n < CODES; n += VECTOR)
-        store_bytes(advance(args.values, id * CODES + n, SIZE(IN_T)), 16, unpack_codes(codes, n, VECTOR));
+        store_bytes(advance(args.values, id * CODES + n, SIZE(IN_T)), 16,
+                    unpack_codes(codes, n, VECTOR));
 }

@@ -234,7 +234,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         device: DeviceLike | None,
         home: Device | None = None,
     ) -> Self:
-        """With either device the weights go there at once, so that the host never holds a model's."""
+        """Given a device, the weights go there at once, so the host never holds a whole model."""
         arrays = {} if bias is None else {"bias": converted(bias, np.float32, "bias")}
         if arrays and (shape := arrays["bias"].shape) != (self._outputs,):
             weight = self._outputs, self._inputs

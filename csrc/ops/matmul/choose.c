@@ -12,6 +12,7 @@ enum { HARMLESS_SPILLS = 32 };
 // Fitted to an H200, like the tiles' own figures. Times are in nanoseconds.
 #define EXTRA_KERNEL_TIME 3500.0
 #define EXTRA_K_TILES 4.0 // the start and the epilogue of a tile, in k tiles
+#define UNPACKING_ROWS 40.0 // unpacking a tile's codes takes as long as feeding this many rows
 #define UNALIGNED_SLOWDOWN 2.5
 #define HALF_VECTOR_SLOWDOWN 1.3 // windows that are not aligned are still read in halves
 
@@ -42,7 +43,8 @@ static double rate_of(const cm_product *product, const cm_matmul_plan *plan) {
     const cm_speeds *speeds = &product->speeds;
     double plain_rate = plan->tile.rate / speeds->plain;
     if (cm_kernel_tier(plan->tile.kernel) == CM_TIER_PORTABLE) return plain_rate;
-    double rate = plan->tile.rate / (speeds->feeding + speeds->matrix_time * plan->tile.rate);
+    double feeding = product->quantized.bits ? 1 + UNPACKING_ROWS / plan->tile.m : 1;
+    double rate = plan->tile.rate / (feeding * speeds->feeding + speeds->matrix_time * plan->tile.rate);
     double slowdown = product->windows ? HALF_VECTOR_SLOWDOWN : UNALIGNED_SLOWDOWN;
     for (int i = CM_A; i <= CM_B; i++)
         if (!plan->tile.planes && !cm_is_aligned(product, i, plan->along_k[i], plan->vector_bytes))
@@ -69,7 +71,7 @@ double cm_estimate_time(const cm_product *product, const cm_matmul_plan *plan) {
     double groups_a_unit = ceil(tiles / tiles_a_group / units);
     double k_tiles = (double)plan->split_depth / tile->k + EXTRA_K_TILES;
     // A k tile of the direct kernel takes in several times as many codes as it would plain values.
-    double stretch = tile->team && product->quantized.bits ? 2 * size : 1;
+    double stretch = tile->team && product->quantized.bits ? (double)tile->k / tile->team * size / 16 : 1;
     k_tiles -= EXTRA_K_TILES - EXTRA_K_TILES / stretch;
     double operations = tiles_a_group * 2 * tile->m * tile->n * tile->k * k_tiles;
 
@@ -205,6 +207,19 @@ cm_status cm_consult_speeds(cm_product *product) {
     if (!cm_has_slow_matrices(&product->speeds)) return CM_OK;
     cm_product_class class = cm_classify(product);
     if (!cm_nearest_tuning(product->device, &class)) product->tiers = 1U << CM_TIER_PORTABLE;
+    return CM_OK;
+}
+
+cm_status cm_unpacking_pays(const cm_product *product, const cm_product *unpacked, bool *out_pays) {
+    *out_pays = false;
+    if (forced_tile >= 0 || product->tune) return CM_OK;
+    cm_matmul_plan with_codes, with_values;
+    CM_TRY(cm_choose_plan(product, &with_codes));
+    CM_TRY(cm_choose_plan(unpacked, &with_values));
+    double bytes = (double)(product->n * product->k) * (2 + product->quantized.bits / 8.0);
+    *out_pays = EXTRA_KERNEL_TIME + bytes / product->speeds.bandwidth +
+                    cm_estimate_time(unpacked, &with_values) <
+                cm_estimate_time(product, &with_codes);
     return CM_OK;
 }
 

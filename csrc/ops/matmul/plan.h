@@ -152,6 +152,9 @@ cm_status cm_heed_spills(cm_product *product, const cm_matmul_plan *plan, int *o
 cm_status cm_choose_plan(const cm_product *product, cm_matmul_plan *out_plan);
 void cm_forget_plans(void);
 
+// Whether writing out a quantised B, and running the `unpacked` product, takes less time.
+cm_status cm_unpacking_pays(const cm_product *product, const cm_product *unpacked, bool *out_pays);
+
 // For tests: the calling thread's products use this tile, or fail if it cannot run them. An index
 // of -1 ends that, and 0 splits leaves their number to the estimate.
 void cm_force_tile(int index, int splits);

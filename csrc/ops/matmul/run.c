@@ -9,7 +9,7 @@
 
 enum { REALIGNED_SIDE = 1024, REALIGNED_DEPTH = 128, REALIGNED_SHARED_MEMORY = 20 << 10 };
 enum { MAPPED_SIDE = 512 };
-enum { UNPACKED_ROWS = 256, MOST_UNPACKED_WEIGHTS = 1 << 27 };
+enum { UNPACKED_SIDE = 128, MOST_UNPACKED_WEIGHTS = 1 << 27 };
 enum { SHORT_EPILOGUE = 12 }; // nodes
 
 int64_t cm_batch_count(const cm_product *product) {
@@ -118,14 +118,21 @@ static cm_status realign(cm_product *product, cm_buffer *out_copies[2]) {
     return CM_OK;
 }
 
-// Warpgroups cannot read codes, and are so much faster that many rows pay for unpacking them first.
+// The fastest kernels cannot read codes, and the others unpack them again for each tile of rows.
 static cm_status unpack_weights(cm_product *product, cm_buffer **out_copy) {
-    cm_matrix *b = &product->matrices[CM_B];
+    const cm_matrix *b = &product->matrices[CM_B];
     int size = cm_dtypes[b->dtype].size;
-    if (!product->quantized.bits || !cm_debug_option("unpack", product->tiers >> CM_TIER_WARPGROUP & 1 && product->m >= UNPACKED_ROWS) || size != 2 ||
-        product->n < MAPPED_SIDE ||
+    if (!product->quantized.bits || size != 2 || CM_MIN(product->m, product->n) < UNPACKED_SIDE ||
         product->n * product->k > MOST_UNPACKED_WEIGHTS)
         return CM_OK;
+    cm_product unpacked = *product;
+    unpacked.quantized = (cm_quantization){0};
+    unpacked.matrices[CM_B] = (cm_matrix){
+        .dtype = b->dtype, .row_stride = CM_ROUND_UP(product->k, CM_CODES), .column_stride = 1};
+    bool pays;
+    CM_TRY(cm_unpacking_pays(product, &unpacked, &pays));
+    if (!cm_debug_option("unpack", pays)) return CM_OK;
+
     int64_t row_words = b->row_stride * size / 4;
     cm_view values, words = {.device = product->device,
                              .buffer = b->buffer,
@@ -134,11 +141,8 @@ static cm_status unpack_weights(cm_product *product, cm_buffer **out_copy) {
                              .shape = {2, {product->n, row_words}},
                              .strides = {row_words, 1}};
     CM_TRY(cm_unpack(&words, product->k, product->quantized, b->dtype, &values));
-    *b = (cm_matrix){.buffer = *out_copy = values.buffer,
-                     .dtype = values.dtype,
-                     .row_stride = values.strides[0],
-                     .column_stride = 1};
-    product->quantized = (cm_quantization){0};
+    unpacked.matrices[CM_B].buffer = *out_copy = values.buffer;
+    *product = unpacked;
     return CM_OK;
 }
 

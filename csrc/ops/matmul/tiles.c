@@ -189,7 +189,7 @@ static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
     }
     plan->along_k[CM_A] = true;
     if (!plan->along_k[CM_B]) tile->n = CM_MAX(tile->n, vector);
-    tile->k = tile->team * (product->quantized.bits ? 2 * CM_CODES : vector);
+    tile->k = tile->team * (product->quantized.bits ? (int)cm_debug_option("dk", 2) * CM_CODES : vector);
     plan->threads = DIRECT_THREADS;
     plan->vector_bytes = vector * size;
     return tile->m * tile->n * DIRECT_THREADS * cm_dtypes[product->acc_dtype].size;
