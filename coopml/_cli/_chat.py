@@ -99,6 +99,14 @@ class _Conversation:
             if reply:
                 self.turns = [*turns, {"role": "assistant", "content": "".join(reply)}]
                 print()
+        # The reply's text may encode to a few tokens less than were drawn.
+        used = self._length(turns) + len(self.model.encode("".join(reply), bos=False))
+        if used >= 0.98 * self.model.context:
+            warnings.warn(
+                f"the reply has filled the context of {self.model.context:,} tokens, and may be "
+                "cut short; --context gives more",
+                stacklevel=1,
+            )
 
     def _fit(self, turns: list[dict[str, str]]) -> list[dict[str, str]]:
         """The newest turns, few enough to leave room for a reply."""

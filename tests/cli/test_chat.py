@@ -83,6 +83,12 @@ def test_a_pipe_is_one_message_and_the_output_only_the_reply(chat, model):
     assert stopped == (0, reply[:5] + "\n", "")
 
 
+def test_a_reply_that_fills_the_context_comes_with_a_warning(chat, model):
+    status, output, errors = chat(b"Hi", "--temperature", "0")
+    assert (status, output) == (0, model.chat([user("Hi")], temperature=0) + "\n")
+    assert f"warning: the reply has filled the context of {CONTEXT} tokens" in errors
+
+
 def test_typed_lines_are_one_conversation_until_it_is_cleared(chat, model):
     lines = ["one", "", "two", "show", "/clear", "three", "show", "/exit", "show"]
     status, output, errors = chat(lines, "--system", "S", *GREEDY)
