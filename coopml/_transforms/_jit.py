@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, overload
 
 from .. import _core
 from .._array._host import asnumpy
@@ -51,7 +51,11 @@ class _Signature:
     culprit: str = ""  # of the last miss
 
 
-def jit(function: Callable[P, R], /, *, checks: bool = True) -> Callable[P, R]:
+@overload
+def jit(function: Callable[P, R], /, *, checks: bool = True) -> Callable[P, R]: ...
+@overload
+def jit(*, checks: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def jit(function: Callable[P, R] | None = None, /, *, checks: bool = True) -> Any:
     """Run a function as a few fused kernels, which are recorded in one call.
 
     Python runs it again only for a new signature, or after a change in an attribute, a global or a
@@ -60,13 +64,16 @@ def jit(function: Callable[P, R], /, *, checks: bool = True) -> Callable[P, R]:
     It may write to its Arrays, and use others from outside, but not read any values.
 
     With `checks=False`, nothing checks the indices, ids and lengths on the device, so no call waits
-    for a verdict. One out of range then gives wrong values in place of an exception.
+    for a verdict. One out of range then gives wrong values in place of an exception. Without a
+    function, it gives a decorator: `@jit(checks=False)`.
     """
+    if function is None:
+        return functools.partial(jit, checks=checks)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
     jitted: Any = _Jitted(function, checks)
     if not isinstance(function, FunctionType):
-        return cast("Callable[P, R]", functools.update_wrapper(jitted, function, updated=()))
+        return functools.update_wrapper(jitted, function, updated=())
 
     # A function stays one, so that it binds as a method and pickles by its name.
     @functools.wraps(function)

@@ -65,7 +65,7 @@ def attend(cache, x, at):
 
 def test_without_checks_nothing_raises_and_nothing_else_is_written():
     memory, x, at = cm.zeros((6, 8), cm.float32), cm.ones((1, 8), cm.float32), cm.asarray([4])
-    unchecked = pickle.loads(pickle.dumps(cm.jit(Attend(), checks=False)))
+    unchecked = pickle.loads(pickle.dumps(cm.jit(checks=False)(Attend())))
     for step in unchecked, cm.jit(lambda *args: unchecked(*args)):
         with cm.profile() as profile:
             assert np.isnan(step(memory[:4], x, at).numpy()).all()
