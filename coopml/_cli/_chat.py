@@ -3,14 +3,16 @@
 import argparse
 import contextlib
 import io
+import json
 import sys
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import coopml as cm
 
-from ._options import add_device_option, use_device
+from ._options import add_device_option
 
 if TYPE_CHECKING:
     from ..llm import Model
@@ -42,6 +44,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bits", type=int, choices=[4, 8], help="round float weights to so many bits as they load"
     )
+    parser.add_argument(
+        "--chat-template", type=Path, metavar="FILE", help="a Jinja file to replace the model's own"
+    )
+    parser.add_argument(
+        "--template-variable",
+        type=_variable,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="for the chat template, as in enable_thinking=false; may be repeated",
+    )
     parser.add_argument("--no-progress", action="store_true", help="draw no progress bar")
     add_device_option(parser)
     sampling = parser.add_argument_group("sampling")
@@ -53,21 +66,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _variable(text: str) -> tuple[str, Any]:
+    """The value is JSON, or else a string."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=VALUE")
+    try:
+        # As a string, Python's False would be true.
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        return name, value
+
+
 def run(arguments: argparse.Namespace) -> int:
     try:
         from ..llm import load
     except ModuleNotFoundError as error:
         raise cm.CoopmlError(error) from None
     piped = None if sys.stdin.isatty() else _piped_message()
-    use_device(arguments)
+    template = arguments.chat_template and arguments.chat_template.read_text("utf-8-sig")
     model = load(
         arguments.model,
         context=arguments.context,
         bits=arguments.bits,
+        chat_template=template,
+        device=arguments.device,
         progress=sys.stderr.isatty() and not arguments.no_progress,
     )
-    given = {name: getattr(arguments, name) for name in [*_SAMPLING, "stop"]}
-    options = {name: value for name, value in given.items() if value is not None}
+    options = {name: getattr(arguments, name) for name in [*_SAMPLING, "stop"]}
+    options["template_variables"] = dict(arguments.template_variable)
     conversation = _Conversation(model, arguments.system, options)
     if piped is None:
         _interact(conversation)
@@ -90,7 +117,8 @@ class _Conversation:
         turns = self._fit([*self.turns, {"role": "user", "content": text}])
         reply = []
         try:
-            with self.start_reply(turns) as pieces:
+            # A warning waits for the end of the reply's line.
+            with warnings.catch_warnings(record=True) as held, self.start_reply(turns) as pieces:
                 for piece in pieces:
                     reply.append(piece)
                     print(piece, end="", flush=True)
@@ -99,19 +127,13 @@ class _Conversation:
             if reply:
                 self.turns = [*turns, {"role": "assistant", "content": "".join(reply)}]
                 print()
-        # The reply's text may encode to a few tokens less than were drawn.
-        used = self._length(turns) + len(self.model.encode("".join(reply), bos=False))
-        if used >= 0.98 * self.model.context:
-            warnings.warn(
-                f"the reply has filled the context of {self.model.context:,} tokens, and may be "
-                "cut short; --context gives more",
-                stacklevel=1,
-            )
+        for warning in held:
+            warnings.warn(warning.message, stacklevel=1)
 
     def _fit(self, turns: list[dict[str, str]]) -> list[dict[str, str]]:
         """The newest turns, few enough to leave room for a reply."""
         context = self.model.context
-        room = min(self.options.get("max_tokens", context), context // 4)
+        room = min(self.options["max_tokens"] or context, context // 4)
         if len(turns) == 1 or self._length(turns) <= context - room:
             return turns
         # Dropping turns invalidates the cache, so free enough for several more.
@@ -127,7 +149,8 @@ class _Conversation:
         return kept
 
     def _length(self, turns: list[dict[str, str]]) -> int:
-        return len(self.model._tokenizer.encode_chat(self.system + turns))
+        variables = self.options["template_variables"]
+        return len(self.model.encode_chat(self.system + turns, template_variables=variables))
 
 
 def _interact(conversation: _Conversation) -> None:

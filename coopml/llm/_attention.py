@@ -3,6 +3,8 @@
 The heads of q, k and v stay side by side, so that one kernel turns and stores them all.
 """
 
+import math
+
 import numpy as np
 
 import coopml as cm
@@ -14,6 +16,11 @@ from ._weights import Weights
 def cache_shape(config: Config, batch: int, capacity: int) -> tuple[int, ...]:
     """That of one layer's cache: the heads of the keys, and then those of the values."""
     return batch, 2 * config.kv_heads, capacity, config.head_size
+
+
+def cache_sizes(config: Config, batch: int, capacity: int, itemsize: int) -> list[int]:
+    """The bytes of each layer's cache."""
+    return [math.prod(cache_shape(config, batch, capacity)) * itemsize] * len(config.layers)
 
 
 class Places:

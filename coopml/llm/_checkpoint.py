@@ -70,6 +70,7 @@ class Checkpoint:
     config: Config
     tensors: dict[str, Tensor]
     tokenizer: Tokenizer
+    sampling: dict[str, Any]  # What its makers recommend, with None where they do not say.
 
     def __post_init__(self) -> None:
         unused = set(self.tensors)

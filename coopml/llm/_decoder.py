@@ -1,7 +1,6 @@
 """Running a transformer on token ids: caches, prompts in pieces, and the loop of generation."""
 
 import contextlib
-import functools
 import time
 from collections import deque
 from collections.abc import Collection, Generator, Iterator
@@ -10,7 +9,8 @@ import numpy as np
 
 import coopml as cm
 
-from ._attention import cache_shape
+from ._attention import cache_shape, cache_sizes
+from ._memory import check_room
 from ._sampling import NOT_FINITE, Sampler, Sampling
 from ._transformer import Transformer
 
@@ -45,10 +45,8 @@ class Decoder:
         self._idle = deque([Cache(network, 1, context)], maxlen=1)
 
         # The ids and positions are in range, and a check would make the host wait at every step.
-        unchecked = functools.partial(cm.jit, checks=False)
-
         # These are closures, since jit would compare all of a method's attributes at each call.
-        @unchecked
+        @cm.jit(checks=False)
         def read(ids: cm.Array, positions: cm.Array, *caches: cm.Array) -> cm.Array:
             return network(ids, positions, list(caches))[0]
 
@@ -56,7 +54,7 @@ class Decoder:
         def head(hidden: cm.Array) -> cm.Array:
             return network.logits(hidden)
 
-        @unchecked
+        @cm.jit(checks=False)
         def step(ids: cm.Array, positions: cm.Array, *caches: cm.Array) -> cm.Array:
             # An item that has finished keeps running beside the others, and must stay inside.
             positions[...] = cm.minimum(positions + 1, caches[0].shape[-2] - 1)
@@ -78,13 +76,33 @@ class Decoder:
         sampling: Sampling,
         stop_ids: Collection[int],
     ) -> Generator[Step, None, None]:
+        capacity = self._batch_capacity(prompts, max_tokens) if len(prompts) > 1 else self.context
+        return self._steps(prompts, capacity, max_tokens, sampling, stop_ids)
+
+    def _batch_capacity(self, prompts: list[list[int]], max_tokens: int) -> int:
+        """The tokens that the cache needs for each prompt. Raises if the device lacks the room."""
+        needed = max(max(map(len, prompts)) + max_tokens, _SHORT)
+        capacity, network = min(self.context, 1 << (needed - 1).bit_length()), self.network
+        check_room(
+            network.device,
+            f"a batch of {len(prompts)} prompts, with room for {capacity} tokens each,",
+            {"cache": cache_sizes(network.config, len(prompts), capacity, network.dtype.itemsize)},
+            "Use a smaller batch, or a smaller max_tokens",
+            released=sum(layer.nbytes for idle in self._idle.copy() for layer in idle.layers),
+        )
+        return capacity
+
+    def _steps(
+        self,
+        prompts: list[list[int]],
+        capacity: int,
+        max_tokens: int,
+        sampling: Sampling,
+        stop_ids: Collection[int],
+    ) -> Generator[Step, None, None]:
         room = [min(max_tokens, self.context - len(prompt)) for prompt in prompts]
         if not any(room):
             return
-        capacity = self.context
-        if len(prompts) > 1:
-            needed = max(max(map(len, prompts)) + max_tokens, _SHORT)
-            capacity = min(capacity, 1 << (needed - 1).bit_length())
         with self._cache(len(prompts), capacity) as cache:
             last: Step = [None] * len(prompts)
             for drawn in self._draws(cache, prompts, max(room), sampling):

@@ -38,6 +38,7 @@ _TYPES: dict[str, tuple[str, dict[str, Any]]] = {
     "gemma3": ("gemma3", _GEMMA),
     "gemma3_text": ("gemma3", _GEMMA),
 }
+_SAMPLING = "repetition_penalty", "temperature", "top_k", "top_p", "min_p"
 _UNUSED = "rotary_emb.inv_freq", "vision_tower.", "multi_modal_projector."
 
 
@@ -65,7 +66,15 @@ def read_folder(folder: Path) -> Checkpoint:
     elif "output.weight" not in tensors:
         raise ValueError("it lacks the tensor lm_head.weight, and does not tie its embeddings")
 
-    return Checkpoint(config, tensors, Tokenizer.from_folder(folder))
+    return Checkpoint(config, tensors, Tokenizer.from_folder(folder), _sampling(folder))
+
+
+def _sampling(folder: Path) -> dict[str, Any]:
+    file = folder / "generation_config.json"
+    stored = _read_json(file) if file.exists() else {}
+    if stored.get("do_sample") is False:
+        stored["temperature"] = 0
+    return {name: stored.get(name) for name in _SAMPLING}
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -20,6 +20,13 @@ from ._tokenizer import Tokenizer
 # Mistral, SmolLM and SmolLM2 are stored as llama.
 _FAMILIES = "llama", "qwen2", "qwen3", "smollm3", "gemma3"
 PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
+_SAMPLING = {
+    "penalty_repeat": "repetition_penalty",
+    "temp": "temperature",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+}
 _ROTARY_OPTIONS = {
     "type": "rope_type",
     "factor": "factor",
@@ -47,7 +54,8 @@ def read_gguf(path: Path) -> Checkpoint:
         raise ValueError(f"its architecture is {family!r}; coopml knows {', '.join(_FAMILIES)}")
     tensors = {each.name: _tensor(each) for reader in readers for each in reader.tensors}
     config = _config(family, metadata, tensors.pop("rope_freqs.weight", None))
-    return Checkpoint(config, tensors, Tokenizer.from_gguf(metadata))
+    sampling = {name: metadata.get(f"general.sampling.{key}") for key, name in _SAMPLING.items()}
+    return Checkpoint(config, tensors, Tokenizer.from_gguf(metadata), sampling)
 
 
 def _tensor(stored: gguf.ReaderTensor) -> Tensor:

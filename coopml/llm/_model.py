@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import warnings
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,8 +17,8 @@ from ._tokenizer import Tokenizer
 class Model:
     """A language model on a device, which `load` makes. Any thread may use it."""
 
-    def __init__(self, decoder: Decoder, tokenizer: Tokenizer) -> None:
-        self._decoder, self._tokenizer = decoder, tokenizer
+    def __init__(self, decoder: Decoder, tokenizer: Tokenizer, sampling: Mapping[str, Any]) -> None:
+        self._decoder, self._tokenizer, self._sampling = decoder, tokenizer, sampling
 
     @property
     def context(self) -> int:
@@ -45,6 +46,12 @@ class Model:
         """The text's token ids. With `bos`, they begin as the model expects a prompt to."""
         return self._tokenizer.encode(text, bos=bos)
 
+    def encode_chat(
+        self, messages: Sequence[Any], *, template_variables: Mapping[str, Any] | None = None
+    ) -> list[int]:
+        """The token ids that `chat` reads for a conversation, up to where the reply starts."""
+        return self._tokenizer.encode_chat(messages, **template_variables or {})
+
     def decode(self, ids: Iterable[int]) -> str:
         """The text of these token ids."""
         return self._tokenizer.decode(self._checked(ids))
@@ -67,18 +74,20 @@ class Model:
     ) -> Any:
         """The text that continues a prompt, or a list of those for a list of prompts.
 
-        It ends at the model's stop token, before a `stop` string, after `max_tokens`, or where the
-        context is full. With `stream`, the result is a generator of its pieces, or of lists with a
-        piece for each prompt. `sampling` takes `temperature=0.8`, `top_k=None`, `top_p=1.0`,
-        `min_p=0.0`, `repetition_penalty=1.0` and `seed=None`.
+        It ends at the model's stop token, before a `stop` string, after `max_tokens`, or with a
+        warning where the context is full. With `stream`, the result is a generator of its pieces,
+        or of lists with a piece for each prompt. `sampling` takes `temperature=0.8`, `top_k=40`,
+        `top_p=0.95`, `min_p=0.05`, `repetition_penalty=1.0` and `seed`. Values in the model's
+        files replace these defaults, and None stands for the default.
         """
         is_single = isinstance(prompt, str)
         texts = [prompt] if isinstance(prompt, str) else list(prompt)
         if not all(isinstance(text, str) for text in texts):
             raise TypeError("a prompt must be a string; chat takes messages, and generate_ids ids")
         prompts = [self.encode(text) for text in texts]
-        steps = self.generate_ids(prompts, max_tokens=max_tokens, **sampling)
-        return _text(steps, self._streams(prompts, stop), is_single, stream)
+        streams = self._streams(prompts, stop)
+        steps = self._start(prompts, streams, max_tokens, None, sampling)
+        return _text(steps, streams, is_single, stream)
 
     def chat(
         self,
@@ -100,11 +109,12 @@ class Model:
             raise TypeError('chat takes a list of messages: [{"role": "user", "content": "Hi"}]')
         is_single = not (messages and isinstance(messages[0], list | tuple))
         prompts = [
-            self._tokenizer.encode_chat(each, **template_variables or {})
+            self.encode_chat(each, template_variables=template_variables)
             for each in ([messages] if is_single else messages)
         ]
-        steps = self.generate_ids(prompts, max_tokens=max_tokens, **sampling)
-        return _text(steps, self._streams([[]] * len(prompts), stop), is_single, stream)
+        streams = self._streams([[]] * len(prompts), stop)
+        steps = self._start(prompts, streams, max_tokens, None, sampling)
+        return _text(steps, streams, is_single, stream)
 
     def generate_ids(
         self,
@@ -118,6 +128,17 @@ class Model:
 
         `stop_ids` replaces the model's stop tokens. The other options are those of `generate`.
         """
+        return self._start(prompts, [], max_tokens, stop_ids, sampling)
+
+    def _start(
+        self,
+        prompts: Iterable[Iterable[int]],
+        streams: list[TextStream],
+        max_tokens: int | None,
+        stop_ids: Collection[int] | None,
+        sampling: Mapping[str, Any],
+    ) -> Generator[Step, None, None]:
+        """Checks everything now, and computes nothing until the first step is asked for."""
         checked = [self._checked(prompt) for prompt in prompts]
         for ids in checked:
             if not ids:
@@ -129,7 +150,29 @@ class Model:
             raise ValueError(f"max_tokens must be 0 or more, not {max_tokens}")
         if stop_ids is None:
             stop_ids = self._tokenizer.stop_ids
-        return self._decoder.generate(checked, max_tokens, Sampling(**sampling), stop_ids)
+        options = Sampling.from_options(self._sampling, sampling)
+        steps = self._decoder.generate(checked, max_tokens, options, stop_ids)
+        return self._warn_if_cut(steps, checked, streams, max_tokens)
+
+    def _warn_if_cut(
+        self,
+        steps: Generator[Step, None, None],
+        prompts: list[list[int]],
+        streams: list[TextStream],
+        max_tokens: int,
+    ) -> Generator[Step, None, None]:
+        with contextlib.closing(steps):
+            for count, step in enumerate(steps, 1):
+                yield step
+                for n, id in enumerate(step):
+                    is_full = id is not None and len(prompts[n]) + count == self.context
+                    # A text that has met a stop string runs on, unread, beside the others.
+                    if is_full and count < max_tokens and not (streams and streams[n].stopped):
+                        warnings.warn(
+                            f"the reply was cut short after {count} tokens, since the context of "
+                            f"{self.context} is full. Load the model with a larger context",
+                            stacklevel=2,
+                        )
 
     def _streams(
         self, contexts: list[list[int]], stop: str | Sequence[str] | None

@@ -2,8 +2,9 @@
 
 import math
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,20 +27,36 @@ _ACCEPT = cm.Kernel(
 
 @dataclass(frozen=True)
 class Sampling:
-    """How tokens are drawn. The options apply in this order, as in transformers."""
+    """How tokens are drawn. The options apply in this order, as in transformers.
+
+    The defaults are llama.cpp's.
+    """
 
     repetition_penalty: float = 1.0
     temperature: float = 0.8
-    top_k: int | None = None
-    top_p: float = 1.0
-    min_p: float = 0.0
+    top_k: int = 40  # Some models' files say -1 for 0.
+    top_p: float = 0.95
+    min_p: float = 0.05
     seed: int | None = None
+
+    @classmethod
+    def from_options(cls, *sources: Mapping[str, Any]) -> Self:
+        """Each option is the last value other than None that the sources have for it."""
+        known = [field.name for field in fields(cls)]
+        options = [option for source in sources for option in source.items()]
+        for name, _ in options:
+            if name not in known:
+                raise TypeError(
+                    f"there is no option {name!r}: the length is max_tokens, and the options of "
+                    f"sampling are {', '.join(known)}"
+                )
+        return cls(**{name: value for name, value in options if value is not None})
 
     def __post_init__(self) -> None:
         for name, is_valid, rule in [
             ("repetition_penalty", 0 < self.repetition_penalty < math.inf, "positive"),
             ("temperature", 0 <= self.temperature < math.inf, "0 or more"),
-            ("top_k", operator.index(self.top_k or 0) >= 0, "0 or more"),
+            ("top_k", operator.index(self.top_k) >= -1, "positive, or 0 for all tokens"),
             ("top_p", 0 <= self.top_p <= 1, "from 0 to 1"),
             ("min_p", 0 <= self.min_p <= 1, "from 0 to 1"),
             ("seed", operator.index(self.seed or 0) >= 0, "0 or more"),
@@ -54,7 +71,7 @@ class Sampler:
     def __init__(
         self, options: Sampling, prompts: Sequence[list[int]], vocabulary: int, device: cm.Device
     ) -> None:
-        top_k = min(options.top_k or vocabulary, vocabulary)
+        top_k = options.top_k if 0 < options.top_k < vocabulary else vocabulary
         self._candidates = None
         if options.temperature and (top_k < vocabulary or options.top_p < 1):
             self._candidates = min(_FEW, vocabulary) if top_k <= _FEW else vocabulary

@@ -34,6 +34,7 @@ class Tokenizer:
     bos_id: int | None = None
     eos_id: int | None = None
     add_bos: bool = False
+    chat_bos: bool = False  # llama.cpp adds a BOS that a template lacks, and transformers does not.
     byte_level: bool = False  # Otherwise tokens are spelled as in SentencePiece.
     space_prefix: bool = False  # Encoding puts a space before the text.
     template: str | None = None
@@ -59,6 +60,7 @@ class Tokenizer:
             bos_id=bos if bos in tokens else None,
             eos_id=ends[0],
             add_bos=vocabulary.add_bos,
+            chat_bos=True,
             byte_level=vocabulary.byte_level,
             space_prefix=vocabulary.space_prefix,
             template=metadata.get("tokenizer.chat_template"),
@@ -99,7 +101,7 @@ class Tokenizer:
             eos_id=eos,
             add_bos=starts_with_bos if add_bos is None else add_bos,
             byte_level="ByteLevel" in decoder,
-            space_prefix=SPACE in "".join(sample.tokens),
+            space_prefix=SPACE in "".join(encoder.encode("a", add_special_tokens=False).tokens),
             template=_template(folder, config),
         )
 
@@ -113,17 +115,18 @@ class Tokenizer:
             ids.insert(0, self.bos_id)
         return ids
 
-    def encode_chat(self, messages: Messages, **variables: Any) -> list[int]:
+    def encode_chat(self, messages: Messages, /, **variables: Any) -> list[int]:
         """The ids of a conversation, up to the model's reply. The template sees `variables`."""
         self._encoder()
         if not self.template:
             raise ValueError(
-                "the model has no chat template, so it is probably a base model: "
-                "continue a text with generate(), or take the model's instruct version"
+                "the model has no chat template. If it is a base model, continue a text with "
+                "generate(), or take its instruct version. If it is a chat model, give it one with "
+                "load(chat_template=), or coopml chat's --chat-template"
             )
         named = {"bos_token": self.bos_id, "eos_token": self.eos_id}
         names = {name: self.tokens.get(i, "") for name, i in named.items() if i is not None}
-        return self.encode(render(self.template, messages, names | variables))
+        return self.encode(render(self.template, messages, names | variables), bos=self.chat_bos)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of ids, without control tokens. Bytes that are not UTF-8 become U+FFFD."""

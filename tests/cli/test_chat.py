@@ -85,8 +85,18 @@ def test_a_pipe_is_one_message_and_the_output_only_the_reply(chat, model):
 
 def test_a_reply_that_fills_the_context_comes_with_a_warning(chat, model):
     status, output, errors = chat(b"Hi", "--temperature", "0")
-    assert (status, output) == (0, model.chat([user("Hi")], temperature=0) + "\n")
-    assert f"warning: the reply has filled the context of {CONTEXT} tokens" in errors
+    with pytest.warns(UserWarning, match="cut short") as caught:
+        reply = model.chat([user("Hi")], temperature=0)
+    assert (status, output, errors) == (0, reply + "\n", f"coopml: warning: {caught[0].message}\n")
+    assert chat(b"Hi", "--temperature=0", f"--max-tokens={CONTEXT - 3}") == (0, output, "")
+
+
+def test_a_template_and_its_variables_may_be_given(chat, tmp_path):
+    template = tmp_path / "chat.jinja"
+    template.write_text("{{ raise_exception([messages | length, a, b, c] | tojson) }}")
+    variables = [f"--template-variable={each}" for each in ("a=false", "b=False", "c=x=y")]
+    _, _, errors = chat(b"Hi", f"--chat-template={template}", *variables)
+    assert shown(errors) == [[1, False, False, "x=y"]]
 
 
 def test_typed_lines_are_one_conversation_until_it_is_cleared(chat, model):

@@ -104,7 +104,7 @@ def test_bits_rounds_float_weights(bits, tmp_path):
     reference = reference_model("smollm2", hidden_size=256, intermediate_size=256, head_dim=64)
     size = (saved(reference, tmp_path) / "model.safetensors").stat().st_size
     before = cm.get_device().memory().in_use
-    model = llm.load(tmp_path, bits=bits)
+    model = llm.load(tmp_path, bits=bits, device=cm.get_device())
     cache = 2 * 2 * 2 * CONTEXT * 64 * 2
     assert cm.get_device().memory().in_use - before < 1.1 * size * (bits + 0.5) / 16 + cache
     for name, weight in reference.named_parameters():

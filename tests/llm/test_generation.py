@@ -1,6 +1,7 @@
 """Generation against the logits of whole sequences, which test_families.py checks."""
 
 import itertools
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,7 +19,8 @@ GREEDY = {"temperature": 0, "max_tokens": 8}
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return llm.load(random_gguf(tmp_path_factory.mktemp("llm") / "model.gguf"))
+    path = random_gguf(tmp_path_factory.mktemp("llm") / "model.gguf")
+    return llm.load(path, device=cm.get_device())
 
 
 def start(model, prompt, **options):
@@ -47,8 +49,19 @@ def pieces(model, monkeypatch):
 
 @pytest.mark.parametrize("length", [1, 31, 32, 33, CONTEXT - 1])
 def test_generation_fills_the_context(model, length):
-    new = list(start(model, IDS[:length], max_tokens=None))
+    with pytest.warns(UserWarning, match=f"cut short after {CONTEXT - length} tokens"):
+        new = list(start(model, IDS[:length], max_tokens=None))
     assert_greedy(model, IDS[:length], new, CONTEXT - length)
+
+
+def test_only_a_text_that_the_context_cuts_warns(model):
+    prompt = "x" * (CONTEXT - 3)
+    with pytest.warns(UserWarning, match=f"after 3 tokens.*context of {CONTEXT}"):
+        text = model.generate(prompt, **GREEDY)
+    with warnings.catch_warnings(action="error"):
+        assert model.generate(prompt, temperature=0, max_tokens=3) == text
+        assert model.generate(prompt, stop=text, **GREEDY) == ""
+        assert model.generate([prompt, "Hi;", "x"], stop=text, **GREEDY)[0] == ""
 
 
 @pytest.mark.long
@@ -69,7 +82,8 @@ def test_a_layer_takes_at_most_ten_kernels_a_token(model):
 
 def test_prompts_of_a_batch_end_one_by_one(model):
     prompts = [IDS[:5], IDS[3:], IDS[9:10]]
-    steps = list(model.generate_ids(prompts, stop_ids=(), **GREEDY))
+    with pytest.warns(UserWarning, match="cut short after 3 tokens"):
+        steps = list(model.generate_ids(prompts, stop_ids=(), **GREEDY))
     assert [step[1] for step in steps[3:]] == [None] * 5
     for prompt, count, new in zip(prompts, [8, 3, 8], zip(*steps, strict=True), strict=True):
         assert_greedy(model, prompt, list(new[:count]), count)
@@ -90,6 +104,7 @@ def test_only_what_is_new_in_a_prompt_is_read(model, pieces):
     assert_greedy(model, edited, replies[1])
 
 
+@pytest.mark.filterwarnings("ignore:the reply was cut short")
 def test_new_lengths_and_options_compile_and_trace_nothing(model, monkeypatch):
     list(start(model, IDS[:3], temperature=1, top_k=5))
     list(start(model, IDS[:3]))
@@ -98,7 +113,7 @@ def test_new_lengths_and_options_compile_and_trace_nothing(model, monkeypatch):
         for n in range(1, 40, 3):
             options = {"temperature": n / 9, "min_p": n / 99, "repetition_penalty": n, "seed": n}
             list(start(model, IDS[n:], max_tokens=2, top_k=n, top_p=n / 50, **options))
-            list(start(model, IDS[n:], max_tokens=2, **options))
+            list(start(model, IDS[n:], max_tokens=2, top_k=0, top_p=1, **options))
     assert profile.compiled == 0
 
 
@@ -136,6 +151,20 @@ def test_a_seed_repeats_a_sample(model):
     assert a == b != c != d != e
 
 
+def test_sampling_defaults_are_llama_cpp_s_and_then_the_file_s(model, tmp_path):
+    def sample(model, **options):
+        return model.generate("Hi;", max_tokens=24, seed=1, **options)
+
+    usual = sample(model, temperature=0.8, top_k=40, top_p=0.95, min_p=0.05)
+    assert sample(model) == sample(model, temperature=None, top_k=None, top_p=None) == usual
+    assert sample(model, top_k=0, top_p=1, min_p=0) != usual
+
+    metadata = {"general.sampling.temp": 2.0, "general.sampling.top_k": 3}
+    own = llm.load(random_gguf(tmp_path / "m.gguf", metadata=metadata), device=model.device)
+    assert sample(own) == sample(model, temperature=2, top_k=3) != usual
+    assert sample(own, temperature=0.8, top_k=40) == usual
+
+
 def test_text_streams_stops_and_batches(model):
     text = model.decode(list(start(model, model.encode("Hi;"), stop_ids=None)))
     assert len(text) >= 8
@@ -149,6 +178,15 @@ def test_text_streams_stops_and_batches(model):
     assert model.generate(prompts, stop=[stop], **GREEDY) == alone
     steps = model.generate(prompts, stop=stop, stream=True, **GREEDY)
     assert ["".join(each) for each in zip(*steps, strict=True)] == alone
+
+
+def test_a_batch_whose_cache_cannot_fit_is_refused_at_once(tmp_path):
+    model = llm.load(
+        random_gguf(tmp_path / "m.gguf", metadata={"llama.context_length": 2**16}), context=2**16
+    )
+    with pytest.raises(MemoryError, match=r"batch of 32768 .* 1\.0 TiB .* smaller max_tokens"):
+        model.generate_ids([[1]] * 2**15)
+    model.generate_ids([[1]] * 2**7, max_tokens=8).close()
 
 
 def test_overflow_raises(tmp_path):
@@ -173,7 +211,11 @@ def test_overflow_raises(tmp_path):
         (lambda m: m.generate("x", stream=True, temperature=np.nan), ValueError, "temperature"),
         (lambda m: m.generate("x", top_p=1.5), ValueError, "top_p"),
         (lambda m: m.generate("x", repetition_penalty=0), ValueError, "repetition_penalty"),
-        (lambda m: m.generate("x", top_q=1), TypeError, "top_q"),
+        (
+            lambda m: m.generate("x", max_new_tokens=1),
+            TypeError,
+            "max_new_tokens.*max_tokens.*top_k",
+        ),
     ],
 )
 def test_bad_calls_raise_at_once(model, call, error, message):

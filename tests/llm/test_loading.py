@@ -2,7 +2,6 @@
 
 import gc
 import json
-import shutil
 from fnmatch import fnmatch
 
 import gguf
@@ -13,7 +12,8 @@ from safetensors.numpy import save_file
 
 import coopml as cm
 from coopml import llm
-from coopml.llm import _loading
+from coopml.llm import _folder, _loading
+from coopml.llm._sampling import Sampling
 from coopml.llm._sources import locate
 from language_models import CONTEXT, SIZES, random_gguf
 
@@ -85,6 +85,35 @@ def test_a_folder_that_cannot_be_run(changes, message, tmp_path, no_upload):
         llm.load(folder(tmp_path, **changes))
 
 
+def test_a_folder_s_main_files_stand_for_it(tmp_path):
+    for name in "config.json", "model.safetensors":
+        assert locate(folder(tmp_path) / name, progress=False) == tmp_path
+    (other := tmp_path / "adapter_model.safetensors").touch()
+    with pytest.raises(ValueError, match="load its folder"):
+        llm.load(other)
+
+
+def test_a_folder_s_sampling_settings(tmp_path):
+    def read(**stored):
+        (tmp_path / "generation_config.json").write_text(json.dumps(stored))
+        return Sampling.from_options(_folder._sampling(tmp_path))
+
+    own = {"temperature": 0.6, "top_k": 20, "repetition_penalty": 1.1}
+    assert read(do_sample=True, max_new_tokens=9, top_p=None, **own) == Sampling(**own)
+    assert read(do_sample=False, temperature=0.6) == Sampling(temperature=0)
+
+
+def test_a_chat_template_may_be_given(tmp_path):
+    path = random_gguf(tmp_path / "m.gguf", metadata={"tokenizer.chat_template": None})
+    messages = [{"role": "user", "content": "Hi"}]
+    with pytest.raises(ValueError, match=r"no chat template.*chat_template="):
+        llm.load(path).encode_chat(messages)
+    with pytest.raises(ValueError, match="is Jinja source"):
+        llm.load(path, chat_template="llama2.jinja")
+    model = llm.load(path, chat_template="[{{ messages[0].content }}]{{ end }}")
+    assert model.encode_chat(messages, template_variables={"end": "!"}) == model.encode("[Hi]!")
+
+
 def test_a_folder_with_bad_weights(tmp_path, no_upload):
     path = folder(tmp_path) / "model.safetensors"
     path.write_bytes(path.read_bytes()[:-1])
@@ -102,7 +131,7 @@ def test_a_folder_with_bad_weights(tmp_path, no_upload):
 
 def test_bad_arguments_and_too_little_memory(tmp_path, no_upload):
     path = random_gguf(tmp_path / "m.gguf")
-    with pytest.raises(MemoryError, match=r"too large.*its cache 512\.0 TiB"):
+    with pytest.raises(MemoryError, match=r"too large.*512\.0 TiB for its cache"):
         llm.load(path, context=2**40)
     with pytest.raises(ValueError, match="bits"):
         llm.load(path, bits=3)
@@ -117,7 +146,7 @@ def test_a_model_takes_its_file_and_cache_and_frees_them(tmp_path):
     path = random_gguf(tmp_path / "m.gguf", tensors={"output.weight": None})
     gc.collect()
     before, cache = cm.get_device().memory().in_use, 2 * 2 * 2 * CONTEXT * 32 * 2
-    model = llm.load(path)
+    model = llm.load(path, device=cm.get_device())
     assert cm.get_device().memory().in_use - before < 1.02 * path.stat().st_size + cache
     del model
     assert cm.get_device().memory().in_use == before
@@ -130,33 +159,69 @@ def test_a_model_without_a_tokenizer_takes_ids(tmp_path):
         model.generate("Hi")
 
 
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Locates a name in a repository of these files, and gives those that it has downloaded."""
+
+    def download(files, choice=""):
+        def snapshot(_, allow_patterns, **__):
+            fetched.extend(x for x in files if any(fnmatch(x, each) for each in allow_patterns))
+            return tmp_path
+
+        fetched = []
+        monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda _: files)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
+        found = locate(f"owner/name{choice}", progress=False)
+        assert found == (tmp_path if "config.json" in fetched else tmp_path / fetched[0])
+        return fetched
+
+    return download
+
+
+def parts(stem):
+    return [f"{stem}-0000{n}-of-00002.gguf" for n in (1, 2)]
+
+
 @pytest.mark.long  # huggingface_hub takes seconds to import.
-def test_a_hub_name_downloads_only_the_chosen_files(tmp_path, monkeypatch):
-    split = [f"big/m-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]
-    files = ["m.q4_k_m.gguf", "m-Q4_K_S.gguf", "m-F16.gguf", "m-BF16.gguf", *split]
-
-    def download(repository, allow_patterns, **_):
-        assert repository == "owner/name"
-        (tmp_path / "big").mkdir(exist_ok=True)
-        for name in files:
-            if any(fnmatch(name, pattern) for pattern in allow_patterns):
-                (tmp_path / name).touch()
-        return tmp_path
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+def test_a_hub_name_downloads_only_one_model(hub):
+    split = parts("big/m-Q8_0")
+    files = ["m-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "m-F16.gguf", "m-BF16.gguf", "mmproj-F16.gguf"]
     for choice, expected in {
         "": files[:1],
+        ":UD-Q4_K_M": files[1:2],
         ":f16": ["m-F16.gguf"],
         ":m-BF16.gguf": ["m-BF16.gguf"],
         ":Q8_0": split,
         f":{split[1]}": split,
     }.items():
-        assert locate(f"owner/name{choice}", progress=False) == tmp_path / expected[0]
-        assert sorted(tmp_path.rglob("*.gguf")) == [tmp_path / name for name in expected]
-        shutil.rmtree(tmp_path)
-        tmp_path.mkdir()
-    with pytest.raises(FileNotFoundError, match="no GGUF file for Q2_K"):
+        assert hub([*files, *split, "config.json"], choice) == expected
+    assert hub([*parts("x-q4_k_m"), "x-q4_k_m.gguf", "x-q8_0.gguf"]) == ["x-q4_k_m.gguf"]
+    assert hub(["README.md", "[m].Q8_0.gguf"]) == ["[m].Q8_0.gguf"]
+    floats = ["config.json", "model.safetensors"]
+    assert hub([*floats, "pytorch_model.bin", *files]) == floats
+    with pytest.raises(FileNotFoundError, match=r"for Q4_K_M.*: m-BF16\.gguf, m-F16\.gguf$"):
+        hub(files[2:])
+    with pytest.raises(ValueError, match="several models"):
+        hub(["m-1B-Q4_K_M.gguf", "m-12B-Q4_K_M.gguf"])
+
+
+@pytest.mark.long
+def test_what_is_downloaded_is_found_offline(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(FileNotFoundError, match="hub did not give it"):
+        locate("owner/name", progress=False)
+
+    cached, commit = tmp_path / "models--owner--name", "a" * 40
+    (snapshot := cached / "snapshots" / commit).mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit)
+    (file := snapshot / "m-Q8_0.gguf").touch()
+    assert locate("owner/name:Q8_0", progress=False).samefile(file)
+    with pytest.raises(FileNotFoundError, match=r"offline copy .* for Q2_K"):
         locate("owner/name:Q2_K", progress=False)
+    folder(snapshot)
+    assert locate("owner/name", progress=False).samefile(snapshot)
 
 
 def test_a_folder_of_several_models_lists_them(tmp_path):

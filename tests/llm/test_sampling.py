@@ -13,6 +13,7 @@ DRAWS = 4000
 
 
 def sampler(rows, **options):
+    options = {"top_k": 0, "top_p": 1, "min_p": 0} | options
     return Sampler(Sampling(seed=0, **options), [PROMPT] * rows, VOCABULARY, cm.get_device())
 
 
@@ -32,7 +33,7 @@ def probabilities(temperature, repetition_penalty=1, top_k=VOCABULARY, top_p=1, 
     [
         {"temperature": 1},
         {"temperature": 0.5, "repetition_penalty": 1.5},
-        {"temperature": 2, "min_p": 0.3},
+        {"temperature": 2, "top_k": -1, "min_p": 0.3},
         {"temperature": 3, "top_k": 5},
         {"temperature": 9, "top_k": 70},
         {"temperature": 1, "top_p": 0.6},
@@ -54,7 +55,7 @@ def test_drawn_tokens_are_penalised_too():
     assert [draw(logits).item() for _ in range(5)] == expected[:5]
 
 
-@pytest.mark.parametrize("top_k", [None, 5])
+@pytest.mark.parametrize("top_k", [0, 5])
 def test_extreme_options_and_broken_logits(top_k):
     logits = cm.asarray(LOGITS[None])
     for temperature in 1e-50, 1e-38, 1e-9:

@@ -224,6 +224,22 @@ def test_a_folder_s_settings_name_bos_and_the_stop_tokens(tmp_path):
     assert tokenizer.stop_ids == {1, 3, 9, 10, 11}
 
 
+def test_a_folder_s_chat_has_a_bos_only_from_its_template(tmp_path):
+    for template, count in (CHATML, 0), ("{{ bos_token }}" + CHATML, 1):
+        save_folder(tmp_path, "sentencepiece", tokenizer_config={"chat_template": template})
+        assert Tokenizer.from_folder(tmp_path).encode_chat(HI).count(0) == count
+
+
+def test_a_bos_spelled_like_sentencepiece_is_no_space_prefix(tmp_path):
+    original, bos = save_folder(tmp_path, "byte_level"), "<begin▁of▁sentence>"
+    original.add_special_tokens([bos])
+    special = [(bos, original.token_to_id(bos))]
+    original.post_processor = processors.TemplateProcessing(f"{bos} $A", None, special)
+    original.save(str(tmp_path / "tokenizer.json"))
+    tokenizer = Tokenizer.from_folder(tmp_path)
+    assert tokenizer.decode(tokenizer.encode(" a")) == " a"
+
+
 def test_a_folder_s_template_is_found_in_each_of_its_places(tmp_path):
     named = [{"name": "tool_use", "template": "no"}, {"name": "default", "template": "list"}]
     for name, content, expected in [

@@ -149,3 +149,17 @@ def test_twins_work_side_by_side_and_are_told_apart(default, tmp_path):
     other, debug = ["opencl", "vulkan"][preferred], f"uuids=11,preferred={preferred}"
     variables = with_pocl([lavapipe()], tmp_path) | {"COOPML_MAX_TIER": "portable"}
     run_isolated(use_twins, default, other, debug=debug, **variables)
+
+
+def language_model_apis():
+    from coopml.llm._loading import _choose_device
+
+    cm.set_device("opencl")
+    return [_choose_device(which).api for which in (None, "opencl")]
+
+
+@pytest.mark.parametrize(("debug", "api"), [("uuids=11,preferred=1", "vulkan"), ("", "opencl")])
+def test_a_language_model_takes_the_default_gpu_through_vulkan(debug, api, tmp_path):
+    variables = with_pocl([lavapipe()], tmp_path)
+    pytest.importorskip("coopml.llm")
+    assert run_isolated(language_model_apis, debug=debug, **variables) == [api, "opencl"]
