@@ -10,7 +10,7 @@ import numpy as np
 
 from coopml.nn import Module
 
-MODULES = ["", ".nn", ".optim", ".random", ".storage", ".graphics", ".onnx", ".dask"]
+MODULES = ["", ".nn", ".optim", ".random", ".storage", ".graphics", ".onnx", ".llm", ".dask"]
 # Users get these from functions, so their constructors are no promise.
 NOT_CONSTRUCTED = {
     "Array",

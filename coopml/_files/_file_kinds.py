@@ -21,7 +21,7 @@ _OTHERS = {
     rb"\x1f\x8b\x08|.{257}ustar": "a gzip or tar archive; unpack it first",
     rb"\x80[\x02-\x05](\x95.{8})?\x8a\nl\xfc": _PYTORCH,  # before it used zip
     rb"\x80[\x02-\x05]": "a pickle; if you trust it, open it with pickle.load or joblib.load",
-    rb"GGUF": "a GGUF file; open it with llama.cpp, or the gguf package's GGUFReader",
+    rb"GGUF": "a GGUF file; open it with coopml.llm.load",
     rb"\x89HDF": "an HDF5 file; open it with h5py or Keras",
     rb"\x08.[\x12\x1a\x22\x28\x32\x3a\x42]": "an ONNX model; open it with coopml.onnx.load",
     rb"\x89PNG|\xff\xd8\xff": "an image; read its folder with coopml.graphics.read_maps",

@@ -122,7 +122,7 @@ def onnx_model():
     [
         (lambda file: file.write(b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
         (lambda file: file.write(b"<!DOCTYPE html>\n<html>"), "a web page"),
-        (lambda file: file.write(b"GGUF\3\0\0\0" + bytes(16)), "a GGUF file; open it with"),
+        (lambda file: file.write(b"GGUF\3\0\0\0" + bytes(16)), "a GGUF file; .* coopml.llm.load"),
         (lambda file: file.write(b'{"weight_map": {"a'), "cut short, or is not JSON"),
         (lambda file: file.write(gzip.compress(b"weights")), "unpack it"),
         (lambda file: file.write(onnx_model()), r"an ONNX model; open it with coopml\.onnx\.load"),

@@ -10,6 +10,7 @@ import pytest
 
 from coopml._cli import _parser
 from coopml.bench._cases import select_cases
+from language_models import random_gguf
 from reference import random_layers
 
 ROOT = Path(__file__).parents[2]
@@ -61,6 +62,8 @@ def test_examples_run(page, name, tmp_path, monkeypatch):
     source = blocks(page, "python")
     if "import h5py" in source:
         stand_in_for_the_published_materials(monkeypatch)
+    if "llm.load(" in source:
+        random_gguf("model.gguf")
     exec(compile(source, page, "exec"), {"__name__": name})
 
 

@@ -59,8 +59,8 @@ def names_used(path, attributes=True):
             yield "coopml." + text.removeprefix("cm.")
 
 
-@pytest.mark.parametrize("part", ["graphics", "onnx"])
-def test_graphics_and_onnx_use_only_the_public_api(part):
+@pytest.mark.parametrize("part", ["graphics", "llm", "onnx"])
+def test_graphics_llm_and_onnx_use_only_the_public_api(part):
     used = {name for path in (ROOT / "coopml" / part).rglob("*.py") for name in names_used(path)}
     outside = {name for name in used if re.match(rf"coopml\.(?!{part}\.)", name)}
     assert "coopml.Array" in outside
@@ -90,7 +90,7 @@ def test_no_modules_import_each_other_in_a_circle():
     }
     assert "coopml._kernel._program" in graph["coopml._kernel._kernel"]  # Inside a function.
     # These load on first use, and only type checkers see the import.
-    graph["coopml"] -= {"coopml.graphics", "coopml.onnx", "coopml.storage"}
+    graph["coopml"] -= {"coopml.graphics", "coopml.llm", "coopml.onnx", "coopml.storage"}
     assert circle_in(graph) is None
 
 

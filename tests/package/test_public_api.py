@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 pytest.importorskip("onnx")
+pytest.importorskip("coopml.llm")
 pytest.importorskip("distributed")
 
 ROOT = Path(__file__).parents[2]
