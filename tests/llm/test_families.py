@@ -65,7 +65,8 @@ def test_a_gguf_file_gives_transformers_logits(family, tmp_path):
 def test_a_batch_decodes_as_transformers_reads_each_whole_sequence(family, tmp_path):
     reference, prompts = reference_model(family), [IDS[:3], IDS[:35]]
     model = llm.load(saved(reference, tmp_path))
-    steps = list(model.generate_ids(prompts, temperature=0, stop_ids=()))
+    with pytest.warns(UserWarning, match="cut short"):
+        steps = list(model.generate_ids(prompts, temperature=0, stop_ids=()))
     for prompt, column in zip(prompts, zip(*steps, strict=True), strict=True):
         new = [id for id in column if id is not None]
         assert len(prompt + new) == CONTEXT
