@@ -147,7 +147,7 @@ class Decoder:
                 length += 1
                 layers = short if length <= _SHORT else cache.layers
                 queued.append(draw(self._step(draw.tokens, positions, *layers)))
-            steps = [tokens.tolist() for tokens in queued]
+            steps = cm.stack(queued).tolist()
             fitting = int(burst * _BURST_SECONDS / (time.perf_counter() - began))
             count, burst = count - burst, max(1, min(fitting, _LONGEST_BURST))
             yield from steps

@@ -104,6 +104,7 @@ typedef struct {
 
     bool shuffles;      // a subgroup's threads can exchange values
     bool counts_spills; // see cm_launch_compile
+    bool spills_early;  // in a kernel that needs nearly all of its registers
     bool runs_nothing;  // it only compiles kernels, for the tests
     bool data_centre;   // its matrix units are many times faster than its plain arithmetic
 

@@ -97,51 +97,9 @@ float centred_code(Codes codes, const int n) {
 #endif
 }
 
-#ifdef MATRIX_TIER
-// Weights 0 and 2 of a word, and then 1 and 3, in half the instructions of float32. Its codes are
-// centred exactly and made less than 2, so that the rounded scale is as large as the weights.
-uvec2 float16_weights(Codes codes, const int word) {
-#if HAS_LEVELS
-    vec4 four;
-    [[unroll]] for (int n = 0; n < 4; n++)
-        four[n] = codes.scaling.scale * centred_code(codes, 4 * word + n);
-    return uvec2(packFloat2x16(f16vec2(four.xz)), packFloat2x16(f16vec2(four.yw)));
-#else
-    const uint BOTH = 0x10001u;
-    uint exponent = 15 + 10 - codes.place - (CODE_BITS - 1) << 10;
-    uint mask = (1u << CODE_BITS) - 1u << codes.place;
-    f16vec2 zero = unpackFloat2x16((codes.scaling.zero << codes.place | exponent) * BOTH);
-    f16vec2 scale = f16vec2(codes.scaling.scale * float(1 << CODE_BITS - 1));
-    uvec2 pairs = uvec2(codes.bytes[word]) >> uvec2(0, 8) & mask * BOTH;
-    [[unroll]] for (int i = 0; i < 2; i++) {
-        precise f16vec2 centred = unpackFloat2x16(pairs[i] | exponent * BOTH + UNKNOWN_ZERO) - zero;
-#if HAS_OFFSET
-        pairs[i] = packFloat2x16(fma(centred, scale, f16vec2(codes.scaling.offset)));
-#else
-        pairs[i] = packFloat2x16(centred * scale);
-#endif
-    }
-    return pairs;
-#endif
-}
-
-// Swaps the middle two of four float16 values.
-uvec2 evens_and_odds(uvec2 four) {
-    f16vec2 low = unpackFloat2x16(four.x), high = unpackFloat2x16(four.y);
-    return uvec2(packFloat2x16(f16vec2(low.x, high.x)), packFloat2x16(f16vec2(low.y, high.y)));
-}
-#endif
-
 // `count` weights from the n-th on, as a vector of IN_T.
 uvec4 unpack_codes(Codes codes, const int first, const int count) {
     uvec4 bytes = uvec4(0);
-#ifdef MATRIX_TIER
-    if (JOIN(id_, IN_T) == id_f16) {
-        bytes.xy = evens_and_odds(float16_weights(codes, first / 4));
-        if (count == 8) bytes.zw = evens_and_odds(float16_weights(codes, first / 4 + 1));
-        return bytes;
-    }
-#endif
     [[unroll]] for (int n = 0; n < count; n += 2) {
         vec2 pair = vec2(centred_code(codes, first + n), centred_code(codes, first + n + 1));
 #if HAS_OFFSET

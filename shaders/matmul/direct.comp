@@ -3,6 +3,7 @@
 // The product straight from memory, for shapes in which an element is hardly reused: matrix times
 // vector, a few rows, and many small matrices. A team of TEAM threads owns one tiny TILE_M x TILE_N
 // tile and shares out K. Adjacent threads read adjacent parts of B.
+// Defines: TEAM; WHOLE_ITERATIONS (B is quantised, and K has no ragged end).
 #include "matmul/product.glsl"
 #include "matmul/operands.glsl"
 #include "matmul/epilogue.glsl"
@@ -30,7 +31,7 @@ acc_t element(uvec4 bytes, const int e) {
         }
 
 #ifdef FORMAT
-const int ITERATION_K = TILE_K / TEAM;
+const int ITERATION_K = 2 * CODES;
 
 void accumulate_run(Tile tile, uvec2 place, const bool ragged) {
     Codes codes[TILE_N];
@@ -60,7 +61,12 @@ void accumulate_run(Tile tile, uvec2 place, const bool ragged) {
 }
 
 void accumulate(Tile tile, int first, const bool ragged) {
-    UNROLL_TILE for (int run = 0; run < ITERATION_K; run += CODES)
+#if REGISTERS <= 128 || IS_CPU
+    [[dont_unroll]]
+#else
+    [[unroll]]
+#endif
+    for (int run = 0; run < ITERATION_K; run += CODES)
         accumulate_run(tile, uvec2(first & -ITERATION_K, run), ragged);
 }
 #else
@@ -89,6 +95,10 @@ void main() {
     [[unroll]] for (int i = 0; i < TILE_M; i++)
         [[unroll]] for (int j = 0; j < TILE_N; j++) acc[i][j] = acc_t(0);
     int k = tile.k_start + member * ITERATION_K;
+#if WHOLE_ITERATIONS
+    // Code for a ragged end would slow this loop by a fifth on NVIDIA's Vulkan driver.
+    [[dont_unroll]] for (; k < tile.k_end; k += TEAM * ITERATION_K) accumulate(tile, k, false);
+#else
 #if TEAM == THREADS && REGISTERS > 128
     // Rows are long here, and two iterations at once keep more loads in flight.
     for (; k + (TEAM + 1) * ITERATION_K <= tile.k_end; k += 2 * TEAM * ITERATION_K) {
@@ -98,6 +108,7 @@ void main() {
 #endif
     for (; k + ITERATION_K <= tile.k_end; k += TEAM * ITERATION_K) accumulate(tile, k, false);
     if (k < tile.k_end) accumulate(tile, k, true);
+#endif
 
 #if TEAM > 1
     for (int half_team = TEAM / 2; half_team > 0; half_team /= 2) {

@@ -6,7 +6,7 @@
 // The weights are the left factor. A thread has outputs lane / 4 and 8 more of every 16, and a
 // quarter of the span, which it unpacks in the fragments' own registers. The order along K is free,
 // so the inputs follow it: each subgroup reorders its own on their way through shared memory.
-// Defines: FRAGMENTS (TILE_N / 16); WHOLE_SPANS (K has no ragged end).
+// Defines: FRAGMENTS (TILE_N / 16); WHOLE_ITERATIONS (K has no ragged end).
 #include "matmul/product.glsl"
 #include "core/matrices.glsl"
 #include "core/repeat.glsl"
@@ -25,6 +25,43 @@ const int PITCH = 4 * (VECTORS + 1);
 Tile tile;
 FRAGMENT_C(f32) acc[FRAGMENTS];
 shared uvec4 staged[SUBGROUPS][MAX(TILE_M * PITCH, FRAGMENTS * SETS * SUBGROUP_SIZE)];
+
+// Weights 0 and 2 of a word, and then 1 and 3. As in centred_code, codes are masked into mantissas.
+// They are centred exactly and made less than 2, so that the scale and the offset are no larger
+// than the weights, and rounding those two to float16 costs no more than rounding a weight.
+uvec2 float16_weights(Codes codes, const int word) {
+    Scaling own = codes.scaling;
+#if HAS_LEVELS
+    vec4 four;
+    [[unroll]] for (int n = 0; n < 4; n++) four[n] = own.scale * centred_code(codes, 4 * word + n);
+    return uvec2(packFloat2x16(f16vec2(four.xz)), packFloat2x16(f16vec2(four.yw)));
+#else
+    const uint BOTH = 0x10001u, MIDDLE = 1u << CODE_BITS - 1;
+#if HAS_OFFSET
+    own = Scaling(own.scale, fma(own.scale, MIDDLE, own.offset), MIDDLE);
+#endif
+    uint exponent = 15 + 10 - codes.place - (CODE_BITS - 1) << 10;
+    uint mask = 2 * MIDDLE - 1u << codes.place;
+    f16vec2 zero = unpackFloat2x16((own.zero << codes.place | exponent) * BOTH);
+    f16vec2 scale = f16vec2(own.scale * MIDDLE);
+    uvec2 pairs = uvec2(codes.bytes[word]) >> uvec2(0, 8) & mask * BOTH;
+    [[unroll]] for (int i = 0; i < 2; i++) {
+        precise f16vec2 centred = unpackFloat2x16(pairs[i] | exponent * BOTH + UNKNOWN_ZERO) - zero;
+#if HAS_OFFSET
+        pairs[i] = packFloat2x16(fma(centred, scale, f16vec2(own.offset)));
+#else
+        pairs[i] = packFloat2x16(centred * scale);
+#endif
+    }
+    return pairs;
+#endif
+}
+
+// Puts four inputs in the same order.
+uvec2 evens_and_odds(uvec2 four) {
+    f16vec2 low = unpackFloat2x16(four.x), high = unpackFloat2x16(four.y);
+    return uvec2(packFloat2x16(f16vec2(low.x, high.x)), packFloat2x16(f16vec2(low.y, high.y)));
+}
 
 void stage_inputs(int k, const bool ragged) {
     subgroup_barrier();
@@ -82,7 +119,7 @@ void main() {
     // On a CPU, opencl/stand_in.cl needs all subgroups to iterate equally often.
     int reach = IS_CPU != 0 ? SUBGROUPS * SPAN - k : SPAN;
     [[dont_unroll]] for (; k + reach <= args.k; k += SUBGROUPS * SPAN) accumulate(k, false);
-#if !WHOLE_SPANS
+#if !WHOLE_ITERATIONS
     if (IS_CPU != 0 || k < args.k) accumulate(k, true);
 #endif
 

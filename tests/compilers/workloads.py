@@ -25,8 +25,9 @@ def layer(rows, inputs, outputs, activation=None):
     cm.linear(halves(rows, inputs), halves(outputs, inputs), halves(outputs), activation)
 
 
-def quantised(rows):
-    nn.QuantizedLinear.from_weights(np.ones((2048, 2048)), dtype=cm.float16)(halves(rows, 2048))
+def quantised(rows, format="Q4_K", block_bytes=144):
+    blocks = cm.empty((2048, 8 * block_bytes), cm.uint8)
+    nn.QuantizedLinear.from_blocks(blocks, format)(halves(rows, 2048))
 
 
 def attention(queries, size):
@@ -82,7 +83,7 @@ ON_MATRICES = {
     "layer, 32 rows": partial(layer, 32, 4096, 4096),
     "int8 4096³": partial(product, 4096, cm.int8),
     "float32 high": partial(product, 4096, cm.float32, precision="high"),
-    "4 bits, 512 rows": partial(quantised, 512),
+    "4 bits, 100 rows": partial(quantised, 100),
     **{f"attention {size}": partial(attention, 2048, size) for size in (32, 64, 80, 128)},
     **{f"attention gradient {size}": partial(attention_gradient, size) for size in (32, 64)},
     "convolution 64": partial(convolution, 64, 56),
@@ -99,7 +100,7 @@ WORKLOADS = ON_MATRICES | {
     "float32 4096³": partial(product, 4096, cm.float32),
     "layer, one row": partial(layer, 1, 4096, 4096),
     "4 bits, one row": partial(quantised, 1),
-    "4 bits, 4 rows": partial(quantised, 4),
+    "6 bits, 4 rows": partial(quantised, 4, "Q6_K", 210),
     "many small matrices": lambda: halves(ROWS, 8, 8).mT @ halves(ROWS, 8, 8),
     "attention gradient 128": partial(attention_gradient, 128),
     "attention, one query": partial(attention, 1, 128),

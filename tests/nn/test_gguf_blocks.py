@@ -86,7 +86,10 @@ def test_bfloat16(tier, rows):
 
 def test_rows_are_an_embedding():
     blocks, weight = random_blocks("Q6_K", 37, 768)
-    layer, ids = from_blocks(cm.asarray(blocks), "Q6_K"), np.array([[3, 36], [0, 3]], np.int32)
+    layer, ids = (
+        from_blocks(cm.asarray(blocks.T.copy()).T, gguf.GGMLQuantizationType.Q6_K),
+        np.array([[3, 36], [0, 3]], np.int32),
+    )
     np.testing.assert_array_equal(layer.rows(ids), weight[ids].astype(np.float16))
     np.testing.assert_array_equal(layer.rows(99, dtype=cm.float32, mode="clip"), weight[-1])
     with pytest.raises(IndexError, match="37"):

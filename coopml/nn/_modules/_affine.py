@@ -1,18 +1,17 @@
 """Rounding weights to evenly spaced levels, with a scale and a zero point for each group."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._blocks import Format
+from ._blocks import Format, in_pieces
 from ._layers import Floats
 
 # A word on the device holds a scale, and its zero point in place of these bits.
 _LOW_BYTE = np.uint32(0xFF)
 # Rows are worked on in pieces of about this many weights, which stay in the cache.
-_PIECE = 1 << 17
+PIECE = 1 << 20
 
 
 class Quantized(NamedTuple):
@@ -25,35 +24,25 @@ class Quantized(NamedTuple):
 
 def quantize(weight: NDArray[Any], bits: int, group_size: int) -> Quantized:
     """Round to the nearest of the levels that span each group and zero."""
-    outputs, inputs = weight.shape
-    groups, top = -(-inputs // group_size), 2**bits - 1
-    result = Quantized(
-        np.empty((outputs, groups * group_size * bits // 8), np.uint8),
-        np.empty((outputs, groups), np.float32),
-        np.empty((outputs, groups), np.uint8),
-    )
-    for rows in _pieces(outputs, inputs):
-        values = np.zeros((rows.stop - rows.start, groups, group_size), np.float32)
-        with np.errstate(over="ignore"):
-            values.reshape(len(values), -1)[:, :inputs] = weight[rows]
-        low, high = values.min(-1, initial=0), values.max(-1, initial=0)
-        if not (np.isfinite(low) & np.isfinite(high)).all():
-            raise ValueError("cannot quantise a weight that is NaN, or infinite in float32")
-        scales = ((high / top - low / top).view(np.uint32) + _LOW_BYTE & ~_LOW_BYTE).view(
-            np.float32
-        )
-        divisors = np.where(scales > 0, scales, np.float32(1))
-        zero_points = np.rint(-low / divisors)
-        values /= divisors[..., None]
-        np.rint(values, out=values)
-        values += zero_points[..., None]
-        codes = values.clip(0, top, out=values).astype(np.uint8).reshape(len(values), -1)
-        result.codes[rows] = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
-        result.scales[rows], result.zero_points[rows] = scales, zero_points
-    return result
+    (outputs, inputs), top = weight.shape, 2**bits - 1
+    values = np.zeros((outputs, -(-inputs // group_size), group_size), np.float32)
+    with np.errstate(over="ignore"):
+        values.reshape(outputs, -1)[:, :inputs] = weight
+    low, high = values.min(-1, initial=0), values.max(-1, initial=0)
+    if not (np.isfinite(low) & np.isfinite(high)).all():
+        raise ValueError("cannot quantise a weight that is NaN, or infinite in float32")
+    scales = ((high / top - low / top).view(np.uint32) + _LOW_BYTE & ~_LOW_BYTE).view(np.float32)
+    divisors = np.where(scales > 0, scales, np.float32(1))
+    zero_points = np.rint(-low / divisors)
+    values /= divisors[..., None]
+    np.rint(values, out=values)
+    values += zero_points[..., None]
+    codes = values.clip(0, top, out=values).astype(np.uint8).reshape(outputs, -1)
+    codes = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
+    return Quantized(codes, scales, zero_points.astype(np.uint8))
 
 
-def check(stored: Quantized, bits: int, largest: float) -> None:
+def _check(stored: Quantized, bits: int, largest: float) -> None:
     """Raise ValueError unless the device can hold it, and no level is above `largest`."""
     _, scales, zero_points = stored
     top = 2**bits - 1
@@ -70,8 +59,9 @@ def format_of(bits: int, group_size: int) -> Format:
     return Format(f"AFFINE{bits}", group_size, group_size * bits // 8 + 4, bits, group_size)
 
 
-def to_blocks(stored: Quantized, bits: int) -> NDArray[np.uint8]:
+def to_blocks(stored: Quantized, bits: int, largest: float) -> NDArray[np.uint8]:
     """A block for each group: its scale's word, and then its codes."""
+    _check(stored, bits, largest)
     codes, heads = stored.codes, stored.scales.view(np.uint32) | stored.zero_points
     if bits == 4:  # As in Q4_0, codes 16 apart share a byte.
         first, second = np.moveaxis(codes.reshape(-1, 2, 8), 1, 0)
@@ -94,10 +84,5 @@ def from_blocks(blocks: NDArray[np.uint8], format: Format) -> Quantized:
 def peaks(weight: NDArray[Any]) -> Floats:
     """The largest magnitude in each row."""
     with np.errstate(over="ignore"):
-        pieces = (weight[rows].astype(np.float32) for rows in _pieces(*weight.shape))
+        pieces = (rows.astype(np.float32) for rows in in_pieces(weight, PIECE))
         return np.concatenate([np.abs(piece, out=piece).max(1) for piece in pieces])
-
-
-def _pieces(outputs: int, inputs: int) -> Iterator[slice]:
-    at_once = max(_PIECE // inputs, 1)
-    return (slice(start, min(start + at_once, outputs)) for start in range(0, outputs, at_once))

@@ -3,7 +3,8 @@
 shaders/matmul/formats.glsl says what their bits mean.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 from ..._core import Array, Device
 from ..._functions._creation import asarray, zeros
 
-# Blocks are rearranged in pieces of about this many bytes, which bounds the scratch memory.
-_PIECE = 1 << 25
+Blocks: TypeAlias = Array | NDArray[np.uint8]
+_Rows = TypeVar("_Rows", bound=Array | NDArray[Any])
 
 
 class Format(NamedTuple):
@@ -44,25 +45,33 @@ GGUF_FORMATS = {
 
 
 def gguf_format(name: str) -> Format:
-    if name not in GGUF_FORMATS:
+    if (name := getattr(name, "name", name)) not in GGUF_FORMATS:
         raise ValueError(f"the block format {name!r} is none of {', '.join(GGUF_FORMATS)}")
     return GGUF_FORMATS[name]
 
 
 def to_words(
-    blocks: Array | NDArray[np.uint8], format: Format, inputs: int, device: Device | None
+    pieces: Iterable[Blocks], format: Format, outputs: int, inputs: int, device: Device | None
 ) -> Any:
     """Rows of whole blocks in the device's layout: on `device`, or else in NumPy."""
-    shape = len(blocks), _row_words(format, inputs)
+    shape, done = (outputs, _row_words(format, inputs)), 0
     words = np.zeros(shape, np.uint32) if device is None else zeros(shape, np.uint32, device=device)
-    at_once = max(_PIECE // blocks.shape[1], 1)
-    for start in range(0, len(blocks), at_once):
-        rows = slice(start, start + at_once)
-        piece = blocks[rows] if isinstance(blocks, Array) else np.ascontiguousarray(blocks[rows])
-        piece = np.asarray(piece) if device is None else asarray(piece, device=device, copy=True)
-        for stored, given in _parts(words[rows], piece, format):
+    for piece in pieces:
+        if device is None or not isinstance(piece, Array):
+            piece = np.ascontiguousarray(piece)
+        else:
+            piece = piece.reshape(-1).copy().reshape(piece.shape)
+        rows = piece if device is None else asarray(piece, device=device)
+        for stored, given in _parts(words[done : done + len(rows)], rows, format):
             stored[...] = given
+        done += len(rows)
     return words
+
+
+def in_pieces(rows: _Rows, size: int = 1 << 25) -> Iterator[_Rows]:
+    """Whole rows, about `size` items at a time, which bounds the scratch memory."""
+    at_once = max(size // rows.shape[1], 1)
+    return (cast("_Rows", rows[n : n + at_once]) for n in range(0, len(rows), at_once))
 
 
 def from_words(words: NDArray[np.uint32], format: Format, inputs: int) -> NDArray[np.uint8]:

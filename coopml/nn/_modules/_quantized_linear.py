@@ -1,5 +1,6 @@
 """A dense layer with weights of a few bits."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,14 +17,12 @@ from . import _affine, _blocks
 from ._affine import Quantized
 from ._array_layer import ArrayLayer, layer_dtype, stored_dtype
 from ._batches import as_data
-from ._blocks import GGUF_FORMATS, Format, gguf_format
+from ._blocks import GGUF_FORMATS, Blocks, Format, gguf_format, in_pieces
 from ._checks import converted, real_array, whole_number
 from ._layers import Weights, activation_names
 from ._rounding import round_to_q4_k
 
 _USUAL_GROUP_SIZES = {4: 64, 8: 128}
-# The largest weight of a row must lie between these for Q4_K's float16 scales to be exact enough.
-_Q4_K_RANGE = 2.0**-12, 2.0**15
 
 
 class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
@@ -59,18 +58,22 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     ) -> Self:
         """Round an (out, in) weight to 4 or 8 bits. The (out,) bias stays float32.
 
-        4 bits give blocks of Q4_K. With 8 bits or a `group_size`, that many weights of a row share
-        a scale and a zero point, which take 32 bits. It is a multiple of 32, and 128 by default.
+        4 bits give blocks of Q4_K, if its float16 scales reach the weights. Otherwise, or if
+        `group_size` is given, that many weights of a row share a scale and a zero point, which take
+        32 bits. It is a multiple of 32: by default 64 for 4 bits, and 128 for 8.
         """
         format, dtype = _affine_format(bits, group_size), layer_dtype(dtype)
         values = real_array(weight, "weight")
         if values.ndim != 2 or values.size == 0:
             raise ValueError(f"weight must be a non-empty (out, in) matrix, not {values.shape}")
         self = cls._begin(values.shape, activation)
-        if bits == 4 and group_size is None and _suits_q4_k(values):
+        if bits == 4 and group_size is None and _suits_q4_k(values, dtype):
             blocks = round_to_q4_k(values, get_device(device))
-            return self._take(blocks, GGUF_FORMATS["Q4_K"], bias, dtype, device)
-        stored = _affine.quantize(values, format.bits, format.group_size)
+            return self._take(in_pieces(blocks), GGUF_FORMATS["Q4_K"], bias, dtype, device)
+        stored = (
+            _affine.quantize(rows, format.bits, format.group_size)
+            for rows in in_pieces(values, _affine.PIECE)
+        )
         return self._take_affine(stored, format, bias, dtype, device)
 
     @classmethod
@@ -100,7 +103,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         inputs = blocks.shape[1] // kind.block_bytes * kind.block
         self = cls._begin((len(blocks), inputs), activation)
         home = optional_device(device) or device_of(blocks) or get_device()
-        return self._take(blocks, kind, bias, layer_dtype(dtype), device, home)
+        return self._take(in_pieces(blocks), kind, bias, layer_dtype(dtype), device, home)
 
     @property
     def in_features(self) -> int:
@@ -204,10 +207,10 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         vars(self).update(state)
         held, rest = self._arrays, (self._arrays.get("bias"), self._dtype, None)
         if "blocks" in held:
-            self._take(held["blocks"], gguf_format(state["_format"]), *rest)
+            self._take([held["blocks"]], gguf_format(state["_format"]), *rest)
             return
         format = _affine_format(vars(self).pop("_bits"), vars(self).pop("_group_size"))
-        self._take_affine(Quantized(*(held[name] for name in Quantized._fields)), format, *rest)
+        self._take_affine([Quantized(*(held[name] for name in Quantized._fields))], format, *rest)
 
     @property
     def _features(self) -> tuple[int, int]:
@@ -227,7 +230,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
 
     def _take(
         self,
-        blocks: Array | NDArray[np.uint8],
+        pieces: Iterable[Blocks],
         format: Format,
         bias: Array | ArrayLike | None,
         dtype: DType,
@@ -243,19 +246,20 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         self._hold(arrays, dtype, device)
         if home := home or self._device:
             self._on(home)
-        self._arrays["words"] = _blocks.to_words(blocks, format, self._inputs, home)
+        self._arrays["words"] = _blocks.to_words(pieces, format, self._outputs, self._inputs, home)
         return self
 
     def _take_affine(
         self,
-        stored: Quantized,
+        stored: Iterable[Quantized],
         format: Format,
         bias: Array | ArrayLike | None,
         dtype: DType,
         device: DeviceLike | None,
     ) -> Self:
-        _affine.check(stored, format.bits, float(finfo(dtype).max))
-        return self._take(_affine.to_blocks(stored, format.bits), format, bias, dtype, device)
+        largest = float(finfo(dtype).max)
+        pieces = (_affine.to_blocks(each, format.bits, largest) for each in stored)
+        return self._take(pieces, format, bias, dtype, device)
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         host = self._on_host()
@@ -290,7 +294,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         rest = format, bias, stored_dtype(dtype), reader.device
         if in_blocks:
             shape = outputs, _blocks.row_bytes(format, inputs)
-            return self._take(reader.tensor(f"{prefix}blocks", shape, np.uint8), *rest)
+            return self._take([reader.tensor(f"{prefix}blocks", shape, np.uint8)], *rest)
         groups = -(-inputs // format.block)
         code_bytes = groups * format.block * format.bits // 8
         stored = Quantized(
@@ -298,7 +302,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
             reader.tensor(f"{prefix}scales", (outputs, groups)),
             reader.tensor(f"{prefix}zero_points", (outputs, groups), np.uint8),
         )
-        return self._take_affine(stored, *rest)
+        return self._take_affine([stored], *rest)
 
 
 def _affine_format(bits: int, group_size: int | None) -> Format:
@@ -311,7 +315,8 @@ def _affine_format(bits: int, group_size: int | None) -> Format:
     return _affine.format_of(int(bits), size)
 
 
-def _suits_q4_k(weight: NDArray[Any]) -> bool:
-    least, most = _Q4_K_RANGE
+def _suits_q4_k(weight: NDArray[Any], dtype: DType) -> bool:
+    """Whether Q4_K's float16 scales reach each row as well as the layer's dtype does."""
+    least, most = 0 if dtype == np.float16 else 2.0**-12, 2.0**15
     peaks = _affine.peaks(weight)
     return bool(peaks.max() <= most and peaks.min(initial=most, where=peaks > 0) >= least)

@@ -87,6 +87,7 @@ static void describe_tiers(cm_opencl *device) {
         return;
     info->tiers |= 1U << CM_TIER_COOPMAT;
     info->shuffles = true;
+    info->spills_early = device->architecture;
     info->matrix_shape_count = device->architecture == 75 ? 2 : CM_COUNT(shapes);
     memcpy(info->matrix_shapes, shapes, sizeof shapes);
     if (device->architecture == 90 && device->writes_maps &&

@@ -71,7 +71,7 @@ double cm_estimate_time(const cm_product *product, const cm_matmul_plan *plan) {
     double groups_a_unit = ceil(tiles / tiles_a_group / units);
     double k_tiles = (double)plan->split_depth / tile->k + EXTRA_K_TILES;
     // A k tile of the direct kernel takes in several times as many codes as it would plain values.
-    double stretch = tile->team && product->quantized.bits ? (double)tile->k / tile->team * size / 16 : 1;
+    double stretch = tile->team && product->quantized.bits ? 2 * size : 1;
     k_tiles -= EXTRA_K_TILES - EXTRA_K_TILES / stretch;
     double operations = tiles_a_group * 2 * tile->m * tile->n * tile->k * k_tiles;
 

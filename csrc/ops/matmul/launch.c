@@ -195,10 +195,12 @@ static cm_status launch_kernel(const cm_product *product, const cm_matmul_plan *
         cm_define_packing(&launch, plan);
     else
         cm_define_operands(&launch, product, plan->along_k, plan->vector_bytes);
-    cm_define(&launch, "TILE_K", tile->k);
     if (tile->team) {
         cm_define(&launch, "TEAM", tile->team);
+        if (product->quantized.bits && product->k % (tile->k / tile->team) == 0)
+            cm_define(&launch, "WHOLE_ITERATIONS", 1);
     } else {
+        cm_define(&launch, "TILE_K", tile->k);
         cm_define(&launch, "PART_M", tile->part_m);
         cm_define(&launch, "PART_N", tile->part_n);
         cm_define(&launch, "STAGES", tile->stages);

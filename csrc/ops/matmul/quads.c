@@ -44,7 +44,7 @@ cm_status cm_launch_quads(const cm_product *product) {
     cm_define_operands(&launch, product, (bool[]){true, true}, 16);
     cm_define(&launch, "ONE_ROW", plan.tiles_m == 1 && product->batch.rank == 0);
     cm_define(&launch, "FRAGMENTS", outputs / 16);
-    cm_define(&launch, "WHOLE_SPANS", product->k % SPAN == 0 && info->kind != CM_CPU);
+    cm_define(&launch, "WHOLE_ITERATIONS", product->k % SPAN == 0 && info->kind != CM_CPU);
     cm_define_matrix_shape(&launch, cm_find_matrix_shape(product->device, CM_FLOAT16, CM_FLOAT32));
     double weights = (double)(cm_batch_count(product) * product->n) * (double)product->k;
     return cm_finish_launch(&launch, product, &plan, NULL, 1,

@@ -189,7 +189,7 @@ static int fit_direct(const cm_product *product, cm_matmul_plan *plan) {
     }
     plan->along_k[CM_A] = true;
     if (!plan->along_k[CM_B]) tile->n = CM_MAX(tile->n, vector);
-    tile->k = tile->team * (product->quantized.bits ? (int)cm_debug_option("dk", 2) * CM_CODES : vector);
+    tile->k = tile->team * (product->quantized.bits ? 2 * CM_CODES : vector);
     plan->threads = DIRECT_THREADS;
     plan->vector_bytes = vector * size;
     return tile->m * tile->n * DIRECT_THREADS * cm_dtypes[product->acc_dtype].size;
@@ -245,6 +245,7 @@ static int fit_coopmat(const cm_product *product, cm_matmul_plan *plan) {
     tile->k = CM_MAX(tile->k, shortest);
     if (epilogue < 0 || !plan->shape || tile->k % plan->shape->k) return -1;
     // The next slice waits in registers.
+    if (info->spills_early && tile->part_m * tile->part_n >= 64 * 64) tile->k /= 2;
     while (tile->k % (2 * CM_MAX(plan->shape->k, shortest)) == 0 &&
            (tile->m + tile->n) * tile->k * size / 4 >
                plan->threads * accumulator_registers(product) / 2)
