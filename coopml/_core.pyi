@@ -577,7 +577,9 @@ def linear(
     format: tuple[str, int, int] | None = None,
     /,
 ) -> Array: ...
-def unpack(words: Array, inputs: int, format: tuple[str, int, int], dtype: DTypeLike, /) -> Array: ...
+def unpack(
+    words: Array, inputs: int, format: tuple[str, int, int], dtype: DTypeLike, /
+) -> Array: ...
 
 positive: _Unary
 negative: _Unary

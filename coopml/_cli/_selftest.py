@@ -88,6 +88,7 @@ def _check_tier(contender: Coopml, tier: str, works: Iterable[Work]) -> Iterator
         except (cm.CoopmlError, MemoryError) as error:
             yield False, f"{work}: {type(error).__name__}: {error}"
             continue
+        assert check.errors  # Only other programs' results go unchecked.
         used.add(check.tier)
         errors = f"error {check.errors.largest:.1e}, bound {check.bound:.1e}"
         yield check.passed, f"{work!s:<53}{check.tier or '-':<10}{errors}"

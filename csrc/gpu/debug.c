@@ -14,7 +14,7 @@ static const char switches[] =
     // Force a path, or prefer a matrix shape. `stand_in` gives any OpenCL device the coopmat tier,
     // and at 2 gives it to users' kernels too, whose threads must then stay together.
     " staging wide_index plain_fragments same_layouts vector_inference stand_in matrix_n matrix_k"
-    " split_fma unpack"
+    " split_fma"
     // Spoil a tier's results or source, or widen the indices in shaders alone.
     " wrong_tier broken_tier wrong_arguments"
     // Spoil the self-tests of single kernels: a bit for each cm_kernel_test.

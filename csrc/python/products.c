@@ -119,9 +119,8 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     options.residual = optional_view(arrays[3]);
     cm_view view;
     const cm_view *rows = cm_view_of(arrays[0]), *weights = cm_view_of(arrays[1]);
-    cm_status status = format.bits
-                           ? cm_quantized_linear(rows, weights, format, &options, &view)
-                           : cm_linear(rows, weights, &options, &view);
+    cm_status status = format.bits ? cm_quantized_linear(rows, weights, format, &options, &view)
+                                   : cm_linear(rows, weights, &options, &view);
     PyObject *result = cm_array_from_result(status, &view);
     cm_drop_arrays(arrays, 4);
     return result;

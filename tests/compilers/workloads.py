@@ -4,8 +4,6 @@ import os
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 import coopml as cm
 from coopml import nn
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -48,11 +49,11 @@ def test_blocks_keep_their_values_and_their_size(format):
     assert (layer.format, layer.in_features, layer.out_features) == (format, 768, 37)
 
 
-# The others share their kernels, and differ only in what `weights()` has checked.
+# Formats share their kernels, and differ only in what `weights()` has checked.
 @pytest.mark.parametrize(
     "format",
     [
-        name if name in ("Q5_0", "Q6_K") else pytest.param(name, marks=pytest.mark.slow)
+        name if name == "Q6_K" else pytest.param(name, marks=pytest.mark.slow)
         for name in nn.QuantizedLinear.FORMATS
     ],
 )
@@ -65,6 +66,16 @@ def test_products(tier, format, rows):
         blocks, weight = random_blocks(format, outputs, times * inputs)
         for count in counts:
             check_product(from_blocks(blocks, format), weight, count)
+
+
+def test_many_rows_unpack_the_weight_first():
+    if not re.search("NVIDIA H[12]00", cm.get_device().name):
+        pytest.skip("it pays only where the matrix units outrun their feeding")
+    blocks, weight = random_blocks("Q6_K", 4100, 1024)
+    layer = from_blocks(blocks, "Q6_K")
+    with cm.profile() as profile:
+        check_product(layer, weight, 2050)
+    assert "unpack" in [kernel.name for kernel in profile.kernels]
 
 
 @pytest.mark.slow

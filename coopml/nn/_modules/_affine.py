@@ -38,8 +38,8 @@ def quantize(weight: NDArray[Any], bits: int, group_size: int) -> Quantized:
     np.rint(values, out=values)
     values += zero_points[..., None]
     codes = values.clip(0, top, out=values).astype(np.uint8).reshape(outputs, -1)
-    codes = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
-    return Quantized(codes, scales, zero_points.astype(np.uint8))
+    packed: Any = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
+    return Quantized(packed, scales, zero_points.astype(np.uint8))
 
 
 def _check(stored: Quantized, bits: int, largest: float) -> None:

@@ -11,7 +11,7 @@ enum { HARMLESS_SPILLS = 32 };
 
 // Fitted to an H200, like the tiles' own figures. Times are in nanoseconds.
 #define EXTRA_KERNEL_TIME 3500.0
-#define EXTRA_K_TILES 4.0 // the start and the epilogue of a tile, in k tiles
+#define EXTRA_K_TILES 4.0   // the start and the epilogue of a tile, in k tiles
 #define UNPACKING_ROWS 40.0 // unpacking a tile's codes takes as long as feeding this many rows
 #define UNALIGNED_SLOWDOWN 2.5
 #define HALF_VECTOR_SLOWDOWN 1.3 // windows that are not aligned are still read in halves
@@ -44,7 +44,8 @@ static double rate_of(const cm_product *product, const cm_matmul_plan *plan) {
     double plain_rate = plan->tile.rate / speeds->plain;
     if (cm_kernel_tier(plan->tile.kernel) == CM_TIER_PORTABLE) return plain_rate;
     double feeding = product->quantized.bits ? 1 + UNPACKING_ROWS / plan->tile.m : 1;
-    double rate = plan->tile.rate / (feeding * speeds->feeding + speeds->matrix_time * plan->tile.rate);
+    double rate =
+        plan->tile.rate / (feeding * speeds->feeding + speeds->matrix_time * plan->tile.rate);
     double slowdown = product->windows ? HALF_VECTOR_SLOWDOWN : UNALIGNED_SLOWDOWN;
     for (int i = CM_A; i <= CM_B; i++)
         if (!plan->tile.planes && !cm_is_aligned(product, i, plan->along_k[i], plan->vector_bytes))

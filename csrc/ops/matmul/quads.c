@@ -15,14 +15,15 @@ cm_status cm_suits_quads(const cm_product *product, bool *out_suits) {
 // More outputs share the loads of more rows. Only plain 4-bit codes leave registers for 64.
 static int choose_outputs(const cm_product *product, int rows, int units) {
     if (rows <= 4) return 16;
-    return rows == 16 && product->quantized.bits == 5 && product->n >= 44 * (int64_t)units ? 64 : 32;
+    return rows == 16 && product->quantized.bits == 5 && product->n >= 44 * (int64_t)units ? 64
+                                                                                           : 32;
 }
 
 // As many as the device holds at once, while each has two spans and its part of shared memory.
 static int choose_subgroups(const cm_product *product, const cm_matmul_plan *plan, int units) {
     int subgroups = plan->tile.m <= 4 ? 16 : 8, resident = 512 / plan->tile.n;
-    int64_t most = CM_MIN(resident * (int64_t)units / (plan->tiles_m * plan->tiles_n),
-                          product->k / SPAN / 2);
+    int64_t most =
+        CM_MIN(resident * (int64_t)units / (plan->tiles_m * plan->tiles_n), product->k / SPAN / 2);
     while (subgroups > CM_MAX(most, 4)) subgroups /= 2;
     return subgroups;
 }

@@ -52,7 +52,8 @@ static cm_status launch_unpack(const cm_view *words, int64_t inputs, cm_quantiza
     int threads = cm_streaming_threads(out->device);
     int64_t count = cm_shape_size(&out->shape);
     cm_launch launch;
-    cm_launch_begin(&launch, out->device, "matmul/unpack.comp", "unpack", CM_TIER_PORTABLE, threads);
+    cm_launch_begin(&launch, out->device, "matmul/unpack.comp", "unpack", CM_TIER_PORTABLE,
+                    threads);
     cm_define_text(&launch, "IN_T", cm_dtypes[out->dtype].tag);
     cm_define_format(&launch, &format);
     cm_pass_input(&launch, words->buffer, cm_view_byte_offset(words));

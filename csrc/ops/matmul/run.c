@@ -131,7 +131,7 @@ static cm_status unpack_weights(cm_product *product, cm_buffer **out_copy) {
         .dtype = b->dtype, .row_stride = CM_ROUND_UP(product->k, CM_CODES), .column_stride = 1};
     bool pays;
     CM_TRY(cm_unpacking_pays(product, &unpacked, &pays));
-    if (!cm_debug_option("unpack", pays)) return CM_OK;
+    if (!pays) return CM_OK;
 
     int64_t row_words = b->row_stride * size / 4;
     cm_view values, words = {.device = product->device,
