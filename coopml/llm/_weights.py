@@ -91,7 +91,7 @@ class Weights:
         """A norm's weight, if the model has that norm."""
         if name not in self:
             return None
-        return cm.asarray(self._read([f"{name}.weight"]), cm.float32, device=self.device)
+        return cm.asarray(self._read([f"{name}.weight"])[0], cm.float32, device=self.device)
 
     def constant(self, values: tuple[float, ...]) -> cm.Array:
         """One Array for equal values, so that `jit` computes only once what depends on them."""
@@ -102,11 +102,12 @@ class Weights:
     def linear(self, *names: str) -> Linear:
         """A layer with the outputs of all of these, which are of one kind."""
         first, bias = self._tensors[f"{names[0]}.weight"], None
-        weight = self._read([f"{name}.weight" for name in names])
+        parts = self._read([f"{name}.weight" for name in names])
         if f"{names[0]}.bias" in self._tensors:
-            bias = self._read([f"{name}.bias" for name in names]).astype(np.float32)
+            bias = np.concatenate(self._read([f"{name}.bias" for name in names])).astype(np.float32)
         if first.format not in FLOATS:
-            return nn.QuantizedLinear.from_blocks(weight, first.format, bias, device=self.device)
+            return nn.QuantizedLinear.from_blocks(parts, first.format, bias, device=self.device)
+        weight = np.concatenate(parts) if len(parts) > 1 else parts[0]
         if bits := self._bits_of(names[0], first):
             return nn.QuantizedLinear.from_weights(weight, bias, bits=bits, device=self.device)
         return Dense(weight, bias, self.device)
@@ -125,7 +126,7 @@ class Weights:
         # Errors in the output's weight go straight into the logits.
         return 8 if name == ("output" if "output" in self else "token_embd") else self._bits
 
-    def _read(self, names: list[str]) -> NDArray[Any]:
+    def _read(self, names: list[str]) -> list[Any]:
         parts = [self._tensors[name].data for name in names]
         self._report(sum(part.nbytes for part in parts))
-        return np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return parts

@@ -43,7 +43,7 @@ def check_product(layer, weight, rows):
 @each_format
 def test_blocks_keep_their_values_and_their_size(format):
     blocks, weight = random_blocks(format, 37, 768)
-    layer = from_blocks(blocks, format)
+    layer = from_blocks([blocks[:20], blocks[20:]], format)
     np.testing.assert_array_equal(layer.weights()[0][0], weight)
     assert blocks.nbytes <= layer.nbytes < blocks.nbytes + 16 * 37
     assert (layer.format, layer.in_features, layer.out_features) == (format, 768, 37)
@@ -131,6 +131,7 @@ def test_stored_layers_open():
         (np.zeros((2, 18), np.int8), "Q4_0", TypeError, "uint8, not int8"),
         (bytes(18), "Q4_0", TypeError, "uint8, not bytes"),
         (np.zeros((2, 20), np.uint8), "Q4_0", ValueError, r"multiple of 18\), not \(2, 20\)"),
+        ([np.zeros((2, n), np.uint8) for n in (18, 36)], "Q4_0", ValueError, "one length"),
         (np.zeros((0, 18), np.uint8), "Q4_0", ValueError, r"not \(0, 18\)"),
     ],
 )

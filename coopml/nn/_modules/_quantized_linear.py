@@ -79,7 +79,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     @classmethod
     def from_blocks(
         cls,
-        blocks: Array | NDArray[np.uint8],
+        blocks: Blocks | list[Blocks],
         format: str,
         bias: Array | ArrayLike | None = None,
         *,
@@ -90,20 +90,26 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         """A layer of weights that are already quantised, in one of GGUF's `FORMATS`.
 
         `blocks` is uint8, with a row of whole blocks for each output. It is copied to the device.
+        A list of those gives one layer with all their outputs.
         """
         kind = gguf_format(format)
-        if not isinstance(blocks, Array | np.ndarray) or blocks.dtype != np.uint8:
-            given = getattr(blocks, "dtype", type(blocks).__name__)
-            raise TypeError(f"blocks must be an array of uint8, not {given}")
-        if blocks.ndim != 2 or blocks.size == 0 or blocks.shape[1] % kind.block_bytes:
-            raise ValueError(
-                f"blocks of {format} must be (out, a multiple of {kind.block_bytes}), "
-                f"not {blocks.shape}"
-            )
-        inputs = blocks.shape[1] // kind.block_bytes * kind.block
-        self = cls._begin((len(blocks), inputs), activation)
-        home = optional_device(device) or device_of(blocks) or get_device()
-        return self._take(in_pieces(blocks), kind, bias, layer_dtype(dtype), device, home)
+        parts: list[Any] = blocks if isinstance(blocks, list) and blocks else [blocks]
+        for part in parts:
+            if not isinstance(part, Array | np.ndarray) or part.dtype != np.uint8:
+                given = getattr(part, "dtype", type(part).__name__)
+                raise TypeError(f"blocks must be an array of uint8, not {given}")
+            if part.ndim != 2 or part.size == 0 or part.shape[1] % kind.block_bytes:
+                raise ValueError(
+                    f"blocks of {kind.name} must be (out, a multiple of {kind.block_bytes}), "
+                    f"not {part.shape}"
+                )
+        if len(widths := {part.shape[1] for part in parts}) > 1:
+            raise ValueError(f"rows of blocks must have one length, not {sorted(widths)}")
+        inputs = widths.pop() // kind.block_bytes * kind.block
+        self = cls._begin((sum(map(len, parts)), inputs), activation)
+        home = optional_device(device) or device_of(parts[0]) or get_device()
+        pieces = (piece for part in parts for piece in in_pieces(part))
+        return self._take(pieces, kind, bias, layer_dtype(dtype), device, home)
 
     @property
     def in_features(self) -> int:

@@ -214,7 +214,7 @@ cm_status cm_consult_speeds(cm_product *product) {
 cm_status cm_unpacking_pays(const cm_product *product, const cm_product *unpacked, bool *out_pays) {
     *out_pays = false;
     if (forced_tile >= 0 || product->tune) return CM_OK;
-    cm_matmul_plan with_codes, with_values;
+    cm_matmul_plan with_codes = {0}, with_values = {0};
     CM_TRY(cm_choose_plan(product, &with_codes));
     CM_TRY(cm_choose_plan(unpacked, &with_values));
     double bytes = (double)(product->n * product->k) * (2 + product->quantized.bits / 8.0);
