@@ -4,12 +4,15 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from coopml import _core
 from coopml._cli import _bench, main
 from coopml.bench._timing import Schedule
 from processes import environment
 
 
+@pytest.mark.long
 def test_the_winner_is_used_afterwards(empty_cache_dir):
     arguments = "bench", "--tune", "--small", "--json", "matmul/vector", "mlp/32"
     process = subprocess.run(
@@ -32,6 +35,7 @@ def test_the_winner_is_used_afterwards(empty_cache_dir):
     assert any(b"matmul tunings" in entry.read_bytes() for entry in kept)
 
 
+@pytest.mark.long
 def test_the_tuner_gets_each_cases_layout_dtype_and_precision(capsys, monkeypatch):
     asked = []
 

@@ -108,6 +108,7 @@ def test_selftest_runs_on_every_tier(capsys):
         assert re.search(rf"^  ok .* {tier} +error", text, re.MULTILINE)
 
 
+@pytest.mark.long
 @pytest.mark.skipif("coopmat" not in cm.get_device().tiers, reason="needs a tier to drop")
 def test_selftest_fails_when_a_tier_is_dropped():
     process = command("selftest", _COOPML_DEBUG="wrong_tier=1")
@@ -134,6 +135,7 @@ def test_selftest_fails_when_a_kernel_is_dropped(empty_cache_dir):
         (fail_with(cm.CompileError("line 3")), "CompileError: line 3"),
     ],
 )
+@pytest.mark.long
 def test_selftest_reports_faults(capsys, monkeypatch, fault, message):
     trace = Coopml.trace
     monkeypatch.setattr(Coopml, "trace", lambda *arguments: fault(*trace(*arguments)))

@@ -57,7 +57,7 @@ def test_weights_round_to_the_nearest_level_of_their_group(bits, group_size):
 @each_width
 @pytest.mark.parametrize("rows", [1, 40])
 def test_edges_of_groups_and_tiles(tier, bits, rows):
-    for inputs, outputs in more_on_a_gpu([(65, 33), (1001, 37)], [(1, 1), (31, 5), (200, 70)]):
+    for inputs, outputs in more_on_a_gpu([(1001, 37)], [(1, 1), (31, 5), (65, 33), (200, 70)]):
         check(layer_of(inputs, outputs, bits=bits), rows)
 
 
