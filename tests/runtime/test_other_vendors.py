@@ -178,6 +178,7 @@ def use_quantized_layers(rng):
         }
         layer = nn.QuantizedLinear.from_weights(np.ones((200, 200)), **options)
         layer(cm.empty((rows, 200), layer.dtype))
+    layer.rows([0])
 
 
 def evaluate_networks():
