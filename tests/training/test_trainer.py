@@ -277,6 +277,35 @@ def test_fit_learns(encoded, x, capsys):
     assert "150/150" in capsys.readouterr().err
 
 
+def test_a_callback_sees_the_steps_so_far_and_changes_none():
+    trainer, seen = nn.Trainer(network(), deterministic=True), []
+    plain = copy.deepcopy(trainer).fit(X, TARGET, 25, 16, progress=False)
+
+    def watch(step, loss):
+        seen.append((step, trainer.steps, loss))
+        return trainer.net(X)  # no boolean, so it stops nothing
+
+    assert trainer.fit(X, TARGET, 25, 16, progress=False, callback=watch, every=10) == plain
+    spans = (0, 10), (10, 20), (20, 25)
+    assert seen == [(end, end, pytest.approx(np.mean(plain[start:end]))) for start, end in spans]
+
+
+@pytest.mark.parametrize("boolean", [bool, np.bool, cm.asarray])
+def test_a_callback_stops_fit(boolean):
+    trainer = nn.Trainer(network())
+    losses = trainer.fit(X, TARGET, 99, 16, callback=lambda step, _: boolean(step > 3), every=3)
+    assert len(losses) == trainer.steps == 6
+
+
+def test_a_bad_callback_is_refused_before_any_step():
+    trainer = nn.Trainer(network())
+    with pytest.raises(TypeError, match="callback must be a function"):
+        trainer.fit(X, TARGET, callback=[print])
+    with pytest.raises(ValueError, match="every"):
+        trainer.fit(X, TARGET, callback=print, every=0)
+    assert trainer.steps == 0
+
+
 def test_the_progress_bar_is_imported_late_and_needs_no_widgets():
     source = """
         import sys, types, warnings

@@ -35,9 +35,9 @@ from ._layers import (
     activation_names,
     checked_weights,
     checked_widths,
+    first_weights,
     join,
     network_dtype,
-    random_weights,
     split,
 )
 from ._mlp import MLP
@@ -101,6 +101,8 @@ class MLPBank(Trainable, kind="MLPBank"):
         dtype: DTypeLike = np.float16,
         seed: Seed = "auto",
         *,
+        init: str = "auto",
+        frequency: float | None = None,
         encoding: Encoding | None = None,
         device: DeviceLike | None = None,
     ) -> Self:
@@ -110,7 +112,7 @@ class MLPBank(Trainable, kind="MLPBank"):
         # Before the weights are drawn, which could take all memory.
         if fault := size_fault(sizes):
             raise ValueError(f"each network {fault}")
-        weights = random_weights(sizes, names, bias, seed, count)
+        weights = first_weights(sizes, names, bias, seed, count, init=init, frequency=frequency)
         return cls.from_weights(
             weights, names[:-1], names[-1], dtype, encoding=encoding, device=device
         )

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..._core import ACTIVATIONS, Array, is_tracing
-from ._checks import real_array
+from ._checks import finite_number, real_array
 
 Floats: TypeAlias = NDArray[np.float32]
 Weights: TypeAlias = list[tuple[Floats, Floats | None]]
@@ -35,6 +35,7 @@ _HALVING = {
     "sine",
     "hardswish",
 }
+_SIREN_FREQUENCY = 30.0
 _automatic_seeds = counter()
 
 
@@ -162,6 +163,42 @@ def random_weights(
     for (inputs, outputs), limit, has_bias in zip(pairwise(widths), limits, biases, strict=True):
         weight = generator.uniform(-limit, limit, (*count, outputs, inputs)).astype(np.float32)
         weights.append((weight, np.zeros((*count, outputs), np.float32) if has_bias else None))
+    return weights
+
+
+def first_weights(
+    widths: Sequence[int],
+    activations: Sequence[str],
+    bias: bool | Sequence[bool],
+    seed: Seed,
+    *count: int,
+    init: str,
+    frequency: float | None,
+) -> Weights:
+    """`random_weights`, or with `init="siren"` those of Sitzmann et al. (2020).
+
+    Their layers compute sin(frequency * (weight @ x + bias)). Here that factor is in the weights.
+    """
+    if init not in ("auto", "siren"):
+        raise ValueError(f"init must be 'auto' or 'siren', not {init!r}")
+    if init == "auto":
+        if frequency is not None:
+            raise ValueError("frequency is an option of init='siren'")
+        return random_weights(widths, activations, bias, seed, *count)
+    if activations[0] != "sine" or set(activations[:-1]) - {"sine"}:
+        raise ValueError(f"init='siren' needs activation='sine', and the layers have {activations}")
+    omega = _SIREN_FREQUENCY if frequency is None else finite_number("frequency", frequency)
+    if omega <= 0:
+        raise ValueError(f"frequency must be positive, not {frequency}")
+    limits = [omega / widths[0], *(math.sqrt(6 / inputs) for inputs in widths[1:-1])]
+    if activations[-1] != "sine":
+        limits[-1] /= omega
+    generator = generator_of(seed)
+    weights = random_weights(widths, activations, bias, generator, *count, limits=limits)
+    # Without phases, the network would start as an odd function.
+    for (_, phases), inputs, activation in zip(weights, widths, activations, strict=False):
+        if phases is not None and activation == "sine":
+            phases[...] = generator.uniform(-omega, omega, phases.shape) / math.sqrt(inputs)
     return weights
 
 

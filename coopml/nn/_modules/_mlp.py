@@ -13,7 +13,7 @@ from .._conversion._from_sklearn import read_sklearn
 from .._conversion._from_torch import read_torch
 from .._encodings._encoding import Encoding
 from ._dense import DenseNetwork
-from ._layers import Seed, WeightsLike, activation_names, checked_widths, random_weights
+from ._layers import Seed, WeightsLike, activation_names, checked_widths, first_weights
 
 
 class MLP(DenseNetwork, kind="MLP"):
@@ -22,7 +22,8 @@ class MLP(DenseNetwork, kind="MLP"):
     `widths` runs from the input's to the output's. `activation` follows each hidden layer: one
     name for all, or a sequence with one for each. `output_activation` follows the last layer.
     `dtype` is float16, which runs on the matrix cores, or float32. With an `encoding`, the input
-    passes through that first, and `widths[0]` is its width.
+    passes through that first, and `widths[0]` is its width. `init="siren"` draws the weights that
+    a network of sines needs, for a first layer of this `frequency` (30 by default).
 
     With no width above 128, the whole network is one kernel.
     """
@@ -36,12 +37,14 @@ class MLP(DenseNetwork, kind="MLP"):
         dtype: DTypeLike = np.float16,
         seed: Seed = "auto",
         *,
+        init: str = "auto",
+        frequency: float | None = None,
         encoding: Encoding | None = None,
         device: DeviceLike | None = None,
     ) -> None:
         sizes = checked_widths(widths)
         names = activation_names(activation, output_activation, len(sizes) - 1)
-        weights = random_weights(sizes, names, bias, seed)
+        weights = first_weights(sizes, names, bias, seed, init=init, frequency=frequency)
         super().__init__(weights, names[:-1], names[-1], dtype, device, encoding)
 
     @classmethod

@@ -11,15 +11,18 @@ _SECONDS = 0.2
 _GROWTH = 8
 
 
-def stretches(steps: int) -> Iterator[range]:
-    """`range(steps)` in parts that each take a fraction of a second, if the caller waits."""
+def stretches(steps: int, every: int) -> Iterator[range]:
+    """`range(steps)` in parts that each take a fraction of a second, if the caller waits.
+
+    One ends at each multiple of `every`.
+    """
     start, length = 0, 1
     while start < steps:
         began = time.perf_counter()
-        yield range(start, min(start + length, steps))
-        start += length
+        yield (stretch := range(start, min(start + length, steps, (start // every + 1) * every)))
+        start = stretch.stop
         pace = _SECONDS / max(time.perf_counter() - began, 1e-6)
-        length = max(1, int(length * min(pace, _GROWTH)))
+        length = max(1, int(min(len(stretch) * pace, length * _GROWTH)))
 
 
 def progress_bar(steps: int) -> Any:

@@ -242,17 +242,25 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         sample_weight: Operand | None = None,
         progress: bool = True,
         jit: bool = False,
+        callback: Callable[[int, float], object] | None = None,
+        every: int = 100,
     ) -> list[float]:
         """Take `steps` steps on batches drawn from these rows, and return each step's loss.
 
         Rows are drawn with replacement. A `batch_size` of None, or one that is no smaller than
         the set, takes the whole set each time. After Ctrl-C, the steps so far are kept. With
         `jit`, a model or a loss of your own runs under `coopml.jit`, which is much faster.
+
+        `callback(step, loss)` runs after each `every` steps and after the last, with the number of
+        steps so far and their mean loss since its last call. If it returns True, `fit` stops.
         """
         if _core.is_tracing():
             raise TypeError("fit reads its losses, so it cannot run under jit; use step")
         steps = count(steps, "steps")
         size = None if batch_size is None else count(batch_size, "batch_size", 1)
+        every = count(every, "every", 1)
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of (step, loss), not {callback!r}")
         lr, first = self._optimizer.lr, self.steps
         if (
             steps
@@ -285,7 +293,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         losses = _core.empty(steps, FLOAT32, device)
         history: list[float] = []
         with progress_bar(steps) if progress and steps else contextlib.nullcontext() as bar:
-            for stretch in stretches(steps):
+            for stretch in stretches(steps, steps if callback is None else every):
                 for index in stretch:
                     batch = whole if size is None else _Batch(*sampler.draw(size, *whole))
                     run(batch, losses[index, ...])
@@ -293,11 +301,16 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
                 if bar is not None:
                     bar.set_postfix_str(f"loss={history[-1]:.4g}", refresh=False)
                     bar.update(len(stretch))
+                done = len(history)
+                if callback is not None and (done % every == 0 or done == steps):
+                    recent = history[(done - 1) // every * every :]
+                    if _is_true(callback(done, sum(recent) / len(recent))):
+                        break
         if skipped := self.skipped - skipped:
             warnings.warn(
-                f"fit skipped {skipped} of {steps} steps, whose gradients were not finite or whose "
-                "rows all had weight 0. Look for NaN or infinity in the data, scale it, or lower "
-                "the learning rate",
+                f"fit skipped {skipped} of {len(history)} steps, whose gradients were not finite or "
+                "whose rows all had weight 0. Look for NaN or infinity in the data, scale it, or "
+                "lower the learning rate",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -576,6 +589,15 @@ def _check_loss(loss: object, net: Module) -> None:
         raise ValueError(f"{loss} needs six or more outputs, not {net.out_features}")
     if loss == "binary_cross_entropy" and any(s[-1].activation == "softmax" for s in net._shapes):
         raise ValueError(f"{loss} cannot follow a softmax; use cross_entropy, or a sigmoid")
+
+
+def _is_true(result: Any) -> bool:
+    """Only a boolean counts, so that a lambda which draws a picture does not stop `fit`."""
+    return result is True or (
+        isinstance(result, np.bool | Array)
+        and (result.dtype, result.size) == (bool, 1)
+        and bool(result)
+    )
 
 
 def _first_device(grads: Any) -> Device | None:
