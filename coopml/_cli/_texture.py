@@ -56,6 +56,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     decompress.add_argument("-f", "--force", action="store_true", help="replace existing images")
     add_device_option(decompress)
 
+    export = add("export", _export, "write a shader that samples the texture, and its data")
+    export.add_argument("file", metavar="FILE")
+    export.add_argument(
+        "-o",
+        "--output",
+        metavar="SHADER",
+        required=True,
+        help="a .glsl, .hlsl or .slang file; the data goes beside it, as .bin",
+    )
+    export.add_argument("--name", default="material", help="of the function (default: material)")
+    export.add_argument("--address", choices=["wrap", "clamp"], default="wrap")
+    export.add_argument("--filter", choices=["nearest", "linear"], default="nearest")
+    export.add_argument("--cooperative", action="store_true", help="use cooperative vectors (GLSL)")
+    export.add_argument("--set", type=int, default=0, help="the buffer's descriptor set or space")
+    export.add_argument("--binding", type=int, default=0, help="its binding or register")
+    export.add_argument("-f", "--force", action="store_true", help="replace existing files")
+
     info = add("info", _info, "describe a compressed file, without opening a device")
     info.add_argument("file", metavar="FILE")
     add_json_option(info)
@@ -113,6 +130,29 @@ def _decompress(arguments: argparse.Namespace) -> None:
         with replacing(path) as file:
             file.write(data)
         print(path)
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    shader, texture = Path(arguments.output), _load(arguments.file)
+    if (suffix := shader.suffix.lower()) not in (".glsl", ".hlsl", ".slang"):
+        raise ValueError(f"the output must end in .glsl, .hlsl or .slang, and is {shader}")
+    options = {name: getattr(arguments, name) for name in ("address", "filter", "set", "binding")}
+    if suffix == ".glsl":
+        export = texture.to_glsl(arguments.name, cooperative=arguments.cooperative, **options)
+    elif arguments.cooperative:
+        raise ValueError("--cooperative is only for a .glsl file")
+    else:
+        export = texture.to_hlsl(arguments.name, **options)
+    data = shader.with_suffix(".bin")
+    for path in shader, data:
+        check_output(str(path), [Path(arguments.file)], "inputs")
+        if os.path.lexists(path) and not arguments.force:
+            raise ValueError(f"{path} exists; choose another name, or pass --force")
+    # Neither is replaced until both are written.
+    with replacing(shader) as source, replacing(data) as weights:
+        source.write(export.source.encode())
+        weights.write(export.weights)
+    print(shader, data, sep="\n")
 
 
 def _info(arguments: argparse.Namespace) -> None:

@@ -20,7 +20,7 @@ from coopml.storage import Description, Reader, Storable, Tensors, describe, fie
 
 from . import _brdf_fit, _brdf_kernels
 from ._brdf_split import split_bank
-from ._common import FilePath, Values
+from ._common import FilePath, Values, named_constants
 
 Names: TypeAlias = tuple[str | None, ...]
 _NAMES_SHOWN = 4
@@ -193,6 +193,20 @@ class NeuralBRDF(Storable, kind="NeuralBRDF"):
         inputs, hidden = _brdf_kernels.network_inputs(wi, wo, self._split.in_features, self.dtype)
         return _brdf_kernels.reflectance(self._split(inputs, numbers), hidden)
 
+    def to_glsl(
+        self, name: str = "brdf", *, cooperative: bool = False, set: int = 0, binding: int = 0
+    ) -> nn.Export:
+        """`source` and `weights` for a shader of your own, which then calls `name(id, wi, wo)`.
+
+        `name_ID_gold` is the id of the material "gold". The options are those of `MLP.to_glsl`.
+        """
+        function = self._exported()
+        return nn.export_shader(function, name, cooperative=cooperative, set=set, binding=binding)
+
+    def to_hlsl(self, name: str = "brdf", *, set: int = 0, binding: int = 0) -> nn.Export:
+        """As `to_glsl`, with the same bytes, in HLSL that also compiles as Slang."""
+        return nn.export_shader(self._exported(), name, "hlsl", set=set, binding=binding)
+
     def __coopml_function__(self) -> cm.KernelFunction:
         return _brdf_kernels.kernel_function(self._split)
 
@@ -209,7 +223,11 @@ class NeuralBRDF(Storable, kind="NeuralBRDF"):
 
     @cached_property
     def _split(self) -> nn.MLPBank:
-        return split_bank(self._bank)
+        return split_bank(self._bank, self.device)
+
+    def _exported(self) -> cm.KernelFunction:
+        ids = named_constants("ID", self._ids)
+        return _brdf_kernels.exported_function(split_bank(self._bank, None), ids)
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         return {"bank": describe(self._bank, tensors, f"{prefix}bank."), "names": [*self._names]}

@@ -77,6 +77,11 @@ def kernel_function(bank: cm.nn.MLPBank) -> cm.KernelFunction:
     return cm.KernelFunction("evaluate", source, networks={"bank": bank})
 
 
+def exported_function(bank: cm.nn.MLPBank, constants: dict[str, int]) -> cm.KernelFunction:
+    source = _FUNCTIONS + _EVALUATE
+    return cm.KernelFunction("evaluate", source, networks={"bank": bank}, arguments=constants)
+
+
 @functools.cache
 def _kernel(name: str) -> cm.Kernel:
     return cm.Kernel(_BODIES[name], header=_FUNCTIONS, name=name)

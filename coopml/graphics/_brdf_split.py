@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from coopml import nn
+from coopml import Device, nn
 
 # The second input is always 0.
 _USED = [0, 2, 3, 4, 5]
 
 
-def split_bank(bank: nn.MLPBank) -> nn.MLPBank:
+def split_bank(bank: nn.MLPBank, device: Device | None) -> nn.MLPBank:
     """The same functions, of the inputs that `split_inputs` in brdf.glsl gives."""
     try:
         layers = bank.weights()
     except ValueError:  # They have several shapes.
         networks = (nn.MLP.from_weights(*_split(net.weights(), net)) for net in bank)
-        return nn.MLPBank(networks, device=bank.device)
-    return nn.MLPBank.from_weights(*_split(layers, bank[0]), device=bank.device)
+        return nn.MLPBank(networks, device=device)
+    return nn.MLPBank.from_weights(*_split(layers, bank[0]), device=device)
 
 
 def _split(layers: list[Any], like: nn.MLP) -> tuple[Any, Any, Any, Any]:

@@ -1,6 +1,9 @@
 """What the graphics classes share."""
 
 import os
+import re
+from collections import Counter
+from collections.abc import Mapping
 from importlib import resources
 from typing import TypeAlias
 
@@ -10,6 +13,16 @@ import coopml as cm
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Values: TypeAlias = cm.Array | ArrayLike
+
+
+def named_constants(kind: str, values: Mapping[str, int]) -> dict[str, int]:
+    """The values under identifiers, so that no name of a user's can be code in a shader.
+
+    Names that would share an identifier get none, since either could be taken for the other.
+    """
+    names = ["_".join([kind, *re.findall("[A-Za-z0-9]+", name)]) for name in values]
+    uses = Counter([kind, *names])
+    return {name: x for name, x in zip(names, values.values(), strict=True) if uses[name] == 1}
 
 
 def read_glsl(name: str) -> str:

@@ -1,5 +1,6 @@
 // From directions to a material's inputs, and from its outputs to reflectance.
 // Directions have any length, in a frame whose normal is +z.
+// `to_hlsl` translates this too, so it keeps to the GLSL that `nn.export_shader` takes.
 
 // v over its length, which may be too large or too small to square.
 vec3 direction_of(vec3 v) {
@@ -19,7 +20,7 @@ void half_and_difference(vec3 wi, vec3 wo, out float x[6]) {
     wi = direction_of(wi);
     precise vec3 sum = wi + direction_of(wo);
     vec3 h = direction_of(sum);
-    vec2 azimuth = h.xy == vec2(0) ? vec2(1, 0) : direction_of(vec3(h.xy, 0)).xy;
+    vec2 azimuth = all(equal(h.xy, vec2(0))) ? vec2(1, 0) : direction_of(vec3(h.xy, 0)).xy;
     // A sine taken from h.z would have no digits left at the specular peak.
     float sine = dot(h.xy, azimuth);
     float along = dot(wi.xy, azimuth), across = wi.y * azimuth.x - wi.x * azimuth.y;

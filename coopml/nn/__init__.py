@@ -12,6 +12,7 @@ from ._encodings._fixed_encodings import (
     TriangleWave,
 )
 from ._encodings._grid import DenseGrid, HashGrid, TiledGrid
+from ._export._export import Export, export_shader
 from ._modules._bank import MLPBank
 from ._modules._conv2d import Conv2d
 from ._modules._dropout import Dropout
@@ -34,6 +35,7 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Encoding",
+    "Export",
     "Frequency",
     "Gradients",
     "HashGrid",
@@ -51,6 +53,7 @@ __all__ = [
     "TiledGrid",
     "Trainer",
     "TriangleWave",
+    "export_shader",
     "from_config",
 ]
 

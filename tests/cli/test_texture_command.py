@@ -217,3 +217,27 @@ def test_info_refuses_other_files(tmp_path, capsys):
     cm.nn.Linear(2, 2).save(tmp_path / "file")
     assert texture("info", tmp_path / "file") == 1
     assert "holds no texture" in capsys.readouterr().err
+
+
+def test_export_writes_a_shader_and_its_data(folder, tmp_path, no_training, capsys):
+    file = tmp_path / "wall.bin"
+    assert texture("compress", folder, "-o", file, "--bpp", 12) == 0
+    stored, data = cm.load(file), tmp_path / "out.bin"
+    options = "--name", "wall", "--filter", "linear", "--address", "clamp", "--binding", 3, "-f"
+    for suffix, method in ("glsl", stored.to_glsl), ("slang", stored.to_hlsl):
+        assert texture("export", file, "-o", tmp_path / f"out.{suffix}", *options) == 0
+        source, weights = method("wall", filter="linear", address="clamp", binding=3)
+        assert ((tmp_path / f"out.{suffix}").read_text(), data.read_bytes()) == (source, weights)
+
+    before = {*tmp_path.iterdir()}
+    for output, *more, text in [
+        ("out.hlsl", "out.bin exists"),
+        ("wall.glsl", "--force", "is one of the inputs"),
+        ("new.txt", "must end in"),
+        ("new.hlsl", "--cooperative", "only for a .glsl"),
+        ("new.glsl", "--name", "2d", "cannot name"),
+        ("missing/new.glsl", "cannot write"),
+    ]:
+        assert texture("export", file, "-o", tmp_path / output, *more) == 1
+        assert text in capsys.readouterr().err
+    assert {*tmp_path.iterdir()} == before

@@ -155,8 +155,6 @@ def test_exporting_needs_no_device():
 
 
 def test_what_cannot_be_exported_is_refused():
-    with pytest.raises(ValueError, match="encoding Frequency"):
-        nn.Linear(nn.Frequency(1).width, 1, encoding=nn.Frequency(1)).to_glsl()
     with pytest.raises(ValueError, match="take float16"):
         nn.Linear(1, 1, dtype=cm.float32).to_glsl(cooperative=True)
     with pytest.raises(ValueError, match="1025 wide"):

@@ -12,14 +12,17 @@ from .._common import read_glsl
 from ._layout import Layout
 
 
-def upload_grids(grids: NDArray[np.uint32], device: cm.Device) -> cm.Array:
+def padded(grids: NDArray[np.uint32]) -> NDArray[np.uint32]:
     """The `words` of `texel_function`, which reads one more than a vertex may need."""
-    return cm.upload(np.pad(grids, (0, 1)), device=device)
+    return np.pad(grids, (0, 1))
 
 
-def texel_function(layout: Layout, words: cm.Array, decoder: nn.MLP) -> cm.KernelFunction:
+def texel_function(
+    layout: Layout, words: cm.Array | NDArray[np.uint32], decoder: nn.MLP
+) -> cm.KernelFunction:
     """`void texel(ivec2 at, int mip, out float y[channels])`: the decoder's outputs for a texel."""
-    text, arguments = source(layout, "decode.glsl"), {"words": words}
+    most = max(layout.fine_features, layout.coarse_features, 1)
+    text, arguments = source(layout, "decode.glsl", MOST_FEATURES=most), {"words": words}
     if not layout.features:
         text, arguments = "uint words[1];\n" + text, {}
     return cm.KernelFunction("texel", text, networks={"decoder": decoder}, arguments=arguments)

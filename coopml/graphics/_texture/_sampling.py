@@ -1,6 +1,6 @@
 """The functions of sampling.glsl, applied to arrays or offered to a user's kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import coopml as cm
 
@@ -53,11 +53,16 @@ def check_options(**options: str) -> None:
 
 
 def sample_function(
-    layout: Layout, texel: cm.KernelFunction, channels: Channels, address: str, filter: str
+    layout: Layout,
+    texel: cm.KernelFunction,
+    channels: Channels,
+    address: str,
+    filter: str,
+    constants: Mapping[str, int] | None = None,
 ) -> cm.KernelFunction:
     """`void f(vec2 uv, float lod, out float y[channels])`."""
     # As arguments, so that textures of one shape share a compiled kernel.
-    arguments: dict[str, object] = {"size": (layout.width, layout.height)}
+    arguments: dict[str, object] = {"size": (layout.width, layout.height), **(constants or {})}
     lines = [
         f"const int CHANNELS = {layout.channels}, LAST_MIP = {layout.mips - 1};",
         f"const bool WRAP = {str(address == 'wrap').lower()};",

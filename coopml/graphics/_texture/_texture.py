@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import coopml as cm
+from coopml import nn
 from coopml.storage import Description, Reader, Storable, Tensors
 
-from .._common import Values
+from .._common import Values, named_constants
 from . import _maps as _texture_maps, _sampling as _texture_sampling, _texels as _texture_texels
 from ._file import Parts, as_stored, describe_parts, restore_parts
 from ._fit import fit
-from ._kernels import texel_function, upload_grids
+from ._kernels import padded, texel_function
 from ._layout import choose_layout
 from ._maps import TextureMap
 
@@ -180,6 +181,37 @@ class NeuralTexture(Storable, kind="NeuralTexture"):
         self._kernels[key](count, uv=points, lod=levels, planes=planes, count=count)
         return cm.moveaxis(planes, 0, -1)
 
+    def to_glsl(
+        self,
+        name: str = "material",
+        *,
+        address: Address = "wrap",
+        filter: Filter = "nearest",
+        cooperative: bool = False,
+        set: int = 0,
+        binding: int = 0,
+    ) -> nn.Export:
+        """`source` and `weights` for a shader of your own, which then calls `name(uv, lod, y)`.
+
+        That samples as `sample` does. `name_MAP_color` is the first channel of the map "color".
+        The other options are those of `MLP.to_glsl`.
+        """
+        function = self._exported(address, filter)
+        return nn.export_shader(function, name, cooperative=cooperative, set=set, binding=binding)
+
+    def to_hlsl(
+        self,
+        name: str = "material",
+        *,
+        address: Address = "wrap",
+        filter: Filter = "nearest",
+        set: int = 0,
+        binding: int = 0,
+    ) -> nn.Export:
+        """As `to_glsl`, with the same bytes, in HLSL that also compiles as Slang."""
+        function = self._exported(address, filter)
+        return nn.export_shader(function, name, "hlsl", set=set, binding=binding)
+
     def __coopml_function__(self) -> cm.KernelFunction:
         return self._function(self.device, "wrap", "nearest")
 
@@ -210,9 +242,16 @@ class NeuralTexture(Storable, kind="NeuralTexture"):
     def _function(self, device: cm.Device, address: Address, filter: Filter) -> cm.KernelFunction:
         layout, _, channels, grids, decoder = self._parts
         if device not in self._grids:
-            self._grids.setdefault(device, upload_grids(grids, device))
+            self._grids.setdefault(device, cm.upload(padded(grids), device=device))
         texel = texel_function(layout, self._grids[device], decoder)
         return _texture_sampling.sample_function(layout, texel, channels, address, filter)
+
+    def _exported(self, address: Address, filter: Filter) -> cm.KernelFunction:
+        _texture_sampling.check_options(address=address, filter=filter)
+        layout, maps, channels, grids, decoder = self._parts
+        texel = texel_function(layout, padded(grids), decoder)
+        firsts = named_constants("MAP", {name: each.channels.start for name, each in maps.items()})
+        return _texture_sampling.sample_function(layout, texel, channels, address, filter, firsts)
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         return describe_parts(self._parts, tensors, prefix)

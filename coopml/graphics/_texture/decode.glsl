@@ -1,5 +1,6 @@
 // Decoding one texel from the packed bits in `words`, after texture.glsl.
-const int MOST_WORDS = (max(max(FINE_FEATURES, COARSE_FEATURES), 1) * DEPTH + 31) / 32;
+// `to_hlsl` translates both, and sampling.glsl, so they keep to what `nn.export_shader` takes.
+const int MOST_WORDS = (MOST_FEATURES * DEPTH + 31) / 32;
 
 // Moves a vertex's bits to the start of `bits`. They may begin anywhere in a word.
 void load_vertex(int start, const int features, out uint bits[MOST_WORDS + 1]) {

@@ -213,6 +213,9 @@ class MLPBank(Trainable, kind="MLPBank"):
     def _slots(self) -> NDArray[np.int32] | None:
         return self._layout.slots
 
+    def _shape_of(self) -> NDArray[np.int32]:
+        return self._layout.shape_of
+
     def _layer_name(self, family: int, number: int) -> str:
         return f"shapes.{family}.layers.{number}."
 

@@ -1,7 +1,7 @@
 """What Linear and MLP share."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -28,9 +28,6 @@ from ._layers import (
     split,
 )
 from ._trainable import Trainable
-
-if TYPE_CHECKING:
-    from .._conversion._glsl import Export
 
 
 class DenseNetwork(Trainable):
@@ -102,24 +99,6 @@ class DenseNetwork(Trainable):
     def weights(self) -> Weights:
         """float32 NumPy copies of each layer's (weight, bias). A missing bias is None."""
         return [(w.copy(), None if b is None else b.copy()) for w, b, _ in self._host_layers()]
-
-    def to_glsl(
-        self, name: str = "network", *, cooperative: bool = False, set: int = 0, binding: int = 0
-    ) -> "Export":
-        """`source` and `weights` for a shader of your own, which then calls `name(x, y)`.
-
-        The weights are bytes for the storage buffer at `set` and `binding`. With `cooperative`, the
-        source uses VK_NV_cooperative_vector, and `matrices` says what there is to convert.
-        """
-        # Imported here, to keep `import coopml` quick.
-        from .._conversion._glsl import export
-
-        if self._encoding is not None:
-            raise ValueError(
-                f"to_glsl cannot export the encoding {self._encoding!r}. Compute its features in "
-                "your shader, and export a copy made with from_weights(net.weights(), ...)"
-            )
-        return export(self._layers, self.weights(), self._dtype, name, cooperative, (set, binding))
 
     def __getstate__(self) -> dict[str, Any]:
         # Plain tuples keep private names out of pickles.

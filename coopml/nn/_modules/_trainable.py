@@ -13,6 +13,7 @@ from ..._files._storage import Description, Reader, Tensors, describe, fields
 from ..._runtime._devices import DeviceLike, get_device, optional_device
 from .._encodings._encoding import Encoding
 from .._encodings._table import Table
+from .._export._export import Export, export_shader
 from .._training._gradients import Model, differentiable
 from ._layers import Floats, Layers, Values, split
 from ._module import Module, Variable
@@ -51,6 +52,21 @@ class Trainable(Module):
     def out_features(self) -> int:
         """The length of the result's last axis."""
         return self._shapes[0][-1].outputs
+
+    def to_glsl(
+        self, name: str = "network", *, cooperative: bool = False, set: int = 0, binding: int = 0
+    ) -> Export:
+        """`source` and `weights` for a shader of your own, which then calls `name(x, y)`.
+
+        For a bank, that is `name(id, x, y)`. The weights, with the encoding's table, are bytes for
+        the storage buffer at `set` and `binding`. With `cooperative`, the source uses
+        VK_NV_cooperative_vector, and `matrices` says what there is to convert.
+        """
+        return export_shader(self, name, cooperative=cooperative, set=set, binding=binding)
+
+    def to_hlsl(self, name: str = "network", *, set: int = 0, binding: int = 0) -> Export:
+        """As `to_glsl`, with the same bytes, in HLSL that also compiles as Slang."""
+        return export_shader(self, name, "hlsl", set=set, binding=binding)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("weight", "bias", "weights") and type(self).__module__.startswith("coopml"):
@@ -102,6 +118,10 @@ class Trainable(Module):
         """Each shape, with its networks' part of a vector like the parameters."""
 
     def _slots(self) -> NDArray[np.int32] | None:
+        return None
+
+    def _shape_of(self) -> NDArray[np.int32] | None:
+        """For a bank, each network's index into `_shapes`."""
         return None
 
     def _families_on(self, device: Device) -> Families:

@@ -308,9 +308,9 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
                         break
         if skipped := self.skipped - skipped:
             warnings.warn(
-                f"fit skipped {skipped} of {len(history)} steps, whose gradients were not finite or "
-                "whose rows all had weight 0. Look for NaN or infinity in the data, scale it, or "
-                "lower the learning rate",
+                f"fit skipped {skipped} of {len(history)} steps, whose gradients were not finite "
+                "or whose rows all had weight 0. Look for NaN or infinity in the data, scale it, "
+                "or lower the learning rate",
                 RuntimeWarning,
                 stacklevel=2,
             )

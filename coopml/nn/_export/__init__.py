@@ -1,0 +1,1 @@
+"""Networks as source and bytes, for a user's own renderer."""
