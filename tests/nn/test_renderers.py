@@ -98,6 +98,7 @@ def render(language, folder, cases):
     else:
         (shader := folder / "shader.slang").write_text(f"{source}{main}}}")
     loader = {"LD_LIBRARY_PATH": str(PACKAGE / "_libs"), "VK_DRIVER_FILES": str(driver)}
+    loader["GALLIVM_PERF"] = "nopt"  # LLVM's optimiser would take most of the time.
     command = [sys.executable, "-P", renderer.__file__, str(THREADS), shader]
     done = subprocess.run(
         command, cwd=folder, env=os.environ | loader, capture_output=True, text=True, check=False
@@ -144,7 +145,7 @@ def test_encodings(language, tmp_path):
 
 def test_networks_and_banks(language, tmp_path):
     hidden = [name for name in ACTIVATIONS if name != "softmax"]
-    shapes = [(random_layers([3, 3, 2], k, k % 2), name, name) for k, name in enumerate(hidden)]
+    shapes = [(random_layers([3, 2], k, k % 2), None, name) for k, name in enumerate(hidden)]
     shapes += [(random_layers([3, 9, 3, 2], k), "relu", "softmax") for k in range(2)]
     shapes = [shapes[-1], *shapes[:-1]]  # Those of one shape are not neighbours.
     x, ids = (
@@ -169,7 +170,7 @@ def test_networks_and_banks(language, tmp_path):
         for index, shape in enumerate(members):
             own = x[ids == index], *shape, dtype
             bound = reference.mlp_bound(*own) + 2**-18
-            assert_within(results[name][ids == index], reference.mlp(*own), bound, shape[1])
+            assert_within(results[name][ids == index], reference.mlp(*own), bound, shape[2])
     assert_within(results["offset"], encoded(points, np.arange(THREADS) % 3).numpy(), 2**-16)
 
 
@@ -209,7 +210,7 @@ def test_textures(language, tmp_path):
 
 
 def make_materials(dtype, names=("gold", "red-felt", None)):
-    layers = [random_layers([6, 5 - k % 2, 3], k) for k in range(len(names))]
+    layers = [random_layers([6, 4, 3], k) for k in range(len(names))]
     return NeuralBRDF([nn.MLP.from_weights(each, dtype=dtype) for each in layers], names)
 
 

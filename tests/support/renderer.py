@@ -10,8 +10,6 @@ import struct
 import sys
 from pathlib import Path
 
-import numpy as np
-
 NAMES = "weights", "rows", "results"
 STORAGE_BUFFER, COMPUTE_STAGE, HOST_VISIBLE_AND_COHERENT = 7, 0x20, 6
 alive = []
@@ -95,6 +93,7 @@ def run_spirv(path, threads, contents):
 
 
 def run_slang(path, threads, contents):
+    import numpy as np
     import slangpy
 
     device = slangpy.Device(slangpy.DeviceType.vulkan, enable_hot_reload=False)
