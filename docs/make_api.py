@@ -10,17 +10,30 @@ import numpy as np
 
 from coopml.nn import Module
 
-MODULES = ["", ".nn", ".optim", ".random", ".storage", ".graphics", ".onnx", ".llm", ".dask"]
+MODULES = [
+    "",
+    ".nn",
+    ".optim",
+    ".random",
+    ".storage",
+    ".graphics",
+    ".onnx",
+    ".llm",
+    ".torch",
+    ".dask",
+]
 # Users get these from functions, so their constructors are no promise.
 NOT_CONSTRUCTED = {
     "Array",
     "BankGradients",
     "Device",
-    "Encoding",
     "Gradients",
     "Model",
     "NeuralTexture",
     "QuantizedLinear",
+    "coopml.nn.Encoding",
+    "coopml.torch.Module",
+    "coopml.torch.Wrapped",
 }
 OF_EVERY_MODULE = {"eval", "forward", "parameters", "to_device", "train", "training"}
 HEAD = """# API reference
@@ -77,7 +90,9 @@ def _members(module: str, cls: type) -> Iterator[Entry]:
 
 def _signature(value: Any) -> str:
     """Without annotations, which name private aliases."""
-    if not callable(value) or value.__name__ in NOT_CONSTRUCTED:
+    if not callable(value):
+        return ""
+    if {value.__name__, f"{getattr(value, '__module__', '')}.{value.__name__}"} & NOT_CONSTRUCTED:
         return ""
     if inspect.isclass(value) and issubclass(value, Exception):
         return ""

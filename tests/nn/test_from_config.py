@@ -1,6 +1,7 @@
 """tiny-cuda-nn's JSON configuration: what it maps to, and what is refused."""
 
 import copy
+import json
 import re
 
 import numpy as np
@@ -51,6 +52,30 @@ def test_files_as_editors_save_them(encoding, newline, tmp_path):
     path = tmp_path / "config.json"
     path.write_text("// Größe\n" + TEXT[1:], encoding, newline=newline)
     assert repr(nn.from_config(path, 2, 3)) == repr(nn.from_config(TEXT, 2, 3))
+
+
+def test_a_file_changes_its_parents_options(tmp_path):
+    (tmp_path / "base.json").write_text(TEXT, "utf-8")
+    slower = {"nested": {"nested": {"learning_rate": 1e-3, "beta2": None}}}
+    (tmp_path / "slow.json").write_text(json.dumps({"parent": "base.json", "optimizer": slower}))
+    (child := tmp_path / "more" / "child.json").parent.mkdir()
+    child.write_text('{"parent": "../slow.json", "encoding": {"otype": "OneBlob", "n_bins": 8}}')
+    trainer = nn.from_config(child, 2, 3)
+    assert (repr(trainer.net.encoding), trainer.net.widths) == (repr(nn.OneBlob(2, 8)), (16, 16, 3))
+    assert (trainer.optimizer.betas, trainer.optimizer.lr(20)) == ((0.9, 0.999), 5e-4)
+    child.write_text('{"parent": "child.json"}')
+    with pytest.raises(ValueError, match="its own parent"):
+        nn.from_config(child, 2, 3)
+
+
+def test_a_radiance_fields_density():
+    grid = {"otype": "HashGrid", "n_levels": 3, "log2_hashmap_size": 6}
+    config = {"loss": {"otype": "Huber"}, "encoding": grid, "rgb_network": {}, "envmap": {}}
+    with pytest.warns(UserWarning, match=r"leaves out .*\n  rgb_network: .*\n  envmap: "):
+        trainer = nn.from_config(config, 3, 16, finest_resolution=256)
+    assert trainer.net.encoding.resolutions == (15, 63, 255)
+    assert trainer.loss == "huber"
+    assert "huber_delta=0.1" in repr(trainer)
 
 
 def test_defaults():
@@ -129,6 +154,7 @@ FOUR = {"otype": "HashGrid", "n_dims_to_encode": 2, "n_levels": 1, "n_features_p
         (composite(FOUR, FOUR), 0),
         (composite(FOUR | {"n_features_per_level": 1}, FOUR, ONE), 7),
         (composite(ONE, composite(ONE, FOUR)), 6),
+        (composite(composite(FOUR, ONE), FOUR | {"n_features_per_level": 1}), 3),
     ],
 )
 def test_each_part_is_padded_up_to_the_next(config, ones):
@@ -233,6 +259,8 @@ def test_one_error_names_every_unsupported_option():
         ({"network": {"n_hidden_layers": 10**12}}, ValueError, "n_hidden_layers: .*at most 4095"),
         ("[]", ValueError, "JSON object"),
         ("missing.json", FileNotFoundError, "missing.json"),
+        ({"parent": "missing.json"}, FileNotFoundError, "missing.json"),
+        ({"parent": 3}, ValueError, "parent must be the name of a file"),
         (None, TypeError, "dict"),
         ({"loss": "L2"}, ValueError, "loss: expected an object"),
         ({"optimizer": {"beta1": 1}}, ValueError, "optimizer: betas"),

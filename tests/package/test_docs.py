@@ -62,6 +62,8 @@ def test_examples_run(page, name, tmp_path, monkeypatch):
     source = blocks(page, "python")
     if "import h5py" in source:
         stand_in_for_the_published_materials(monkeypatch)
+    if "import coopml.torch" in source:
+        pytest.importorskip("torch")
     if "llm.load(" in source:
         random_gguf("model.gguf")
     exec(compile(source, page, "exec"), {"__name__": name})

@@ -90,7 +90,9 @@ def test_no_modules_import_each_other_in_a_circle():
     }
     assert "coopml._kernel._program" in graph["coopml._kernel._kernel"]  # Inside a function.
     # These load on first use, and only type checkers see the import.
-    graph["coopml"] -= {"coopml.graphics", "coopml.llm", "coopml.onnx", "coopml.storage"}
+    graph["coopml"] -= {
+        f"coopml.{name}" for name in ("graphics", "llm", "onnx", "storage", "torch")
+    }
     assert circle_in(graph) is None
 
 

@@ -8,6 +8,7 @@ import pytest
 pytest.importorskip("onnx")
 pytest.importorskip("coopml.llm")
 pytest.importorskip("distributed")
+pytest.importorskip("torch")
 
 ROOT = Path(__file__).parents[2]
 reference = runpy.run_path(ROOT / "docs" / "make_api.py")

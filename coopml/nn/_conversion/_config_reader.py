@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,10 +24,17 @@ _MOST_DEPTH = 64
 
 
 class Section:
-    """One JSON object. It notes what is wrong, and at the end of its block what was not read."""
+    """One JSON object. It notes what is wrong, and at the end of its block what was not read.
 
-    def __init__(self, values: object, path: str, problems: list[str]) -> None:
-        self._path, self._problems = path, problems
+    The names of those unknown options go to `ignored`, or without that list count as problems.
+    """
+
+    tolerated: Container[str] = ()  # Known options, which need not be read.
+
+    def __init__(
+        self, values: object, path: str, problems: list[str], ignored: list[str] | None = None
+    ) -> None:
+        self._path, self._problems, self._ignored = path, problems, ignored
         if path.count(".") > _MOST_DEPTH:
             raise ValueError(f"from_config: the options are nested more than {_MOST_DEPTH} deep")
         self.unread = dict(values) if isinstance(values, Mapping) else {}
@@ -39,16 +46,21 @@ class Section:
 
     def __exit__(self, *_: object) -> None:
         for name in self.unread:
-            self.refuse(name, "unknown option")
+            if name in self.tolerated:
+                continue
+            if self._ignored is None:
+                self.refuse(name, "unknown option")
+            else:
+                self._ignored.append(self._path_of(name))
 
     def refuse(self, name: str, reason: str) -> None:
-        self._problems.append(f"{f'{self._path}.{name}'.strip('.')}: {reason}")
+        self._problems.append(f"{self._path_of(name)}: {reason}")
 
     def section(self, name: str) -> Section:
         return self.child(name, self.unread.pop(name, {}))
 
     def child(self, name: str, values: object) -> Section:
-        return Section(values, f"{self._path}.{name}", self._problems)
+        return Section(values, f"{self._path}.{name}", self._problems, self._ignored)
 
     def get(self, name: str, default: Any, least: int = 0, most: int = 2**63) -> Any:
         """A value of the default's type. Integers, which count things, have bounds."""
@@ -96,9 +108,37 @@ class Section:
             self.refuse("", str(error))
             return None
 
+    def _path_of(self, name: str) -> str:
+        return f"{self._path}.{name}".strip(".")
 
-def read_config(config: object) -> tuple[Mapping[str, Any], str | None]:
-    """The options, and the name of their file if they have one."""
+
+def listed(problems: Iterable[str]) -> str:
+    return "".join(f"\n  {problem}" for problem in problems)
+
+
+def read_config(config: object, depth: int = 0) -> tuple[Mapping[str, Any], str | None]:
+    """The options with those of their `parent`, and the name of their file if they have one."""
+    values, file = _read_one(config)
+    if "parent" not in values:
+        return values, file
+    own = dict(values)
+    if not isinstance(parent := own.pop("parent"), str | os.PathLike):
+        raise ValueError(f"from_config: parent must be the name of a file, not {parent!r}")
+    if depth == _MOST_DEPTH:
+        raise ValueError(f"from_config: {file} is its own parent, or has over {depth} above it")
+    inherited, _ = read_config(Path(file or "").parent / parent, depth + 1)
+    return _patched(inherited, own), file
+
+
+def _patched(values: Any, patch: Any) -> Any:
+    """A JSON merge patch (RFC 7386), in which null removes an option."""
+    if not isinstance(patch, Mapping) or not isinstance(values, Mapping):
+        return patch
+    merged = {**values, **{name: _patched(values.get(name), x) for name, x in patch.items()}}
+    return {name: x for name, x in merged.items() if x is not None}
+
+
+def _read_one(config: object) -> tuple[Mapping[str, Any], str | None]:
     import json
 
     if isinstance(config, Mapping):
