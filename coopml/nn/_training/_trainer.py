@@ -593,11 +593,9 @@ def _check_loss(loss: object, net: Module) -> None:
 
 def _is_true(result: Any) -> bool:
     """Only a boolean counts, so that a lambda which draws a picture does not stop `fit`."""
-    return result is True or (
-        isinstance(result, np.bool | Array)
-        and (result.dtype, result.size) == (bool, 1)
-        and bool(result)
-    )
+    if isinstance(result, Array):
+        return result.dtype == np.bool and result.size == 1 and bool(result)
+    return isinstance(result, bool | np.bool) and bool(result)
 
 
 def _first_device(grads: Any) -> Device | None:
