@@ -27,6 +27,7 @@ GRID = {
 }
 SMOOTH = GRID | {"interpolation": "Smoothstep"}
 MLP = {"otype": "FullyFusedMLP", "n_neurons": 16, "n_hidden_layers": 1}
+SOFT = MLP | {"activation": "Softplus"}
 IDENTITY = {"otype": "Identity"}
 HARMONICS = {"otype": "SphericalHarmonics", "degree": 3}
 # A few roundings to float16, each by up to 2**-11.
@@ -79,7 +80,7 @@ def gradient(function, params, step):
     ("dims", "config"),
     [
         (3, GRID),
-        pytest.param(11, MIXED, marks=long),
+        pytest.param(11, MIXED, marks=slow),
         pytest.param(3, GRID | {"otype": "DenseGrid", "interpolation": "Nearest"}, marks=slow),
         pytest.param(3, SMOOTH | {"otype": "TiledGrid"}, marks=slow),
         pytest.param(4, GRID | {"n_levels": 6, "n_features_per_level": 1}, marks=slow),
@@ -107,9 +108,7 @@ def test_an_encoding_gives_tcnns_features(dims, config):
     [
         (3, GRID, MLP),
         pytest.param(11, MIXED, MLP, marks=long),
-        pytest.param(
-            3, None, MLP | {"activation": "Softplus", "output_activation": "Squareplus"}, marks=long
-        ),
+        pytest.param(3, None, SOFT | {"output_activation": "Squareplus"}, marks=long),
         pytest.param(3, HARMONICS, MLP | {"n_hidden_layers": 0}, marks=slow),
         pytest.param(32, None, {"n_neurons": 256, "n_hidden_layers": 2}, marks=slow),
         *(
@@ -183,22 +182,26 @@ def test_mistakes_are_named():
 
 
 @pytest.mark.parametrize(
-    "network", [pytest.param(True, marks=long), pytest.param(False, marks=slow)]
+    ("encoding", "network"),
+    [
+        pytest.param(IDENTITY, SOFT, marks=long),
+        pytest.param(SMOOTH, SOFT, marks=slow),
+        pytest.param(SMOOTH, None, marks=slow),
+    ],
 )
-def test_first_and_second_derivatives(network):
+def test_first_and_second_derivatives(encoding, network):
     """An eikonal loss, whose gradient needs every second derivative that tiny-cuda-nn has."""
-    config = MLP | {"activation": "Softplus"}
     if network:
-        model, bound = tcnn.NetworkWithInputEncoding(3, 1, SMOOTH, config), 2 * HALF
+        model, bound = tcnn.NetworkWithInputEncoding(3, 1, encoding, network), 2 * HALF
     else:
-        model, bound = tcnn.Encoding(3, SMOOTH, dtype=torch.float32), 1e-4
+        model, bound = tcnn.Encoding(3, encoding, dtype=torch.float32), 1e-4
     x, params = points(3).requires_grad_(), loaded(model)
     at = x.detach().double().numpy()
 
     def field(x, params):
         if network:
-            return reference.network(SMOOTH, config, 1, x, params)[:, 0] ** 2
-        return (reference.encoding(SMOOTH, x, params) ** 2).sum(1)
+            return reference.network(encoding, network, 1, x, params)[:, 0] ** 2
+        return (reference.encoding(encoding, x, params) ** 2).sum(1)
 
     def eikonal(x, params):
         normals = derivatives(lambda x: field(x, params), x, 1e-5)

@@ -58,7 +58,7 @@ def test_weights_are_copied_in_and_out():
         wrap(torch.nn.Linear(1, 1))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_nested_results_and_three_orders():
     model, x = wrap(Scaled()), normal(5, 3).requires_grad_()
     result = model(x, power=4)
