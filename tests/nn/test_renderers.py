@@ -31,6 +31,9 @@ GLSLANG = shutil.which("glslang") or shutil.which(
 needs_glslang = pytest.mark.skipif(not GLSLANG, reason="needs glslang's program")
 needs_slang = pytest.mark.skipif(not find_spec("slangpy"), reason="needs slangpy")
 long = pytest.mark.long
+GLSL = pytest.param("glsl", marks=[long, needs_glslang])
+HLSL = pytest.param("hlsl", marks=[long, needs_slang])
+in_both_languages = pytest.mark.parametrize("language", [GLSL, HLSL])
 
 # The calls are the same text in both languages.
 MAIN = {
@@ -47,16 +50,6 @@ MAIN = {
         [shader("compute")] [numthreads(64, 1, 1)]
         void main(uint3 thread : SV_DispatchThreadID) { uint i = thread.x;""",
 }
-
-
-@pytest.fixture(
-    params=[
-        pytest.param("glsl", marks=[long, needs_glslang]),
-        pytest.param("hlsl", marks=[long, needs_slang]),
-    ]
-)
-def language(request):
-    return request.param
 
 
 def export(thing, language, *arguments, **options):
@@ -130,6 +123,7 @@ def encodings():
     }
 
 
+@in_both_languages
 def test_encodings(language, tmp_path):
     cases, made = {}, encodings()
     for name, encoding in made.items():
@@ -143,6 +137,10 @@ def test_encodings(language, tmp_path):
         assert_within(y, expected, 2**-16 * (1 + np.abs(expected)), name)
 
 
+# In GLSL, the materials run a bank too, and test_to_glsl.py runs the activations.
+@pytest.mark.parametrize(
+    "language", [pytest.param("glsl", marks=[pytest.mark.slow, needs_glslang]), HLSL]
+)
 def test_networks_and_banks(language, tmp_path):
     hidden = [name for name in ACTIVATIONS if name != "softmax"]
     shapes = [(random_layers([3, 2], k, k % 2), None, name) for k, name in enumerate(hidden)]
@@ -184,6 +182,7 @@ def make_texture(height=13, width=22, **options):
         return NeuralTexture.compress(maps, **options)
 
 
+@in_both_languages
 def test_textures(language, tmp_path):
     large, tiny = make_texture(bpp=6), make_texture(2, 1, bpp=0.1)
     x = np.random.default_rng(1).uniform([-1, -1, -1], [2, 2, 5], (THREADS, 3)).astype(np.float32)
@@ -214,6 +213,7 @@ def make_materials(dtype, names=("gold", "red-felt", None)):
     return NeuralBRDF([nn.MLP.from_weights(each, dtype=dtype) for each in layers], names)
 
 
+@in_both_languages
 def test_materials(language, tmp_path):
     materials, ids = make_materials(cm.float32), np.arange(THREADS) % 3
     wi, wo = normal((2, THREADS, 3)) + np.float32([0, 0, 1.5])

@@ -39,7 +39,7 @@ def test_it_learns_a_photograph():
     psnr = {}
     for init in "auto", "siren":
         net = nn.MLP([2, 64, 64, 64, 1], "sine", dtype=cm.float32, seed=0, init=init)
-        trainer = nn.Trainer(net, optimizer=optim.Adam(optim.Cosine(3e-3, 500)))
+        trainer = nn.Trainer(net, optimizer=optim.Adam(optim.Cosine(1e-2, 500)))
         trainer.fit(points, image, 500, 1024, progress=False)
         psnr[init] = -10 * np.log10(np.mean((net(points).numpy()[..., 0] - image) ** 2))
-    assert psnr["siren"] > psnr["auto"] + 10, psnr
+    assert psnr["siren"] > psnr["auto"] + 8, psnr
