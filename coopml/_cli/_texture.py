@@ -144,14 +144,18 @@ def _export(arguments: argparse.Namespace) -> None:
     else:
         export = texture.to_hlsl(arguments.name, **options)
     data = shader.with_suffix(".bin")
+    # The languages share their data, so an earlier export may have written it.
+    is_current = data.is_file() and data.read_bytes() == export.weights
     for path in shader, data:
         check_output(str(path), [Path(arguments.file)], "inputs")
-        if os.path.lexists(path) and not arguments.force:
+        if os.path.lexists(path) and not (arguments.force or (path == data and is_current)):
             raise ValueError(f"{path} exists; choose another name, or pass --force")
-    # Neither is replaced until both are written.
+    # Neither is replaced until both are on the disk.
     with replacing(shader) as source, replacing(data) as weights:
-        source.write(export.source.encode())
-        weights.write(export.weights)
+        for file, content in (source, export.source.encode()), (weights, export.weights):
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
     print(shader, data, sep="\n")
 
 

@@ -46,6 +46,10 @@ class Layout(NamedTuple):
             parts[layers - 1] = parts[layers - 1][: self.outputs]
         for k, (before, after) in enumerate(zip([1, *self.gains], self.gains, strict=False)):
             parts[k] = parts[k] * (after / before)
+        grids = (part for part, _ in self.encoding.parts if hasattr(part, "table"))
+        for k, grid in enumerate(grids, layers):
+            if isinstance(grid, nn.TiledGrid):
+                parts[k] = _tiles(grid, parts[k])
         return parts
 
     def result(self, y: torch.Tensor, jit_fusion: bool) -> torch.Tensor:
@@ -64,6 +68,14 @@ class Layout(NamedTuple):
             return None if self.gains[-1] == 1 else "the output activation is f(10 x) / 10"
         is_padded = any(padding for _, padding in self.encoding.parts)
         return "there is padding between the parts" if is_padded else None
+
+
+def _tiles(grid: nn.TiledGrid, table: torch.Tensor) -> torch.Tensor:
+    """tiny-cuda-nn reads only the first entry of a level with 2**32 vertices or more."""
+    indexed = sum((cells + 1) ** grid.dims < 2**32 for cells in grid.resolutions)
+    levels = table.unflatten(0, (len(grid.resolutions), -1))
+    coarse, fine = levels[:indexed], levels[indexed:]
+    return torch.cat([coarse, fine[:, :1].expand_as(fine)]).flatten(0, 1)
 
 
 def read_layout(

@@ -27,12 +27,12 @@ class Wrapped(torch.nn.Module):
             holder = self
             for step in path:
                 if step not in holder._modules:
-                    holder.add_module(step, torch.nn.Module())
+                    holder.add_module(_checked(holder, step, name), torch.nn.Module())
                 holder = holder._modules[step]
             values = to_tensor(array, torch.get_default_device())
             # An optimiser's small steps would be lost in 16 bits.
             values = values.to(torch.promote_types(values.dtype, torch.float32))
-            holder.register_parameter(last, torch.nn.Parameter(values))
+            holder.register_parameter(_checked(holder, last, name), torch.nn.Parameter(values))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the Module, with tensors in place of Arrays. Results go to the input's device."""
@@ -59,6 +59,15 @@ class Wrapped(torch.nn.Module):
 
     def _weights(self) -> list[torch.Tensor]:
         return [attrgetter(name)(self) for name in self._names]
+
+
+def _checked(holder: torch.nn.Module, attribute: str, parameter: str) -> str:
+    if hasattr(holder, attribute):
+        raise ValueError(
+            f"wrap cannot name a parameter {parameter!r}, since PyTorch's module has a "
+            f"{attribute!r} of its own; rename that attribute"
+        )
+    return attribute
 
 
 def wrap(module: nn.Module) -> Wrapped:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -228,6 +229,14 @@ def test_export_writes_a_shader_and_its_data(folder, tmp_path, no_training, caps
         assert texture("export", file, "-o", tmp_path / f"out.{suffix}", *options) == 0
         source, weights = method("wall", filter="linear", address="clamp", binding=3)
         assert ((tmp_path / f"out.{suffix}").read_text(), data.read_bytes()) == (source, weights)
+
+    assert texture("export", file, "-o", tmp_path / "out.hlsl") == 0  # The data is the same.
+    (tmp_path / "out.hlsl").unlink()
+    data.write_bytes(b"old")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", Mock(side_effect=[None, OSError("the disk is full")]))
+        assert texture("export", file, "-o", tmp_path / "out.hlsl", "-f") == 1
+    assert data.read_bytes() == b"old"
 
     before = {*tmp_path.iterdir()}
     for output, *more, text in [

@@ -160,12 +160,21 @@ def test_any_batch_and_any_write_to_the_parameters():
     assert all(torch.equal(each(x), y) for each in copies)
 
 
+def test_a_tiled_level_too_fine_to_index_has_one_entry():
+    config = {"otype": "TiledGrid", "n_levels": 2, "base_resolution": 2, "per_level_scale": 1024}
+    model = tcnn.Encoding(3, config)
+    model.params.data = torch.arange(32.0)
+    assert model.unwrap().table().ravel().tolist() == [*range(16), *[16, 17] * 8]
+
+
 def test_mistakes_are_named():
     with pytest.raises(ValueError, match=r"encoding\.hash: 'Rng'.*\n.*network\.activation: 'Elu'"):
         tcnn.NetworkWithInputEncoding(3, 1, GRID | {"hash": "Rng"}, {"activation": "Elu"})
     with pytest.warns(UserWarning, match=r"ignores .*\n  network\.n_layers$") as caught:
         model = tcnn.Network(3, 1, MLP | {"n_layers": 2})
     assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match=r"ignores .*\n  encoding\.n_levels$"):
+        tcnn.Encoding(2, {"n_levels": 2})
     with pytest.raises(ValueError, match=r"shape \(\.\.\., 3\), not .* \(37, 2\)"):
         model(points(2))
     with pytest.raises(TypeError, match="takes a tensor, not ndarray"):

@@ -138,3 +138,10 @@ def test_every_kind_of_layer_has_coopmls_gradients(make, inputs):
     expected = cm.grad(lambda layer: cm.square(layer(*arrays).astype(cm.float32)).sum())(layer)
     found = [model.get_parameter(name).grad for name in expected]
     assert_close(found, [torch.from_numpy(x.numpy()) for x in expected.values()], 2e-3)
+
+
+def test_a_name_that_pytorch_keeps_is_refused():
+    module = Scaled()
+    module.type = nn.Linear(2, 1)
+    with pytest.raises(ValueError, match=r"'type\.weight'.* rename"):
+        wrap(module)

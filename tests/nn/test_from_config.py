@@ -78,6 +78,21 @@ def test_a_radiance_fields_density():
     assert "huber_delta=0.1" in repr(trainer)
 
 
+def test_only_inherited_options_of_other_encodings_are_ignored(tmp_path):
+    (parent := tmp_path / "base.json").write_text(TEXT, "utf-8")
+    for config in {}, {"parent": parent}:
+        with pytest.raises(ValueError, match=r":\n  encoding\.n_levels: unknown option$"):
+            nn.from_config(config | {"encoding": {"otype": "Frequency", "n_levels": 4}}, 2, 3)
+
+
+def test_the_finest_resolution_reaches_a_nested_grid():
+    grid = {"otype": "HashGrid", "n_levels": 2, "n_features_per_level": 8, "log2_hashmap_size": 6}
+    config = {"encoding": {"otype": "Composite", "nested": [grid]}}
+    assert nn.from_config(config, 2, 3, finest_resolution=64).net.encoding.resolutions == (15, 63)
+    with pytest.raises(ValueError, match=r"16 is above finest_resolution, 8$"):
+        nn.from_config(config, 2, 3, finest_resolution=8)
+
+
 def test_defaults():
     net = nn.MLP([32, *[128] * 5, 3], bias=False, encoding=nn.OneBlob(2, 16))
     expected = nn.Trainer(net, "relative_l2", optim.Adam(weight_decay=1e-8, table_weight_decay=0))

@@ -172,6 +172,40 @@ def test_networks_and_banks(language, tmp_path):
     assert_within(results["offset"], encoded(points, np.arange(THREADS) % 3).numpy(), 2**-16)
 
 
+NAMES = """
+struct Inner { float gain, input, point; uint table[2]; };
+struct Outer { Inner inner; float x; };
+const float words = 3.0, ENTRY = 4.0;
+float first(float a[2]) { return a[0]; }
+void f(float offset, float input, out float y[7]) {
+    int BASE = 8, WEIGHTS = 1, own_BASE = 12;
+    float own_gain = 5.0, out = 6.0, point = 7.0, point_ = 8.0, built0 = 9.0;
+    Outer s = Outer(Inner(offset, input, point, uint[](1u, 2u)), x);
+    y[0] = float(table[WEIGHTS] + s.inner.table[1]) + float(BASE + own_BASE);
+    y[1] = s.inner.gain * gain + s.inner.input + s.inner.point + s.x;
+    y[2] = own_gain + out + point_ + words + ENTRY + first(float[](built0, 0.0));
+    y[3] = sign(offset) / 2 + (sign(vec2(input, 0)) / 4).x + sign(-3) / 2;
+    y[4] = dot(ivec2(1, 2), ivec2(1, 3)) / 2;
+    y[5] = round(2.25) / 4;
+    y[6] = floor(7) / 2 + pow(2, 2) / 8 + step(1, 2) / 2 + sqrt(9) / 2;
+}"""
+
+
+@in_both_languages
+def test_a_users_function_keeps_its_meaning(language, tmp_path):
+    arguments = {"gain": 2.0, "x": 0.5, "table": np.arange(10, 30, dtype=np.uint32)}
+    own = nn.export_shader(cm.KernelFunction("f", NAMES, arguments=arguments), "own", language)
+    x, waves = normal((THREADS, 2)), nn.TriangleWave(2, 2)
+    cases = {
+        "own": (own, x, 7, "own(x[0], x[1], y);"),
+        "bare": (nn.export_shader(waves, "bare", language), x, 4, "bare(x, y);"),
+    }
+    results = render(language, tmp_path, cases)
+    columns = 33, x @ [2, 1] + 7.5, 35, np.sign(x) @ [0.5, 0.25], 3.5, 0.5, 6
+    assert_within(results["own"], np.column_stack(np.broadcast_arrays(*columns)), 2**-16)
+    assert_within(results["bare"], encoding_reference.encode(waves, x), 2**-16)
+
+
 def make_texture(height=13, width=22, **options):
     rng = np.random.default_rng(0)
     sky = rng.random((height, width), np.float32) - 0.25
@@ -279,6 +313,25 @@ cm.nn.MLP([2, 2], encoding=cm.nn.HashGrid(2, 1)).to_hlsl()"""
     run_script(script, COOPML_DEVICE="no such device")
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "v = (v = 5.0) * g(float[](v, v));",
+        "v = bump(v) + g(float[](v, v));",
+        "v = v + g(float[](v++, v));",
+        "v = v > 0 ? g(float[](bump(v), v)) : 0;",
+        "float a = 1.0, b = g(float[](a, a));",
+        "for (; g(float[](v, v)) < 9;) v++;",
+    ],
+)
+def test_a_constructor_is_not_moved_past_a_side_effect(statement):
+    source = f"""float g(float a[2]) {{ return a[0]; }}
+        float bump(inout float v) {{ return ++v; }}
+        void f(float v) {{ {statement} }}"""
+    with pytest.raises(ValueError, match="a variable"):
+        nn.export_shader(cm.KernelFunction("f", source), "name", "hlsl")
+
+
 @pytest.mark.parametrize("name", ["float3", "linear", "texture", "point", "static", "a;b"])
 def test_hlsls_keywords_are_refused(name):
     with pytest.raises(ValueError, match="cannot name a function in HLSL"):
@@ -293,7 +346,8 @@ def test_hlsls_keywords_are_refused(name):
         ("void f() {}", {"arguments": {"a": np.ones(2)}}, TypeError, "array of uint32"),
         ("void f() {}", {"arguments": {"a": 1e40}}, ValueError, "finite"),
         ("void f() {}", {"arguments": {"a; b": 1}}, ValueError, "cannot name"),
-        ("void f() {}", {"networks": {"a": nn.Ones(1)}}, TypeError, "not Ones"),
+        ("void f() {}", {"networks": {"a": nn.Dropout(0.5)}}, TypeError, "not Dropout"),
+        ("void f() { int a[2]; }", {"arguments": {"a": np.uint32([1])}}, ValueError, "hides"),
         ("int f(int k) { if (k > 0) return int[](k++, 2)[k]; }", {}, ValueError, "a variable"),
     ],
 )

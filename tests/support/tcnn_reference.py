@@ -57,7 +57,7 @@ def grid(config, x, params):
             if config["otype"] == "HashGrid" and size < resolution**dims:
                 index = np.bitwise_xor.reduce(vertex * PRIMES[:dims], 1)
             else:
-                index = vertex @ resolution ** np.arange(dims)
+                index = vertex @ resolution ** np.arange(dims) * (resolution**dims < 2**32)
             weight = np.where(corner, t, 1 - t).prod(1, keepdims=True)
             result = result + weight * table[index % 2**32 % size]
         levels.append(result)

@@ -129,7 +129,7 @@ def read_encoding(
 ) -> Padded | None:
     """None if the section has noted a problem. `finest` is a grid's last resolution by default."""
     with section:
-        section.tolerated = _ENCODING_OPTIONS
+        section.tolerated = section.inherited & _ENCODING_OPTIONS
         if section.get("n_dims_to_encode", dims) != dims:
             section.refuse("n_dims_to_encode", f"it differs from n_input_dims, {dims}")
         otype = section.otype(_ENCODINGS, "OneBlob")
@@ -143,7 +143,7 @@ def read_encoding(
                 section.refuse("", f"SphericalHarmonics takes 3 inputs, not {dims}")
             part = section.build(SphericalHarmonics, section.get("degree", 4), unit_cube=True)
         else:
-            return _composite(section, dims, rng) if otype else None
+            return _composite(section, dims, rng, finest) if otype else None
         return None if part is None else Padded([(part, 0)])
 
 
@@ -162,6 +162,9 @@ def _grid(
         if spare:
             section.refuse(totals[0], "it must be a multiple of n_features_per_level")
     base = section.get("base_resolution", 16, 1)
+    if finest and finest < base and "per_level_scale" not in section.unread:
+        section.refuse("base_resolution", f"{base} is above finest_resolution, {finest}")
+        finest = base
     finest = finest or (256 if cls is DenseGrid else None)
     scale = (finest / base) ** (1 / (levels - 1)) if finest and levels > 1 else 2.0
     log2_size = section.get("log2_hashmap_size", 19)
@@ -181,7 +184,9 @@ def _grid(
     return None if grid is None else Padded([(grid, 0)], alignment=features)
 
 
-def _composite(section: Section, dims: int, rng: np.random.Generator) -> Padded | None:
+def _composite(
+    section: Section, dims: int, rng: np.random.Generator, finest: int | None
+) -> Padded | None:
     section.only({"reduction": "Concatenation"})
     nested = section.unread.pop("nested", None)
     if not isinstance(nested, list | tuple):
@@ -204,6 +209,6 @@ def _composite(section: Section, dims: int, rng: np.random.Generator) -> Padded 
         child.only({"dims_to_encode_begin": start})
         start += size
         if size:
-            part = read_encoding(child, size, rng)
+            part = read_encoding(child, size, rng, finest)
             whole = whole and part and whole.then(part)
     return whole if whole and whole.parts else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +23,12 @@ _STRING = r'("(?:\\.|[^"\\])*+"?)'
 _MOST_DEPTH = 64
 
 
+class _Merged(dict[str, Any]):
+    """An object of a configuration, after its parent's."""
+
+    inherited: Set[str]  # The options that only the parent gives.
+
+
 class Section:
     """One JSON object. It notes what is wrong, and at the end of its block what was not read.
 
@@ -37,6 +43,7 @@ class Section:
         self._path, self._problems, self._ignored = path, problems, ignored
         if path.count(".") > _MOST_DEPTH:
             raise ValueError(f"from_config: the options are nested more than {_MOST_DEPTH} deep")
+        self.inherited = values.inherited if isinstance(values, _Merged) else frozenset()
         self.unread = dict(values) if isinstance(values, Mapping) else {}
         if not isinstance(values, Mapping):
             self.refuse("", f"expected an object, not {values!r}")
@@ -135,7 +142,9 @@ def _patched(values: Any, patch: Any) -> Any:
     if not isinstance(patch, Mapping) or not isinstance(values, Mapping):
         return patch
     merged = {**values, **{name: _patched(values.get(name), x) for name, x in patch.items()}}
-    return {name: x for name, x in merged.items() if x is not None}
+    result = _Merged({name: x for name, x in merged.items() if x is not None})
+    result.inherited = values.keys() - patch.keys()
+    return result
 
 
 def _read_one(config: object) -> tuple[Mapping[str, Any], str | None]:

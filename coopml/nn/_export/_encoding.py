@@ -41,7 +41,7 @@ def add_encoding(shader: Shader, encoding: Encoding, function: str) -> None:
     replaced = {name for each in ours for name in each.names} | {*_MACROS}
     types = [each for each in _runtime("encodings") if not replaced.intersection(each.names)]
     everything = [*types, *ours, *_runtime("fixed"), *_runtime("grid"), *parse(entry)]
-    shader.add(used_by(["entry"], everything), function, entry=function, **_MACROS)
+    shader.add(used_by(["entry"], everything), function, {"entry": function, **_MACROS})
     shader.summary.append(f"after {encoding!r}")
 
 

@@ -36,7 +36,7 @@ def export_shader(
     set: int = 0,
     binding: int = 0,
 ) -> Export:
-    """A network, a bank or a KernelFunction, as the function `name` for a shader of your own.
+    """A network, bank, encoding or KernelFunction, as the function `name` for your own shader.
 
     `to_glsl` and `to_hlsl` are made of this, and describe the options.
     """

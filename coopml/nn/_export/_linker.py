@@ -1,11 +1,25 @@
 """Taking what is used from a GLSL text, under names that clash with no one else's."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from itertools import chain, count
 from typing import Literal, NamedTuple
 
+# The words that GLSL keeps besides its types and statements. HLSL keeps most of them too.
+KEYWORDS = re.compile(
+    r"(in)?out|in|const|uniform|buffer|shared|attribute|varying|coherent|volatile|restrict|layout"
+    r"|(read|write)only|centroid|flat|smooth|noperspective|patch|sample|invariant|precise|discard"
+    r"|subroutine|(low|medium|high|super)p|precision|common|partition|active|asm|class|union|enum"
+    r"|typedef|template|this|resource|goto|(no)?inline|public|static|extern(al)?|interface|long"
+    r"|short|half|fixed|unsigned|(in|out)put|filter|sizeof|cast|namespace|using|atomic_uint|main"
+    r"|[iu]?(sampler|image|texture|subpassInput)(\d\w+|Cube\w*|Buffer)|sampler|[hf]vec[234]"
+)
 # Neither a member nor the end of a number.
 WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+# Members too, but not the qualifiers, which a Kernel also takes as names.
+_NAME = re.compile(r"\b(?!(?:in|out|inout|const|precise)\s+[A-Za-z_])[A-Za-z_]\w*")
+_STRUCT = re.compile(r"\bstruct\b[^{};]*\{[^{}]*\}")
+_DECLARATOR = re.compile(r"\w+\s*(\[[^]]*\]\s*)*[,;]")
 _COMMENT = re.compile(r" *//.*|/\*[\s\S]*?\*/")
 _BOUNDARY = re.compile(r"^ *#(?:.*\\\n)*.*|[{};]", re.M)
 _FUNCTION = re.compile(r"(?:precise )?(?P<result>\w+)\s+(?P<name>\w+)\s*\((?P<parameters>[^)]*)\)")
@@ -22,7 +36,8 @@ class Declaration(NamedTuple):
         """A function's result type and its parameters."""
         found = _FUNCTION.match(self.text)
         assert found is not None
-        return found["result"], split_arguments(" ".join(found["parameters"].split()))
+        parameters = split_arguments(" ".join(found["parameters"].split()))
+        return found["result"], [each for each in parameters if each != "void"]
 
 
 def parse(source: str) -> list[Declaration]:
@@ -74,8 +89,23 @@ def prefixed(
     ]
 
 
-def renamed(text: str, names: Mapping[str, str]) -> str:
-    return WORD.sub(lambda word: names.get(word[0], word[0]), text)
+def words(text: str) -> Iterator[tuple[re.Match[str], bool]]:
+    """Each name, and whether it is a member's."""
+    structs = (struct.span() for struct in _STRUCT.finditer(text))
+    declared = {member.start() for span in structs for member in _DECLARATOR.finditer(text, *span)}
+    for word in _NAME.finditer(text):
+        yield word, word.start() in declared or text.endswith(".", 0, word.start())
+
+
+def renamed(text: str, names: Mapping[str, str], members: Mapping[str, str] = {}) -> str:
+    new = ((members if is_member else names).get(x[0], x[0]) for x, is_member in words(text))
+    return _NAME.sub(lambda _: next(new), text)
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """The name, with a number after it if it is taken."""
+    numbered = (f"{name.rstrip('_')}_{number}" for number in count(1))
+    return next(each for each in chain([name], numbered) if each not in taken)
 
 
 def joined(declarations: list[Declaration]) -> str:

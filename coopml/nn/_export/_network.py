@@ -42,8 +42,10 @@ def add_network(shader: Shader, net: Any, prefix: str, function: str) -> None:
             shader.matrices = matrices
 
     sizes = {"inputs": net.in_features, "outputs": net.out_features, "width": widths[0]}
+    names = {"entry": function}
     if encoding is not None:
-        add_encoding(shader, encoding, f"{prefix}_encode")
+        names["encode"] = shader.claim(f"{prefix}_encode")
+        add_encoding(shader, encoding, names["encode"])
     sizes["features"] = _piece(
         "plain features" if encoding is None else "encoded features", **sizes
     )
@@ -55,7 +57,7 @@ def add_network(shader: Shader, net: Any, prefix: str, function: str) -> None:
         cases = "".join(_piece("bank's case", family=family) for family in range(len(starts)))
         place = shader.store(directory) // 4
         text += _piece("bank", **sizes, count=len(shape_of), directory=place, cases=cases)
-    shader.add(used_by(["entry"], parse(text)), prefix, entry=function, encode=f"{prefix}_encode")
+    shader.add(used_by(["entry"], parse(text)), prefix, names)
 
 
 def _pack(

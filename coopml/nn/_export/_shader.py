@@ -2,16 +2,19 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from importlib import resources
 from string import Template
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from ._linker import Declaration, prefixed
+from ._linker import Declaration, prefixed, unused
 
 # Cooperative vectors ask for it, in bytes.
 ALIGNMENT = 64
+# What frame.glsl and the entries declare, after the export's name.
+_FRAME = "BASE", "WEIGHTS", "ENTRY", "Buffer", "words", "LAYOUT", "OFFSETS", "OPTIMAL_OFFSETS"
 
 
 class Matrix(NamedTuple):
@@ -37,6 +40,12 @@ class Shader:
         self.summary: list[str] = []
         self.widest = 0
         self.matrices: tuple[Matrix, ...] = ()  # those that a renderer may convert
+        self._taken = {f"{name}_{each}" for each in _FRAME}
+
+    def claim(self, name: str, *avoided: str) -> str:
+        """This name or a like one, which nothing else in the export has or will get."""
+        self._taken.add(name := unused(name, self._taken.union(avoided)))
+        return name
 
     def store(self, values: NDArray[Any]) -> int:
         """Appends them to the buffer, and gives their offset in bytes."""
@@ -47,9 +56,11 @@ class Shader:
         self.data += bytes(-len(self.data) % ALIGNMENT)
         return start
 
-    def add(self, declarations: list[Declaration], prefix: str, **others: str) -> None:
+    def add(self, declarations: list[Declaration], prefix: str, others: Mapping[str, str]) -> None:
         shared = {"WEIGHTS": f"{self.name}_WEIGHTS", "BASE": f"{self.name}_BASE"}
-        self.declarations += prefixed(declarations, prefix, shared | others)
+        names = dict.fromkeys(name for each in declarations for name in each.names)
+        own = {name: self.claim(f"{prefix}_{name}") for name in names if name not in others}
+        self.declarations += prefixed(declarations, prefix, {**own, **shared, **others})
 
 
 def piece(file: str, title: str, /, **values: object) -> str:

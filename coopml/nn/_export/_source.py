@@ -6,19 +6,11 @@ from functools import partial
 from ..._kernel._text import is_reserved
 from . import _hlsl
 from ._function import add_function
-from ._linker import WORD, joined
+from ._linker import KEYWORDS, WORD, joined, renamed, unused
 from ._shader import Matrix, Shader, piece
 
-# The words that GLSL keeps besides its types and statements. HLSL keeps most of them too.
-_TAKEN = re.compile(
-    r"(in)?out|in|const|uniform|buffer|shared|attribute|varying|coherent|volatile|restrict|layout"
-    r"|(read|write)only|centroid|flat|smooth|noperspective|patch|sample|invariant|precise|discard"
-    r"|subroutine|(low|medium|high|super)p|precision|common|partition|active|asm|class|union|enum"
-    r"|typedef|template|this|resource|goto|(no)?inline|public|static|extern(al)?|interface|long"
-    r"|short|half|fixed|unsigned|(in|out)put|filter|sizeof|cast|namespace|using|atomic_uint|main"
-    r"|[iu]?(sampler|image|texture|subpassInput)(\d\w+|Cube\w*|Buffer)|sampler|[hf]vec[234]"
-    r"|GL(_\w*)?|gl|\w*_(_\w*)?"
-)
+# With these, the names that start alike would be reserved ones.
+_BAD_PREFIX = re.compile(r"GL(_\w*)?|gl|\w*_(_\w*)?")
 # In GLSL these need an extension. Drivers unroll short loops of a known length by themselves.
 _ATTRIBUTE = re.compile(r"\[\[\w+\]\] ?")
 _piece = partial(piece, "frame.glsl")
@@ -28,7 +20,7 @@ def build(
     function: object, name: str, language: str, cooperative: bool, descriptor: dict[str, int]
 ) -> tuple[str, Shader]:
     is_hlsl = language == "hlsl"
-    is_taken = is_reserved(name) or _TAKEN.fullmatch(name)
+    is_taken = is_reserved(name) or KEYWORDS.fullmatch(name) or _BAD_PREFIX.fullmatch(name)
     if (
         not (name.isascii() and name.isidentifier())
         or is_taken
@@ -39,11 +31,14 @@ def build(
     add_function(shader, function, name, entry)
     declarations = [x._replace(text=_ATTRIBUTE.sub("", x.text)) for x in shader.declarations]
     if is_hlsl:
-        declarations = _hlsl.translate(declarations, name)
+        declarations = _hlsl.translate(declarations, shader.claim(f"{name}_glsl"))
 
     # Only here does the user's name stand alone, so that nothing above can mistake it.
     signatures, entries = [], ""
-    for result, parameters in (each.signature() for each in declarations if entry in each.names):
+    for result, own in (each.signature() for each in declarations if entry in each.names):
+        taken = WORD.findall(" ".join(own))
+        new = {"offset": unused("offset", taken), entry: unused("value", taken)}
+        parameters = [renamed(each, new) for each in own]
         arguments = ", ".join(WORD.findall(each.split("[")[0])[-1] for each in parameters)
         call = f"{'return ' * (result != 'void')}{entry}({arguments});"
         for first, base in ([], "0u"), (["uint offset"], "offset"):
