@@ -145,6 +145,7 @@ def test_a_missing_extra_is_named(chat, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.long
 def test_ctrl_c_stops_a_reply_and_keeps_the_conversation(file):
     pexpect = pytest.importorskip("pexpect")
     terminal = pexpect.spawn(

@@ -100,7 +100,7 @@ def test_a_split_gguf_file_of_mixed_formats_opens_by_any_part(tmp_path):
         llm.load(tmp_path)
 
 
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("bits", [4, pytest.param(8, marks=pytest.mark.slow)])
 def test_bits_rounds_float_weights(bits, tmp_path):
     reference = reference_model("smollm2", hidden_size=256, intermediate_size=256, head_dim=64)
     size = (saved(reference, tmp_path) / "model.safetensors").stat().st_size
