@@ -12,6 +12,7 @@ from ._works._attention import Attention
 from ._works._bank import Bank, BankTraining
 from ._works._differentiated import Eikonal, Transformer
 from ._works._formula import Formula
+from ._works._grid import Grid
 from ._works._language import Generation, LanguageWork, Start
 from ._works._matmul import Linear, Matmul
 from ._works._models import Bert, Decoding, ResNet
@@ -19,7 +20,7 @@ from ._works._quantized import StreamedWeights
 from ._works._radiance import RadianceFrame
 from ._works._random_llama import Llama
 from ._works._texture import Compression, Material, Sampling, TextureWork
-from ._works._training import Grid, Training
+from ._works._training import Training
 from ._works._work import Chain, Download, Network, Product, Upload, Work
 
 
@@ -74,9 +75,17 @@ def _four_layers(kind: type[Network], width: int, **options: Any) -> Network:
     return kind(2**20, (width,) * 5, dtype="float16", **options)
 
 
-def _training(name: str, work: Training, caps: tuple[str, ...] = (), group: str = "train") -> Case:
+def _training(name: str, work: Network, caps: tuple[str, ...] = (), group: str = "train") -> Case:
     grid = work.grid and work.grid._replace(log2_size=13)
     return Case(f"{group}/{name}", work, replace(work, rows=2**9, grid=grid), caps)
+
+
+def _like_tiny_cuda_nn(name: str, rows: int, widths: tuple[int, ...], dims: int = 0) -> list[Case]:
+    """Inference and a training step of a network as that library has it: without biases."""
+    shape = rows, widths, _GRID._replace(dims=dims) if dims else None
+    step = Training(*shape, replayed=rows < 2**16, biases=False, **_LINEAR_OUTPUT)
+    works = {"infer": Network(*shape, **_LINEAR_OUTPUT), "train": step}
+    return [_training(f"{kind}-{name}", work, group="tcnn") for kind, work in works.items()]
 
 
 def _radiance(name: str, scattered: bool) -> Case:
@@ -123,6 +132,7 @@ _FLOAT16 = Matmul(4096, 4096, 4096, dtype="float16")
 _FLOAT32 = replace(_FLOAT16, dtype="float32")
 _CAPS = "coopmat", "portable"
 _GRID = Grid(dims=3, levels=16, features=2, log2_size=19, base_resolution=16, scale=1.5)
+_LINEAR_OUTPUT: dict[str, Any] = {"dtype": "float16", "linear_output": True}
 _OWN_LOSS = _four_layers(Training, 64, own_loss=True)
 
 # x @ W.T, as (rows, out, in).
@@ -218,9 +228,16 @@ CASES = (
         _training(f"{w}-4096", Training(4096, (w,) * 5, replayed=True, dtype="float16"))
         for w in (32, 64, 128)
     ),
-    _training("hash-grid", Training(2**18, (32, 64, 64, 3), _GRID, dtype="float16")),
+    _training("hash-grid", Training(2**18, (32, 64, 64, 3), _GRID, **_LINEAR_OUTPUT)),
+    *(
+        case
+        for width in (32, 64, 128)
+        for name, rows in ((f"{width}", 2**20), (f"{width}-16384", 2**14))
+        for case in _like_tiny_cuda_nn(name, rows, (width,) * 4 + (16,))
+    ),
+    *(case for n in (2, 3) for case in _like_tiny_cuda_nn(f"grid-{n}d", 2**18, (32, 64, 64, 3), n)),
     Case("grad/own-loss", _OWN_LOSS, replace(_OWN_LOSS, rows=2**9), baseline="train/64"),
-    _training("eikonal", Eikonal(2**16, (32, 64, 64, 1), _GRID, dtype="float16"), group="grad"),
+    _training("eikonal", Eikonal(2**16, (32, 64, 64, 1), _GRID, **_LINEAR_OUTPUT), group="grad"),
     Case(
         "grad/transformer",
         Transformer(32, (384, 1536, 384), tokens=256, depth=6, heads=6, dtype="float16"),

@@ -76,7 +76,7 @@ def affordable_cases():
     device = cm.get_device()
     repeats = (
         r"(mlp|train)/(64|128).*|(bank|kernel)/.*-64|model/(bert|llama).*|radiance/scattered"
-        "|grad/own-loss"
+        "|grad/own-loss|tcnn/(?!.*grid-2d).*"
         if device.kind == "cpu"
         else ""
     )

@@ -14,7 +14,6 @@ import coopml as cm
 from coopml.graphics import NeuralTexture
 
 from .._works._attention import Attention
-from .._works._bank import Bank
 from .._works._differentiated import Differentiated
 from .._works._formula import Formula
 from .._works._inputs import Inputs
@@ -29,7 +28,7 @@ from .._works._work import Chain, Download, Network, RowSum, Upload, Work
 from ._contender import Call, Check, Contender
 from ._coopml_language import CoopmlLanguageModel, time_start
 from ._coopml_models import CoopmlModel
-from ._coopml_training import CoopmlStep
+from ._coopml_training import CoopmlStep, network_of
 from ._memory import settled, with_peak
 
 _T = TypeVar("_T")
@@ -157,9 +156,8 @@ class Coopml(Contender):
 
     def _network(self, work: Network, inputs: Inputs) -> Call:
         x, *ids = (cm.asarray(each, device=self._device) for each in inputs[: work.row_inputs])
-        layers = [(weight, None) for weight in inputs[work.row_inputs :]]
-        kind = cm.nn.MLPBank if isinstance(work, Bank) else cm.nn.MLP
-        net = kind.from_weights(layers, "relu", "relu", work.dtype)
+        layers = [(weight, None) for weight in inputs[work.row_inputs :][: len(work.widths) - 1]]
+        net: Any = network_of(work, layers, inputs[-1], self._device)
         if not work.in_kernel:
             return partial(net, x, *ids)
         macros = {

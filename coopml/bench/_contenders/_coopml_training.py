@@ -7,10 +7,11 @@ from typing import Any
 import coopml as cm
 from coopml import nn
 
-from .._works._bank import BankTraining
+from .._works._bank import Bank, BankTraining
 from .._works._differentiated import EIKONAL_WEIGHT, Eikonal, Transformer
 from .._works._inputs import Inputs
 from .._works._training import BETAS, EPS, Training
+from .._works._work import Network
 
 
 class _Block(nn.Module):
@@ -69,14 +70,19 @@ def _eikonal_loss(prediction: tuple[cm.Array, cm.Array], target: cm.Array) -> cm
     return _squared_error(distance, target) + EIKONAL_WEIGHT * cm.square(length - 1).mean()
 
 
+def network_of(work: Network, layers: Any, table: Any, device: cm.Device) -> nn.Module:
+    """`table` counts only if the work has a grid."""
+    grid = nn.HashGrid(*work.grid, table=table) if work.grid else None
+    kind = nn.MLPBank if isinstance(work, Bank | BankTraining) else nn.MLP
+    output = None if work.linear_output else "relu"
+    return kind.from_weights(layers, "relu", output, work.dtype, encoding=grid, device=device)
+
+
 def _model(work: Training, parameters: Inputs, device: cm.Device) -> tuple[nn.Module, Any]:
     """The model and its loss."""
     if isinstance(work, Transformer):
         return _Transformer(work, parameters), "cross_entropy"
-    grid = nn.HashGrid(*work.grid, table=parameters[-1]) if work.grid else None
-    layers, output = work.layers(parameters), None if grid else "relu"
-    kind = nn.MLPBank if isinstance(work, BankTraining) else nn.MLP
-    net = kind.from_weights(layers, "relu", output, work.dtype, encoding=grid, device=device)
+    net = network_of(work, work.layers(parameters), parameters[-1], device)
     if isinstance(work, Eikonal):
         return _Field(net), _eikonal_loss
     return net, _squared_error if work.own_loss else "l2"

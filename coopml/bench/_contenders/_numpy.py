@@ -33,7 +33,7 @@ class NumPy(Contender):
         return f"{np.__version__} on {_processor()} ({_cores()} cores)"
 
     def enters(self, case: Case) -> bool:
-        return not isinstance(case.full, Training)
+        return not isinstance(case.full, Training) and not getattr(case.full, "grid", None)
 
     def adapt(self, work: Work) -> Work:
         if isinstance(work, Formula):
@@ -57,9 +57,9 @@ class NumPy(Contender):
                 a, b = work.operands(*inputs)
                 return lambda: a @ b
             case Bank():
-                return lambda: _bank(*inputs)
+                return lambda: _bank(work, *inputs)
             case Network():
-                return lambda: _network(*inputs)
+                return lambda: work.forward(*inputs)
             case Formula():
                 return lambda: work.function(NUMPY, *inputs)
             case Chain():
@@ -70,18 +70,11 @@ class NumPy(Contender):
         """NumPy's calls have finished when they return."""
 
 
-def _network(x: NDArray[Any], *weights: NDArray[Any]) -> NDArray[Any]:
-    for weight in weights:
-        x = x @ weight.T
-        np.maximum(x, 0, out=x)
-    return x
-
-
-def _bank(x: NDArray[Any], ids: NDArray[Any], *weights: NDArray[Any]) -> NDArray[Any]:
+def _bank(work: Bank, x: NDArray[Any], ids: NDArray[Any], *weights: NDArray[Any]) -> NDArray[Any]:
     y = np.empty((len(x), weights[-1].shape[1]), x.dtype)
     groups = np.split(np.argsort(ids), np.bincount(ids).cumsum()[:-1])
     for index, rows in enumerate(groups):
-        y[rows] = _network(x[rows], *(weight[index] for weight in weights))
+        y[rows] = work.forward(x[rows], *(weight[index] for weight in weights))
     return y
 
 

@@ -22,6 +22,7 @@ from .._works._matmul import Linear, Matmul
 from .._works._models import Bert, Decoding, ModelWork
 from .._works._quantized import StreamedWeights, in_turn
 from .._works._texture import Sampling, TextureWork
+from .._works._torch_grid import TorchGrid
 from .._works._training import Training
 from .._works._work import Chain, Download, Network, Upload, Work
 from ._contender import Call, Check, Contender, UnavailableError
@@ -29,7 +30,7 @@ from ._memory import settled, with_peak
 from ._torch_bank import BFLOAT16_WAY, TorchBank
 from ._torch_models import TorchModel
 from ._torch_texture import TorchTexture
-from ._torch_training import TorchStep, forms_of
+from ._torch_training import TorchStep, forms_of, run_layers
 
 
 @dataclass
@@ -112,7 +113,7 @@ class Torch(Contender):
             case Bank():
                 return self._working(TorchBank(self._torch, work, x, *rest).ways())
             case Network():
-                return lambda: self._network(x, rest)
+                return self._network(work, x, rest)
             case Formula():
                 namespace = self._namespace()
                 return lambda: work.function(namespace, x, *rest)
@@ -226,7 +227,7 @@ class Torch(Contender):
             cumulative_sum=lambda x: torch.cumsum(x, 0),
         )
 
-    def _network(self, x: Any, weights: list[Any]) -> Any:
-        for weight in weights:
-            x = self._torch.nn.functional.linear(x, weight).relu_()
-        return x
+    def _network(self, work: Network, x: Any, weights: list[Any]) -> Call:
+        grid = TorchGrid(self._torch, work.grid, weights.pop()) if work.grid else None
+        layers = [(weight, None) for weight in weights]
+        return lambda: run_layers(self._torch, work, grid(x).half() if grid else x, layers)

@@ -7,6 +7,7 @@ from .._works._differentiated import Differentiated
 from .._works._inputs import Inputs
 from .._works._torch_grid import TorchGrid
 from .._works._training import BETAS, EPS, Training
+from .._works._work import Network
 
 _FORMS, _GRAPH = ("float16 parameters", "autocast"), ", CUDA graph"
 # Fixed, which spares the kernels of a GradScaler. Without it, float16 gradients of a mean over 10⁸
@@ -19,6 +20,14 @@ def forms_of(work: Training, device: Any) -> list[str]:
     if isinstance(work, Differentiated) or work.own_loss:
         return [*_FORMS, *graphs]
     return graphs if work.replayed and graphs else [*_FORMS]
+
+
+def run_layers(torch: Any, work: Network, x: Any, layers: list[tuple[Any, Any]]) -> Any:
+    for count, layer in enumerate(layers, 1):
+        x = torch.nn.functional.linear(x, *layer)
+        if work.has_relu(count):
+            x = x.relu_()
+    return x
 
 
 class TorchStep:
@@ -63,10 +72,7 @@ class TorchStep:
             return loss.detach()
         y = self._grid(self._x).half() if self._grid else self._x
         with cast:
-            for count, layer in enumerate(self._layers, 1):
-                y = torch.nn.functional.linear(y, *layer)
-                if not self._grid or count < len(self._layers):
-                    y = y.relu_()
+            y = run_layers(torch, self._work, y, self._layers)
         # mse_loss moves more memory than this. In float16 its factor 2 / n also rounds to 0.
         error = y.detach() - self._target
         loss = torch.linalg.vector_norm(error, dtype=torch.float32).square() / error.numel()

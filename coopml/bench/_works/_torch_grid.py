@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ._training import HASH_PRIMES, Grid
+from ._grid import HASH_PRIMES, Grid
 
 
 class TorchGrid:

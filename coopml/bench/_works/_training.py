@@ -1,14 +1,14 @@
 """A training step as a kind of work."""
 
-import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._grid import blend
 from ._inputs import Inputs, random_inputs
 from ._work import Errors, Network
 
@@ -16,52 +16,18 @@ Doubles = NDArray[np.float64]
 
 CHECKED_ROWS, CHECKED_STEPS = 512, 4
 BETAS, EPS = (0.9, 0.999), 1e-8
-HASH_PRIMES = 1, 2654435761, 805459861
-
-
-class Grid(NamedTuple):
-    """The arguments of `nn.HashGrid`."""
-
-    dims: int
-    levels: int
-    features: int
-    log2_size: int
-    base_resolution: int
-    scale: float
-
-    @property
-    def resolutions(self) -> list[int]:
-        """Each level's cells along an axis."""
-        return [int(self.base_resolution * self.scale**level) for level in range(self.levels)]
-
-    @property
-    def sizes(self) -> list[int]:
-        """Each level's entries. One with more vertices than entries is hashed."""
-        return [min((cells + 1) ** self.dims, 1 << self.log2_size) for cells in self.resolutions]
-
-    def corners(self, x: Doubles) -> tuple[NDArray[np.int64], Doubles]:
-        """The entries around each point, and their weights, as (rows, levels, corners)."""
-        cells, sizes = np.array(self.resolutions), np.array(self.sizes)
-        fraction, near = np.modf(x[:, None, None] * cells[:, None, None])
-        far = np.array(list(itertools.product((0, 1), repeat=self.dims)))
-        vertices, sides = near.astype(np.int64) + far, cells[:, None] + 1
-        dense = (vertices * (sides ** np.arange(self.dims))[:, None]).sum(-1)
-        hashed = np.bitwise_xor.reduce(vertices * HASH_PRIMES[: self.dims], -1) % sizes[:, None]
-        entries = np.where(sides**self.dims > sizes[:, None], hashed, dense)
-        weights = np.where(far, fraction, 1 - fraction).prod(-1)
-        return entries + (sizes.cumsum() - sizes)[:, None], weights
 
 
 @dataclass(frozen=True)
 class Training(Network):
-    """One step of Adam on the mean squared error of ReLU layers with biases.
+    """One step of Adam on the mean squared error of the layers.
 
-    The inputs are x, the target, each layer's weight and bias, and the grid's table if any. With a
-    grid, the last layer has no ReLU. With `replayed`, PyTorch runs the step as a CUDA graph.
+    The inputs are x, the target, each layer's weight and any bias, and the grid's table if any.
+    With `replayed`, PyTorch runs the step as a CUDA graph.
     With `own_loss`, coopml is given the loss as a function, and runs the step under `jit`.
     """
 
-    grid: Grid | None = None
+    biases: bool = field(default=True, kw_only=True)
     replayed: bool = False
     own_loss: bool = False
 
@@ -69,10 +35,7 @@ class Training(Network):
     checked_rows = CHECKED_ROWS
 
     def __str__(self) -> str:
-        grid = f"{self.grid.levels}-level {self.grid.dims}-D hash grid and " if self.grid else ""
-        widths = "-".join(map(str, self.widths))
-        loss = ", own loss" if self.own_loss else ""
-        return f"Adam step of a {grid}{self.dtype} MLP {widths}, {self.rows} rows{loss}"
+        return f"Adam step of a {super().__str__()}{', own loss' if self.own_loss else ''}"
 
     @property
     def lr(self) -> float:
@@ -88,16 +51,13 @@ class Training(Network):
         generator = np.random.default_rng(0)
         shapes: list[tuple[tuple[int, ...], float]] = []
         for a, b in pairwise(self.widths):
-            shapes += [((b, a), math.sqrt(2 / a)), ((b,), 0.1)]
+            shapes += [((b, a), math.sqrt(2 / a)), ((b,), 0.1)][: 1 + self.biases]
+        parameters = [generator.standard_normal(n, np.float32) * s for n, s in shapes]
         if self.grid:
-            x = generator.random((self.rows, self.grid.dims), np.float32)
-            shapes.append(((sum(self.grid.sizes), self.grid.features), 0.1))
+            x, table = self.grid.inputs(self.rows)
+            parameters.append(table)
         # Targets below zero would teach the last ReLU to shut, and then all gradients would be 0.
-        return [
-            x,
-            np.abs(target),
-            *(generator.standard_normal(n, np.float32) * s for n, s in shapes),
-        ]
+        return [x, np.abs(target), *parameters]
 
     def checked_inputs(self, inputs: Inputs) -> Inputs:
         """The first rows repeated to the whole size, which changes no mean and so no step."""
@@ -106,6 +66,8 @@ class Training(Network):
 
     def layers(self, parameters: list[Any]) -> list[tuple[Any, Any]]:
         """The (weight, bias) pairs."""
+        if not self.biases:
+            return [(weight, None) for weight in parameters[: len(self.widths) - 1]]
         return list(zip(parameters[:-1:2], parameters[1::2], strict=True))
 
     def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
@@ -144,18 +106,18 @@ class Training(Network):
     ) -> tuple[float, list[Doubles]]:
         if lookup:
             entries, weights = lookup
-            x = np.einsum("rlcf,rlc->rlf", parameters[-1][entries], weights).reshape(len(x), -1)
+            x = blend(parameters[-1], entries, weights)
         layers, stages = self.layers(parameters), []
         for count, (weight, bias) in enumerate(layers, 1):
-            z = x @ weight.T + bias
-            slope = 1.0 if self.grid and count == len(layers) else z > 0
+            z = x @ weight.T + (0 if bias is None else bias)
+            slope = z > 0 if self.has_relu(count) else 1.0
             stages.append((x, weight, slope))
             x = z * slope
         delta = 2 * (x - target) / x.size
         gradients: list[Doubles] = []
         for given, weight, slope in reversed(stages):
             delta = delta * slope
-            gradients[:0] = delta.T @ given, delta.sum(0)
+            gradients[:0] = [delta.T @ given, delta.sum(0)][: 1 + self.biases]
             delta = delta @ weight
         if lookup:
             gradients.append(np.zeros_like(parameters[-1]))

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from ._grid import Grid, blend
 from ._inputs import Inputs, random_inputs
 
 _CHECKED_PLACES = 256
@@ -97,19 +98,27 @@ class Product(Work):
 
 @dataclass(frozen=True)
 class Network(Product):
-    """Layers without biases, each followed by ReLU. The inputs are x, then (out, in) weights.
+    """Layers without biases, each followed by ReLU but a `linear_output`.
 
+    The inputs are x, then (out, in) weights, and the table of any `grid`, which encodes x.
     With `in_kernel`, coopml calls the network from a `Kernel`.
     """
 
     widths: tuple[int, ...]
+    grid: Grid | None = None
+    linear_output: bool = field(default=False, kw_only=True)
     in_kernel: bool = field(default=False, kw_only=True)
 
     unit = "M rows/s"
 
     def __str__(self) -> str:
         where = " in a Kernel" if self.in_kernel else ""
-        return f"{self.dtype} MLP {'-'.join(map(str, self.widths))}{where}, {self.rows} rows"
+        layers = f"{self.dtype} MLP {'-'.join(map(str, self.widths))}{where}, {self.rows} rows"
+        return f"{self.grid} and {layers}" if self.grid else layers
+
+    def has_relu(self, layer: int) -> bool:
+        """Layers count from 1."""
+        return not self.linear_output or layer < len(self.widths) - 1
 
     @property
     def flops(self) -> int:
@@ -125,12 +134,24 @@ class Network(Product):
 
     def inputs(self) -> Inputs:
         weights = [((b, a), math.sqrt(2 / a)) for a, b in pairwise(self.widths)]
-        return random_inputs(self.dtype, ((self.rows, self.widths[0]), 1), *weights)
+        inputs = random_inputs(self.dtype, ((self.rows, self.widths[0]), 1), *weights)
+        if not self.grid:
+            return inputs
+        x, table = self.grid.inputs(self.rows)
+        return [x, *inputs[1:], table]
 
     def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
         x, *weights = inputs
-        for weight in weights:
-            x = np.maximum(x @ weight.T, 0)
+        if self.grid:
+            x = blend(weights.pop(), *self.grid.corners(x))
+        return self.forward(x, *weights)
+
+    def forward(self, x: NDArray[Any], *weights: NDArray[Any]) -> NDArray[Any]:
+        """The layers, in NumPy."""
+        for count, weight in enumerate(weights, 1):
+            x = x @ weight.T
+            if self.has_relu(count):
+                np.maximum(x, 0, out=x)
         return x
 
 
