@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._array._device_checks import Check
-from .._core import Array, Device
+from .._core import Array, CompileError, Device
 from .._runtime._devices import get_device
 from ._arguments import Kind, pack, split, upload
 from ._cost import Cost, evaluate
@@ -80,14 +80,25 @@ class Program:
         return Text(*self._parts)
 
     def _compile(
-        self, kinds: Mapping[str, Kind], arrays: list[Array], layouts: bytes, device: Device
+        self,
+        kinds: Mapping[str, Kind],
+        arrays: list[Array],
+        layouts: bytes,
+        device: Device,
+        with_runs: bool = True,
     ) -> _Variant:
-        source = Source(device, layouts, self._debug)
+        source = Source(device, layouts, self._debug, with_runs and not self._debug)
         cost, scalar_format = source.add_text(self._text, kinds, self._functions)
         if self._cost is not None:
             cost = {(): self._cost}
-        kernel = source.compile(self._name, arrays)
-        return _Variant(kernel, scalar_format, bytes(source.fixed_scalars), cost, source.sites)
+        try:
+            kernel = source.compile(self._name, arrays)
+            return _Variant(kernel, scalar_format, bytes(source.fixed_scalars), cost, source.sites)
+        except CompileError:
+            if not source.has_runs:
+                raise
+        # The error is to be that of the text as it was written.
+        return self._compile(kinds, arrays, layouts, device, with_runs=False)
 
     def _choose_device(self, arrays: list[Any]) -> Device:
         for array in arrays:

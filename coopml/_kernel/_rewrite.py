@@ -6,18 +6,18 @@ each use of an argument becomes a call into shaders/user/. Lines stay as they ar
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ._arguments import ArrayArgument, ScalarArgument
-from ._text import Place, Text
+from ._runs import Loop, access_size, find_loops
+from ._text import ASSIGNMENT, BUILT_IN, Place, Text
 from ._tokens import ArgumentError, Part
 
 PREFIX = re.compile(r"cm\d+U")
 # All texts share it, so that one can look into a struct that another returns.
 _MEMBER_PREFIX = "cm0U"
 
-_ASSIGNMENT = re.compile(r"(<<|>>|[-+*/%&|^])?=")
 _SWIZZLE = re.compile("[xyzw]{1,4}|[rgba]{1,4}|[stpq]{1,4}")
 _ATOMIC = re.compile("atomic(Add|Min|Max|And|Or|Xor|Exchange|CompSwap)")
 _OUT_PARAMETERS = {
@@ -28,12 +28,6 @@ _OUT_PARAMETERS = {
     "umulExtended": {(2, 4), (3, 4)},
     "imulExtended": {(2, 4), (3, 4)},
 }
-# A function of the user's with one of these names overloads GLSL's, so it keeps its name.
-_BUILT_IN = re.compile(
-    "a?(sin|cos|tan)h?|radians|degrees|pow|(exp|log)2?|(inverse)?sqrt|abs|sign|floor|trunc|round"
-    "|ceil|fract|mod|min|max|clamp|mix|(smooth)?step|isnan|isinf|fma|length|distance|dot|cross"
-    "|normalize|faceforward|reflect|refract|transpose|determinant|inverse|equal|any|all|not"
-)
 
 
 class Site(NamedTuple):
@@ -60,7 +54,10 @@ class _Element(NamedTuple):
 
 
 class Rewriter:
-    """Rewrites one text. It adds its accesses to `sites`."""
+    """Rewrites one text. It adds its accesses to `sites`.
+
+    `functions` names those that any text so far defines. Only `with_runs` are loops rewritten.
+    """
 
     def __init__(
         self,
@@ -69,6 +66,8 @@ class Rewriter:
         arguments: Mapping[str, ArrayArgument | ScalarArgument],
         callees: Mapping[str, Callee],
         sites: list[Site],
+        functions: Collection[str],
+        with_runs: bool,
     ) -> None:
         self.used: set[str] = set()
         self.written: set[ArrayArgument] = set()
@@ -94,8 +93,15 @@ class Rewriter:
             or any(word.startswith(("gl_Local", "gl_Subgroup", "subgroup")) for word in text.words)
             or any(self._may_be_read_back(element) for element in elements)
         )
+        arrays = {element.at: element.array for element in elements}
+        self._changing = self.written | {array for array in arrays.values() if array.is_aliased}
+        self.loops = [*find_loops(text, arrays, self._changing, functions)] if with_runs else []
+        runs = {at for loop in self.loops for at in loop.runs}
         for element in elements:
-            self._element(element)
+            if element.at not in runs:
+                self._element(element)
+        for loop in self.loops:
+            self._loop(loop, arrays)
 
     def code(self, first_part: int) -> str:
         """The result, whose parts are called "text1" and so on, from `first_part`."""
@@ -133,7 +139,7 @@ class Rewriter:
         elif following == "(" and word in self._callees:
             return self._callees[word].glsl_name
         elif following == "(" and word in text.functions:
-            keeps = bool(_BUILT_IN.fullmatch(word))
+            keeps = bool(BUILT_IN.fullmatch(word))
         elif following == "(" or (following.isidentifier() and at not in text.declared):
             if word in ("layout", "uniform", "buffer", "shared", "barrier"):
                 message = f"a kernel is code for one thread and its arguments, without {word!r}"
@@ -200,7 +206,7 @@ class Rewriter:
         results = _OUT_PARAMETERS.get(function, set()) | text.out_parameters(function)
         if function in self._callees:
             results |= self._callees[function].out_parameters
-        if _ASSIGNMENT.fullmatch(words[last + 1]):
+        if ASSIGNMENT.fullmatch(words[last + 1]):
             return first, last, "assign"
         if words[last + 1] in ("++", "--"):
             return first, last, "postfix"
@@ -210,13 +216,40 @@ class Rewriter:
             return first, last, "atomic"
         return first, last, "result" if place in results else "read"
 
+    def _access(self, array: ArrayArgument, at: int, writes: bool) -> str:
+        """Adds a site, and gives its cm_Access."""
+        token = self._text.tokens[at]
+        self._sites.append(Site(array, self._text.parts[token.part], token.line))
+        layout = f"{array.number}, {array.word}, {array.rank}, {array.dtype.size}"
+        return f"cm_Access({layout}, {str(writes).lower()}, {len(self._sites)})"
+
+    def _loop(self, loop: Loop, arrays: Mapping[int, ArrayArgument]) -> None:
+        """Gives each run a local array, which is loaded before the loop or stored after it."""
+        text, out = self._text, self._out
+        kind, counter = out[loop.first + 2 : loop.first + 4]
+        before, after = "{", "}"
+        for at in loop.runs:
+            array, end, values = arrays[at], text.partner[at + 1], f"cm_values{at}"
+            dtype, writes = array.dtype, text.words[end + 1] == "="
+            run = (
+                f"{values}, {dtype.tag}, {loop.trips}, {access_size(array, loop.trips)}, "
+                f"{self._access(array, at, writes)}, {kind}, {counter}, {loop.start}, "
+                f"({' '.join(out[at + 2 : end])})"
+            )
+            before += f" {dtype.glsl} {values}[{loop.trips}];"
+            if writes:
+                after = f"STORE_RUN({run}) }}"
+            else:
+                load = "cm_load_changing" if array in self._changing else "load_bytes"
+                before += f" LOAD_RUN({load}, {dtype.glsl}, {run})"
+            out[at : end + 1] = [f"{values}[{counter} - {loop.start}]"] + [""] * (end - at)
+        out[loop.first] = f"{before} UNROLL_RUN for"
+        out[loop.last] += f" {after}"
+
     def _element(self, element: _Element) -> None:
         array, at, first, last, use = element
         text, out, tag, size = self._text, self._out, array.dtype.tag, array.dtype.size
-        self._sites.append(Site(array, text.parts[text.tokens[at].part], text.tokens[at].line))
-        writes = "false" if use == "read" else "true"
-        access = f"{array.number}, {array.word}, {array.rank}, {size}, {writes}, {len(self._sites)}"
-        constant = array not in self.written and not array.is_aliased
+        access, constant = self._access(array, at, use != "read"), array not in self._changing
 
         if use == "result" and out[callee := text.parent[first] - 1] in _OUT_PARAMETERS:
             out[callee] = f"cm_{out[callee]}"
@@ -240,7 +273,7 @@ class Rewriter:
         end = text.partner[at + 1] if text.words[at + 1] == "[" else at
         for bracket in (*range(first, at), *range(end + 1, last + 1)):
             out[bracket] = ""
-        out[at] = f"{opening}cm_locate(cm_Access({access}), "
+        out[at] = f"{opening}cm_locate({access}, "
         if end == at:
             out[at] += f"0){closing}"
         else:

@@ -45,8 +45,9 @@ class Function(Protocol):
 class Source:
     """Collects the definitions. `layouts` is what `_core.user_layouts` gave for all the arrays."""
 
-    def __init__(self, device: Device, layouts: bytes, debug: bool) -> None:
+    def __init__(self, device: Device, layouts: bytes, debug: bool, with_runs: bool) -> None:
         self.device = device
+        self.has_runs = False
         self.tier = 0
         self.staged_pitch = 0  # of shaders/user/subgroup.glsl, if any network needs that
         self.sites: list[Site] = []
@@ -69,6 +70,8 @@ class Source:
         self._unused: list[str] = []
         self._refusal: Exception | None = None
         self._is_repeatable = True
+        self._with_runs = with_runs
+        self._functions: set[str] = set()
         self.include("user/arrays.glsl", DEBUG=int(debug))
 
     def take_array(self) -> int:
@@ -120,7 +123,13 @@ class Source:
             callees[entry[0]] = Callee(entry[1], set())
 
         self._check_features(text)
-        rewriter = Rewriter(text, prefix, arguments, callees, self.sites)
+        self._functions |= {*text.functions, *callees}
+        rewriter = Rewriter(
+            text, prefix, arguments, callees, self.sites, self._functions, self._with_runs
+        )
+        if rewriter.loops:
+            self.has_runs = True
+            self.include_once("user/runs.glsl")
         self.add(rewriter.code(len(self._parts) + 1))
         self._parts += text.parts
         self._is_repeatable &= rewriter.is_repeatable

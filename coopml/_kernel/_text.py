@@ -13,6 +13,13 @@ from .._core import CompileError
 from ._macros import preprocess
 from ._tokens import Part, Token, scan
 
+ASSIGNMENT = re.compile(r"(<<|>>|[-+*/%&|^])?=")
+# A function of the user's with one of these names overloads GLSL's, so it keeps its name.
+BUILT_IN = re.compile(
+    "a?(sin|cos|tan)h?|radians|degrees|pow|(exp|log)2?|(inverse)?sqrt|abs|sign|floor|trunc|round"
+    "|ceil|fract|mod|min|max|clamp|mix|(smooth)?step|isnan|isinf|fma|length|distance|dot|cross"
+    "|normalize|faceforward|reflect|refract|transpose|determinant|inverse|equal|any|all|not"
+)
 _SCALAR = re.compile(r"bool|u?int|float|double|(u?int|b?float)\d+_t")
 _TYPE = re.compile(
     rf"void|{_SCALAR.pattern}|([biud]|[iuf]\d+)?vec[234]|(d|f\d+)?mat[234](x[234])?|coopvecNV"

@@ -17,6 +17,8 @@ struct cm_Access {
     int site;
 };
 
+address cm_outside(const cm_Access access) { return SPARE | address(access.writes ? 8 : 0, 0); }
+
 address cm_locate_bits(const cm_Access access, uvec2 position, const bool is_signed) {
     uint rest = position.x;
     int offset = 0;
@@ -37,7 +39,7 @@ address cm_locate_bits(const cm_Access access, uvec2 position, const bool is_sig
     }
 #endif
     address element = advance(args.arrays[access.array], offset, access.size);
-    return mix(SPARE | address(access.writes ? 8 : 0, 0), element, bvec2(inside));
+    return mix(cm_outside(access), element, bvec2(inside));
 }
 
 address cm_locate(const cm_Access access, int position) {

@@ -106,7 +106,9 @@ def lines_run(work):
 
 def rewriting(body, header=""):
     arguments = {"x": ScalarArgument("x", "float", DTYPES["float32"], "value", "f")}
-    return lambda: Rewriter(Text(Part("", header), Part("", body)), "p", arguments, {}, [])
+    return lambda: Rewriter(
+        Text(Part("", header), Part("", body)), "p", arguments, {}, [], (), True
+    )
 
 
 def estimating(n):
