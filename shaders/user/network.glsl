@@ -3,11 +3,17 @@
 // if any); FAMILIES, a list of FAMILY(its function from mlp/thread.glsl, its array, its first slot,
 // its members); and for a bank MEMBERS and SLOTS (the array that gives each id's slot, if they
 // differ).
-bool JOIN(cm_finite_, FUNCTION)(float features[WIDTH]) {
-    bool finite = true;
-    UNROLL_TILE for (int k = 0; k < WIDTH; k++) finite = finite && !is_inf_or_nan(features[k]);
-    return finite;
-}
+
+// One instruction a value. Scaled like this, the sum of 1,024 finite ones cannot overflow.
+#define DEFINE_FINITE(name, count)                                                     \
+    bool JOIN(name, FUNCTION)(float x[count]) {                                        \
+        precise float sum = 0;                                                         \
+        UNROLL_TILE for (int k = 0; k < count; k++) sum = fma(x[k], 1.0 / 2048, sum);  \
+        return !is_inf_or_nan(sum);                                                    \
+    }
+DEFINE_FINITE(cm_finite_, WIDTH)
+DEFINE_FINITE(cm_finite_outputs_, OUTPUTS)
+#undef DEFINE_FINITE
 
 void JOIN(cm_run_, FUNCTION)(int slot, float x[INPUTS], out float y[OUTPUTS]) {
 #ifdef ENCODER
@@ -27,9 +33,7 @@ void JOIN(cm_run_, FUNCTION)(int slot, float x[INPUTS], out float y[OUTPUTS]) {
 #undef FAMILY
     UNROLL_TILE for (int k = 0; k < OUTPUTS; k++) y[k] = NAN;
 #if CHECKS_OVERFLOW
-    bool overflows = false;
-    UNROLL_TILE for (int k = 0; k < OUTPUTS; k++) overflows = overflows || is_inf_or_nan(y[k]);
-    if (!overflows || slot < 0 || !cm_runs) return;
+    if (JOIN(cm_finite_outputs_, FUNCTION)(y) || slot < 0 || !cm_runs) return;
 #if ON_MATRICES
     bool finite = (finite_lanes >> gl_SubgroupInvocationID & 1) != 0;
 #else
