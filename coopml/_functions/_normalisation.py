@@ -8,7 +8,7 @@ from .._core import Array
 from .._transforms._primitives import constant, formula
 from ._creation import Operand, asarray
 from ._reductions import max, mean, sum
-from ._views import Axes, axes_of
+from ._views import Axes, axes_of, broadcasts
 
 
 def softmax(x: Operand, /, axis: Axes = -1, *, dtype: DTypeLike | None = None) -> Array:
@@ -98,8 +98,7 @@ def _factor(values: Operand | None, x: Array) -> Array | None:
         return None
     if not isinstance(values, Array):
         values = asarray(values, working_dtype(float_dtype(x)), device=x.device)
-    pairs = zip(values.shape[::-1], x.shape[::-1], strict=False)
-    if values.ndim > x.ndim or any(own not in (1, length) for own, length in pairs):
+    if not broadcasts(values.shape, x.shape):
         raise ValueError(
             f"a weight or bias of shape {values.shape} does not broadcast to x's {x.shape}"
         )

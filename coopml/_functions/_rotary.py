@@ -11,7 +11,7 @@ from .._transforms._jit import on_device
 from .._transforms._primitives import formula
 from .._transforms._tracing import once_per_trace
 from ._creation import Operand, as_arrays, asarray
-from ._views import flip
+from ._views import broadcasts, flip
 
 
 def rotary(
@@ -40,8 +40,7 @@ def rotary(
             f"rotary: x of shape {x.shape} needs a frequency for each pair of its last axis, "
             f"not frequencies of shape {frequencies.shape}"
         )
-    lengths = zip(positions.shape[::-1], x.shape[-2::-1], strict=False)
-    if positions.ndim >= x.ndim or any(own not in (1, length) for own, length in lengths):
+    if not broadcasts(positions.shape, x.shape[:-1]):
         raise ValueError(
             f"rotary: positions of shape {positions.shape} do not broadcast to {x.shape[:-1]}"
         )

@@ -166,6 +166,12 @@ def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(integers(axis), x.ndim)
 
 
+def broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Whether `broadcast_to` can take an array of this shape to `target`."""
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(own in (1, length) for own, length in pairs)
+
+
 def row_major(x: Array) -> Array:
     """`x` or a copy, of which every `reshape` is a view, as it is of NumPy's new arrays."""
     return ravel(x).reshape(x.shape) if x.ndim > 1 else x
