@@ -164,6 +164,8 @@ cm_status cm_buffer_create(cm_device *device, uint64_t size, cm_buffer **out_buf
 void cm_buffer_retain(cm_buffer *buffer);
 // Unlike its address, no later buffer has it.
 uint64_t cm_buffer_serial(cm_buffer *buffer);
+// Grows with each recorded command that writes the buffer.
+uint64_t cm_buffer_writes(const cm_buffer *buffer);
 
 // Work already recorded still sees the memory; later work may reuse it. Accepts NULL.
 void cm_buffer_release(cm_buffer *buffer);

@@ -31,6 +31,7 @@ struct cm_buffer {
     cm_block *block;
     uint64_t offset, size;
     uint64_t last_use; // the ticket of the last batch that touched this memory, for any owner
+    uint64_t writes;
     int references;
     bool small;
     cm_buffer *before, *after;            // its neighbours in the block

@@ -191,6 +191,10 @@ void cm_buffer_retain(cm_buffer *buffer) {
     buffer->references++;
 }
 
+uint64_t cm_buffer_writes(const cm_buffer *buffer) {
+    return buffer->writes;
+}
+
 uint64_t cm_buffer_serial(cm_buffer *buffer) {
     static uint64_t last;
     if (!buffer->serial) buffer->serial = ++last;

@@ -82,7 +82,10 @@ cm_status cm_stream_begin(cm_device *device, const cm_access *accesses, int coun
         if (waits) stream->hazard_count = 0;
         for (int i = 0; i < count; i++) note_hazard(stream, &accesses[i]);
     }
-    for (int i = 0; i < count; i++) accesses[i].buffer->last_use = cm_stream_ticket(stream);
+    for (int i = 0; i < count; i++) {
+        accesses[i].buffer->last_use = cm_stream_ticket(stream);
+        accesses[i].buffer->writes += accesses[i].writes;
+    }
     stream->command_count++;
     stream->cost += cost;
     return CM_OK;

@@ -9,7 +9,7 @@ typedef struct {
 
 static PyTypeObject *encoding_type;
 
-static const cm_encoding *encoding_of(PyObject *object) {
+static cm_encoding *encoding_of(PyObject *object) {
     return ((encoding_object *)object)->encoding;
 }
 
@@ -18,7 +18,7 @@ int cm_parse_encoding(PyObject *object, void *out_encoding) {
         cm_wrong_type("expected an encoding or None", object);
         return 0;
     }
-    *(const cm_encoding **)out_encoding = object == Py_None ? NULL : encoding_of(object);
+    *(cm_encoding **)out_encoding = object == Py_None ? NULL : encoding_of(object);
     return 1;
 }
 

@@ -54,7 +54,7 @@ static PyObject *network_call(PyObject *object, PyObject *args, PyObject *keywor
     (void)keywords;
     const cm_network_object *self = (cm_network_object *)object;
     PyObject *x;
-    const cm_encoding *encoding = NULL;
+    cm_encoding *encoding = NULL;
     if (!PyArg_ParseTuple(args, "O|O&", &x, cm_parse_encoding, &encoding)) return NULL;
     cm_device *device = cm_network_device(self->network);
     // float64 is narrowed on the host, because the device may not have it.

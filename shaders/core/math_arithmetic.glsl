@@ -45,10 +45,14 @@ precise real multiply_add(real a, real b, real c) {
 
 // The rounded product, and what the rounding lost.
 precise real2 exact_product(real a, real b) {
+#if !IS_CPU && !MAY_SPLIT_FMA
+    return real2(a * b, fma(a, b, -(a * b)));
+#else
     real a_high = upper_half(a), a_low = a - a_high, b_high = upper_half(b), b_low = b - b_high;
     real product = a * b;
     real lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low;
     return real2(product, lost);
+#endif
 }
 
 // c - a * b without the product's rounding error, where that product is close to c.

@@ -21,9 +21,9 @@ precise uint place_in_level(float x, uint cells, out float fraction, out bool cl
     vec2 position = exact_product(clamped ? float(bits <= 0x7F800000u) : x, float(cells));
     float start = floor(position.x);
     if (start == position.x && position.y < 0) start -= 1;
-    uint cell = min(uint(max(start, 0)), cells - 1);
-    fraction = position.x - float(cell) + position.y;
-    return cell;
+    start = clamp(start, 0, float(cells) - 1);
+    fraction = position.x - start + position.y;
+    return uint(start);
 }
 
 // The same for a staggered level, whose cells go on in both directions.

@@ -2,11 +2,13 @@
 #extension GL_GOOGLE_include_directive : require
 // Adds each row's share to the gradient of the table. Two threads have one feature: each takes one
 // side of the cell along the first axis, whose entries mostly lie in the same sector of memory.
-// Defines: FIXED_POINT (the sums are those of fixed_point.glsl, and not floats).
+// Atomics on one line of memory take turns, and all rows meet in the coarse levels. So the first
+// `crowded` floats have REPLICAS, the others of which lie before `sums`.
+// Defines: REPLICAS; FIXED_POINT (the sums are those of fixed_point.glsl, and not floats).
 #if !FIXED_POINT
 #extension GL_EXT_shader_atomic_float : require
 #endif
-#define OWN_ARGUMENTS address dfeatures, sums, largest; int row_bits;
+#define OWN_ARGUMENTS address dfeatures, sums, largest; int row_bits, crowded;
 #include "encoding/rows.glsl"
 #include "encoding/fixed_point.glsl"
 
@@ -29,11 +31,12 @@ void spread(const Part part, index row, address x, int column, int side) {
             weight += corner_weight(cell, corner, axis).y * load_direction(part, row, own, axis);
         float term = gradient * weight;
         if (corner >= corner_count(part) || term == 0) continue;
+        int place = corner_place(cell, part, corner);
 #if FIXED_POINT
-        add_fixed_point(advance(args.sums, corner_place(cell, part, corner), 8),
-                        to_fixed_point(term));
+        add_fixed_point(advance(args.sums, place, 8), to_fixed_point(term));
 #else
-        atomicAdd(FloatSum(advance(args.sums, corner_place(cell, part, corner), 4)).value, term);
+        if (place < args.crowded) place -= group_index() % REPLICAS * args.crowded;
+        atomicAdd(FloatSum(advance(args.sums, place, 4)).value, term);
 #endif
     }
 }

@@ -1,10 +1,18 @@
 // What the fused network kernels share: their arguments, their layers and their tiles of rows.
 // Defines: those of rows.glsl; OUTPUTS; WIDTH (room for the widest layer); ROWS (in a tile);
-// IN_BANK; CHECKS_OVERFLOW; and the list LAYERS of LAYER(id, repeats, inputs, outputs, activation,
-// bias).
+// IN_BANK; CHECKS_OVERFLOW; ENCODED (x has a grid's coordinates); and the list LAYERS of
+// LAYER(id, repeats, inputs, outputs, activation, bias).
+#if ENCODED
+#include "encoding/encodings.glsl"
+#else
 #include "core/math.glsl"
+#endif
 
 struct Arguments {
+#if ENCODED
+    Encoding encoding;
+    address rounded;
+#endif
 #if GROUPED
     address order, tiles, first_tiles;  // the last from this family's first network on
 #elif IN_BANK
@@ -19,7 +27,11 @@ struct Arguments {
 };
 #include "core/arguments.glsl"
 #include "mlp/rows.glsl"
+#if ENCODED
+#include "mlp/grid_rows.glsl"
+#else
 #include "mlp/overflow.glsl"
+#endif
 
 // Whether this thread has met an infinity or a NaN in its tile: in an output, or in a sum whose
 // activation would hide it.

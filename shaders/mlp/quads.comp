@@ -5,8 +5,13 @@
 // quads.glsl the columns that one load fetches. So rows need no shared memory: not on the way in,
 // between layers, or on the way out. A subgroup takes a tile of ROWS rows, or in a bank several in
 // turn.
-// Defines: those of network.glsl; ACROSS (blocks in WIDTH); WRITTEN_OUT (no loop over layers).
+// Defines: those of network.glsl; ACROSS (blocks in WIDTH); WRITTEN_OUT (no loop over layers);
+// PREFETCHED (bytes of weights).
+#if ENCODED
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
 #include "core/prelude.glsl"
+void subgroup_barrier();
 #include "mlp/network.glsl"
 #include "mlp/fragments.glsl"
 #include "mlp/quads.glsl"
@@ -91,6 +96,9 @@ void run_layer(const int layer, const int inputs, const int outputs, const bool 
 #endif
 
 void run_tile(Tile tile, index rows[OWN_ROWS]) {
+#if ENCODED
+    encode_tile(tile.start, tile.end);
+#endif
     load_rows(rows);
 #define LAYER(id, repeats, inputs, outputs, name, bias)            \
     EACH_REPEAT for (int repeat = 0; repeat < repeats; repeat++) { \
@@ -108,6 +116,17 @@ void find_rows(index number, index last, out Tile tile, out index rows[OWN_ROWS]
     FOR_EACH_ROW rows[h] = row_at(PLACE(tile, h), tile.end);
 }
 
+// Brings the weights into the nearest cache at once. Each layer would wait for its own.
+uint prefetch(address weights) {
+    const int SECTOR = 32;
+    uint bits = 0;
+    UNROLL_TILE for (int first = 0; first < PREFETCHED / SECTOR; first += THREADS) {
+        int sector = min(first + int(gl_LocalInvocationIndex), PREFETCHED / SECTOR - 1);
+        bits |= load_bytes(advance(weights, sector, SECTOR), 4).x;
+    }
+    return bits;
+}
+
 void main() {
     const int SUBGROUPS = THREADS / SUBGROUP_SIZE;
     index first = index(group_index()) * args.tiles_a_group, number = first + int(gl_SubgroupID);
@@ -118,6 +137,7 @@ void main() {
     Tile tile;
     index rows[OWN_ROWS];
     find_rows(number, last, tile, rows);
+    uint prefetched = prefetch(tile.weights);
 #if GROUPED
     // Neighbouring tiles mostly share a network, whose weights then stay in the nearest cache.
     [[dont_unroll]] for (; number <= limit; number += SUBGROUPS) {
@@ -129,4 +149,5 @@ void main() {
 #else
     run_tile(tile, rows);
 #endif
+    if (args.tiles_a_group < 0) STORE(u32, args.y, 0, prefetched);  // never, but it keeps the loads
 }

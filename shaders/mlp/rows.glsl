@@ -20,6 +20,7 @@ const int CHUNK = 16 / SIZE(NET_T);
 // Whether this thread has loaded a finite input that float16 cannot hold.
 bool input_overflows = false;
 
+#if !ENCODED
 // Loads a chunk or half of one, zero past the last input. It has no branch, so loads overlap.
 uvec4 load_run(index row, int column, const int length) {
     index offset = row * args.row_stride;
@@ -39,6 +40,7 @@ uvec4 load_run(index row, int column, const int length) {
 #endif
     return INPUTS % BLOCK == 0 ? bytes : keep_bytes(bytes, (INPUTS - column) * SIZE(NET_T));
 }
+#endif
 
 // Shares `count` items out among the TEAM threads of which this is `member`, as `id`.
 // With few registers, the items' loads and addresses must not all be live at once.

@@ -8,6 +8,9 @@
 // without passing through shared memory); ROLLED (a layer's results pass through it, so that its
 // loop need not be written out); ONLY_RELU and PAIRWISE (no activation but ReLU, or but that and
 // hardswish); and those of weight_gradient.glsl.
+#if ATOMIC
+#extension GL_EXT_shader_atomic_float : require
+#endif
 #define TEAM SUBGROUP_SIZE
 #define TEAM_BARRIER subgroup_barrier
 void subgroup_barrier();
@@ -203,7 +206,8 @@ Narrow input_from(int layer, Narrow kept) {
 void backward(int layer) {
     if (layer == DEPTH - 1) begin_tile_acc();
     REPEAT(TURNS, turn, prefetch_acc(layer, turn))
-    FOR_EACH_OWN(layer, put_own(0, i, j, input_from(layer, kept[layer][i][j])))
+    if (RELOADS != 0 && layer == 0) put_inputs();
+    else { FOR_EACH_OWN(layer, put_own(0, i, j, input_from(layer, kept[layer][i][j]))) }
 #if TILES == 1
     barrier();
     load_columns(layer);

@@ -111,6 +111,8 @@ address partials_of(int layer) {
 }
 
 bool first_tile, last_tile;
+index first_row;  // the team's
+uint member;      // of the team
 float rescale;  // for the partial sums of the tiles before this one
 float unscale;  // from this tile's gradients to the true ones
 bool overflowed = false;
@@ -131,6 +133,19 @@ void get_kept(int layer);
 // The first finds the network's input in shared memory. Neither may be using that when it returns.
 void forward(int layer);
 void backward(int layer);
+void finish_sums();  // only with ATOMIC
+
+void put_inputs() {
+    const uint IN_CHUNKS = PADDED(INPUTS) / 8;
+    uint id;
+    FOR_EACH_OF(TEAM_ROWS * IN_CHUNKS) {
+        int row = int(id / IN_CHUNKS), chunk = int(id % IN_CHUNKS);
+        Packed bytes;
+        FOR_EACH_PART(k) PART(bytes, k) =
+            load_run(row_at(first_row + row, END_PLACE), chunk * 8 + k * CHUNK, CHUNK);
+        put_chunk(row, chunk, bytes);
+    }
+}
 
 Eight get_logits(Row row, int eight) {
     Eight logits;
@@ -143,7 +158,7 @@ shared uint largest_gradient, any_overflow;
 shared float losses[THREADS];
 
 // Replaces the logits by their scaled gradient, and returns the team member's part of the loss.
-float apply_loss(index first_row, uint member, float scale, float limit) {
+float apply_loss(float scale, float limit) {
     const uint PARTS = COUPLED ? 1 : EIGHTS;
     float loss = 0, largest = 0;
     uint id;
@@ -164,7 +179,7 @@ float apply_loss(index first_row, uint member, float scale, float limit) {
     return loss;
 }
 
-void store_input_gradient(index first_row, uint member) {
+void store_input_gradient() {
     const uint CHUNKS = CEIL_DIV(INPUTS, 8);
     uint id;
     FOR_EACH_OF(TEAM_ROWS * CHUNKS) {
@@ -235,22 +250,14 @@ bool find_tiles(out index start, out index stride) {
 }
 
 // Returns the thread's part of the loss.
-float take_tiles(index start, index stride, int top, int team, uint member) {
+float take_tiles(index start, index stride, int top, int team) {
     int exponent = -127, shift = 126;
     float loss = 0;
     [[dont_unroll]] for (index tile = start; tile < END_PLACE; tile += stride) {
         first_tile = tile == start;
         last_tile = stride >= END_PLACE - tile;
-        index first_row = tile + team * TEAM_ROWS;
-        const uint IN_CHUNKS = PADDED(INPUTS) / 8;
-        uint id;
-        FOR_EACH_OF(TEAM_ROWS * IN_CHUNKS) {
-            int row = int(id / IN_CHUNKS), chunk = int(id % IN_CHUNKS);
-            Packed bytes;
-            FOR_EACH_PART(k) PART(bytes, k) =
-                load_run(row_at(first_row + row, END_PLACE), chunk * 8 + k * CHUNK, CHUNK);
-            put_chunk(row, chunk, bytes);
-        }
+        first_row = tile + team * TEAM_ROWS;
+        put_inputs();
         TEAM_BARRIER();
         get_kept(0);
         all_forward();
@@ -261,7 +268,7 @@ float take_tiles(index start, index stride, int top, int team, uint member) {
         [[dont_unroll]] for (int attempt = 0; attempt < 2; attempt++) {
             put_kept(DEPTH);
             TEAM_BARRIER();
-            part = apply_loss(first_row, member, power_of_two(shift, 0.0),
+            part = apply_loss(power_of_two(shift, 0.0),
                               attempt > 0 || exponent > 127 - SLACK ? INFINITY
                                   : power_of_two(exponent + SLACK, 0.0));
             barrier();
@@ -279,20 +286,24 @@ float take_tiles(index start, index stride, int top, int team, uint member) {
 #if INPUT_GRADIENT
         put_kept(0);
         TEAM_BARRIER();
-        store_input_gradient(first_row, member);
+        store_input_gradient();
         TEAM_BARRIER();
 #endif
     }
+#if ATOMIC
+    if (!first_tile) finish_sums();
+#endif
     return loss;
 }
 
-void train(int team, uint member) {
+void train(int team, uint own_place) {
+    member = own_place;
     uvec4 counters = load_optional(args.counters, 16, args.biases);
     if (gl_LocalInvocationIndex == 0) largest_gradient = any_overflow = 0;
     barrier();
     index start, stride;
     float loss = unscale = 0;
     if (find_tiles(start, stride))
-        loss = take_tiles(start, stride, TOP_EXPONENT - int(counters[SHRINK]), team, member);
+        loss = take_tiles(start, stride, TOP_EXPONENT - int(counters[SHRINK]), team);
     write_summary(loss, counters);
 }

@@ -47,16 +47,17 @@ shared float shares[THREADS];
 // the sum.
 float add_partials(int at, int start, int end) {
     int thread = int(gl_LocalInvocationIndex);
-    float sums[4] = {0, 0, 0, 0};
-    for (int first = start + thread / PER_GROUP; first < end; first += 4 * SHARERS) {
-        [[unroll]] for (int k = 0; k < 4; k++) {
+    const int AT_ONCE = SHARERS > 1 ? 16 : 4;  // loads in flight
+    float share = 0;
+    for (int first = start + thread / PER_GROUP; first < end; first += AT_ONCE * SHARERS) {
+        UNROLL_TILE for (int k = 0; k < AT_ONCE; k++) {
             int partial = min(first + k * SHARERS, end - 1);
             float term =
                 LOAD(f32, args.gradient, partial * args.partial_size + at) * summary_of(partial).y;
-            if (first + k * SHARERS < end) sums[k] += term;
+            if (first + k * SHARERS < end) share += term;
         }
     }
-    shares[thread] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    shares[thread] = share;
     barrier();
     float sum = 0;
     [[unroll]] for (int k = 0; k < SHARERS; k++) sum += shares[thread % PER_GROUP + k * PER_GROUP];
@@ -93,34 +94,53 @@ float bias_correction(float rest, float steps) {
     return -op_expm1(steps * op_log1p(-rest));
 }
 
+// A parameter with the optimiser's state for it. All are loaded before any is stored, since a
+// compiler would not move a load past a store.
+struct Entry {
+    float value, first, second, average;
+};
+const int AVERAGE = RULE < ADAM ? 1 : 2;  // its row among the moments
 #define VALUE_AT(base, at) uintBitsToFloat(Bytes4(advance(base, at, 4)).value)
 #define MOMENT_AT(k, at) (k * args.moment_stride + at)
 
-float blend(int k, index at, float keep, float addend) {
-    float moment = keep * VALUE_AT(args.moments, MOMENT_AT(k, at)) + addend;
-    STORE(f32, args.moments, MOMENT_AT(k, at), moment);
-    return moment;
+// `at` is its place among the moments.
+Entry load_entry(address value, index at, bool moves) {
+    Entry entry = Entry(0, 0, 0, 0);
+    bool averages = args.ema_rest != 0;
+    if (moves || averages) entry.value = VALUE_AT(value, 0);
+    if (moves) entry.first = VALUE_AT(args.moments, MOMENT_AT(0, at));
+    if (moves && RULE >= ADAM) entry.second = VALUE_AT(args.moments, MOMENT_AT(1, at));
+    if (averages) entry.average = VALUE_AT(args.moments, MOMENT_AT(AVERAGE, at));
+    return entry;
 }
 
-float updated(float value, float gradient, float decay, index at) {
+void apply_rule(inout Entry entry, float gradient, float decay) {
     gradient *= clipping;
-    if (RULE == ADAMW) value -= args.lr * decay * value;
-    else gradient += decay * value;
+    if (RULE == ADAMW) entry.value -= args.lr * decay * entry.value;
+    else gradient += decay * entry.value;
+    entry.first = args.beta1 * entry.first + (RULE < ADAM ? gradient : args.rest1 * gradient);
     if (RULE < ADAM) {
-        float velocity = blend(0, at, args.beta1, gradient);
-        return value - args.lr * (RULE == NESTEROV ? gradient + args.beta1 * velocity : velocity);
+        entry.value -= args.lr * (RULE == NESTEROV ? gradient + args.beta1 * entry.first : entry.first);
+        return;
     }
-    float first = blend(0, at, args.beta1, args.rest1 * gradient);
-    float second = blend(1, at, args.beta2, args.rest2 * gradient * gradient);
+    entry.second = args.beta2 * entry.second + args.rest2 * gradient * gradient;
     // Without eps, a parameter that has had no gradient would get 0 / 0.
-    float size = sqrt(second / correction2) + args.eps;
-    return size > 0 ? value - args.lr / correction1 * first / size : value;
+    float size = sqrt(entry.second / correction2) + args.eps;
+    if (size > 0) entry.value -= args.lr / correction1 * entry.first / size;
 }
 
-void average(float value, index at) {
-    const int k = RULE < ADAM ? 1 : 2;
-    float old = VALUE_AT(args.moments, MOMENT_AT(k, at));
-    STORE(f32, args.moments, MOMENT_AT(k, at), old + averaging * (value - old));
+// Gives the new value.
+float step_entry(Entry entry, address value, index at, bool moves, float gradient, float decay) {
+    if (moves) {
+        apply_rule(entry, gradient, decay);
+        STORE(f32, value, 0, entry.value);
+        STORE(f32, args.moments, MOMENT_AT(0, at), entry.first);
+        if (RULE >= ADAM) STORE(f32, args.moments, MOMENT_AT(1, at), entry.second);
+    }
+    if (averaging != 0)
+        STORE(f32, args.moments, MOMENT_AT(AVERAGE, at),
+              entry.average + averaging * (entry.value - entry.average));
+    return entry.value;
 }
 
 // False if the step is skipped. Every workgroup comes to the same answer.
@@ -149,22 +169,18 @@ bool begin_step() {
 }
 
 void update_table(index first) {
+#define FOR_EACH_ITEM UNROLL_TILE for (int item = 0; item < TABLE_ITEMS; item++)
+#define AT min(first + item * THREADS, args.table_count - 1)
+#define MOVES (SPARSE == 0 || gradients[item] != 0)
     float gradients[TABLE_ITEMS];
-    [[unroll]] for (int item = 0; item < TABLE_ITEMS; item++)
-        gradients[item] =
-            LOAD(f32, args.table_gradient, min(first + item * THREADS, args.table_count - 1));
-    UNROLL_TILE for (int item = 0; item < TABLE_ITEMS; item++) {
-        index at = first + item * THREADS;
-        bool moves = SPARSE == 0 || gradients[item] != 0;
-        if (at >= args.table_count || (!moves && averaging == 0)) continue;
-        float value = VALUE_AT(args.table, at);
-        if (moves) {
-            float decay = SPARSE != 0 ? args.table_weight_decay : args.weight_decay;
-            value = updated(value, gradients[item], decay, args.count + at);
-            STORE(f32, args.table, at, value);
-        }
-        if (averaging != 0) average(value, args.count + at);
-    }
+    Entry entries[TABLE_ITEMS];
+    FOR_EACH_ITEM gradients[item] = LOAD(f32, args.table_gradient, AT);
+    FOR_EACH_ITEM entries[item] = load_entry(advance(args.table, AT, 4), args.count + AT, MOVES);
+    if (!begin_step()) return;
+    float decay = SPARSE != 0 ? args.table_weight_decay : args.weight_decay;
+    FOR_EACH_ITEM if (first + item * THREADS < args.table_count)
+        step_entry(entries[item], advance(args.table, AT, 4), args.count + AT, MOVES,
+                   gradients[item], decay);
 }
 
 void main() {
@@ -172,7 +188,7 @@ void main() {
     int member_groups = CEIL_DIV(count, PER_GROUP), member = group_index() / member_groups;
     if (member >= args.copies.members) {
         index group = group_index() - args.copies.members * member_groups;
-        if (begin_step()) update_table(group * (THREADS * TABLE_ITEMS) + thread);
+        update_table(group * (THREADS * TABLE_ITEMS) + thread);
         return;
     }
     int wanted = group_index() % member_groups * PER_GROUP + thread % PER_GROUP;
@@ -183,19 +199,19 @@ void main() {
 #if GROUPED
     own = segments_of(args.starts, member, args.segment_rows);
 #endif
+    address value = advance(args.parameters, at, 4);
+#if RULE != COLLECT
+    bool moves = own.start != own.end;
+    Entry entry = load_entry(value, at, moves);
+#endif
     float gradient = PARTIALS != 0 ? add_partials(place.partial, own.first, own.first + own.count)
                                    : LOAD(f32, args.gradient, at);
     bool owns = wanted == parameter && thread < PER_GROUP;
 #if RULE == COLLECT
-    if (owns) STORE(f32, args.parameters, at, gradient);
+    if (owns) STORE(f32, value, 0, gradient);
 #else
     if (!begin_step() || !owns) return;
-    float value = VALUE_AT(args.parameters, at);
-    if (own.start != own.end) {
-        value = updated(value, gradient, args.weight_decay, at);
-        STORE(f32, args.parameters, at, value);
-        store_copies(member, parameter, place, value);
-    }
-    if (averaging != 0) average(value, at);
+    float stepped = step_entry(entry, value, at, moves, gradient, args.weight_decay);
+    if (moves) store_copies(member, parameter, place, stepped);
 #endif
 }

@@ -2,8 +2,11 @@
 // The subgroups form a grid, with a column for each block of inputs. If there are too few, each
 // takes TURNS places in it. Places beyond the layer's edge repeat the work of another, and do not
 // store it. JOBS is the most blocks of outputs of one place. With RESIDENT the accumulators stay in
-// registers, and else they go to memory after each tile.
+// registers, and else they go to memory after each tile, with ATOMIC by atomic additions.
 #include "train/partials.glsl"
+#if ATOMIC
+#include "train/atomic_sums.glsl"
+#endif
 
 struct Share {
     int column, line, lines, jobs;  // a job is a block of outputs
@@ -40,8 +43,14 @@ void store_acc(int layer, Share share, int job, const bool bias, FRAGMENT_C(f32)
     if (block_of(share, job) >= blocks_of(layer + 1) ||
         share.column >= (bias ? share.jobs : blocks_of(layer)))
         return;
-    coopMatStore(acc, Partials(partials_of(layer)).values, acc_offset(layer, share, job, bias),
-                 BLOCK / 4, ROW_MAJOR);
+    int at = acc_offset(layer, share, job, bias);
+#if ATOMIC
+    if (has_several_tiles()) {
+        add_to_sums(advance(partials_of(layer), at, 16), acc);
+        return;
+    }
+#endif
+    coopMatStore(acc, Partials(partials_of(layer)).values, at, BLOCK / 4, ROW_MAJOR);
     if (last_tile) FOR_EACH_ELEMENT(acc, check(acc[e]))
 }
 
@@ -81,12 +90,16 @@ FRAGMENT_C(f32) all_acc[TURNS][JOBS + 1];
 
 void clear_acc() {}
 
+#if ATOMIC
+void begin_tile_acc() { if (first_tile && !last_tile) clear_sums(); }
+#else
 void begin_tile_acc() { await_partials(); }
+#endif
 
 void fetch_acc(int layer, int turn, int job, const bool bias) {
     FRAGMENT_C(f32) acc = zeros();
     int at = acc_offset(layer, share_of(layer, turn), job, bias);
-    if (!first_tile)
+    if (ATOMIC == 0 && !first_tile)
         coopMatLoad(acc, Partials(partials_of(layer)).values, at, BLOCK / 4, ROW_MAJOR);
     ACC(bias ? JOBS : job) = acc;
 }
@@ -104,8 +117,8 @@ void run_job(int layer, int turn, int job) {
     if (job + AHEAD < share.jobs) fetch_acc(layer, turn, (job + AHEAD) % JOBS, false);
     int first = first_output(layer, share, job);
     bool with_bias = job == 0 && has_bias(layer);
-    if (RESIDENT == 0) ACC(job) *= rescale;
-    if (RESIDENT == 0 && with_bias) ACC(JOBS) *= rescale;
+    if (RESIDENT + ATOMIC == 0) ACC(job) *= rescale;
+    if (RESIDENT + ATOMIC == 0 && with_bias) ACC(JOBS) *= rescale;
     FRAGMENT_A(f16) gradients;
     REPEAT(ALL_DOWN, k,
         gradients = load_gradients(first, k);

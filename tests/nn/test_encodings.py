@@ -114,6 +114,14 @@ def test_table_gradient(name, deterministic):
     assert not found[wanted == 0].any()  # Optimisers leave those entries alone.
 
 
+def test_a_large_batch_adds_up_the_replicas_of_coarse_levels():
+    # The table goes on past the part that has replicas, and the other lies within it.
+    for grid in filled(nn.HashGrid, 2, 2, 2, 15, 4, 50.0), HASHED:
+        x, dfeatures = points(grid, 16_384), normal((16_384, grid.width), 3)
+        wanted = exact.table_gradient(grid, x, dfeatures).ravel()
+        assert_close(table_gradient(grid, x, dfeatures, False), wanted, 64)
+
+
 def test_harmonics_are_scipys():
     special = pytest.importorskip("scipy.special")
     if not hasattr(special, "sph_harm_y"):
@@ -239,7 +247,7 @@ grid = cm.nn.DenseGrid(1, 2, 8, 1, 1, table=[[0] * 8, [1] * 8] * 2)
 x = cm.full((1000, 1), 0.25, cm.float32)
 with cm.profile() as profile:
     sums = grid._on(x.device).table_gradient(x, -grid(x), False).numpy()
-assert "convert_sums" in [kernel.name for kernel in profile.kernels]
+assert "finish_sums" in [kernel.name for kernel in profile.kernels]
 assert sums.tolist() == ([-187.5] * 8 + [-62.5] * 8) * 2, sums
 """
 

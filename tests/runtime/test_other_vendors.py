@@ -215,6 +215,9 @@ def use_encodings(rng):
     core.input_gradient(x, dfeatures)
     for deterministic in False, True:
         core.table_gradient(x, dfeatures, deterministic, *[x] * deterministic)
+    single = nn.HashGrid(grid.dims, 4, log2_size=8)
+    nn.MLP([8, 16, 3], encoding=single)(x[:, : grid.dims])
+    single(x[:, : grid.dims])
 
 
 def train_networks():

@@ -199,6 +199,23 @@ def test_gradients_that_change_size_along_the_batch(tier, widths, dtype, growth)
         assert_step(network(widths, dtype=dtype), x, dy, sample_weight=sizes)
 
 
+@pytest.mark.parametrize("widths", more_on_a_gpu([], [[64] * 5, [100, 128, 90, 3]]), ids=str)
+def test_sums_that_leave_the_registers_take_many_tiles_and_repeat(tier, widths):
+    net, rows = network(widths), 80_001
+    sizes = np.geomspace(1e-3, 1e3, rows, dtype=np.float32)
+    x = np.resize(smooth_inputs(net, 997), (rows, widths[0]))
+    dy = normal((rows, widths[-1]), seed=2) * sizes[:, None]
+    assert_vjp(net, x, dy)
+    assert_step(network(widths), x, dy / sizes[:, None], sample_weight=sizes)
+    first, second = (gradient_list(net.vjp(x)[1](dy, deterministic=True)[1]) for _ in range(2))
+    for found, expected in zip(first, second, strict=True):
+        assert_same(found, expected)
+    x[rows // 2] = np.nan
+    trainer = nn.Trainer(net)
+    trainer.apply(net.vjp(x)[1](dy)[1])
+    assert trainer.skipped == 1
+
+
 @each_path
 def test_rows_without_a_gradient_do_not_upset_the_others(tier, widths, dtype):
     net = network(widths, dtype=dtype)

@@ -96,7 +96,7 @@ class CoopmlStep:
         x, target, *ids = (cm.asarray(each, device=device) for each in batch)
         net, loss = _model(work, parameters, device)
         self._trainer = nn.Trainer(net, loss, cm.optim.Adam(work.lr, BETAS, EPS))
-        if loss == "l2":
+        if loss == "l2" and not work.replayed:
             self._step = partial(self._trainer.step, x, target, ids=ids[0] if ids else None)
         else:
             self._step = partial(cm.jit(self._trainer.step), x, target)

@@ -23,7 +23,7 @@ class Training(Network):
     """One step of Adam on the mean squared error of the layers.
 
     The inputs are x, the target, each layer's weight and any bias, and the grid's table if any.
-    With `replayed`, PyTorch runs the step as a CUDA graph.
+    With `replayed`, PyTorch runs the step as a CUDA graph, and coopml under `jit`.
     With `own_loss`, coopml is given the loss as a function, and runs the step under `jit`.
     """
 

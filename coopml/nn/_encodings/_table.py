@@ -13,6 +13,7 @@ from .._modules._layers import Floats
 from .._modules._parameters import Parameters
 
 _STORE = attrgetter("store")
+_LINE_VALUES = 32
 
 
 class Table:
@@ -20,7 +21,7 @@ class Table:
 
     def __init__(self, values: Floats) -> None:
         self.size = values.size
-        self.store, self.where = Parameters(values), slice(0, values.size)
+        self.store, self.where = _stored(values), slice(0, values.size)
         self._writes = 0
 
     @property
@@ -71,7 +72,7 @@ class JoinedTable(Table):
         self.size = sum(table.size for table in tables)
         self.store, self.where = tables[0].store, slice(0, self.size)
         if self.store.size != self.size or any(self._absent()):
-            self.store = Parameters(self.numpy() if values is None else values)
+            self.store = _stored(self.numpy() if values is None else values)
             for table, where in self._members:
                 table.store, table.where = self.store, where
 
@@ -106,6 +107,11 @@ class JoinedTable(Table):
         for table, where in self._members:
             if table.store is not self.store or table.where != where:
                 yield table, where
+
+
+def _stored(values: Floats) -> Parameters:
+    """Hashed levels come last. So that each starts on a line of memory, the table ends on one."""
+    return Parameters(values, lead=-values.size % _LINE_VALUES)
 
 
 def slices(sizes: Iterable[int]) -> list[slice]:

@@ -128,13 +128,13 @@ class MLPBank(Trainable, kind="MLPBank"):
         leading = data.shape[:-1]
         on_device, ids = isinstance(ids, Array), as_ids(ids, len(self._layout), leading, device)
         x = input_rows(self, data, math.prod(leading), device)
+        if on_device:  # First, so that it runs beside the grouping.
+            NETWORK_IDS.later(ids, -1, len(self._layout))
         if _core.recorder() is not None:
             y = self._run(x, ids)
         else:
             x = x if self._encoding is None else self._encoding._on(device)(x, self._dtype)
             y = _core.run_bank(*self._families_on(device), x, ids)
-        if on_device:
-            NETWORK_IDS.later(ids, -1, len(self._layout), y, ids)
         return y if len(leading) == 1 else y.reshape(*leading, self.out_features)
 
     def vjp(self, x: Operand, ids: Operand) -> tuple[Array, Backward[BankGradients]]:

@@ -15,8 +15,9 @@ _LAPSES = attrgetter("_lapses")
 class Parameters:
     """A float32 vector. Once a device trains it, that device's copy is the true one."""
 
-    def __init__(self, values: NDArray[np.float32]) -> None:
-        self.size = values.size
+    def __init__(self, values: NDArray[np.float32], lead: int = 0) -> None:
+        """On a device, the values start `lead` places into their memory."""
+        self.size, self._lead = values.size, lead
         self.home: Device | None = None
         self.version = 0  # How often it has been handed out for writing.
         self.is_shared = False  # with the user, who may write to it at any time
@@ -57,9 +58,9 @@ class Parameters:
         """The values on a device, for reading."""
         self.note_use(device)
         if not self.is_current_on(device):
-            return _core.upload(self.for_upload(), device)
+            return self._upload(self.for_upload(), device)
         if device not in self._copies:
-            self._copies.setdefault(device, _core.upload(self._host, device))
+            self._copies.setdefault(device, self._upload(self._host, device))
         return self._copies[device]
 
     def share(self) -> None:
@@ -78,6 +79,11 @@ class Parameters:
         if self.home != device:
             self._copies, self.home = {device: self.on(device)}, device
         return self._copies[device]
+
+    def _upload(self, values: NDArray[np.float32], device: Device) -> Array:
+        if not self._lead:
+            return _core.upload(values, device)
+        return _core.upload(np.pad(values, (self._lead, 0)), device)[self._lead :]
 
     def __reduce__(self) -> tuple[type["Parameters"], tuple[NDArray[np.float32]]]:
         return Parameters, (self.numpy(),)

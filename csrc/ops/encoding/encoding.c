@@ -4,10 +4,12 @@
 #include <math.h>
 #include <string.h>
 
+#include "gpu/program.h"
 #include "ops/expression/elementwise.h"
 
 enum { MAX_WIDTH = 1 << 20, MAX_CELLS = 1 << 24, MAX_TABLE_SIZE = 1 << 30, MAX_OCTAVES = 64 };
-enum { BOX_CONSTANTS = 2 };
+enum { BOX_CONSTANTS = 2, LINE_VALUES = 32 };
+enum { MOST_ROUNDED = 1 << 25 }; // A larger table misses the cache in float16 too.
 
 // As `Part` in encodings.glsl.
 typedef struct {
@@ -21,6 +23,8 @@ typedef struct {
 
 struct cm_encoding {
     cm_view constants, table;
+    cm_view rounded;         // the table in float16, or no buffer
+    uint64_t rounded_writes; // how often the table had been written by then
     int inputs, width, table_size, repeated_grids, constant_count, part_count;
     double cost;
     placed_part parts[CM_MAX_PARTS];
@@ -121,7 +125,8 @@ static cm_status add_part(cm_encoding *encoding, const cm_encoding_part *part,
     encoding->inputs += part->inputs;
     encoding->width += (int)width;
     // Each corner of a cell costs a whole sector of memory.
-    encoding->cost += (double)width * CM_COST_OF_BYTE * (is_grid ? 32 << part->inputs : 16);
+    encoding->cost += (double)width * CM_COST_OF_BYTE *
+                      (is_grid ? (32.0 / part->features) * (1 << part->inputs) : 16);
 
     if (!is_grid)
         memcpy(&constants[encoding->constant_count++], (float[4]){part->scale, part->offset},
@@ -170,6 +175,7 @@ void cm_encoding_destroy(cm_encoding *encoding) {
     if (!encoding) return;
     cm_buffer_release(encoding->constants.buffer);
     cm_buffer_release(encoding->table.buffer);
+    cm_buffer_release(encoding->rounded.buffer);
     cm_free(encoding);
 }
 
@@ -187,6 +193,41 @@ int cm_encoding_width(const cm_encoding *encoding) {
 
 bool cm_encoding_has_table(const cm_encoding *encoding) {
     return encoding->table_size > 0;
+}
+
+bool cm_encoding_is_paired(const cm_encoding *encoding) {
+    const placed_part *part = encoding->parts;
+    return encoding->part_count == 1 && part->interpolation != CM_NEAREST_VERTEX &&
+           part->features % 2 == 0 && encoding->table.offset % 2 == 0;
+}
+
+int cm_encoding_lead(const cm_encoding *encoding) {
+    return (int)(encoding->table.offset % LINE_VALUES);
+}
+
+cm_status cm_encoding_rounded_table(cm_encoding *encoding, int64_t rows, cm_view *out_view) {
+    uint64_t writes = cm_buffer_writes(encoding->table.buffer);
+    bool keeps = !cm_current_capture(); // A replay may come after any write.
+    out_view->buffer = NULL;
+    if (keeps && encoding->rounded.buffer && encoding->rounded_writes == writes) {
+        *out_view = encoding->rounded;
+        cm_buffer_retain(out_view->buffer);
+        return CM_OK;
+    }
+    if (encoding->table_size > MOST_ROUNDED || rows * encoding->width < encoding->table_size / 4)
+        return CM_OK;
+    int lead = cm_encoding_lead(encoding);
+    cm_view lines = encoding->table;
+    cm_view_reshape(&lines, &(cm_shape){1, {encoding->table_size}});
+    lines.offset -= lead, lines.shape.dims[0] += lead;
+    CM_TRY(cm_copy(&lines, CM_FLOAT16, out_view));
+    out_view->offset += lead, out_view->shape.dims[0] -= lead;
+    if (!keeps) return CM_OK;
+    cm_buffer_release(encoding->rounded.buffer);
+    cm_buffer_retain(out_view->buffer);
+    encoding->rounded = *out_view;
+    encoding->rounded_writes = writes;
+    return CM_OK;
 }
 
 int cm_encoding_table_size(const cm_encoding *encoding) {

@@ -49,6 +49,14 @@ cm_device *cm_encoding_device(const cm_encoding *encoding);
 int cm_encoding_inputs(const cm_encoding *encoding);
 int cm_encoding_width(const cm_encoding *encoding);
 bool cm_encoding_has_table(const cm_encoding *encoding);
+// Whether it is one grid, which shaders/encoding/pairs.glsl can read.
+bool cm_encoding_is_paired(const cm_encoding *encoding);
+// The values between the start of a line of memory and the table. Its levels are fastest where they
+// start on a line, so its copy and its gradient have the same lead.
+int cm_encoding_lead(const cm_encoding *encoding);
+// A view of the table in float16, which the encoding keeps until the table is written. It has no
+// buffer if a new copy would cost more than it saves these rows.
+cm_status cm_encoding_rounded_table(cm_encoding *encoding, int64_t rows, cm_view *out_view);
 // The number of values in the table.
 int cm_encoding_table_size(const cm_encoding *encoding);
 // A bound on the number of grids that read any one value of the table.
@@ -74,6 +82,9 @@ void cm_pass_encoding(cm_launch *launch, const cm_encoding *encoding);
 // width), row-major. Each result is a new view. With a `direction` for each row, every feature
 // stands for its derivative along that, and no weight of a vertex may then exceed 1.
 
+// Fails unless they are so. `dfeatures` may be NULL.
+cm_status cm_check_encoding_rows(const cm_encoding *encoding, const cm_view *x,
+                                 const cm_view *dfeatures);
 // Gives (rows, width) of float16 or float32.
 cm_status cm_encode(const cm_encoding *encoding, const cm_view *x, const cm_view *direction,
                     cm_dtype dtype, cm_view *out_view);

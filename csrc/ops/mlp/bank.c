@@ -50,7 +50,8 @@ cm_status cm_bank_run(const cm_network *const *families, int count, const cm_ids
     bool vectors = true;
     for (int i = 0; i < count; i++) {
         cm_network_plan plan;
-        CM_TRY(cm_keep_if_ok(cm_plan_trusted_network(families[i], true, rows, &plan), out_view));
+        CM_TRY(cm_keep_if_ok(cm_plan_trusted_network(families[i], CM_GROUPED_ROWS, rows, &plan),
+                             out_view));
         tile_rows = CM_MIN(tile_rows, plan.rows);
         vectors &= plan.kernel == CM_VECTOR_NETWORK;
     }

@@ -9,8 +9,9 @@ enum {
     PORTABLE_THREADS = 128,
     PORTABLE_ACTIVATIONS = 4096, // floats in the 16 KiB of shared memory that every device has
     FEW_OUTPUTS = 8,             // vectors skip the rest of a block; matrices compute it
-    MOST_QUAD_WEIGHTS = 40000,   // with more, wide layers wait for them
-    MOST_WRITTEN_OUT = 256,      // products of fragments
+    MOST_QUAD_WEIGHTS = 65536,   // with more, wide layers wait for them
+    MOST_GROUPED_QUAD_WEIGHTS = 40000,
+    MOST_WRITTEN_OUT = 256, // products of fragments
 };
 
 // More rows a subgroup reuse each fragment of weights more often, but take more registers.
@@ -130,7 +131,7 @@ static void plan_quads(const cm_network *network, bool grouped, cm_network_plan 
         network->weight_count / side / side * (plan->rows / side) <= MOST_WRITTEN_OUT;
 }
 
-cm_network_plan cm_plan_network(const cm_network *network, bool grouped) {
+cm_network_plan cm_plan_network(const cm_network *network, cm_row_source source) {
     const cm_device_info *info = cm_device_describe(network->weights.device);
     const cm_packed_layer *last = cm_last_layer(network);
     cm_network_plan plan = {.shape = cm_network_matrix_shape(network),
@@ -140,14 +141,16 @@ cm_network_plan cm_plan_network(const cm_network *network, bool grouped) {
         plan_portable(&plan);
         return plan;
     }
-    if (suits_vectors(network, plan.width)) {
+    int most_weights = source == CM_GROUPED_ROWS ? MOST_GROUPED_QUAD_WEIGHTS : MOST_QUAD_WEIGHTS;
+    bool suits_quads = network->order->in_quads && last->activation != CM_SOFTMAX &&
+                       (plan.width <= 96 || network->weight_count <= most_weights);
+    if (suits_vectors(network, plan.width) && !(suits_quads && source == CM_ENCODED_ROWS)) {
         plan.kernel = CM_VECTOR_NETWORK;
         plan.rows = info->subgroup_size;
         plan.staged = last->outputs > FEW_OUTPUTS || network->layers[0].inputs > 32;
         plan.teams = plan.staged ? 2 : 4;
-    } else if (network->order->in_quads && last->activation != CM_SOFTMAX &&
-               (plan.width <= 96 || network->weight_count <= MOST_QUAD_WEIGHTS)) {
-        plan_quads(network, grouped, &plan);
+    } else if (suits_quads) {
+        plan_quads(network, source == CM_GROUPED_ROWS, &plan);
     } else {
         plan_staged(network, info, &plan);
     }

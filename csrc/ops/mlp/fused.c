@@ -5,6 +5,8 @@
 #include "ops/core/tiers.h"
 #include "ops/mlp/internal.h"
 
+enum { MOST_PREFETCHED = 128 * 1024 }; // bytes of weights, which the nearest cache must hold
+
 static const struct {
     const char *file;
     cm_tier tier;
@@ -73,6 +75,7 @@ static cm_status begin_network(cm_launch *launch, const cm_network *network,
     if (plan->shape) cm_define_network_fragments(launch, network, plan->shape);
     if (plan->kernel == CM_QUAD_NETWORK) {
         cm_define(launch, "ACROSS", plan->width / CM_WEIGHT_BLOCK);
+        cm_define(launch, "PREFETCHED", (int)CM_MIN(2 * network->weight_count, MOST_PREFETCHED));
         cm_define(launch, "WRITTEN_OUT", plan->written_out);
     }
     return CM_OK;
@@ -104,35 +107,54 @@ static void pass_route(cm_launch *launch, bool wide, const cm_network *network,
     cm_pass_u32(launch, (uint32_t)network->member_size);
 }
 
-cm_status cm_network_run_fused(const cm_network *network, const cm_route *route, const cm_view *x,
-                               const cm_view *y) {
+// Finishes a launch from begin_network. `cost` is a row's, beside that of its layers.
+static cm_status run_tiles(cm_launch *launch, const cm_network *network,
+                           const cm_network_plan *plan, const cm_route *route, const cm_view *x,
+                           const cm_view *y, double cost) {
     const cm_grouping *grouping = route ? route->grouping : NULL;
-    cm_network_plan plan;
-    CM_TRY(cm_plan_trusted_network(network, grouping != NULL, x->shape.dims[0], &plan));
-    cm_launch launch;
-    CM_TRY(begin_network(&launch, network, &plan));
-    cm_define_network_input(&launch, network, x);
-
+    cm_define_network_input(launch, network, x);
     int64_t rows = x->shape.dims[0];
     int64_t tiles = grouping ? cm_most_tiles(rows, grouping->tile_rows, network->members)
-                             : CM_CEIL_DIV(rows, plan.rows);
-    int64_t wave = 2 * (int64_t)cm_device_describe(x->device)->compute_units * plan.teams;
-    int64_t tiles_a_group = plan.teams * CM_MIN(plan.turns, tiles / wave + 1);
+                             : CM_CEIL_DIV(rows, plan->rows);
+    int64_t wave = 2 * (int64_t)cm_device_describe(x->device)->compute_units * plan->teams;
+    int64_t tiles_a_group = plan->teams * CM_MIN(plan->turns, tiles / wave + 1);
     int64_t span = CM_MAX(cm_view_span(x), cm_view_span(y));
     bool wide;
-    CM_TRY(cm_choose_index(&launch, CM_MAX(span, route ? cm_view_span(route->ids->values) : 0),
-                           &wide));
-    if (route) pass_route(&launch, wide, network, route);
-    cm_pass_check_record(&launch);
-    cm_pass_view(&launch, x, false);
-    cm_pass_view(&launch, y, true);
-    cm_pass_input(&launch, network->weights.buffer,
-                  2 * network->weight_count * kernels[plan.kernel].copy);
-    cm_pass_view(&launch, &network->biases, false);
-    cm_pass_index(&launch, wide, rows);
-    cm_pass_index(&launch, wide, x->strides[0]);
-    cm_pass_index(&launch, wide, x->strides[1]);
-    cm_pass_u32(&launch, (uint32_t)tiles_a_group);
-    return cm_launch_run(&launch, CM_CEIL_DIV(tiles, tiles_a_group),
-                         cost_of_row(network, &plan) * (double)(tiles * plan.rows));
+    CM_TRY(
+        cm_choose_index(launch, CM_MAX(span, route ? cm_view_span(route->ids->values) : 0), &wide));
+    if (route) pass_route(launch, wide, network, route);
+    cm_pass_check_record(launch);
+    cm_pass_view(launch, x, false);
+    cm_pass_view(launch, y, true);
+    cm_pass_input(launch, network->weights.buffer,
+                  2 * network->weight_count * kernels[plan->kernel].copy);
+    cm_pass_view(launch, &network->biases, false);
+    cm_pass_index(launch, wide, rows);
+    cm_pass_index(launch, wide, x->strides[0]);
+    cm_pass_index(launch, wide, x->strides[1]);
+    cm_pass_u32(launch, (uint32_t)tiles_a_group);
+    return cm_launch_run(launch, CM_CEIL_DIV(tiles, tiles_a_group),
+                         (cost + cost_of_row(network, plan)) * (double)(tiles * plan->rows));
+}
+
+cm_status cm_network_run_fused(const cm_network *network, const cm_route *route, const cm_view *x,
+                               const cm_view *y) {
+    cm_row_source source = route && route->grouping ? CM_GROUPED_ROWS : CM_PLAIN_ROWS;
+    cm_network_plan plan;
+    CM_TRY(cm_plan_trusted_network(network, source, x->shape.dims[0], &plan));
+    cm_launch launch;
+    CM_TRY(begin_network(&launch, network, &plan));
+    return run_tiles(&launch, network, &plan, route, x, y, 0);
+}
+
+cm_status cm_network_run_on_grid(const cm_network *network, const cm_network_plan *plan,
+                                 const cm_encoding *grid, const cm_view *rounded, const cm_view *x,
+                                 const cm_view *y) {
+    cm_launch launch;
+    CM_TRY(begin_network(&launch, network, plan));
+    cm_define(&launch, "ENCODED", 1);
+    cm_define_encoding(&launch, grid);
+    cm_pass_encoding(&launch, grid);
+    cm_pass_view(&launch, rounded->buffer ? rounded : NULL, false);
+    return run_tiles(&launch, network, plan, NULL, x, y, cm_encoding_cost(grid));
 }

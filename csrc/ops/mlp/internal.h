@@ -93,13 +93,17 @@ typedef struct {
     bool written_out, staged; // as the last two kernels define them
 } cm_network_plan;
 
-cm_network_plan cm_plan_network(const cm_network *network, bool grouped);
+// Where a kernel's rows come from: x as it lies, a bank's grouping, or a grid inside the kernel.
+typedef enum { CM_PLAIN_ROWS, CM_GROUPED_ROWS, CM_ENCODED_ROWS } cm_row_source;
+
+// Only CM_QUAD_NETWORK can encode rows.
+cm_network_plan cm_plan_network(const cm_network *network, cm_row_source source);
 
 // ---- mlp/self_test.c ----
 
 // The same plan, or the portable one if the matrix units are slow or get that kernel wrong. Blocks
 // on first use.
-cm_status cm_plan_trusted_network(const cm_network *network, bool grouped, int64_t rows,
+cm_status cm_plan_trusted_network(const cm_network *network, cm_row_source source, int64_t rows,
                                   cm_network_plan *out_plan);
 
 // ---- mlp/fused.c ----
@@ -122,6 +126,12 @@ typedef struct {
 // `x` is (rows, in) with any strides, and `y` is row-major. `route` is NULL outside a bank.
 cm_status cm_network_run_fused(const cm_network *network, const cm_route *route, const cm_view *x,
                                const cm_view *y);
+
+// The same for a network that is planned to encode its rows. `rounded` is from
+// cm_encoding_rounded_table.
+cm_status cm_network_run_on_grid(const cm_network *network, const cm_network_plan *plan,
+                                 const cm_encoding *grid, const cm_view *rounded, const cm_view *x,
+                                 const cm_view *y);
 
 // ---- train/update.c ----
 

@@ -91,9 +91,28 @@ static cm_status run_rows(const cm_network *network, const cm_view *x, cm_view *
     return cm_keep_if_ok(cm_network_run_fused(network, NULL, x, out_view), out_view);
 }
 
-// Inside the network's kernel, which has few threads in flight, every encoding measured slower.
-static cm_status run_encoded(const cm_network *network, const cm_encoding *encoding,
-                             const cm_view *x, cm_view *out_view) {
+static cm_status run_on_grid(const cm_network *network, const cm_network_plan *plan,
+                             cm_encoding *grid, const cm_view *x, cm_view *out_view) {
+    cm_shape shape = {2, {x->shape.dims[0], cm_last_layer(network)->outputs}};
+    CM_TRY(cm_view_create(x->device, CM_FLOAT16, &shape, out_view));
+    cm_view rounded;
+    cm_status status = cm_encoding_rounded_table(grid, shape.dims[0], &rounded)
+                           ?: cm_network_run_on_grid(network, plan, grid, &rounded, x, out_view);
+    cm_buffer_release(rounded.buffer);
+    return cm_keep_if_ok(status, out_view);
+}
+
+// A grid waits for memory, which the network's kernel can hide. Other encodings are slower there.
+static cm_status run_encoded(const cm_network *network, cm_encoding *encoding, const cm_view *x,
+                             cm_view *out_view) {
+    CM_TRY(cm_check_encoding_rows(encoding, x, NULL));
+    if (network->fused && cm_encoding_width(encoding) == network->layers[0].inputs &&
+        cm_encoding_is_paired(encoding)) {
+        cm_network_plan plan;
+        CM_TRY(cm_plan_trusted_network(network, CM_ENCODED_ROWS, x->shape.dims[0], &plan));
+        if (plan.kernel == CM_QUAD_NETWORK)
+            return run_on_grid(network, &plan, encoding, x, out_view);
+    }
     cm_view features;
     CM_TRY(cm_encode(encoding, x, NULL, network->weights.dtype, &features));
     cm_status status = run_rows(network, &features, out_view);
@@ -101,7 +120,7 @@ static cm_status run_encoded(const cm_network *network, const cm_encoding *encod
     return status;
 }
 
-cm_status cm_network_run(const cm_network *network, const cm_encoding *encoding, const cm_view *x,
+cm_status cm_network_run(const cm_network *network, cm_encoding *encoding, const cm_view *x,
                          cm_view *out_view) {
     int64_t inputs = encoding ? cm_encoding_inputs(encoding) : network->layers[0].inputs;
     CM_TRY(check_input(x, inputs));

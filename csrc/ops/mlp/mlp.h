@@ -32,7 +32,7 @@ int64_t cm_network_size(const cm_network *network);
 
 // Runs the first member. `x` is (..., in), of any dtype; with an encoding, float32 coordinates. The
 // new view is (..., out), of the network's dtype.
-cm_status cm_network_run(const cm_network *network, const cm_encoding *encoding, const cm_view *x,
+cm_status cm_network_run(const cm_network *network, cm_encoding *encoding, const cm_view *x,
                          cm_view *out_view);
 
 // ---- mlp/order.c ----

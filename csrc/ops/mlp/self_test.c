@@ -49,12 +49,12 @@ static cm_status test_network(cm_device *device, cm_kernel_test test) {
     return status;
 }
 
-cm_status cm_plan_trusted_network(const cm_network *network, bool grouped, int64_t rows,
+cm_status cm_plan_trusted_network(const cm_network *network, cm_row_source source, int64_t rows,
                                   cm_network_plan *out_plan) {
     static const cm_kernel_test tests[] = {[CM_STAGED_NETWORK] = CM_TEST_STAGED_NETWORK,
                                            [CM_QUAD_NETWORK] = CM_TEST_QUAD_NETWORK,
                                            [CM_VECTOR_NETWORK] = CM_TEST_VECTOR_NETWORK};
-    *out_plan = cm_plan_network(network, grouped);
+    *out_plan = cm_plan_network(network, source);
     if (out_plan->kernel == CM_PORTABLE_NETWORK) return CM_OK;
     cm_device *device = network->weights.device;
     bool trusted;
@@ -62,7 +62,7 @@ cm_status cm_plan_trusted_network(const cm_network *network, bool grouped, int64
     if (trusted) CM_TRY(cm_self_test(device, tests[out_plan->kernel], test_network, &trusted));
     if (trusted) return CM_OK;
     cm_tier cap = cm_swap_max_tier(CM_TIER_PORTABLE);
-    *out_plan = cm_plan_network(network, grouped);
+    *out_plan = cm_plan_network(network, source);
     cm_swap_max_tier(cap);
     return CM_OK;
 }

@@ -76,7 +76,12 @@ static void define_jobs(cm_launch *launch, const cm_network *network, int side, 
     }
     cm_define(launch, "TURNS", turns);
     cm_define(launch, "JOBS", most);
-    cm_define(launch, "RESIDENT", fragments <= MOST_RESIDENT);
+    bool resident = fragments <= MOST_RESIDENT;
+    cm_define(launch, "RESIDENT", resident);
+    cm_define(launch, "ATOMIC",
+              !resident && network->order->in_quads &&
+                  cm_device_describe(launch->device)->float_atomics);
+    cm_define(launch, "RELOADS", cm_debug_option("max_cache_bytes", 0) == 1 << 30);
     cm_define(launch, "AHEAD", FETCHED_AHEAD);
 }
 

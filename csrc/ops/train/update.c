@@ -3,7 +3,7 @@
 #include "ops/mlp/internal.h"
 #include "ops/train/loss.h"
 
-enum { COLLECT = CM_ADAMW + 1, SHARERS = 8, FEW_MEMBERS = 16, TABLE_ITEMS = 8 };
+enum { COLLECT = CM_ADAMW + 1, SHARERS = 8, FEW_MEMBERS = 16, TABLE_ITEMS = 4 };
 
 static int64_t size_of(const cm_view *view) {
     return view ? cm_shape_size(&view->shape) : 0;
