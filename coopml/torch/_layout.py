@@ -21,12 +21,14 @@ from ..nn._conversion._config_model import (
     read_network,
 )
 from ..nn._conversion._config_reader import Section, listed
+from ..nn._encodings._parts import tcnn1_strides
 from ..nn._modules._layers import activation_names, random_weights
 from ..nn._training._optimizers import count
 
 # There they are f(10 x) / 10, so the weights before and after them take those factors.
 _SHARPENED = {"Softplus": "softplus", "Squareplus": "squareplus"}
 _SHARPNESS = 10
+_GRID_LAYOUTS = {1: "tcnn1", 2: "tcnn"}  # by tiny-cuda-nn's version
 
 
 class Layout(NamedTuple):
@@ -34,6 +36,7 @@ class Layout(NamedTuple):
     shapes: list[tuple[int, ...]]  # of the matrices, and then of the tables
     gains: list[int]  # by which each layer's outputs are larger here; none for a bare encoding
     outputs: int
+    version: int
 
     def weights(self, params: torch.Tensor, jit_fusion: bool) -> list[torch.Tensor]:
         """The Module's parameters."""
@@ -48,7 +51,7 @@ class Layout(NamedTuple):
             parts[k] = parts[k] * (after / before)
         grids = (part for part, _ in self.encoding.parts if hasattr(part, "table"))
         for k, grid in enumerate(grids, layers):
-            if isinstance(grid, nn.TiledGrid):
+            if isinstance(grid, nn.TiledGrid) and self.version == 2:
                 parts[k] = _tiles(grid, parts[k])
         return parts
 
@@ -62,6 +65,15 @@ class Layout(NamedTuple):
         padded[..., self.encoding.columns(jit_fusion)] = y
         return padded
 
+    def depends_on_version(self) -> bool:
+        """Whether tiny-cuda-nn 1 and 2 give different results with the same parameters."""
+        return any(
+            _level_differs(grid, cells + 1, entries)
+            for grid, _ in self.encoding.parts
+            if isinstance(grid, nn.HashGrid | nn.TiledGrid)
+            for cells, entries in zip(grid.resolutions, grid._sizes, strict=True)
+        )
+
     def difference(self) -> str | None:
         """Why the Module's result is not yet tiny-cuda-nn's, if it is not."""
         if self.gains:
@@ -70,8 +82,18 @@ class Layout(NamedTuple):
         return "there is padding between the parts" if is_padded else None
 
 
+def _level_differs(grid: nn.HashGrid | nn.TiledGrid, side: int, entries: int) -> bool:
+    strides, hashes = tcnn1_strides(side, grid.dims, entries)
+    if isinstance(grid, nn.HashGrid):
+        return hashes != bool(side**grid.dims > entries)
+    # An index wraps at 32 bits, and then at the entries.
+    period = entries if entries.bit_count() == 1 else 2**32
+    first = int(side**grid.dims < 2**32)
+    return any((first * side**axis - stride) % period for axis, stride in enumerate(strides))
+
+
 def _tiles(grid: nn.TiledGrid, table: torch.Tensor) -> torch.Tensor:
-    """tiny-cuda-nn reads only the first entry of a level with 2**32 vertices or more."""
+    """tiny-cuda-nn 2 reads only the first entry of a level with 2**32 vertices or more."""
     indexed = sum((cells + 1) ** grid.dims < 2**32 for cells in grid.resolutions)
     levels = table.unflatten(0, (len(grid.resolutions), -1))
     coarse, fine = levels[:indexed], levels[indexed:]
@@ -79,14 +101,20 @@ def _tiles(grid: nn.TiledGrid, table: torch.Tensor) -> torch.Tensor:
 
 
 def read_layout(
-    name: str, inputs: int, outputs: int | None, sections: Mapping[str, Any], seed: int
+    name: str,
+    inputs: int,
+    outputs: int | None,
+    sections: Mapping[str, Any],
+    seed: int,
+    version: int,
 ) -> tuple[Layout, nn.Module, torch.Tensor]:
     """The layout, the Module, and the first parameters of the class with this name."""
     inputs, rng = count(inputs, "n_input_dims", 1), np.random.default_rng(count(seed, "seed"))
     problems: list[str] = []
     ignored: list[str] = []
     root = Section(sections, "", problems, ignored)
-    padded, network = read_encoding(section := root.section("encoding"), inputs, rng), None
+    section, network = root.section("encoding"), None
+    padded = read_encoding(section, inputs, rng, layout=_GRID_LAYOUTS[version])
     if "network" in sections:
         network = read_network(root.section("network"), ACTIVATIONS | _SHARPENED)
         padded = padded and padded.aligned(ALIGNMENT)
@@ -112,5 +140,5 @@ def read_layout(
         widths = [encoding.width, *hidden, outputs]
         module = nn.MLP(widths, activation, output_activation, False, seed=rng, encoding=encoding)
     first = np.concatenate([np.zeros(0, np.float32), *(x.ravel() for x in arrays)])
-    layout = Layout(padded, [x.shape for x in arrays], gains, outputs)
+    layout = Layout(padded, [x.shape for x in arrays], gains, outputs, version)
     return layout, module, torch.from_numpy(first)

@@ -8,13 +8,21 @@ from typing import Any
 import torch
 
 from .. import nn
+from .._core import Device
 from .._runtime._devices import empty_cache
 from ._functional import Functional
 from ._layout import read_layout
 
 
 class Module(torch.nn.Module):
-    """The base of tiny-cuda-nn's three modules. `params` holds all the weights, in its order."""
+    """The base of tiny-cuda-nn's three modules. `params` holds all the weights, in its order.
+
+    tiny-cuda-nn 1 and 2 index some grids differently. To load such a grid from a state_dict that
+    coopml did not save, set `checkpoint_version` to 1 or 2, on the module or on this class.
+    """
+
+    checkpoint_version: int | None = None
+    _indexing = 2  # the version whose indexing `params` has
 
     def __init__(
         self,
@@ -69,11 +77,43 @@ class Module(torch.nn.Module):
         super().__setstate__(state)
         self._build(self.n_output_dims)
 
-    def _build(self, outputs: int | None) -> torch.Tensor:
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        # It is no key, so that tiny-cuda-nn loads the state_dict too.
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["tcnn_version"] = self._indexing
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any, **options: Any
+    ) -> None:
+        shape = getattr(state_dict.get(f"{prefix}params"), "shape", None)
+        if shape == self.params.shape and self._layout.depends_on_version():
+            version = local_metadata.get("tcnn_version", self.checkpoint_version)
+            if version not in (1, 2):
+                raise ValueError(
+                    f"tiny-cuda-nn 1 and 2 index the grid in {prefix}params differently, and the "
+                    "state_dict does not say which wrote it. Before loading, set "
+                    f"checkpoint_version, now {version!r}, on the module or on "
+                    "coopml.torch.Module: 1 for a tiny-cuda-nn from before 24 June 2025, "
+                    "or 2 for a later one"
+                )
+            if version != self._indexing:
+                self._indexing = int(version)
+                self._build(self.n_output_dims, self._functional.module.device)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **options)
+
+    def _build(self, outputs: int | None, device: Device | None = None) -> torch.Tensor:
         """Makes the coopml Module, and gives the first parameters."""
         self._layout, module, first = read_layout(
-            type(self).__name__, self.n_input_dims, outputs, self._sections, self.seed
+            type(self).__name__,
+            self.n_input_dims,
+            outputs,
+            self._sections,
+            self.seed,
+            self._indexing,
         )
+        if device is not None:
+            module.device = device
         self._functional, self.n_output_dims = Functional(module), self._layout.outputs
         return first
 

@@ -24,7 +24,7 @@ int cm_parse_encoding(PyObject *object, void *out_encoding) {
 
 static bool parse_part(PyObject *item, cm_encoding_part *out_part) {
     PyObject *levels, *box;
-    if (!PyArg_Parse(item, "(iiiffiiO!O!pi)", &out_part->kind, &out_part->inputs, &out_part->count,
+    if (!PyArg_Parse(item, "(iiiffiiO!O!ii)", &out_part->kind, &out_part->inputs, &out_part->count,
                      &out_part->scale, &out_part->offset, &out_part->features,
                      &out_part->interpolation, &PyTuple_Type, &levels, &PyTuple_Type, &box,
                      &out_part->staggered, &out_part->first_value))

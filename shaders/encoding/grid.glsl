@@ -75,6 +75,8 @@ GridCell grid_cell(Encoding e, const Part part, vec4 point, int column) {
         cell.near[axis] = near * factor;
         cell.far[axis] = far * factor;
         pitch *= side;
+        // tiny-cuda-nn 1 leaves out the axes whose stride exceeds a tile.
+        if (part.kind == TILED_GRID_PART && part.staggered == 2 && pitch > level.w + 1) pitch = 0;
     }
     return cell;
 }

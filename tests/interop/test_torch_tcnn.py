@@ -82,7 +82,7 @@ def gradient(function, params, step):
         (3, GRID),
         pytest.param(11, MIXED, marks=slow),
         pytest.param(3, GRID | {"otype": "DenseGrid", "interpolation": "Nearest"}, marks=slow),
-        pytest.param(3, SMOOTH | {"otype": "TiledGrid"}, marks=slow),
+        pytest.param(2, SMOOTH | {"otype": "TiledGrid"}, marks=slow),
         pytest.param(4, GRID | {"n_levels": 6, "n_features_per_level": 1}, marks=slow),
         pytest.param(2, GRID | {"log2_hashmap_size": 19, "base_resolution": 400}, marks=slow),
         pytest.param(2, {"otype": "TriangleWave", "n_frequencies": 5}, marks=slow),
@@ -165,6 +165,28 @@ def test_a_tiled_level_too_fine_to_index_has_one_entry():
     model = tcnn.Encoding(3, config)
     model.params.data = torch.arange(32.0)
     assert model.unwrap().table().ravel().tolist() == [*range(16), *[16, 17] * 8]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        GRID | {"log2_hashmap_size": 17, "base_resolution": 2**15, "per_level_scale": 2},
+        GRID | {"otype": "TiledGrid"},
+    ],
+)
+def test_a_grid_that_versions_index_differently_needs_its_version(config):
+    model, x = tcnn.Encoding(3, config, dtype=torch.float32), (points(3) * 256).round() / 256
+    with pytest.raises(ValueError, match="checkpoint_version, now None"):
+        loaded(model)
+    for model.checkpoint_version in 2, 1:
+        params = loaded(model)
+        expected = reference.encoding(config | {"version": model.checkpoint_version}, x, params)
+        assert error(model(x), expected) < 1e-5
+    file, other = io.BytesIO(), torch.nn.Sequential(tcnn.Encoding(3, config, dtype=torch.float32))
+    torch.save(torch.nn.Sequential(model).state_dict(), file)
+    other.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    assert torch.equal(copy.deepcopy(other)(x), model(x))
+    assert "tcnn1" in repr(other[0].unwrap())
 
 
 def test_mistakes_are_named():

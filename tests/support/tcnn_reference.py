@@ -35,6 +35,7 @@ def next_multiple(number, divisor):
 
 
 def grid(config, x, params):
+    """With `"version": 1` in the configuration, it is indexed as before 2.0."""
     dims, base, levels = x.shape[1], config["base_resolution"], []
     log2_scale = np.log2(np.float32(config["per_level_scale"]))
     for level in range(config["n_levels"]):
@@ -54,10 +55,19 @@ def grid(config, x, params):
         result = 0
         for corner in itertools.product((0, 1), repeat=dims):
             vertex = (cell + corner).astype(np.int64)
-            if config["otype"] == "HashGrid" and size < resolution**dims:
-                index = np.bitwise_xor.reduce(vertex * PRIMES[:dims], 1)
+            if config.get("version") == 1:
+                index, stride = 0, 1
+                for axis in range(dims):
+                    if stride <= size:
+                        index, stride = (
+                            index + vertex[:, axis] * stride,
+                            stride * resolution % 2**32,
+                        )
             else:
-                index = vertex @ resolution ** np.arange(dims) * (resolution**dims < 2**32)
+                stride = resolution**dims
+                index = vertex @ resolution ** np.arange(dims) * (stride < 2**32)
+            if config["otype"] == "HashGrid" and size < stride:
+                index = np.bitwise_xor.reduce(vertex * PRIMES[:dims], 1)
             weight = np.where(corner, t, 1 - t).prod(1, keepdims=True)
             result = result + weight * table[index % 2**32 % size]
         levels.append(result)

@@ -125,7 +125,11 @@ def read_network(section: Section, activations: Mapping[str, str] = ACTIVATIONS)
 
 
 def read_encoding(
-    section: Section, dims: int, rng: np.random.Generator, finest: int | None = None
+    section: Section,
+    dims: int,
+    rng: np.random.Generator,
+    finest: int | None = None,
+    layout: str = "tcnn",
 ) -> Padded | None:
     """None if the section has noted a problem. `finest` is a grid's last resolution by default."""
     with section:
@@ -134,7 +138,7 @@ def read_encoding(
             section.refuse("n_dims_to_encode", f"it differs from n_input_dims, {dims}")
         otype = section.otype(_ENCODINGS, "OneBlob")
         if otype in _GRID_OTYPES:
-            return _grid(section, _GRID_OTYPES[otype], dims, rng, finest)
+            return _grid(section, _GRID_OTYPES[otype], dims, rng, finest, layout)
         if otype in _PLAIN_ENCODINGS:
             cls, options = _PLAIN_ENCODINGS[otype]
             part = section.build(cls, dims, *(section.get(*each) for each in options.items()))
@@ -143,12 +147,17 @@ def read_encoding(
                 section.refuse("", f"SphericalHarmonics takes 3 inputs, not {dims}")
             part = section.build(SphericalHarmonics, section.get("degree", 4), unit_cube=True)
         else:
-            return _composite(section, dims, rng, finest) if otype else None
+            return _composite(section, dims, rng, finest, layout) if otype else None
         return None if part is None else Padded([(part, 0)])
 
 
 def _grid(
-    section: Section, default_type: str, dims: int, rng: np.random.Generator, finest: int | None
+    section: Section,
+    default_type: str,
+    dims: int,
+    rng: np.random.Generator,
+    finest: int | None,
+    layout: str,
 ) -> Padded | None:
     section.only(_GRID_FIXED)
     cls = _GRIDS.get(section.choice("type", _GRIDS, default_type), HashGrid)
@@ -178,14 +187,14 @@ def _grid(
         base_resolution=base,
         scale=section.get("per_level_scale", scale),
         interpolation=interpolation.lower() or "linear",
-        layout="tcnn",
+        layout=layout,
         seed=rng,
     )
     return None if grid is None else Padded([(grid, 0)], alignment=features)
 
 
 def _composite(
-    section: Section, dims: int, rng: np.random.Generator, finest: int | None
+    section: Section, dims: int, rng: np.random.Generator, finest: int | None, layout: str
 ) -> Padded | None:
     section.only({"reduction": "Concatenation"})
     nested = section.unread.pop("nested", None)
@@ -209,6 +218,6 @@ def _composite(
         child.only({"dims_to_encode_begin": start})
         start += size
         if size:
-            part = read_encoding(child, size, rng, finest)
+            part = read_encoding(child, size, rng, finest, layout)
             whole = whole and part and whole.then(part)
     return whole if whole and whole.parts else None

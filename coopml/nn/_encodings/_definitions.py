@@ -9,7 +9,7 @@ from ..._array._indexing import take
 from ..._core import Array, cos, floor, rint, sin, where
 from ..._functions._creation import asarray, full, ones
 from ..._functions._manipulation import concat, stack
-from ._parts import Kind, Part
+from ._parts import TCNN1, Kind, Part, tcnn1_strides
 
 _PRIMES = 1, 2654435761, 805459861, 3674653429
 
@@ -79,6 +79,11 @@ def _grid(part: Part, x: Array, table: Array | None) -> Array:
     sides = np.ceil(cells[:1] if tiled and not part.staggered else cells).astype(np.uint32) + 1
     vertices = sides.astype(float) ** part.inputs
     hashed = (vertices > entries) & (not tiled) if part.staggered else vertices != entries
+    strides = sides ** np.arange(part.inputs, dtype=np.uint32)
+    if part.staggered == TCNN1:
+        for level, (side, size) in enumerate(np.hstack([sides, entries]).tolist()):
+            strides[level], exceeds = tcnn1_strides(side, part.inputs, size)
+            hashed[level] &= exceeds
     cells = cells.astype(np.float32)
     corners = np.arange(2**part.inputs if part.interpolation else 1, dtype=np.uint32)
 
@@ -100,7 +105,7 @@ def _grid(part: Part, x: Array, table: Array | None) -> Array:
             near = near + (t >= 0.5)
         vertex = near.astype(np.int32).astype(np.uint32) + far
         vertex = vertex % sides if tiled and not part.staggered else vertex
-        dense_index = dense_index + vertex * sides**axis
+        dense_index = dense_index + vertex * strides[:, [axis]]
         hashes = hashes ^ vertex * np.uint32(_PRIMES[axis])
     entry = where(hashed, hashes, dense_index) % entries.astype(np.uint32)
     starts = asarray(entries.cumsum(0) - entries, np.uint32, device=x.device)

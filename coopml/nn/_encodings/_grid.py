@@ -15,11 +15,10 @@ from ..._files._storage import Description, Reader, Tensors, fields
 from .._modules._checks import converted, finite_number, real_array, whole_number
 from .._modules._layers import Floats, Seed, generator_of
 from ._encoding import Encoding, checked_table_size
-from ._parts import Kind, Part
+from ._parts import LAYOUTS, Kind, Part
 
 Corners: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 
-_LAYOUTS = ("aligned", "tcnn")
 _INTERPOLATIONS = ("nearest", "linear", "smoothstep")  # in the order of cm_interpolation
 _MAX_LEVELS = 128
 _MAX_CELLS = 1 << 24  # float32 coordinates tell no more apart
@@ -32,7 +31,7 @@ class _Grid(Encoding):
     _own_arguments: ClassVar[dict[str, type]] = {}
     # What a pickle without them means.
     _box: tuple[tuple[float, float], ...] = ((0.0, 1.0),) * 4
-    _staggered = False
+    _staggered = 0
 
     def __init__(
         self,
@@ -85,7 +84,7 @@ class _Grid(Encoding):
                 "levels": len(self._resolutions),
                 "features": self._features,
                 **self._own_options(),
-                "base_resolution": self.resolutions[0] + self._staggered,
+                "base_resolution": self.resolutions[0] + bool(self._staggered),
                 "scale": self._scale,
                 "interpolation": self._interpolation,
                 **self._optional_fields(),
@@ -104,7 +103,7 @@ class _Grid(Encoding):
         """The options that a file and the repr leave out at their defaults."""
         bounds = tuple(corner[0] if len(set(corner)) == 1 else corner for corner in self.bounds)
         return ({} if bounds == (0, 1) else {"bounds": bounds}) | (
-            {"layout": "tcnn"} if self._staggered else {}
+            {"layout": LAYOUTS[self._staggered]} if self._staggered else {}
         )
 
     def _own_options(self) -> dict[str, Any]:
@@ -128,11 +127,11 @@ class _Grid(Encoding):
             raise ValueError(
                 f"unknown interpolation {interpolation!r}; choose from {', '.join(_INTERPOLATIONS)}"
             )
-        if layout not in _LAYOUTS:
-            raise ValueError(f"unknown layout {layout!r}; choose from {', '.join(_LAYOUTS)}")
+        if layout not in LAYOUTS:
+            raise ValueError(f"unknown layout {layout!r}; choose from {', '.join(LAYOUTS)}")
         self._features = whole_number("features", features, 1, 8)
         self._scale, self._interpolation = scale, str(interpolation)
-        self._resolutions, self._staggered = tuple(resolutions), layout == "tcnn"
+        self._resolutions, self._staggered = tuple(resolutions), LAYOUTS.index(layout)
         super().__init__(whole_number("dims", dims, 1, 4), len(resolutions) * self._features)
         self._box = _checked_box(bounds, self._dims, max(self.resolutions))
         self._sizes = tuple(map(self._entries, self.resolutions))
@@ -175,7 +174,7 @@ class _Grid(Encoding):
             rest, **common, levels=list, **cls._own_arguments
         )
         whole_number("the number of levels", len(described), 1, _MAX_LEVELS)
-        number, least = (float, 0) if layout == "tcnn" else (int, 1)
+        number, least = (float, 0) if layout in LAYOUTS[1:] else (int, 1)
         levels = [fields(level, resolution=number, size=int) for level in described]
         resolutions = [cells for cells, _ in levels]
         if not all(least <= cells <= _MAX_CELLS for cells in resolutions):
@@ -197,6 +196,7 @@ class DenseGrid(_Grid, kind="DenseGrid"):
     `bounds` is the box's (low, high), each a number or one for each axis. Level l divides each side
     into floor(base_resolution * scale**l) cells. Coordinates are clamped, and NaN counts as `low`.
     With `layout="tcnn"`, the levels are tiny-cuda-nn's instead, and nothing is clamped.
+    `"tcnn1"` is the same, with the indexing of its versions before 2.0.
     `table` gives the first values; otherwise they are drawn within 1e-4 of 0.
     """
 
@@ -258,7 +258,7 @@ def _resolutions(levels: int, base: int, scale: float, layout: str) -> Iterator[
     for level in range(levels):
         # A scale chosen to reach a round resolution must not fall just short of it.
         cells: float = math.floor(base * scale**level * (1 + 1e-9))
-        if layout == "tcnn" and cells <= 2 * _MAX_CELLS:
+        if layout != "aligned" and cells <= 2 * _MAX_CELLS:
             # tiny-cuda-nn counts vertices, and its float32 roundings decide how many there are.
             exponent = np.float32(level) * np.float32(math.log2(np.float32(scale)))
             cells = float(np.float32(2 ** float(exponent)) * np.float32(base) - 1)

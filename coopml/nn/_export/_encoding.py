@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from .._encodings._encoding import Encoding
-from .._encodings._parts import Kind, Part
+from .._encodings._parts import TCNN1, Kind, Part, tcnn1_strides
 from ._linker import Declaration, parse, used_by
 from ._shader import Shader, piece
 
@@ -66,6 +66,8 @@ def _constants(part: Part) -> NDArray[np.uint32]:
     for level, (cells, entries) in enumerate(part.levels):
         side = math.ceil(part.levels[0][0] if tiled and not part.staggered else cells) + 1
         hashed = not tiled and side**part.inputs > entries
+        if part.staggered == TCNN1:
+            hashed &= tcnn1_strides(side, part.inputs, entries)[1]
         mask = entries - 1 if hashed or part.staggered else 0xFFFFFFFF
         constants[level] = int(cells), place, 0 if hashed else side, mask
         if part.staggered:

@@ -66,7 +66,8 @@ static cm_status lay_out_level(const cm_encoding_part *part, int number, int *pl
         return cm_fail(CM_BAD_VALUE, "level %d of a grid is empty or too large", number);
     bool tiled = part->kind == CM_TILED_GRID;
     int64_t side = (int64_t)ceil(tiled && !part->staggered ? part->levels[0].cells : cells) + 1;
-    for (int axis = 0; axis < part->inputs && vertices <= entries; axis++) vertices *= side;
+    for (int axis = 0; axis < part->inputs && vertices <= entries; axis++)
+        vertices = part->staggered == CM_TCNN1 ? (uint32_t)(vertices * side) : vertices * side;
     bool hashed = part->staggered ? !tiled && vertices > entries : vertices != entries;
     if (hashed && (tiled || (entries & (entries - 1)) != 0))
         return cm_fail(CM_BAD_VALUE, "level %d of a grid cannot have %d entries", number, entries);
@@ -121,7 +122,7 @@ static cm_status add_part(cm_encoding *encoding, const cm_encoding_part *part,
                       .interpolation = is_grid ? part->interpolation : 0,
                       .first_constant = encoding->constant_count,
                       .bounded = is_grid && is_bounded(part),
-                      .staggered = is_grid && part->staggered};
+                      .staggered = is_grid ? part->staggered : 0};
     encoding->inputs += part->inputs;
     encoding->width += (int)width;
     // Each corner of a cell costs a whole sector of memory.

@@ -21,6 +21,8 @@ enum { CM_MAX_PARTS = 64, CM_MAX_LEVELS = 128 };
 // CM_TILED_GRID has an entry for each vertex of the first.
 // A staggered grid is tiny-cuda-nn's. Its cells are shifted by half, need not be a whole number,
 // and go on outside the box. Unless a level is hashed, a vertex's number wraps at its entries.
+// With CM_TCNN1 as `staggered`, the strides are those of `tcnn1_strides` in _encodings/_parts.py.
+enum { CM_TCNN1 = 2 };
 typedef struct {
     double cells;
     int entries;
