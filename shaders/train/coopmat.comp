@@ -6,8 +6,9 @@
 // Defines: DOWN, ALL_DOWN, ACROSS (the fragments in TEAM_ROWS, ROWS and WIDTH); TILES (in shared
 // memory; with one, inputs and gradients take turns); CONVERTS (accumulators become operands
 // without passing through shared memory); ROLLED (a layer's results pass through it, so that its
-// loop need not be written out); ONLY_RELU and PAIRWISE (no activation but ReLU, or but that and
-// hardswish); and those of weight_gradient.glsl.
+// loop need not be written out); RELOADS (the input is read again on the way back, to free its
+// registers); ONLY_RELU and PAIRWISE (no activation but ReLU, or but that and hardswish); and those
+// of weight_gradient.glsl.
 #if ATOMIC
 #extension GL_EXT_shader_atomic_float : require
 #endif

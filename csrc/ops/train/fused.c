@@ -81,7 +81,6 @@ static void define_jobs(cm_launch *launch, const cm_network *network, int side, 
     cm_define(launch, "ATOMIC",
               !resident && network->order->in_quads &&
                   cm_device_describe(launch->device)->float_atomics);
-    cm_define(launch, "RELOADS", cm_debug_option("max_cache_bytes", 0) == 1 << 30);
     cm_define(launch, "AHEAD", FETCHED_AHEAD);
 }
 
@@ -119,6 +118,7 @@ static bool begin_coopmat(cm_launch *launch, const cm_network *network, plan *ou
     cm_define(launch, "ALL_DOWN", subgroups * team_rows / side);
     define_jobs(launch, network, side, subgroups);
     cm_define(launch, "ROLLED", width > WIDEST_WRITTEN_OUT);
+    cm_define(launch, "RELOADS", width <= WIDEST_WRITTEN_OUT || info->spills_early);
     bool only_relu = true, pairwise = true;
     for (const cm_packed_layer *layer = network->layers; layer < cm_last_layer(network); layer++) {
         only_relu &= layer->activation < CM_LEAKY_RELU;
