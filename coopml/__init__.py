@@ -129,12 +129,6 @@ from ._core import (
     trunc as trunc,
 )
 from ._files._storage import load as load, save as save
-from ._functions._attention import attention as attention
-from ._functions._convolution import (
-    avg_pool2d as avg_pool2d,
-    conv2d as conv2d,
-    max_pool2d as max_pool2d,
-)
 from ._functions._creation import (
     array as array,
     asarray as asarray,
@@ -180,12 +174,19 @@ from ._functions._manipulation import (
     tile as tile,
     vstack as vstack,
 )
-from ._functions._normalisation import (
+from ._functions._neural._attention import attention as attention
+from ._functions._neural._convolution import (
+    avg_pool2d as avg_pool2d,
+    conv2d as conv2d,
+    max_pool2d as max_pool2d,
+)
+from ._functions._neural._normalisation import (
     layer_norm as layer_norm,
     log_softmax as log_softmax,
     rms_norm as rms_norm,
     softmax as softmax,
 )
+from ._functions._neural._rotary import rotary as rotary
 from ._functions._padding import pad as pad
 from ._functions._products import (
     dot as dot,
@@ -214,7 +215,6 @@ from ._functions._reductions import (
     sum as sum,
     trace as trace,
 )
-from ._functions._rotary import rotary as rotary
 from ._functions._searching import (
     argwhere as argwhere,
     flatnonzero as flatnonzero,

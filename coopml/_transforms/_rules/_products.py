@@ -9,8 +9,8 @@ import numpy as np
 from ... import _core
 from ..._array._dtypes import DType, dtype_of, result_type, working_dtype
 from ..._core import Array
-from ..._functions._activations import activate
 from ..._functions._creation import as_arrays, asarray
+from ..._functions._neural._activations import activate
 from ..._functions._products import matmul
 from ..._functions._views import broadcast_to
 from .._jit import jit

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..._array._dtypes import DType, device_of
 from ..._core import Array
 from ..._files._storage import Description
-from ..._functions._convolution import Padding, Pair, conv2d, sides_of, slide_of
 from ..._functions._creation import asarray
+from ..._functions._neural._convolution import Padding, Pair, conv2d, sides_of, slide_of
 from ..._runtime._devices import DeviceLike
 from ._array_layer import ArrayLayer, Contents, layer_dtype
 from ._batches import as_data

@@ -10,7 +10,7 @@ from ..._array._dtypes import DType, device_of
 from ..._core import Array
 from ..._files._storage import Description
 from ..._functions._creation import asarray
-from ..._functions._normalisation import _layer_norm, _rms_norm
+from ..._functions._neural._normalisation import _layer_norm, _rms_norm
 from ..._runtime._devices import DeviceLike
 from ._array_layer import ArrayLayer, Contents, layer_dtype
 from ._batches import as_data

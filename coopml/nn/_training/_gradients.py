@@ -12,8 +12,8 @@ from ... import _core
 from ..._array._dtypes import DType
 from ..._array._indexing import take
 from ..._core import Array, where
-from ..._functions._activations import activate
 from ..._functions._creation import zeros
+from ..._functions._neural._activations import activate
 from ..._functions._products import linear, matmul
 from ..._functions._sorting import argsort
 from ..._transforms._jit import jit

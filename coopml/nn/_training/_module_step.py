@@ -11,7 +11,7 @@ from ..._array._host import asnumpy
 from ..._core import Array, Device, where
 from ..._functions._creation import asarray, ones
 from ..._functions._manipulation import concat
-from ..._functions._normalisation import log_softmax, softmax
+from ..._functions._neural._normalisation import log_softmax, softmax
 from ..._functions._reductions import cumulative_sum
 from ..._functions._views import ravel, row_major
 from ..._transforms._jit import jit, on_device

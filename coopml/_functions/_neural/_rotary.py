@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from .. import _core
-from .._array._dtypes import float_dtype, working_dtype
-from .._core import Array
-from .._transforms._jit import on_device
-from .._transforms._primitives import formula
-from .._transforms._tracing import once_per_trace
-from ._creation import Operand, as_arrays, asarray
-from ._views import broadcasts, flip
+from ... import _core
+from ..._array._dtypes import float_dtype, working_dtype
+from ..._core import Array
+from ..._transforms._jit import on_device
+from ..._transforms._primitives import formula
+from ..._transforms._tracing import once_per_trace
+from .._creation import Operand, as_arrays, asarray
+from .._views import broadcasts, flip
 
 
 def rotary(

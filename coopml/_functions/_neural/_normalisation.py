@@ -2,13 +2,13 @@
 
 from numpy.typing import DTypeLike
 
-from .. import _core
-from .._array._dtypes import DType, chosen_float, float_dtype, working_dtype
-from .._core import Array
-from .._transforms._primitives import constant, formula
-from ._creation import Operand, asarray
-from ._reductions import max, mean, sum
-from ._views import Axes, axes_of, broadcasts
+from ... import _core
+from ..._array._dtypes import DType, chosen_float, float_dtype, working_dtype
+from ..._core import Array
+from ..._transforms._primitives import constant, formula
+from .._creation import Operand, asarray
+from .._reductions import max, mean, sum
+from .._views import Axes, axes_of, broadcasts
 
 
 def softmax(x: Operand, /, axis: Axes = -1, *, dtype: DTypeLike | None = None) -> Array:

@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from .. import _core
-from .._core import Array
-from ._creation import Operand
+from ... import _core
+from ..._core import Array
+from .._creation import Operand
 
 Pair: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[Pair]

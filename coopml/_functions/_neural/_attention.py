@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .. import _core
-from .._array._device_checks import Check
-from .._array._host import asnumpy
-from .._core import Array
-from ._creation import Operand, as_arrays, asarray
+from ... import _core
+from ..._array._device_checks import Check
+from ..._array._host import asnumpy
+from ..._core import Array
+from .._creation import Operand, as_arrays, asarray
 
 
 def attention(

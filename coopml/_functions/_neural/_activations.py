@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from .. import _core
-from .._array._dtypes import working_dtype
-from .._core import Array, where
-from .._transforms._primitives import formula
+from ... import _core
+from ..._array._dtypes import working_dtype
+from ..._core import Array, where
+from ..._transforms._primitives import formula
 from ._normalisation import softmax
 
 
