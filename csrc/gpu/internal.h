@@ -163,7 +163,16 @@ cm_status cm_expand_macros(const char *text, char **out_text);
 // Blocks.
 cm_status cm_pipeline_build(const cm_launch *launch, cm_pipeline **out_pipeline);
 
-// Returns once no other thread is inside a compiler.
+typedef struct {
+    cm_launch launch;
+    cm_pipeline *pipeline;
+    bool is_built;
+} cm_build;
+
+// Builds kernels of one device on all cores, and tells no reason for those that fail. Blocks.
+void cm_pipelines_build(cm_build *builds, int count);
+
+// For the end of the process. Returns once no other thread is inside a compiler.
 void cm_wait_for_builds(void);
 
 // ---- kernels.c ----
@@ -204,6 +213,9 @@ typedef struct {
     cm_marks marks;
     bool more_follow; // at once, so the batch should stay open
 } cm_command;
+
+// Adds the defines that follow from the arguments. cm_command_prepare does so itself.
+void cm_finish_defines(cm_launch *launch);
 
 // Both block. The second may overwrite the arguments, and add an access.
 cm_status cm_command_prepare(cm_launch *launch, int64_t groups, double cost,

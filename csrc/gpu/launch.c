@@ -147,9 +147,13 @@ static bool spills(const cm_device *device, size_t arguments_size) {
     return arguments_size > (size_t)device->info.max_push_constants;
 }
 
+void cm_finish_defines(cm_launch *launch) {
+    if (spills(launch->device, launch->arguments_size)) cm_define(launch, "SPILLED_ARGUMENTS", 1);
+}
+
 cm_status cm_command_prepare(cm_launch *launch, int64_t groups, double cost,
                              cm_command *out_command) {
-    if (spills(launch->device, launch->arguments_size)) cm_define(launch, "SPILLED_ARGUMENTS", 1);
+    cm_finish_defines(launch);
     if (launch->overflowed || groups > INT32_MAX)
         return cm_fail(CM_BAD_VALUE, "%s: the operation is too large for one kernel", launch->name);
     *out_command = (cm_command){.device = launch->device,

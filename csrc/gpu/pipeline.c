@@ -4,8 +4,10 @@
 #include "gpu/internal.h"
 
 static atomic_int builds_in_progress;
+static atomic_bool is_exiting;
 
 void cm_wait_for_builds(void) {
+    is_exiting = true;
     while (builds_in_progress > 0) cm_sleep_briefly();
 }
 
@@ -60,4 +62,29 @@ cm_status cm_pipeline_build(const cm_launch *launch, cm_pipeline **out_pipeline)
     // A pipeline takes the device's memory too, all of which the pool may hold idle.
     CM_TRY(cm_device_trim(launch->device));
     return build_unlocked(&job);
+}
+
+typedef struct {
+    cm_build *builds;
+    int count;
+    atomic_int next;
+} queue;
+
+static void take_builds(void *context) {
+    queue *jobs = context;
+    for (int i = jobs->next++; i < jobs->count && !is_exiting; i = jobs->next++) {
+        cm_build *own = &jobs->builds[i];
+        own->is_built = run_build(&(request){&own->launch, &own->pipeline}) == CM_OK;
+    }
+}
+
+void cm_pipelines_build(cm_build *builds, int count) {
+    cm_device *device = builds->launch.device;
+    // A dry run measures each build by the process's clock.
+    int threads = cm_debug_option("dry_run", 0) ? 1 : count;
+    builds_in_progress++;
+    void *token = cm_visit_begin(device);
+    cm_call_on_cores(take_builds, &(queue){.builds = builds, .count = count}, threads);
+    builds_in_progress--;
+    cm_visit_end(device, token);
 }

@@ -145,6 +145,18 @@ cm_status cm_call_on_large_stack(cm_status (*function)(void *), void *argument) 
     return made.status == CM_OK ? CM_OK : cm_fail(made.status, "%s", made.error);
 }
 
+void cm_call_on_cores(void (*function)(void *), void *argument, int most) {
+    enum { MAX_THREADS = 32 }; // A driver's compiler may take hundreds of MiB on each.
+    size_t count = CM_MIN(count_cores(), (size_t)CM_MIN(most, MAX_THREADS)), started = 0;
+    task jobs[MAX_THREADS];
+    for (; started < count; started++) {
+        jobs[started] = (task){.run = function, .argument = argument};
+        if (!start_task(&jobs[started], LARGE_STACK_SIZE)) break;
+    }
+    if (!started) function(argument);
+    while (started > 0) finish_task(&jobs[--started]);
+}
+
 typedef struct {
     char *to;
     const char *from;

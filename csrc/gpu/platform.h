@@ -49,6 +49,9 @@ void cm_sleep_briefly(void);
 // caller's own stack may be small: Python lets users choose, and Windows gives a few MiB at most.
 cm_status cm_call_on_large_stack(cm_status (*function)(void *), void *argument);
 
+// The same on up to `most` threads at once, one for each core. It waits for all.
+void cm_call_on_cores(void (*function)(void *), void *argument, int most);
+
 // memcpy on several threads: one core cannot keep PCIe busy.
 void cm_parallel_copy(void *to, const void *from, size_t size);
 

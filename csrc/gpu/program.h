@@ -34,6 +34,11 @@ uint64_t cm_count_traced_writes(cm_buffer *buffer, int added);
 // A real buffer of the placeholder's size, on its device. Blocks.
 cm_status cm_buffer_create_like(const cm_buffer *placeholder, cm_buffer **out_buffer);
 
+// Calls `plan` under a capture that runs nothing, and builds the kernels of its launches on all
+// cores. One that fails is left for its real launch, which gives the reason. The launches' sources
+// must outlive this call. Blocks.
+cm_status cm_compile_ahead(cm_status (*plan)(void *context), void *context);
+
 // Compiled launches. It holds on to the real buffers that they use.
 typedef struct cm_program cm_program;
 

@@ -165,8 +165,24 @@ bool cm_is_verdict(cm_status status) {
     return status == CM_FAILED || status == CM_COMPILE_FAILED;
 }
 
+// Under a capture, each product ends at its download, with CM_BAD_TYPE.
+static cm_status plan_tests(void *device) {
+    float unread[M][N];
+    for (int tier = 0; tier < CM_TIER_COUNT; tier++) {
+        bool has_tier = cm_device_describe(device)->tiers >> tier & 1;
+        if (!has_tier || cm_passed_before(device, cm_tier_names[tier])) continue;
+        cm_status status = multiply_pattern(device, 1U << tier, unread);
+        if (status != CM_BAD_TYPE && !cm_is_verdict(status)) CM_TRY(status);
+    }
+    return CM_OK;
+}
+
 static cm_status test_tiers(cm_device *device, unsigned *out_passed) {
     const cm_device_info *info = cm_device_describe(device);
+    cm_capture *capture = cm_begin_aside();
+    cm_status compiled = cm_compile_ahead(plan_tests, device);
+    cm_end_aside(capture);
+    CM_TRY(compiled);
     for (int i = 0; i < CM_TIER_COUNT; i++) {
         cm_tier tier = (cm_tier)i;
         if (!(info->tiers >> tier & 1)) continue;

@@ -108,7 +108,8 @@ cm_status cm_trace_begin(const char *name, const cm_view *const *inputs, int cou
     return CM_OK;
 }
 
-static cm_status plan_ops(const cm_trace *trace) {
+static cm_status plan_ops(void *context) {
+    const cm_trace *trace = context;
     for (int at = 0, next = 1; at < trace->op_count; at = next++) {
         cm_trace_op *op = trace->ops[at];
         if (!op) continue;
@@ -138,6 +139,7 @@ static cm_status compile(cm_trace *trace, const cm_view *const *outputs, int cou
     }
     CM_TRY(cm_keep_channels_last(trace->ops, trace->op_count, graph->program));
     CM_TRY(cm_fuse(trace->name, trace->ops, trace->op_count, graph->program));
+    CM_TRY(cm_compile_ahead(plan_ops, trace));
     trace->capture.receive = compile_launch;
     return plan_ops(trace);
 }
