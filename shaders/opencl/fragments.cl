@@ -26,18 +26,21 @@ INLINE uint offset_of(uint run, uint element, uint size, uint stride, bool along
     return along ? line * stride + place * size : place * stride + line * size;
 }
 
-// A run is two words if its elements have four bytes, and else one.
+// A run is two words if its elements have four bytes, and else one. Its moves are written out, so
+// that those of other layouts are gone once a call is inlined. Loops take a sixth longer to compile.
+#define FOUR_TIMES(i, statement)                                    \
+    { const uint i = 0; statement } { const uint i = 1; statement } \
+    { const uint i = 2; statement } { const uint i = 3; statement }
 #define DEFINE_MOVE(name, space, MOVE)                                                 \
     OVERLOAD void name(u32 *words, space u8 *at, uint size, uint stride, bool along) { \
-        EACH(run, 4) EACH(e, 4) {                                                      \
+        FOUR_TIMES(run, FOUR_TIMES(e, if (e < (along ? 1 : size == 1 ? 4 : 2)) {       \
             space u8 *place = at + offset_of(run, e, size, stride, along);             \
-            if (e >= (along ? 1 : size == 1 ? 4 : 2)) continue;                        \
             if (size == 4 && along) MOVE(uint2, space, words + 2 * run, 0);            \
             else if (size == 4) MOVE(u32, space, words + 2 * run, e);                  \
             else if (along) MOVE(u32, space, words + run, 0);                          \
             else if (size == 2) MOVE(u16, space, words + run, e);                      \
             else MOVE(u8, space, words + run, e);                                      \
-        }                                                                              \
+        }))                                                                            \
     }
 #define LOAD(T, space, own, e) ((T *)(own))[e] = *(space T *)place
 #define STORE(T, space, own, e) *(space T *)place = ((T *)(own))[e]

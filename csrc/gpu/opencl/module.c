@@ -32,6 +32,7 @@ cm_status cm_module_index(cm_module *module, const uint32_t *words, size_t count
         if (has_result) ids[at[1 + has_type]].definition = at;
         if (has_type) ids[at[2]].type = at[1];
         if (opcode == SpvOpName) ids[at[1]].name = (const char *)&at[2];
+        if (opcode == SpvOpFunctionCall) ids[at[3]].calls++;
         if (opcode == SpvOpDecorate) decorate(&ids[at[1]], at[2], &at[3]);
         if (opcode == SpvOpMemberDecorate) decorate(&ids[at[1]], at[3], &at[4]);
     }
@@ -221,7 +222,8 @@ static void emit_place(cm_module *module, uint32_t pointer) {
         emit_access_chain(module, at);
     else if (type[2] == SpvStorageClassPhysicalStorageBuffer)
         cm_emit(module, "(*(global $t *)$v)", type[3], pointer);
-    else if (cm_opcode(at) == SpvOpVariable && !cm_is_global(at))
+    else if ((cm_opcode(at) == SpvOpVariable && !cm_is_global(at)) ||
+             module->ids[pointer].is_by_value)
         cm_emit(module, "v$u", pointer);
     else
         cm_emit(module, "(*v$u)", pointer);

@@ -27,6 +27,9 @@ typedef struct {
     uint32_t type;
     const char *name, *built_in; // may be NULL
     bool is_precise, is_read_only;
+    bool is_by_value; // a parameter that SPIR-V passes as a pointer, and OpenCL C as what it points
+                      // to
+    int calls;        // of a function
 } cm_id;
 
 // `status` stays once it is not CM_OK, so only the end need look at it.

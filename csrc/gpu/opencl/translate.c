@@ -2,6 +2,10 @@
 //
 // OpenCL C has no variables at file scope, so the kernel declares them, and every function takes
 // pointers to all of them. Once the functions are inlined, nothing is left of that.
+//
+// NVIDIA's compiler inlines everything before it optimises, innermost calls first, and its time
+// follows the amount of code that this copies. So a function with one call is written out in its
+// place, and scalars are passed by value, which lets the inliner drop the branches on constants.
 #include <string.h>
 
 #include "gpu/opencl/module.h"
@@ -12,7 +16,9 @@ enum { DEEPEST_LOOP = 64, MOST_PRIVATE_BYTES = 1 << 21 };
 // its pragma needs that.
 typedef struct {
     cm_module *module;
-    uint32_t result_type, block;
+    uint32_t block;
+    cm_instruction head; // of the innermost function, which may be written out in another
+    uint32_t result;     // the value that then takes its result
     int depth;
     struct {
         uint32_t header, merge;
@@ -25,6 +31,8 @@ static cm_instruction next(cm_instruction at) {
 
 #define EACH_IN_FUNCTION(at, head)                                                                 \
     for (cm_instruction at = next(head); cm_opcode(at) != SpvOpFunctionEnd; (at) = next(at))
+#define EACH_PARAMETER(at, head)                                                                   \
+    for (cm_instruction at = next(head); cm_opcode(at) == SpvOpFunctionParameter; (at) = next(at))
 
 static bool is_void(const cm_module *module, uint32_t type) {
     return cm_opcode(cm_definition(module, type)) == SpvOpTypeVoid;
@@ -102,13 +110,65 @@ static void declare_result(cm_module *module, cm_instruction at) {
         cm_emit(module, "$t v$u;\n", at[1], at[2]);
 }
 
-static void emit_call(cm_module *module, cm_instruction call) {
+static bool is_written_out(const cm_module *module, cm_instruction head) {
+    return module->ids[head[2]].calls <= 1;
+}
+
+static bool is_pointer(const cm_module *module, uint32_t parameter) {
+    return cm_is_place(module, parameter) && !module->ids[parameter].is_by_value;
+}
+
+static void declare_parameter(cm_module *module, const char *separator, uint32_t id) {
+    uint32_t type = cm_is_place(module, id) ? cm_type_of(module, id)[3] : module->ids[id].type;
+    if (is_pointer(module, id))
+        cm_emit(module, "$s$a $t *v$u", separator, id, type, id);
+    else
+        cm_emit(module, "$s$t v$u", separator, type, id);
+}
+
+static void emit_return(const body *own, cm_instruction at) {
+    cm_module *module = own->module;
+    bool has_value = cm_opcode(at) == SpvOpReturnValue;
+    if (is_written_out(module, own->head)) {
+        if (has_value) cm_emit(module, "v$u = $v;\n", own->result, at[1]);
+        cm_emit(module, "goto b$u;\n", own->head[2]);
+    } else if (has_value) {
+        cm_emit(module, "return $v;\n", at[1]);
+    } else {
+        cm_emit(module, is_void(module, own->head[1]) ? "return;\n" : "return ($t){0};\n",
+                own->head[1]);
+    }
+}
+
+// NOLINTBEGIN(misc-no-recursion): no deeper than calls nest
+
+static void emit_statement(body *own, cm_instruction at);
+
+static void emit_body(body own) {
+    EACH_IN_FUNCTION(at, own.head) declare_result(own.module, at);
+    EACH_IN_FUNCTION(at, own.head) emit_statement(&own, at);
+    if (is_written_out(own.module, own.head)) cm_emit(own.module, "b$u:;\n", own.head[2]);
+}
+
+static void emit_call(const body *own, cm_instruction call) {
+    cm_module *module = own->module;
     if (cm_emit_native_call(module, call)) return;
-    if (!is_void(module, call[1])) cm_emit(module, "v$u = ", call[2]);
-    cm_emit(module, "v$u(GLOBALS", call[3]);
-    for (uint32_t i = 4; i < cm_word_count(call); i++)
-        cm_emit(module, cm_is_place(module, call[i]) ? ", &$v" : ", $v", call[i]);
-    cm_emit(module, ");\n");
+    body callee = *own;
+    callee.head = cm_definition(module, call[3]);
+    callee.result = call[2];
+    bool in_place = is_written_out(module, callee.head);
+    if (!in_place && !is_void(module, call[1])) cm_emit(module, "v$u = ", call[2]);
+    if (!in_place) cm_emit(module, "v$u(GLOBALS", call[3]);
+    const uint32_t *argument = &call[4];
+    EACH_PARAMETER(at, callee.head) {
+        if (in_place) declare_parameter(module, "", at[2]);
+        cm_emit(module, in_place ? " = $s$v;\n" : ", $s$v", is_pointer(module, at[2]) ? "&" : "",
+                *argument++);
+    }
+    if (in_place)
+        emit_body(callee);
+    else
+        cm_emit(module, ");\n");
 }
 
 static void emit_statement(body *own, cm_instruction at) {
@@ -127,37 +187,43 @@ static void emit_statement(body *own, cm_instruction at) {
         emit_jump(own, at[3]);
         break;
     case SpvOpSwitch: emit_switch(own, at); break;
-    case SpvOpReturnValue: cm_emit(module, "return $v;\n", at[1]); break;
+    case SpvOpReturnValue:
     case SpvOpReturn:
-    case SpvOpUnreachable:
-        cm_emit(module, is_void(module, own->result_type) ? "return;\n" : "return ($t){0};\n",
-                own->result_type);
-        break;
-    case SpvOpFunctionCall: emit_call(module, at); break;
+    case SpvOpUnreachable: emit_return(own, at); break;
+    case SpvOpFunctionCall: emit_call(own, at); break;
     default: cm_emit_instruction(module, at);
     }
 }
 
-static void declare_parameter(cm_module *module, uint32_t id) {
-    if (cm_is_place(module, id))
-        cm_emit(module, ", $a $t *v$u", id, cm_type_of(module, id)[3], id);
-    else
-        cm_emit(module, ", $t v$u", module->ids[id].type, id);
+// NOLINTEND(misc-no-recursion)
+
+// A literal that equals its id counts as another use, which is harmless.
+static bool is_only_loaded(cm_instruction parameter) {
+    EACH_IN_FUNCTION(at, parameter) {
+        for (uint32_t i = 1; cm_opcode(at) != SpvOpLoad && i < cm_word_count(at); i++)
+            if (at[i] == parameter[2]) return false;
+    }
+    return true;
+}
+
+// glslang gives each call copies of its arguments, so nothing else writes them meanwhile.
+static void choose_passing(cm_module *module, cm_instruction parameter) {
+    cm_instruction type = cm_type_of(module, parameter[2]);
+    module->ids[parameter[2]].is_by_value =
+        cm_opcode(type) == SpvOpTypePointer && type[2] == SpvStorageClassFunction &&
+        cm_item_count(module, cm_definition(module, type[3])) == 0 && is_only_loaded(parameter);
 }
 
 static void emit_signature(cm_module *module, cm_instruction head) {
     cm_emit(module, "INLINE $t v$u(DECLARE_GLOBALS", head[1], head[2]);
-    for (cm_instruction at = next(head); cm_opcode(at) == SpvOpFunctionParameter; at = next(at))
-        declare_parameter(module, at[2]);
+    EACH_PARAMETER(at, head) declare_parameter(module, ", ", at[2]);
     cm_emit(module, ")");
 }
 
 static void emit_function(cm_module *module, cm_instruction head) {
     emit_signature(module, head);
     cm_emit(module, " {\n");
-    body own = {.module = module, .result_type = head[1]};
-    EACH_IN_FUNCTION(at, head) declare_result(module, at);
-    EACH_IN_FUNCTION(at, head) emit_statement(&own, at);
+    emit_body((body){.module = module, .head = head});
     cm_emit(module, "}\n");
 }
 
@@ -185,7 +251,7 @@ static void emit_program(cm_module *module) {
     cm_emit(module, "#define GLOBALS context");
     EACH_GLOBAL(at, module) cm_emit(module, ", v$u", at[2]);
     cm_emit(module, "\n#define DECLARE_GLOBALS Context context");
-    EACH_GLOBAL(at, module) declare_parameter(module, at[2]);
+    EACH_GLOBAL(at, module) declare_parameter(module, ", ", at[2]);
     cm_emit(module, "\n");
     uint32_t entry = 0;
     CM_EACH_INSTRUCTION(at, module) {
@@ -194,15 +260,19 @@ static void emit_program(cm_module *module) {
         if (opcode == SpvOpEntryPoint) entry = at[2];
         if (opcode == SpvOpSpecConstantOp) cm_lacks(module, SpvOpToString(opcode));
         if (opcode != SpvOpFunction) continue;
+        EACH_PARAMETER(parameter, at) choose_passing(module, parameter);
+        if (is_written_out(module, at)) continue;
         emit_signature(module, at);
         cm_emit(module, ";\n");
     }
     CM_EACH_INSTRUCTION(at, module) {
-        if (cm_opcode(at) == SpvOpFunction) emit_function(module, at);
+        if (cm_opcode(at) == SpvOpFunction && !is_written_out(module, at))
+            emit_function(module, at);
     }
     cm_emit(module, "KERNEL {\nBEGIN_KERNEL\nDEFINE_CONTEXT;\n");
     EACH_GLOBAL(at, module) declare_global(module, at);
-    cm_emit(module, "v$u(GLOBALS);\nEND_KERNEL\n}\n", entry);
+    emit_body((body){.module = module, .head = cm_definition(module, entry)});
+    cm_emit(module, "END_KERNEL\n}\n");
 }
 
 cm_status cm_translate(const cm_launch *launch, const char *prelude, const uint32_t *words,
