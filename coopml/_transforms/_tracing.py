@@ -55,6 +55,15 @@ thread = _Thread()
 _constants: MutableMapping[Hashable, Array] = weakref.WeakValueDictionary()
 
 
+def compile_together(function: Callable[[], Array | None]) -> None:
+    """Compiles the kernels of a function of the library's on all cores, and runs none of them."""
+    thread.notes = Notes()
+    try:
+        _core.trace("rehearsal", lambda: () if (x := function()) is None else (x,), ())
+    finally:
+        del thread.notes
+
+
 def at_each_run(
     owner: Owner,
     before: Callable[[Owner], bytes | None],

@@ -1,20 +1,23 @@
 """Training a texture's grids and decoder."""
 
+import copy
 import functools
 import itertools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import coopml as cm
 from coopml import nn, optim
 
 from ._kernels import source, table
 from ._layout import Layout
+from ._maps import Channels
+from ._texels import Prepared
 
 _HIDDEN, _ACTIVATION = (64, 64, 64), "hardswish"
 _STEPS, _PASSES = 10_000, 250  # at least so many of both, the second over all texels
@@ -29,56 +32,85 @@ _EVEN_SHARE = 0.05
 
 def fit(
     layout: Layout,
-    texels: cm.Array,
-    weights: NDArray[np.float32],
-    means: NDArray[np.float32],
+    prepare: Callable[[], Prepared],
+    device: cm.Device,
     steps: int | None,
     seed: int | None,
     progress: bool,
-) -> tuple[cm.Array, nn.MLP]:
-    """The packed grids, and a decoder that gives (fraction - mean) * weight for each channel.
+) -> tuple[Channels, cm.Array, nn.MLP]:
+    """The channels' ranges, the packed grids, and the decoder.
 
-    `texels` has the mips in turn, as pairs of 16-bit fractions, in whole words a texel.
+    That gives (fraction - mean) * weight for each channel.
     """
-    device, rng = texels.device, np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     rows, usual_steps = _batch_and_steps(layout)
-    steps = usual_steps if steps is None else steps
-    kernels, decoder = _kernels(layout), _new_decoder(layout, rng, device)
-    schedule = optim.Cosine(_DECODER_RATE, max(steps, 1), warmup=min(steps // 20, 200))
+    layers = nn.MLP([layout.inputs, *_HIDDEN, layout.channels], _ACTIVATION, seed=rng).weights()
+    layers[-1][0][...] *= 0.1
+    decoder = nn.MLP.from_weights(layers, _ACTIVATION, dtype=cm.float16, device=device)
+    # Each of the three has kernels to compile. The network's follow this thread's `max_tier`.
+    with ThreadPoolExecutor(2) as pool:
+        preparing = pool.submit(prepare)
+        starting = pool.submit(_Grids, layout, rows, int(rng.integers(2**32)), device)
+        _compile_training(decoder, layout, rows, device)
+        (texels, weights, means, channels), grids = preparing.result(), starting.result()
+
+    # Constants are kept beside the decoder, which then has nothing to learn.
+    steps = (steps or usual_steps) if weights.any() else 1
+    schedule = optim.Cosine(_DECODER_RATE, steps, warmup=min(steps // 20, 200))
     trainer = nn.Trainer(decoder, "l2", optim.Adam(schedule, betas=(0.9, 0.99), eps=1e-15))
-
-    count, largest = max(layout.features, 1), 2**layout.depth - 1
-    generator = cm.random.default_rng(int(rng.integers(2**32)), device=device)
-    features = generator.random(count, dtype=cm.float32)
-    features *= 0.05 * largest
-    features += 0.475 * largest
-    gradients, momenta, squares = (cm.zeros_like(features) for _ in range(3))
-    inputs = cm.empty((rows, layout.inputs), cm.float16, device=device)
-    targets = cm.empty((rows, layout.channels), cm.float32, device=device)
-    gather = functools.partial(
-        kernels["gather"],
-        inputs.size + targets.size,
-        inputs=inputs,
-        targets=targets,
-        features=features,
-        texels=texels,
-        weights=cm.asarray(weights, cm.float32, device=device),
-        means=cm.asarray(means, cm.float32, device=device),
-    )
-    state = {"features": features, "gradients": gradients, "momenta": momenta, "squares": squares}
-    grid_inputs = rows * (4 * layout.fine_features + layout.coarse_features)
+    material = {
+        "texels": texels,
+        "weights": cm.asarray(weights, device=device),
+        "means": cm.asarray(means, device=device),
+    }
     start = int(rng.integers(2**31))
-
     for step in _paced(steps, progress):
         first_row = (start + step * rows) % 2**31
-        gather(first_row=first_row)
-        _, dx = trainer.step(inputs, targets, input_gradient=True)
-        kernels["scatter"](grid_inputs, dx=dx, gradients=gradients, first_row=first_row)
-        kernels["update"](count, **state, **_feature_schedule((step + 1) / steps))
+        grids.gather(grids.inputs.size + grids.targets.size, **material, first_row=first_row)
+        _, dx = trainer.step(grids.inputs, grids.targets, input_gradient=True)
+        grids.scatter(grids.inputs_read, dx=dx, first_row=first_row)
+        grids.update(grids.count, **_feature_schedule((step + 1) / steps))
+    grids.pack(layout.words)
+    return channels, grids.words, decoder
 
-    words = cm.empty(layout.words, cm.uint32, device=device)
-    kernels["pack"](layout.words, words=words, features=features)
-    return words, decoder
+
+class _Grids:
+    """The features in training, a batch, and the compiled kernels that work on those."""
+
+    def __init__(self, layout: Layout, rows: int, seed: int, device: cm.Device) -> None:
+        self.count, largest = max(layout.features, 1), 2**layout.depth - 1
+        self.inputs_read = rows * (4 * layout.fine_features + layout.coarse_features)
+        features = cm.random.default_rng(seed, device=device).random(self.count, dtype=cm.float32)
+        features *= 0.05 * largest
+        features += 0.475 * largest
+        gradients, momenta, squares = (cm.zeros_like(features) for _ in range(3))
+        self.inputs = cm.empty((rows, layout.inputs), cm.float16, device=device)
+        self.targets = cm.empty((rows, layout.channels), cm.float32, device=device)
+        self.words = cm.empty(layout.words, cm.uint32, device=device)
+
+        kernels, bind = _kernels(layout), functools.partial
+        batch = {"inputs": self.inputs, "targets": self.targets}
+        state = {"gradients": gradients, "momenta": momenta, "squares": squares}
+        self.gather = bind(kernels["gather"], **batch, features=features)
+        self.scatter = bind(kernels["scatter"], gradients=gradients)
+        self.update = bind(kernels["update"], features=features, **state)
+        self.pack = bind(kernels["pack"], words=self.words, features=features)
+
+        # A call for no threads only compiles, for its arguments' types.
+        weights, means = (cm.empty(layout.channels, cm.float32, device=device) for _ in range(2))
+        self.gather(0, texels=self.words, weights=weights, means=means, first_row=0)
+        self.scatter(0, dx=self.targets, first_row=0)
+        self.update(0, **_feature_schedule(0))
+        self.pack(0)
+
+
+def _compile_training(decoder: nn.MLP, layout: Layout, rows: int, device: cm.Device) -> None:
+    """Takes a step on a copy."""
+    inputs = cm.empty((rows, layout.inputs), cm.float16, device=device)
+    targets = cm.empty((rows, layout.channels), cm.float32, device=device)
+    nn.Trainer(copy.deepcopy(decoder), "l2", optim.Adam()).step(
+        inputs, targets, input_gradient=True
+    )
 
 
 def _feature_schedule(done: float) -> dict[str, float]:
@@ -115,12 +147,6 @@ def _kernels(layout: Layout) -> dict[str, cm.Kernel]:
         )
         for name in ("gather", "scatter", "update", "pack")
     }
-
-
-def _new_decoder(layout: Layout, rng: np.random.Generator, device: cm.Device) -> nn.MLP:
-    layers = nn.MLP([layout.inputs, *_HIDDEN, layout.channels], _ACTIVATION, seed=rng).weights()
-    layers[-1][0][...] *= 0.1
-    return nn.MLP.from_weights(layers, _ACTIVATION, dtype=cm.float16, device=device)
 
 
 def _paced(steps: int, progress: bool) -> Iterator[int]:

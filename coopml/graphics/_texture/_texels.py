@@ -67,7 +67,10 @@ _BODIES = {
 
 
 class Prepared(NamedTuple):
-    """What `fit` takes, and what makes samples of its decoder's outputs."""
+    """What `fit` takes, and what makes samples of its decoder's outputs.
+
+    `texels` has the mips in turn, as pairs of 16-bit fractions, in whole words a texel.
+    """
 
     texels: cm.Array
     weights: NDArray[np.float32]

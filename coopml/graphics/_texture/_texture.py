@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
@@ -78,12 +79,8 @@ class NeuralTexture(Storable, kind="NeuralTexture"):
         height, width = last.shape[:2]
         count = max(width, height).bit_length() if mips else 1
         layout = choose_layout(width, height, last.channels.stop, count, float(bpp))
-        texels, weights, means, channels = _texture_texels.prepare(
-            images, described, layout, chosen
-        )
-        # Constants are kept beside the decoder, which then has nothing to learn.
-        steps = steps if weights.any() else 1
-        grids, decoder = fit(layout, texels, weights, means, steps, seed, progress)
+        prepare = functools.partial(_texture_texels.prepare, images, described, layout, chosen)
+        channels, grids, decoder = fit(layout, prepare, chosen, steps, seed, progress)
         self = cls.__new__(cls)
         parts = Parts(layout, described, channels, grids.numpy(), as_stored(decoder))
         self._hold(parts, None if device is None else chosen)

@@ -19,7 +19,7 @@ from ..._core import Array, Device
 from ..._files._storage import Description, Reader, Storable, Tensors, describe, fields
 from ..._functions._creation import Operand
 from ..._transforms._jit import jit as jitted
-from ..._transforms._tracing import at_each_run, depends_on
+from ..._transforms._tracing import at_each_run, compile_together, depends_on
 from .._encodings._encoding import Encoding
 from .._modules._bank import MLPBank
 from .._modules._batches import (
@@ -433,9 +433,11 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         encoding = net._encoding and net._encoding._on(device)
         objective = target, weight, _core.LOSSES.index(self._loss), self._huber_delta
         options, steps = (self._clip_norm > 0, self._deterministic), self._state.begin_step()
-        dx = _fused_step.step(
-            model, encoding, values, (x, ids), objective, rule, state, options, loss, wants_dx
-        )
+        work = model, encoding, values, (x, ids), objective, rule, state, options, loss, wants_dx
+        if not self._state.has_compiled and not _core.is_tracing():
+            self._state.has_compiled = True
+            compile_together(lambda: _fused_step.step(*work))
+        dx = _fused_step.step(*work)
         if table is not None:
             table.scatter(device)
         self._state.end_step(steps)

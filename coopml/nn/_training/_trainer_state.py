@@ -20,6 +20,7 @@ class TrainerState:
     def __init__(self, **arrays: NDArray[Any]) -> None:
         """They are `counters`, `moments`, `generator`, and `masters` if the model needs any."""
         self.device: Device | None = None
+        self.has_compiled = False  # the kernels of a fused step
         self._host, self._names = arrays, tuple(arrays)
         self._state: State | None = None
         self._sampler: Sampler | None = None
