@@ -78,7 +78,7 @@ def test_training_gets_box_filtered_mips(to_device, monkeypatch):
     if to_device:
         given["color"] = cm.asarray(maps["color"])
     made = compress(given, lambda *arguments: seen.extend(arguments) or untrained(*arguments))
-    _, texels, weights, means, *_ = seen
+    texels, weights, means, _ = seen[1]()
     scale, offset, knee, low, high = made._parts.channels
     fractions = texels.numpy().view(np.uint16).reshape(-1, 8)[:, :7] / 65535
     linear = (fractions - means) * weights * scale + offset

@@ -153,6 +153,7 @@ def interrupt_each_update():
     bind, found = _update.bind_update, []
     for struck in None, 0, 1:
         trainer, launches = trainer_of(nn.MLPBank(members([PLAIN, SINGLE] * 32))), itertools.count()
+        trainer._state.has_compiled = True  # so that only the real step binds its updates
 
         def bind_struck(*arguments, launches=launches, struck=struck):
             calls = [_thread.interrupt_main] * (next(launches) == struck) + [bind(*arguments)]
@@ -172,6 +173,7 @@ def test_ctrl_c_waits_for_the_end_of_an_update():
 
 def test_an_error_between_the_shapes_ends_the_trainer_but_not_the_bank(monkeypatch, tmp_path):
     trainer, bind, launches = bank_trainer(), _update.bind_update, itertools.count()
+    trainer._state.has_compiled = True
 
     def bind_failing(*arguments):
         return mock.Mock(side_effect=MemoryError) if next(launches) == 1 else bind(*arguments)

@@ -96,6 +96,17 @@ def test_any_call_may_fail_as_a_kernel_is_built(kind, empty_cache_dir):
     run_isolated(sweep_compiling, kind, debug="max_kernels=1", COOPML_CACHE_DIR=empty_cache_dir)
 
 
+def sweep_building_together(kind):
+    # With room for one kernel, each trace builds both of its own again.
+    assert sweep(JOBS["traces"], kind, FOR_GOOD if kind != "loss" else 1, cm.synchronize)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_call_may_fail_as_kernels_are_built_together(kind):
+    run_isolated(sweep_building_together, kind, debug="max_kernels=1")
+
+
 def start_despite_faults(kind):
     """Any warning that a tier was dropped is an error here."""
     for spared in itertools.count():

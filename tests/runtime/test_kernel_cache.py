@@ -153,6 +153,27 @@ def test_eight_processes_can_prune_each_others_files(empty_cache_dir):
 NAMES = ["add", "subtract", "multiply", "maximum", "minimum", "less", "greater", "equal"]
 
 
+def build_together():
+    names, host = ["add", "multiply", "maximum", "add", "subtract"], np.float32([1, 2, 3])
+    function = cm.jit(lambda *xs: [getattr(cm, n)(x, x) for n, x in zip(names, xs, strict=True)])
+    with cm.profile() as profile:
+        results = function(*[cm.asarray(host) for _ in names])
+    for name, result in zip(names, results, strict=True):
+        assert_same(result, getattr(np, name)(host, host))
+
+    trainer = nn.Trainer(nn.MLP([3, 3], dtype=cm.float32))
+    trainer.net(host)
+    with cm.profile() as step:
+        trainer.step(host, host)
+    return profile.compiled, step.compiled, len(step.kernels)
+
+
+def test_a_trace_and_a_first_step_build_only_the_kernels_that_they_run_and_each_once():
+    traced, built, ran = run_isolated(build_together, COOPML_MAX_TIER="portable")
+    assert traced == 4
+    assert built <= ran
+
+
 def test_the_memory_cache_is_bounded():
     first, second = run_isolated(count_builds, NAMES, debug="max_kernels=2")
     assert first == len(NAMES)

@@ -138,12 +138,13 @@ def test_every_matrix_shape_of_the_device_works(shape):
 @pytest.mark.parametrize("bits", [128, 512])
 def test_other_subgroup_sizes(bits):
     try:
-        run_isolated(use_best_tier, LP_NATIVE_VECTOR_WIDTH=bits)
+        run_isolated(use_best_tier, LP_NATIVE_VECTOR_WIDTH=bits, COOPML_MAX_TIER="portable")
     except AssertionError as error:
         # Its lp_build_pack overruns an array on the stack, with or without AVX-512.
         if bits == 512 and "stack smashing detected" in str(error):
             pytest.skip("this lavapipe aborts when 16 threads each make an address of two words")
         raise
+    run_isolated(use_best_tier, LP_NATIVE_VECTOR_WIDTH=bits)
 
 
 def use_best_tier():

@@ -12,12 +12,13 @@ import reference
 from coopml import nn
 
 
-def untrained(layout, texels, weights, means, steps, seed, progress):
+def untrained(layout, prepare, device, steps, seed, progress):
     """Stands in for `fit`, whose kernels are slow to compile. Every bit affects the result."""
     rng = np.random.default_rng(seed)
-    words = cm.asarray(rng.integers(0, 2**32, layout.words, np.uint32), device=texels.device)
+    words = cm.asarray(rng.integers(0, 2**32, layout.words, np.uint32), device=device)
     (w1, b1), (w2, b2) = reference.random_layers([layout.inputs, 8, layout.channels], seed)
-    return words, nn.MLP.from_weights([(w1, b1), (w2 / 8, b2 / 32)], "hardswish")
+    decoder = nn.MLP.from_weights([(w1, b1), (w2 / 8, b2 / 32)], "hardswish")
+    return prepare().channels, words, decoder
 
 
 def read_file(path):

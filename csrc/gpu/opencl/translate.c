@@ -110,7 +110,12 @@ static void declare_result(cm_module *module, cm_instruction at) {
         cm_emit(module, "$t v$u;\n", at[1], at[2]);
 }
 
+// A composite that a call passes or returns reaches registers. Merely assigned, it may stay on
+// NVIDIA's stack.
 static bool is_written_out(const cm_module *module, cm_instruction head) {
+    cm_instruction type = cm_definition(module, head[4]);
+    for (uint32_t i = 2; i < cm_word_count(type); i++)
+        if (cm_item_count(module, cm_definition(module, type[i])) > 0) return false;
     return module->ids[head[2]].calls <= 1;
 }
 
