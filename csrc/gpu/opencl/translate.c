@@ -110,8 +110,8 @@ static void declare_result(cm_module *module, cm_instruction at) {
         cm_emit(module, "$t v$u;\n", at[1], at[2]);
 }
 
-// A composite that a call passes or returns reaches registers. Merely assigned, it may stay on
-// NVIDIA's stack.
+// NVIDIA's compiler moves a composite into registers if a call passes or returns it, but may leave
+// it on the stack if it is only assigned. So such a call stays one.
 static bool is_written_out(const cm_module *module, cm_instruction head) {
     cm_instruction type = cm_definition(module, head[4]);
     for (uint32_t i = 2; i < cm_word_count(type); i++)
