@@ -6,6 +6,8 @@ import typing as _typing
 
 from numpy import (
     bool as bool,
+    complex64 as complex64,
+    complex128 as complex128,
     e as e,
     float16 as float16,
     float32 as float32,
@@ -129,6 +131,8 @@ from ._core import (
     trunc as trunc,
 )
 from ._files._storage import load as load, save as save
+from ._functions import _complex as _complex_functions
+from ._functions._complex import angle as angle, conj as conj, imag as imag, real as real
 from ._functions._creation import (
     array as array,
     asarray as asarray,
@@ -147,11 +151,8 @@ from ._functions._elementwise import (
     allclose as allclose,
     array_equal as array_equal,
     clip as clip,
-    conj as conj,
-    imag as imag,
     isclose as isclose,
     nan_to_num as nan_to_num,
-    real as real,
     round as round,
 )
 from ._functions._grids import (
@@ -324,6 +325,7 @@ _core.set_hooks(
     _host.readable,
     _device_checks.raise_failure,
     _tracing.constant,
+    _complex_functions.run_primitive,
 )
 
 if _typing.TYPE_CHECKING:

@@ -397,6 +397,7 @@ def set_hooks(
     readable: Callable[[Any], Any],
     raise_failure: Callable[[int, int, int, int], NoReturn],
     constant: Callable[[NDArray[Any], Device], Array],
+    complex_primitive: Callable[[str, tuple[Any, ...], Array | None], Any],
     /,
 ) -> None: ...
 def find_devices(
@@ -441,6 +442,15 @@ def strided(x: Array, shape: Sequence[int], strides: Sequence[int], offset: int,
 
 def readable(obj: object, /) -> Any: ...
 def overlap(a: Array, b: Array, /) -> bool: ...
+def refuse_complex(what: str, /, *operands: object) -> None:
+    """Raises TypeError if an operand is a complex number or array, or holds one."""
+
+def as_pairs(z: Array, /) -> Array:
+    """A real view of complex values, whose last axis has the two parts."""
+
+def as_complex(pairs: Array, /) -> Array:
+    """The inverse of `as_pairs`: a view where the strides allow one."""
+
 def reinterpret(x: Array, dtype: DTypeLike | None, /) -> Array:
     """The same bytes as another dtype, as `ndarray.view` gives them."""
 

@@ -64,8 +64,8 @@ class FloatInfo(NamedTuple):
 
 
 def finfo(type: Typed, /) -> FloatInfo:
-    """The limits of a float dtype, or of an array's."""
-    dtype = dtype_of(type)
+    """The limits of a float dtype, of a complex dtype's parts, or of an array's."""
+    dtype = real_dtype(dtype_of(type))
     info = (importlib.import_module("ml_dtypes") if dtype.kind == "V" else np).finfo(dtype.type)
     limits = (float(getattr(info, name)) for name in FloatInfo._fields[2:])
     return FloatInfo(dtype, info.bits, *limits)
@@ -98,7 +98,7 @@ def can_cast(
     return np.can_cast(dtype_of(from_), dtype_of(to), casting)
 
 
-def result_type(*arrays_and_dtypes: Typed | float) -> DType:
+def result_type(*arrays_and_dtypes: Typed | complex) -> DType:
     """The dtype that these promote to, on the device of the arrays or else the default one."""
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one array or dtype")
@@ -115,10 +115,12 @@ def promoted(operands: Iterable[Any], device: Device | None) -> DType:
             dtypes.append(dtype_of(each))
     result: DType = np.dtype(bool)
     # Floats first, because float16 holds int8 and uint8 but not the int16 that they promote to.
-    for dtype in sorted(dtypes, key=is_float, reverse=True):
+    for dtype in sorted(dtypes, key=is_inexact, reverse=True):
         result = _core.promote(result, dtype, device)
-    if float in numbers and not is_float(result):
-        return default_float(device)
+    if numbers & {float, complex} and not is_inexact(result):
+        result = default_float(device)
+    if complex in numbers:
+        return complex_dtype(result)
     return default_integer(device) if int in numbers and result.kind == "b" else result
 
 
@@ -137,11 +139,26 @@ def device_of(*objects: object) -> Device | None:
 
 def is_number(x: object) -> bool:
     """Whether `x` is one of Python's own numbers, which adapt to the dtype of an array."""
-    return type(x) in (bool, int, float)
+    return type(x) in (bool, int, float, complex)
 
 
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and dtype.name == "bfloat16")
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether it is a float or a complex dtype."""
+    return dtype.kind == "c" or is_float(dtype)
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of a complex dtype's parts. Any other stays as it is."""
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The complex dtype that holds a float or complex one."""
+    return np.dtype(np.complex128 if real_dtype(dtype) == np.float64 else np.complex64)
 
 
 def default_float(device: Device | None) -> DType:
@@ -154,13 +171,13 @@ def default_integer(device: Device | None) -> DType:
 
 def float_dtype(x: Array) -> DType:
     """The dtype of a mean of `x`."""
-    return x.dtype if is_float(x.dtype) else default_float(x.device)
+    return x.dtype if is_inexact(x.dtype) else default_float(x.device)
 
 
 def chosen_float(x: Array, dtype: DTypeLike | None, what: str) -> DType:
-    """`dtype`, which must be a float; by default, `float_dtype`."""
+    """`dtype`, which must be a float or complex; by default, `float_dtype`."""
     result = float_dtype(x) if dtype is None else dtype_of(dtype)
-    if not is_float(result):
+    if not is_inexact(result):
         raise TypeError(f"{what} needs a floating-point dtype, not {result}")
     return result
 

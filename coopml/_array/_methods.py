@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _core
 from .._core import Array
-from .._functions import _elementwise, _sorting
+from .._functions import _complex, _elementwise, _sorting
 from .._functions._creation import Operand, asarray
 from .._interop import _dlpack, _numpy_functions, _ufuncs
 from .._interop._numpy_forms import lacking
@@ -54,8 +54,8 @@ def clip(
 
 
 def conj(self: Array, /) -> Array:
-    """This array, since every dtype is real."""
-    return self
+    """The complex conjugate, or this array if it is real."""
+    return _complex.conj(self) if self.dtype.kind == "c" else self
 
 
 def flatten(self: Array, /, order: Literal["C"] = "C") -> Array:
@@ -110,6 +110,20 @@ def _array_namespace(_: Array, /, *, api_version: str | None = None) -> ModuleTy
     return _numpy_functions.namespace
 
 
+def _set_real(x: Array, value: Operand, /) -> None:
+    _complex.real(x)[...] = value
+
+
+def _set_imag(x: Array, value: Operand, /) -> None:
+    if x.dtype.kind != "c":
+        raise TypeError(f"an array of {x.dtype} has no imaginary part to set")
+    _complex.imag(x)[...] = value
+
+
+def _complex_number(x: Array, /) -> complex:
+    return complex(x.item() if x.dtype.kind == "c" and x.size == 1 else float(x))
+
+
 def _contains(x: Array, value: object, /) -> bool:
     equal = x == value
     return isinstance(equal, Array) and bool(equal.any())
@@ -142,12 +156,12 @@ _ATTRIBUTES: dict[str, object] = {
     **{f.__name__: f for f in (clip, conj, flatten, sort, fill, view, tobytes, to_device)},
     "conjugate": conj,
     "to_numpy": to_numpy,
-    "real": property(_elementwise.real),
-    "imag": property(_elementwise.imag),
+    "real": property(_complex.real, _set_real),
+    "imag": property(_complex.imag, _set_imag),
     "__array_function__": _numpy_functions.array_function,
     "__array_namespace__": _array_namespace,
     "__array_ufunc__": _ufuncs.array_ufunc,
-    "__complex__": lambda x: complex(float(x)),
+    "__complex__": _complex_number,
     "__contains__": _contains,
     "__divmod__": _divmod,
     "__dlpack__": _dlpack.to_dlpack,

@@ -14,6 +14,9 @@ from .._transforms._primitives import primitive
 
 def _scatter_add(x: Array, positions: Array, values: Array) -> None:
     """`x[positions[p], p] += values[p]`, as in `_core.scatter`. Any axis of `x` may broadcast."""
+    if x.dtype.kind == "c":
+        pairs = _core.as_pairs(values.astype(x.dtype, copy=False))
+        x, positions, values = _core.as_pairs(x), positions[..., None], pairs
     shape = np.broadcast_shapes(x.shape[1:], positions.shape, values.shape)
     if not x.size or 0 in shape:
         return

@@ -84,6 +84,8 @@ def full(
     if dtype is None:
         if isinstance(fill_value, float):  # np.float64 too: np.sqrt(2) asks for no width.
             dtype = default_float(device)
+        elif isinstance(fill_value, complex):
+            dtype = promoted([1j], device)
         elif isinstance(fill_value, int) and fill_value >= 2**63:
             dtype = np.uint64
         else:

@@ -10,12 +10,14 @@ from .._array._dtypes import device_of, finfo, iinfo, is_float, promoted, workin
 from .._core import Array
 from .._transforms._jit import jit
 from . import _reductions
-from ._creation import Operand, as_array, as_arrays, as_operands, asarray, full, zeros_like
+from ._creation import Operand, as_arrays, as_operands, asarray, full, zeros_like
 
 
 def round(x: Operand, /, decimals: int = 0) -> Array:
     """`x` rounded to so many decimal places, with ties to even. -1 rounds to tens."""
     x, decimals = asarray(x), operator.index(decimals)
+    if x.dtype.kind == "c":
+        return _core.as_complex(round(_core.as_pairs(x), decimals))[()]
     if is_float(x.dtype) or x.dtype == bool:
         if decimals and x.dtype == bool:
             raise TypeError("round: bool has no decimal places")
@@ -71,23 +73,6 @@ def _clip(x: Array, low: Operand, high: Operand, out: Array | None) -> Array:
     return _core.minimum(_core.maximum(x, low), high, out=out)
 
 
-def real(x: Operand, /) -> Array:
-    """`x` itself, since every dtype is real."""
-    return as_array(x)
-
-
-def imag(x: Operand, /) -> Array:
-    """Zeros, since every dtype is real."""
-    x = as_array(x)
-    return zeros_like(x)[()] if x._is_scalar else zeros_like(x)
-
-
-def conj(x: Operand, /) -> Array:
-    """A copy of `x`, since every dtype is real."""
-    x = as_array(x)
-    return x.astype("int8" if x.dtype == bool else x.dtype)[()]
-
-
 def nan_to_num(
     x: Operand,
     /,
@@ -98,6 +83,9 @@ def nan_to_num(
 ) -> Array:
     """`x` with NaN and infinities replaced: by default, by 0 and the ends of the dtype's range."""
     x = asarray(x)
+    if x.dtype.kind == "c":
+        pairs = nan_to_num(_core.as_pairs(x), copy, nan, posinf, neginf)
+        return x if x.ndim and not copy else _core.as_complex(pairs)[()]
     if not is_float(x.dtype):
         return (x.copy() if copy else x)[()]
     largest = finfo(x).max

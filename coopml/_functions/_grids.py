@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _core
-from .._array._dtypes import DType, default_float, device_of, dtype_of, is_float, promoted
+from .._array._dtypes import (
+    DType,
+    complex_dtype,
+    default_float,
+    device_of,
+    dtype_of,
+    is_inexact,
+    promoted,
+)
 from .._core import Array, Device
 from .._runtime._devices import DeviceLike, get_device, optional_device
 from .._transforms._jit import jit
@@ -29,6 +37,7 @@ def arange(
     given = (0, start, step) if stop is None else (start, stop, step)
     numbers: list[Any] = [x.item() if hasattr(x, "item") else x for x in given]
     first, end, delta = numbers
+    _core.refuse_complex("arange", numbers)
     if all(isinstance(x, int) for x in numbers):
         length = max(-((first - end) // delta), 0)
     elif math.isfinite(count := (end - first) / delta):
@@ -40,7 +49,7 @@ def arange(
     result = promoted((0, *numbers), device) if dtype is None else dtype_of(dtype)
     if length < 2:
         delta = 0
-    if is_float(result):
+    if is_inexact(result):
         return _ramp(length, float(first), float(delta), default_float(device), result, device)
     first, delta = int(first), int(first + delta) - int(first)
     if dtype is None and length:
@@ -72,7 +81,12 @@ def linspace(
         raise ValueError(f"linspace: the number of values, {num}, must not be negative")
     device = get_device(optional_device(device) or device_of(start, stop))
     ends = [x if np.isscalar(x) else asarray(x, device=device) for x in (start, stop)]
-    result = promoted((*as_operands(*ends), 1.0), device) if dtype is None else dtype_of(dtype)
+    natural = promoted((*as_operands(*ends), 1.0), device)
+    result = natural if dtype is None else dtype_of(dtype)
+    if natural.kind == "c":
+        wide = complex_dtype(default_float(device))
+        a, b = (_core.as_pairs(asarray(x, wide, device=device)) for x in ends)
+        return _core.as_complex(linspace(a, b, num, endpoint)).astype(result, copy=False)
     first, last = (x if isinstance(x, Array) else float(x) for x in ends)  # type: ignore[arg-type]
     return _interpolate(first, last, num, max(num - bool(endpoint), 1), result, device)
 
@@ -86,7 +100,7 @@ def _interpolate(
     step = (stop - start) / divisions
     position = _core.iota(num, working, device).reshape(num, *[1] * getattr(step, "ndim", 0))
     values = _core.where(position == divisions, stop, position * step + start)
-    return (values if is_float(dtype) else _core.floor(values)).astype(dtype, copy=False)
+    return (values if is_inexact(dtype) else _core.floor(values)).astype(dtype, copy=False)
 
 
 def meshgrid(

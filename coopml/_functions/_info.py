@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from .._array._dtypes import DTYPES, DType, Kind, default_float, default_integer, isdtype
+from .._array._dtypes import (
+    DTYPES,
+    DType,
+    Kind,
+    complex_dtype,
+    default_float,
+    default_integer,
+    isdtype,
+)
 from .._core import Device
 from .._runtime._devices import DeviceLike, devices, get_device
 from ._views import MOST_AXES
@@ -31,7 +39,9 @@ class __array_namespace_info__:
         """The dtypes of Python's numbers and of positions on a device."""
         chosen = get_device(device)
         integer = default_integer(chosen)
-        return {"real floating": default_float(chosen), "integral": integer, "indexing": integer}
+        real = default_float(chosen)
+        floats = {"real floating": real, "complex floating": complex_dtype(real)}
+        return floats | {"integral": integer, "indexing": integer}
 
     def dtypes(
         self, *, device: DeviceLike | None = None, kind: Kind | None = None

@@ -102,7 +102,7 @@ def tensordot(
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
-    """The dot products of the vectors along `axis`. The other axes broadcast."""
+    """The dot products of the vectors along `axis`, with `x1` conjugated. Other axes broadcast."""
     a, b = as_arrays(x1, x2)
     inputs, lengths = [], dict[int, int]()
     for x in a, b:
@@ -114,7 +114,7 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Array:
             if (length != 1 or label == 0) and lengths.setdefault(label, length) != length:
                 problem = "the other axes cannot be broadcast" if label else "the lengths differ"
                 raise ValueError(f"vecdot: {problem}: {a.shape} and {b.shape} along axis {axis}")
-    return contract([a, b], inputs, range(1 - max(a.ndim, b.ndim), 0))
+    return contract([a.conj(), b], inputs, range(1 - max(a.ndim, b.ndim), 0))
 
 
 def einsum(

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._array._dtypes import default_integer, is_float
+from .._array._dtypes import default_integer, is_inexact
 from .._array._indexing import nonzero, take
 from .._core import Array
 from ._creation import Operand, asarray, empty, empty_like
@@ -70,7 +70,7 @@ def unique(
     is_first = empty_like(ordered, bool)
     is_first[:1] = True
     _core.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
-    if equal_nan and is_float(x.dtype):
+    if equal_nan and is_inexact(x.dtype):
         is_first[1:] &= ~_core.isnan(ordered[:-1])
     (starts,) = nonzero(is_first)
 

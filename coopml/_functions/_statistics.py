@@ -5,7 +5,14 @@ import math
 from numpy.typing import DTypeLike
 
 from .. import _core
-from .._array._dtypes import DType, chosen_float, is_float, working_dtype
+from .._array._dtypes import (
+    DType,
+    chosen_float,
+    complex_dtype,
+    is_inexact,
+    real_dtype,
+    working_dtype,
+)
 from .._core import Array
 from .._transforms._jit import jit
 from . import _reductions
@@ -28,7 +35,7 @@ def var(
     """The sum of squared deviations along `axis`, over their number less `correction` or `ddof`."""
     x = asarray(x)
     lost = _correction(correction, ddof)
-    return _spread(x, axes_of(x, axis), keepdims, chosen_float(x, dtype, "var"), lost, False)
+    return _spread(x, axes_of(x, axis), keepdims, _spread_dtype(x, dtype, "var"), lost, False)
 
 
 def std(
@@ -44,18 +51,25 @@ def std(
     """The square root of `var`."""
     x = asarray(x)
     lost = _correction(correction, ddof)
-    return _spread(x, axes_of(x, axis), keepdims, chosen_float(x, dtype, "std"), lost, True)
+    return _spread(x, axes_of(x, axis), keepdims, _spread_dtype(x, dtype, "std"), lost, True)
+
+
+def _spread_dtype(x: Array, dtype: DTypeLike | None, what: str) -> DType:
+    chosen = chosen_float(x, dtype, what)
+    return real_dtype(chosen) if dtype is None else chosen
 
 
 @jit
 def _spread(
     x: Array, axes: tuple[int, ...], keepdims: bool, dtype: DType, lost: float, root: bool
 ) -> Array:
-    working = working_dtype(dtype)
+    working = complex_dtype(dtype) if x.dtype.kind == "c" else working_dtype(dtype)
     # Two passes, since the mean square less the squared mean cancels.
     deviation = x.astype(working, copy=False) - mean(x, axes, working, keepdims=True)
     freedom = max(math.prod(x.shape[axis] for axis in axes) - lost, 0)
-    variance = sum(_core.square(deviation), axes, keepdims=keepdims) / freedom
+    squares = _core.square(deviation.real)
+    squares = squares + _core.square(deviation.imag) if working.kind == "c" else squares
+    variance = sum(squares, axes, keepdims=keepdims) / freedom
     return (_core.sqrt(variance) if root else variance).astype(dtype, copy=False)
 
 
@@ -67,8 +81,8 @@ def median(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array
     length = math.prod(x.shape[each] for each in axes)
     rows = sort(moved.reshape(*moved.shape[: x.ndim - len(axes)], length))
     result = mean(rows[..., (length - 1) // 2 : length // 2 + 1], -1)
-    if length and is_float(x.dtype):
-        result = _core.where(_core.isnan(rows[..., -1]), math.nan, result)
+    if length and is_inexact(x.dtype):
+        result = _core.where(_core.isnan(rows[..., -1]), rows[..., -1], result)
     return expand_dims(result, axes) if keepdims else result[()]
 
 
@@ -114,8 +128,10 @@ def nanmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array
 
 @jit
 def _nanextreme(x: Array, axes: tuple[int, ...], keepdims: bool, largest: bool) -> Array:
+    worst: complex
     reduce, worst = (_reductions.max, -math.inf) if largest else (_reductions.min, math.inf)
-    if not is_float(x.dtype):
+    worst = complex(worst, worst) if x.dtype.kind == "c" else worst
+    if not is_inexact(x.dtype):
         return reduce(x, axes, keepdims=keepdims)
     extreme = reduce(_core.where(_core.isnan(x), worst, x), axes, keepdims=keepdims)
     only_nan = _reductions.all(_core.isnan(x), axes, keepdims=keepdims)

@@ -14,6 +14,7 @@ from .._array._dtypes import (
     dtype_of,
     float_dtype,
     is_number,
+    real_dtype,
     result_type,
     working_dtype,
 )
@@ -22,7 +23,7 @@ from .._core import Array
 from .._functions import _reductions
 from .._functions._creation import as_arrays, as_operands, asarray
 from .._functions._elementwise import clip
-from .._functions._products import dot
+from .._functions._products import vecdot
 from .._functions._views import Axes, atleast_1d, atleast_2d, axes_of, broadcast_to, flip, squeeze
 from .._transforms._jit import jit
 
@@ -148,7 +149,7 @@ def _vector_norm(x: Array, order: float, axes: tuple[int, ...], keepdims: bool) 
         norm = _reductions.sum(sizes if order else sizes != 0, axes, sizes.dtype, keepdims=keepdims)
     else:
         norm = _reductions.sum(sizes**order, axes, keepdims=keepdims) ** (1 / order)
-    return norm.astype(dtype, copy=False)
+    return norm.astype(real_dtype(dtype), copy=False)
 
 
 def _may_share_memory(a: Any, b: Any) -> bool:
@@ -173,12 +174,12 @@ FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.divmod: lambda a, b: (_core.floor_divide(a, b), _core.remainder(a, b)),
     np.fliplr: lambda m: flip(m, 1),
     np.flipud: lambda m: flip(m, 0),
-    np.iscomplexobj: lambda x: False,
-    np.isrealobj: lambda x: True,
+    np.iscomplexobj: lambda x: x.dtype.kind == "c",
+    np.isrealobj: lambda x: x.dtype.kind != "c",
     np.linalg.norm: _norm,
     np.may_share_memory: _may_share_memory,
     np.ndim: lambda a: a.ndim,
     np.shape: lambda a: a.shape,
     np.size: lambda a, axis=None: math.prod(a.shape[each] for each in axes_of(a, axis)),
-    np.vdot: lambda a, b: dot(*(x.reshape(-1) for x in as_arrays(a, b))),
+    np.vdot: lambda a, b: vecdot(*(x.reshape(-1) for x in as_arrays(a, b))),
 }

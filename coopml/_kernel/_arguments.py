@@ -15,8 +15,9 @@ from .._core import Array, Device
 # Array; np.ndarray for any array on the host; a scalar's type; or the name of a vector's.
 Kind: TypeAlias = type | str
 
+DTYPES = {name: row for name, row in _dtypes.DTYPES.items() if row.glsl}
 # A user's text sees bool, which other kernels hold in a uint.
-DTYPES = _dtypes.DTYPES | {"bool": _dtypes.DTYPES["bool"]._replace(glsl="bool")}
+DTYPES["bool"] = DTYPES["bool"]._replace(glsl="bool")
 _PYTHON_SCALARS: dict[Kind, tuple[str, str]] = {
     bool: ("bool", "i"),
     int: ("int32", "i"),

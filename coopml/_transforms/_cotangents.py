@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import _core
-from .._array._dtypes import DType, working_dtype
+from .._array._dtypes import DType, real_dtype, working_dtype
 from .._array._scatter_add import scatter_add
 from .._core import Array, Device
 from .._functions._views import broadcast_to, element_strides
@@ -55,6 +55,15 @@ class Place(NamedTuple):
             stride *= self.shape[axis]
         return True
 
+    def as_pairs(self) -> Self:
+        """The same memory as `_core.as_pairs` sees it. Complex gradients are kept so."""
+        return self._replace(
+            offset=2 * self.offset,
+            shape=(*self.shape, 2),
+            strides=(*(2 * stride for stride in self.strides), 1),
+            dtype=real_dtype(self.dtype),
+        )
+
     def without_repeats(self) -> Self:
         shape = (n if stride else 1 for n, stride in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=tuple(shape))
@@ -84,6 +93,11 @@ class Cotangents:
     def add(self, place: Place, term: Array | Scattered) -> None:
         if not place.size:
             return
+        if place.dtype.kind == "c":
+            assert isinstance(term, Array)
+            place, term = place.as_pairs(), _core.as_pairs(term.astype(place.dtype, copy=False))
+        elif isinstance(term, Array) and term.dtype.kind == "c":
+            term = term.real
         distinct = place.without_repeats()
         if isinstance(term, Scattered):
             positions, length = term.positions, place.shape[0]
@@ -98,6 +112,8 @@ class Cotangents:
 
     def take(self, place: Place) -> Array:
         """The gradient of the values that were last written here. Earlier values have none."""
+        if place.dtype.kind == "c":
+            return _core.as_complex(self.take(place.as_pairs()))
         terms = self._terms.get(place.buffer, {})
         if terms and place.buffer not in self._vectors and all(_covers(p, place) for p in terms):
             del self._terms[place.buffer]
@@ -112,6 +128,8 @@ class Cotangents:
 
     def view(self, place: Place) -> Array:
         """A writable view of the gradient at this place."""
+        if place.dtype.kind == "c":
+            return _core.as_complex(self.view(place.as_pairs()))
         terms = self._terms.pop(place.buffer, {})
         old, vector = self._vectors.get(place.buffer, (None, None))
         spans = [each.extent for each in (place, *terms)] + ([old] if old else [])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .._array._dtypes import is_float
+from .._array._dtypes import is_inexact
 from .._core import Array
 from .._functions._creation import asarray, zeros
 from ._cotangents import Place
@@ -65,7 +65,7 @@ def _copy(x: object) -> object:
 
 def _outputs(result: object) -> tuple[Array | None, ...]:
     found = (y for _, y in leaves(result, ""))
-    return tuple(y if isinstance(y, Array) and is_float(y.dtype) else None for y in found)
+    return tuple(y if isinstance(y, Array) and is_inexact(y.dtype) else None for y in found)
 
 
 def _rule(

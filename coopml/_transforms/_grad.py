@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import _core
-from .._array._dtypes import device_of, is_float
+from .._array._dtypes import device_of, is_inexact
 from .._core import Array, Device
 from .._functions._creation import asarray, ones
 from .._interop._dlpack import is_foreign
@@ -178,9 +178,9 @@ def _watch_module(
 
 def _float_array(x: Any, path: str, device: Device | None) -> Array:
     kind = type(x).__name__
-    if isinstance(x, Array | np.ndarray | np.generic | float) or is_foreign(x):
+    if isinstance(x, Array | np.ndarray | np.generic | float | complex) or is_foreign(x):
         array = x if isinstance(x, Array) else asarray(x, device=device)
-        if is_float(array.dtype):
+        if is_inexact(array.dtype):
             return array
         kind = array.dtype.name
     raise TypeError(
@@ -190,7 +190,7 @@ def _float_array(x: Any, path: str, device: Device | None) -> Array:
 
 
 def _result_place(y: object, path: str) -> Place:
-    if not isinstance(y, Array) or not is_float(y.dtype):
+    if not isinstance(y, Array) or not is_inexact(y.dtype):
         kind = y.dtype.name if isinstance(y, Array) else type(y).__name__
         raise TypeError(f"{path} has no gradient: it is {kind}, and must be a float Array")
     return Place.of(y)
@@ -198,6 +198,8 @@ def _result_place(y: object, path: str) -> Place:
 
 def scalar_seed(value: object) -> tuple[Place, Array]:
     place = _result_place(value, "the function's result")
+    if place.dtype.kind == "c":
+        raise TypeError(f"a gradient needs a real result, not {place.dtype}: use coopml.vjp")
     if place.shape:
         raise ValueError(
             f"a gradient needs a scalar result, not shape {place.shape}: sum it, or use coopml.vjp"

@@ -317,7 +317,9 @@ def on_device(values: Any, device: _core.Device) -> Array:
     64 bits become 32 where the device has no more, as a network or an index would take them.
     """
     values = asnumpy(values)
-    if values.itemsize == 8 and values.dtype.name.removeprefix("u") not in device.features:
+    if values.dtype.kind == "c":
+        values = values if "float64" in device.features else values.astype("complex64")
+    elif values.itemsize == 8 and values.dtype.name.removeprefix("u") not in device.features:
         narrow = values.astype(f"{values.dtype.kind}4")
         values = narrow if narrow.dtype.kind == "f" or (narrow == values).all() else values
     return _core.asarray(values, None, device, None)

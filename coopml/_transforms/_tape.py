@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _core
-from .._array._dtypes import DType, is_float
+from .._array._dtypes import DType, is_float, is_inexact, real_dtype
 from .._core import Array
 from .._functions._creation import zeros
 from ._cotangents import Cotangents, Place
@@ -43,13 +43,13 @@ class Tape:
 
     def track(self, x: Array) -> Place:
         place = Place.of(x)
-        self._tracked[place.buffer] = x.dtype
+        self._tracked[place.buffer] = real_dtype(x.dtype)
         return place
 
     def tracks(self, x: object) -> bool:
         if type(x) is not Array or (dtype := self._tracked.get(_core.locate(x)[0])) is None:
             return False
-        if dtype != x.dtype:
+        if dtype != x.dtype and dtype != real_dtype(x.dtype):
             raise TypeError(f"a view of {dtype} values as {x.dtype} has no gradient. {_ADVICE}")
         return True
 
@@ -133,7 +133,9 @@ class Tape:
         self, operation: Primitive, values: dict[str, Any], inputs: dict[str, Place], result: Any
     ) -> None:
         results = result if isinstance(result, tuple) else (result,)
-        outputs = [self.track(y) if y is not None and is_float(y.dtype) else None for y in results]
+        outputs = [
+            self.track(y) if y is not None and is_inexact(y.dtype) else None for y in results
+        ]
         if not any(outputs):
             return
         if operation.writes:  # What the write leaves alone keeps its gradient where it is.

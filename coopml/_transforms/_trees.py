@@ -35,6 +35,8 @@ def flatten(tree: Any, arrays: list[Any], objects: list[object]) -> Hashable:
     # As keys, -0.0 would equal 0.0, and NaN nothing.
     if kind is float:
         return kind, tree.hex()
+    if kind is complex:
+        return kind, tree.real.hex(), tree.imag.hex()
     if isinstance(tree, np.generic):
         return kind, tree.tobytes()
     if kind is slice:

@@ -1,7 +1,7 @@
 // The element types. C, GLSL and Python all take them from this table.
 #pragma once
 
-// An enumerator, and then the members of cm_dtype_info.
+// An enumerator, and then the members of cm_dtype_info. No shader sees a complex dtype.
 #define CM_DTYPES(X)                                                                               \
     X(BOOL, "bool", "b8", CM_KIND_BOOL, 1, "uint", "BOOL", "")                                     \
     X(INT8, "int8", "i8", CM_KIND_SIGNED, 1, "int", "I8", "")                                      \
@@ -15,13 +15,21 @@
     X(FLOAT16, "float16", "f16", CM_KIND_FLOAT, 2, "float", "F16", "")                             \
     X(BFLOAT16, "bfloat16", "bf16", CM_KIND_FLOAT, 2, "float", "BF16", "")                         \
     X(FLOAT32, "float32", "f32", CM_KIND_FLOAT, 4, "float", "F32", "")                             \
-    X(FLOAT64, "float64", "f64", CM_KIND_FLOAT, 8, "double", "F64", "float64")
+    X(FLOAT64, "float64", "f64", CM_KIND_FLOAT, 8, "double", "F64", "float64")                     \
+    X(COMPLEX64, "complex64", "c64", CM_KIND_COMPLEX, 8, "", "C64", "")                            \
+    X(COMPLEX128, "complex128", "c128", CM_KIND_COMPLEX, 16, "", "C128", "float64")
 
 #define CM_DTYPE_ID(id, ...) CM_##id,
 typedef enum { CM_DTYPES(CM_DTYPE_ID) CM_DTYPE_COUNT } cm_dtype;
 
 // In the order of NumPy's "same_kind" rule: a cast may not go to an earlier kind.
-typedef enum { CM_KIND_BOOL, CM_KIND_UNSIGNED, CM_KIND_SIGNED, CM_KIND_FLOAT } cm_kind;
+typedef enum {
+    CM_KIND_BOOL,
+    CM_KIND_UNSIGNED,
+    CM_KIND_SIGNED,
+    CM_KIND_FLOAT,
+    CM_KIND_COMPLEX
+} cm_kind;
 
 typedef struct {
     const char *name; // NumPy's

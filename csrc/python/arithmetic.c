@@ -73,8 +73,11 @@ static PyObject *apply(cm_op op, PyObject *const *objects, PyObject *out) {
     int arity = cm_ops[op].arity;
     PyObject *all[CM_MAX_ARITY + 1] = {out}, *result = NULL;
     for (int i = 0; i < arity; i++) all[i + 1] = objects[i];
-    if (cm_recorder)
-        return cm_record(cm_ops[op].name, out, PyTuple_Pack(arity, all[1], all[2], all[3]));
+    bool is_complex = false;
+    for (int i = 0; i <= arity; i++) is_complex |= cm_holds_complex(all[i]);
+    if (is_complex || cm_recorder)
+        return (is_complex ? cm_hand_over : cm_record)(cm_ops[op].name, out,
+                                                       PyTuple_Pack(arity, all[1], all[2], all[3]));
     cm_device *device = cm_common_device(cm_ops[op].name, all, arity + 1);
     cm_operand operands[CM_MAX_ARITY] = {0};
     cm_dtype promoted;

@@ -139,7 +139,7 @@ static PyObject *array_int(PyObject *self) {
 static PyObject *array_index(PyObject *self) {
     const cm_view *view = cm_view_of(self);
     cm_kind kind = cm_dtypes[view->dtype].kind;
-    if (view->shape.ndim == 0 && kind != CM_KIND_BOOL && kind != CM_KIND_FLOAT)
+    if (view->shape.ndim == 0 && (kind == CM_KIND_SIGNED || kind == CM_KIND_UNSIGNED))
         return array_int(self);
     return PyErr_Format(PyExc_TypeError, "only a 0-d integer array converts to an index");
 }
@@ -178,8 +178,8 @@ static PyObject *array_astype(PyObject *self, PyObject *args, PyObject *keywords
     static char *names[] = {"dtype", "copy", NULL};
     cm_optional_dtype dtype;
     int copy = 1;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O&|$p:astype", names, cm_parse_dtype, &dtype,
-                                     &copy))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O&|$p:astype", names, cm_parse_any_dtype,
+                                     &dtype, &copy))
         return NULL;
     if (!dtype.given) return cm_wrong_type("astype takes a dtype", Py_None);
     if (!copy && dtype.value == cm_view_of(self)->dtype) return Py_NewRef(self);

@@ -27,7 +27,7 @@
 // The functions that the package registers for what is better written in Python.
 typedef struct {
     PyObject *default_device, *format_array, *report, *get_items, *set_items, *readable,
-        *raise_failure, *constant;
+        *raise_failure, *constant, *complex_primitive;
 } cm_hooks;
 extern cm_hooks cm_python;
 
@@ -59,7 +59,19 @@ typedef struct {
     bool given;
 } cm_optional_dtype;
 // A converter for "O&", to a cm_optional_dtype, from None or whatever np.dtype takes.
+int cm_parse_any_dtype(PyObject *object, void *out_dtype);
+// The same, but it refuses a complex one.
 int cm_parse_dtype(PyObject *object, void *out_dtype);
+
+// ---- complex.c ----
+
+bool cm_add_complex(PyObject *module);
+// Whether it is a complex number or array, or lists with one. Accepts NULL.
+bool cm_holds_complex(PyObject *object);
+// Has the package run a primitive on complex values. The arguments are those of cm_record.
+PyObject *cm_hand_over(const char *primitive, PyObject *out, PyObject *args);
+// Raises TypeError for a complex dtype.
+bool cm_refuse_complex(const char *operation, cm_dtype dtype);
 
 // ---- device.c ----
 
@@ -131,7 +143,7 @@ PyObject *cm_readable(PyObject *module, PyObject *object);
 // The device of the Arrays among `objects`, which must agree, or else the default one. NULL
 // entries are skipped.
 cm_device *cm_common_device(const char *operation, PyObject *const *objects, int count);
-// Makes Arrays on one device of all `objects`; NULL gives NULL. On success the caller
+// Makes real Arrays on one device of all `objects`; NULL gives NULL. On success the caller
 // drops them with cm_drop_arrays. Those from `first_addend` on have no say in the result's dtype,
 // so NumPy's float64 becomes float32 there if the device lacks it.
 bool cm_as_arrays(const char *operation, PyObject *const *objects, int count, int first_addend,
@@ -163,6 +175,8 @@ PyObject *cm_reinterpret(PyObject *module, PyObject *args);
 
 bool cm_add_primitives(PyObject *module);
 // A converter for "O&", to a const cm_view *, from an Array.
+int cm_parse_any_view(PyObject *object, void *out_view);
+// The same, but it refuses a complex one, which no kernel can read.
 int cm_parse_view(PyObject *object, void *out_view);
 
 // ---- graph.c ----
@@ -180,6 +194,7 @@ extern _Thread_local PyObject *cm_recorder;
 PyObject *cm_record(const char *primitive, PyObject *out, PyObject *args);
 // Starts the Python function of a primitive of the same name.
 #define CM_RECORD(args)                                                                            \
+    if (cm_holds_complex(args)) return cm_hand_over(__func__, NULL, Py_NewRef(args));              \
     if (cm_recorder) return cm_record(__func__, NULL, Py_NewRef(args))
 // A row-major copy, as a new Array.
 PyObject *cm_array_copy(const cm_view *view, cm_dtype dtype);

@@ -42,19 +42,19 @@ bool cm_dtype_from_numpy(PyArray_Descr *descr, cm_dtype *out_dtype) {
         // By kind and size, because C has several names for some of the integers.
         for (cm_dtype dtype = 0; dtype < CM_DTYPE_COUNT; dtype++) {
             *out_dtype = dtype;
-            if ("buif"[cm_dtypes[dtype].kind] == descr->kind &&
+            if ("buifc"[cm_dtypes[dtype].kind] == descr->kind &&
                 cm_dtypes[dtype].size == PyDataType_ELSIZE(descr))
                 return true;
         }
     }
     PyErr_Format(PyExc_TypeError,
-                 "coopml has no dtype %S: it has bool, the integers, float16, bfloat16, float32 "
-                 "and float64",
+                 "coopml has no dtype %S: it has bool, the integers, float16, bfloat16, float32, "
+                 "float64, complex64 and complex128",
                  descr);
     return false;
 }
 
-int cm_parse_dtype(PyObject *object, void *out_dtype) {
+int cm_parse_any_dtype(PyObject *object, void *out_dtype) {
     cm_optional_dtype *dtype = out_dtype;
     *dtype = (cm_optional_dtype){.given = object != Py_None};
     if (!dtype->given) return 1;
@@ -68,4 +68,10 @@ int cm_parse_dtype(PyObject *object, void *out_dtype) {
     bool known = cm_dtype_from_numpy(descr, &dtype->value);
     Py_DECREF(descr);
     return known;
+}
+
+int cm_parse_dtype(PyObject *object, void *out_dtype) {
+    const cm_optional_dtype *dtype = out_dtype;
+    return cm_parse_any_dtype(object, out_dtype) &&
+           cm_refuse_complex("this operation", dtype->value);
 }

@@ -69,37 +69,35 @@ static void encoding_dealloc(PyObject *self) {
 
 static PyObject *encoding_call(PyObject *self, PyObject *args, PyObject *keywords) {
     (void)keywords;
-    PyObject *x;
     cm_optional_dtype dtype;
-    const cm_view *direction = NULL;
-    if (!PyArg_ParseTuple(args, "O!O&|O&", cm_array_type, &x, cm_parse_dtype, &dtype, cm_parse_view,
+    const cm_view *x, *direction = NULL;
+    if (!PyArg_ParseTuple(args, "O&O&|O&", cm_parse_view, &x, cm_parse_dtype, &dtype, cm_parse_view,
                           &direction))
         return NULL;
     cm_view view;
-    return cm_array_from_result(cm_encode(encoding_of(self), cm_view_of(x), direction,
-                                          dtype.given ? dtype.value : CM_FLOAT32, &view),
-                                &view);
-}
-
-static PyObject *input_gradient(PyObject *self, PyObject *args) {
-    PyObject *x, *dfeatures;
-    if (!PyArg_ParseTuple(args, "O!O!", cm_array_type, &x, cm_array_type, &dfeatures)) return NULL;
-    cm_view view;
     return cm_array_from_result(
-        cm_encoding_input_gradient(encoding_of(self), cm_view_of(x), cm_view_of(dfeatures), &view),
+        cm_encode(encoding_of(self), x, direction, dtype.given ? dtype.value : CM_FLOAT32, &view),
         &view);
 }
 
+static PyObject *input_gradient(PyObject *self, PyObject *args) {
+    const cm_view *x, *dfeatures;
+    if (!PyArg_ParseTuple(args, "O&O&", cm_parse_view, &x, cm_parse_view, &dfeatures)) return NULL;
+    cm_view view;
+    return cm_array_from_result(cm_encoding_input_gradient(encoding_of(self), x, dfeatures, &view),
+                                &view);
+}
+
 static PyObject *table_gradient(PyObject *self, PyObject *args) {
-    PyObject *x, *dfeatures;
+    const cm_view *x, *dfeatures;
     int deterministic;
     const cm_view *direction = NULL;
-    if (!PyArg_ParseTuple(args, "O!O!p|O&", cm_array_type, &x, cm_array_type, &dfeatures,
+    if (!PyArg_ParseTuple(args, "O&O&p|O&", cm_parse_view, &x, cm_parse_view, &dfeatures,
                           &deterministic, cm_parse_view, &direction))
         return NULL;
     cm_view view;
-    cm_status status = cm_encoding_table_gradient(encoding_of(self), cm_view_of(x), direction,
-                                                  cm_view_of(dfeatures), deterministic, &view);
+    cm_status status = cm_encoding_table_gradient(encoding_of(self), x, direction, dfeatures,
+                                                  deterministic, &view);
     return cm_array_from_result(status, &view);
 }
 

@@ -49,8 +49,10 @@ static PyArrayObject *plain_host_array(PyObject *object, const cm_dtype *dtype,
     if (found && cm_dtype_from_numpy(PyArray_DESCR(found), out_dtype)) {
         // Python's own numbers ask for no particular width. Nor does the result of np.sqrt(2).
         bool untyped = PyList_Check(object) || PyTuple_Check(object) || PyFloat_Check(object) ||
-                       PyLong_Check(object) || PyRange_Check(object);
+                       PyLong_Check(object) || PyRange_Check(object) || PyComplex_Check(object);
         if (untyped && *out_dtype == CM_FLOAT64) *out_dtype = cm_default_float(device);
+        if (untyped && *out_dtype == CM_COMPLEX128 && !cm_device_describe(device)->float64)
+            *out_dtype = CM_COMPLEX64;
         bool narrows = untyped && *out_dtype == CM_INT64 && !cm_device_describe(device)->int64;
         if (narrows) *out_dtype = CM_INT32;
         // From the original, so that NumPy checks the range of each integer.
@@ -129,8 +131,9 @@ bool cm_as_arrays(const char *operation, PyObject *const *objects, int count, in
                        PyArray_TYPE((PyArrayObject *)objects[i]) == NPY_FLOAT64;
         out_arrays[i] =
             objects[i] ? cm_as_array(objects[i], narrows ? &widest : NULL, device) : NULL;
-        if (objects[i] && !out_arrays[i]) {
-            cm_drop_arrays(out_arrays, i);
+        if (objects[i] &&
+            !(out_arrays[i] && cm_refuse_complex(operation, cm_view_of(out_arrays[i])->dtype))) {
+            cm_drop_arrays(out_arrays, i + 1);
             return false;
         }
     }
@@ -156,7 +159,10 @@ bool cm_operand_from(PyObject *object, const cm_dtype *dtype, cm_device *device,
     } else {
         cm_dtype found;
         PyArrayObject *host = plain_host_array(object, dtype, device, &found);
-        if (!host) return false;
+        if (!host || !cm_refuse_complex("this operation", found)) {
+            Py_XDECREF((PyObject *)host);
+            return false;
+        }
         if (PyArray_NDIM(host) == 0) {
             out_operand->input = (cm_input){.dtype = found};
             memcpy(&out_operand->input.bits, PyArray_DATA(host), (size_t)cm_dtypes[found].size);

@@ -93,7 +93,7 @@ static PyObject *is_tracing(PyObject *module, PyObject *unused) {
 static PyObject *trace_version(PyObject *module, PyObject *array) {
     (void)module;
     const cm_view *view;
-    if (!cm_parse_view(array, (void *)&view)) return NULL;
+    if (!cm_parse_any_view(array, (void *)&view)) return NULL;
     return Py_BuildValue("(NLK)", PyLong_FromVoidPtr(view->buffer), (long long)view->offset,
                          (unsigned long long)cm_count_traced_writes(view->buffer, 0));
 }

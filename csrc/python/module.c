@@ -26,9 +26,9 @@ void cm_free_object(PyObject *object) {
 static PyObject *set_hooks(PyObject *module, PyObject *args) {
     (void)module;
     cm_hooks hooks;
-    if (!PyArg_ParseTuple(args, "OOOOOOOO", &hooks.default_device, &hooks.format_array,
+    if (!PyArg_ParseTuple(args, "OOOOOOOOO", &hooks.default_device, &hooks.format_array,
                           &hooks.report, &hooks.get_items, &hooks.set_items, &hooks.readable,
-                          &hooks.raise_failure, &hooks.constant))
+                          &hooks.raise_failure, &hooks.constant, &hooks.complex_primitive))
         return NULL;
     // The tuple is kept for good, and with it the hooks.
     Py_INCREF(args);
@@ -40,7 +40,7 @@ static PyObject *asarray(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *object, *where, *copy;
     cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "OO&OO", &object, cm_parse_dtype, &dtype, &where, &copy))
+    if (!PyArg_ParseTuple(args, "OO&OO", &object, cm_parse_any_dtype, &dtype, &where, &copy))
         return NULL;
     cm_device *device = where == Py_None ? NULL : cm_device_from(where);
     int must_copy = PyObject_IsTrue(copy);
@@ -76,7 +76,8 @@ static PyObject *empty(PyObject *module, PyObject *args) {
     cm_shape shape;
     cm_optional_dtype dtype;
     PyObject *where;
-    if (!PyArg_ParseTuple(args, "O&O&O", cm_parse_shape, &shape, cm_parse_dtype, &dtype, &where))
+    if (!PyArg_ParseTuple(args, "O&O&O", cm_parse_shape, &shape, cm_parse_any_dtype, &dtype,
+                          &where))
         return NULL;
     cm_device *device = cm_device_from(where);
     if (!device) return NULL;
@@ -89,7 +90,7 @@ static PyObject *promote(PyObject *module, PyObject *args) {
     (void)module;
     cm_optional_dtype a, b;
     PyObject *where;
-    if (!PyArg_ParseTuple(args, "O&O&O", cm_parse_dtype, &a, cm_parse_dtype, &b, &where))
+    if (!PyArg_ParseTuple(args, "O&O&O", cm_parse_any_dtype, &a, cm_parse_any_dtype, &b, &where))
         return NULL;
     const cm_device *device = cm_device_from(where);
     return device ? (PyObject *)cm_numpy_dtype(cm_promote(device, a.value, b.value)) : NULL;
@@ -136,7 +137,8 @@ PyMODINIT_FUNC PyInit__core(void) {
           cm_add_encoding(module) && cm_add_network(module) && cm_add_primitives(module) &&
           cm_add_graphs(module) && cm_add_reads(module) && cm_add_user_kernels(module) &&
           cm_add_convolution(module) && cm_add_training(module) && cm_add_dtypes(module) &&
-          cm_add_recorder(module) && cm_add_names(module, "APIS", cm_api_names, CM_API_COUNT) &&
+          cm_add_recorder(module) && cm_add_complex(module) &&
+          cm_add_names(module, "APIS", cm_api_names, CM_API_COUNT) &&
           cm_add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
           cm_add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))
         Py_CLEAR(module);

@@ -56,6 +56,7 @@ static PyObject *network_call(PyObject *object, PyObject *args, PyObject *keywor
     PyObject *x;
     cm_encoding *encoding = NULL;
     if (!PyArg_ParseTuple(args, "O|O&", &x, cm_parse_encoding, &encoding)) return NULL;
+    if (cm_holds_complex(x)) return cm_hand_over("a network", NULL, Py_NewRef(args));
     cm_device *device = cm_network_device(self->network);
     // float64 is narrowed on the host, because the device may not have it.
     bool narrows = !cm_is_array(x) && !cm_device_describe(device)->float64;

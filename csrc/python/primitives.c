@@ -6,10 +6,15 @@
 #include "ops/core/promotion.h"
 #include "python/binding.h"
 
-int cm_parse_view(PyObject *object, void *out_view) {
+int cm_parse_any_view(PyObject *object, void *out_view) {
     if (!cm_is_array(object)) return cm_wrong_type("expected an Array", object) != NULL;
     *(const cm_view **)out_view = cm_view_of(object);
     return 1;
+}
+
+int cm_parse_view(PyObject *object, void *out_view) {
+    return cm_parse_any_view(object, out_view) &&
+           cm_refuse_complex("this operation", cm_view_of(object)->dtype);
 }
 
 // A converter for "O&".
@@ -48,15 +53,16 @@ static PyObject *iota(PyObject *module, PyObject *args) {
 
 static PyObject *reduce(PyObject *module, PyObject *args) {
     (void)module;
-    CM_RECORD(args);
     const cm_reduction *reduction;
     const cm_view *view;
     cm_shape axes;
     int keepdims;
     cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "O&O&O&pO&", parse_reduction, &reduction, cm_parse_view, &view,
-                          cm_parse_shape, &axes, &keepdims, cm_parse_dtype, &dtype))
+    if (!PyArg_ParseTuple(args, "O&O&O&pO&", parse_reduction, &reduction, cm_parse_any_view, &view,
+                          cm_parse_shape, &axes, &keepdims, cm_parse_any_dtype, &dtype))
         return NULL;
+    if (cm_is_complex(dtype.value)) return cm_hand_over(__func__, NULL, Py_NewRef(args));
+    CM_RECORD(args);
     uint64_t mask = 0;
     for (int i = 0; i < axes.ndim; i++) {
         if (!check_axis(view, axes.dims[i])) return NULL;
@@ -71,15 +77,16 @@ static PyObject *reduce(PyObject *module, PyObject *args) {
 
 static PyObject *scan(PyObject *module, PyObject *args) {
     (void)module;
-    CM_RECORD(args);
     const cm_reduction *reduction;
     const cm_view *view;
     int axis, initial;
     cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "O&O&iO&p", parse_reduction, &reduction, cm_parse_view, &view,
-                          &axis, cm_parse_dtype, &dtype, &initial) ||
+    if (!PyArg_ParseTuple(args, "O&O&iO&p", parse_reduction, &reduction, cm_parse_any_view, &view,
+                          &axis, cm_parse_any_dtype, &dtype, &initial) ||
         !check_axis(view, axis))
         return NULL;
+    if (cm_is_complex(dtype.value)) return cm_hand_over(__func__, NULL, Py_NewRef(args));
+    CM_RECORD(args);
     cm_view result;
     return cm_array_from_result(
         cm_scan(reduction, view, axis, dtype.given ? &dtype.value : NULL, initial, &result),
@@ -104,6 +111,7 @@ static PyObject *sort(PyObject *module, PyObject *args) {
 
 static PyObject *search(PyObject *module, PyObject *args) {
     (void)module;
+    if (cm_holds_complex(args)) return cm_hand_over(__func__, NULL, Py_NewRef(args));
     const cm_view *haystack, *needles;
     int right;
     if (!PyArg_ParseTuple(args, "O&O&p", cm_parse_view, &haystack, cm_parse_view, &needles,

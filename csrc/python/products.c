@@ -1,5 +1,6 @@
 // matmul, linear and attention, and the tuning of products.
 #include "ops/attention/attention.h"
+#include "ops/core/promotion.h"
 #include "ops/matmul/matmul.h"
 #include "ops/matmul/plan.h"
 #include "ops/matmul/quantized.h"
@@ -36,11 +37,13 @@ static PyObject *multiply(PyObject *a, PyObject *b, PyObject *out,
                           const cm_matmul_options *options) {
     if (out && !cm_is_array(out)) return cm_wrong_type("matmul: out must be a coopml Array", out);
     if (out && !cm_refuse_scalar(out)) return NULL;
-    if (cm_recorder) {
+    bool is_complex = cm_holds_complex(a) || cm_holds_complex(b) || cm_holds_complex(out) ||
+                      (options->dtype && cm_is_complex(*options->dtype));
+    if (is_complex || cm_recorder) {
         PyObject *dtype =
             options->dtype ? (PyObject *)cm_numpy_dtype(*options->dtype) : Py_NewRef(Py_None);
-        return cm_record("matmul", out,
-                         Py_BuildValue("OONs", a, b, dtype, precisions[options->precision]));
+        return (is_complex ? cm_hand_over : cm_record)(
+            "matmul", out, Py_BuildValue("OONs", a, b, dtype, precisions[options->precision]));
     }
     PyObject *arrays[3], *result = NULL;
     if (!cm_as_arrays("matmul", (PyObject *[]){a, b, out}, 3, 3, arrays)) return NULL;
@@ -64,8 +67,8 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
     PyObject *a, *b, *out;
     cm_optional_dtype dtype;
     cm_matmul_options options = {0};
-    if (!PyArg_ParseTuple(args, "OOOO&O&", &a, &b, &out, cm_parse_dtype, &dtype, parse_precision,
-                          &options.precision))
+    if (!PyArg_ParseTuple(args, "OOOO&O&", &a, &b, &out, cm_parse_any_dtype, &dtype,
+                          parse_precision, &options.precision))
         return NULL;
     if (dtype.given) options.dtype = &dtype.value;
     return multiply(a, b, unless_none(out), &options);

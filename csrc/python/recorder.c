@@ -1,5 +1,6 @@
 // Handing a thread's operations to the tape of coopml/_transforms/_tape.py, while it
 // differentiates.
+#include "ops/core/promotion.h"
 #include "python/binding.h"
 
 _Thread_local PyObject *cm_recorder;
@@ -13,9 +14,11 @@ PyObject *cm_record(const char *primitive, PyObject *out, PyObject *args) {
 
 PyObject *cm_array_copy(const cm_view *view, cm_dtype dtype) {
     cm_view copy;
-    if (!cm_recorder) return cm_array_from_result(cm_copy(view, dtype, &copy), &copy);
-    return cm_record("copy", NULL,
-                     Py_BuildValue("NN", cm_array_sharing(view), cm_numpy_dtype(dtype)));
+    bool is_complex = cm_is_complex(view->dtype) || cm_is_complex(dtype);
+    if (!cm_recorder && (!is_complex || dtype == view->dtype))
+        return cm_array_from_result(cm_copy(view, dtype, &copy), &copy);
+    return (is_complex ? cm_hand_over : cm_record)(
+        "copy", NULL, Py_BuildValue("NN", cm_array_sharing(view), cm_numpy_dtype(dtype)));
 }
 
 static PyObject *recorder(PyObject *module, PyObject *unused) {
@@ -36,7 +39,7 @@ static PyObject *set_recorder(PyObject *module, PyObject *args) {
 static PyObject *locate(PyObject *module, PyObject *array) {
     (void)module;
     const cm_view *view;
-    if (!cm_parse_view(array, (void *)&view)) return NULL;
+    if (!cm_parse_any_view(array, (void *)&view)) return NULL;
     return Py_BuildValue("KL", (unsigned long long)cm_buffer_serial(view->buffer),
                          (long long)view->offset);
 }

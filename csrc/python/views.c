@@ -129,9 +129,10 @@ int cm_array_assign(PyObject *self, PyObject *key, PyObject *value) {
     cm_view target;
     cm_operand operand;
     if (!select_view(cm_view_of(self), key, &target)) return -1;
-    if (cm_recorder)
-        return status_of(
-            cm_record("assign", NULL, Py_BuildValue("NO", cm_array_sharing(&target), value)));
+    bool is_complex = cm_is_complex(target.dtype) || cm_holds_complex(value);
+    if (is_complex || cm_recorder)
+        return status_of((is_complex ? cm_hand_over : cm_record)(
+            "assign", NULL, Py_BuildValue("NO", cm_array_sharing(&target), value)));
     if (!cm_common_device("assignment", (PyObject *[]){self, value}, 2) ||
         !cm_operand_from(value, &target.dtype, target.device, &operand))
         return -1;
@@ -262,7 +263,7 @@ PyObject *cm_strided_view(PyObject *module, PyObject *args) {
 PyObject *cm_overlap(PyObject *module, PyObject *args) {
     (void)module;
     const cm_view *a, *b;
-    if (!PyArg_ParseTuple(args, "O&O&", cm_parse_view, &a, cm_parse_view, &b)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&O&", cm_parse_any_view, &a, cm_parse_any_view, &b)) return NULL;
     return PyBool_FromLong(cm_shape_size(&a->shape) && cm_shape_size(&b->shape) &&
                            cm_views_overlap(a, b));
 }
@@ -271,7 +272,8 @@ PyObject *cm_reinterpret(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *array;
     cm_optional_dtype dtype;
-    if (!PyArg_ParseTuple(args, "O!O&", cm_array_type, &array, cm_parse_dtype, &dtype)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!O&", cm_array_type, &array, cm_parse_any_dtype, &dtype))
+        return NULL;
     cm_view view = *cm_view_of(array);
     if (!dtype.given) dtype.value = view.dtype;
     if (!cm_check(cm_require_dtype(view.device, dtype.value))) return NULL;

@@ -81,6 +81,12 @@ def normal(shape, dtype=np.float32, seed=0, scale=1.0):
     return np.asarray(scale * np.random.default_rng(seed).standard_normal(shape)).astype(dtype)
 
 
+def complex_normal(shape, dtype=np.complex64, seed=0):
+    """Values whose parts are normally distributed."""
+    rng = np.random.default_rng(seed)
+    return np.asarray(normal(shape, float, rng) + 1j * normal(shape, float, rng)).astype(dtype)
+
+
 def whole(shape, dtype=np.float32, seed=0, limit=3):
     """Small whole numbers, whose sums of products are exact in any order."""
     return np.asarray(np.random.default_rng(seed).integers(-limit, limit + 1, shape)).astype(dtype)

@@ -52,7 +52,7 @@ cm.pow(x, 3), 2**x, x**2, x**0.5, x**-1, cm.pow(x - x, 0)
 cm.maximum(x, 0.5), 1 - x, 2 / x, x * np.arange(4), x + [1, 2, 3, 4]
 cm.copysign(v, x - 0.5), cm.abs(v), cm.relu(v)
 cm.round(x, 1) * x
-cm.clip(x, 0.3, y), cm.nan_to_num(x), cm.real(x), cm.imag(x), cm.conj(x)
+cm.clip(x, 0.3, y), cm.nan_to_num(x), cm.real(x), cm.imag(x), cm.conj(x), cm.angle(v)
 cm.array(x), cm.asarray(x[0, 0]), cm.astype(x, cm.float64), x.astype(cm.int32) * x
 cm.full((2, 4), v), cm.full_like(x, v[0]), cm.zeros_like(x) + x, cm.ones_like(x) * x
 cm.reshape(x.T, -1), cm.ravel(b.mT), cm.permute_dims(b, (1, 2, 0)).reshape(4, 6), x.flatten()

@@ -14,13 +14,13 @@ from .._views import Axes, axes_of, broadcasts
 def softmax(x: Operand, /, axis: Axes = -1, *, dtype: DTypeLike | None = None) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
     x = asarray(x)
-    return _softmax(x, axes_of(x, axis), chosen_float(x, dtype, "softmax"))
+    return _softmax(x, axes_of(x, axis), _real_float(x, dtype, "softmax"))
 
 
 def log_softmax(x: Operand, /, axis: Axes = -1, *, dtype: DTypeLike | None = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     x = asarray(x)
-    return _log_softmax(x, axes_of(x, axis), chosen_float(x, dtype, "log_softmax"))
+    return _log_softmax(x, axes_of(x, axis), _real_float(x, dtype, "log_softmax"))
 
 
 def layer_norm(
@@ -36,6 +36,7 @@ def layer_norm(
 
     `weight` and `bias` broadcast to `x`.
     """
+    _core.refuse_complex("layer_norm", x, weight, bias)
     x = asarray(x)
     weights = _factor(weight, x), _factor(bias, x)
     return _layer_norm(x, *weights, float(eps), axes_of(x, axis), float_dtype(x))
@@ -45,6 +46,7 @@ def rms_norm(
     x: Operand, /, weight: Operand | None = None, eps: float = 1e-6, *, axis: Axes = -1
 ) -> Array:
     """`x / sqrt(mean(x ** 2) + eps) * weight` along `axis`, in the dtype of `x`."""
+    _core.refuse_complex("rms_norm", x, weight)
     x = asarray(x)
     return _rms_norm(x, _factor(weight, x), float(eps), axes_of(x, axis), float_dtype(x))
 
@@ -81,6 +83,13 @@ def _rms_norm(
 ) -> Array:
     y = x.astype(working_dtype(dtype), copy=False)
     return _scaled(y, weight, eps, axes).astype(dtype, copy=False)
+
+
+def _real_float(x: Array, dtype: DTypeLike | None, what: str) -> DType:
+    result = chosen_float(x, dtype, what)
+    if "c" in (x.dtype.kind, result.kind):
+        raise TypeError(f"{what} takes real numbers, not complex ones")
+    return result
 
 
 def _scaled(x: Array, weight: Array | None, eps: float, axes: tuple[int, ...]) -> Array:

@@ -29,6 +29,7 @@ def rotary(
     (size // 2,). A pair has an element from each half, or two neighbours if `interleaved`.
     The result has the dtype of `x`, and the angles are as precise at any position as at the first.
     """
+    _core.refuse_complex("rotary", x, frequencies)
     x = x if isinstance(x, Array) else as_arrays(x, positions, frequencies)[0]
     frequencies = asarray(frequencies, working_dtype(float_dtype(x)), device=x.device)
     if not isinstance(positions, Array):

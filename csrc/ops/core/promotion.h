@@ -7,6 +7,15 @@ static inline bool cm_is_float(cm_dtype dtype) {
     return cm_dtypes[dtype].kind == CM_KIND_FLOAT;
 }
 
+static inline bool cm_is_complex(cm_dtype dtype) {
+    return dtype == CM_COMPLEX64 || dtype == CM_COMPLEX128;
+}
+
+// The dtype of a complex dtype's parts. Any other stays as it is.
+static inline cm_dtype cm_real_dtype(cm_dtype dtype) {
+    return dtype == CM_COMPLEX64 ? CM_FLOAT32 : dtype == CM_COMPLEX128 ? CM_FLOAT64 : dtype;
+}
+
 // CM_BAD_TYPE names the missing feature and a dtype to use instead.
 cm_status cm_require_dtype(const cm_device *device, cm_dtype dtype);
 

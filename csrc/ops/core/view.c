@@ -157,6 +157,18 @@ void cm_view_remove_axis(cm_view *view, int axis) {
     view->shape.ndim--;
 }
 
+cm_status cm_view_as_pairs(cm_view *view) {
+    int last = view->shape.ndim;
+    if (last == CM_MAX_DIMS)
+        return cm_fail(CM_BAD_VALUE, "a complex array has at most %d dimensions", CM_MAX_DIMS - 1);
+    for (int axis = 0; axis < last; axis++) view->strides[axis] *= 2;
+    view->shape.dims[view->shape.ndim++] = 2;
+    view->strides[last] = 1;
+    view->offset *= 2;
+    view->dtype = cm_real_dtype(view->dtype);
+    return CM_OK;
+}
+
 cm_view cm_view_broadcast(const cm_view *view, const cm_shape *shape) {
     cm_view result = *view;
     result.shape = *shape;

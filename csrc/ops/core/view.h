@@ -82,6 +82,8 @@ bool cm_views_overlap(const cm_view *a, const cm_view *b);
 // The view must have room for another axis.
 void cm_view_insert_axis(cm_view *view, int axis);
 void cm_view_remove_axis(cm_view *view, int axis);
+// Makes a complex view one of reals, whose last axis has the two parts of each element.
+cm_status cm_view_as_pairs(cm_view *view);
 // The view must broadcast to the shape.
 cm_view cm_view_broadcast(const cm_view *view, const cm_shape *shape);
 void cm_view_swap_axes(cm_view *view, int first, int second);

@@ -3,6 +3,7 @@
 #include "gpu/program.h"
 #include "ops/core/promotion.h"
 #include "ops/expression/evaluate.h"
+#include "ops/graph/trace.h"
 
 static cm_status express_operation(cm_device *device, cm_op op, const cm_input *inputs,
                                    cm_dtype promoted, cm_expression *out_expression,
@@ -60,6 +61,20 @@ cm_status cm_apply_into(cm_op op, const cm_input *inputs, cm_dtype promoted,
     return cm_evaluate(name, &expression, target);
 }
 
+static cm_status copy_complex(cm_view to, cm_view from) {
+    // Whole elements can be transposed in tiles, but only pairs fuse with what computes them.
+    if (to.dtype == CM_COMPLEX64 && cm_device_describe(to.device)->int64 && !cm_tracing()) {
+        to.dtype = from.dtype = CM_UINT64;
+    } else {
+        CM_TRY(cm_view_as_pairs(&to));
+        CM_TRY(cm_view_as_pairs(&from));
+    }
+    cm_expression expression;
+    cm_expression_begin(&expression);
+    cm_expression_read(&expression, cm_input_of(&from));
+    return cm_evaluate("copy", &expression, &to);
+}
+
 cm_status cm_assign(const cm_view *to, cm_input from) {
     cm_view target = *to;
     if (from.view) {
@@ -73,6 +88,10 @@ cm_status cm_assign(const cm_view *to, cm_input from) {
                            cm_format_shape(&from.view->shape).text,
                            cm_format_shape(&to->shape).text);
     }
+    if (cm_is_complex(to->dtype) || cm_is_complex(from.dtype))
+        return from.view && from.dtype == to->dtype
+                   ? copy_complex(target, *from.view)
+                   : cm_fail(CM_BAD_TYPE, "this operation takes no complex values");
     cm_expression expression;
     cm_expression_begin(&expression);
     cm_expression_cast(&expression, cm_expression_read(&expression, from), to->dtype);
