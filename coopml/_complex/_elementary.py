@@ -89,9 +89,9 @@ def _log1p(x: Array, y: Array) -> Parts:
 
 def _sqrt(x: Array, y: Array) -> Parts:
     # Powers of two keep the sum from overflowing, and its half from underflowing.
-    is_large = abs(x) + abs(y) > 1
-    scale = _either(is_large, 0.125, 2, x)
-    large = sqrt(abs(x * scale) + hypot(x * scale, y * scale)) * _either(is_large, 2, 0.5, x)
+    is_small = abs(x) + abs(y) < 1
+    scale = _either(is_small, 2, 0.125, x)
+    large = sqrt(abs(x * scale) + hypot(x * scale, y * scale)) * _either(is_small, 0.5, 2, x)
     large = where(isinf(y), abs(y), large)
     small = where(isinf(y) | (large == 0), large, abs(y) / large * 0.5)
     return where(x < 0, small, large), copysign(where(x < 0, large, small), y)

@@ -25,6 +25,7 @@ CODES = {name: info.code for name, info in DTYPES.items()}
 # give different files.
 _KEY = "coopml"
 _OPENING = f'{{"version": {FORMAT_VERSION}, "crc32": "'
+_PAIRS = "complex128"
 _BLANK = "00000000"
 
 
@@ -36,6 +37,10 @@ def write(path: FilePath, arrays: Mapping[str, Any], **header: object) -> None:
 
     # safetensors ignores strides.
     tensors = {name: np.asarray(arrays[name], order="C") for name in sorted(arrays)}
+    # safetensors has no complex128, so those are stored as pairs along a further axis.
+    if wide := [name for name, tensor in tensors.items() if tensor.dtype.name == "complex128"]:
+        header[_PAIRS] = wide
+        tensors |= {name: tensors[name].astype(complex)[..., None].view(float) for name in wide}
     text = json.dumps({"version": FORMAT_VERSION, "crc32": _BLANK, **header})
     crc = zlib.crc32(text.encode())
     for name, tensor in tensors.items():
@@ -60,6 +65,7 @@ class File:
             raise ValueError(f"it is damaged: its metadata has lost the key {_KEY!r}")
         self.header = _parsed(self._text) if _KEY in metadata else {}
         self.codes = {name: file.get_slice(name).get_dtype() for name in sorted(file.keys())}
+        self._pairs = self.header.pop(_PAIRS, [])
         self._checksum = str(self.header.pop("crc32")) if "crc32" in self.header else None
 
     def tensors(self) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -75,6 +81,10 @@ class File:
             tensor = self._file.get_tensor(name)
             if self._checksum is not None:
                 crc = _add_to_checksum(crc, name, tensor)
+            if name in self._pairs:
+                if self.codes[name] != "F64" or tensor.shape[-1:] != (2,):
+                    raise ValueError(f"the tensor {name!r} does not hold complex128 as pairs")
+                tensor = tensor.view(complex)[..., 0]
             yield name, tensor
         if self._checksum not in (None, f"{crc:08x}"):
             raise ValueError("it is damaged, or was edited: its checksum does not match")

@@ -62,7 +62,12 @@ class Program:
         if (tape := _core.recorder()) is not None:
             tape.refuse(f"the Kernel {self._name!r}", arrays)
 
-        layouts = _core.user_layouts(arrays, device)
+        try:
+            layouts = _core.user_layouts(arrays, device)
+        except TypeError:
+            for name, value in arguments.items():
+                _core.refuse_complex(f"a Kernel's argument {name!r}", value)
+            raise
         key = device, layouts, *arguments, *kinds
         variant = self._variants.get(key)
         if variant is None:

@@ -20,7 +20,7 @@ from coopml.storage import Description, Reader, Storable, Tensors, describe, fie
 
 from . import _brdf_fit, _brdf_kernels
 from ._brdf_split import split_bank
-from ._common import FilePath, Values, named_constants
+from ._common import FilePath, Values, as_float32, named_constants
 
 Names: TypeAlias = tuple[str | None, ...]
 _NAMES_SHOWN = 4
@@ -286,7 +286,7 @@ def _device_of(*operands: object) -> cm.Device | None:
 
 def _broadcast(device: cm.Device, ids: cm.Array | NDArray[Any], **triples: Any) -> list[cm.Array]:
     """The triples as float32 Arrays, with the leading axes of all of them and of the ids."""
-    arrays = {name: cm.asarray(each, cm.float32, device=device) for name, each in triples.items()}
+    arrays = {name: as_float32(each, name, device) for name, each in triples.items()}
     for name, array in arrays.items():
         if array.shape[-1:] != (3,):
             raise ValueError(f"{name} must be (..., 3), not {array.shape}")

@@ -15,6 +15,13 @@ FilePath: TypeAlias = str | os.PathLike[str]
 Values: TypeAlias = cm.Array | ArrayLike
 
 
+def as_float32(values: object, name: str, device: cm.Device) -> cm.Array:
+    given = values if isinstance(values, cm.Array) else cm.asnumpy(values)
+    if given.dtype.kind == "c":
+        raise TypeError(f"{name} must be real numbers, not {given.dtype}")
+    return cm.asarray(values, cm.float32, device=device)
+
+
 def named_constants(kind: str, values: Mapping[str, int]) -> dict[str, int]:
     """The values under identifiers, so that no name of a user's can be code in a shader.
 

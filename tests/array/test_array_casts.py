@@ -87,5 +87,5 @@ def test_astype_returns_the_array_only_when_allowed():
     assert x.astype(cm.float32, copy=False) is x
     assert cm.astype(x, cm.float32) is not x
     assert_same(x.T.astype(cm.int8, copy=False), np.ones((3, 2), np.int8))
-    with pytest.raises(TypeError, match="complex64"):
-        x.astype(np.complex64)
+    with pytest.raises(TypeError, match="object"):
+        x.astype(object)

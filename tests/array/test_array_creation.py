@@ -70,8 +70,8 @@ def test_bad_shapes_are_refused(shape, error, cause):
 
 
 def test_bad_dtypes_and_values_are_refused():
-    with pytest.raises(TypeError, match="complex64"):
-        cm.zeros(2, np.complex64)
+    with pytest.raises(TypeError, match="object"):
+        cm.zeros(2, object)
     with pytest.raises(TypeError, match="nonsense"):
         cm.zeros(2, "nonsense")
     with pytest.raises(OverflowError, match="256"):

@@ -173,7 +173,6 @@ def test_asarray_copies_an_array_only_when_it_must():
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ([1j], "complex128"),
         (["text"], "U4|str"),
         (None, "NoneType"),
         (np.zeros(2, "datetime64[s]"), "datetime64"),

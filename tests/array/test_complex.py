@@ -8,7 +8,6 @@ from numpy.exceptions import ComplexWarning
 
 import coopml as cm
 from coopml import nn
-from launches import more_on_a_gpu
 from reference import assert_same, complex_normal
 
 Z = complex_normal((3, 4))
@@ -93,6 +92,14 @@ def test_the_host_gets_complex_values(tmp_path):
         assert_same(copy, Z)
 
 
+@pytest.mark.needs("float64")
+def test_a_file_holds_complex128_as_pairs(tmp_path):
+    arrays = {"z": Z.T.astype(complex), "one": np.array(1j), "none": np.zeros((0, 2), complex)}
+    cm.save(tmp_path / "z.safetensors", arrays)
+    for name, loaded in cm.load(tmp_path / "z.safetensors").items():
+        assert_same(loaded, arrays[name])
+
+
 def test_errors_name_the_shapes_that_the_user_gave():
     z = cm.asarray(Z)
     for call in (lambda: z + z.T, lambda: z @ z, lambda: written(z, ..., z.T)):
@@ -100,7 +107,8 @@ def test_errors_name_the_shapes_that_the_user_gave():
             call()
 
 
-REFUSALS = """
+REFUSALS = (
+    """
 z // 2; z % z; cm.floor(z); cm.hypot(z, 1); cm.relu(z); ~z; cm.signbit(z); cm.arange(1j)
 cm.softmax(z); cm.log_softmax(z); cm.softmax(x, dtype=z.dtype); cm.layer_norm(z); cm.rms_norm(x, z)
 cm.layer_norm(x, None, Z); cm.rotary(z, 1, x[0, :2]); cm.rotary(x, 1, z[0, :2])
@@ -110,8 +118,11 @@ cm.random.default_rng(0).random(2, z.dtype); cm.grad(cm.sum)(z)
 nn.MLP([4, 4])(z); nn.MLP([4, 4])(Z); nn.Linear(4, 4)(z); nn.LayerNorm(4)(z); nn.Frequency(4, 2)(z)
 nn.Frequency(4, 2)(Z); nn.HashGrid(2)(z[:, :2]); nn.Linear.from_weights(z)
 nn.MLP([4, 4], dtype=z.dtype); nn.Trainer(nn.MLP([4, 4])).step(x, z)
-nn.Trainer(nn.MLP([4, 4])).step(z, x); cm.Kernel("y[i] = 1;")(y=z, size=1)
-""".strip().replace("\n", "; ").split("; ")
+nn.Trainer(nn.MLP([4, 4])).step(z, x); cm.Kernel("y[i] = 1;")(1, y=z)
+""".strip()
+    .replace("\n", "; ")
+    .split("; ")
+)
 
 
 @pytest.mark.parametrize("call", REFUSALS)

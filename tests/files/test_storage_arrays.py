@@ -102,7 +102,7 @@ def test_pytorch_reads_and_writes_the_same_files(path):
         ({1: np.ones(2)}, TypeError, "1: .*must be a string"),
         ({"__metadata__": np.ones(2)}, ValueError, "keeps that name"),
         ({"a": {"b": np.ones(2)}}, TypeError, "'a': expected an array, not dict"),
-        ({"a": np.ones(2, np.complex64)}, TypeError, "'a': .*no dtype complex64"),
+        ({"a": np.ones(2, object)}, TypeError, "'a': .*no dtype object"),
         ({"a": np.ma.masked_all(2)}, TypeError, r"'a': .*filled"),
     ],
 )

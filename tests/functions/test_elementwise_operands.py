@@ -85,7 +85,7 @@ def test_shapes_that_do_not_broadcast_are_named():
         cm.ones((2, 3), cm.float32) + cm.ones(4, cm.float32)
 
 
-@pytest.mark.parametrize("other", [None, "text", object(), 1j], ids=lambda x: type(x).__name__)
+@pytest.mark.parametrize("other", [None, "text", object()], ids=lambda x: type(x).__name__)
 def test_other_objects_are_not_operands(other):
     with pytest.raises(TypeError):
         cm.ones(2, cm.float32) + other

@@ -91,8 +91,6 @@ def test_what_cannot_be_exchanged_is_refused():
         x.__dlpack__(stream=1)
     with pytest.raises(AttributeError, match="list has no __dlpack__"):
         cm.from_dlpack([1])
-    with pytest.raises(TypeError, match="complex64"):
-        cm.from_dlpack(Producer(np.ones(2, np.complex64)))
 
 
 @pytest.mark.parametrize("name", ["bool", "uint8", "int32", "float16", "bfloat16", "float32"])

@@ -27,6 +27,7 @@ CALLS = {
     **dict.fromkeys(["ravel", "transpose", "matrix_transpose", "diagonal", "copy"], (X,)),
     **dict.fromkeys(["zeros_like", "ones_like", "real", "imag", "fliplr", "flipud"], (X,)),
     **dict.fromkeys(["shape", "ndim", "size", "iscomplexobj", "isrealobj", "norm"], (X,)),
+    "angle": (X,),
     **dict.fromkeys(["count_nonzero", "round", "around", "expand_dims", "roll"], (X, 1)),
     **dict.fromkeys(["repeat", "tile", "pad", "full_like"], (X, 2)),
     **dict.fromkeys(["concatenate", "stack", "vstack", "hstack"], ([X, -X],)),

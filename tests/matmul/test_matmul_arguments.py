@@ -97,7 +97,7 @@ def test_bad_options_are_named():
         cm.matmul(a, a, out=np.empty((2, 2), np.float32))
     with pytest.raises(TypeError, match="int32"):
         cm.matmul(a, a, out=cm.empty((2, 2), cm.int32))
-    with pytest.raises(TypeError, match="complex64"):
-        cm.matmul(a, a, dtype=np.complex64)
+    with pytest.raises(TypeError, match="object"):
+        cm.matmul(a, a, dtype=object)
     with pytest.raises(ValueError, match="fastest"):
         cm.matmul(a, a, precision="fastest")

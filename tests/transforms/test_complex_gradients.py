@@ -45,7 +45,7 @@ def test_gradients_are_pytorchs(call, transform):
         def function(z, w, n=n):
             return eval(call, {"xp": cm, "sign": cm.sign, "z": z, "w": w})[n]
 
-        found = transform(lambda z, w, dy: cm.vjp(function, z, w)[1](dy))(Z, W, dy)  # noqa: B023
+        found = transform(lambda z, w, dy: cm.vjp(function, z, w)[1](dy))(Z, W, dy)
         for actual, wanted in zip(found, expected, strict=True):
             wanted = wanted.detach().resolve_conj().numpy()
             np.testing.assert_allclose(actual, wanted, 1e-11, 1e-13, err_msg=f"item {n}")

@@ -16,7 +16,7 @@ import coopml as cm
 from coopml import nn
 from coopml.storage import Description, Reader, Storable, Tensors
 
-from .._common import Values, named_constants
+from .._common import Values, as_float32, named_constants
 from . import _maps as _texture_maps, _sampling as _texture_sampling, _texels as _texture_texels
 from ._file import Parts, as_stored, describe_parts, restore_parts
 from ._fit import fit
@@ -314,12 +314,12 @@ class TextureSampler:
 def _coordinates(uv: Values, lod: Values, device: cm.Device) -> tuple[cm.Array, cm.Array | float]:
     """float32 Arrays with the same leading axes. A single lod on the host stays a number."""
     with np.errstate(over="ignore"):
-        points = cm.asarray(uv, cm.float32, device=device)
+        points = as_float32(uv, "uv", device)
         if points.shape[-1:] != (2,):
             raise ValueError(f"uv must be (..., 2), not {points.shape}")
         if isinstance(lod, numbers.Real):
             return points, float(np.float32(lod))
-        levels = cm.asarray(lod, cm.float32, device=device)
+        levels = as_float32(lod, "lod", device)
     try:
         shape = np.broadcast_shapes(points.shape[:-1], levels.shape)
     except ValueError:

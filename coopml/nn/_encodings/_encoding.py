@@ -52,6 +52,7 @@ class Encoding(Module):
     def __call__(self, x: Array | ArrayLike) -> Array:
         """Map (..., dims) to (..., width), in float32. An Array runs on its own device."""
         device = x.device if isinstance(x, Array) else self._device or get_device()
+        _core.refuse_complex("an encoding", x)
         points = _core.asarray(x, np.float32, device, None)
         if points.shape[-1:] != (self._dims,):
             raise ValueError(

@@ -35,8 +35,7 @@ def as_data(values: Operand, name: str, device: Device) -> Data:
                 f"{name} is on device {values.device._label} ({values.device.name}), but the work "
                 f"is on device {device._label} ({device.name}); move it with to_device"
             )
-        return values
-    if type(values) is not np.ndarray:
+    elif type(values) is not np.ndarray:
         values = asnumpy(values)
     if values.dtype.kind not in "fiub" and values.dtype.name != "bfloat16":
         raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
