@@ -56,6 +56,8 @@ class Training(Network):
         if self.grid:
             x, table = self.grid.inputs(self.rows)
             parameters.append(table)
+            # A grid would learn float16 targets exactly, and rows without an error take less time.
+            target = generator.standard_normal(target.shape, np.float32)
         # Targets below zero would teach the last ReLU to shut, and then all gradients would be 0.
         return [x, np.abs(target), *parameters]
 
