@@ -475,6 +475,17 @@ def sort(
 ) -> tuple[Array, ...]:
     """The first `keep` of each stably sorted row: values, positions or both. NaN is largest."""
 
+def fft(
+    x: Array,
+    axis: int,
+    length: int,
+    kept: int,
+    parts: int,
+    inverse: bool,
+    scale: float,
+    doubles: bool,
+    /,
+) -> Array: ...
 def search(haystack: Array, needles: Array, right: bool, /) -> Array:
     """searchsorted, for a 1-d haystack and needles of the same dtype."""
 

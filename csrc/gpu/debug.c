@@ -7,7 +7,7 @@
 static const char switches[] =
     // Lower a limit.
     " max_groups max_push max_blocks budget first_budget max_kernels max_cache_bytes max_subgroups"
-    " registers"
+    " registers fft_threads"
     // Hide a feature, or offer the least that Vulkan allows.
     " no_float16 no_int64 no_float64 no_small_storage no_small_integers no_float_atomics no_quads"
     " no_narrowing minimal"

@@ -4,6 +4,7 @@
 #include "ops/array/scan.h"
 #include "ops/array/sort.h"
 #include "ops/core/promotion.h"
+#include "ops/fft/fft.h"
 #include "python/binding.h"
 
 int cm_parse_any_view(PyObject *object, void *out_view) {
@@ -109,6 +110,21 @@ static PyObject *sort(PyObject *module, PyObject *args) {
     return cm_arrays_from_results(status, results, values + positions);
 }
 
+static PyObject *fft(PyObject *module, PyObject *args) {
+    (void)module;
+    CM_RECORD(args);
+    const cm_view *view;
+    int axis, parts, inverse, doubles;
+    long long length, kept;
+    double scale;
+    if (!PyArg_ParseTuple(args, "O&iLLipdp", cm_parse_view, &view, &axis, &length, &kept, &parts,
+                          &inverse, &scale, &doubles))
+        return NULL;
+    cm_fourier transform = {axis, length, kept, parts, inverse, scale, doubles};
+    cm_view result;
+    return cm_array_from_result(cm_fft(view, &transform, &result), &result);
+}
+
 static PyObject *search(PyObject *module, PyObject *args) {
     (void)module;
     if (cm_holds_complex(args)) return cm_hand_over(__func__, NULL, Py_NewRef(args));
@@ -191,6 +207,7 @@ bool cm_add_primitives(PyObject *module) {
         {"reduce", reduce, METH_VARARGS, NULL},
         {"scan", scan, METH_VARARGS, NULL},
         {"sort", sort, METH_VARARGS, NULL},
+        {"fft", fft, METH_VARARGS, NULL},
         {"search", search, METH_VARARGS, NULL},
         {"gather", gather, METH_VARARGS, NULL},
         {"scatter", scatter, METH_VARARGS, NULL},

@@ -1,4 +1,4 @@
-"""The gradients of reductions, scans, sorting and indexing."""
+"""The gradients of reductions, scans, sorting, Fourier transforms and indexing."""
 
 import math
 from collections.abc import Sequence
@@ -91,6 +91,14 @@ def _(x: Array, descending: bool, keep: int, values: bool, positions: bool) -> t
         (order,) = _core.sort(x, descending, keep, False, True)
     ordered = (_core.gather(moveaxis(x, -1, 0)[..., None], order),) if values else ()
     return (*ordered, order) if positions else ordered
+
+
+@gradient_of("fft", "x")
+def _(
+    dy: Array, shape: Shape, axis: int, length: int, inverse: bool, scale: float, doubles: bool
+) -> Array:
+    """The adjoint: the opposite transform, which drops what was padded and pads what was dropped."""
+    return _core.fft(dy, axis, length, shape[axis], shape[-1], not inverse, scale, doubles)
 
 
 @gradient_of("gather", "x")
