@@ -12,6 +12,7 @@ from coopml.nn import Module
 
 MODULES = [
     "",
+    ".fft",
     ".nn",
     ".optim",
     ".random",

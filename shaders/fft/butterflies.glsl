@@ -77,8 +77,8 @@ const complex ROOTS_13[] = {
             REPEAT(PAIRS, j,                                                      \
                 int turn = (j + 1) * (k + 1) % R;                                 \
                 complex w = ROOTS_##R[min(turn, R - turn) - 1];                   \
-                even += sums[j] * w.x;                                            \
-                odd += gaps[j] * (turn > PAIRS ? -w.y : w.y))                     \
+                even = add_multiple(even, sums[j], w.x);                          \
+                odd = add_multiple(odd, gaps[j], turn > PAIRS ? -w.y : w.y))      \
             x[k + 1] = even + odd; x[R - 1 - k] = even - odd)                     \
     }
 ODD_BUTTERFLY(3, 1)

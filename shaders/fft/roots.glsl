@@ -6,9 +6,12 @@
 #define REAL2_f64 dvec2
 #define complex JOIN(REAL2_, T)
 
-complex times(complex a, complex b) {
-    return complex(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x);
+// OpenCL fuses only the products that ask for it.
+complex add_multiple(complex sum, complex z, real factor) {
+    return complex(multiply_add(z.x, factor, sum.x), multiply_add(z.y, factor, sum.y));
 }
+
+complex times(complex a, complex b) { return add_multiple(complex(-a.y, a.x) * b.y, a, b.x); }
 
 // exp(-2 pi i k / n), for k < n <= 2^29. `unit` is pi / 2n. The angle is reduced in integers, so
 // the error is that of a few roundings whatever n is.

@@ -254,6 +254,8 @@ def use_arrays(rng):
     cm.grad(lambda table: table[[0, 0]].sum())(cm.empty(9, cm.float32))
     for length in [64, 8192]:
         cm.layer_norm(cm.empty((100, length), pick(rng, [cm.float16, dtypes[-1]])))
+    cm.fft.fft2(cm.empty((4096, 1001), cm.complex64))
+    cm.fft.rfft(cm.empty((3, 17), dtypes[-1]))
     generator = cm.random.default_rng(0)
     generator.standard_normal(3)
     generator.integers(5, dtype=cm.uint8)
