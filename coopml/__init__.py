@@ -331,7 +331,7 @@ _core.set_hooks(
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16 as bfloat16
 
-    from . import graphics as graphics, llm as llm, onnx as onnx, storage as storage, torch as torch
+    from . import fft as fft, graphics as graphics, llm as llm, onnx as onnx, storage as storage, torch as torch
 else:
     __all__ = [_name for _name in dir() if not _name.startswith("_")]
 
@@ -344,6 +344,6 @@ else:
         # Imported on first use, to keep `import coopml` quick.
         if name == "bfloat16":
             return _importlib.import_module("ml_dtypes").bfloat16
-        if name in ("graphics", "llm", "onnx", "storage", "torch"):
+        if name in ("fft", "graphics", "llm", "onnx", "storage", "torch"):
             return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'coopml' has no attribute {name!r}")

@@ -62,9 +62,13 @@ class _Translation:
 
     def __init__(self, function: Function) -> None:
         self._name = f"{function.__module__}.{function.__name__}"
-        if function not in counterparts():
+        if function.__module__ == "numpy.fft":  # Ours loads on first use.
+            target = getattr(namespace.fft, function.__name__, None)
+        else:
+            target = counterparts().get(function)
+        if target is None:
             raise lacking(self._name)
-        self._function, self._target = function, counterparts()[function]
+        self._function, self._target = function, target
         self._theirs = inspect.signature(self._target)
         self._ours = self._theirs.parameters
         # np.zeros and its kind have no operand. They come here through `like=`, without it.

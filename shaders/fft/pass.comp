@@ -5,9 +5,9 @@
 // VALUES points each. STEPS lists the stages of Stockham's algorithm. Between two of them the
 // points change threads through shared memory: first the real parts, and then the imaginary ones.
 // A workgroup reads all its points before it writes any, so a pass may work in place.
-// Defines: T; RANK; PITCH, ROUNDS (shared memory holds TILE / ROUNDS rows of PITCH numbers); PADS;
-// CONTINUES (an earlier pass has run); and for IN and OUT: *_FORM, *_FACTORS, *_ACROSS (adjacent
-// threads take adjacent transforms).
+// Defines: T; RANK; PITCH, ROUNDS (shared memory holds TILE / ROUNDS rows of PITCH numbers);
+// CONTINUES (an earlier pass has run); and for IN and OUT: *_FORM, *_FACTORS, *_EXTENT, *_ACROSS
+// (adjacent threads take adjacent transforms).
 #include "core/prelude.glsl"
 #include "core/repeat.glsl"
 #include "fft/roots.glsl"
@@ -17,6 +17,10 @@
 #define FORM_COMPLEX 0
 #define FORM_REAL 1
 #define FORM_SPECTRUM 2
+// How many of the positions are in memory: all, some, or at most the first half and the middle.
+#define EXTENT_ALL 0
+#define EXTENT_SOME 1
+#define EXTENT_HALF 2
 
 struct Side {
     address data, factors;
@@ -86,17 +90,27 @@ Place locate() {
 }
 
 // A real signal's spectrum is real at frequency 0 and at half the period.
-complex scaled(complex z, Side side, const int form, uint position) {
-    if (form == FORM_SPECTRUM && (position == 0u || 2u * position == side.period))
-        return complex(z.x * side.edge_scale, 0);
-    return z * complex(side.scale, side.imaginary_scale);
+complex scaled(complex z, Side side, uint position, const bool may_be_real) {
+    bool is_real = may_be_real && (position == 0u || 2u * position == side.period);
+    return is_real ? complex(z.x * side.edge_scale, 0)
+                   : z * complex(side.scale, side.imaginary_scale);
 }
 
-complex read_point(Place place, uint point) {
+// But for Bluestein's method, only two points of a butterfly can be at those positions.
+bool is_edge(const int slot, const int radix, const int form, const int factors) {
+    return form == FORM_SPECTRUM && (factors != 0 || slot % radix == 0 || slot % radix == radix / 2);
+}
+
+bool is_absent(const int slot, const int radix, const int extent) {
+    return extent == EXTENT_HALF && slot % radix > radix / 2;
+}
+
+complex read_point(Place place, const int slot, const int radix) {
+    if (is_absent(slot, radix, IN_EXTENT)) return complex(0);
     Side side = args.source;
-    // Loads are unconditional, so that all of a thread's can be under way at once.
-    uint wanted = place.start + point * args.step;
-    uint position = PADS != 0 ? min(wanted, side.count - 1u) : wanted;
+    uint point = point_of(slot, radix), wanted = place.start + point * args.step;
+    // No load depends on a branch, so that all of a thread's can be under way at once.
+    uint position = IN_EXTENT == EXTENT_ALL ? wanted : min(wanted, side.count - 1u);
     index offset = place.source + index(position) * side.stride;
 #if IN_FORM == FORM_REAL
     complex z = complex(LOAD(T, side.data, offset), 0);
@@ -104,7 +118,8 @@ complex read_point(Place place, uint point) {
     complex z = times(load_complex(side.data, offset),
                       root(place.start * point, LENGTH * args.step, args.unit));
 #else
-    complex z = scaled(load_complex(side.data, offset), side, IN_FORM, position);
+    complex z = scaled(load_complex(side.data, offset), side, position,
+                       is_edge(slot, radix, IN_FORM, IN_FACTORS));
 #endif
 #if IN_FACTORS
     z = times(z, load_complex(side.factors, index(position)));
@@ -112,15 +127,18 @@ complex read_point(Place place, uint point) {
     return position == wanted ? z : complex(0);
 }
 
-void write_point(Place place, uint point, complex z) {
+void write_point(Place place, const int slot, const int radix) {
+    if (is_absent(slot, radix, OUT_EXTENT) || !has_butterfly(slot / radix, radix)) return;
     Side side = args.target;
+    uint point = point_of(slot, radix);
     uint position = CONTINUES != 0 ? place.start + point * args.step : point;
+    complex z = values[slot];
 #if OUT_FACTORS
     z = times(z, load_complex(side.factors, index(position)) * complex(1, -1));
 #endif
-    z = scaled(z, side, OUT_FORM, position);
+    z = scaled(z, side, position, is_edge(slot, radix, OUT_FORM, OUT_FACTORS));
     index offset = place.target + index(position) * side.stride;
-    if (!place.exists || position >= side.count) return;
+    if (OUT_EXTENT != EXTENT_ALL && position >= side.count) return;
 #if OUT_FORM == FORM_REAL
     STORE(T, side.data, offset, z.x);
 #else
@@ -131,22 +149,21 @@ void write_point(Place place, uint point, complex z) {
 void read_points(const int radix) {
     take_seat(IN_ACROSS != 0);
     Place place = locate();
-    REPEAT(VALUES, s, if (is_used(s, radix)) values[s] = read_point(place, point_of(s, radix)))
+    REPEAT(VALUES, s, if (is_used(s, radix)) values[s] = read_point(place, s, radix))
 }
 
 void write_points(const int radix) {
     Place place = locate();
-    REPEAT(VALUES, s, if (is_used(s, radix) && has_butterfly(s / radix, radix))
-                          write_point(place, point_of(s, radix), values[s]))
+    if (!place.exists) return;
+    REPEAT(VALUES, s, if (is_used(s, radix)) write_point(place, s, radix))
 }
 
-// Multiplies x[r] by the root k r of order n. Each factor is a root or a product of only two.
+// Multiplies x[r] by the root k r of order n, which is a product with a factor for each bit of r.
 void twiddle(const int radix, uint k, const uint n, const real unit) {
-    complex low[4], high;
+    complex w[16];
     REPEAT(16, r, if (r > 0 && r < radix) {
-        if (r < 4 || r % 4 == 0) high = root(k * r, n, unit);
-        if (r < 4) low[r % 4] = high;
-        x[r] = times(x[r], r < 4 || r % 4 == 0 ? high : times(high, low[r % 4]));
+        w[r] = (r & -r) == r ? root(k * r, n, unit) : times(w[r & -r], w[r & r - 1]);
+        x[r] = times(x[r], w[r]);
     })
 }
 

@@ -91,7 +91,7 @@ def test_no_modules_import_each_other_in_a_circle():
     assert "coopml._kernel._program" in graph["coopml._kernel._kernel"]  # Inside a function.
     # These load on first use, and only type checkers see the import.
     graph["coopml"] -= {
-        f"coopml.{name}" for name in ("graphics", "llm", "onnx", "storage", "torch")
+        f"coopml.{name}" for name in ("fft", "graphics", "llm", "onnx", "storage", "torch")
     }
     assert circle_in(graph) is None
 

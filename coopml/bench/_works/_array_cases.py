@@ -1,4 +1,4 @@
-"""The work of the array/ and jit/ cases, at full size. `xp` is a library's namespace."""
+"""The work of the array/, fft/ and jit/ cases, at full size. `xp` is a library's namespace."""
 
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +54,16 @@ def _blocks(xp: Any, x: Any, *parameters: Any) -> Any:
     return x
 
 
+def _fourier(name: str, text: str, kind: type[Formula]) -> Formula:
+    """Of 4096 x 4096 complex values, which the inputs and the results hold as pairs of reals."""
+
+    def function(xp: Any, x: Any) -> Any:
+        z = x.view(xp.complex64 if x.itemsize == 4 else xp.complex128)
+        return getattr(xp.fft, name)(z).view(x.dtype)
+
+    return _row(f"{text} of pairs", function, kind, size=2**25, terms=24)
+
+
 FORMULAS = {
     "array/add": _row("sum of two arrays", lambda xp, a, b: a + b, operands="xx", terms=1),
     "array/cast": _row("cast to float16", lambda xp, x: xp.astype(x, xp.float16)),
@@ -68,6 +78,8 @@ FORMULAS = {
     "array/cumsum": _row(
         "cumulative sum", lambda xp, x: xp.cumulative_sum(x), Flat, size=2**24, terms=2**24
     ),
+    "fft/rows": _fourier("fft", "row FFTs", Formula),
+    "fft/image": _fourier("fft2", "2-D FFT", Whole),
     "jit/chain": _row("chain of 8 operations", _eight, operands="xx", terms=8, jit=True),
     "jit/elementwise": _row("100 operations", _hundred, operands="xxx", terms=100, **_SMALL),
     "jit/mixed": _row("10 blocks", _blocks, operands="x" + "wv" * 10, terms=10 * 128, **_SMALL),

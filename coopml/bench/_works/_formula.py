@@ -26,6 +26,7 @@ def _layer_norm(x: NDArray[Any], weight: NDArray[Any], bias: NDArray[Any]) -> An
 # All that a formula may use, under coopml's names.
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in ("float16", "mean", "sqrt", "sum", "tanh")},
+    **{name: getattr(np, name) for name in ("complex64", "complex128", "fft")},
     astype=np.astype,
     softmax=_softmax,
     layer_norm=_layer_norm,

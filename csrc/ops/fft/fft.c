@@ -73,7 +73,6 @@ static void describe_pass(const split *passes, int number, const cm_fft_side *so
     out_pass->length = (int)length;
     out_pass->continues = number > 0;
     out_pass->step = number > 0 ? before : after;
-    out_pass->pads = number == 0 && source->view.shape.dims[axis] < length * after;
 
     cm_layout *layout = &out_pass->transforms;
     int64_t stride = between->view.strides[axis];

@@ -69,18 +69,23 @@ static void choose_stages(int length, tiling *plan) {
     }
 }
 
+// How many of a subgroup's threads are in one team, as a power of two.
+static int run_of(const tiling *plan, bool across) {
+    int run = across ? CM_MAX(BANKS / plan->tile, 1) : BANKS;
+    while (run / 2 >= plan->team) run /= 2;
+    return run;
+}
+
 // Pads the rows of shared memory so that the threads of a subgroup meet different banks.
 static void choose_padding(int length, tiling *plan) {
-    // So many adjacent threads of a team are in one subgroup.
-    int run = plan->across[1] ? CM_MAX(BANKS / plan->tile, 1) : BANKS;
-    while (run > 1 && run / 2 >= plan->team) run /= 2;
-    int longest = length;
+    int run = run_of(plan, plan->across[1]), longest = length;
     for (stage *each = plan->stages; each < plan->stages + plan->stage_count; each++) {
         int joined = each->span * each->radix;
         bool pads = each->radix % 4 == 0 && each->span < run;
         each->block = pads ? CM_MAX(joined, run) : 1;
         if (pads) longest = CM_MAX(longest, length + (length - 1) / each->block * each->span);
     }
+    run = CM_MIN(run, run_of(plan, plan->across[0]));
     plan->pitch = plan->tile == 1 ? longest : (CM_CEIL_DIV(longest, run) | 1) * run;
 }
 
@@ -134,6 +139,11 @@ static void define_tiling(cm_launch *launch, const tiling *plan) {
                             each->block);
     }
     cm_define_entry(launch, "WRITE", "i", last->radix);
+}
+
+static const char *extent_of(const cm_fft_pass *pass, const cm_fft_side *side) {
+    int64_t count = side->view.shape.dims[pass->axis], all = pass->length * pass->step;
+    return count >= all ? "EXTENT_ALL" : count > all / 2 + 1 ? "EXTENT_SOME" : "EXTENT_HALF";
 }
 
 void cm_fft_pass_real(cm_launch *launch, cm_dtype dtype, double value) {
@@ -190,10 +200,11 @@ cm_status cm_fft_pass_run(const cm_fft_pass *pass) {
     cm_define_text(&launch, "T", cm_dtypes[dtype].tag);
     cm_define(&launch, "LENGTH", pass->length);
     cm_define(&launch, "RANK", layout.rank);
-    cm_define(&launch, "PADS", pass->pads);
     cm_define(&launch, "CONTINUES", pass->continues);
     cm_define(&launch, "IN_FORM", (int)source->form);
     cm_define(&launch, "OUT_FORM", (int)target->form);
+    cm_define_text(&launch, "IN_EXTENT", extent_of(pass, source));
+    cm_define_text(&launch, "OUT_EXTENT", extent_of(pass, target));
     cm_define(&launch, "IN_FACTORS", source->factors != NULL);
     cm_define(&launch, "OUT_FACTORS", target->factors != NULL);
     define_tiling(&launch, &plan);

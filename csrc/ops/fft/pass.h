@@ -27,7 +27,7 @@ typedef struct {
     int axis;
     int length; // without a prime factor above 13
     int64_t step;
-    bool continues, pads;
+    bool continues;
     cm_layout transforms; // the two offsets and the start of each
 } cm_fft_pass;
 
