@@ -331,7 +331,14 @@ _core.set_hooks(
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16 as bfloat16
 
-    from . import fft as fft, graphics as graphics, llm as llm, onnx as onnx, storage as storage, torch as torch
+    from . import (
+        fft as fft,
+        graphics as graphics,
+        llm as llm,
+        onnx as onnx,
+        storage as storage,
+        torch as torch,
+    )
 else:
     __all__ = [_name for _name in dir() if not _name.startswith("_")]
 

@@ -134,7 +134,7 @@ def rfftn(
 def irfftn(
     x: Operand, /, s: _Lengths = None, axes: _Axes = None, norm: _Norm = None, out: _Out = None
 ) -> Array:
-    """The inverse of `rfftn`. `s` has the result's lengths, of which the last is even by default."""
+    """The inverse of `rfftn`. `s` has the result's lengths, the last of them even by default."""
     return _along_several(_Kind("irfftn", True, "result"), x, s, axes, norm, out)
 
 
@@ -282,6 +282,6 @@ def _ramp(d: Array, n: int, is_half: bool, dtype: DTypeLike) -> Array:
 
 
 def _shifted(x: Array, axes: Axes, direction: int) -> Array:
-    chosen = range(x.ndim) if axes is None else integers(axes)
-    chosen = [normalize_axis_index(axis, x.ndim) for axis in chosen]
+    given = range(x.ndim) if axes is None else integers(axes)
+    chosen = [normalize_axis_index(axis, x.ndim) for axis in given]
     return roll(x, [direction * (x.shape[axis] // 2) for axis in chosen], chosen)

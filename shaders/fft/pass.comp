@@ -98,7 +98,8 @@ complex scaled(complex z, Side side, uint position, const bool may_be_real) {
 
 // But for Bluestein's method, only two points of a butterfly can be at those positions.
 bool is_edge(const int slot, const int radix, const int form, const int factors) {
-    return form == FORM_SPECTRUM && (factors != 0 || slot % radix == 0 || slot % radix == radix / 2);
+    const int point = slot % radix;
+    return form == FORM_SPECTRUM && (factors != 0 || point == 0 || point == radix / 2);
 }
 
 bool is_absent(const int slot, const int radix, const int extent) {
@@ -212,7 +213,8 @@ void exchange(const int part, const uint turn, const int radix, const int next_r
 }
 
 #define EXCHANGE(radix, next_radix, span, block) \
-    WRITE_OUT(2, part, WRITE_OUT(ROUNDS, turn, exchange(part, turn, radix, next_radix, span, block)))
+    WRITE_OUT(2, part, WRITE_OUT(ROUNDS, turn,   \
+        exchange(part, turn, radix, next_radix, span, block)))
 #define READ(radix) read_points(radix);
 #define WRITE(radix) write_points(radix);
 

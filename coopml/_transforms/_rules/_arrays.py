@@ -97,7 +97,7 @@ def _(x: Array, descending: bool, keep: int, values: bool, positions: bool) -> t
 def _(
     dy: Array, shape: Shape, axis: int, length: int, inverse: bool, scale: float, doubles: bool
 ) -> Array:
-    """The adjoint: the opposite transform, which drops what was padded and pads what was dropped."""
+    """The opposite transform, which drops what was padded and pads what was dropped."""
     return _core.fft(dy, axis, length, shape[axis], shape[-1], not inverse, scale, doubles)
 
 

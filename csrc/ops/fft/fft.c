@@ -93,7 +93,8 @@ static void describe_pass(const split *passes, int number, const cm_fft_side *so
     add_axes(out_pass, axis + 1, source->view.shape.ndim);
     cm_layout_end_group(layout);
 
-    // Where the target's order is free, adjacent transforms are those that lie closest in the source.
+    // Where the target's order is free, adjacent transforms are those that lie closest in the
+    // source.
     int last = layout->rank - 1;
     for (int d = 0; d < last && passes->count == 1 && target->view.strides[axis] == 1; d++)
         if (llabs(layout->strides[d][CM_FFT_SOURCE]) < llabs(layout->strides[last][CM_FFT_SOURCE]))
@@ -197,7 +198,9 @@ static bool as_points(const cm_view *view, cm_view *out_points) {
 
 static cm_fft_side side_of(const cm_fourier *transform, int64_t parts, int64_t other_parts,
                            double scale) {
-    cm_fft_form form = parts == 1 ? CM_FFT_REAL : other_parts == 1 ? CM_FFT_SPECTRUM : CM_FFT_COMPLEX;
+    cm_fft_form form = parts == 1         ? CM_FFT_REAL
+                       : other_parts == 1 ? CM_FFT_SPECTRUM
+                                          : CM_FFT_COMPLEX;
     return (cm_fft_side){.form = form,
                          .conjugates = transform->inverse,
                          .scale = form == CM_FFT_SPECTRUM && transform->doubles ? 2 * scale : scale,
