@@ -131,10 +131,10 @@ def _tanh(x: Array, y: Array) -> Parts:
     t, s = tan(y), sinh(x)
     secant = t * t + 1  # squared
     divisor = secant * s * s + 1
-    is_large = abs(x) > _ONE_SIDED
+    is_large = (abs(x) > _ONE_SIDED) & (isinf(x) | isfinite(y))
     real = where(is_large, copysign(1, x), secant * cosh(x) * s / divisor)
     imag = where(is_large, t / secant * 4 * exp(abs(x) * -2), t / divisor)
-    return where(x == 0, x, real), where((y == 0) | (isinf(x) & ~isfinite(y)), copysign(0, y), imag)
+    return where(x == 0, x, real), where((y == 0) | isinf(x), copysign(0, y), imag)
 
 
 def _arcs(x: Array, y: Array) -> tuple[Array, Array, Array]:
@@ -169,10 +169,11 @@ def _atanh(x: Array, y: Array) -> Parts:
     real = where(
         to_pole < 1 / _HUGE, (_LN2 - log(to_pole)) * 0.5, log1p(size / to_pole / to_pole * 4) * 0.25
     )
-    far = where(isinf(length), 0, size / length / length * 0.25)
-    real = where(x == 0, x, copysign(where(length > _HUGE, far, real), x))
+    # Far out, it is 1 / z + pi / 2 * 1j.
+    u, v = (where(isinf(length), 0, part / length / length * 0.25) for part in (size, abs(y)))
+    real = where(x == 0, x, copysign(where(length > _HUGE, u, real), x))
     imag = atan2(y * 2, (1 - size) * (1 + size) - y * y) * 0.5
-    return real, where((length > _HUGE) & ~isnan(y), copysign(math.pi / 2, y), imag)
+    return real, where((length > _HUGE) & ~isnan(y), copysign(math.pi / 2 - v, y), imag)
 
 
 def _turned(function: Function) -> Function:

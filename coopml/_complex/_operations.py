@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,10 +31,8 @@ def apply(name: str, args: tuple[Any, ...], out: Array | None) -> Array:
         x = operands[n]
         operands[n] = x.astype(bool, copy=False) if isinstance(x, Array) else bool(x)
     dtype = promoted(operands, device)
-    result: Array
-    if dtype.kind != "c":
-        result = getattr(_core, name)(*operands)
-        return result
+    if dtype.kind != "c":  # Only a condition or `out` was.
+        return cast("Array", getattr(_core, name)(*operands))
     if pairs := _acting_on_each_part(name, operands):
         if out is not None and out.dtype.kind == "c" and out.shape in shapes:
             getattr(_core, name)(*pairs, out=as_pairs(out))

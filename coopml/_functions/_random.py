@@ -163,6 +163,7 @@ class Generator:
 
 def _parameter(x: Operand) -> Any:
     """An Array, or else float64 on the host, where it can be checked at once."""
+    _core.refuse_complex("a distribution", x)
     return x if isinstance(x, Array) else asnumpy(x).astype(np.float64, casting="same_kind")
 
 

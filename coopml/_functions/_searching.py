@@ -92,6 +92,8 @@ def _as_arrays(x1: Operand, x2: Operand) -> tuple[Array, Array]:
         if not is_number(x):
             return x if isinstance(x, Array) else asarray(x, device=device)
         dtype = getattr(other, "dtype", None)
+        if type(x) is complex and getattr(dtype, "kind", "") != "c":
+            dtype = None
         with np.errstate(all="ignore"):
             exact = dtype is not None and np.asarray(x).astype(dtype).item() == x
         return full((), x, dtype if exact else None, device=device)

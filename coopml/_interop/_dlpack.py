@@ -67,8 +67,8 @@ def is_foreign(x: object) -> bool:
 
 
 def host_values(producer: Any) -> NDArray[Any]:
-    if hasattr(producer, "resolve_neg"):  # PyTorch negates lazily, and exports without the sign.
-        producer = producer.resolve_neg()
+    if hasattr(producer, "resolve_neg"):  # PyTorch changes signs lazily, and exports none of that.
+        producer = producer.resolve_conj().resolve_neg()
     source = _HostSource(producer)
     host = np.from_dlpack(source)
     if host.size and not source.has_memory:  # As PyTorch's lazy zeros. NumPy would invent values.

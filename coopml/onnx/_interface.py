@@ -41,6 +41,8 @@ def accepted(name: str, value: Any, declared: Tensor) -> Value:
     x = value if type(value) in (np.ndarray, cm.Array) else _as_array(name, value, dtype)
     if dtype is not None and x.dtype != dtype:
         x = _converted(name, x, dtype)
+    if x.dtype.kind == "c":
+        raise TypeError(f"the input {name!r} must be real numbers, not {x.dtype}")
     if shape is not None:
         fits = x.ndim == len(shape)
         for own, length in zip(x.shape, shape, strict=False):

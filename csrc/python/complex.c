@@ -19,7 +19,7 @@ static bool names_complex_dtype(PyObject *object) {
 static bool holds_complex(PyObject *object, int depth) {
     if (cm_is_array(object)) return cm_is_complex(cm_view_of(object)->dtype);
     if (PyFloat_CheckExact(object) || PyLong_Check(object) || object == Py_None ||
-        PyUnicode_Check(object))
+        PyUnicode_Check(object) || PyRange_Check(object))
         return false;
     bool list = PyList_Check(object);
     if (list || PyTuple_Check(object)) {

@@ -38,20 +38,25 @@ MORE_EXACT = """
 np.pad(z, 1, constant_values=2j), np.pad(z, 2, "reflect"), np.tile(z, 2), np.repeat(z, 2, 0)
 np.where(z * (AT > 0), 1, 2) > 1, np.where(True, z, 0), *np.nonzero(z * (AT > 0)), np.flip(z)
 np.zeros_like(z), np.full_like(z, 1 + 2j), np.eye(3, dtype=z.dtype, like=z), np.diff(z)
-np.nan_to_num(written(z, 0, complex(np.nan, np.inf))), np.rint(z * 4), np.iscomplexobj(z)
+np.rint(z * 4), np.iscomplexobj(z), np.nan_to_num(written(z, 0, complex(np.nan, np.inf)))
 np.arange(4, dtype=z.dtype, like=z), written(z, 0, [1, 2j, 3, 4]), written(z, 1, np.complex64(1j))
 """.strip().splitlines()
 
 
-@pytest.mark.needs_dtype_of("dtype")
 @pytest.mark.parametrize(
-    "dtype", [np.complex64, pytest.param(np.complex128, marks=pytest.mark.slow)]
+    "dtype",
+    [
+        np.complex64,
+        pytest.param(np.complex128, marks=[pytest.mark.slow, pytest.mark.needs("float64")]),
+    ],
 )
 @pytest.mark.parametrize(
     "line", [*EXACT, *(pytest.param(line, marks=pytest.mark.slow) for line in MORE_EXACT)]
 )
 def test_values_move_as_in_numpy(line, dtype):
-    found, expected = (eval(line, globals() | {"z": f(Z, dtype)}) for f in (cm.array, np.array))
+    found, expected = (
+        eval(f"[{line}]", globals() | {"z": f(Z, dtype)}) for f in (cm.array, np.array)
+    )
     for n, pair in enumerate(zip(found, expected, strict=True)):
         assert_same(*pair, f"item {n}")
 
@@ -92,6 +97,13 @@ def test_the_host_gets_complex_values(tmp_path):
         assert_same(copy, Z)
 
 
+@pytest.mark.slow
+def test_pytorchs_tensors_are_operands():
+    tensor = pytest.importorskip("torch").tensor(Z)
+    assert_same(cm.asarray(tensor.conj()), Z.conj())
+    assert_same(cm.ones(4, cm.float32) * tensor, Z)
+
+
 @pytest.mark.needs("float64")
 def test_a_file_holds_complex128_as_pairs(tmp_path):
     arrays = {"z": Z.T.astype(complex), "one": np.array(1j), "none": np.zeros((0, 2), complex)}
@@ -115,6 +127,7 @@ cm.layer_norm(x, None, Z); cm.rotary(z, 1, x[0, :2]); cm.rotary(x, 1, z[0, :2])
 cm.linear(z, x); cm.linear(x, x, Z[:, 0]); cm.linear(x, x, dtype=z.dtype); cm.attention(x, x, z)
 cm.conv2d(z[None, None], x[None, None]); cm.max_pool2d(z[None, None], 2); cm.matmul(z, z.T, out=x)
 cm.random.default_rng(0).random(2, z.dtype); cm.grad(cm.sum)(z)
+cm.random.default_rng(0).normal(z); cm.random.default_rng(0).uniform(0, z)
 nn.MLP([4, 4])(z); nn.MLP([4, 4])(Z); nn.Linear(4, 4)(z); nn.LayerNorm(4)(z); nn.Frequency(4, 2)(z)
 nn.Frequency(4, 2)(Z); nn.HashGrid(2)(z[:, :2]); nn.Linear.from_weights(z)
 nn.MLP([4, 4], dtype=z.dtype); nn.Trainer(nn.MLP([4, 4])).step(x, z)

@@ -9,7 +9,6 @@ work. Nothing is fetched, and the checkout is not changed. Other options go to p
 import argparse
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -19,51 +18,24 @@ from pathlib import Path
 
 XFAILS = Path(__file__).with_name("xfails.txt").resolve()
 
-# Searched for in the id of each test.
-OUT_OF_SCOPE = {
-    "the fft extension": r"test_fft\.py|\[fft[-.]",
-    "the linalg extension": r"test_linalg\.py::(?!test_(matmul|matrix_transpose|tensordot|vecdot)$)"
-    r"|\[linalg[-.]",
-    "complex dtypes": r"test_unary\[.*(real\(|imag\()|::test_(conj|imag|real)$",
-}
-ENVIRONMENT = {
-    "ARRAY_API_TESTS_MODULE": "coopml",
-    "ARRAY_API_TESTS_VERSION": "2025.12",
-    "ARRAY_API_TESTS_SKIP_DTYPES": "complex64,complex128",
-}
-
-
-def copy_suite(checkout, folder):
-    """The suite cannot be imported with no complex dtype, so a copy gets a stand-in for one."""
-    shutil.copytree(checkout, folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    helpers = folder / "array_api_tests" / "dtype_helpers.py"
-    text = helpers.read_text("utf-8")
-    helpers.write_text(
-        text.replace(
-            "for dt in complex_dtypes], key", "for dt in complex_dtypes or real_dtypes], key"
-        ),
-        "utf-8",
-    )
+ENVIRONMENT = {"ARRAY_API_TESTS_MODULE": "coopml", "ARRAY_API_TESTS_VERSION": "2025.12"}
 
 
 def run(checkout, options):
     """The report of each test, or None if pytest did not get through them."""
     with tempfile.TemporaryDirectory() as temporary:
         suite, report = Path(temporary, "suite"), Path(temporary, "report.json")
-        copy_suite(checkout, suite)
+        shutil.copytree(checkout, suite, ignore=shutil.ignore_patterns(".*", "__pycache__"))
         command = [sys.executable, "-m", "pytest", "array_api_tests", "-q", "--tb=no", "-rE"]
         command += ["--disable-warnings", "--disable-deadline", "--derandomize"]
         command += ["--json-report", f"--json-report-file={report}", f"--xfails-file={XFAILS}"]
-        command += [*options, "--disable-extension", "fft", "linalg"]
+        command += options
         process = subprocess.run(command, cwd=suite, env=os.environ | ENVIRONMENT, check=False)
         finished = process.returncode in (0, 1) and report.exists()
         return json.loads(report.read_text("utf-8"))["tests"] if finished else None
 
 
 def verdict(test):
-    for reason, pattern in OUT_OF_SCOPE.items():
-        if re.search(pattern, test["nodeid"]):
-            return f"out of scope: {reason}"
     return {
         "passed": "passed",
         "xpassed": "passed",
@@ -91,11 +63,10 @@ def main():
             detail = cause.get("crash", {}).get("message") or cause.get("longrepr", "")
             print(f"\n{verdict(test)}: {test['nodeid']}", *detail.splitlines()[:8], sep="\n")
     counts = Counter(map(verdict, tests))
-    in_scope = sum(count for name, count in counts.items() if not name.startswith("out of scope"))
     print()
     for name, count in sorted(counts.items()):
         print(f"{count:5} {name}")
-    print(f"{counts['passed']} of {in_scope} tests in scope pass")
+    print(f"{counts['passed']} of {len(tests)} tests pass")
     return int(counts["failed"] > 0)
 
 

@@ -46,8 +46,9 @@ def test_functions_of_all_sizes_and_special_values(name, dtype):
         sizes += [1e12, np.finfo(dtype).max]
     z = grid([np.nan, *sizes, *(-x for x in sizes)], dtype)
     found, expected = getattr(cm, name)(cm.asarray(z)), getattr(np, name)(z.astype(complex))
-    if name == "sign":  # NumPy's length overflows.
+    if name == "sign":  # NumPy's length overflows, and it lets an infinity outweigh a NaN.
         expected = np.where(np.isfinite(z), np.sign(z.astype(complex) / 2), expected)
+        expected[np.isnan(z)] = complex(np.nan, np.nan)
     found = np.asarray(found)
     # Beside a NaN, C leaves the sign of an infinity open.
     loose = np.isnan(expected)
@@ -126,7 +127,9 @@ def test_values_are_ordered_as_in_numpy(line):
     values = grid([-np.inf, -1, 0, 1, np.inf, np.nan], np.complex64)
     z = np.random.default_rng(0).permutation(values)
     w = np.where(np.arange(36) % 3, values, z)
-    found, expected = (eval(line, {"np": np, "z": f(z), "w": f(w)}) for f in (cm.array, np.array))
+    found, expected = (
+        eval(f"[{line}]", {"np": np, "z": f(z), "w": f(w)}) for f in (cm.array, np.array)
+    )
     for n, (actual, wanted) in enumerate(zip(found, expected, strict=True)):
         assert_same(np.real(actual), np.real(wanted), f"item {n}")
         assert_same(np.imag(actual), np.imag(wanted), f"item {n}")

@@ -67,7 +67,7 @@ static cm_status launch_nodes(const char *name, const cm_expression *expression,
     bool tiled = arrange_for_tiles(&loop), spreads = spreads_out(expression, out);
     // A thread takes both parts of a complex number, which share most of their work.
     bool pairs = loop.layout.shape[rank - 1] == 2;
-    cm_loop_vectorise(&loop, rank - 1, loop.out, pairs ? 2 : spreads ? 1 : CM_MAX_LANES);
+    cm_loop_vectorise(&loop, rank - 1, loop.out, spreads && !pairs ? 1 : CM_MAX_LANES);
     int64_t count = cm_loop_count(&loop, 0, rank), groups;
 
     cm_launch launch;

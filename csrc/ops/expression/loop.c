@@ -65,7 +65,8 @@ static cm_lane_access access_of(const cm_loop *loop, int operand, int lanes) {
 void cm_loop_vectorise(cm_loop *loop, int dim, int leader, int most) {
     cm_layout *layout = &loop->layout;
     int64_t *strides = layout->strides[dim];
-    int lanes = most;
+    // Rows of two, such as the parts of complex numbers, are aligned for no more.
+    int lanes = layout->shape[dim] == 2 ? CM_MIN(most, 2) : most;
     for (int i = 0; i < layout->operands; i++)
         if (strides[i] && loop->views[i]->buffer)
             lanes = CM_MIN(lanes, VECTOR_BYTES / cm_dtypes[loop->views[i]->dtype].size);
