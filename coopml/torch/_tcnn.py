@@ -99,7 +99,7 @@ class Module(torch.nn.Module):
                 )
             if version != self._indexing:
                 self._indexing = int(version)
-                self._build(self.n_output_dims, self._functional.module.device)
+                self._build(self.n_output_dims, self._functional._device)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **options)
 
     def _build(self, outputs: int | None, device: Device | None = None) -> torch.Tensor:
@@ -112,8 +112,7 @@ class Module(torch.nn.Module):
             self.seed,
             self._indexing,
         )
-        if device is not None:
-            module.device = device
+        module._device = device  # A network's `device` has no setter.
         self._functional, self.n_output_dims = Functional(module), self._layout.outputs
         return first
 

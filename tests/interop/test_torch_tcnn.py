@@ -189,6 +189,16 @@ def test_a_grid_that_versions_index_differently_needs_its_version(config):
     assert "tcnn1" in repr(other[0].unwrap())
 
 
+def test_a_network_loads_a_checkpoint_of_version_1():
+    config, x = GRID | {"otype": "TiledGrid"}, points(3)
+    model = tcnn.NetworkWithInputEncoding(3, 1, config, MLP)
+    model.checkpoint_version = 1
+    loaded(model)
+    grid = model.unwrap().encoding
+    expected = reference.encoding(config | {"version": 1}, x, torch.tensor(grid.table()).ravel())
+    assert error(torch.tensor(grid(x.numpy()).numpy()), expected) < HALF
+
+
 def test_mistakes_are_named():
     with pytest.raises(ValueError, match=r"encoding\.hash: 'Rng'.*\n.*network\.activation: 'Elu'"):
         tcnn.NetworkWithInputEncoding(3, 1, GRID | {"hash": "Rng"}, {"activation": "Elu"})
