@@ -262,6 +262,20 @@ def test_loading_needs_no_device(path):
     assert "22x13" in run_script(source, COOPML_DEVICE="no such device").stdout
 
 
+def test_training_starts_its_threads_after_the_main_one_has_ended():
+    source = """
+        import threading
+
+        def work():
+            threading.main_thread().join()
+            from coopml.graphics._texture import _fit
+            print(_fit._on_a_thread(lambda: 6 * 7).result())
+
+        threading.Thread(target=work).start()
+    """
+    assert run_script(source).stdout.split() == ["42"]
+
+
 GREY = np.zeros((4, 4), np.uint8)
 
 

@@ -4,10 +4,11 @@ import copy
 import functools
 import itertools
 import math
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from ._kernels import source, table
 from ._layout import Layout
 from ._maps import Channels
 from ._texels import Prepared
+
+T = TypeVar("T")
 
 _HIDDEN, _ACTIVATION = (64, 64, 64), "hardswish"
 _STEPS, _PASSES = 10_000, 250  # at least so many of both, the second over all texels
@@ -48,11 +51,10 @@ def fit(
     layers[-1][0][...] *= 0.1
     decoder = nn.MLP.from_weights(layers, _ACTIVATION, dtype=cm.float16, device=device)
     # Each of the three has kernels to compile. The network's follow this thread's `max_tier`.
-    with ThreadPoolExecutor(2) as pool:
-        preparing = pool.submit(prepare)
-        starting = pool.submit(_Grids, layout, rows, int(rng.integers(2**32)), device)
-        _compile_training(decoder, layout, rows, device)
-        (texels, weights, means, channels), grids = preparing.result(), starting.result()
+    preparing = _on_a_thread(prepare)
+    starting = _on_a_thread(lambda: _Grids(layout, rows, int(rng.integers(2**32)), device))
+    _compile_training(decoder, layout, rows, device)
+    grids, (texels, weights, means, channels) = starting.result(), preparing.result()
 
     # Constants are kept beside the decoder, which then has nothing to learn.
     steps = (steps or usual_steps) if weights.any() else 1
@@ -102,6 +104,23 @@ class _Grids:
         self.scatter(0, dx=self.targets, first_row=0)
         self.update(0, **_feature_schedule(0))
         self.pack(0)
+
+
+def _on_a_thread(function: Callable[[], T]) -> Future[T]:
+    """Starts a call. An executor would refuse it once the main thread has ended."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=run).start()
+    except RuntimeError:  # The interpreter is exiting.
+        run()
+    return future
 
 
 def _compile_training(decoder: nn.MLP, layout: Layout, rows: int, device: cm.Device) -> None:
