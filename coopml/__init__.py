@@ -334,6 +334,7 @@ if _typing.TYPE_CHECKING:
     from . import (
         fft as fft,
         graphics as graphics,
+        linalg as linalg,
         llm as llm,
         onnx as onnx,
         storage as storage,
@@ -351,6 +352,6 @@ else:
         # Imported on first use, to keep `import coopml` quick.
         if name == "bfloat16":
             return _importlib.import_module("ml_dtypes").bfloat16
-        if name in ("fft", "graphics", "llm", "onnx", "storage", "torch"):
+        if name in ("fft", "graphics", "linalg", "llm", "onnx", "storage", "torch"):
             return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'coopml' has no attribute {name!r}")

@@ -499,6 +499,18 @@ def scatter(x: Array, positions: Array, values: Array, /) -> None:
     """x[positions[p], p] = values[p], with broadcasting. A position out of range is skipped."""
 
 def sum_runs(values: Array, starts: Array, ends: Array, /) -> None: ...
+def run_linalg(
+    file: str,
+    name: str,
+    operands: tuple[Array, ...],
+    defines: dict[str, int],
+    threads: int,
+    team: int,
+    tasks: int,
+    numbers: tuple[int, ...],
+    cost: float,
+    /,
+) -> None: ...
 def check_range(
     values: Array, low: int, end: int, kind: int, detail: int, /, *dependents: Array
 ) -> None: ...

@@ -16,6 +16,7 @@ MODULES = [
     ".nn",
     ".optim",
     ".random",
+    ".linalg",
     ".storage",
     ".graphics",
     ".onnx",

@@ -12,20 +12,15 @@ from .._array._dtypes import (
     can_cast,
     device_of,
     dtype_of,
-    float_dtype,
     is_number,
-    real_dtype,
     result_type,
-    working_dtype,
 )
 from .._array._host import asnumpy
 from .._core import Array
-from .._functions import _reductions
 from .._functions._creation import as_arrays, as_operands, asarray
 from .._functions._elementwise import clip
 from .._functions._products import vecdot
-from .._functions._views import Axes, atleast_1d, atleast_2d, axes_of, broadcast_to, flip, squeeze
-from .._transforms._jit import jit
+from .._functions._views import atleast_1d, atleast_2d, axes_of, broadcast_to, flip
 
 
 def lacking(what: str) -> TypeError:
@@ -117,41 +112,6 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **optio
     return like_ufunc("numpy.clip", clip, inputs, out, **options)
 
 
-def _norm(x: Array, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
-    axes = axes_of(x, axis)
-    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
-        raise ValueError(f"numpy.linalg.norm takes one axis or two, not {len(axes)}")
-    if ord is None or (len(axes) == 2 and ord in ("f", "fro")):
-        return _vector_norm(x, 2.0, axes, keepdims)
-    if len(axes) == 1:
-        if isinstance(ord, str):
-            raise ValueError(f"numpy.linalg.norm: a vector has no norm of order {ord!r}")
-        return _vector_norm(x, float(ord), axes, keepdims)
-    if ord not in (1, -1, math.inf, -math.inf):
-        raise lacking(f"numpy.linalg.norm of a matrix with ord={ord!r}")
-    summed, compared = axes if abs(ord) == 1 else axes[::-1]
-    sums = _vector_norm(x, 1.0, (summed,), True)
-    result = _vector_norm(sums, math.copysign(math.inf, ord), (compared,), True)
-    return result if keepdims else squeeze(result, axes)[()]
-
-
-@jit
-def _vector_norm(x: Array, order: float, axes: tuple[int, ...], keepdims: bool) -> Array:
-    dtype = float_dtype(x)
-    sizes = abs(x.astype(working_dtype(dtype), copy=False))
-    if math.isinf(order):
-        norm = _core.reduce("max" if order > 0 else "min", sizes, axes, keepdims, None)
-    elif order == 2:
-        squares = _reductions.sum(sizes * sizes, axes, keepdims=keepdims)
-        # At zero, this makes the gradient 0 and not NaN.
-        norm = _core.sqrt(_core.relu(squares))
-    elif order in (0, 1):
-        norm = _reductions.sum(sizes if order else sizes != 0, axes, sizes.dtype, keepdims=keepdims)
-    else:
-        norm = _reductions.sum(sizes**order, axes, keepdims=keepdims) ** (1 / order)
-    return norm.astype(real_dtype(dtype), copy=False)
-
-
 def _may_share_memory(a: Any, b: Any) -> bool:
     arrays = all(isinstance(x, Array) and not x._is_scalar for x in (a, b))
     return arrays and _core.overlap(a, b)
@@ -176,7 +136,6 @@ FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.flipud: lambda m: flip(m, 0),
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
     np.isrealobj: lambda x: x.dtype.kind != "c",
-    np.linalg.norm: _norm,
     np.may_share_memory: _may_share_memory,
     np.ndim: lambda a: a.ndim,
     np.shape: lambda a: a.shape,

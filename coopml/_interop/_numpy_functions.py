@@ -62,8 +62,9 @@ class _Translation:
 
     def __init__(self, function: Function) -> None:
         self._name = f"{function.__module__}.{function.__name__}"
-        if function.__module__ == "numpy.fft":  # Ours loads on first use.
-            target = getattr(namespace.fft, function.__name__, None)
+        if function.__module__ in ("numpy.fft", "numpy.linalg"):  # Ours load on first use.
+            ours = getattr(namespace, function.__module__.removeprefix("numpy."))
+            target = getattr(ours, function.__name__, None)
         else:
             target = counterparts().get(function)
         if target is None:

@@ -11,7 +11,7 @@ from ._works._array_cases import FORMULAS
 from ._works._attention import Attention
 from ._works._bank import Bank, BankTraining
 from ._works._differentiated import Eikonal, Transformer
-from ._works._formula import Formula
+from ._works._formula import Factoring, Formula
 from ._works._grid import Grid
 from ._works._language import Generation, LanguageWork, Start
 from ._works._matmul import Linear, Matmul
@@ -94,6 +94,8 @@ def _radiance(name: str, scattered: bool) -> Case:
 
 
 def _formula(name: str, work: Formula) -> Case:
+    if isinstance(work, Factoring):
+        return Case(name, work, replace(work, rows=8, columns=8, count=min(work.count, 64)))
     return Case(name, work, replace(work, rows=min(work.rows, 2**16 // work.columns)))
 
 

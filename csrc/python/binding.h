@@ -225,6 +225,10 @@ PyObject *cm_matmul_operator(PyObject *a, PyObject *b, PyObject *out);
 
 bool cm_add_convolution(PyObject *module);
 
+// ---- linalg.c ----
+
+bool cm_add_linalg(PyObject *module);
+
 // ---- encoding.c ----
 
 bool cm_add_encoding(PyObject *module);

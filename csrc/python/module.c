@@ -137,7 +137,7 @@ PyMODINIT_FUNC PyInit__core(void) {
           cm_add_encoding(module) && cm_add_network(module) && cm_add_primitives(module) &&
           cm_add_graphs(module) && cm_add_reads(module) && cm_add_user_kernels(module) &&
           cm_add_convolution(module) && cm_add_training(module) && cm_add_dtypes(module) &&
-          cm_add_recorder(module) && cm_add_complex(module) &&
+          cm_add_recorder(module) && cm_add_linalg(module) && cm_add_complex(module) &&
           cm_add_names(module, "APIS", cm_api_names, CM_API_COUNT) &&
           cm_add_names(module, "TIERS", cm_tier_names, CM_TIER_COUNT) &&
           cm_add_names(module, "ACTIVATIONS", cm_activation_names, CM_ACTIVATION_COUNT)))

@@ -190,9 +190,7 @@ def test_numpys_arguments_are_understood(call):
     ("call", "name"),
     [
         ("np.fft.fft(x)", "numpy.fft.fft"),
-        ("np.linalg.svd(x)", "numpy.linalg.svd"),
         ("np.save(tmp_path / 'x.npy', x)", "numpy.save"),
-        ("np.linalg.norm(x, 2)", "norm of a matrix with ord=2"),
         ("np.max(x, initial=0)", "'initial' of numpy.max"),
         ("np.sum(x, where=x > 0)", "'where' of numpy.sum"),
         ("np.ravel(x, 'F')", "'order' of numpy.ravel"),

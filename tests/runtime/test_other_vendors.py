@@ -262,6 +262,16 @@ def use_arrays(rng):
     cm.jit(lambda a: cm.sin(a @ a) * a.T > 0)(cm.empty((512, 512), cm.float16))
 
 
+def factor_matrices(rng):
+    dtypes = [cm.float32, cm.complex64] + [cm.float64, cm.complex128] * (
+        cm.float64 in device_dtypes()
+    )
+    for n in 8, 136:
+        a = cm.empty((n, n), pick(rng, dtypes))
+        cm.linalg.solve(cm.linalg.cholesky(a), cm.linalg.qr(a, "r"))
+        cm.linalg.svdvals(a[:40, :40])
+
+
 def use_own_kernels():
     arrays = {f"x{k}": cm.empty((9, 9), dtype).T for k, dtype in enumerate(device_dtypes())}
     body = "".join(f"{name}[i] = {name}[i + 1];" for name in arrays) + "atomicAdd(sums[i], gain);"
@@ -307,6 +317,7 @@ def use_everything(seed, portable):
             train_networks()
         use_banks([[128, 128]] * 2, cm.float32)
         use_arrays(rng)
+        factor_matrices(rng)
         use_encodings(rng)
         use_own_kernels()
     return force_every_tile(rng, cm.get_device().tiers[0 if portable else 1 :])

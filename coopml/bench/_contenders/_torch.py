@@ -217,7 +217,7 @@ class Torch(Contender):
     def _namespace(self) -> SimpleNamespace:
         torch = self._torch
         # These take NumPy's `axis` and `keepdims` as they are.
-        alike = "complex64", "fft", "float16", "mean", "softmax", "sqrt", "sum", "tanh"
+        alike = "complex64", "fft", "float16", "linalg", "mean", "softmax", "sqrt", "sum", "tanh"
         return SimpleNamespace(
             **{name: getattr(torch, name) for name in alike},
             astype=torch.Tensor.to,

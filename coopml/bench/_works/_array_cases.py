@@ -1,9 +1,9 @@
-"""The work of the array/, fft/ and jit/ cases, at full size. `xp` is a library's namespace."""
+"""The work of the array/, fft/, linalg/ and jit/ cases. `xp` is a library's namespace."""
 
 from collections.abc import Callable
 from typing import Any
 
-from ._formula import ByColumn, Flat, Formula, Ordering, Whole
+from ._formula import ByColumn, Factoring, Flat, Formula, Ordering, Whole
 
 _SIDE = 8192
 _ROWS = {"1024": (1024, "float32"), "8192": (8192, "float32"), "float16": (4096, "float16")}
@@ -64,6 +64,24 @@ def _fourier(name: str, text: str, kind: type[Formula]) -> Formula:
     return _row(f"{text} of pairs", function, kind, size=2**25, terms=24)
 
 
+# Vectors are computed too, but only the values are unique enough to compare.
+_FACTORINGS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "cholesky": ("p", lambda xp, a: xp.linalg.cholesky(a)),
+    "solve": ("ab", lambda xp, a, b: xp.linalg.solve(a, b)),
+    "eigh": ("p", lambda xp, a: xp.linalg.eigh(a)[0]),
+    "svd": ("x", lambda xp, a: xp.linalg.svd(a, full_matrices=False)[1]),
+}
+
+
+def _factoring(name: str, rows: int, columns: int, count: int = 1) -> Formula:
+    operands, function = _FACTORINGS[name]
+    fields: dict[str, Any] = {"text": name, "function": function, "operands": operands}
+    # The peers' Jacobi rotations leave errors that grow with the side, not with its root.
+    return Factoring(
+        rows, columns=columns, count=count, terms=(4 * min(columns, 256)) ** 2, **fields
+    )
+
+
 FORMULAS = {
     "array/add": _row("sum of two arrays", lambda xp, a, b: a + b, operands="xx", terms=1),
     "array/cast": _row("cast to float16", lambda xp, x: xp.astype(x, xp.float16)),
@@ -80,6 +98,11 @@ FORMULAS = {
     ),
     "fft/rows": _fourier("fft", "row FFTs", Formula),
     "fft/image": _fourier("fft2", "2-D FFT", Whole),
+    "linalg/cholesky": _factoring("cholesky", 4096, 4096),
+    "linalg/solve": _factoring("solve", 4096, 4096),
+    "linalg/eigh": _factoring("eigh", 1024, 1024),
+    "linalg/svd": _factoring("svd", 100_000, 256),
+    **{f"linalg/{name}-8": _factoring(name, 8, 8, 2**16) for name in ("solve", "eigh", "svd")},
     "jit/chain": _row("chain of 8 operations", _eight, operands="xx", terms=8, jit=True),
     "jit/elementwise": _row("100 operations", _hundred, operands="xxx", terms=100, **_SMALL),
     "jit/mixed": _row("10 blocks", _blocks, operands="x" + "wv" * 10, terms=10 * 128, **_SMALL),

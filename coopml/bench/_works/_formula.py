@@ -26,7 +26,7 @@ def _layer_norm(x: NDArray[Any], weight: NDArray[Any], bias: NDArray[Any]) -> An
 # All that a formula may use, under coopml's names.
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in ("float16", "mean", "sqrt", "sum", "tanh")},
-    **{name: getattr(np, name) for name in ("complex64", "complex128", "fft")},
+    **{name: getattr(np, name) for name in ("complex64", "complex128", "fft", "linalg")},
     astype=np.astype,
     softmax=_softmax,
     layer_norm=_layer_norm,
@@ -120,3 +120,31 @@ class Ordering(Flat):
         (x,) = inputs
         each_once = np.array_equal(np.sort(result), np.arange(x.size))
         return inputs, x[result] if each_once else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Factoring(Whole):
+    """x is `count` matrices, or one without a batch axis.
+
+    The operand "p" is positive definite, and "a" is that with its rows shuffled, so that it needs
+    pivoting. Both are well conditioned. "b" is a column.
+    """
+
+    count: int = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.count, self.rows, self.columns)[self.count == 1 :]
+
+    @property
+    def amount(self) -> float:
+        return math.prod(self.shape) / 1e6
+
+    def inputs(self) -> Inputs:
+        n = self.columns
+        x, b = random_inputs(self.dtype, (self.shape, n**-0.5), ((*self.shape[:-1], 1), 1))
+        if self.operands != "x":
+            x = x + x.swapaxes(-1, -2) + 6 * np.eye(n, dtype=self.dtype)
+        if "a" in self.operands:
+            x = x.take(np.random.default_rng(0).permutation(n), axis=-2)
+        return [x, b][: len(self.operands)]

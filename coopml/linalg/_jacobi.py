@@ -1,0 +1,166 @@
+"""Eigenvalues and singular values of a batch of matrices, by two-sided block Jacobi rotations."""
+
+import math
+
+from .. import _core
+from .._array._dtypes import finfo
+from .._array._indexing import take_along_axis
+from .._core import Array
+from .._functions._complex import real
+from .._functions._creation import empty
+from .._functions._views import broadcast_to
+from .._transforms._jit import jit
+from . import _householder, _kernels
+from ._matrices import (
+    adjoint,
+    any_of,
+    diagonal_of,
+    failure,
+    from_lower,
+    identity,
+    power_of_two,
+)
+
+_MOST_SWEEPS = 60
+_TRACED_SWEEPS = 30  # A trace cannot stop early, but its kernels skip what is diagonal already.
+_unconverged = failure("Jacobi's rotations did not converge")
+
+
+def _is_one_tile(a: Array) -> bool:
+    return a.shape[2] <= _kernels.tile_side(a)
+
+
+def _digits(a: Array) -> int:
+    return -round(math.log2(finfo(a.dtype).eps))
+
+
+def _scaled(a: Array) -> tuple[Array, Array]:
+    """`a` over its scale, and the scale. A matrix that is not finite gives zeros and NaN."""
+    largest = _core.reduce("max", abs(a), (1, 2), True, None)
+    scale = _core.where(_core.isfinite(largest), power_of_two(largest), math.nan)
+    return _core.where(_core.isnan(scale), 0, a / scale), scale
+
+
+def _diagonalise(a: Array, hermitian: bool) -> tuple[Array, Array, Array]:
+    """U, d and V with `a = U diag(d) V^H`, in no order. It may overwrite `a`."""
+    if _is_one_tile(a):
+        v = empty(a.shape, a.dtype, device=a.device)
+        u = v if hermitian else empty(a.shape, a.dtype, device=a.device)
+        moved = empty((len(a), 1, 1), a.dtype, device=a.device)
+        _kernels.jacobi(a, u, v, moved, 0, _MOST_SWEEPS, -2 * _digits(a))
+        return u, diagonal_of(a), v
+    work, vectors = _start(a, hermitian)
+    for _ in range(_TRACED_SWEEPS if _core.is_tracing() else _MOST_SWEEPS):
+        moved = _sweep(work, vectors, hermitian)
+        if not _core.is_tracing() and not moved.numpy().any():
+            break
+    else:
+        _unconverged(moved)
+    return _polish(a, vectors, hermitian)
+
+
+@jit
+def _start(a: Array, hermitian: bool) -> tuple[Array, Array]:
+    count, n, _ = a.shape
+    norm = _core.sqrt(_core.square(abs(a)).sum(axis=(1, 2), keepdims=True))
+    return a / power_of_two(norm), broadcast_to(
+        identity(n, a), (count * (2 - hermitian), n, n)
+    ).copy()
+
+
+@jit
+def _sweep(a: Array, vectors: Array, hermitian: bool) -> Array:
+    """Rotates every pair of rows and columns once, and tells whether any needed it."""
+    (count, n, _), side = a.shape, _kernels.tile_side(a)
+    pairs = -(-n // side)
+    right = empty((count * pairs, side, side), a.dtype, device=a.device)
+    left = right if hermitian else empty(right.shape, a.dtype, device=a.device)
+    moved = empty((count, 2 * pairs - 1, pairs), a.dtype, device=a.device)
+    # The norm is about 1, so all the elements below the floor add up to one rounding error.
+    floor = -_digits(a) - n.bit_length()
+    for round in range(2 * pairs - 1):
+        flags = moved[:, round : round + 1]
+        _kernels.jacobi(a, left, right, flags, round, 1, floor)
+        _kernels.rotate(a, left, right, flags, vectors, round)
+    return any_of(moved != 0)
+
+
+@jit
+def _polish(a: Array, vectors: Array, hermitian: bool) -> tuple[Array, Array, Array]:
+    """Removes most of the rounding errors that thousands of rotations have left."""
+    count, n, _ = a.shape
+    # One step of Newton's iteration towards the nearest unitary matrix.
+    vectors = vectors + vectors @ ((identity(n, a) - adjoint(vectors) @ vectors) / 2)
+    v, u = (vectors.reshape(count, -1, n, n)[:, each] for each in (0, -1))
+    return u, (adjoint(u).mT * (a @ v)).sum(axis=1), v
+
+
+def _order(values: Array, descending: bool) -> tuple[Array, Array]:
+    values, positions = _core.sort(values, descending, values.shape[1], True, True)
+    return values, positions[:, None]
+
+
+def _columns(a: Array, positions: Array) -> Array:
+    return take_along_axis(a, positions, 2)
+
+
+@jit(checks=False)
+def _sorted_eigenpairs(d: Array, v: Array, scale: Array) -> tuple[Array, Array]:
+    values, order = _order(real(d), False)
+    return values * scale[:, 0], _columns(v, order) + 0 * scale
+
+
+@jit
+def _scaled_hermitian(a: Array) -> tuple[Array, Array]:
+    return _scaled(from_lower(a))
+
+
+def _eigh(a: Array) -> tuple[Array, Array]:
+    a, scale = _scaled_hermitian(a)
+    _, d, v = _diagonalise(a, True)
+    return _sorted_eigenpairs(d, v, scale)
+
+
+_eigh_at_once = jit(_eigh)
+
+
+def eigh(a: Array) -> tuple[Array, Array]:
+    return (_eigh_at_once if _is_one_tile(a) else _eigh)(a)
+
+
+@jit
+def _square(a: Array, whole: bool) -> tuple[Array, _householder.Q | None, Array, Array]:
+    """A square matrix with the singular values of a tall one, its Q, and its scale."""
+    a, scale = _scaled(a)
+    r, q = (a, None) if a.shape[1] == a.shape[2] else _householder.factor(a, whole)
+    return r, q, scale, any_of(_core.isnan(scale))
+
+
+@jit(checks=False)
+def _sorted_triplets(
+    u: Array, d: Array, v: Array, q: _householder.Q | None, scale: Array, columns: int
+) -> tuple[Array, Array, Array]:
+    values, order = _order(abs(d), True)
+    u = _columns(u * _core.where(d == 0, 1, _core.sign(d))[:, None], order)
+    count, n, _ = u.shape
+    if columns > n:
+        u, corner = broadcast_to(identity(columns, u), (count, columns, columns)).copy(), u
+        u[:, :n, :n] = corner
+    u = _householder.multiply(q, u) if q and columns else u
+    return u, values * scale[:, 0], adjoint(_columns(v, order)).copy()
+
+
+def _svd(a: Array, columns: int) -> tuple[Array, Array, Array, Array]:
+    r, q, scale, not_finite = _square(a, columns > a.shape[2])
+    return *_sorted_triplets(*_diagonalise(r, False), q, scale, columns), not_finite
+
+
+_svd_at_once = jit(_svd)
+
+
+def svd(a: Array, columns: int) -> tuple[Array, Array, Array, Array]:
+    """So many columns of U, then S and V^H, and whether each matrix is not finite.
+
+    The matrices are no wider than tall. For no columns, U holds nothing of use.
+    """
+    return (_svd_at_once if _is_one_tile(a) else _svd)(a, columns)

@@ -1,0 +1,124 @@
+"""Launching the kernels of shaders/linalg. Each works in place, on arrays of three axes."""
+
+from .. import _core
+from .._core import Array
+
+_SMALL = 8  # Matrices up to this size share a workgroup.
+_PANEL = 32  # columns that LU and QR factor in one launch
+_TRIANGLE = 64  # the side of a block of Cholesky's, and of a triangular solve
+_TILE = 32  # the side of Jacobi's tiles
+_COLUMNS = 8  # that a thread holds, of a right-hand side or of exchanged rows
+
+
+def _run(
+    name: str,
+    operands: tuple[Array, ...],
+    tasks: int,
+    work: int,
+    threads: int,
+    team: int = 0,
+    numbers: tuple[int, int, int] = (0, 0, 0),
+    **defines: int,
+) -> None:
+    """`work` is the number of multiply-adds in a task."""
+    dtype = operands[0].dtype
+    is_complex = dtype.kind == "c"
+    defines |= {f"REAL_f{8 * dtype.itemsize >> is_complex}": 1, "IS_COMPLEX": is_complex}
+    # These kernels wait for memory and barriers far longer than they compute.
+    cost = 4.0 * dtype.itemsize * tasks * work
+    file = f"linalg/{name}.comp"
+    _core.run_linalg(file, name, operands, defines, threads, team or threads, tasks, numbers, cost)
+
+
+def _fitting(a: Array, side: int, squares: float) -> int:
+    """Halves `side` until so many padded squares fit into shared memory."""
+    while squares * side * (side + 1) * a.dtype.itemsize > a.device.limits["max_shared_memory"]:
+        side //= 2
+    return side
+
+
+def panel_width(a: Array) -> int:
+    return _fitting(a, _PANEL, 1.5)
+
+
+def triangle_side(a: Array) -> int:
+    n = a.shape[1]
+    return _SMALL if n <= _SMALL else _fitting(a, _TRIANGLE if n > 32 else 32, 1.1)
+
+
+def tile_side(a: Array) -> int:
+    n = a.shape[2]
+    return _SMALL if n <= _SMALL else _fitting(a, _TILE if n > 16 else 16, 3.2)
+
+
+def _panel_layout(a: Array, small_width: int, is_short: bool) -> dict[str, int]:
+    if a.shape[1] <= _SMALL and a.shape[2] <= small_width:
+        threads = 64 if a.dtype.itemsize <= 8 else 32
+        return {"threads": threads, "team": _SMALL, "SIDE": _SMALL, "WIDTH": small_width}
+    limits = a.device.limits
+    most = min(1024, limits["max_workgroup_size"], limits["max_shared_memory"] // 48)
+    threads = 64 if is_short else 1 << most.bit_length() - 1
+    return {"threads": threads, "SIDE": 0, "WIDTH": panel_width(a)}
+
+
+def cholesky(a: Array, side: int) -> None:
+    threads = 64 if side == _SMALL else side
+    _run("cholesky", (a,), len(a), side**3, threads, side, SIDE=side)
+
+
+def substitute(lower: Array, b: Array, side: int, unit_diagonal: bool = False) -> None:
+    """Solves a lower triangular system."""
+    columns = 1 if b.shape[2] == 1 else _COLUMNS
+    tasks, work = len(b) * -(-b.shape[2] // columns), side * side * columns
+    threads, numbers = 64 if side == _SMALL else side, (unit_diagonal, 0, 0)
+    _run("triangular", (lower, b), tasks, work, threads, side, numbers, SIDE=side, COLUMNS=columns)
+
+
+def lu(a: Array, pivots: Array) -> None:
+    count, rows, columns = a.shape
+    layout = _panel_layout(a, 2 * _SMALL, rows <= 128)
+    _run("lu", (a, pivots), count, rows * columns**2, numbers=(0, 0, 0), **layout)
+
+
+def exchange(a: Array, pivots: Array) -> None:
+    side, tasks = panel_width(a), len(a) * -(-a.shape[2] // _COLUMNS)
+    _run("exchange", (a, pivots), tasks, side * side, 2 * side, SIDE=side, COLUMNS=_COLUMNS)
+
+
+def qr(a: Array, r: Array, t: Array) -> None:
+    count, rows, columns = a.shape
+    layout = _panel_layout(a, _SMALL, rows * columns <= 1024)
+    _run("qr", (a, r, t), count, 2 * rows * columns**2, numbers=(0, 0, 0), **layout)
+
+
+def jacobi(
+    a: Array, left: Array, right: Array, moved: Array, round: int, sweeps: int, floor: int
+) -> None:
+    """Rotates the diagonal tiles of a round. Elements up to `2**floor` count as zero."""
+    side = tile_side(a)
+    team = min(side * side // 4, 1 << a.device.limits["max_workgroup_size"].bit_length() - 1)
+    _run(
+        "jacobi",
+        (a, left, right, moved),
+        len(right),
+        8 * side**3 * min(sweeps, 8),
+        max(team, 64),
+        team,
+        (round, sweeps, floor),
+        SIDE=side,
+        HERMITIAN=left is right,
+    )
+
+
+def rotate(a: Array, left: Array, right: Array, moved: Array, vectors: Array, round: int) -> None:
+    side, hermitian = tile_side(a), left is right
+    _run(
+        "rotate",
+        (a, left, right, moved, vectors),
+        len(a) * (3 - hermitian) * moved.shape[2] ** 2,
+        side**3 // 2,
+        side * side // 16,
+        numbers=(round, 0, 0),
+        SIDE=side,
+        HERMITIAN=hermitian,
+    )
