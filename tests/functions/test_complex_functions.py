@@ -141,3 +141,28 @@ def test_arithmetic_is_one_kernel():
         with cm.profile() as profile:
             call()
         assert len(profile.kernels) == 1, profile
+
+
+@SLOW
+@pytest.mark.parametrize("dtype", BOTH)
+def test_long_rows_take_several_passes(dtype):
+    z, w = complex_normal((2, 301, 333), dtype)
+    turns = np.exp(1j * z.real).astype(dtype)
+    x, y, u = map(cm.asarray, (z, w, turns))
+    z, w, turns = (each.astype(complex) for each in (z, w, turns))
+    for line in (
+        "z.sum()",
+        "z.sum(0)",
+        "z.sum(1)",
+        "z.cumsum()",
+        "z @ w.T",
+        "z[:2] @ w.T",
+        "z.T * w.T",
+    ):
+        expected = eval(line, {"z": z, "w": w})
+        assert_close(eval(line, {"z": x, "w": y}), expected, dtype, 32, abs(expected).max())
+    assert_close(u.cumprod(1), turns.cumprod(1), dtype, 333)
+    assert_close(u.prod(0), turns.prod(0), dtype, 301)
+    assert_same(cm.sort(cm.rint(x), None), np.sort(np.rint(z), None).astype(dtype))
+    assert_same(x.T.copy(), z.T.astype(dtype))
+    assert int(x.argmax()) == z.argmax()
