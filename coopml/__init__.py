@@ -4,6 +4,7 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
+import numpy as _numpy
 from numpy import (
     bool as bool,
     complex64 as complex64,
@@ -59,7 +60,6 @@ from ._core import (
     abs as abs,
     acos as acos,
     acosh as acosh,
-    add as add,
     asin as asin,
     asinh as asinh,
     atan as atan,
@@ -101,13 +101,8 @@ from ._core import (
     log2 as log2,
     log10 as log10,
     logaddexp as logaddexp,
-    logical_and as logical_and,
     logical_not as logical_not,
-    logical_or as logical_or,
     logical_xor as logical_xor,
-    maximum as maximum,
-    minimum as minimum,
-    multiply as multiply,
     negative as negative,
     nextafter as nextafter,
     not_equal as not_equal,
@@ -125,7 +120,6 @@ from ._core import (
     sinh as sinh,
     sqrt as sqrt,
     square as square,
-    subtract as subtract,
     tan as tan,
     tanh as tanh,
     trunc as trunc,
@@ -262,7 +256,7 @@ from ._functions._views import (
     swapaxes as swapaxes,
     unstack as unstack,
 )
-from ._interop import _numpy_functions
+from ._interop import _numpy_functions, _ufuncs
 from ._interop._dlpack import from_dlpack as from_dlpack
 from ._kernel._kernel import Kernel as Kernel
 from ._kernel._kernel_function import KernelFunction as KernelFunction
@@ -291,6 +285,15 @@ from ._transforms._jit import jit as jit
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
+
+# These have the methods of NumPy's ufuncs, as in `add.at`.
+add = _ufuncs.with_methods(_core.add, _numpy.add)
+logical_and = _ufuncs.with_methods(_core.logical_and, _numpy.logical_and)
+logical_or = _ufuncs.with_methods(_core.logical_or, _numpy.logical_or)
+maximum = _ufuncs.with_methods(_core.maximum, _numpy.maximum)
+minimum = _ufuncs.with_methods(_core.minimum, _numpy.minimum)
+multiply = _ufuncs.with_methods(_core.multiply, _numpy.multiply)
+subtract = _ufuncs.with_methods(_core.subtract, _numpy.subtract)
 
 # NumPy's spellings.
 absolute = abs
@@ -330,6 +333,7 @@ _core.set_hooks(
 
 if _typing.TYPE_CHECKING:
     from ml_dtypes import bfloat16 as bfloat16
+    from numpy import testing as testing
 
     from . import (
         fft as fft,
@@ -340,13 +344,22 @@ if _typing.TYPE_CHECKING:
         storage as storage,
         torch as torch,
     )
+    from ._functions._numpy import *  # noqa: F403
 else:
-    __all__ = [_name for _name in dir() if not _name.startswith("_")]
 
-    # Pickles then name the public module, and survive a move of the private ones.
-    for _name in (*__all__, "__array_namespace_info__"):
-        if (getattr(globals()[_name], "__module__", None) or "").startswith("coopml._"):
-            globals()[_name].__module__ = __name__
+    def _publish(names: dict[str, object]) -> list[str]:
+        public = {name: value for name, value in names.items() if not name.startswith("_")}
+        # Pickles then name the public module, and survive a move of the private ones.
+        for value in (*public.values(), __array_namespace_info__):
+            if (getattr(value, "__module__", None) or "").startswith("coopml._"):
+                value.__module__ = __name__
+        globals().update(public)
+        return [*public]
+
+    _loaded = _publish(globals())
+
+    def __dir__() -> list[str]:
+        return sorted({*_sys.modules[__name__].__all__, *globals()})
 
     def __getattr__(name: str) -> object:
         # Imported on first use, to keep `import coopml` quick.
@@ -354,4 +367,11 @@ else:
             return _importlib.import_module("ml_dtypes").bfloat16
         if name in ("fft", "graphics", "linalg", "llm", "onnx", "storage", "torch"):
             return _importlib.import_module(f".{name}", __name__)
+        if name == "testing":
+            return _numpy.testing
+        if "__all__" not in globals() and (name == "__all__" or not name.startswith("_")):
+            more = _publish(vars(_importlib.import_module("._functions._numpy", __name__)))
+            globals()["__all__"] = sorted({*_loaded, *more})
+        if name in globals():
+            return globals()[name]
         raise AttributeError(f"module 'coopml' has no attribute {name!r}")

@@ -10,10 +10,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _core
 from .._core import Array
-from .._functions import _complex, _elementwise, _sorting
+from .._functions import _complex, _elementwise, _sorting, _views
 from .._functions._creation import Operand, asarray
 from .._interop import _dlpack, _numpy_functions, _ufuncs
-from .._interop._numpy_forms import lacking
 from .._runtime._devices import DeviceLike
 from . import _format
 
@@ -23,7 +22,7 @@ _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _NUMPY_METHODS = (
     *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"),
     *("cumsum", "cumprod", "round", "dot", "trace", "argsort", "nonzero", "take", "repeat"),
-    *("ravel", "squeeze", "swapaxes", "diagonal"),
+    *("ravel", "squeeze", "swapaxes", "diagonal", "argpartition", "searchsorted", "put"),
 )
 
 
@@ -58,11 +57,9 @@ def conj(self: Array, /) -> Array:
     return _complex.conj(self) if self.dtype.kind == "c" else self
 
 
-def flatten(self: Array, /, order: Literal["C"] = "C") -> Array:
+def flatten(self: Array, /, order: Literal["C", "F"] = "C") -> Array:
     """A copy along one axis."""
-    if order != "C":
-        raise lacking(f"flatten with order={order!r}")
-    return self.reshape(-1, copy=True)
+    return _views.reshape(self, -1, order, copy=True)
 
 
 def sort(

@@ -49,9 +49,11 @@ def array(
     *,
     device: DeviceLike | None = None,
     copy: bool | None = True,
+    ndmin: int = 0,
 ) -> Array:
-    """`asarray`, but a copy by default."""
-    return asarray(obj, dtype, device=device, copy=copy)
+    """`asarray`, but a copy by default, with axes put in front until it has `ndmin`."""
+    x = asarray(obj, dtype, device=device, copy=copy)
+    return x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
 
 
 def astype(

@@ -1,14 +1,14 @@
 """Seeded random numbers, made on the device."""
 
+import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _core
-from .._array._device_checks import Check
 from .._array._dtypes import (
     DType,
     default_float,
@@ -17,17 +17,18 @@ from .._array._dtypes import (
     is_float,
     working_dtype,
 )
-from .._array._host import asnumpy
-from .._array._indexing import take
+from .._array._indexing import take, take_along_axis
 from .._core import Array
 from .._runtime._devices import DeviceLike
 from .._transforms._jit import jit
 from .._transforms._tracing import drawing
-from ._creation import Operand, Shape, as_arrays, asarray
-from ._views import integers, one_axis
+from ._creation import Operand, as_arrays, asarray
+from ._distributions import Distributions, Size, parameter, refuse, shape_for
+from ._sorting import argsort
+from ._views import one_axis
 
 _UNIFORM, _NORMAL, _INTEGERS = range(3)
-Size: TypeAlias = Shape | None
+_ENDLESS = "uniform: low, high and high - low must be finite, and the ends fit dtype"
 
 
 def default_rng(seed: Any = None, *, device: DeviceLike | None = None) -> "Generator":
@@ -35,7 +36,7 @@ def default_rng(seed: Any = None, *, device: DeviceLike | None = None) -> "Gener
     return seed if isinstance(seed, Generator) else Generator(seed, device=device)
 
 
-class Generator:
+class Generator(Distributions):
     """The methods of NumPy's Generator, with other numbers: these come from Philox4x32-10.
 
     Its state is on the device, so a function under `jit` draws new numbers at each call. Without
@@ -50,7 +51,7 @@ class Generator:
         self._state = asarray(seed.generate_state(4), device=device)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Generator, (0,), {"_state": self._state.copy()}
+        return type(self), (0,), {"_state": self._state.copy()}
 
     def random(self, size: Size = None, dtype: DTypeLike | None = None) -> Array:
         """Floats from [0, 1)."""
@@ -69,8 +70,8 @@ class Generator:
         dtype: DTypeLike | None = None,
     ) -> Array:
         """Normally distributed floats with mean `loc` and standard deviation `scale`."""
-        kind, (loc, scale) = self._dtype(dtype), map(_parameter, (loc, scale))
-        _refuse_negative(scale < 0)
+        kind, (loc, scale) = self._dtype(dtype), map(parameter, (loc, scale))
+        refuse(scale < 0, "normal: scale must not be negative")
         return self._stretched(_NORMAL, _shifted, size, kind, loc, scale)
 
     def uniform(
@@ -82,15 +83,15 @@ class Generator:
         dtype: DTypeLike | None = None,
     ) -> Array:
         """Floats from `low` up to, but not including, `high`, which are rounded to `dtype`."""
-        kind, (low, high) = self._dtype(dtype), map(_parameter, (low, high))
+        kind, (low, high) = self._dtype(dtype), map(parameter, (low, high))
         with np.errstate(all="ignore"):
             if type(low) is type(high) is np.ndarray:
-                _refuse_endless(~np.isfinite(high - low))
+                refuse(~np.isfinite(high - low), _ENDLESS, OverflowError)
             for end in low, high:
-                _refuse_endless(~np.isfinite(end.astype(kind, copy=False)))
+                refuse(~np.isfinite(end.astype(kind, copy=False)), _ENDLESS, OverflowError)
         if isinstance(low, Array) or isinstance(high, Array):  # The device may lack float64.
             low, high = (x.astype(working_dtype(kind), copy=False) for x in (low, high))
-        _refuse_reversed(low > high)
+        refuse(low > high, "uniform: high must not be less than low")
         return self._stretched(_UNIFORM, _between, size, kind, low, high)
 
     def integers(
@@ -121,6 +122,63 @@ class Generator:
         array, axis = one_axis(as_arrays(self._state, x)[1], axis)
         return take(array, self._order(array.shape[axis]), axis, mode="clip")
 
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        """Put the items of an array along `axis`, or of a list, in a random order, in place."""
+        if isinstance(x, Array):
+            x[...] = self.permutation(x[...], axis)
+        elif isinstance(x, np.ndarray):
+            x[...] = x.take(self._order(x.shape[axis]).numpy(), axis)
+        else:
+            x[:] = [x[at] for at in self._order(len(x)).tolist()]
+
+    def permuted(self, x: Operand, *, axis: int | None = None) -> Array:
+        """A copy in which each row along `axis` has a random order of its own."""
+        array = as_arrays(self._state, x)[1]
+        rows, axis = one_axis(array, axis)
+        order = argsort(self._order(rows.size).reshape(rows.shape), axis)
+        return take_along_axis(rows, order, axis).reshape(array.shape)
+
+    def choice(
+        self,
+        a: Operand,
+        size: Size = None,
+        replace: bool = True,
+        p: Operand | None = None,
+        axis: int = 0,
+        shuffle: bool = True,
+    ) -> Array:
+        """Items of `range(a)`, or of an array along `axis`, with the probabilities `p`.
+
+        Without `replace`, none is chosen twice. Their order is random whatever `shuffle` says.
+        """
+        items, axis = one_axis(as_arrays(self._state, a)[1], axis) if np.ndim(a) else (None, 0)
+        length = operator.index(a) if items is None else items.shape[axis]  # type: ignore[arg-type]
+        count = math.prod(shape := shape_for(size))
+        if min(shape, default=0) < 0 or count > (length if length < 1 or not replace else count):
+            raise ValueError(f"choice: cannot choose {size or 1} of {length} items")
+        if p is not None:
+            chosen = self._weighted(parameter(p), length, count, replace)
+        else:
+            chosen = self.integers(max(length, 1), size=count) if replace else self._order(length)
+        chosen = chosen[:count].reshape(shape)
+        chosen = chosen if items is None else take(items, chosen, axis, mode="clip")
+        return chosen[()] if size is None else chosen
+
+    def _weighted(self, p: Any, length: int, count: int, replace: bool) -> Array:
+        if p.shape != (length,):
+            raise ValueError(f"choice: p has shape {p.shape}, and there are {length} items")
+        refuse(~(p >= 0), "choice: p must not be negative or NaN")
+        # As loosely as float32 needs, which p may have been.
+        refuse(abs(p.sum() - 1) > 3.5e-4, "choice: p must add up to 1")
+        if replace:
+            ends = self._uploaded(p).cumsum()
+            # A scan may round a sum that adds only zero, and an impossible item must have no width.
+            ends = _core.scan("max", _core.where(p > 0, ends, 0), 0, None, False)
+            return _core.search(ends / ends[-1], self.random(count), True)
+        refuse((p > 0).sum() < count, "choice: too few items have a probability above zero")
+        # A race, in which each item arrives after an exponential time of rate p.
+        return argsort(self.standard_exponential(length) / abs(self._uploaded(p)))
+
     def _order(self, length: int) -> Array:
         # Equal keys stay in order, so there must be enough bits to make them rare.
         if "int64" in self._state.device.features:
@@ -135,10 +193,7 @@ class Generator:
     ) -> Array:
         if all(type(x) is np.ndarray and x.tolist() == n for n, x in enumerate(ends)):
             return self._draw(distribution, size, dtype, 0, 0)  # It is the standard form: 0 and 1.
-        wanted = () if size is None else integers(size)
-        shape = np.broadcast_shapes(wanted, *(x.shape for x in ends))
-        if size is not None and shape != wanted:
-            raise ValueError(f"parameters of shape {shape} do not broadcast to the size {size}")
+        shape = shape_for(size, *ends)
         working, device = working_dtype(dtype), self._state.device
         arrays = [x if type(x) is Array else asarray(x, working, device=device) for x in ends]
         result = formula(self._draw(distribution, shape, working, 0, 0), *arrays, dtype)
@@ -159,35 +214,6 @@ class Generator:
             shape = () if size is None else size
             values = _core.draw(self._state, distribution, shape, dtype, low, span)
         return values[()] if size is None else values
-
-
-def _parameter(x: Operand) -> Any:
-    """An Array, or else float64 on the host, where it can be checked at once."""
-    _core.refuse_complex("a distribution", x)
-    return x if isinstance(x, Array) else asnumpy(x).astype(np.float64, casting="same_kind")
-
-
-def _refusal(kind: type[Exception], message: str) -> Callable[[Any], None]:
-    """Makes a function that raises if any flag is set.
-
-    For flags on the device, the next wait raises.
-    """
-    check = Check(lambda *_: kind(message))
-
-    def refuse(bad: Any) -> None:
-        if isinstance(bad, Array):
-            check.later(bad.astype(np.uint8), 0, 1)
-        elif bad.any():
-            raise kind(message)
-
-    return refuse
-
-
-_refuse_negative = _refusal(ValueError, "normal: scale must not be negative")
-_refuse_reversed = _refusal(ValueError, "uniform: high must not be less than low")
-_refuse_endless = _refusal(
-    OverflowError, "uniform: low, high and high - low must be finite, and the ends fit dtype"
-)
 
 
 @jit

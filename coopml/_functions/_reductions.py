@@ -1,47 +1,87 @@
-"""Reductions and running totals along axes."""
+"""Reductions and running totals along axes.
 
+A reduction starts from `initial`, and leaves out the values for which the mask `where` is false.
+"""
+
+import math
 import operator
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from .. import _core
-from .._array._dtypes import default_integer
+from .._array._dtypes import default_integer, dtype_of, float_dtype, working_dtype
 from .._core import Array
 from .._transforms._jit import jit
-from ._creation import Operand, asarray
-from ._views import Axes, axes_of, diagonal, one_axis
+from ._creation import Operand, as_arrays, asarray
+from ._views import Axes, axes_of, broadcast_to, diagonal, one_axis
 
 
 def sum(
-    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Operand,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Array:
     """The sum along `axis`. Integers are summed in 64 bits, and float16 in float32."""
-    return _reduce("sum", x, axis, keepdims, dtype)
+    return _reduce("sum", x, axis, keepdims, dtype, initial, where)
 
 
 def prod(
-    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Operand,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Array:
     """The product along `axis`. Integers are multiplied in 64 bits, and float16 in float32."""
-    return _reduce("prod", x, axis, keepdims, dtype)
+    return _reduce("prod", x, axis, keepdims, dtype, initial, where)
 
 
 def mean(
-    x: Operand, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Operand,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    where: Operand = True,
 ) -> Array:
     """The mean along `axis`. float16 is summed and divided in float32."""
-    return _reduce("mean", x, axis, keepdims, dtype)
+    return _reduce("mean", x, axis, keepdims, dtype, None, where)
 
 
-def max(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def max(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
+) -> Array:
     """The largest value along `axis`, or NaN where there is one."""
-    return _reduce("max", x, axis, keepdims)
+    return _reduce("max", x, axis, keepdims, None, initial, where)
 
 
-def min(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def min(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
+) -> Array:
     """The smallest value along `axis`, or NaN where there is one."""
-    return _reduce("min", x, axis, keepdims)
+    return _reduce("min", x, axis, keepdims, None, initial, where)
 
 
 def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
@@ -54,14 +94,18 @@ def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) ->
     return _reduce("argmin", x, None if axis is None else operator.index(axis), keepdims)
 
 
-def any(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def any(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand = True
+) -> Array:
     """Whether any value along `axis` is not zero."""
-    return _reduce("any", x, axis, keepdims)
+    return _reduce("any", x, axis, keepdims, None, None, where)
 
 
-def all(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def all(
+    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand = True
+) -> Array:
     """Whether no value along `axis` is zero."""
-    return _reduce("all", x, axis, keepdims)
+    return _reduce("all", x, axis, keepdims, None, None, where)
 
 
 def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -124,7 +168,62 @@ def _required_axis(x: Operand, axis: int | None) -> tuple[Array, int]:
 
 
 def _reduce(
-    name: Any, x: Operand, axis: Axes, keepdims: bool, dtype: DTypeLike | None = None
+    name: Any,
+    x: Operand,
+    axis: Axes,
+    keepdims: bool,
+    dtype: DTypeLike | None = None,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Array:
     x = asarray(x)
-    return _core.reduce(name, x, axes_of(x, axis), keepdims, dtype)
+    axes = axes_of(x, axis)
+    if initial is None and where is True:
+        return _core.reduce(name, x, axes, keepdims, dtype)
+    if initial is None and name in ("max", "min"):
+        raise ValueError(f"{name} with `where` needs `initial` too")
+    if initial is not None:
+        # Small integers are summed in 64 bits, which the initial value may need.
+        wide = name in ("sum", "prod") and x.dtype.kind in "biu"
+        own = x.dtype if not wide else default_integer(x.device)
+        initial = asarray(initial, own if dtype is None else dtype, device=x.device)
+        if initial.ndim:
+            raise ValueError(f"{name}: initial must be one value, not shape {initial.shape}")
+    return _reduce_some(name, x, axes, keepdims, dtype, initial, mask_for(x, where))
+
+
+def mask_for(x: Array, where: Operand) -> Array | None:
+    """The argument `where` in the shape of `x`, or None if it leaves nothing out."""
+    if where is True:
+        return None
+    mask = as_arrays(x, where)[1]
+    if mask.dtype != bool:
+        raise TypeError(f"`where` must be a mask of bool, not {mask.dtype}")
+    return broadcast_to(mask, x.shape)
+
+
+@jit
+def _reduce_some(
+    name: Any,
+    x: Array,
+    axes: tuple[int, ...],
+    keepdims: bool,
+    dtype: DTypeLike | None,
+    initial: Any,
+    mask: Array | None,
+) -> Array:
+    if name in ("max", "min") and not math.prod(x.shape[axis] for axis in axes):
+        return _core.reduce("sum", x, axes, keepdims, x.dtype) + asarray(initial)
+    if mask is not None:
+        x = _core.where(mask, x, initial if name in ("max", "min") else name in ("prod", "all"))
+    if name == "mean" and mask is not None:
+        exact = x.dtype.kind in "biu"
+        result = dtype_of(dtype) if dtype is not None else float_dtype(x) if exact else x.dtype
+        total = sum(x, axes, working_dtype(result), keepdims=keepdims)
+        count = count_nonzero(mask, axes, keepdims=keepdims)
+        return (total / count.astype(total.dtype)).astype(result, copy=False)
+    total = _core.reduce(name, x, axes, keepdims, dtype)
+    if initial is None:
+        return total
+    join = {"sum": _core.add, "prod": _core.multiply, "max": _core.maximum, "min": _core.minimum}
+    return join[name](total, initial.astype(total.dtype, copy=False))

@@ -1,9 +1,9 @@
 """Other views of an array's elements. Only reshape, ravel and views of scalars may copy."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -13,23 +13,32 @@ from .._core import Array
 from ._creation import Operand, Shape, as_array, as_arrays, asarray
 
 Axes: TypeAlias = int | Sequence[int] | None
+Order: TypeAlias = Literal["C", "F"]
 
 # Each part is an object of half a kilobyte on the host, even of an empty or a broadcast array.
 _MOST_PARTS = 2**22
 MOST_AXES = 32
 
 
-def reshape(x: Operand, /, shape: Shape, *, copy: bool | None = None) -> Array:
-    """`x` in another shape: a view where the strides allow one."""
+def reshape(x: Operand, /, shape: Shape, order: Order = "C", *, copy: bool | None = None) -> Array:
+    """`x` in another shape: a view where the strides allow one. "F" counts the first axis fastest."""
+    if is_column_major(order):
+        return as_array(x).T.reshape(integers(shape)[::-1], copy=copy).T
     return as_array(x).reshape(shape, copy=copy)
 
 
-def ravel(x: Operand, /) -> Array:
-    """`x` along one axis: a view if `x` is row-major without gaps, and else a copy."""
+def ravel(x: Operand, /, order: Order = "C") -> Array:
+    """`x` along one axis: a view if `x` lies in that order without gaps, and else a copy."""
     x = asarray(x)
-    flat = x.reshape(-1)
+    flat = (x.T if is_column_major(order) else x).reshape(-1)
     has_gaps = flat.size > 1 and flat.strides != (x.itemsize,)
     return flat.copy() if has_gaps else flat
+
+
+def is_column_major(order: Order) -> bool:
+    if order not in ("C", "F"):
+        raise ValueError(f"coopml has the orders 'C' and 'F', not {order!r}")
+    return order == "F"
 
 
 def permute_dims(x: Operand, /, axes: Sequence[int] | None = None) -> Array:
@@ -81,14 +90,28 @@ def squeeze(x: Operand, /, axis: Axes = None) -> Array:
     return x.reshape([n for each, n in enumerate(x.shape) if n != 1 or each not in axes])
 
 
-def atleast_1d(x: Operand, /) -> Array:
-    """`x`, with an axis if it had none."""
-    return with_axes(asarray(x), 1)
+@overload
+def atleast_1d(x: Operand, /) -> Array: ...
+@overload
+def atleast_1d(x: Operand, /, *others: Operand) -> tuple[Array, ...]: ...
+def atleast_1d(x: Operand, /, *others: Operand) -> Any:
+    """`x`, with an axis if it had none. Several arrays give a tuple."""
+    return each_array(lambda x: with_axes(x, 1), (x, *others))
 
 
-def atleast_2d(x: Operand, /) -> Array:
-    """`x`, with axes put in front until it has two."""
-    return with_axes(asarray(x), 2)
+@overload
+def atleast_2d(x: Operand, /) -> Array: ...
+@overload
+def atleast_2d(x: Operand, /, *others: Operand) -> tuple[Array, ...]: ...
+def atleast_2d(x: Operand, /, *others: Operand) -> Any:
+    """`x`, with axes put in front until it has two. Several arrays give a tuple."""
+    return each_array(lambda x: with_axes(x, 2), (x, *others))
+
+
+def each_array(function: Callable[[Array], Array], operands: Sequence[Operand]) -> Any:
+    """The function of one operand, or a tuple for several."""
+    results = tuple(function(asarray(x)) for x in as_arrays(*operands))
+    return results[0] if len(results) == 1 else results
 
 
 def flip(x: Operand, /, axis: Axes = None) -> Array:

@@ -1,6 +1,5 @@
-"""NumPy's functions that work on Arrays although coopml has no function of their name."""
+"""NumPy's functions that work on Arrays in another way than coopml's function of their name."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -17,10 +16,9 @@ from .._array._dtypes import (
 )
 from .._array._host import asnumpy
 from .._core import Array
-from .._functions._creation import as_arrays, as_operands, asarray
+from .._functions._creation import as_operands, asarray
 from .._functions._elementwise import clip
-from .._functions._products import vecdot
-from .._functions._views import atleast_1d, atleast_2d, axes_of, broadcast_to, flip
+from .._functions._views import broadcast_to
 
 
 def lacking(what: str) -> TypeError:
@@ -112,33 +110,24 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **optio
     return like_ufunc("numpy.clip", clip, inputs, out, **options)
 
 
-def _may_share_memory(a: Any, b: Any) -> bool:
-    arrays = all(isinstance(x, Array) and not x._is_scalar for x in (a, b))
-    return arrays and _core.overlap(a, b)
+def downloading(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's function of this name, for one that writes a file or text."""
+
+    def on_the_host(*args: Any, **options: Any) -> Any:
+        return function(*map(_downloaded, args), **{k: _downloaded(v) for k, v in options.items()})
+
+    on_the_host.__name__ = on_the_host.__qualname__ = function.__name__
+    on_the_host.__doc__ = f"`numpy.{function.__name__}`, after Arrays are downloaded."
+    return on_the_host
 
 
-def _for_each(function: Callable[[Array], Array]) -> Callable[..., Any]:
-    def each(*arrays: Any) -> Any:
-        results = tuple(map(function, as_arrays(*arrays)))
-        return results[0] if len(results) == 1 else results
-
-    return each
+def _downloaded(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_downloaded, value))
+    return on_host(value)
 
 
 FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
-    np.atleast_1d: _for_each(atleast_1d),
-    np.atleast_2d: _for_each(atleast_2d),
     np.clip: _clip,
-    np.copy: lambda a: asarray(a, copy=True),
-    np.copyto: store,
-    np.divmod: lambda a, b: (_core.floor_divide(a, b), _core.remainder(a, b)),
-    np.fliplr: lambda m: flip(m, 1),
-    np.flipud: lambda m: flip(m, 0),
-    np.iscomplexobj: lambda x: x.dtype.kind == "c",
-    np.isrealobj: lambda x: x.dtype.kind != "c",
-    np.may_share_memory: _may_share_memory,
-    np.ndim: lambda a: a.ndim,
-    np.shape: lambda a: a.shape,
-    np.size: lambda a, axis=None: math.prod(a.shape[each] for each in axes_of(a, axis)),
-    np.vdot: lambda a, b: vecdot(*(x.reshape(-1) for x in as_arrays(a, b))),
+    np.save: downloading(np.save),
 }

@@ -25,12 +25,12 @@ namespace = ModuleType("coopml")
 _UNRELATED = {"load", "save"}
 _RENAMED = {"newshape": "shape"}
 # These choose an algorithm or a subclass, and no value depends on them.
-_HINTS = {"kind", "overwrite_input", "sorted", "subok"}
+_HINTS = {"kind", "max_work", "overwrite_input", "sorted", "subok"}
 # Every result meets these.
 _IMPLIED = {"order": "C", "where": True}
 # Reductions and `take` cast to `out` whatever its dtype. These do not.
 _CAST_WITHIN_KIND = {np.around, np.dot, np.einsum, np.outer, np.round}
-_NEED_FLOATS = {np.mean, np.nanmean, np.std, np.var}
+_NEED_FLOATS = {np.mean, np.nanmean, np.nanstd, np.nanvar, np.std, np.var}
 _UNSET = np._NoValue
 _NUMPYS_OWN = np.ndarray.__array_function__
 
@@ -49,12 +49,17 @@ def array_function(
 
 
 @functools.cache
-def counterparts() -> dict[Function, Function]:
-    """Our function for each of NumPy's functions and ufuncs that we have."""
-    theirs, ours = vars(np), vars(namespace)
-    names = (theirs.keys() & ours.keys()) - _UNRELATED
-    public = (name for name in names if name[0] != "_" and inspect.isroutine(ours[name]))
-    return {theirs[name]: ours[name] for name in sorted(public)} | FORMS
+def counterpart(function: Function) -> Function | None:
+    """Our function for one of NumPy's functions or ufuncs, if we have one."""
+    if function in FORMS:
+        return FORMS[function]
+    name, module = function.__name__, getattr(function, "__module__", None)
+    if module in ("numpy.fft", "numpy.linalg"):
+        ours = getattr(getattr(namespace, module.removeprefix("numpy.")), name, None)
+    else:
+        is_named = name not in _UNRELATED and getattr(np, name, None) is function
+        ours = getattr(namespace, name, None) if is_named else None
+    return ours if inspect.isroutine(ours) and ours is not function else None
 
 
 class _Translation:
@@ -62,12 +67,7 @@ class _Translation:
 
     def __init__(self, function: Function) -> None:
         self._name = f"{function.__module__}.{function.__name__}"
-        if function.__module__ in ("numpy.fft", "numpy.linalg"):  # Ours load on first use.
-            ours = getattr(namespace, function.__module__.removeprefix("numpy."))
-            target = getattr(ours, function.__name__, None)
-        else:
-            target = counterparts().get(function)
-        if target is None:
+        if not (target := counterpart(function)):
             raise lacking(self._name)
         self._function, self._target = function, target
         self._theirs = inspect.signature(self._target)
@@ -79,9 +79,11 @@ class _Translation:
             self._theirs = self._theirs if self._creates else inspect.signature(function)
         named = {name for name, p in self._ours.items() if p.kind is not p.POSITIONAL_ONLY}
         self._alike = (named & self._theirs.parameters.keys()) - {"out"}
+        # Such a function takes NumPy's arguments as they are. `clip` has a ufunc's `out`.
+        self._takes_all = function is np.clip or [*self._ours] == ["args", "options"]
 
     def call(self, x: Array, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
-        if self._function is np.clip:  # It has a ufunc's `out`.
+        if self._takes_all:
             return self._target(*args, **options)
         if self._creates:
             options = {k: v for k, v in options.items() if not _is_implied(k, v)}

@@ -3,6 +3,7 @@
 #include "ops/array/random.h"
 #include "ops/array/scan.h"
 #include "ops/array/sort.h"
+#include "ops/array/tally.h"
 #include "ops/core/promotion.h"
 #include "ops/fft/fft.h"
 #include "python/binding.h"
@@ -173,6 +174,29 @@ static PyObject *sum_runs(PyObject *module, PyObject *args) {
     return cm_check(cm_sum_runs(values, starts, ends)) ? Py_NewRef(Py_None) : NULL;
 }
 
+// A converter for "O&", which gives NULL for None.
+static int parse_view_or_none(PyObject *object, void *out_view) {
+    *(const cm_view **)out_view = NULL;
+    return object == Py_None || cm_parse_view(object, out_view);
+}
+
+static PyObject *tally(PyObject *module, PyObject *args) {
+    (void)module;
+    cm_tally work;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", cm_parse_view, &work.totals, cm_parse_view,
+                          &work.keys, parse_view_or_none, &work.weights, parse_view_or_none,
+                          &work.edges, parse_view_or_none, &work.stray))
+        return NULL;
+    return cm_check(cm_run_tally(&work)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *can_tally(PyObject *module, PyObject *totals) {
+    (void)module;
+    const cm_view *view = NULL;
+    if (!cm_parse_view(totals, &view)) return NULL;
+    return PyBool_FromLong(cm_can_tally(view->device, view->dtype));
+}
+
 static PyObject *check_range(PyObject *module, PyObject *args) {
     (void)module;
     cm_range_check check = {0};
@@ -214,6 +238,8 @@ bool cm_add_primitives(PyObject *module) {
         {"check_range", check_range, METH_VARARGS, NULL},
         {"draw", draw, METH_VARARGS, NULL},
         {"sum_runs", sum_runs, METH_VARARGS, NULL},
+        {"tally", tally, METH_VARARGS, NULL},
+        {"can_tally", can_tally, METH_O, NULL},
         {0},
     };
     return PyModule_AddFunctions(module, functions) == 0;

@@ -15,7 +15,7 @@ from coopml.graphics import NeuralTexture
 
 from .._works._attention import Attention
 from .._works._differentiated import Differentiated
-from .._works._formula import Formula
+from .._works._formula import Binned, Formula, Namespace
 from .._works._inputs import Inputs
 from .._works._language import LanguageWork, Start
 from .._works._matmul import Linear, Matmul
@@ -92,7 +92,8 @@ class Coopml(Contender):
             case Attention():
                 return partial(cm.attention, x, *rest, causal=work.causal)
             case Formula():
-                function: Callable[..., Any] = partial(work.function, cm)
+                library = Namespace(cm) if isinstance(work, Binned) else cm
+                function: Callable[..., Any] = partial(work.function, library)
                 return partial(cm.jit(function) if work.jit else function, x, *rest)
             case Chain():
                 return lambda: work.run(x, *rest)

@@ -225,6 +225,9 @@ class Torch(Contender):
             sort=lambda x: torch.sort(x, stable=False).values,
             argsort=lambda x: torch.sort(x, stable=False).indices,
             cumulative_sum=lambda x: torch.cumsum(x, 0),
+            bincount=torch.bincount,
+            count_bins=lambda x, bins, ends: torch.histc(x, bins, *ends),
+            add_at=lambda positions, x, length: x.new_zeros(length).index_add_(0, positions, x),
         )
 
     def _network(self, work: Network, x: Any, weights: list[Any]) -> Call:

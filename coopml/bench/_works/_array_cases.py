@@ -1,9 +1,10 @@
 """The work of the array/, fft/, linalg/ and jit/ cases. `xp` is a library's namespace."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ._formula import ByColumn, Factoring, Flat, Formula, Ordering, Whole
+from ._formula import Binned, ByColumn, Factoring, Flat, Formula, Ordering, Whole
 
 _SIDE = 8192
 _ROWS = {"1024": (1024, "float32"), "8192": (8192, "float32"), "float16": (4096, "float16")}
@@ -29,6 +30,23 @@ def _along_rows(name: str, function: Callable[..., Any], operands: str) -> dict[
         )
         for label, (columns, dtype) in _ROWS.items()
     }
+
+
+def _binned(text: str, function: Callable[..., Any], bins: int, **fields: Any) -> Formula:
+    text = f"{text}, {bins} bins"
+    return _row(text, partial(function, bins=bins), Binned, bins=bins, **fields)
+
+
+def _histogram(xp: Any, x: Any, bins: int) -> Any:
+    return xp.count_bins(x, bins, (-4.0, 4.0))
+
+
+def _bincount(xp: Any, positions: Any, bins: int) -> Any:
+    return xp.bincount(positions, minlength=bins)
+
+
+def _add_at(xp: Any, positions: Any, x: Any, bins: int) -> Any:
+    return xp.add_at(positions, x, bins)
 
 
 def _transposed(xp: Any, x: Any) -> Any:
@@ -96,6 +114,11 @@ FORMULAS = {
     "array/cumsum": _row(
         "cumulative sum", lambda xp, x: xp.cumulative_sum(x), Flat, size=2**24, terms=2**24
     ),
+    # PyTorch rounds a value next to an edge into either bin.
+    "array/histogram": _binned("histogram", _histogram, 256, terms=2**14),
+    "array/bincount": _binned("bincount", _bincount, 1024, operands="i"),
+    "array/add-at": _binned("add.at", _add_at, 2**20, operands="ix", terms=2**12),
+    "array/add-at-few": _binned("add.at", _add_at, 1024, operands="ix", terms=2**18),
     "fft/rows": _fourier("fft", "row FFTs", Formula),
     "fft/image": _fourier("fft2", "2-D FFT", Whole),
     "linalg/cholesky": _factoring("cholesky", 4096, 4096),

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._inputs import Inputs, random_inputs
-from ._work import Work, checked_places, epsilon
+from ._work import Errors, Work, checked_places, epsilon
 
 
 def _softmax(x: NDArray[Any], axis: int) -> Any:
@@ -23,7 +23,26 @@ def _layer_norm(x: NDArray[Any], weight: NDArray[Any], bias: NDArray[Any]) -> An
     return centred / np.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * weight + bias
 
 
-# All that a formula may use, under coopml's names.
+class Namespace:
+    """A library with NumPy's functions, and the few more names that formulas use."""
+
+    def __init__(self, library: Any) -> None:
+        self._library = library
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self)[name] = getattr(self._library, name)
+        return vars(self)[name]
+
+    def count_bins(self, x: Any, bins: int, ends: tuple[float, float]) -> Any:
+        return self.histogram(x, bins, ends)[0]
+
+    def add_at(self, positions: Any, values: Any, length: int) -> Any:
+        totals = self.zeros(length, values.dtype)
+        self.add.at(totals, positions, values)
+        return totals
+
+
+# All that a formula may use, under coopml's names where it has one.
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in ("float16", "mean", "sqrt", "sum", "tanh")},
     **{name: getattr(np, name) for name in ("complex64", "complex128", "fft", "linalg")},
@@ -33,6 +52,9 @@ NUMPY = SimpleNamespace(
     sort=np.sort,
     argsort=np.argsort,
     cumulative_sum=np.cumsum,
+    count_bins=Namespace(np).count_bins,
+    bincount=np.bincount,
+    add_at=Namespace(np).add_at,
 )
 
 
@@ -108,6 +130,23 @@ class Flat(Whole):
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.rows * self.columns,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binned(Flat):
+    """Totals for `bins` bins. An operand "i" is a vector of int64 positions among them."""
+
+    bins: int
+
+    def inputs(self) -> Inputs:
+        (x,) = random_inputs(self.dtype, (self.shape, 1))
+        draw = np.random.default_rng(0).integers
+        return [x if letter == "x" else draw(self.bins, size=x.size) for letter in self.operands]
+
+    def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
+        # Positions stay integers.
+        wide = (x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs)
+        return Errors.between(result, self.exact(*wide))
 
 
 class Ordering(Flat):

@@ -1,0 +1,37 @@
+"""Promotion of operands, as the functions of this folder need it."""
+
+import numpy as np
+
+from ..._array._dtypes import DType, default_float, device_of, promoted
+from ..._core import Array
+from .._creation import Operand, as_operands, asarray
+
+
+def alike(*operands: Operand) -> list[Array]:
+    """Arrays on one device, of the dtype that the operands promote to."""
+    found, device = as_operands(*operands), device_of(*operands)
+    dtype = promoted(found, device)
+    return [asarray(x, dtype, device=device) for x in found]
+
+
+def floats(*operands: Operand) -> list[Array]:
+    """`alike`, but integers become the narrowest float that holds them, as for `sin`."""
+    found = alike(*operands)
+    if is_exact(found[0].dtype):
+        return [x.astype(promoted((x, np.float16), x.device)) for x in found]
+    return found
+
+
+def inexact(x: Operand) -> Array:
+    """`x`, with integers as the default float."""
+    x = asarray(x)
+    return x.astype(default_float(x.device)) if is_exact(x.dtype) else x
+
+
+def is_exact(dtype: DType) -> bool:
+    return dtype.kind in "biu"
+
+
+def conjugated(x: Array) -> Array:
+    """The complex conjugate, with no copy of a real array."""
+    return x.conj() if x.dtype.kind == "c" else x
