@@ -21,7 +21,7 @@ MOST_AXES = 32
 
 
 def reshape(x: Operand, /, shape: Shape, order: Order = "C", *, copy: bool | None = None) -> Array:
-    """`x` in another shape: a view where the strides allow one. "F" counts the first axis fastest."""
+    """`x` in another shape: a view where the strides allow one. Order "F" is column-major."""
     if is_column_major(order):
         return as_array(x).T.reshape(integers(shape)[::-1], copy=copy).T
     return as_array(x).reshape(shape, copy=copy)

@@ -18,7 +18,7 @@ struct Arguments {
 #define Key VALUE(KEY_T)
 // Counts start at zero, so they reach the high word only if there are 2^32 keys.
 #define CARRIES (TOTAL_SIZE == 8 && (WEIGHTED || WIDE_INDEX))
-#define BIN_WORDS (WEIGHTED * TOTAL_SIZE == 8 ? 2 : 1)
+#define BIN_WORDS (1 + WEIGHTED * TOTAL_SIZE / 8)
 
 // Whichever addition wraps the low word also adds the carry.
 #define ADD_WITH_CARRY(low, high, term)                         \
@@ -71,7 +71,8 @@ float bins_per_unit;
 // The first guess takes the bins to be even. Only the edges themselves decide.
 bool find_bin(Key key, out index bin) {
     if (!(key >= first_edge && key <= last_edge)) return false;
-    bin = clamp(index(float(key - first_edge) * bins_per_unit), 0, args.bins - 1);
+    float guess = float(key - first_edge) * bins_per_unit;
+    bin = min(index(guess > 0 && guess < float(args.bins) ? guess : 0.0), args.bins - 1);
     Key left = EDGE(bin), right = EDGE(bin + 1);
     if (key >= left && key < right) return true;
     index high = key < left ? bin - 1 : args.bins - 1;

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml._interop._numpy_functions import counterparts
+from coopml._functions import _numpy
+from coopml._interop._numpy_functions import counterpart
 from reference import assert_same, assert_within, bfloat16, rounding_bound
 
 X = np.float32([[3, -1.5, 0, 2], [0.25, 3, -4, 1], [7, 2, 2, -0.75]])
@@ -24,26 +25,23 @@ CALLS = {
     **dict.fromkeys(["cumulative_sum", "cumulative_prod", "diag", "atleast_2d"], (V,)),
     **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse"], (V,)),
     **dict.fromkeys(["nonzero", "flatnonzero", "argwhere", "tril", "triu", "unstack"], (X,)),
-    **dict.fromkeys(["ravel", "transpose", "matrix_transpose", "diagonal", "copy"], (X,)),
-    **dict.fromkeys(["zeros_like", "ones_like", "real", "imag", "fliplr", "flipud"], (X,)),
-    **dict.fromkeys(["shape", "ndim", "size", "iscomplexobj", "isrealobj", "norm"], (X,)),
+    **dict.fromkeys(["ravel", "transpose", "matrix_transpose", "diagonal"], (X,)),
+    **dict.fromkeys(["zeros_like", "ones_like", "real", "imag"], (X,)),
     "angle": (X,),
     **dict.fromkeys(["count_nonzero", "round", "around", "expand_dims", "roll"], (X, 1)),
     **dict.fromkeys(["repeat", "tile", "pad", "full_like"], (X, 2)),
     **dict.fromkeys(["concatenate", "stack", "vstack", "hstack"], ([X, -X],)),
     **dict.fromkeys(["dot", "inner", "outer", "isclose", "allclose", "isin"], (X, V)),
     **dict.fromkeys(["broadcast_arrays", "result_type", "meshgrid", "atleast_1d"], (X, V)),
-    **dict.fromkeys(["array_equal", "tensordot", "vdot"], (X, X)),
+    **dict.fromkeys(["array_equal", "tensordot"], (X, X)),
     **dict.fromkeys(["swapaxes", "moveaxis"], (X, 0, 1)),
     "astype": (X, np.int32),
     "broadcast_to": (V, (2, 4)),
     "can_cast": (X, np.float16),
     "clip": (X, -1, V),
-    "copyto": (X, V),
     "einsum": ("ij,j", X, V),
     "empty_like": (X[:0],),
     "linspace": (V, 9, 5),
-    "may_share_memory": (X, 1.0),
     "reshape": (X, (2, -1)),
     "searchsorted": (V, X),
     "split": (X, 3),
@@ -63,8 +61,11 @@ CREATIONS = {
     "ones": (2, np.float32),
     "zeros": (2, np.float32),
 }
-UFUNCS = [function for function in counterparts() if isinstance(function, np.ufunc)]
-FUNCTIONS = [function for function in counterparts() if isinstance(function, type(np.sum))]
+OURS = {f: counterpart(f) for f in vars(np).values() if isinstance(f, np.ufunc | type(np.sum))}
+FUNCTIONS = [f for f, ours in OURS.items() if ours and not isinstance(f, np.ufunc)]
+# functions/test_everyday.py has a call for each of the others.
+BASIC = [f for f, ours in OURS.items() if ours and f.__name__ not in {*vars(_numpy), "save"}]
+UFUNCS = [f for f in BASIC if isinstance(f, np.ufunc)]
 
 
 def by_name(function):
@@ -106,7 +107,7 @@ def check(function, *arguments):
     assert_alike(on_device, on_host)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS, ids=by_name)
+@pytest.mark.parametrize("function", [f for f in BASIC if f in FUNCTIONS], ids=by_name)
 def test_every_function_of_the_same_name_does_the_same(function):
     assert function.__name__ in CALLS, "add a call, or list the name as unrelated"
     check(function, *CALLS[function.__name__])
@@ -118,7 +119,7 @@ def test_options_of_the_same_name_have_the_same_default():
             theirs = inspect.signature(function).parameters
         except ValueError:
             continue
-        for name, ours in inspect.signature(counterparts()[function]).parameters.items():
+        for name, ours in inspect.signature(counterpart(function)).parameters.items():
             default = theirs[name].default if name in theirs else np._NoValue
             both = default is not np._NoValue and ours.empty not in (default, ours.default)
             if both and name not in ("stable", "optimize"):
@@ -189,23 +190,19 @@ def test_numpys_arguments_are_understood(call):
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        ("np.fft.fft(x)", "numpy.fft.fft"),
-        ("np.save(tmp_path / 'x.npy', x)", "numpy.save"),
-        ("np.max(x, initial=0)", "'initial' of numpy.max"),
-        ("np.sum(x, where=x > 0)", "'where' of numpy.sum"),
-        ("np.ravel(x, 'F')", "'order' of numpy.ravel"),
-        ("np.unique(x, axis=0)", "'axis' of numpy.unique"),
+        ("np.roots(x[0])", "numpy.roots"),
+        ("np.quantile(x, 0.5, weights=x)", "'weights' of numpy.quantile"),
         ("np.pad(x, 1, 'reflect', reflect_type='odd')", "'reflect_type' of numpy.pad"),
         ("np.zeros(2, order='F', like=x)", "numpy.zeros .*'order'"),
         ("np.spacing(x)", "ufunc spacing"),
         ("np.subtract.reduce(x)", "ufunc subtract.reduce"),
-        ("np.add.at(x, [0], 1)", "ufunc add.at"),
+        ("np.divide.at(x, [0], 1)", "ufunc divide.at"),
         ("np.add(x, 1, order='F')", "'order' of the ufunc add"),
     ],
 )
-def test_what_is_missing_is_named_and_never_runs_on_the_host(call, name, tmp_path):
+def test_what_is_missing_is_named_and_never_runs_on_the_host(call, name):
     with pytest.raises(TypeError, match=rf"{name}.*np\.asarray"):
-        eval(call, {"np": np, "x": cm.asarray(X), "tmp_path": tmp_path})
+        eval(call, {"np": np, "x": cm.asarray(X)})
 
 
 def test_an_out_that_does_not_fit_is_refused():

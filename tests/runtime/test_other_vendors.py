@@ -250,6 +250,9 @@ def use_arrays(rng):
     cm.cumsum(x, pick(rng, [0, 1]), x.dtype)
     cm.argsort(x)
     cm.topk(x, 3)
+    cm.histogram(x.astype(cm.float32), pick(rng, [10, 10_000, 100_000]), (0, 1))
+    totals = cm.empty(pick(rng, [10, 20_000]), pick(rng, [cm.int32, cm.float32]))
+    cm.jit(cm.add.at, checks=False)(totals, cm.empty(30_000, cm.int32), totals[0])
     cm.take(x, cm.searchsorted(x[0], x[1]), mode="clip")
     cm.grad(lambda table: table[[0, 0]].sum())(cm.empty(9, cm.float32))
     for length in [64, 8192]:

@@ -34,6 +34,11 @@ def written(x, key, value):
     return x
 
 
+def changed(function, x, *arguments):
+    function(x := x * 1, *arguments)
+    return x
+
+
 def updated_in_place(x, v):
     y = cm.exp(x)  # It is saved for its own gradient, and then overwritten.
     y *= y
@@ -103,6 +108,38 @@ cm.attention(cm.tile(x, (44, 1)), cm.tile(y, (46, 1)), cm.tile(y.T, (46, 1))[46:
 cm.stop_gradient(x) * 0 + x
 """.strip().splitlines()
 
+# These are formulas of the functions above, with no rules of their own, so CI leaves them out.
+COMPOSED = """
+cm.deg2rad(x), cm.rad2deg(x), cm.fabs(v), cm.fix(x * 3) * x, *cm.divmod(x, 0.37), *cm.modf(x * 3)
+cm.float_power(x, y), cm.heaviside(v, 1) * v, cm.logaddexp2(x, y), cm.ldexp(x, AT), cm.frexp(x)[0]
+cm.sinc(x), cm.sinc(v - v[0]), cm.i0(v), cm.real_if_close(x), cm.copy(x), cm.asarray_chkfinite(x)
+cm.ascontiguousarray(x.T), cm.asfortranarray(x), cm.diagflat(v), cm.atleast_3d(x), cm.append(x, v)
+cm.logspace(v[0], v[1], 3), cm.geomspace(x[0, 0], x[0, 1], 4), cm.column_stack([v, v])
+cm.dstack([x, y]), cm.block([[x], [v]]), *cm.array_split(v, 3), *cm.hsplit(x, 2), *cm.vsplit(x, 3)
+*cm.dsplit(b, 3), cm.fliplr(x), cm.flipud(x), cm.rot90(x), cm.rollaxis(b, 2), cm.resize(v, 9)
+cm.kron(x, v), cm.vdot(x, y), cm.cross(b, v[:3]), cm.delete(v, 1), cm.insert(x, 1, v, 0)
+cm.compress([1, 0, 1], x, 0), cm.extract(AT, x), cm.trim_zeros(v), cm.select([AT > 1], [x], y)
+cm.choose(AT % 2, [x, y]), cm.piecewise(x, [AT > 1], [cm.sin, cm.exp])
+cm.apply_along_axis(cm.cumsum, 0, x), cm.apply_over_axes(cm.prod, b, [0, 2])
+changed(cm.put, x, [1, 5], v), changed(cm.putmask, x, AT, v), changed(cm.place, x, AT, v)
+changed(cm.copyto, x, v), changed(cm.fill_diagonal, x, v), changed(cm.put_along_axis, x, AT, y, 1)
+changed(cm.add.at, v, AT, x), changed(cm.maximum.at, v, AT, x), changed(cm.multiply.at, v, AT, x)
+cm.add.reduceat(x, [0, 3, 1], 1), cm.partition(x, 1), cm.sort_complex(v).real, cm.union1d(x, v)
+cm.intersect1d(v, v), cm.setdiff1d(x, v), cm.setxor1d(x, v), cm.unique(x, axis=0)
+cm.quantile(x, y[0], 1), cm.percentile(x, 30), cm.nanquantile(x, 0.3), cm.nanpercentile(x, 9, 0)
+cm.nanmedian(x), cm.ptp(x), cm.average(x, 1, y), cm.cov(x, aweights=y[0]), cm.corrcoef(x)
+(f(cm.where(AT == 2, cm.nan, x)) for f in (cm.nanprod, cm.nancumsum, cm.nancumprod))
+(f(cm.where(AT == 2, cm.nan, x), 1) for f in (cm.nanvar, cm.nanstd))
+cm.sum(x, where=AT > 0, initial=v[0]), cm.max(x, 0, initial=0.5), cm.mean(x, where=AT > 0)
+cm.bincount(AT[1], v), *cm.histogram(x, 3, weights=y), cm.histogram_bin_edges(x)
+cm.histogram2d(AT[0], AT[2], 2, weights=v)[0], cm.histogramdd(AT.T, 2, weights=v)[0]
+cm.interp(x, cm.sort(v), y[0]), *cm.gradient(x), cm.gradient(y[0], cm.sort(v), edge_order=2)
+cm.trapezoid(x, y), cm.ediff1d(x), cm.unwrap(x * 9), cm.convolve(x[0], v), cm.correlate(x[0], v[:2])
+cm.polyval(v, x), cm.polyadd(v, x[0]), cm.polysub(v, x[0]), cm.polymul(v, x[0]), cm.polyder(v)
+cm.polyint(v), cm.poly(v), cm.vander(v)
+cm.polyfit(v, x.T, 1)
+""".strip().splitlines()
+
 # Their results are no floats, or depend on no float array.
 WITHOUT_GRADIENT = """
 all allclose any arange argmax argmin argsort argwhere array_equal asnumpy broadcast_shapes can_cast
@@ -110,6 +147,13 @@ count_nonzero devices empty empty_cache empty_like eye finfo flatnonzero from_dl
 iinfo isclose isdtype isin jit linspace load max_tier nonzero ones profile result_type save
 searchsorted set_device synchronize upload value_and_grad vjp zeros
 equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit
+argpartition array2string array_equiv array_repr array_str bartlett bitwise_count blackman
+common_type diag_indices diag_indices_from digitize frombuffer fromfile fromfunction fromiter
+fromstring gcd genfromtxt hamming hanning identity indices iscomplex iscomplexobj isfortran isneginf
+isposinf isreal isrealobj ix_ kaiser lcm lexsort loadtxt mask_indices may_share_memory
+min_scalar_type nanargmax nanargmin ndim packbits ravel_multi_index savetxt savez savez_compressed
+shape size tri tril_indices tril_indices_from triu_indices triu_indices_from unpackbits
+unravel_index
 """.split()  # noqa: SIM905
 
 ELEMENTWISE = [
@@ -137,6 +181,12 @@ def test_two_derivatives(call):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("call", COMPOSED)
+def test_two_derivatives_of_formulas(call):
+    check(call)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("call", ELEMENTWISE + CALLS)
 def test_two_derivatives_under_jit(call):
     if re.search(r"unique|\[x > 0.5\]|repeat", call):
@@ -145,10 +195,14 @@ def test_two_derivatives_under_jit(call):
 
 
 def test_no_function_is_forgotten():
-    covered = {*re.findall(r"cm\.(\w+)", " ".join(CALLS + ELEMENTWISE)), *WITHOUT_GRADIENT}
+    covered = {
+        *re.findall(r"cm\.(\w+)", " ".join(CALLS + COMPOSED + ELEMENTWISE)),
+        *WITHOUT_GRADIENT,
+    }
     covered = {getattr(cm, name) for name in covered}
     functions = {name: f for name in cm.__all__ if inspect.isroutine(f := getattr(cm, name))}
-    missing = [name for name, f in functions.items() if f not in covered]
+    ours = {name: f for name, f in functions.items() if f is not getattr(np, name, None)}
+    missing = [name for name, f in ours.items() if f not in covered]
     assert [
         name for name in missing if not re.match("bitwise|logical", functions[name].__name__)
     ] == []

@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ... import _core
-from ..._array._dtypes import device_of, promoted
+from ..._array._dtypes import device_of
 from ..._core import Array
 from ..._runtime._devices import DeviceLike
 from .._creation import Operand, Shape, as_arrays, asarray, zeros_like
 from .._elementwise import array_equal
 from .._grids import diag, eye, linspace
-from .._manipulation import concat, roll, tile, vstack
+from .._manipulation import concat, tile, vstack
 from .._views import (
     axes_of,
     broadcast_arrays,
@@ -299,11 +299,10 @@ def cross(
     axis: int | None = None,
 ) -> Array:
     """The cross products of vectors of three values, along these axes or all along `axis`."""
+    from ... import linalg
+
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = as_arrays(a, b)
-    a, b = moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)
-    if (a.shape[-1], b.shape[-1]) != (3, 3) or promoted((a, b), a.device) == np.bool:
-        raise ValueError(f"cross takes vectors of 3 numbers, not {a.shape[-1]} and {b.shape[-1]}")
-    product = roll(a * roll(b, -1, -1) - roll(a, -1, -1) * b, -1, -1)
+    product = linalg.cross(moveaxis(a, axisa, -1), moveaxis(b, axisb, -1))
     return row_major(moveaxis(product, -1, axisc))

@@ -45,7 +45,7 @@ def add_at(x: Array, key: object, values: Array) -> None:
 
 def _suits(x: Array, positions: Array) -> bool:
     fits = 0 < len(x) <= max(_MOST_BINS_PER_VALUE * positions.size, _FEW_BINS)
-    return fits and _core.recorder() is None and _core.can_tally(x)
+    return fits and x.dtype.kind != "c" and _core.recorder() is None and _core.can_tally(x)
 
 
 def _tally(x: Array, positions: Array, values: Array, stray: Array | None) -> Array:
