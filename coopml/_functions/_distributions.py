@@ -37,7 +37,7 @@ def parameter(x: Operand) -> Any:
     return x if isinstance(x, Array) else asnumpy(x).astype(np.float64, casting="same_kind")
 
 
-def refuse(bad: Any, message: str, kind: type[Exception] = ValueError) -> None:
+def refuse(bad: Any, message: str, kind: Any = ValueError) -> None:
     """Raises if any flag is set. For flags on the device, the next wait raises."""
     if isinstance(bad, Array):
         _check(kind, message).later(bad.astype(np.uint8), 0, 1)
@@ -102,7 +102,7 @@ class _Draws(NamedTuple):
     def gamma(self, shape: Array) -> Array:
         return _core.exp(self.log_gamma(shape))
 
-    def count(self, mean: Array, n: Array | None = None) -> Array:
+    def counts(self, mean: Array, n: Array | None = None) -> Array:
         """Poisson's, or else the binomial of `n` trials, at most half of which should succeed."""
         rest = broadcast_to(self.uniform(), self.shape)
         if n is None:
@@ -120,7 +120,7 @@ class _Draws(NamedTuple):
         return _core.where(mean < _SMALL_MEAN, small, large)
 
     def binomial(self, n: Array, p: Array) -> Array:
-        rarer = self.count(n * _core.minimum(p, 1 - p), n)
+        rarer = self.counts(n * _core.minimum(p, 1 - p), n)
         return _core.where(p > 0.5, n - rarer, rarer)
 
 
@@ -303,7 +303,7 @@ class Distributions(ABC):
 
     def poisson(self, lam: Operand = 1.0, size: Size = None) -> Array:
         """Poisson's distribution with mean `lam`."""
-        return self._whole(self._sample(_Draws.count, size, _up_to("lam", lam, self._most())))
+        return self._whole(self._sample(_Draws.counts, size, _up_to("lam", lam, self._most())))
 
     def binomial(self, n: Operand, p: Operand, size: Size = None) -> Array:
         """The number of successes in `n` trials."""

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import coopml as cm
-from coopml._interop._numpy_functions import counterparts
+from coopml._functions import _numpy
+from coopml._interop._numpy_functions import counterpart
 from reference import assert_same
 
 DTYPES = [np.dtype(code) for code in "?bBhIqQefd"]
@@ -77,9 +78,10 @@ class TestEveryDtype:
             assert_as_numpy(f"{forms[0]}({x}, a)" for x in OTHERS.split())
         assert_as_numpy((f"a {sign} {x}" for sign in ("<", "==") for x in OTHERS.split()), True)
 
-    def test_ufuncs(self):
-        for ufunc in counterparts():
-            if isinstance(ufunc, np.ufunc) and ufunc.nout == 1:
+    @pytest.mark.parametrize("composed", [False, pytest.param(True, marks=pytest.mark.slow)])
+    def test_ufuncs(self, composed):
+        for ufunc in {f for f in vars(np).values() if isinstance(f, np.ufunc) and counterpart(f)}:
+            if ufunc.nout == 1 and hasattr(_numpy, ufunc.__name__) == composed:
                 name, first = f"np.{ufunc.__name__}", "a[0], " * ufunc.nin
                 assert_as_numpy([f"{name}({', '.join('ab'[: ufunc.nin])})", f"{name}({first}b)"])
 

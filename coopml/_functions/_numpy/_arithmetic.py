@@ -99,7 +99,7 @@ def ldexp(x1: Operand, x2: Operand, /) -> Array:
     x, exponent = as_arrays(x1, x2)
     if not is_exact(exponent.dtype):
         raise TypeError(f"ldexp: the exponents must be integers, not {exponent.dtype}")
-    return _ldexp(*floats(x), exponent)
+    return _ldexp(floats(x)[0], exponent)
 
 
 @jit
@@ -230,7 +230,7 @@ def bitwise_count(x: Operand, /) -> Array:
 
 @jit
 def _bitwise_count(x: Array) -> Array:
-    bits, ones = abs(x).astype(f"u{x.itemsize}"), 256**x.itemsize - 1
+    bits, ones = abs(x).astype(f"u{x.itemsize}"), (1 << 8 * x.itemsize) - 1
     # Counts for pairs of bits, for nibbles and for bytes. The product adds up those of the bytes.
     bits = bits - (bits >> 1 & ones // 3)
     bits = (bits & ones // 5) + (bits >> 2 & ones // 5)

@@ -15,7 +15,6 @@ from ..._array._dtypes import device_of
 from ..._core import Array
 from ..._runtime._devices import DeviceLike
 from .._creation import Operand, Shape, as_arrays, asarray, zeros_like
-from .._elementwise import array_equal
 from .._grids import diag, eye, linspace
 from .._manipulation import concat, tile, vstack
 from .._views import (
@@ -112,7 +111,7 @@ def array_equiv(a1: Operand, a2: Operand) -> bool:
     """`array_equal`, after broadcasting. This waits for the device."""
     a1, a2 = as_arrays(a1, a2)
     pairs = zip(a1.shape[::-1], a2.shape[::-1], strict=False)
-    return all(m == n or 1 in (m, n) for m, n in pairs) and array_equal(*broadcast_arrays(a1, a2))
+    return all(m == n or 1 in (m, n) for m, n in pairs) and bool((a1 == a2).all())
 
 
 def identity(n: int, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._array._dtypes import DType, default_float, device_of, promoted
+from ..._array._dtypes import DType, default_float, device_of, is_number, promoted
 from ..._core import Array
 from .._creation import Operand, as_operands, asarray
 
@@ -16,10 +16,11 @@ def alike(*operands: Operand) -> list[Array]:
 
 def floats(*operands: Operand) -> list[Array]:
     """`alike`, but integers become the narrowest float that holds them, as for `sin`."""
-    found = alike(*operands)
-    if is_exact(found[0].dtype):
-        return [x.astype(promoted((x, np.float16), x.device)) for x in found]
-    return found
+    found, device = as_operands(*operands), device_of(*operands)
+    if is_exact(dtype := promoted(found, device)):
+        typed = [x for x in found if not is_number(x)] or [dtype]
+        dtype = promoted((*typed, np.float16), device)
+    return [asarray(x, dtype, device=device) for x in found]
 
 
 def inexact(x: Operand) -> Array:

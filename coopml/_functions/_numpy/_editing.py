@@ -114,7 +114,8 @@ def compress(condition: Operand, a: Operand, axis: int | None = None) -> Array:
 
 def extract(condition: Operand, arr: Operand) -> Array:
     """`compress` of the flattened arrays."""
-    return compress(*map(ravel, as_arrays(condition, arr)))
+    condition, arr = as_arrays(condition, arr)
+    return compress(ravel(condition), arr)
 
 
 def delete(arr: Operand, obj: Operand | slice, axis: int | None = None) -> Array:
