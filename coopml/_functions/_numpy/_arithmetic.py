@@ -30,11 +30,13 @@ BitOrder = Literal["big", "little"]
 
 def deg2rad(x: Operand, /) -> Array:
     """Degrees as radians."""
+    _core.refuse_complex("deg2rad", x)
     return floats(x)[0] * (math.pi / 180)
 
 
 def rad2deg(x: Operand, /) -> Array:
     """Radians as degrees."""
+    _core.refuse_complex("rad2deg", x)
     return floats(x)[0] * (180 / math.pi)
 
 
@@ -43,6 +45,7 @@ radians, degrees = deg2rad, rad2deg
 
 def fabs(x: Operand, /) -> Array:
     """`abs`, as a float."""
+    _core.refuse_complex("fabs", x)
     return abs(floats(x)[0])
 
 
@@ -75,6 +78,7 @@ def float_power(x1: Operand, x2: Operand, /) -> Array:
 
 def heaviside(x1: Operand, x2: Operand, /) -> Array:
     """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
+    _core.refuse_complex("heaviside", x1, x2)
     return _heaviside(*floats(x1, x2))
 
 
@@ -85,6 +89,7 @@ def _heaviside(x: Array, at_zero: Array) -> Array:
 
 def logaddexp2(x1: Operand, x2: Operand, /) -> Array:
     """`log2(2**x1 + 2**x2)`, without overflow."""
+    _core.refuse_complex("logaddexp2", x1, x2)
     return _logaddexp2(*floats(x1, x2))
 
 
@@ -96,6 +101,7 @@ def _logaddexp2(a: Array, b: Array) -> Array:
 
 def ldexp(x1: Operand, x2: Operand, /) -> Array:
     """`x1 * 2**x2`, for integers `x2`."""
+    _core.refuse_complex("ldexp", x1, x2)
     x, exponent = as_arrays(x1, x2)
     if not is_exact(exponent.dtype):
         raise TypeError(f"ldexp: the exponents must be integers, not {exponent.dtype}")
@@ -115,6 +121,7 @@ def _ldexp(x: Array, exponent: Array) -> Array:
 
 def frexp(x: Operand, /) -> tuple[Array, Array]:
     """A mantissa from 0.5 up to 1 in size, and the int32 power of 2 that scales it to `x`."""
+    _core.refuse_complex("frexp", x)
     (x,) = floats(x)
     exponent = _exponent(constant(x))
     return _ldexp(x, -exponent), exponent
@@ -184,11 +191,13 @@ def lcm(x1: Operand, x2: Operand, /) -> Array:
 
 def isposinf(x: Operand) -> Array:
     """Whether each value is positive infinity."""
+    _core.refuse_complex("isposinf", x)
     return as_array(x) == math.inf
 
 
 def isneginf(x: Operand) -> Array:
     """Whether each value is negative infinity."""
+    _core.refuse_complex("isneginf", x)
     return as_array(x) == -math.inf
 
 
