@@ -146,11 +146,11 @@ static cm_status fill_chirp(const cm_view *chirp, int64_t length) {
     return cm_launch_run(&launch, CM_CEIL_DIV(size, threads), 1000.0 * (double)size);
 }
 
-// Only 2^k and 3 * 2^k, so that there are few kernels.
+// Only 5, 6 or 8 times a power of two, so that there are few kernels.
 static int64_t convolution_length(int64_t least) {
-    int64_t length = 4;
-    while (length < least) length *= 2;
-    return length / 4 * 3 >= least ? length / 4 * 3 : length;
+    int64_t power = 1;
+    while (8 * power < least) power *= 2;
+    return power * (5 * power >= least ? 5 : 6 * power >= least ? 6 : 8);
 }
 
 // With the chirp c, the transform of x is c * (the convolution of x * c with the conjugate of c).
