@@ -42,3 +42,57 @@ def test_scikit_learn_downloads_without_dispatch():
     preprocessing = pytest.importorskip("sklearn.preprocessing")
     host, scale = normal((20, 8)), preprocessing.MinMaxScaler().fit_transform
     np.testing.assert_array_equal(scale(cm.asarray(host)), scale(host))
+
+
+# What SciPy 1.17 says that CuPy passes in `stats`, and `special`'s functions that are array code.
+STATISTICS = """
+    alexandergovern(x, y); bartlett(x, y); boxcox_llf(0.5, x); chisquare(x); circmean(x); circstd(x)
+    bootstrap((x,), mean, n_resamples=9).standard_error.shape; circvar(x); combine_pvalues(x / 9)
+    describe(m); differential_entropy(x); directional_stats(m).mean_direction; entropy(x, y)
+    epps_singleton_2samp(x, y); f_oneway(x, y); false_discovery_control(x / 9); gmean(m); gstd(x)
+    gzscore(x); hmean(x); iqr(m, axis=0); jarque_bera(x); kstat(x, 3); kstatvar(x); kurtosis(m)
+    kurtosistest(x); levene(x, y); lmoment(x); median_abs_deviation(m); moment(m, 3); normaltest(x)
+    monte_carlo_test(x, draw, mean, n_resamples=9).statistic; pearsonr(x, y); pmean(x, 2); sem(m)
+    permutation_test((x[:3], y[:3]), lambda a, b, axis: mean(a - b, axis)).pvalue; skew(m)
+    power(lambda a, axis: mean(a, axis), draw, 5, n_resamples=9).power.shape; power_divergence(x)
+    quantile(m, 0.3); sigmaclip(x, 2, 2); skewtest(x); tmax(x, 2); tmean(x, (1, 2)); tmin(x, 1)
+    trim_mean(m, 0.1); tsem(x); tstd(x); ttest_1samp(x, 1.0); ttest_ind(x, y); ttest_rel(x, y)
+    ttest_ind_from_stats(x, y, 9, y, x, 9); tvar(x); variation(m); yeojohnson_llf(0.5, x); zmap(x, y)
+    zscore(m); special.logsumexp(m, 1, m - 1, return_sign=True); special.softmax(m, 0)
+    special.log_softmax(m); special.xlogy(x, y); special.rel_entr(x, y)
+"""  # noqa: E501
+
+
+def failures_of_statistics():
+    from scipy import special, stats
+
+    def run(call, xp):
+        x, y, m = (xp.asarray(np.exp(wide(normal(n, seed=n[0])) / 2)) for n in [(30,), (30, 1), (9, 4)])
+        names = {"x": x, "y": y[::-1, 0] + 0.1, "m": m, "special": special}
+        names["mean"] = lambda a, axis: xp.mean(a, axis=axis)
+        names["draw"] = lambda size: xp.ones(size) / 2
+        return eval(call, vars(stats) | names)
+
+    def compare(ours, theirs):
+        if isinstance(theirs, tuple) or hasattr(theirs, "pvalue"):
+            parts = (r if isinstance(r, tuple) else (r.statistic, r.pvalue) for r in (ours, theirs))
+            for pair in zip(*parts, strict=True):
+                compare(*pair)
+        else:
+            assert isinstance(ours, cm.Array) or isinstance(theirs, int | np.integer), type(ours)
+            np.testing.assert_allclose(np.asarray(ours), theirs, 1e-8, 1e-12)
+
+    failures = {}
+    for call in map(str.strip, STATISTICS.strip().replace("\n", ";").split(";")):
+        try:
+            compare(run(call, cm), run(call, np))
+        except Exception as error:
+            failures[call] = repr(error)
+    return failures
+
+
+@pytest.mark.slow
+@pytest.mark.needs("float64", "int64")
+def test_scipys_statistics():
+    pytest.importorskip("scipy", "1.17")
+    assert run_isolated(failures_of_statistics, SCIPY_ARRAY_API=1) == {}
