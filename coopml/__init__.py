@@ -329,6 +329,7 @@ _core.set_hooks(
     _device_checks.raise_failure,
     _tracing.constant,
     _complex_functions.run_primitive,
+    _ufuncs.with_options,
 )
 
 if _typing.TYPE_CHECKING:

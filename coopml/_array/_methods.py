@@ -1,7 +1,7 @@
 """The methods of Array that are written in Python. Importing this attaches them."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from .. import _core
 from .._core import Array
 from .._functions import _complex, _elementwise, _sorting, _views
-from .._functions._creation import Operand, asarray
+from .._functions._creation import Operand, asarray, in_order
 from .._interop import _dlpack, _numpy_functions, _ufuncs
 from .._runtime._devices import DeviceLike
 from . import _format
@@ -60,6 +60,32 @@ def conj(self: Array, /) -> Array:
 def flatten(self: Array, /, order: Literal["C", "F"] = "C") -> Array:
     """A copy along one axis."""
     return _views.reshape(self, -1, order, copy=True)
+
+
+def _reshape_in_order(x: Array, shape: tuple[Any, ...], options: dict[str, Any], /) -> Array:
+    return _views.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
+
+
+class _Flat:
+    """Indexes an array as if it were flattened."""
+
+    def __init__(self, x: Array) -> None:
+        self._x = x
+
+    def __len__(self) -> int:
+        return self._x.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._x.reshape(-1))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self._x.reshape(-1).__array__(dtype, copy)
+
+    def __getitem__(self, key: Any) -> Array:
+        return self._x.reshape(-1)[key].copy()
+
+    def __setitem__(self, key: Any, values: Operand) -> None:
+        self._x.put(_core.iota(len(self), None, self._x.device)[key], values)
 
 
 def sort(
@@ -152,6 +178,9 @@ _ATTRIBUTES: dict[str, object] = {
     **{name: _numpy_method(name) for name in _NUMPY_METHODS},
     **{f.__name__: f for f in (clip, conj, flatten, sort, fill, view, tobytes, to_device)},
     "conjugate": conj,
+    "flat": property(_Flat, lambda x, values: _Flat(x).__setitem__(..., values)),
+    "_copy_in_order": lambda x, order: in_order(x.copy(), order),
+    "_reshape_in_order": _reshape_in_order,
     "to_numpy": to_numpy,
     "real": property(_complex.real, _set_real),
     "imag": property(_complex.imag, _set_imag),

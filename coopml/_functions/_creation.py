@@ -1,7 +1,9 @@
 """Making arrays from host data, or filled with one value."""
 
+import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from itertools import accumulate
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,6 +15,8 @@ from .._runtime._devices import DeviceLike, get_device, optional_device
 
 Operand: TypeAlias = Array | ArrayLike
 Shape: TypeAlias = int | Sequence[int]
+# "C" is row-major and "F" column-major. The others leave the choice open.
+Layout: TypeAlias = Literal["C", "F", "A", "K"] | None
 
 
 def asarray(
@@ -22,6 +26,7 @@ def asarray(
     *,
     device: DeviceLike | None = None,
     copy: bool | None = None,
+    order: Layout = None,
 ) -> Array:
     """Put a NumPy array, a buffer, a DLPack object, a list or a number on a device.
 
@@ -29,7 +34,24 @@ def asarray(
     A scalar, such as `x[0]`, is copied into a 0-d array. With `copy=False`, anything that needs a
     copy raises ValueError.
     """
-    return _core.asarray(obj, dtype, optional_device(device), copy)
+    x = _core.asarray(obj, dtype, optional_device(device), copy)
+    return x if order is None else in_order(x, order)
+
+
+def in_order(x: Array, order: Layout) -> Array:
+    """`x`, or a copy if it is not row-major for "C", or column-major for "F"."""
+    if order not in ("C", "F", "A", "K", None):
+        raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    if order == "F":
+        return x if is_row_major(x.T) else x.T.copy().T
+    return x if order != "C" or is_row_major(x) else x.copy()
+
+
+def is_row_major(x: Array) -> bool:
+    """Whether the elements of `x` follow one another in memory, without gaps."""
+    steps = accumulate(x.shape[::-1], operator.mul, initial=x.itemsize)
+    axes = zip(x.shape[::-1], x.strides[::-1], steps, strict=False)
+    return not x.size or all(n == 1 or stride == step for n, stride, step in axes)
 
 
 def upload(values: ArrayLike, /, *, device: DeviceLike | None = None) -> Array:
@@ -49,10 +71,11 @@ def array(
     *,
     device: DeviceLike | None = None,
     copy: bool | None = True,
+    order: Layout = None,
     ndmin: int = 0,
 ) -> Array:
     """`asarray`, but a copy by default, with axes put in front until it has `ndmin`."""
-    x = asarray(obj, dtype, device=device, copy=copy)
+    x = asarray(obj, dtype, device=device, copy=copy, order=order)
     return x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
 
 
@@ -66,16 +89,22 @@ def astype(
 
 
 def empty(
-    shape: Shape, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+    shape: Shape,
+    dtype: DTypeLike | None = None,
+    order: Layout = "C",
+    *,
+    device: DeviceLike | None = None,
 ) -> Array:
     """An array of undefined values. The default dtype is float64 where the device has it."""
-    return _core.empty(shape, dtype, optional_device(device))
+    x = _core.empty(shape, dtype, optional_device(device))
+    return x if order == "C" else in_order(x, order)
 
 
 def full(
     shape: Shape,
     fill_value: Operand,
     dtype: DTypeLike | None = None,
+    order: Layout = "C",
     *,
     device: DeviceLike | None = None,
 ) -> Array:
@@ -94,21 +123,29 @@ def full(
             dtype = promoted([fill_value], device)
     result = _core.empty(shape, dtype, device)
     result[...] = fill_value
-    return result
+    return result if order == "C" else in_order(result, order)
 
 
 def zeros(
-    shape: Shape, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+    shape: Shape,
+    dtype: DTypeLike | None = None,
+    order: Layout = "C",
+    *,
+    device: DeviceLike | None = None,
 ) -> Array:
     """An array of zeros. The default dtype is float64 where the device has it."""
-    return full(shape, 0.0, dtype, device=device)
+    return full(shape, 0.0, dtype, order, device=device)
 
 
 def ones(
-    shape: Shape, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+    shape: Shape,
+    dtype: DTypeLike | None = None,
+    order: Layout = "C",
+    *,
+    device: DeviceLike | None = None,
 ) -> Array:
     """An array of ones. The default dtype is float64 where the device has it."""
-    return full(shape, 1.0, dtype, device=device)
+    return full(shape, 1.0, dtype, order, device=device)
 
 
 def empty_like(
@@ -165,6 +202,16 @@ def ones_like(
 ) -> Array:
     """An array of ones, with the shape, dtype and device of `x` by default."""
     return full_like(x, 1, dtype, shape=shape, device=device)
+
+
+def into(out: Array | None, result: Array) -> Array:
+    """`result`, or else `out` after `result` is cast into it."""
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}, not {result.shape}")
+    out[...] = result
+    return out
 
 
 def as_array(x: object) -> Array:

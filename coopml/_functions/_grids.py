@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,7 +21,7 @@ from .._core import Array, Device
 from .._runtime._devices import DeviceLike, get_device, optional_device
 from .._transforms._jit import jit
 from ._creation import Operand, as_arrays, as_operands, asarray, zeros
-from ._views import broadcast_arrays, diagonal
+from ._views import broadcast_arrays, diagonal, moveaxis
 
 
 def arange(
@@ -66,6 +66,29 @@ def _ramp(
     return (_core.iota(length, working, device) * step + first).astype(dtype, copy=False)
 
 
+@overload
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: int = ...,
+    endpoint: bool = ...,
+    *,
+    dtype: DTypeLike | None = ...,
+    device: DeviceLike | None = ...,
+    axis: int = ...,
+    retstep: Literal[True],
+) -> tuple[Array, Array]: ...
+@overload
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: int = ...,
+    endpoint: bool = ...,
+    *,
+    dtype: DTypeLike | None = ...,
+    device: DeviceLike | None = ...,
+    axis: int = ...,
+) -> Array: ...
 def linspace(
     start: Operand,
     stop: Operand,
@@ -74,8 +97,13 @@ def linspace(
     *,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
-) -> Array:
-    """`num` evenly spaced values from `start` to `stop`, which may be arrays."""
+    axis: int = 0,
+    retstep: bool = False,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, which may be arrays, along `axis`.
+
+    With `retstep`, their spacing follows them in a tuple.
+    """
     num = operator.index(num)
     if num < 0:
         raise ValueError(f"linspace: the number of values, {num}, must not be negative")
@@ -88,7 +116,12 @@ def linspace(
         a, b = (_core.as_pairs(asarray(x, wide, device=device)) for x in ends)
         return _core.as_complex(linspace(a, b, num, endpoint)).astype(result, copy=False)
     first, last = (x if isinstance(x, Array) else float(x) for x in ends)  # type: ignore[arg-type]
-    return _interpolate(first, last, num, max(num - bool(endpoint), 1), result, device)
+    values = _interpolate(first, last, num, max(num - bool(endpoint), 1), result, device)
+    values = moveaxis(values, 0, axis) if axis else values
+    if not retstep:
+        return values
+    divisions = num - bool(endpoint)
+    return values, asarray(last - first, device=device) / (divisions if divisions > 0 else math.nan)
 
 
 @jit

@@ -13,7 +13,7 @@ from .. import _core
 from .._array._dtypes import default_integer, dtype_of, float_dtype, working_dtype
 from .._core import Array
 from .._transforms._jit import jit
-from ._creation import Operand, as_arrays, asarray
+from ._creation import Operand, as_arrays, asarray, into
 from ._views import Axes, axes_of, broadcast_to, diagonal, one_axis
 
 
@@ -26,9 +26,10 @@ def sum(
     keepdims: bool = False,
     initial: Operand | None = None,
     where: Operand = True,
+    out: Array | None = None,
 ) -> Array:
     """The sum along `axis`. Integers are summed in 64 bits, and float16 in float32."""
-    return _reduce("sum", x, axis, keepdims, dtype, initial, where)
+    return into(out, _reduce("sum", x, axis, keepdims, dtype, initial, where))
 
 
 def prod(
@@ -40,9 +41,10 @@ def prod(
     keepdims: bool = False,
     initial: Operand | None = None,
     where: Operand = True,
+    out: Array | None = None,
 ) -> Array:
     """The product along `axis`. Integers are multiplied in 64 bits, and float16 in float32."""
-    return _reduce("prod", x, axis, keepdims, dtype, initial, where)
+    return into(out, _reduce("prod", x, axis, keepdims, dtype, initial, where))
 
 
 def mean(
@@ -53,9 +55,10 @@ def mean(
     *,
     keepdims: bool = False,
     where: Operand = True,
+    out: Array | None = None,
 ) -> Array:
     """The mean along `axis`. float16 is summed and divided in float32."""
-    return _reduce("mean", x, axis, keepdims, dtype, None, where)
+    return into(out, _reduce("mean", x, axis, keepdims, dtype, None, where))
 
 
 def max(
@@ -66,9 +69,10 @@ def max(
     keepdims: bool = False,
     initial: Operand | None = None,
     where: Operand = True,
+    out: Array | None = None,
 ) -> Array:
     """The largest value along `axis`, or NaN where there is one."""
-    return _reduce("max", x, axis, keepdims, None, initial, where)
+    return into(out, _reduce("max", x, axis, keepdims, None, initial, where))
 
 
 def min(
@@ -79,9 +83,10 @@ def min(
     keepdims: bool = False,
     initial: Operand | None = None,
     where: Operand = True,
+    out: Array | None = None,
 ) -> Array:
     """The smallest value along `axis`, or NaN where there is one."""
-    return _reduce("min", x, axis, keepdims, None, initial, where)
+    return into(out, _reduce("min", x, axis, keepdims, None, initial, where))
 
 
 def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
@@ -95,17 +100,29 @@ def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) ->
 
 
 def any(
-    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand = True
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    where: Operand = True,
+    out: Array | None = None,
 ) -> Array:
     """Whether any value along `axis` is not zero."""
-    return _reduce("any", x, axis, keepdims, None, None, where)
+    return into(out, _reduce("any", x, axis, keepdims, None, None, where))
 
 
 def all(
-    x: Operand, /, axis: Axes = None, *, keepdims: bool = False, where: Operand = True
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    where: Operand = True,
+    out: Array | None = None,
 ) -> Array:
     """Whether no value along `axis` is zero."""
-    return _reduce("all", x, axis, keepdims, None, None, where)
+    return into(out, _reduce("all", x, axis, keepdims, None, None, where))
 
 
 def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -150,9 +167,11 @@ def cumulative_prod(
     return _core.scan("prod", *_required_axis(x, axis), dtype, include_initial)
 
 
-def cumsum(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
+def cumsum(
+    x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
+) -> Array:
     """The running sum along `axis`: by default, of the flattened array."""
-    return _core.scan("sum", *one_axis(x, axis), dtype, False)
+    return into(out, _core.scan("sum", *one_axis(x, axis), dtype, False))
 
 
 def cumprod(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:

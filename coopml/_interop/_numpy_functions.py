@@ -56,6 +56,8 @@ def counterpart(function: Function) -> Function | None:
     name, module = function.__name__, getattr(function, "__module__", None)
     if module in ("numpy.fft", "numpy.linalg"):
         ours = getattr(getattr(namespace, module.removeprefix("numpy.")), name, None)
+    elif module == "numpy.lib.stride_tricks":
+        ours = getattr(namespace.lib.stride_tricks, name, None)
     else:
         is_named = name not in _UNRELATED and getattr(np, name, None) is function
         ours = getattr(namespace, name, None) if is_named else None

@@ -138,11 +138,26 @@ def _reduceat(
     return delivered(result, out, "unsafe", True)
 
 
+def with_options(
+    name: str, arity: int, values: tuple[Any, ...], names: tuple[str, ...] | None
+) -> Any:
+    """Runs a function of the core that was given more of a ufunc's arguments than `out=`."""
+    count = len(values) - len(names or ())
+    outs = {"out": values[arity]} if count > arity else {}
+    options = dict(zip(names or (), values[count:], strict=True))
+    if unknown := options.keys() - {*_DEFAULTS, "out"} or options.keys() & outs.keys():
+        raise TypeError(f"{name}() has no further keyword argument {min(unknown)!r}")
+    options = {k: v for k, v in options.items() if k not in _DEFAULTS or not same(v, _DEFAULTS[k])}
+    if not isinstance((options := options | outs).get("out"), Array | None):
+        raise TypeError(f"out must be a coopml Array, not {type(options['out']).__name__}")
+    return like_ufunc(name, getattr(_core, name), values[:arity], **options)
+
+
 def with_methods(plain: F, ufunc: np.ufunc) -> F:
     """A binary function of the core that also has a ufunc's methods, as in `add.at`."""
 
-    def function(x1: Any, x2: Any, /, *, out: Any = None) -> Any:
-        return plain(x1, x2) if out is None else plain(x1, x2, out=out)
+    def function(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+        return plain(x1, x2, out=out, **options) if options else plain(x1, x2, out=out)
 
     def method(name: str, x: Any, /, *args: Any, **options: Any) -> Any:
         if name != "at" and not isinstance(x, Array):

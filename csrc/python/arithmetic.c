@@ -195,8 +195,20 @@ const PyType_Slot cm_operator_slots[] = {
 };
 // clang-format on
 
+// Python has NumPy's further options, such as `where`. The keywords name the last arguments.
+static PyObject *call_with_options(cm_op op, PyObject *const *args, Py_ssize_t count,
+                                   PyObject *keywords) {
+    PyObject *values = PyTuple_New(count + (keywords ? PyTuple_Size(keywords) : 0));
+    if (!values) return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(values); i++)
+        PyTuple_SetItem(values, i, Py_NewRef(args[i]));
+    return PyObject_CallFunction(cm_python.with_options, "siNO", cm_ops[op].name, cm_ops[op].arity,
+                                 values, keywords ? keywords : Py_None);
+}
+
 static PyObject *call(cm_op op, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
     const cm_op_info *info = &cm_ops[op];
+    if (count == info->arity + 1) return call_with_options(op, args, count, keywords);
     if (count != info->arity)
         return PyErr_Format(PyExc_TypeError, "%s() takes %d positional argument(s), not %zd",
                             info->name, info->arity, count);
@@ -204,8 +216,7 @@ static PyObject *call(cm_op op, PyObject *const *args, Py_ssize_t count, PyObjec
     for (Py_ssize_t i = 0; keywords && i < PyTuple_Size(keywords); i++) {
         PyObject *name = PyTuple_GetItem(keywords, i);
         if (PyUnicode_CompareWithASCIIString(name, "out") != 0)
-            return PyErr_Format(PyExc_TypeError, "%s() has no keyword argument %R", info->name,
-                                name);
+            return call_with_options(op, args, count, keywords);
         out = args[count + i];
     }
     if (out != Py_None && !cm_is_array(out))

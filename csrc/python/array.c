@@ -174,6 +174,14 @@ static PyObject *array_copy(PyObject *self, PyObject *unused) {
     return copy_as(self, cm_view_of(self)->dtype);
 }
 
+static PyObject *array_ordered_copy(PyObject *self, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"order", NULL};
+    PyObject *order = NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O:copy", names, &order)) return NULL;
+    return order ? PyObject_CallMethod(self, "_copy_in_order", "(O)", order)
+                 : array_copy(self, NULL);
+}
+
 static PyObject *array_astype(PyObject *self, PyObject *args, PyObject *keywords) {
     static char *names[] = {"dtype", "copy", NULL};
     cm_optional_dtype dtype;
@@ -238,11 +246,14 @@ static PyMethodDef methods[] = {
     {"item", array_item, METH_NOARGS,
      "item($self, /)\n--\n\nThe only element, as a Python number."},
     {"tolist", array_tolist, METH_NOARGS, "tolist($self, /)\n--\n\nThe values as nested lists."},
-    {"copy", array_copy, METH_NOARGS, "copy($self, /)\n--\n\nA row-major copy on the same device."},
+    {"copy", CM_FUNCTION(array_ordered_copy), METH_VARARGS | METH_KEYWORDS,
+     "copy($self, /, order='C')\n--\n\nA copy on the same device: row-major, unless `order` is "
+     "\"F\"."},
     {"astype", CM_FUNCTION(array_astype), METH_VARARGS | METH_KEYWORDS,
      "astype($self, /, dtype, *, copy=True)\n--\n\nThe values converted to another dtype."},
     {"reshape", CM_FUNCTION(cm_array_reshape), METH_VARARGS | METH_KEYWORDS,
-     "reshape($self, /, *shape, copy=None)\n--\n\nThe values in another shape: a view where the "
+     "reshape($self, /, *shape, order='C', copy=None)\n--\n\nThe values in another shape: a view "
+     "where the "
      "strides allow one."},
     {"transpose", cm_array_transpose, METH_VARARGS,
      "transpose($self, /, *axes)\n--\n\nA view with the axes in this order, or else reversed."},

@@ -27,7 +27,7 @@
 // The functions that the package registers for what is better written in Python.
 typedef struct {
     PyObject *default_device, *format_array, *report, *get_items, *set_items, *readable,
-        *raise_failure, *constant, *complex_primitive;
+        *raise_failure, *constant, *complex_primitive, *with_options;
 } cm_hooks;
 extern cm_hooks cm_python;
 

@@ -26,9 +26,10 @@ void cm_free_object(PyObject *object) {
 static PyObject *set_hooks(PyObject *module, PyObject *args) {
     (void)module;
     cm_hooks hooks;
-    if (!PyArg_ParseTuple(args, "OOOOOOOOO", &hooks.default_device, &hooks.format_array,
+    if (!PyArg_ParseTuple(args, "OOOOOOOOOO", &hooks.default_device, &hooks.format_array,
                           &hooks.report, &hooks.get_items, &hooks.set_items, &hooks.readable,
-                          &hooks.raise_failure, &hooks.constant, &hooks.complex_primitive))
+                          &hooks.raise_failure, &hooks.constant, &hooks.complex_primitive,
+                          &hooks.with_options))
         return NULL;
     // The tuple is kept for good, and with it the hooks.
     Py_INCREF(args);

@@ -123,6 +123,10 @@ int cm_array_assign(PyObject *self, PyObject *key, PyObject *value) {
         PyErr_SetString(PyExc_ValueError, "cannot delete array elements");
         return -1;
     }
+    // SciPy corrects its results through masks, whatever their shape.
+    if (cm_is_scalar(self) && cm_is_array(key) && cm_view_of(key)->dtype == CM_BOOL)
+        return status_of(PyObject_CallFunction(cm_python.set_items, "NOO",
+                                               cm_array_sharing(cm_view_of(self)), key, value));
     if (!cm_refuse_scalar(self)) return -1;
     if (!is_basic(key))
         return status_of(PyObject_CallFunctionObjArgs(cm_python.set_items, self, key, value, NULL));
@@ -170,6 +174,8 @@ static bool resolve_shape(const cm_shape *old, cm_shape *shape) {
 
 PyObject *cm_array_reshape(PyObject *self, PyObject *args, PyObject *keywords) {
     static char *names[] = {"copy", NULL};
+    if (keywords && PyDict_GetItemString(keywords, "order"))
+        return PyObject_CallMethod(self, "_reshape_in_order", "OO", args, keywords);
     PyObject *copy = Py_None, *no_args = PyTuple_New(0);
     bool parsed =
         no_args && PyArg_ParseTupleAndKeywords(no_args, keywords, "|O:reshape", names, &copy);

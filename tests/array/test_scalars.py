@@ -118,11 +118,18 @@ def test_jit_tells_a_scalar_from_a_0d_array():
         assert (increment(array).item(), array.item()) == (expected, expected)
 
 
+def test_a_mask_writes_to_a_scalar_but_not_to_its_source():
+    x = cm.ones(2, cm.float32)
+    t = x[0]
+    t[t > 0] = 5
+    assert (t.item(), x.tolist()) == (5, [1, 1])
+
+
 @pytest.mark.parametrize(
     "write",
     [
         lambda t: t.__setitem__(..., 0),
-        lambda t: t.__setitem__(t > 0, 0),
+        lambda t: t.__setitem__(True, 0),
         lambda t: t.fill(0),
         lambda t: cm.add(t, t, out=t),
         lambda t: cm.clip(t, 2, 3, out=t),
@@ -132,7 +139,7 @@ def test_jit_tells_a_scalar_from_a_0d_array():
         lambda t: cm.Kernel("y[0] = 0.0;")(1, y=t),
     ],
 )
-def test_nothing_writes_to_a_scalar(write):
+def test_nothing_else_writes_to_a_scalar(write):
     t = cm.ones(2, cm.float32)[0]
     with pytest.raises(TypeError, match=r"x\[0, \.\.\.\]"):
         write(t)

@@ -103,7 +103,7 @@ def test_other_types_get_their_reflected_turn():
 
 def test_wrong_argument_counts_are_refused():
     x = cm.ones(2, cm.float32)
-    for call in [lambda: cm.add(x), lambda: cm.exp(x, x), lambda: pow(x, 2, 3)]:
+    for call in [lambda: cm.add(x), lambda: cm.exp(x, x, x), lambda: pow(x, 2, 3)]:
         with pytest.raises(TypeError):
             call()
 

@@ -62,6 +62,11 @@ CALLS = f"""
     rot90(x, -1, (2, 0)); rollaxis(x, 2); rollaxis(x, 0, 3); rollaxis(x, 0, -1); resize(v, (3, 5))
     resize(m, 2); resize(none, 2); kron(m, v); kron(s, s); vdot(m, m); vdot(z, z)
     cross(m[:, :3], v[:3]); cross(x, x[::-1], axis=0); array([1, 2], ndmin=3)
+    m.reshape(3, 8, order="F"); m.T.copy("F").strides; ones((2, 3), order="F").strides; m.T.flat[k]
+    asarray(m.T, order="C").strides; m.T.flat.__setitem__(slice(None, None, 5), [7, 8]); m.flat[3]
+    linspace(0, 1, 5, retstep=True); linspace(t, 9, 3, axis=1); divide(1, v, out=t, where=v != 0)
+    add(v, v, t); multiply(k, k, dtype=f32); sum(m, 1, out=v[:4]); cumsum(k, out=t); sqrt(t, v)
+    lib.stride_tricks.sliding_window_view(x, (2, 3), (0, -1)); lib.stride_tricks.sliding_window_view(v, 3)
     reshape(m, (3, 8), order="F"); ravel(m, "F"); m.flatten("F")
 
     unravel_index(k, (2, 3)); unravel_index(5, (2, 2, 2), "F"); ravel_multi_index((k, k), (6, 7))
@@ -134,7 +139,7 @@ CALLS = f"""
 
     polyval(v, r); polyval([1, 2], k); polyval(k, 2); polyadd(v, t[:3]); polysub(k[:2], v)
     polymul(t, v); polyder(v, 2); polyint(v, 2, [1, 2]); polyint(k); poly(v); vander(v); vander(k, 0)
-    vander(k, 3, True)
+    vander(k, 3, True); (2 * poly1d(t) * poly1d([1, 2], True) - 1).deriv().integ()(v)
 
     add.at(v, k, t); add.at(v, k - 7, 1); add.at(m, (k % 4, k), t); add.at(m, k % 4, m[0].copy())
     add.at(i[::2, 1], [0, 0], 5); add.at(m, (slice(None), k), 1); add.at(m, b, 1); add.at(v, 2, 1)
@@ -146,6 +151,7 @@ CALLS = f"""
 
     frombuffer(b"abcd", u8); fromiter(range(3), f32); fromstring("1 2", sep=" "); array_str(v)
     loadtxt(io.StringIO("1 2\\n3 4")); genfromtxt(io.StringIO("1,,3"), delimiter=","); array_repr(v)
+    vectorize(lambda p, q: p if p > q else 0.5)(v, 1)
     array2string(m, precision=1); common_type(v, k); min_scalar_type(s); issubdtype(v.dtype, floating)
 """  # noqa: E501
 # These need `linalg`.
@@ -251,13 +257,11 @@ def test_under_jit(call):
 def test_every_function_has_a_row():
     from coopml._functions import _numpy
 
-    used = {getattr(_numpy, name, None) for name in re.findall(r"\w+", QUICK + CALLS + FITS)}
-    ours = {name: f for name, f in vars(_numpy).items() if getattr(f, "__module__", 0) == "coopml"}
-    files = {"fromfile", "savetxt", "savez", "savez_compressed"}
-    assert {name for name in cm.__all__ if name in ours and ours[name] not in used} <= {
-        *files,
-        *("isfortran", "ndarray", "row_stack"),
+    ours = {
+        name for name in cm.__all__ if getattr(vars(_numpy).get(name), "__module__", 0) == "coopml"
     }
+    untested = ours - {*re.findall(r"\w+", QUICK + CALLS + FITS), "ndarray", "row_stack"}
+    assert untested == {"fromfile", "isfortran", "savetxt", "savez", "savez_compressed"}
 
 
 def test_orders_in_memory():

@@ -67,7 +67,9 @@ def failures_of_statistics():
     from scipy import special, stats
 
     def run(call, xp):
-        x, y, m = (xp.asarray(np.exp(wide(normal(n, seed=n[0])) / 2)) for n in [(30,), (30, 1), (9, 4)])
+        x, y, m = (
+            xp.asarray(np.exp(wide(normal(n, seed=n[0])) / 2)) for n in [(30,), (30, 1), (9, 4)]
+        )
         names = {"x": x, "y": y[::-1, 0] + 0.1, "m": m, "special": special}
         names["mean"] = lambda a, axis: xp.mean(a, axis=axis)
         names["draw"] = lambda size: xp.ones(size) / 2

@@ -193,7 +193,7 @@ def test_numpys_arguments_are_understood(call):
         ("np.roots(x[0])", "numpy.roots"),
         ("np.quantile(x, 0.5, weights=x)", "'weights' of numpy.quantile"),
         ("np.pad(x, 1, 'reflect', reflect_type='odd')", "'reflect_type' of numpy.pad"),
-        ("np.zeros(2, order='F', like=x)", "numpy.zeros .*'order'"),
+        ("np.eye(2, order='F', like=x)", "numpy.eye .*'order'"),
         ("np.spacing(x)", "ufunc spacing"),
         ("np.subtract.reduce(x)", "ufunc subtract.reduce"),
         ("np.divide.at(x, [0], 1)", "ufunc divide.at"),

@@ -153,7 +153,7 @@ fromstring gcd genfromtxt hamming hanning identity indices iscomplex iscomplexob
 isposinf isreal isrealobj ix_ kaiser lcm lexsort loadtxt mask_indices may_share_memory
 min_scalar_type nanargmax nanargmin ndim packbits ravel_multi_index savetxt savez savez_compressed
 shape size tri tril_indices tril_indices_from triu_indices triu_indices_from unpackbits
-unravel_index
+unravel_index vectorize
 """.split()  # noqa: SIM905
 
 ELEMENTWISE = [

@@ -103,8 +103,8 @@ def ldexp(x1: Operand, x2: Operand, /) -> Array:
     """`x1 * 2**x2`, for integers `x2`."""
     _core.refuse_complex("ldexp", x1, x2)
     x, exponent = as_arrays(x1, x2)
-    if not is_exact(exponent.dtype):
-        raise TypeError(f"ldexp: the exponents must be integers, not {exponent.dtype}")
+    if not is_exact(exponent.dtype) or exponent.dtype == np.uint64:
+        raise TypeError(f"ldexp: the exponents must fit int64, and are {exponent.dtype}")
     return _ldexp(floats(x)[0], exponent)
 
 

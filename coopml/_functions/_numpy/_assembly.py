@@ -1,9 +1,8 @@
 """Making, joining, cutting and turning arrays."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,19 @@ from numpy.typing import DTypeLike
 
 from ... import _core
 from ..._array._dtypes import device_of
+from ..._array._indexing import take
 from ..._core import Array
 from ..._runtime._devices import DeviceLike
-from .._creation import Operand, Shape, as_arrays, asarray, zeros_like
+from .._creation import Layout, Operand, Shape, as_arrays, asarray, is_row_major, zeros_like
 from .._grids import diag, eye, linspace
 from .._manipulation import concat, tile, vstack
 from .._views import (
+    Axes,
     axes_of,
     broadcast_arrays,
     check_parts,
     each_array,
+    element_strides,
     flip,
     integers,
     moveaxis,
@@ -36,7 +38,7 @@ from ._common import alike, conjugated, inexact
 __all__ = [
     "append", "array_equiv", "array_split", "asanyarray", "asarray_chkfinite", "ascontiguousarray",
     "asfortranarray", "atleast_3d", "block", "column_stack", "copy", "cross", "diagflat", "dsplit",
-    "dstack", "fliplr", "flipud", "geomspace", "hsplit", "identity", "isfortran", "kron",
+    "dstack", "fliplr", "flipud", "geomspace", "hsplit", "identity", "isfortran", "kron", "lib",
     "logspace", "may_share_memory", "ndim", "resize", "rollaxis", "rot90", "row_stack", "shape",
     "size", "vdot", "vsplit",
 ]  # fmt: skip
@@ -68,35 +70,28 @@ def may_share_memory(a: object, b: object, /) -> bool:
     return False
 
 
-def copy(a: Operand) -> Array:
-    """A row-major copy."""
-    return asarray(a, copy=True)
+def copy(a: Operand, order: Layout = "K") -> Array:
+    """A copy: row-major, unless `order` is "F"."""
+    return asarray(a, copy=True, order=order)
 
 
 def ascontiguousarray(
     a: Operand, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
 ) -> Array:
     """`a` if it is row-major without gaps, and else such a copy. It has at least one axis."""
-    x = with_axes(asarray(a, dtype, device=device), 1)
-    return x if _is_row_major(x) else x.copy()
+    return with_axes(asarray(a, dtype, device=device, order="C"), 1)
 
 
 def asfortranarray(
     a: Operand, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
 ) -> Array:
     """`ascontiguousarray`, but column-major."""
-    return ascontiguousarray(asarray(a, dtype, device=device).T).T
+    return with_axes(asarray(a, dtype, device=device, order="F"), 1)
 
 
 def isfortran(a: Array) -> bool:
     """Whether `a` is column-major without gaps, and not also row-major."""
-    return _is_row_major(a.T) and not _is_row_major(a)
-
-
-def _is_row_major(x: Array) -> bool:
-    steps = accumulate(x.shape[::-1], operator.mul, initial=x.itemsize)
-    axes = zip(x.shape[::-1], x.strides[::-1], steps, strict=False)
-    return not x.size or all(n == 1 or stride == step for n, stride, step in axes)
+    return is_row_major(a.T) and not is_row_major(a)
 
 
 def asarray_chkfinite(a: Operand, dtype: DTypeLike | None = None) -> Array:
@@ -273,6 +268,33 @@ def resize(a: Operand, new_shape: Shape) -> Array:
         return zeros_like(x, shape=lengths)
     count = math.prod(lengths)
     return tile(x[:count], -(-count // x.size))[:count].reshape(lengths)
+
+
+def sliding_window_view(x: Operand, window_shape: Shape, axis: Axes = None) -> Array:
+    """Every window of this shape along these axes. The window's own axes come last.
+
+    The windows overlap in the memory of `x`, so do not write into them.
+    """
+    x, sizes = asarray(x), integers(window_shape)
+    axes = range(x.ndim) if axis is None else [axes_of(x, each)[0] for each in integers(axis)]
+    if len(sizes) != len(axes):
+        raise ValueError(f"sliding_window_view: a window of {sizes} for {len(axes)} axes")
+    if _core.recorder() is not None:  # The gradient of a view needs its elements to be distinct.
+        places = _core.iota(x.size, None, x.device).reshape(x.shape)
+        return take(x, _windows(places, sizes, axes), mode="clip")
+    return _windows(x, sizes, axes)
+
+
+def _windows(x: Array, sizes: Sequence[int], axes: Sequence[int]) -> Array:
+    lengths, strides = [*x.shape], element_strides(x)
+    for width, each in zip(sizes, axes, strict=True):
+        if not 0 < width <= lengths[each]:
+            raise ValueError(f"sliding_window_view: a window of {sizes} does not fit {x.shape}")
+        lengths[each] -= width - 1
+    return _core.strided(x, [*lengths, *sizes], [*strides, *(strides[each] for each in axes)], 0)
+
+
+lib = SimpleNamespace(stride_tricks=SimpleNamespace(sliding_window_view=sliding_window_view))
 
 
 def kron(a: Operand, b: Operand) -> Array:

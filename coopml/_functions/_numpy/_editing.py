@@ -7,7 +7,15 @@ import numpy as np
 
 from ... import _core
 from ..._array._dtypes import Casting, default_integer
-from ..._array._indexing import _as_index, _check_range, _from_front, _unravel, nonzero, take
+from ..._array._indexing import (
+    _as_index,
+    _check_range,
+    _from_front,
+    _unravel,
+    _upload,
+    nonzero,
+    take,
+)
 from ..._core import Array
 from ..._interop._numpy_forms import store
 from .._creation import Operand, as_arrays, asarray, empty_like, ones
@@ -39,7 +47,7 @@ def _flat_values(name: str, target: Array, values: Operand) -> Array:
 
 def put(a: Array, ind: Operand, v: Operand, mode: Mode = "raise") -> None:
     """Write values, repeated as needed, at these positions of the flattened `a`."""
-    values, positions = _flat_values("put", a, v), ravel(as_arrays(a, _as_index(ind))[1])
+    values, positions = _flat_values("put", a, v), ravel(_upload(_as_index(ind), a))
     if not values.size or not positions.size:
         return
     if is_exact(positions.dtype) and (mode == "raise" or not a.size):
@@ -68,7 +76,7 @@ def place(arr: Array, mask: Operand, vals: Operand) -> None:
     """Where the mask holds, write the next of `vals`, repeated as needed."""
     values, mask = _flat_values("place", arr, vals), _mask("place", arr, mask)
     if values.size:
-        ranks = cumsum(mask).reshape(arr.shape) - 1
+        ranks = cumsum(mask, None, default_integer(arr.device)).reshape(arr.shape) - 1
         _core.where(mask, take(values, ranks, mode="wrap"), arr, out=arr)
     elif mask.any():
         raise ValueError("place: there are no values to write")
@@ -76,7 +84,7 @@ def place(arr: Array, mask: Operand, vals: Operand) -> None:
 
 def put_along_axis(arr: Array, indices: Operand, values: Operand, axis: int | None) -> None:
     """Write values at the places that `take_along_axis` reads."""
-    positions = as_arrays(arr, indices)[1]
+    positions = _upload(_as_index(indices), arr)
     if positions.dtype.kind not in "iu":
         raise IndexError(f"put_along_axis: indices must be integers, not {positions.dtype}")
     if positions.ndim != (1 if axis is None else arr.ndim):
@@ -139,7 +147,7 @@ def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: int | None
     x, axis = one_axis(arr, axis)
     length, new = x.shape[axis], asarray(values, x.dtype, device=x.device)
     given: Any = _as_index(range(length)[obj] if isinstance(obj, slice) else obj)
-    at = as_arrays(x, given.nonzero()[0] if given.dtype == bool else given)[1]
+    at = _upload(given.nonzero()[0] if given.dtype == bool else given, x)
     if at.ndim > 1:
         raise ValueError(f"insert: the positions must be a vector, not shape {at.shape}")
     if not is_exact(at.dtype):

@@ -141,6 +141,7 @@ def histogram(
         w = zeros(x.size, default_integer(x.device), device=x.device) if w is None else w
         totals = _sums(_bins(keys, bounds, length), length, w)
     if density:
+        totals = inexact(totals)
         totals = totals / diff(edges).astype(default_float(x.device)) / totals.sum()
     return totals, edges
 

@@ -1,6 +1,7 @@
 """NumPy's names that compute nothing: its types, its settings, its files and its text."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from numpy import (
     iterable,
     longlong,
     mintypecode,
+    ndenumerate,
     ndindex,
     number,
     printoptions,
@@ -54,21 +56,77 @@ from numpy import (
     ushort,
 )  # fmt: skip
 
+from ..._array._dtypes import device_of
 from ..._core import Array
 from ..._interop._numpy_forms import downloading
 from ..._runtime._devices import DeviceLike
 from .._creation import asarray
 
 __all__ = [
-    "array2string", "array_repr", "array_str", "base_repr", "binary_repr", "bool_", "byte",
-    "cdouble", "common_type", "complexfloating", "csingle", "double", "dtype", "errstate",
-    "euler_gamma", "exceptions", "floating", "format_float_positional", "format_float_scientific",
-    "frombuffer", "fromfile", "fromiter", "fromstring", "generic", "genfromtxt", "get_printoptions",
-    "half", "index_exp", "inexact", "int_", "intc", "integer", "intp", "isscalar", "issubdtype",
-    "iterable", "loadtxt", "longlong", "min_scalar_type", "mintypecode", "ndarray", "ndindex",
-    "number", "printoptions", "promote_types", "s_", "savetxt", "savez", "savez_compressed",
-    "set_printoptions", "seterr", "short", "signedinteger", "single", "typename", "ubyte", "uint",
-    "uintc", "uintp", "ulonglong", "unsignedinteger", "ushort",
+    "array2string",
+    "array_repr",
+    "array_str",
+    "base_repr",
+    "binary_repr",
+    "bool_",
+    "byte",
+    "cdouble",
+    "common_type",
+    "complexfloating",
+    "csingle",
+    "double",
+    "dtype",
+    "errstate",
+    "euler_gamma",
+    "exceptions",
+    "floating",
+    "format_float_positional",
+    "format_float_scientific",
+    "frombuffer",
+    "fromfile",
+    "fromiter",
+    "fromstring",
+    "generic",
+    "genfromtxt",
+    "get_printoptions",
+    "half",
+    "index_exp",
+    "inexact",
+    "int_",
+    "intc",
+    "integer",
+    "intp",
+    "isscalar",
+    "issubdtype",
+    "iterable",
+    "loadtxt",
+    "longlong",
+    "min_scalar_type",
+    "mintypecode",
+    "ndarray",
+    "ndenumerate",
+    "ndindex",
+    "number",
+    "printoptions",
+    "promote_types",
+    "s_",
+    "savetxt",
+    "savez",
+    "savez_compressed",
+    "set_printoptions",
+    "seterr",
+    "short",
+    "signedinteger",
+    "single",
+    "typename",
+    "ubyte",
+    "uint",
+    "uintc",
+    "uintp",
+    "ulonglong",
+    "unsignedinteger",
+    "ushort",
+    "vectorize",
 ]  # fmt: skip
 
 ndarray = Array
@@ -91,6 +149,18 @@ array2string, array_str = downloading(np.array2string), downloading(np.array_str
 array_repr, min_scalar_type = downloading(np.array_repr), downloading(np.min_scalar_type)
 savetxt, savez = downloading(np.savetxt), downloading(np.savez)
 savez_compressed = downloading(np.savez_compressed)
+
+
+def vectorize(pyfunc: Callable[..., Any], *args: Any, **options: Any) -> Callable[..., Any]:
+    """`numpy.vectorize`: Python calls the function for each element, on the host, which is slow."""
+    on_host = np.vectorize(pyfunc, *args, **options)
+
+    def function(*operands: Any, **keywords: Any) -> Any:
+        found = downloading(on_host)(*operands, **keywords)
+        upload = partial(asarray, device=device_of(*operands))
+        return tuple(map(upload, found)) if isinstance(found, tuple) else upload(found)
+
+    return function
 
 
 def common_type(*arrays: Any) -> Any:

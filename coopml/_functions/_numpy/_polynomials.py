@@ -17,7 +17,8 @@ from ._editing import trim_zeros
 from ._signals import convolve
 
 __all__ = [
-    "poly", "polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval", "vander",
+    "poly", "poly1d", "polyadd", "polyder", "polyfit", "polyint", "polymul", "polysub", "polyval",
+    "vander",
 ]  # fmt: skip
 
 
@@ -47,9 +48,13 @@ def polysub(a1: Operand, a2: Operand) -> Array:
 
 def polymul(a1: Operand, a2: Operand) -> Array:
     """The product of two polynomials. It waits, to drop their leading zeros."""
-    both = [trim_zeros(with_axes(x, 1), "f") for x in as_arrays(a1, a2)]
-    a, b = (x if x.size else zeros_like(x, shape=1) for x in both)
+    a, b = (_without_leading_zeros(with_axes(x, 1)) for x in as_arrays(a1, a2))
     return convolve(a, b)
+
+
+def _without_leading_zeros(p: Array) -> Array:
+    trimmed = trim_zeros(p, "f")
+    return trimmed if trimmed.size else zeros_like(p, shape=1)
 
 
 def _order(m: int) -> range:
@@ -86,6 +91,46 @@ def poly(seq_of_zeros: Operand) -> Array:
     for root in roots:
         p = pad(p, (0, 1)) - root * pad(p, (1, 0))
     return p
+
+
+class poly1d:
+    """A polynomial that can be called, added, multiplied, differentiated and integrated."""
+
+    # NumPy's scalars then leave their operators to ours.
+    __array_ufunc__ = None
+
+    def __init__(self, c_or_r: Any, r: bool = False) -> None:
+        given = c_or_r.coeffs if isinstance(c_or_r, poly1d) else poly(c_or_r) if r else c_or_r
+        if (vector := with_axes(asarray(given), 1)).ndim > 1:
+            raise ValueError(f"poly1d takes a vector, not shape {vector.shape}")
+        self.coeffs: Array = _without_leading_zeros(vector)
+        self.c, self.order = self.coeffs, len(self.coeffs) - 1
+
+    def __call__(self, val: Operand) -> Array:
+        """`polyval`."""
+        return polyval(self.coeffs, val)
+
+    def deriv(self, m: int = 1) -> "poly1d":
+        """`polyder`."""
+        return poly1d(polyder(self.coeffs, m))
+
+    def integ(self, m: int = 1, k: Operand = 0) -> "poly1d":
+        """`polyint`."""
+        return poly1d(polyint(self.coeffs, m, k))
+
+    def __add__(self, other: Any) -> "poly1d":
+        return poly1d(polyadd(self.coeffs, poly1d(other).coeffs))
+
+    def __sub__(self, other: Any) -> "poly1d":
+        return poly1d(polysub(self.coeffs, poly1d(other).coeffs))
+
+    def __mul__(self, other: Any) -> "poly1d":
+        return poly1d(polymul(self.coeffs, poly1d(other).coeffs))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __repr__(self) -> str:
+        return f"poly1d({self.coeffs})"
 
 
 def vander(x: Operand, N: int | None = None, increasing: bool = False) -> Array:

@@ -5,11 +5,11 @@ from typing import Any
 
 from ... import _core
 from ..._array._dtypes import default_integer
-from ..._array._indexing import _as_index, _check_range, _parse, _select, _unravel, take
+from ..._array._indexing import _as_index, _check_range, _parse, _select, _unravel, _upload, take
 from ..._array._scatter_add import scatter_add
 from ..._core import Array
 from ..._transforms._jit import jit
-from .._creation import Operand, as_arrays, asarray, zeros_like
+from .._creation import Operand, asarray, zeros_like
 from .._manipulation import concat
 from .._views import broadcast_to, moveaxis, one_axis, row_major, with_axes
 from ._common import is_exact
@@ -78,7 +78,7 @@ def combine_at(operation: Binary, x: Array, key: Any, values: Array) -> None:
 def reduce_at(operation: Binary, x: Array, indices: Operand, axis: int) -> Array:
     """The reduction along `axis` from each position up to the next, or else its own item."""
     x, axis = one_axis(x, axis)
-    starts, length = as_arrays(x, _as_index(indices))[1], x.shape[axis]
+    starts, length = _upload(_as_index(indices), x), x.shape[axis]
     if not is_exact(starts.dtype):
         raise TypeError(f"reduceat: the positions must be integers, not {starts.dtype}")
     if starts.ndim != 1:

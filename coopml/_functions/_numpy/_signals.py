@@ -20,6 +20,7 @@ from .._reductions import cumsum
 from .._sorting import argsort
 from .._views import Axes, axes_of, moveaxis, one_axis, ravel, span, with_axes
 from ._arithmetic import i0
+from ._assembly import sliding_window_view
 from ._common import alike, conjugated, inexact, is_exact
 
 __all__ = [
@@ -178,14 +179,9 @@ def _slide(long: Array, short: Array, mode: Extent, centre: int) -> Array:
 
 @jit
 def _window_sums(long: Array, short: Array, before: int, after: int) -> Array:
-    padded, width = pad(long, (before, after)), len(short)
-    count = len(padded) - width + 1
-    rows, columns = (_core.iota(n, np.int32, long.device) for n in (count, width))
+    windows = sliding_window_view(pad(long, (before, after)), len(short))
+    rows, columns = (_core.iota(n, np.int32, long.device) for n in windows.shape)
     at = rows[:, None] + columns
-    if _core.recorder() is None:
-        windows = _core.strided(padded, (count, width), (1, 1), 0)
-    else:  # The gradient of a view needs its elements to be distinct.
-        windows = take(padded, at, mode="clip")
     # The padding must not meet an infinity, which would make NaN.
     terms = _core.where((at >= before) & (at < before + len(long)), windows * short, False)
     return terms.any(1) if long.dtype == bool else terms.sum(1, long.dtype)
