@@ -1,5 +1,6 @@
 """Blocked Householder QR of a batch of matrices, whose columns are scaled to about 1."""
 
+import math
 from typing import TypeAlias
 
 from .._core import Array
@@ -21,7 +22,8 @@ Q: TypeAlias = list[Blocks]  # for each level of chunks, from the shortest
 def _reflect(a: Array) -> tuple[Array, Blocks]:
     """Overwrites `a`. It gives R, and the factors of Q."""
     count, m, n = a.shape
-    width, steps = _kernels.panel_width(a), min(m, n)
+    # A very tall panel is narrower, so that its one workgroup is not stopped by a watchdog.
+    width, steps = min(_kernels.panel_width(a), math.isqrt(2**26 // m) or 1), min(m, n)
     r, blocks = zeros((count, steps, n), a.dtype, device=a.device), []
     for k in range(0, steps, width):
         end = min(k + width, steps)

@@ -8,7 +8,7 @@ from .._array._indexing import take_along_axis
 from .._core import Array
 from .._functions._complex import real
 from .._functions._creation import empty
-from .._functions._views import broadcast_to
+from .._functions._views import broadcast_to, unstack
 from .._transforms._jit import jit
 from . import _householder, _kernels
 from ._matrices import (
@@ -21,8 +21,7 @@ from ._matrices import (
     power_of_two,
 )
 
-_MOST_SWEEPS = 60
-_TRACED_SWEEPS = 30  # A trace cannot stop early, but its kernels skip what is diagonal already.
+_TILE_SWEEPS = 60  # at most, for a matrix of one tile
 _unconverged = failure("Jacobi's rotations did not converge")
 
 
@@ -47,15 +46,19 @@ def _diagonalise(a: Array, hermitian: bool) -> tuple[Array, Array, Array]:
         v = empty(a.shape, a.dtype, device=a.device)
         u = v if hermitian else empty(a.shape, a.dtype, device=a.device)
         moved = empty((len(a), 1, 1), a.dtype, device=a.device)
-        _kernels.jacobi(a, u, v, moved, 0, _MOST_SWEEPS, -2 * _digits(a))
+        _kernels.jacobi(a, u, v, moved, 0, _TILE_SWEEPS, -2 * _digits(a))
         return u, diagonal_of(a), v
     work, vectors = _start(a, hermitian)
-    for _ in range(_TRACED_SWEEPS if _core.is_tracing() else _MOST_SWEEPS):
+    # Clusters of equal values take the most sweeps, and about two thirds of these.
+    sweeps = (a.shape[1].bit_length() + 1) * (3 + _digits(a) // 16)
+    # A trace cannot stop early, but the kernels skip what is diagonal already.
+    for _ in range(sweeps if _core.is_tracing() else 3 * sweeps):
         moved = _sweep(work, vectors, hermitian)
         if not _core.is_tracing() and not moved.numpy().any():
             break
     else:
         _unconverged(moved)
+    del work
     return _polish(a, vectors, hermitian)
 
 
@@ -89,9 +92,10 @@ def _sweep(a: Array, vectors: Array, hermitian: bool) -> Array:
 def _polish(a: Array, vectors: Array, hermitian: bool) -> tuple[Array, Array, Array]:
     """Removes most of the rounding errors that thousands of rotations have left."""
     count, n, _ = a.shape
-    # One step of Newton's iteration towards the nearest unitary matrix.
-    vectors = vectors + vectors @ ((identity(n, a) - adjoint(vectors) @ vectors) / 2)
-    v, u = (vectors.reshape(count, -1, n, n)[:, each] for each in (0, -1))
+    vectors = vectors.reshape(count, -1, n, n)
+    for q in unstack(vectors, axis=1):  # Newton's step towards the nearest unitary matrix
+        q += q @ ((identity(n, a) - adjoint(q) @ q) / 2)
+    v, u = vectors[:, 0], vectors[:, -1]
     return u, (adjoint(u).mT * (a @ v)).sum(axis=1), v
 
 
@@ -118,6 +122,7 @@ def _scaled_hermitian(a: Array) -> tuple[Array, Array]:
 def _eigh(a: Array) -> tuple[Array, Array]:
     a, scale = _scaled_hermitian(a)
     _, d, v = _diagonalise(a, True)
+    del a
     return _sorted_eigenpairs(d, v, scale)
 
 
@@ -141,18 +146,21 @@ def _sorted_triplets(
     u: Array, d: Array, v: Array, q: _householder.Q | None, scale: Array, columns: int
 ) -> tuple[Array, Array, Array]:
     values, order = _order(abs(d), True)
-    u = _columns(u * _core.where(d == 0, 1, _core.sign(d))[:, None], order)
+    u *= _core.where(d == 0, 1, _core.sign(d))[:, None]
+    u = _columns(u, order)
     count, n, _ = u.shape
     if columns > n:
         u, corner = broadcast_to(identity(columns, u), (count, columns, columns)).copy(), u
         u[:, :n, :n] = corner
     u = _householder.multiply(q, u) if q and columns else u
-    return u, values * scale[:, 0], adjoint(_columns(v, order)).copy()
+    return u, values * scale[:, 0], take_along_axis(adjoint(v), order.mT, 1)
 
 
 def _svd(a: Array, columns: int) -> tuple[Array, Array, Array, Array]:
     r, q, scale, not_finite = _square(a, columns > a.shape[2])
-    return *_sorted_triplets(*_diagonalise(r, False), q, scale, columns), not_finite
+    u, d, v = _diagonalise(r, False)
+    del r
+    return *_sorted_triplets(u, d, v, q, scale, columns), not_finite
 
 
 _svd_at_once = jit(_svd)

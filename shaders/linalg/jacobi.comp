@@ -98,6 +98,7 @@ void main() {
             }
             barrier();
             for (int item = 0; item < HALF * HALF / TEAM; item++) {
+                if (last_busy_sweep < sweep) break;
                 int p = (item * TEAM + member) / HALF, q = (item * TEAM + member) % HALF;
                 ivec2 i = rows_of(count, step, p), j = rows_of(count, step, q);
                 if (HERMITIAN != 0 ? p < q : p != q) {

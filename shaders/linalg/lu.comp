@@ -7,6 +7,7 @@
 #include "linalg/matrices.glsl"
 #include "linalg/panel.glsl"
 #define PIVOTS args.operands[1]
+#define RUN (SIDE != 0 || IS_CPU != 0 ? 1 : 64 / SCALAR_SIZE)  // columns whose loads overlap
 
 #if SIDE
 #define U(i, j) TILE(i, j)
@@ -41,16 +42,24 @@ int best_row(real size, int row) {
 
 void main() {
     open_panel();
-    for (int j = 0; j < min(A.rows, A.columns); j++) {
+    int steps = min(A.rows, A.columns);
+    scalar pivot = ONE;
+    for (int j = 0; j < steps; j++) {
         real size = -1;
         int row = j;
         for (int i = j + member; i < A.rows; i += TEAM) {
-            scalar x = PANEL(i, j);
-            for (int first = 0; first < j; first += 8) {
-                scalar l[8];  // Loaded together, so that their latencies overlap.
-                [[unroll]] for (int k = 0; k < 8; k++) l[k] = PANEL(i, min(first + k, j - 1));
-                [[unroll]] for (int k = 0; k < 8; k++)
-                    if (first + k < j) x -= times(l[k], U(first + k, j));
+            scalar x = PANEL(i, j), last = PANEL(i, max(j - 1, 0));
+            for (int first = 0; first < j - 1; first += RUN) {
+                scalar l[RUN];
+                [[unroll]] for (int k = 0; k < RUN; k++)
+                    if (first + k < j - 1) l[k] = PANEL(i, first + k);
+                [[unroll]] for (int k = 0; k < RUN; k++)
+                    if (first + k < j - 1) x -= times(l[k], U(first + k, j));
+            }
+            // The last column is divided by its pivot only now, which saves a pass.
+            if (j > 0) {
+                PANEL(i, j - 1) = last = over(last, pivot);
+                x -= times(last, U(j - 1, j));
             }
             PANEL(i, j) = x;
             if (magnitude(x) > size) size = magnitude(x), row = i;
@@ -66,14 +75,15 @@ void main() {
         synchronise();
         for (int c = member; c < A.columns; c += TEAM) {
             scalar x = PIVOT_ROW(c);
-            for (int k = 0; k < (c > j ? j : 0); k++) x -= times(PIVOT_ROW(k), U(k, c));
+            UNROLL_TILE for (int k = 0; k < (SIDE != 0 ? SIDE : WIDTH); k++)
+                if (k < j && c > j) x -= times(PIVOT_ROW(k), U(k, c));
             U(j, c) = x;
             PANEL(j, c) = x;
         }
-        scalar pivot = PIVOT_ROW(j);
-        if (pivot != ZERO)
-            for (int i = j + 1 + member; i < A.rows; i += TEAM) PANEL(i, j) = over(PANEL(i, j), pivot);
+        pivot = PIVOT_ROW(j) == ZERO ? ONE : PIVOT_ROW(j);
         synchronise();
     }
+    for (int i = steps + member; i < A.rows; i += TEAM)
+        PANEL(i, steps - 1) = over(PANEL(i, steps - 1), pivot);
     close_panel();
 }
