@@ -43,11 +43,13 @@ def _scaled(a: Array) -> tuple[Array, Array]:
 def _diagonalise(a: Array, hermitian: bool) -> tuple[Array, Array, Array]:
     """U, d and V with `a = U diag(d) V^H`, in no order. It may overwrite `a`."""
     if _is_one_tile(a):
-        v = empty(a.shape, a.dtype, device=a.device)
-        u = v if hermitian else empty(a.shape, a.dtype, device=a.device)
-        moved = empty((len(a), 1, 1), a.dtype, device=a.device)
-        _kernels.jacobi(a, u, v, moved, 0, _TILE_SWEEPS, -2 * _digits(a))
-        return u, diagonal_of(a), v
+        count, n, _ = a.shape
+        vectors = empty((count, 2 - hermitian, n, n), a.dtype, device=a.device)
+        v, moved = vectors[:, 0], empty((count, 1, 1), a.dtype, device=a.device)
+        u, is_rough = v if hermitian else vectors[:, 1], not hermitian and n > 8
+        work = a.copy() if is_rough else a
+        _kernels.jacobi(work, u, v, moved, 0, _TILE_SWEEPS, -2 * _digits(a))
+        return _polish(a, vectors) if is_rough else (u, diagonal_of(work), v)
     work, vectors = _start(a, hermitian)
     # Clusters of equal values take the most sweeps, and about two thirds of these.
     sweeps = (a.shape[1].bit_length() + 1) * (3 + _digits(a) // 16)
@@ -59,7 +61,7 @@ def _diagonalise(a: Array, hermitian: bool) -> tuple[Array, Array, Array]:
     else:
         _unconverged(moved)
     del work
-    return _polish(a, vectors, hermitian)
+    return _polish(a, vectors)
 
 
 @jit
@@ -89,8 +91,8 @@ def _sweep(a: Array, vectors: Array, hermitian: bool) -> Array:
 
 
 @jit
-def _polish(a: Array, vectors: Array, hermitian: bool) -> tuple[Array, Array, Array]:
-    """Removes most of the rounding errors that thousands of rotations have left."""
+def _polish(a: Array, vectors: Array) -> tuple[Array, Array, Array]:
+    """Removes most of the rounding errors that many rotations have left."""
     count, n, _ = a.shape
     vectors = vectors.reshape(count, -1, n, n)
     for q in unstack(vectors, axis=1):  # Newton's step towards the nearest unitary matrix

@@ -41,7 +41,7 @@ void put(int which, ivec2 i, ivec2 j, Block x) {
     ELEMENT(which, i.y, j.x) = x.c, ELEMENT(which, i.y, j.y) = x.d;
 }
 
-// Makes x diagonal, by replacing it with left^H x right. False if it is so already.
+// Replaces x by left^H x right, which is diagonal or much nearer to it. False if it is so already.
 bool diagonalise(inout Block x, out Block left, out Block right) {
     left = right = Block(ONE, ZERO, ZERO, ONE);
     real noise = EPSILON / 4 * sqrt(magnitude(x.a) * magnitude(x.d));
@@ -50,10 +50,16 @@ bool diagonalise(inout Block x, out Block left, out Block right) {
     // The unitary factor of the polar decomposition makes it Hermitian.
     scalar turn = phase(times(x.a, x.d) - times(x.b, x.c));
     scalar u = x.a + times(turn, conj(x.d)), v = x.c - times(turn, conj(x.b));
-    real norm = math_sqrt(squared(u) + squared(v));
+    real skew = squared(v), norm = math_sqrt(squared(u) + skew);
     u = over_real(u, norm), v = over_real(v, norm);
     left = Block(u, -times(turn, conj(v)), v, times(turn, conj(u)));
     x = product(adjoint(left), x);
+    // Between nearly equal values, what is left would take a wide angle for little gain. That only
+    // shuffles the other elements, and for a unitary matrix it would hardly ever end.
+    if (16 * squared(x.b) + 4 * squared(x.d - x.a) < skew) {
+        x = Block(from_real(real_part(x.a)), x.b, conj(x.b), from_real(real_part(x.d)));
+        return true;
+    }
 #endif
     real a = real_part(x.a), d = real_part(x.d), gap = (d - a) / 2, off = squared(x.b);
     real reach = gap + with_sign_of(math_sqrt(gap * gap + off), gap);

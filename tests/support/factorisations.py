@@ -34,6 +34,7 @@ def hard(kind: str, m: int, n: int, dtype: Any, hermitian: bool = False) -> Matr
     spectra = {
         "ill-conditioned": np.geomspace(1, 100 * float(info.eps), k),
         "rank-deficient": np.arange(k) < k // 3 + 1,
+        "unitary": np.ones(k),
         "clustered": 1 + np.arange(k) % 2,
     }
     a = gaussian((m, n), exact)
@@ -48,7 +49,7 @@ def hard(kind: str, m: int, n: int, dtype: Any, hermitian: bool = False) -> Matr
 
 
 SINGULAR = ["rank-deficient", "ones", "zeros"]
-KINDS = ["plain", "ill-conditioned", "clustered", "graded", "huge", "tiny", *SINGULAR]
+KINDS = ["plain", "ill-conditioned", "unitary", "clustered", "graded", "huge", "tiny", *SINGULAR]
 
 
 def _relative(difference: Matrix, a: Matrix) -> float:
