@@ -16,7 +16,8 @@ struct Block {
 #define SIDES (2 - HERMITIAN)
 #define SQUARE (SIDE * (SIDE + 1))
 shared scalar squares[TEAMS * (1 + SIDES) * SQUARE];
-#define ELEMENT(which, i, j) squares[(team * (1 + SIDES) + (which)) * SQUARE + (i) * (SIDE + 1) + (j)]
+#define ELEMENT(which, i, j) \
+    squares[(team * (1 + SIDES) + (which)) * SQUARE + (i) * (SIDE + 1) + (j)]
 const int OF_TILE = 0, OF_RIGHT = 1, OF_LEFT = SIDES;
 shared Block rotations[TEAMS * SIDES * HALF];
 #define ROTATION(which, pair) rotations[(team * SIDES + (which) - 1) * HALF + (pair)]

@@ -7,7 +7,7 @@
 #include "linalg/matrices.glsl"
 #include "linalg/panel.glsl"
 #define PIVOTS args.operands[1]
-#define RUN (SIDE != 0 || IS_CPU != 0 ? 1 : 64 / SCALAR_SIZE)  // columns whose loads overlap
+#define RUN (SIDE != 0 ? 1 : 64 / SCALAR_SIZE)  // columns whose loads overlap
 
 #if SIDE
 #define U(i, j) TILE(i, j)

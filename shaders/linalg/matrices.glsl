@@ -1,6 +1,6 @@
 // What the factorisations share: a real or complex `scalar`, and strided batches of matrices.
 // A team of TEAM adjacent threads does one of the launch's tasks.
-// Defines: REAL_f32 or REAL_f64; IS_COMPLEX; MATRICES, the number of operands; TEAM; SIDE, of a tile.
+// Defines: REAL_f32 or REAL_f64; IS_COMPLEX; MATRICES (how many); TEAM; SIDE (of a tile).
 #include "core/prelude.glsl"
 #include "core/math.glsl"
 
@@ -78,6 +78,6 @@ layout(buffer_reference, std430, buffer_reference_align = SCALAR_SIZE) coherent 
 #define TEAMS (THREADS / TEAM)
 #define team (int(gl_LocalInvocationIndex) / TEAM)
 #define member (int(gl_LocalInvocationIndex) % TEAM)
-// A team past the end must still reach the barriers, so it repeats the last task, but stores nothing.
+// A team past the end must reach the barriers, so it repeats the last task, but stores nothing.
 #define is_active (group_index() * TEAMS + team < args.tasks)
 #define task min(group_index() * TEAMS + team, args.tasks - 1)

@@ -8,7 +8,7 @@
 #include "linalg/panel.glsl"
 #define R args.operands[1]
 #define T args.operands[2]
-#define RUN (SIDE != 0 || IS_CPU != 0 ? 1 : 8)  // rows whose loads overlap
+#define RUN (SIDE != 0 ? 1 : 8)  // rows whose loads overlap
 
 shared scalar partials[THREADS], dots[TEAMS * WIDTH], heads[TEAMS * WIDTH];
 shared scalar triangles[TEAMS * WIDTH * (WIDTH + 1)];
@@ -72,7 +72,8 @@ void main() {
             }
         }
         synchronise();
-        for (int i = j + 1 + member; i < A.rows; i += TEAM) PANEL(i, j) = times(PANEL(i, j), shrink);
+        for (int i = j + 1 + member; i < A.rows; i += TEAM)
+            PANEL(i, j) = times(PANEL(i, j), shrink);
         synchronise();
     }
     close_panel();

@@ -10,10 +10,10 @@
 
 shared scalar factors[2 * SIDE * (SIDE + 1)];
 #define FACTOR(which, i, j) factors[((which) * SIDE + (i)) * (SIDE + 1) + (j)]
-#define FOR_OWN(statement)                                                  \
-    UNROLL_TILE for (int own = 0; own < 16; own++) {                        \
+#define FOR_OWN(statement)                                                                  \
+    UNROLL_TILE for (int own = 0; own < 16; own++) {                                        \
         int i = member / SPREAD + own / 4 * SPREAD, j = member % SPREAD + own % 4 * SPREAD; \
-        statement;                                                          \
+        statement;                                                                          \
     }
 
 void multiply(out scalar sums[16]) {

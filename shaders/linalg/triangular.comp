@@ -24,7 +24,8 @@ void main() {
     load_tile(batch);
     scalar pivot = has_unit_diagonal ? ONE : TILE(i, i), inverse = over(ONE, pivot);
     for (int j = 0; j < A.rows - 1; j++) {
-        if (i == j) [[unroll]] for (int c = 0; c < COLUMNS; c++) SOLVED(j, c) = times(x[c], inverse);
+        if (i == j)
+            [[unroll]] for (int c = 0; c < COLUMNS; c++) SOLVED(j, c) = times(x[c], inverse);
         scalar factor = TILE(i, j);
         barrier();
         if (i > j) [[unroll]] for (int c = 0; c < COLUMNS; c++) x[c] -= times(factor, SOLVED(j, c));

@@ -1,5 +1,9 @@
 """SciPy and scikit-learn take Arrays through the Array API standard, and return Arrays."""
 
+import contextlib
+import unittest
+import warnings
+
 import numpy as np
 import pytest
 
@@ -36,6 +40,38 @@ def test_scipy_and_scikit_learn_stay_on_the_device():
     pytest.importorskip("sklearn", "1.7")
     # SciPy reads the variable when it is imported.
     assert len(run_isolated(compare_with_numpy, SCIPY_ARRAY_API=1)) == 4
+
+
+def run_scikit_learns_checks():
+    """Its own checks of the estimators and metrics that take Array API arrays. Gives how many."""
+    from sklearn.metrics.tests.test_common import yield_metric_checker_combinations
+    from sklearn.utils import all_estimators, get_tags
+    from sklearn.utils._test_common import instance_generator as instances
+    from sklearn.utils.estimator_checks import check_array_api_input
+
+    warnings.filterwarnings("ignore", module="sklearn")
+    estimators = []
+    for _, kind in all_estimators():
+        with contextlib.suppress(unittest.SkipTest):  # It cannot construct them all.
+            for each in instances._construct_instances(kind):
+                estimators += instances._yield_instances_for_check(check_array_api_input, each)
+    tags = [(each, get_tags(each)) for each in estimators]
+    supported = [each for each, tag in tags if tag.array_api_support and tag.input_tags.two_d_array]
+    for each in supported:
+        check_array_api_input(type(each).__name__, each, "coopml", None, "float32")
+    metrics = list(yield_metric_checker_combinations())
+    for metric, check in metrics:
+        check(metric, "coopml", None, "float32")
+    return len(supported), len(metrics)
+
+
+@pytest.mark.slow
+@pytest.mark.needs("float64", "int64")
+def test_scikit_learns_own_checks_pass():
+    pytest.importorskip("sklearn", "1.9")
+    estimators, metrics = run_isolated(run_scikit_learns_checks, SCIPY_ARRAY_API=1)
+    assert estimators >= 20
+    assert metrics >= 100
 
 
 def test_scikit_learn_downloads_without_dispatch():
