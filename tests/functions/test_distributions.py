@@ -64,7 +64,7 @@ def test_choice_and_shuffle():
     np.testing.assert_allclose(np.bincount(rng.choice(6, COUNT, p=p), minlength=6) / COUNT, p, 0.05)
     assert sorted(rng.choice(6, 3, False, p).tolist()) == [1, 3, 4]
     assert sorted(rng.choice([5, 6, 7], 3, False).tolist()) == [5, 6, 7]
-    assert rng.choice(np.ones((2, 3)), (4, 5), axis=1).shape == (2, 4, 5)
+    assert rng.choice(cm.ones((2, 3)), (4, 5), axis=1).shape == (2, 4, 5)
     assert (rng.choice(3).shape, rng.choice(0, 0).shape) == ((), (0,))
     for x in cm.arange(50), np.arange(50), list(range(50)):
         rng.shuffle(x)

@@ -38,7 +38,7 @@ class CuPy(Contender):
         self._cupy.cuda.runtime.deviceSynchronize()
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
-        result = call().get()
+        result = self._cupy.asnumpy(call())
         # Its pool would otherwise keep the memory from the other libraries.
         self._cupy.get_default_memory_pool().free_all_blocks()
         return result, None

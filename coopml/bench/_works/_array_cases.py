@@ -114,8 +114,7 @@ FORMULAS = {
     "array/cumsum": _row(
         "cumulative sum", lambda xp, x: xp.cumulative_sum(x), Flat, size=2**24, terms=2**24
     ),
-    # PyTorch rounds a value next to an edge into either bin.
-    "array/histogram": _binned("histogram", _histogram, 256, terms=2**14),
+    "array/histogram": _binned("histogram", _histogram, 256),
     "array/bincount": _binned("bincount", _bincount, 1024, operands="i"),
     "array/add-at": _binned("add.at", _add_at, 2**20, operands="ix", terms=2**12),
     "array/add-at-few": _binned("add.at", _add_at, 1024, operands="ix", terms=2**18),

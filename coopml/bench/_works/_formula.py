@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._inputs import Inputs, random_inputs
-from ._work import Errors, Work, checked_places, epsilon
+from ._work import Work, checked_places, epsilon
 
 
 def _softmax(x: NDArray[Any], axis: int) -> Any:
@@ -140,13 +140,15 @@ class Binned(Flat):
 
     def inputs(self) -> Inputs:
         (x,) = random_inputs(self.dtype, (self.shape, 1))
+        if self.operands == "x":  # PyTorch would round a value next to an edge into either bin.
+            x = np.rint(x * 4096) / 4096
         draw = np.random.default_rng(0).integers
         return [x if letter == "x" else draw(self.bins, size=x.size) for letter in self.operands]
 
-    def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
-        # Positions stay integers.
-        wide = (x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs)
-        return Errors.between(result, self.exact(*wide))
+    def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
+        operands = zip(self.operands, inputs, strict=True)
+        given = (x.astype(np.int64) if letter == "i" else x for letter, x in operands)
+        return np.asarray(self.function(NUMPY, *given), np.float64)
 
 
 class Ordering(Flat):
