@@ -39,7 +39,7 @@ except ModuleNotFoundError as _error:
     ) from None
 
 # `name as name` makes a name public to type checkers.
-from . import _core, nn as nn, optim as optim, random as random
+from . import _core, nn as nn, optim as optim
 from ._array import _device_checks, _format, _host, _indexing, _methods  # noqa: F401
 from ._array._dtypes import (
     can_cast as can_cast,
@@ -342,6 +342,7 @@ if _typing.TYPE_CHECKING:
         linalg as linalg,
         llm as llm,
         onnx as onnx,
+        random as random,
         storage as storage,
         torch as torch,
     )
@@ -366,13 +367,13 @@ else:
         # Imported on first use, to keep `import coopml` quick.
         if name == "bfloat16":
             return _importlib.import_module("ml_dtypes").bfloat16
-        if name in ("fft", "graphics", "linalg", "llm", "onnx", "storage", "torch"):
+        if name in ("fft", "graphics", "linalg", "llm", "onnx", "random", "storage", "torch"):
             return _importlib.import_module(f".{name}", __name__)
         if name == "testing":
             return _numpy.testing
         if "__all__" not in globals() and (name == "__all__" or not name.startswith("_")):
             more = _publish(vars(_importlib.import_module("._functions._numpy", __name__)))
-            globals()["__all__"] = sorted({*_loaded, *more})
+            globals()["__all__"] = sorted({*_loaded, *more, "random"})
         if name in globals():
             return globals()[name]
         raise AttributeError(f"module 'coopml' has no attribute {name!r}")

@@ -203,8 +203,9 @@ def _reduce(
         raise ValueError(f"{name} with `where` needs `initial` too")
     if initial is not None:
         # Small integers are summed in 64 bits, which the initial value may need.
-        wide = name in ("sum", "prod") and x.dtype.kind in "biu"
-        own = x.dtype if not wide else default_integer(x.device)
+        own = x.dtype
+        if name in ("sum", "prod") and own.kind in "biu":
+            own = dtype_of("u" * (own.kind == "u") + default_integer(x.device).name)
         initial = asarray(initial, own if dtype is None else dtype, device=x.device)
         if initial.ndim:
             raise ValueError(f"{name}: initial must be one value, not shape {initial.shape}")

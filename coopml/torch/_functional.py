@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from .._core import Array
-from .._functions._random import Generator
 from .._transforms._trees import leaves, mapped
 from ..nn import Dropout, Module
+from ..random import Generator
 from ._autograd import Operation, to_array
 
 

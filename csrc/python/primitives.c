@@ -190,10 +190,10 @@ static PyObject *tally(PyObject *module, PyObject *args) {
     return cm_check(cm_run_tally(&work)) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *can_tally(PyObject *module, PyObject *totals) {
+static PyObject *can_tally(PyObject *module, PyObject *args) {
     (void)module;
-    const cm_view *view = NULL;
-    if (!cm_parse_view(totals, &view)) return NULL;
+    const cm_view *view;
+    if (!PyArg_ParseTuple(args, "O&", cm_parse_view, &view)) return NULL;
     return PyBool_FromLong(cm_can_tally(view->device, view->dtype));
 }
 
@@ -239,7 +239,7 @@ bool cm_add_primitives(PyObject *module) {
         {"draw", draw, METH_VARARGS, NULL},
         {"sum_runs", sum_runs, METH_VARARGS, NULL},
         {"tally", tally, METH_VARARGS, NULL},
-        {"can_tally", can_tally, METH_O, NULL},
+        {"can_tally", can_tally, METH_VARARGS, NULL},
         {0},
     };
     return PyModule_AddFunctions(module, functions) == 0;

@@ -260,7 +260,8 @@ def test_the_bound_tells_gelu_from_relu_and_high_from_half():
 def test_a_formulas_check_notices_a_wrong_or_missing_last_row(name):
     (case,) = select_cases([name])
     work, inputs = case.small, case.small.inputs()
-    result = np.array(work.function(NUMPY, *(np.float32(x) for x in inputs)))
+    operands = (x if x.dtype.kind == "i" else np.float32(x) for x in inputs)
+    result = np.array(work.function(NUMPY, *operands))
     assert work.errors(inputs, result).largest <= work.bound
     assert not work.errors(inputs, np.atleast_1d(result)[:-1]).largest <= work.bound
     result[(-1,) * min(result.ndim, 1)] += 1

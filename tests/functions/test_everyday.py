@@ -109,7 +109,8 @@ CALLS = f"""
     cov(v, t, ddof=2, fweights=k); cov(z, z[::-1]); corrcoef(r); corrcoef(v, t); corrcoef(v)
     nanprod(odd, 1); nancumsum(odd); nancumprod(odd, 0); nanvar(odd, 1); nanstd(odd, 0, ddof=2)
     nanstd(i); nanargmax(odd); nanargmin(odd, 0, keepdims=True); nanargmax(i, 1)
-    sum(i, where=b); sum(b, initial=5); prod(m, 1, where=b[0], initial=2); mean(m, 1, where=b)
+    sum(i, where=b); sum(b, initial=5); sum(k.astype(u8), initial=2**63)
+    prod(m, 1, where=b[0], initial=2); mean(m, 1, where=b)
     mean(i, where=b); max(m, 0, where=b, initial=-9); min(none, 0, initial=4); max(i, initial=99)
     any(m > 2, 0, where=b); all(m > 0, 1, where=b); var(m, 1, where=b); m.std(where=b, ddof=1)
     nansum(odd, 1, initial=1); nanmax(odd, 1, initial=4); nanmean(odd, where=odd < 5)
@@ -299,7 +300,7 @@ def test_the_share_of_cupys_functions():
 def loads_on_first_use():
     import sys
 
-    assert "coopml._functions._numpy" not in sys.modules
+    assert not {"coopml._functions._numpy", "coopml.random"} & sys.modules.keys()
     assert cm.histogram.__module__ == "coopml"
     assert "histogram" in dir(cm)
 

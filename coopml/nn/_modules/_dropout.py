@@ -11,7 +11,6 @@ from ..._array._dtypes import DType, device_of
 from ..._core import Array
 from ..._files._storage import Description
 from ..._functions._creation import asarray
-from ..._functions._random import Generator
 from ..._runtime._devices import DeviceLike
 from ..._transforms._tracing import depends_on
 from ._array_layer import ArrayLayer, Contents
@@ -47,6 +46,8 @@ class Dropout(ArrayLayer, kind="Dropout"):
             depends_on(self, attrgetter("training"), "a Dropout's training")
         if not self.training or not self._p:
             return x
+        from ...random import Generator  # On first use, to keep `import coopml` quick.
+
         generator = Generator.__new__(Generator)
         generator._state = self._on(self._home or self._device or x.device)["state"]
         kept = generator.random(x.shape, np.float32) >= self._p

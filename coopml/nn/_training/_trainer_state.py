@@ -9,7 +9,6 @@ from ... import _core
 from ..._array._indexing import take
 from ..._core import Array, Device
 from ..._functions._creation import zeros
-from ..._functions._random import Generator
 from ..._transforms._jit import jit
 from ._update import State
 
@@ -81,6 +80,8 @@ class Sampler:
     """Draws batches on the device, from a generator that starts in this state."""
 
     def __init__(self, state: NDArray[Any], device: Device) -> None:
+        from ...random import Generator  # On first use, to keep `import coopml` quick.
+
         generator = self._generator = Generator(0, device=device)
         generator._state[...] = state
 
