@@ -134,7 +134,7 @@ def test_attributes_and_first_parameters():
     assert (model.encoding_config, model.network_config) == (GRID, MLP)
     assert (model.dtype, model.loss_scale, model.params.dtype) == (torch.half, 128, torch.float)
     assert [*model.state_dict()] == ["params"]
-    matrices, table = model.params.detach().split([2 * 16 * 16, (32 + 64) * 2])
+    matrices, table = model.params.detach().cpu().split([2 * 16 * 16, (32 + 64) * 2])
     assert matrices.abs().max() == pytest.approx((6 / 32) ** 0.5, rel=0.05)
     assert table.abs().max() == pytest.approx(1e-4, rel=0.05)
     assert "n_output_dims=2" in repr(model)
@@ -142,6 +142,20 @@ def test_attributes_and_first_parameters():
     assert torch.equal(same.params, model.params)
     assert not torch.equal(other.params, model.params)
     assert tcnn.Encoding(3, HARMONICS).params.shape == (0,)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_tensors_get_what_the_hosts_get():
+    model, found = tcnn.NetworkWithInputEncoding(3, 1, SMOOTH, SOFT), []
+    loaded(model)
+    for device in "cpu", "cuda":
+        x, params = points(3).to(device).requires_grad_(), model.to(device).params
+        y = model(x)
+        (normal,) = torch.autograd.grad(y.float().sum(), x, create_graph=True)
+        results = y, normal, *torch.autograd.grad(normal.square().sum(), params)
+        assert {each.device.type for each in results} == {device}
+        found.append([each.detach().cpu() for each in results])
+    torch.testing.assert_close(*found, rtol=HALF, atol=1e-5)
 
 
 def test_any_batch_and_any_write_to_the_parameters():

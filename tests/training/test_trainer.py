@@ -15,7 +15,7 @@ import coopml as cm
 import reference
 from coopml import nn, optim
 from processes import run_isolated, run_script
-from reference import assert_same
+from reference import assert_same, assert_within
 from training import LABELS, POINTS, TARGET, X, file_of, grid, network, values
 
 both_networks = pytest.mark.parametrize(
@@ -432,7 +432,8 @@ def test_a_loss_written_with_vjp_trains_as_the_built_in_one(encoded, x, wrap):
 def test_vjp_keeps_shapes_and_its_own_x():
     net, x = network(encoded=True, bias=[True, False]), cm.asarray(POINTS.reshape(8, 8, 2))
     y, backward = net.vjp(x)
-    assert_same(y, net(x))
+    plain = net(x).numpy()  # which may round the table to float16
+    assert_within(y, plain, 2.0**-22 + 2.0**-9 * np.abs(plain).max())
     dx, grads = backward(TARGET.reshape(8, 8, 3), deterministic=True)
     assert (dx.shape, dx.dtype) == (x.shape, np.float32)
     assert [[np.shape(g) for g in pair] for pair in grads] == [[(16, 4), (16,)], [(3, 16), ()]]
