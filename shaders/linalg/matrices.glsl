@@ -66,8 +66,11 @@ struct Arguments {
 #include "core/arguments.glsl"
 
 #define SCALAR_SIZE (4 << USES_FLOAT64 + IS_COMPLEX)
-// Coherent, because a team's threads read what the others have written.
-layout(buffer_reference, std430, buffer_reference_align = SCALAR_SIZE) coherent buffer Element {
+// Where a team's threads read what the others have written. It bypasses the nearest cache.
+#ifndef COHERENT
+#define COHERENT coherent
+#endif
+layout(buffer_reference, std430, buffer_reference_align = SCALAR_SIZE) COHERENT buffer Element {
     scalar value;
 };
 #define AT(m, batch, i, j)                                                                       \
