@@ -1,5 +1,7 @@
 """Linear algebra on batches of matrices, with the names and arguments of `numpy.linalg`."""
 
+import typing as _typing
+
 from numpy.linalg import LinAlgError
 
 from .._functions._products import matmul, tensordot, vecdot
@@ -9,9 +11,7 @@ from ._factorisations import (
     QRResult,
     SVDResult,
     cholesky,
-    eig,
     eigh,
-    eigvals,
     eigvalsh,
     qr,
     svd,
@@ -44,9 +44,7 @@ __all__ = [
     "cross",
     "det",
     "diagonal",
-    "eig",
     "eigh",
-    "eigvals",
     "eigvalsh",
     "inv",
     "lstsq",
@@ -71,3 +69,13 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # SciPy asks `hasattr`, and has another way if they are absent.
+        advice = (
+            ": a general matrix has its eigenvalues only on the host, after np.asarray(x). For a "
+            "symmetric or Hermitian one, use eigh or eigvalsh"
+        ) * (name in ("eig", "eigvals"))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")

@@ -31,6 +31,7 @@ def cholesky(a: Array) -> tuple[Array, Array]:
     return tril(columns.mT), any_of(real(diagonal_of(columns)) < 0)
 
 
+@jit
 def _eliminate(a: Array, b: Array | None) -> tuple[Array, Array]:
     """Gaussian elimination of `[a b]`: its upper triangle, and the row that each step exchanged."""
     count, n, _ = a.shape
@@ -59,13 +60,17 @@ def _eliminate(a: Array, b: Array | None) -> tuple[Array, Array]:
     return work[0], pivots[:, 0]
 
 
-@jit
 def solve(a: Array, b: Array) -> tuple[Array, Array]:
     """The solutions, and whether each matrix is singular."""
-    n, side = a.shape[1], _kernels.triangle_side(a)
-    upper, _ = _eliminate(a, b)
-    x = empty_like(b)
-    for k in reversed(range(0, n if b.size else 0, side)):
+    # Two programs, so that the result is allocated after elimination has freed its second array.
+    return _substitute_back(_eliminate(a, b)[0])
+
+
+@jit
+def _substitute_back(upper: Array) -> tuple[Array, Array]:
+    n, side = upper.shape[1], _kernels.triangle_side(upper)
+    x = empty(upper[..., n:].shape, upper.dtype, device=upper.device)
+    for k in reversed(range(0, n if x.size else 0, side)):
         end = min(k + side, n)
         rows = upper[:, k:end]
         x[:, k:end] = rows[..., n:] - rows[..., end:n] @ x[:, end:] if end < n else rows[..., n:]

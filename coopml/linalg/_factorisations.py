@@ -1,6 +1,6 @@
 """Cholesky, QR, eigenvalues and singular values."""
 
-from typing import Any, Literal, NamedTuple, NoReturn, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -104,19 +104,6 @@ def eigh(a: Operand, UPLO: str = "L") -> EighResult:
 def eigvalsh(a: Operand, UPLO: str = "L") -> Array:
     """The eigenvalues that `eigh` gives."""
     return eigh(a, UPLO).eigenvalues
-
-
-def eig(a: Operand) -> NoReturn:
-    """Raises NotImplementedError: only Hermitian matrices have their eigenvalues here."""
-    raise NotImplementedError(
-        "coopml does not have eig or eigvals of a general matrix. For a symmetric or Hermitian "
-        "one, use eigh or eigvalsh. Otherwise download it with np.asarray(x) first"
-    )
-
-
-def eigvals(a: Operand) -> NoReturn:
-    """Raises NotImplementedError, as `eig` does."""
-    eig(a)
 
 
 @overload

@@ -12,6 +12,7 @@ from .. import _core
 from .._array._dtypes import default_integer, finfo
 from .._core import Array
 from .._functions._creation import Operand, as_array, as_arrays, full, zeros
+from .._functions._grids import eye
 from .._functions._views import broadcast_shapes, broadcast_to, moveaxis
 from .._transforms._jit import jit
 from . import _primitives
@@ -53,7 +54,11 @@ def solve(a: Operand, b: Operand) -> Array:
 def inv(a: Operand) -> Array:
     """The inverse. It raises LinAlgError where `solve` does."""
     a = matrices("inv", a, square=True)
-    return solve(a, identity(a.shape[-1], a))
+    if not (n := a.shape[-1]):
+        return a.copy()
+    # The identity's rows are windows on one vector, which saves a matrix of memory.
+    line = eye(1, 2 * n - 1, n - 1, a.dtype, device=a.device)
+    return solve(a, _core.strided(line, (n, n), (-1, 1), n - 1))
 
 
 def _determinant(name: str, x: Operand) -> list[Array]:

@@ -33,6 +33,16 @@ def test_matrices_of_several_blocks(name):
 
 
 @pytest.mark.slow
+def test_an_inverse_takes_three_matrices_of_scratch():
+    host = hard("plain", 256, 256, np.float32)
+    a = cm.asarray(host)
+    a.device._take_peak()
+    x = cm.linalg.inv(a)
+    assert a.device._take_peak() - a.device.memory().in_use < 3.25 * a.nbytes
+    np.testing.assert_allclose(host @ np.asarray(x), np.eye(256), atol=1e-2)
+
+
+@pytest.mark.slow
 @pytest.mark.needs_dtype_of("dtype")
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ERRORS)

@@ -146,12 +146,14 @@ def test_bad_arguments_raise_as_in_numpy(call):
 
 
 def test_general_eigenvalues_are_refused():
-    for function in np.linalg.eig, np.linalg.eigvals:
-        with pytest.raises(NotImplementedError, match="use eigh"):
-            function(cm.empty((2, 2), cm.float32))
+    for name in "eig", "eigvals":
+        with pytest.raises(AttributeError, match="use eigh"):
+            getattr(cm.linalg, name)
+        with pytest.raises(TypeError, match=f"does not have numpy.linalg.{name}.*np.asarray"):
+            getattr(np.linalg, name)(cm.empty((2, 2), cm.float32))
 
 
 def test_it_has_all_of_numpys_names_and_is_loaded_on_first_use():
-    assert set(np.linalg.__all__) <= set(cm.linalg.__all__)
+    assert set(np.linalg.__all__) - set(cm.linalg.__all__) == {"eig", "eigvals"}
     script = "import sys, coopml; sys.exit('coopml.linalg' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
