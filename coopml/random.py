@@ -5,6 +5,7 @@ make their results when it is the default one.
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -56,7 +57,7 @@ def _shared(method: Callable[Concatenate[RandomState, P], R]) -> Callable[P, R]:
         if (device := get_device()) not in _states:
             # An upload outlives a trace, so even the first draw may be under `jit`.
             state = RandomState.__new__(RandomState)
-            state._state = upload(np.random.SeedSequence().generate_state(4), device)
+            state._state = upload(np.frombuffer(os.urandom(16), np.uint32), device)
             _states.setdefault(device, state)
         return method(_states[device], *args, **options)
 

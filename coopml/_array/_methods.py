@@ -81,6 +81,12 @@ class _Flat:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return self._x.reshape(-1).__array__(dtype, copy)
 
+    def __eq__(self, other: object) -> Any:
+        return self._x.reshape(-1) == other
+
+    def __ne__(self, other: object) -> Any:
+        return self._x.reshape(-1) != other
+
     def __getitem__(self, key: Any) -> Array:
         return self._x.reshape(-1)[key].copy()
 

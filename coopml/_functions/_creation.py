@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import _core
-from .._array._dtypes import default_float, device_of, is_number, promoted
+from .._array._dtypes import default_float, device_of, is_number, promoted, result_type
 from .._core import Array
 from .._runtime._devices import DeviceLike, get_device, optional_device
 
@@ -35,7 +35,10 @@ def asarray(
     copy raises ValueError.
     """
     x = _core.asarray(obj, dtype, optional_device(device), copy)
-    return x if order is None else in_order(x, order)
+    ordered = x if order is None else in_order(x, order)
+    if copy is False and ordered is not x:
+        raise ValueError(f"order={order!r} needs a copy of this array, and copy is False")
+    return ordered
 
 
 def in_order(x: Array, order: Layout) -> Array:
@@ -202,6 +205,13 @@ def ones_like(
 ) -> Array:
     """An array of ones, with the shape, dtype and device of `x` by default."""
     return full_like(x, 1, dtype, shape=shape, device=device)
+
+
+def widened(dtype: DTypeLike | None, out: Array | None, x: Operand) -> DTypeLike | None:
+    """The dtype to accumulate in. As in NumPy, a wider `out` widens it, unless one is given."""
+    if dtype is not None or out is None:
+        return dtype
+    return result_type(*as_operands(x, out))
 
 
 def into(out: Array | None, result: Array) -> Array:

@@ -285,12 +285,16 @@ class Distributions(ABC):
     def f(self, dfnum: Operand, dfden: Operand, size: Size = None) -> Array:
         """Fisher's F distribution."""
         halves = _positive("dfnum", dfnum) / 2, _positive("dfden", dfden) / 2
-        return self._sample(lambda d, m, n: d.gamma(m) * n / (d.gamma(n) * m), size, *halves)
+        return self._sample(
+            lambda d, m, n: _core.exp(d.log_gamma(m) - d.log_gamma(n)) * n / m, size, *halves
+        )
 
     def standard_t(self, df: Operand, size: Size = None) -> Array:
         """Student's t distribution with `df` degrees of freedom."""
         half = _positive("df", df) / 2
-        return self._sample(lambda d, n: d.normal() * _core.sqrt(n / d.gamma(n)), size, half)
+        return self._sample(
+            lambda d, n: d.normal() * _core.exp((_core.log(n) - d.log_gamma(n)) / 2), size, half
+        )
 
     def geometric(self, p: Operand, size: Size = None) -> Array:
         """The number of trials up to the first success."""
@@ -349,9 +353,10 @@ class Distributions(ABC):
         if mean.ndim != 1 or cov.shape != mean.shape * 2:
             raise ValueError(f"multivariate_normal: a mean of {mean.shape}, and cov of {cov.shape}")
         variances, axes = linalg.eigh(cov)
+        slack = 1e-5 * abs(variances).sum()
         refuse(
-            variances < -1e-5 * abs(variances).sum(),
-            "multivariate_normal: cov must be positive semidefinite",
+            (variances < -slack) | (abs(cov - cov.T) > slack),
+            "multivariate_normal: cov must be symmetric and positive semidefinite",
         )
         draws = self.standard_normal((*shape_for(size), len(mean)))
         return mean + (draws * _core.sqrt(_core.relu(variances))) @ axes.T

@@ -114,14 +114,16 @@ def linspace(
     if natural.kind == "c":
         wide = complex_dtype(default_float(device))
         a, b = (_core.as_pairs(asarray(x, wide, device=device)) for x in ends)
-        return _core.as_complex(linspace(a, b, num, endpoint)).astype(result, copy=False)
-    first, last = (x if isinstance(x, Array) else float(x) for x in ends)  # type: ignore[arg-type]
-    values = _interpolate(first, last, num, max(num - bool(endpoint), 1), result, device)
+        values = _core.as_complex(linspace(a, b, num, endpoint)).astype(result, copy=False)
+    else:
+        first, last = (x if isinstance(x, Array) else float(x) for x in ends)  # type: ignore[arg-type]
+        values = _interpolate(first, last, num, max(num - bool(endpoint), 1), result, device)
     values = moveaxis(values, 0, axis) if axis else values
     if not retstep:
         return values
     divisions = num - bool(endpoint)
-    return values, asarray(last - first, device=device) / (divisions if divisions > 0 else math.nan)
+    a, b = (asarray(x, natural, device=device) for x in ends)
+    return values, (b - a) / (divisions if divisions > 0 else math.nan)
 
 
 @jit

@@ -10,10 +10,10 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from .. import _core
-from .._array._dtypes import default_integer, dtype_of, float_dtype, working_dtype
+from .._array._dtypes import default_integer, dtype_of, float_dtype, is_float, working_dtype
 from .._core import Array
 from .._transforms._jit import jit
-from ._creation import Operand, as_arrays, asarray, into
+from ._creation import Operand, as_arrays, asarray, into, widened
 from ._views import Axes, axes_of, broadcast_to, diagonal, one_axis
 
 
@@ -29,7 +29,7 @@ def sum(
     out: Array | None = None,
 ) -> Array:
     """The sum along `axis`. Integers are summed in 64 bits, and float16 in float32."""
-    return into(out, _reduce("sum", x, axis, keepdims, dtype, initial, where))
+    return into(out, _reduce("sum", x, axis, keepdims, widened(dtype, out, x), initial, where))
 
 
 def prod(
@@ -44,7 +44,7 @@ def prod(
     out: Array | None = None,
 ) -> Array:
     """The product along `axis`. Integers are multiplied in 64 bits, and float16 in float32."""
-    return into(out, _reduce("prod", x, axis, keepdims, dtype, initial, where))
+    return into(out, _reduce("prod", x, axis, keepdims, widened(dtype, out, x), initial, where))
 
 
 def mean(
@@ -58,6 +58,8 @@ def mean(
     out: Array | None = None,
 ) -> Array:
     """The mean along `axis`. float16 is summed and divided in float32."""
+    if out is not None and out.dtype.kind not in "biu":
+        dtype = widened(dtype, out, x)
     return into(out, _reduce("mean", x, axis, keepdims, dtype, None, where))
 
 
@@ -171,7 +173,7 @@ def cumsum(
     x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Array:
     """The running sum along `axis`: by default, of the flattened array."""
-    return into(out, _core.scan("sum", *one_axis(x, axis), dtype, False))
+    return into(out, _core.scan("sum", *one_axis(x, axis), widened(dtype, out, x), False))
 
 
 def cumprod(x: Operand, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
@@ -242,8 +244,10 @@ def _reduce_some(
         total = sum(x, axes, working_dtype(result), keepdims=keepdims)
         count = count_nonzero(mask, axes, keepdims=keepdims)
         return (total / count.astype(total.dtype)).astype(result, copy=False)
-    total = _core.reduce(name, x, axes, keepdims, dtype)
     if initial is None:
-        return total
+        return _core.reduce(name, x, axes, keepdims, dtype)
+    # A float16 total may overflow before the initial value joins it.
+    working = working_dtype(initial.dtype) if is_float(initial.dtype) else initial.dtype
+    total = _core.reduce(name, x, axes, keepdims, working if name in ("sum", "prod") else None)
     join = {"sum": _core.add, "prod": _core.multiply, "max": _core.maximum, "min": _core.minimum}
-    return join[name](total, initial.astype(total.dtype, copy=False))
+    return join[name](total, initial).astype(initial.dtype, copy=False)

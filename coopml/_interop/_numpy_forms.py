@@ -82,6 +82,9 @@ def like_ufunc(
             if each is not None:
                 require_castable(each, dtype, casting)
         inputs = [x if x is None else asarray(x, dtype, device=device) for x in inputs]
+    if where is not True and _core.recorder() is not None:
+        # Else a value that is left out, such as a divisor of zero, would make the gradient NaN.
+        inputs = [_core.where(where, x, True) if isinstance(x, Array) else x for x in inputs]
     found = function(*inputs)
     results = found if isinstance(found, tuple) else (found,)
     if dtype is not None and results[0].dtype != dtype:

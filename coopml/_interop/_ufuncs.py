@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from .. import _core
-from .._array._dtypes import default_integer, device_of, dtype_of
+from .._array._dtypes import default_integer, device_of, dtype_of, is_number, promoted
 from .._core import Array
 from .._functions._creation import as_arrays, as_operands, asarray
 from .._functions._views import one_axis
@@ -115,12 +115,15 @@ def _at(ufunc: np.ufunc, x: Any, key: object, values: Any) -> None:
     values = as_operands(x, values)[1]
     if ufunc in _LOGICAL:
         values = asarray(values, bool, device=x.device)
-    require_castable(values, x.dtype, "same_kind")
-    values = asarray(values, x.dtype, device=x.device)
+    common = promoted((x, values), x.device)
+    values = asarray(values, common if is_number(values) else None, device=x.device)
+    if not {values.dtype.kind, x.dtype.kind} <= {"i", "u"}:
+        require_castable(values, x.dtype, "same_kind")
     if ufunc is np.subtract or (ufunc is np.add and x.dtype != bool):
+        values = asarray(values, x.dtype)
         _scattering().add_at(x, key, -values if ufunc is np.subtract else values)
-    else:
-        _scattering().combine_at(_function_of(ufunc), x, key, values)
+    else:  # A value may not fit x, though the result does.
+        _scattering().combine_at(_function_of(ufunc), x, key, asarray(values, common))
 
 
 def _reduceat(

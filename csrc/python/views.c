@@ -1,4 +1,6 @@
 // Indexing, reshaping and transposing: the Array methods that make views.
+#include <string.h>
+
 #include "ops/core/promotion.h"
 #include "python/binding.h"
 
@@ -118,13 +120,23 @@ static int status_of(PyObject *result) {
     return result ? 0 : -1;
 }
 
+// SciPy corrects its new results through masks, and takes any Array to be writable. Other code
+// may hold a scalar under two names, which a write would both change.
+static bool is_called_by_scipy(void) {
+    PyObject *globals = PyEval_GetGlobals();
+    PyObject *module = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
+    const char *name = module ? PyUnicode_AsUTF8AndSize(module, NULL) : NULL;
+    if (!name) PyErr_Clear();
+    return name && (!strncmp(name, "scipy.", 6) || strstr(name, "array_api_extra."));
+}
+
 int cm_array_assign(PyObject *self, PyObject *key, PyObject *value) {
     if (!value) {
         PyErr_SetString(PyExc_ValueError, "cannot delete array elements");
         return -1;
     }
-    // SciPy corrects its results through masks, whatever their shape.
-    if (cm_is_scalar(self) && cm_is_array(key) && cm_view_of(key)->dtype == CM_BOOL)
+    if (cm_is_scalar(self) && cm_is_array(key) && cm_view_of(key)->dtype == CM_BOOL &&
+        is_called_by_scipy())
         return status_of(PyObject_CallFunction(cm_python.set_items, "NOO",
                                                cm_array_sharing(cm_view_of(self)), key, value));
     if (!cm_refuse_scalar(self)) return -1;

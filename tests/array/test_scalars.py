@@ -118,10 +118,10 @@ def test_jit_tells_a_scalar_from_a_0d_array():
         assert (increment(array).item(), array.item()) == (expected, expected)
 
 
-def test_a_mask_writes_to_a_scalar_but_not_to_its_source():
+def test_scipy_alone_may_correct_a_scalar():
     x = cm.ones(2, cm.float32)
     t = x[0]
-    t[t > 0] = 5
+    exec("t[t > 0] = 5", {"__name__": "scipy.stats", "t": t})
     assert (t.item(), x.tolist()) == (5, [1, 1])
 
 
@@ -129,7 +129,7 @@ def test_a_mask_writes_to_a_scalar_but_not_to_its_source():
     "write",
     [
         lambda t: t.__setitem__(..., 0),
-        lambda t: t.__setitem__(True, 0),
+        lambda t: t.__setitem__(t > 0, 0),
         lambda t: t.fill(0),
         lambda t: cm.add(t, t, out=t),
         lambda t: cm.clip(t, 2, 3, out=t),

@@ -43,6 +43,9 @@ def test_the_ends_of_parameters():
     assert rng.binomial([0, 7, 7, 70], [0.5, 0, 1, 1]).tolist() == [0, 0, 7, 70]
     assert rng.geometric(1).item() == 1
     assert rng.beta(1e-3, 1e-3, 100).max() <= 1
+    assert not cm.isnan(rng.f(1e-4, 1e-4, 100)).any()
+    with pytest.raises(ValueError, match="symmetric"):
+        rng.multivariate_normal([0, 0], [[1, 5], [0, 1]]).numpy()
     assert rng.gamma(cm.ones((2, 1)), [1, 2, 3]).shape == (2, 3)
 
 

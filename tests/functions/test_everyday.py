@@ -39,12 +39,17 @@ interpolated_inverted_cdf hazen weibull median_unbiased normal_unbiased"""
 QUICK = """
     histogram(r, 7); bincount(k); quantile(r, 0.3, 1); convolve(v, t[:3]); add.at(k, k % 4, 2)
     sum(m, 0, where=b, initial=3); unique(m[:, :2] > 0, axis=0); array_split(v, 3); rot90(m)
+    bool(poly1d(v) == poly1d(v)); m.flat == 2; m.flat != 2
+    minimum.at(k.view(u8), [0], k[:1].astype("u2") + 253); add.at(k.view(u8), [0, 0], k[:2])
+    sum(v.astype("f2")[:1].repeat(2) * 30000, initial=-60000); prod(k[:1].repeat(50), out=s)
+    linspace(z[:2], 1, 3, axis=1, retstep=True); linspace(k.view(u8), 0, 3, retstep=True)
 """
 CALLS = f"""
     deg2rad(m); rad2deg(i); radians(30); degrees(s); fabs(i); fix(r); divmod(i, 7); modf(ends)
     float_power(t, 0.5); heaviside(ends, 0.5); heaviside(i, s); logaddexp2(ends, ends[:, None])
     ldexp(ends, 3); ldexp(v, k - 2); ldexp(t * 1e-30, 200); frexp(ends); frexp(r); frexp(i)
     sinc(t); sinc(k); i0(t * 11); i0(k * 130); gcd(i, 12); gcd(i, i[0]); lcm(i, k[:6]); gcd(6, 4)
+    lcm(k.view("i1") * 0 + -128, -128); cumsum(k.view(u8)[:7] * 80, out=t)
     gcd(k * 0 + 1836311903, 1134903170); isposinf(ends); isneginf(ends); iscomplex(z); isreal(v)
     iscomplexobj(z); isrealobj(v); real_if_close(z); real_if_close(z * 0); bitwise_count(i * 99991)
     bitwise_count(i.astype(int) << 40); bitwise_count(i.astype(u8)); bitwise_count(b)
@@ -125,7 +130,7 @@ CALLS = f"""
     [histogram_bin_edges(r, rule) for rule in ("auto", "fd", "sqrt", "sturges", "rice", "scott")]
     histogram(i, "auto"); histogram2d(r[0], r[1], 3); histogram2d(v, t, t, weights=k)
     histogram2d(v, t, (2, 3), [(0, 4), (0, 6)], True); histogramdd(r[:3].T, (2, 3, 2))
-    histogramdd([v, t], [[0, 1, 3], 2]); histogramdd(v)
+    histogramdd([v, t], [[0, 1, 3], 2]); histogramdd(v); histogram(v, 2, (1, 1))
 
     interp(r, t, v); interp(ends, t, v, -5, 5); interp(2.1, t, k); interp(v, [1], [4])
     interp(m * 3, t, v, period=5.1); interp(t, t, ends[3:]); interp(v, t[:4], z); gradient(m)
@@ -178,6 +183,8 @@ REFUSED = """
     gradient(m, 1, 2, 3); gradient(v, t[1:]); convolve(v, v[:0]); convolve(m, v); vander(m)
     convolve(v, v, "most"); ediff1d(k, 0.5); add.at(v, k + 2, 1); add.at(v, k, m); add.reduceat(v, [7])
     maximum.at(v, k + 2, 1); add.reduceat(v, [-1]); polyder(v, -1)
+    histogram(v, 9, (1, 1 + 1e-7)); histogram(v, 2, (1e8, 1e8)); asarray(m, order="F", copy=False)
+    put_along_axis(v, k[:3], t[:2], None)
 """  # noqa: E501
 
 pytestmark = [pytest.mark.needs("float64", "int64"), pytest.mark.filterwarnings("ignore")]
@@ -262,7 +269,32 @@ def test_every_function_has_a_row():
         name for name in cm.__all__ if getattr(vars(_numpy).get(name), "__module__", 0) == "coopml"
     }
     untested = ours - {*re.findall(r"\w+", QUICK + CALLS + FITS), "ndarray", "row_stack"}
-    assert untested == {"fromfile", "isfortran", "savetxt", "savez", "savez_compressed"}
+    assert untested == {"fromfile", "isfortran", "isscalar", "savetxt", "savez", "savez_compressed"}
+
+
+def test_scalars_are_scalars():
+    x = cm.ones(2, cm.float32)
+    assert [cm.isscalar(each) for each in (x[0], 1, x[0, ...], x)] == [True, True, False, False]
+
+
+def test_a_range_may_be_an_array():
+    x = cm.asarray(HOST["t"])
+    assert cm.histogram2d(x, x, 1, np.array([[0, 3], [0, 1]]))[0].tolist() == [[2]]
+
+
+def test_overlapping_windows_are_read_only():
+    x = cm.arange(6, dtype=cm.float32)
+    windows = cm.lib.stride_tricks.sliding_window_view(x, 3)
+    for each in windows, windows[::2], windows.T[::-1]:
+        with pytest.raises(ValueError, match="read-only"):
+            each -= 1
+    windows[::3] = 1
+    assert x.tolist() == [1] * 6
+
+
+def test_what_a_mask_leaves_out_has_no_gradient():
+    inverse = cm.grad(lambda x: cm.divide(1, x, out=cm.zeros_like(x), where=x != 0).sum())
+    assert inverse(cm.asarray([2, 0], cm.float32)).tolist() == [-0.25, 0]
 
 
 def test_orders_in_memory():
@@ -303,6 +335,8 @@ def loads_on_first_use():
     assert not {"coopml._functions._numpy", "coopml.random"} & sys.modules.keys()
     assert cm.histogram.__module__ == "coopml"
     assert "histogram" in dir(cm)
+    draw = cm.jit(lambda: cm.random.rand())  # The first draw of all is traced.
+    assert draw().item() != draw().item()
 
 
 def test_they_load_on_first_use():

@@ -186,7 +186,8 @@ def _euclid(a: Array, b: Array) -> tuple[Array, Array]:
 def lcm(x1: Operand, x2: Operand, /) -> Array:
     """The least common multiple of integers."""
     a, b = alike(x1, x2)
-    return abs(a) // _core.maximum(gcd(a, b), 1) * abs(b)
+    common = gcd(a, b)
+    return abs(a) // (common + (common == 0)) * abs(b)
 
 
 def isposinf(x: Operand) -> Array:

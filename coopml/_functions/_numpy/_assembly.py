@@ -273,7 +273,7 @@ def resize(a: Operand, new_shape: Shape) -> Array:
 def sliding_window_view(x: Operand, window_shape: Shape, axis: Axes = None) -> Array:
     """Every window of this shape along these axes. The window's own axes come last.
 
-    The windows overlap in the memory of `x`, so do not write into them.
+    The windows overlap in the memory of `x`, so they are read-only.
     """
     x, sizes = asarray(x), integers(window_shape)
     axes = range(x.ndim) if axis is None else [axes_of(x, each)[0] for each in integers(axis)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..._array._device_checks import Check
 from ..._array._dtypes import DType, default_float, device_of, is_number, promoted
 from ..._core import Array
 from .._creation import Operand, as_operands, asarray
@@ -31,6 +32,11 @@ def inexact(x: Operand) -> Array:
 
 def is_exact(dtype: DType) -> bool:
     return dtype.kind in "biu"
+
+
+def refuse(check: Check, flags: Array) -> None:
+    """Waits, and raises if any flag is set."""
+    check.now(flags.astype(np.uint8, copy=False), 0, 1)
 
 
 def conjugated(x: Array) -> Array:

@@ -23,7 +23,16 @@ from .._grids import arange
 from .._manipulation import concat
 from .._reductions import cumsum
 from .._sorting import argsort
-from .._views import axes_of, element_strides, moveaxis, one_axis, ravel, span, with_axes
+from .._views import (
+    axes_of,
+    broadcast_to,
+    element_strides,
+    moveaxis,
+    one_axis,
+    ravel,
+    span,
+    with_axes,
+)
 from ._assembly import resize
 from ._common import is_exact
 from ._positions import Mode, indices, inside
@@ -51,7 +60,6 @@ def put(a: Array, ind: Operand, v: Operand, mode: Mode = "raise") -> None:
     if not values.size or not positions.size:
         return
     if is_exact(positions.dtype) and (mode == "raise" or not a.size):
-        positions = positions.astype(default_integer(a.device), copy=False)
         _check_range(positions, a.size, 0)
         mode = "wrap"
     a = with_axes(a, 1)
@@ -90,7 +98,7 @@ def put_along_axis(arr: Array, indices: Operand, values: Operand, axis: int | No
     if positions.ndim != (1 if axis is None else arr.ndim):
         raise ValueError(f"put_along_axis: indices of shape {positions.shape} for {arr.shape}")
     if axis is None:
-        put(arr, positions, values)
+        put(arr, positions, broadcast_to(values, positions.shape))
     else:
         arr[_along(arr, positions, axes_of(arr, axis)[0])] = values
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import _core
 from ..._array._device_checks import Check
-from ..._array._dtypes import DType, default_float, default_integer, device_of, promoted
+from ..._array._dtypes import DType, default_float, default_integer, device_of, finfo, promoted
 from ..._array._scatter_add import scatter_add
 from ..._core import Array, Device
 from ..._transforms._jit import jit
@@ -18,7 +18,7 @@ from .._creation import Operand, as_arrays, asarray, full, zeros
 from .._manipulation import diff, stack
 from .._searching import searchsorted
 from .._views import ravel
-from ._common import inexact, is_exact
+from ._common import inexact, is_exact, refuse
 from ._quantiles import percentile
 
 __all__ = [
@@ -107,7 +107,7 @@ def digitize(x: Operand, bins: Operand, right: bool = False) -> Array:
     if edges.ndim != 1:
         raise ValueError(f"digitize: the bins must be a vector, not shape {edges.shape}")
     rises, falls = (edges[1:] > edges[:-1]).any(), (edges[1:] < edges[:-1]).any()
-    _MONOTONIC.now((rises & falls).astype(np.uint8), 0, 1)
+    refuse(_MONOTONIC, rises & falls)
     found = searchsorted(_core.where(falls, edges[::-1], edges), x, "left" if right else "right")
     return _core.where(falls, len(edges) - found, found)[()]
 
@@ -173,7 +173,7 @@ def _edges(x: Array, bins: Any, range: Range, weighted: bool, dtype: DType | Non
         edges = asarray(bins, device=x.device)
         if edges.ndim != 1:
             raise ValueError(f"histogram: the edges must be a vector, not shape {edges.shape}")
-        _ASCENDING.now((edges[1:] < edges[:-1]).astype(np.uint8), 0, 1)
+        refuse(_ASCENDING, edges[1:] < edges[:-1])
         return edges
     low, high = range if range is not None else (x.min(), x.max()) if x.size else (0, 1)
     count = _estimate(x, bins, low, high, weighted) if isinstance(bins, str) else bins
@@ -183,13 +183,18 @@ def _edges(x: Array, bins: Any, range: Range, weighted: bool, dtype: DType | Non
     dtype = promoted((low, high, x, 1.0), x.device) if dtype is None else dtype
     if isinstance(low, Array) or isinstance(high, Array):
         low, high = (asarray(end, working, device=x.device) for end in (low, high))
-        edges, bad = _even_edges(low, high, count, working, dtype, x.device)
-        _HAS_RANGE.now(bad, 0, 1)
-        return edges
-    low, high = float(low), float(high)
-    if not -math.inf < low <= high < math.inf:
-        raise ValueError(_NO_RANGE)
-    return _even_edges(low, high, count, working, dtype, x.device)[0]
+        is_sure = False
+    else:
+        low, high, coarse = float(low), float(high), finfo(dtype)
+        if not -math.inf < low <= high < math.inf:
+            raise ValueError(_NO_RANGE)
+        # Bins far wider than the rounding of their edges need no check, and so no wait.
+        size = max(-low, high, coarse.smallest_normal)
+        is_sure = 4 * coarse.eps * size < (high - low) / count and size < coarse.max / 2
+    edges, bad = _even_edges(low, high, count, working, dtype, x.device)
+    if not is_sure:
+        refuse(_HAS_RANGE, bad)
+    return edges
 
 
 @jit
@@ -202,7 +207,7 @@ def _even_edges(
     low, high, number = low - margin, high + margin, _core.iota(count + 1, None, device)
     ramp = number.astype(working) * ((high - low) / count) + low
     edges = _core.where(number == count, high, ramp).astype(dtype)
-    return edges, (~(edges[:-1] < edges[1:])).astype(np.uint8)
+    return edges, ~(edges[:-1] < edges[1:])
 
 
 def _estimate(x: Array, rule: str, low: Any, high: Any, weighted: bool) -> int:
@@ -236,7 +241,8 @@ def histogramdd(
         raise ValueError(f"histogramdd: bins and range need an item for each of {rank} axes")
     edges = []
     for x, count, ends in zip(columns, counts, ranges, strict=True):
-        dtype = promoted((*((x,) if ends is None and x.size else ends or ()), 1.0), device)
+        given = ends if ends is not None else [x] if x.size else []
+        dtype = promoted((*given, 1.0), device)
         edges.append(_edges(x, count, ends, False, dtype))
     shape = [max(len(each) - 1, 0) for each in edges]
     size, keys = math.prod(shape), zeros((), default_integer(device), device=device)

@@ -30,7 +30,6 @@ from numpy import (
     intc,
     integer,
     intp,
-    isscalar,
     issubdtype,
     iterable,
     longlong,
@@ -161,6 +160,11 @@ def vectorize(pyfunc: Callable[..., Any], *args: Any, **options: Any) -> Callabl
         return tuple(map(upload, found)) if isinstance(found, tuple) else upload(found)
 
     return function
+
+
+def isscalar(element: object) -> bool:
+    """Whether this is a number or a string, or a scalar Array such as `x[0]`."""
+    return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
 
 
 def common_type(*arrays: Any) -> Any:

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from ... import _core
@@ -17,7 +16,7 @@ from .._elementwise import clip
 from .._manipulation import concat
 from .._statistics import nanmax, nanmin, std, var, without_nan
 from .._views import Axes, axes_of, broadcast_to, diagonal, expand_dims, squeeze, with_axes
-from ._common import conjugated, is_exact
+from ._common import conjugated, is_exact, refuse
 
 __all__ = [
     "average", "corrcoef", "cov", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanprod",
@@ -28,10 +27,6 @@ _HAS_NUMBER = Check(lambda *_: ValueError("nanargmax and nanargmin: a slice has 
 _HAS_WEIGHT = Check(lambda *_: ZeroDivisionError("average: the weights add up to zero"))
 _NOT_NEGATIVE = Check(lambda *_: ValueError("cov: weights must not be negative"))
 _WHOLE = Check(lambda *_: TypeError("cov: fweights must be whole numbers"))
-
-
-def _refuse(check: Check, flags: Array) -> None:
-    check.now(flags.astype(np.uint8), 0, 1)
 
 
 def ptp(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -66,7 +61,7 @@ def average(
     dtype = promoted((x, w, default_float(x.device) if is_exact(x.dtype) else x), x.device)
     w = w.astype(working_dtype(dtype), copy=False)
     total = _reductions.sum(w, axes, keepdims=keepdims)
-    _refuse(_HAS_WEIGHT, total == 0)
+    refuse(_HAS_WEIGHT, total == 0)
     mean = (_reductions.sum(x * w, axes, keepdims=keepdims) / total).astype(dtype, copy=False)
     return (mean, broadcast_to(total, mean.shape).astype(dtype)[()]) if returned else mean
 
@@ -98,7 +93,7 @@ def cov(
     lost = (not bias) if ddof is None else ddof
     f, a = (_weights(each, x) for each in (fweights, aweights))
     if f is not None:
-        _refuse(_WHOLE, f != _core.rint(f))
+        refuse(_WHOLE, f != _core.rint(f))
     w = a if f is None else f if a is None else f * a
     x = x - average(x, 1, w, keepdims=True)
     freedom: Any = max(x.shape[1] - lost, 0)
@@ -115,7 +110,7 @@ def _weights(weights: Operand | None, x: Array) -> Array | None:
     w = asarray(weights, real(x).dtype, device=x.device)
     if w.shape != x.shape[1:]:
         raise RuntimeError(f"cov: weights of shape {w.shape} for {x.shape[1]} observations")
-    _refuse(_NOT_NEGATIVE, w < 0)
+    refuse(_NOT_NEGATIVE, w < 0)
     return w
 
 
@@ -204,5 +199,5 @@ def nanargmin(a: Operand, axis: int | None = None, *, keepdims: bool = False) ->
 
 def _position(function: Any, x: Array, axis: int | None, keepdims: bool) -> Array:
     extreme = function(x, axis, keepdims=True)
-    _refuse(_HAS_NUMBER, _core.isnan(extreme))
+    refuse(_HAS_NUMBER, _core.isnan(extreme))
     return _reductions.argmax(x == extreme, axis, keepdims=keepdims)

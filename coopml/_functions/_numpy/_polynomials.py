@@ -7,6 +7,7 @@ from ... import _core
 from ..._array._dtypes import default_float, default_integer, finfo, promoted
 from ..._core import Array
 from .._creation import Operand, as_arrays, asarray, empty_like, ones, zeros_like
+from .._elementwise import array_equal
 from .._grids import arange
 from .._manipulation import concat
 from .._padding import pad
@@ -126,6 +127,9 @@ class poly1d:
 
     def __mul__(self, other: Any) -> "poly1d":
         return poly1d(polymul(self.coeffs, poly1d(other).coeffs))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, poly1d) and array_equal(self.coeffs, other.coeffs)
 
     __radd__, __rmul__ = __add__, __mul__
 

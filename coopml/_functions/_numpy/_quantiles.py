@@ -25,7 +25,7 @@ from .._elementwise import clip
 from .._sorting import sort
 from .._statistics import as_rows
 from .._views import Axes, axes_of, expand_dims, moveaxis
-from ._common import is_exact
+from ._common import is_exact, refuse
 
 __all__ = ["nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
@@ -106,7 +106,7 @@ def _quantiles(
         raise TypeError("quantiles need real numbers")
     axes, dtype = axes_of(x, axis), float_dtype(x)
     if isinstance(q, Array):
-        _IN_RANGE.now((~((q >= 0) & (q <= whole))).astype(np.uint8), 0, 1)
+        refuse(_IN_RANGE, ~((q >= 0) & (q <= whole)))
     elif not np.all((asnumpy(q) >= 0) & (asnumpy(q) <= whole)):
         raise ValueError(_OUTSIDE)
     shares = asarray(q, default_float(x.device), device=x.device)

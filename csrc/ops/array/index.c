@@ -108,7 +108,7 @@ cm_status cm_scatter(const cm_view *array, const cm_view *positions, const cm_vi
         return cm_fail(CM_BAD_VALUE, "cannot broadcast a value of shape %s into shape %s",
                        cm_format_shape(&values->shape).text, cm_format_shape(&rest.shape).text);
     if (cm_shape_size(&array->shape) == 0) return CM_OK;
-    CM_TRY(cm_require_writable(array));
+    CM_TRY(cm_refuse_broadcast(array)); // Its rows may overlap, where the chosen ones do not.
 
     cm_buffer *copies[2] = {NULL, NULL};
     cm_status status = CM_OK;

@@ -104,11 +104,23 @@ int64_t cm_view_bytes(const cm_view *view) {
     return bytes;
 }
 
-cm_status cm_require_writable(const cm_view *view) {
+cm_status cm_refuse_broadcast(const cm_view *view) {
     for (int i = 0; i < view->shape.ndim; i++)
         if (view->strides[i] == 0 && view->shape.dims[i] > 1)
             return cm_fail(CM_BAD_VALUE,
                            "the destination is read-only, because it is broadcast: copy it first");
+    return CM_OK;
+}
+
+cm_status cm_require_writable(const cm_view *view) {
+    CM_TRY(cm_refuse_broadcast(view));
+    const int64_t *dims = view->shape.dims, *strides = view->strides;
+    for (int i = 0; i < view->shape.ndim; i++)
+        for (int j = 0; j < view->shape.ndim && dims[i] > 1; j++)
+            if (i != j && dims[j] > 1 && llabs(strides[j]) < llabs(strides[i]) * dims[i] &&
+                strides[j] % strides[i] == 0 && cm_shape_size(&view->shape))
+                return cm_fail(CM_BAD_VALUE, "the destination is read-only, because its windows "
+                                             "overlap: copy it first");
     return CM_OK;
 }
 

@@ -67,7 +67,8 @@ int64_t cm_view_span(const cm_view *view);
 int64_t cm_view_lowest(const cm_view *view);
 // The bytes that reading it moves: an element that an axis repeats counts once.
 int64_t cm_view_bytes(const cm_view *view);
-// Fails for a view that repeats elements, as a broadcast one does.
+cm_status cm_refuse_broadcast(const cm_view *view);
+// Fails for a view that repeats elements, as a broadcast one and sliding windows do.
 cm_status cm_require_writable(const cm_view *view);
 // An integer dtype as wide as the view's, if the device has one.
 cm_dtype cm_bits_dtype(const cm_view *view);
