@@ -150,7 +150,7 @@ equal not_equal less less_equal greater greater_equal isnan isinf isfinite signb
 argpartition array2string array_equiv array_repr array_str bartlett bitwise_count blackman
 common_type diag_indices diag_indices_from digitize frombuffer fromfile fromfunction fromiter
 fromstring gcd genfromtxt hamming hanning identity indices iscomplex iscomplexobj isfortran isneginf
-isposinf isreal isrealobj ix_ kaiser lcm lexsort loadtxt mask_indices may_share_memory
+isposinf isreal isrealobj isscalar ix_ kaiser lcm lexsort loadtxt mask_indices may_share_memory
 min_scalar_type nanargmax nanargmin ndim packbits ravel_multi_index savetxt savez savez_compressed
 shape size tri tril_indices tril_indices_from triu_indices triu_indices_from unpackbits
 unravel_index vectorize
