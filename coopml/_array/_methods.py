@@ -81,6 +81,17 @@ class _Flat:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return self._x.reshape(-1).__array__(dtype, copy)
 
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        # Without these two, NumPy would download it and compute on the host.
+        if not any(x is self for x in args):
+            return NotImplemented
+        return function(*(self._x.reshape(-1) if x is self else x for x in args), **kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "at" or "out" in kwargs:
+            return NotImplemented
+        return self.__array_function__(getattr(ufunc, method), None, args, kwargs)
+
     def __eq__(self, other: object) -> Any:
         return self._x.reshape(-1) == other
 

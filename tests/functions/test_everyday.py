@@ -341,3 +341,10 @@ def loads_on_first_use():
 
 def test_they_load_on_first_use():
     run_isolated(loads_on_first_use)
+
+
+def test_flat_stays_on_the_device_and_a_polynomial_is_its_coefficients():
+    x = cm.asarray([[1.0, 2.0], [3.0, 4.0]], cm.float32)
+    for found, expected in (np.sum(x.flat), 10), (np.negative(x.T.flat), [-1, -3, -2, -4]):
+        assert (type(found), found.tolist()) == (cm.Array, expected)
+    assert np.asarray(cm.poly1d(x[0])).tolist() == [1, 2]

@@ -111,6 +111,9 @@ class poly1d:
         """`polyval`."""
         return polyval(self.coeffs, val)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.coeffs.__array__(dtype, copy)
+
     def deriv(self, m: int = 1) -> "poly1d":
         """`polyder`."""
         return poly1d(polyder(self.coeffs, m))
