@@ -37,6 +37,10 @@ def _fitting(a: Array, side: int, squares: float) -> int:
     return side
 
 
+def _most_threads(a: Array) -> int:
+    return 1 << int(a.device.limits["max_workgroup_size"]).bit_length() - 1
+
+
 def panel_width(a: Array) -> int:
     return _fitting(a, _PANEL, 1.5)
 
@@ -62,8 +66,8 @@ def _panel_layout(a: Array, small_width: int, is_short: bool) -> dict[str, int]:
 
 
 def cholesky(a: Array, side: int) -> None:
-    threads = 64 if side == _SMALL else side
-    _run("cholesky", (a,), len(a), side**3, threads, side, SIDE=side)
+    team = min(side * side // 8, _most_threads(a))
+    _run("cholesky", (a,), len(a), side**3, max(team, 64), team, SIDE=side)
 
 
 def substitute(lower: Array, b: Array, side: int, unit_diagonal: bool = False) -> None:
@@ -96,7 +100,7 @@ def jacobi(
 ) -> None:
     """Rotates the diagonal tiles of a round. Elements up to `2**floor` count as zero."""
     side = tile_side(a)
-    team = min(side * side // 4, 1 << a.device.limits["max_workgroup_size"].bit_length() - 1)
+    team = min(side * side // 4, _most_threads(a))
     _run(
         "jacobi",
         (a, left, right, moved),

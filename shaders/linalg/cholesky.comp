@@ -1,33 +1,36 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
-// Replaces the lower triangle of A by its Cholesky factor, a column at a time. A thread owns a row.
+// Replaces the lower triangle of A by its Cholesky factor. A thread keeps every PARTS-th element of
+// one row in registers. A step shares one finished column, and takes it out of the later ones.
 // A pivot that is not positive leaves -1 on the diagonal.
 #include "linalg/matrices.glsl"
 #define WIDTH SIDE
 #include "linalg/tile.glsl"
+#define PARTS (TEAM / SIDE)
+#define ITEMS (SIDE / PARTS)
+#define COLUMN(item) ((item) * PARTS + member / SIDE)
 
 void main() {
     load_tile(task);
-    int i = member;
-    real own_root = 0;
-    for (int j = 0; j < A.rows; j++) {
-        // Every thread finds the pivot for itself, which saves a barrier.
-        scalar sum = ZERO;
-        real squares = 0;
-        for (int first = 0; first < j; first += 8) {
-            [[unroll]] for (int item = 0; item < 8; item++) {
-                int k = first + item;
-                scalar above = k < j ? TILE(j, k) : ZERO, own = k < j ? TILE(i, k) : ZERO;
-                sum += times(own, conj(above));
-                squares += squared(above);
-            }
+    int i = member % SIDE;
+    scalar x[ITEMS];
+    [[unroll]] for (int item = 0; item < ITEMS; item++) x[item] = TILE(i, COLUMN(item));
+    [[unroll]] for (int item = 0; item < ITEMS; item++) {
+        for (int j = item * PARTS; j < min((item + 1) * PARTS, A.rows); j++) {
+            if (j == COLUMN(item)) TILE(i, j) = x[item];
+            barrier();
+            // The square roots wait until the end, where no step depends on them.
+            scalar factor = over_real(TILE(i, j), real_part(TILE(j, j)));
+            [[unroll]] for (int later = item; later < ITEMS; later++)
+                x[later] -= times(factor, conj(TILE(COLUMN(later), j)));
         }
-        real pivot = real_part(TILE(j, j)) - squares;
-        real root = pivot <= 0 ? real(-1) : math_sqrt(pivot);
-        if (i == j) own_root = root;
-        if (i > j) TILE(i, j) = over_real(TILE(i, j) - sum, root);
-        barrier();
     }
-    TILE(i, i) = from_real(own_root);
+    [[unroll]] for (int item = 0; item < ITEMS; item++) {
+        int j = COLUMN(item);
+        real pivot = real_part(TILE(j, j)), root = pivot <= 0 ? real(-1) : math_sqrt(pivot);
+        x[item] = i == j ? from_real(root) : over_real(TILE(i, j), root);
+    }
+    barrier();
+    [[unroll]] for (int item = 0; item < ITEMS; item++) TILE(i, COLUMN(item)) = x[item];
     store_tile();
 }
