@@ -1,11 +1,13 @@
 """The factorisations as primitives, and their gradients. All take a batch with one axis."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
 from .._core import Array
 from .._functions._complex import conj, real
-from .._functions._creation import zeros_like
+from .._functions._creation import empty_like, zeros_like
 from .._functions._grids import eye, tril
 from .._functions._manipulation import concat
 from .._functions._views import broadcast_to
@@ -13,13 +15,35 @@ from .._transforms._primitives import gradient_of, primitive
 from . import _elimination, _householder, _jacobi
 from ._matrices import adjoint, diagonal_of, from_lower, identity
 
+_LARGEST_WHOLE = 2**25  # bytes of a batch
+
+
+def _in_thirds(factor: Callable[[Array, int], tuple[Array, ...]]) -> Callable[..., Any]:
+    """Small matrices take five times their size in scratch, so a large batch goes in pieces."""
+
+    @functools.wraps(factor)
+    def run(a: Array, columns: int) -> tuple[Array, ...]:
+        if len(a) == 1 or a.nbytes <= _LARGEST_WHOLE:
+            return factor(a, columns)
+        step, results = -(-len(a) // 3), list[Array]()
+        for start in range(0, len(a), step):
+            parts = factor(a[start : start + step], columns)
+            results = results or [empty_like(x, shape=(len(a), *x.shape[1:])) for x in parts]
+            for i, result in enumerate(results):
+                result[start : start + step] = parts[i]
+            del parts
+        return tuple(results)
+
+    return run
+
+
 cholesky = primitive(_elimination.cholesky)
 solve = primitive(_elimination.solve)
 determinant = primitive(_elimination.determinant)
-qr = primitive(_householder.qr)
+qr = primitive(_in_thirds(_householder.qr))
 reflectors = primitive(_householder.reflectors)
 eigh = primitive(_jacobi.eigh)
-svd = primitive(_jacobi.svd)
+svd = primitive(_in_thirds(_jacobi.svd))
 
 
 def _solved(a: Array, b: Array) -> Array:

@@ -49,6 +49,18 @@ def test_a_large_prime_factor():
     check("fft", (3, 127))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fft", "rfft", "irfft"])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 301, 4099), 2), ((1031, 2401), 0)])
+def test_a_batch_with_a_large_prime_factor_takes_little_scratch(name, shape, axis):
+    host = signal(name, shape)
+    x = cm.asarray(host)
+    x.device._take_peak()
+    found = getattr(cm.fft, name)(x, shape[axis], axis)
+    assert x.device._take_peak() - x.device.memory().in_use <= 3 * x.nbytes
+    assert_close(found, host, name, shape[axis], axis)
+
+
 def test_a_long_row_takes_several_passes():
     check("fft", (2, 2**15))
 

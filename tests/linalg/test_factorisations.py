@@ -33,6 +33,21 @@ def test_matrices_of_several_blocks(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["qr", "svd"])
+def test_a_large_batch_takes_less_than_three_times_its_size_in_scratch(name, monkeypatch):
+    monkeypatch.setattr("coopml.linalg._primitives._LARGEST_WHOLE", 0)
+    host = np.random.default_rng(0).normal(size=(100, 24, 24)).astype(np.float32)
+    a, factor = cm.asarray(host), getattr(cm.linalg, name)
+    a.device._take_peak()
+    eager = factor(a)
+    assert a.device._take_peak() - a.device.memory().in_use <= 3 * a.nbytes
+    for found in eager, cm.jit(factor)(a):
+        left, *values, right = (np.asarray(x, np.float64) for x in found)
+        product = left * (values[0][:, None] if values else 1) @ right
+        np.testing.assert_allclose(product, host, atol=10 * 24 * np.finfo(np.float32).eps)
+
+
+@pytest.mark.slow
 def test_an_inverse_takes_three_matrices_of_scratch():
     host = hard("plain", 256, 256, np.float32)
     a = cm.asarray(host)

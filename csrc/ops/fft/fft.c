@@ -11,6 +11,7 @@
 enum {
     LONGEST = 1 << 29, // see `root` in shaders/fft/roots.glsl
     MOST_PASSES = 8,
+    LEAST_PIECE = 1 << 20, // points of Bluestein's convolutions: fewer would not fill the device
 };
 
 typedef struct {
@@ -153,31 +154,57 @@ static int64_t convolution_length(int64_t least) {
     return power * (5 * power >= least ? 5 : 6 * power >= least ? 6 : 8);
 }
 
+// Two transforms, which multiply as they read and write.
+static cm_status convolve(const cm_fft_side *source, const cm_view *filter,
+                          const cm_fft_side *target, int axis) {
+    int64_t size = filter->shape.dims[0];
+    cm_fft_side spectrum = plain_side(&target->view, axis, size);
+    CM_TRY(allocate(&spectrum.view));
+    cm_status status = run_passes(source, &spectrum, axis, size);
+    // The inverse transform is a forward one between conjugates.
+    spectrum.factors = filter->buffer;
+    spectrum.conjugates = true;
+    if (status == CM_OK) status = run_passes(&spectrum, target, axis, size);
+    cm_buffer_release(spectrum.view.buffer);
+    return status;
+}
+
+// A spectrum is several times the size of its signal, so a batch is cut along its longest axis.
+static cm_status convolve_in_pieces(cm_fft_side source, const cm_view *filter, cm_fft_side target,
+                                    int axis) {
+    const cm_shape shape = source.view.shape;
+    int cut = axis;
+    for (int d = 0; d < shape.ndim; d++)
+        if (d != axis && (cut == axis || shape.dims[d] > shape.dims[cut])) cut = d;
+    if (cut == axis) return convolve(&source, filter, &target, axis);
+    int64_t points = cm_shape_size(&shape), count = shape.dims[cut];
+    int64_t each = points / shape.dims[axis] / count * filter->shape.dims[0];
+    int64_t step = CM_CEIL_DIV(CM_MAX(points / 2, LEAST_PIECE), each);
+    for (int64_t left = count; left > 0; left -= step) {
+        source.view.shape.dims[cut] = target.view.shape.dims[cut] = CM_MIN(step, left);
+        CM_TRY(convolve(&source, filter, &target, axis));
+        source.view.offset += step * source.view.strides[cut];
+        target.view.offset += step * target.view.strides[cut];
+    }
+    return CM_OK;
+}
+
 // With the chirp c, the transform of x is c * (the convolution of x * c with the conjugate of c).
-// That is two transforms, which multiply as they read and write, and a third of the chirp itself.
 static cm_status run_bluestein(cm_fft_side source, cm_fft_side target, int axis, int64_t length) {
     int64_t size = convolution_length(2 * length - 1);
     cm_view row = {.device = source.view.device, .dtype = source.view.dtype, .shape = {1, {size}}};
     cm_fft_side chirp = plain_side(&row, 0, size), filter = chirp;
-    cm_fft_side spectrum = plain_side(&target.view, axis, size);
     cm_status status = allocate(&chirp.view);
     if (status == CM_OK) status = allocate(&filter.view);
-    if (status == CM_OK) status = allocate(&spectrum.view);
     if (status == CM_OK) status = fill_chirp(&chirp.view, length);
     filter.scale = 1 / (double)size;
     if (status == CM_OK) status = run_passes(&chirp, &filter, 0, size);
 
     source.factors = target.factors = chirp.view.buffer;
-    if (status == CM_OK) status = run_passes(&source, &spectrum, axis, size);
-    // The inverse transform is a forward one between conjugates.
-    spectrum.factors = filter.view.buffer;
-    spectrum.conjugates = true;
     target.conjugates = !target.conjugates;
-    if (status == CM_OK) status = run_passes(&spectrum, &target, axis, size);
-
+    if (status == CM_OK) status = convolve_in_pieces(source, &filter.view, target, axis);
     cm_buffer_release(chirp.view.buffer);
     cm_buffer_release(filter.view.buffer);
-    cm_buffer_release(spectrum.view.buffer);
     return status;
 }
 
