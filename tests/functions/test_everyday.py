@@ -136,6 +136,7 @@ CALLS = f"""
     interp(m * 3, t, v, period=5.1); interp(t, t, ends[3:]); interp(v, t[:4], z); gradient(m)
     gradient(i, 2, axis=0); gradient(v, t); gradient(v, t, edge_order=2); gradient(m, 0.5, t[:6])
     gradient(x, s, edge_order=2); gradient(v[:2], t[:2]); trapezoid(m); trapezoid(v, t)
+    gradient(odd[0], [1, 3, 5, 7])
     trapezoid(i, t[:4], axis=0); trapezoid(m, m, axis=0); trapezoid(v, dx=0.5); ediff1d(m)
     ediff1d(k, [1, 2], 0); unwrap(m * 2); unwrap(i, axis=0, period=8); unwrap(k, 3, period=4.0)
     [f(v[:p], t[1:q], mode) for f in (convolve, correlate) for p, q in ((7, 5), (4, 7), (3, 7), (6, 4)) for mode in ("full", "same", "valid")]
@@ -184,7 +185,7 @@ REFUSED = """
     convolve(v, v, "most"); ediff1d(k, 0.5); add.at(v, k + 2, 1); add.at(v, k, m); add.reduceat(v, [7])
     maximum.at(v, k + 2, 1); add.reduceat(v, [-1]); polyder(v, -1)
     histogram(v, 9, (1, 1 + 1e-7)); histogram(v, 2, (1e8, 1e8)); asarray(m, order="F", copy=False)
-    put_along_axis(v, k[:3], t[:2], None)
+    put_along_axis(v, k[:3], t[:2], None); geomspace(t, 1)
 """  # noqa: E501
 
 pytestmark = [pytest.mark.needs("float64", "int64"), pytest.mark.filterwarnings("ignore")]

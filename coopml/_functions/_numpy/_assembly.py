@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ... import _core
+from ..._array._device_checks import Check
 from ..._array._dtypes import device_of
 from ..._array._indexing import take
 from ..._core import Array
@@ -33,7 +34,9 @@ from .._views import (
     swapaxes,
     with_axes,
 )
-from ._common import alike, conjugated, inexact
+from ._common import alike, conjugated, inexact, refuse
+
+_NOT_ZERO = Check(lambda *_: ValueError("geomspace: neither end may be zero"))
 
 __all__ = [
     "append", "array_equiv", "array_split", "asanyarray", "asarray_chkfinite", "ascontiguousarray",
@@ -143,9 +146,8 @@ def geomspace(
     axis: int = 0,
 ) -> Array:
     """`num` values from `start` to `stop`, each a constant multiple of the last."""
-    if any(not isinstance(x, Array) and not np.all(x) for x in (start, stop)):
-        raise ValueError("geomspace: neither end may be zero")
     first, last = map(inexact, alike(start, stop))
+    refuse(_NOT_ZERO, (first == 0) | (last == 0))
     sign = _core.sign(first)
     values = sign * logspace(_core.log10(first / sign), _core.log10(last / sign), num, endpoint)
     values[:1] = first

@@ -102,7 +102,10 @@ def _derivative(y: Array, step: Any, axis: int, edge_order: int) -> Array:
     if np.ndim(step):
         widths = diff(step)
         slopes, share = diff(y) / widths, widths[:-1] / (widths[:-1] + widths[1:])
-        out[..., 1:-1] = slopes[..., :-1] * (1 - share) + slopes[..., 1:] * share
+        blended = slopes[..., :-1] * (1 - share) + slopes[..., 1:] * share
+        # On even coordinates the middle value has no weight, even if it is not finite.
+        central = (y[..., 2:] - y[..., :-2]) / (2 * widths[0])
+        out[..., 1:-1] = _core.where((widths == widths[0]).all(), central, blended)
         first, last = slopes[..., 0], slopes[..., -1]
     else:
         out[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2 * step)
