@@ -42,6 +42,17 @@ CALLS = """
     xp.sum(x); xp.sum(x, ()); xp.sum(x, keepdims=True); xp.max(x); xp.max(x, -1); xp.median(x)
     xp.median(x, ()); xp.median(x, keepdims=True); xp.cumsum(x); xp.cumsum(x, 0)
     xp.take(x, 0); xp.take(x, i); xp.take(x, [0], 0); xp.take_along_axis(x, x.astype(i32) * 0, 0)
+    xp.i0(x[None]); xp.poly(x.ravel()[:3]); xp.histogramdd(x.reshape(-1, 1))
+    xp.interp(x, [0, 1], [0, 1]); xp.logspace(x, x, 1); xp.geomspace(x, x, 1); xp.polyval([1], x)
+    xp.polyadd(x, [0]); xp.polysub(x, [0]); xp.convolve(x, [1]); xp.correlate(x, [1]); xp.vdot(x, x)
+    xp.partition(x, 0); xp.argpartition(x, 0); x.argpartition(0); x.searchsorted(x); xp.kron(x, x)
+    xp.quantile(x, 0.5); xp.percentile(x, 50); xp.nanquantile(x, 0.5); xp.nanpercentile(x, 50)
+    xp.gcd(x.astype(i32), 2); xp.lcm(x.astype(i32), 2); xp.ldexp(x, 0); xp.packbits(x > 0)
+    xp.unpackbits(x.astype("u1")); xp.piecewise(x, [x > 0], [1]); xp.select([x > 0], [x])
+    xp.choose(i, [x]); xp.append(x, x); xp.resize(x, x.shape); xp.rollaxis(x, 0)
+    xp.array_split(x, 1); xp.hsplit(x, 1); xp.vsplit(x, 1); xp.dsplit(x, 1)
+    xp.cross(x[..., [0, 0, 0]], [0, 0, 1]); xp.apply_along_axis(xp.sum, 0, x)
+    xp.apply_over_axes(xp.sum, x, 0)
     np.copy(x); np.linalg.norm(x); np.linalg.norm(x, 1); np.vdot(x, x); np.fliplr(x); np.flipud(x)
     np.add.reduce(x); np.add.outer(x, x); np.add(x, x, dtype=f32); np.maximum.accumulate(x)
     x.astype(f32); x.astype(f32, copy=False); x.astype(i32); x.clip(0, 1); x.dot(x); x.repeat(1)
@@ -55,12 +66,23 @@ CALLS = """
 WAITING = """
     xp.nonzero(x); x.nonzero(); xp.flatnonzero(x); xp.argwhere(x); xp.where(x); x[x == x]
     xp.unique(x); xp.unique_all(x); xp.unique_counts(x); xp.unique_inverse(x); xp.unique_values(x)
-    xp.from_dlpack(x)
+    xp.from_dlpack(x); xp.asarray_chkfinite(x); xp.trim_zeros(x); xp.tril_indices_from(x)
+    xp.triu_indices_from(x); xp.extract(x > 0, x); xp.compress([True], x, 0); xp.union1d(x, x)
+    xp.intersect1d(x, x); xp.setdiff1d(x, 0); xp.setxor1d(x, x[:1]); xp.bincount(x.astype(i32))
+    xp.polymul(x, x); xp.polyfit(x, x, 1); xp.histogram2d(x, x)[1:]; xp.digitize(x, [0])
+    xp.unravel_index(x.astype(i32), 99); xp.ravel_multi_index([x.astype(i32)], 99)
+    xp.vectorize(lambda v: v)(x); xp.delete(x, [], 0); xp.insert(x, 0, 1, 0)
 """
 # These take no array, or give none.
 UNRELATED = """
     allclose arange array_equal broadcast_shapes can_cast empty eye finfo iinfo isdtype load ones
-    result_type save zeros fill item tobytes tolist
+    result_type save zeros fill item tobytes tolist array2string array_repr array_str base_repr
+    bartlett blackman hamming hanning diag_indices tri tril_indices triu_indices frombuffer
+    format_float_positional format_float_scientific min_scalar_type mintypecode typename
+    array_equiv binary_repr copyto fill_diagonal fromfile fromfunction fromiter fromstring
+    genfromtxt get_printoptions identity indices issubdtype kaiser loadtxt mask_indices
+    may_share_memory place promote_types put put_along_axis putmask savetxt savez savez_compressed
+    set_printoptions seterr
 """
 
 
