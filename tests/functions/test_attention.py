@@ -5,6 +5,7 @@ import pytest
 
 import coopml as cm
 from launches import dirty_the_pool, running
+from processes import run_isolated
 from reference import bfloat16, normal, wide
 
 # The result is rounded once, and on the matrix units so are the weights. Values are about 1.
@@ -179,6 +180,21 @@ def test_long_caches_are_split(tier, queries):
         for length in 5000, 1300, 13, 0:
             check(q, k, v, mask, causal=True, length=length)
     assert "attention_combine" in {kernel.name for kernel in profile.kernels}
+
+
+def attend_to_nothing_with_scratch_at_the_start_of_a_block():
+    hole, q = cm.empty(65536, cm.uint8), cm.ones((1, 1, 16), cm.float16)
+    small = [cm.empty(16, cm.uint8) for _ in range(20)]
+    k, length = cm.ones((1, 5000, 16), cm.float16), cm.zeros((), cm.int32)
+    cm.synchronize()
+    del hole, small[::2]
+    with cm.max_tier("portable"):
+        return cm.attention(q, k, k, length=length, causal=True).ravel().tolist()
+
+
+def test_an_empty_cache_gives_zeros_wherever_its_scratch_lies():
+    # lavapipe reads before the scratch, where nothing may be mapped.
+    assert run_isolated(attend_to_nothing_with_scratch_at_the_start_of_a_block) == [0] * 16
 
 
 @pytest.mark.parametrize(("heads", "queries", "size"), [(4, 1, 128), (7, 1, 16), (1, 3, 16)])

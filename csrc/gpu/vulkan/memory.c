@@ -8,8 +8,13 @@ enum {
     CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
 };
 
-// lavapipe makes a loop's uniform loads once more after its last turn, past the end of an array.
-enum { CPU_OVERRUN = 64 << 10 };
+// The room on each side of a block. lavapipe makes a loop's uniform loads even in a turn that no
+// thread takes: past the end of an array, or before its start if the loop is empty.
+static uint64_t margin_of(const cm_device *device, const cm_block *block) {
+    const uint64_t margin = 64 << 10;
+    bool fits = block->size + 3 * margin <= device->info.max_allocation;
+    return device->info.kind == CM_CPU && fits ? margin : 0;
+}
 
 // For the tests, in place of a CPU driver's only type: the heaps of AMD's integrated GPUs, and the
 // types of Meteor Lake.
@@ -93,9 +98,8 @@ cm_status cm_vulkan_allocate(cm_device *base, cm_memory_use use, cm_block *block
 
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(device->handle, handle, &needs);
-    if (device->base.info.kind == CM_CPU &&
-        needs.size + CPU_OVERRUN <= device->base.info.max_allocation)
-        needs.size += CPU_OVERRUN;
+    uint64_t margin = margin_of(&device->base, block);
+    needs.size += 2 * margin;
     bool mapped, poses = cm_debug_option("two_heaps", 0);
     if (poses) needs.memoryTypeBits = UINT32_MAX;
     int type = choose_type(device, use, needs, &mapped);
@@ -116,7 +120,7 @@ cm_status cm_vulkan_allocate(cm_device *base, cm_memory_use use, cm_block *block
     VkDeviceMemory memory;
     CM_TRY(CM_VULKAN(&device->base, vkAllocateMemory, device->handle, &allocation, NULL, &memory));
     block->handles[1] = (uint64_t)memory;
-    CM_TRY(CM_VULKAN(&device->base, vkBindBufferMemory, device->handle, handle, memory, 0));
+    CM_TRY(CM_VULKAN(&device->base, vkBindBufferMemory, device->handle, handle, memory, margin));
 
     VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                          .buffer = handle};
@@ -125,7 +129,7 @@ cm_status cm_vulkan_allocate(cm_device *base, cm_memory_use use, cm_block *block
     if (block->address == 0 || block->address == UINT64_MAX)
         return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of address space", device->base.info.name);
     if (!mapped) return CM_OK;
-    return CM_VULKAN(&device->base, vkMapMemory, device->handle, memory, 0, VK_WHOLE_SIZE, 0,
+    return CM_VULKAN(&device->base, vkMapMemory, device->handle, memory, margin, VK_WHOLE_SIZE, 0,
                      (void **)&block->mapped);
 }
 
@@ -139,7 +143,7 @@ cm_status cm_vulkan_synchronize(cm_device *base, const cm_block *block, uint64_t
     VkDevice device = cm_vulkan_of(base)->handle;
     VkMappedMemoryRange range = {.sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE,
                                  .memory = (VkDeviceMemory)block->handles[1],
-                                 .offset = offset,
+                                 .offset = margin_of(base, block) + offset,
                                  .size = size};
     return has_written ? CM_VULKAN(base, vkFlushMappedMemoryRanges, device, 1, &range)
                        : CM_VULKAN(base, vkInvalidateMappedMemoryRanges, device, 1, &range);
