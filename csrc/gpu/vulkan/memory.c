@@ -125,8 +125,8 @@ cm_status cm_vulkan_allocate(cm_device *base, cm_memory_use use, cm_block *block
     VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                          .buffer = handle};
     block->address = vkGetBufferDeviceAddress(device->handle, &address);
-    // lavapipe reports success when its mmap fails, and hands out that call's -1.
-    if (block->address == 0 || block->address == UINT64_MAX)
+    // lavapipe reports success when its mmap fails, and counts from that call's -1.
+    if (block->address <= margin || block->address == UINT64_MAX)
         return cm_fail(CM_OUT_OF_MEMORY, "%s ran out of address space", device->base.info.name);
     if (!mapped) return CM_OK;
     return CM_VULKAN(&device->base, vkMapMemory, device->handle, memory, margin, VK_WHOLE_SIZE, 0,
