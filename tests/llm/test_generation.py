@@ -47,6 +47,7 @@ def pieces(model, monkeypatch):
     return firsts
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("length", [1, 31, 32, 33, CONTEXT - 1])
 def test_generation_fills_the_context(model, length):
     with pytest.warns(UserWarning, match=f"cut short after {CONTEXT - length} tokens"):

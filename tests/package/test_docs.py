@@ -56,6 +56,7 @@ def stand_in_for_the_published_materials(monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", SimpleNamespace(File=lambda _: arrays))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("page", "name"), list(example_runs()))
 def test_examples_run(page, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
