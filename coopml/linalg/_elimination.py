@@ -6,7 +6,7 @@ decides how the arrays here lie in memory.
 
 from .. import _core
 from .._core import Array
-from .._functions._complex import conj, real
+from .._functions._complex import real
 from .._functions._creation import empty, empty_like
 from .._functions._grids import tril
 from .._transforms._jit import jit
@@ -25,7 +25,7 @@ def cholesky(a: Array) -> tuple[Array, Array]:
         columns[:, block, k:] = given - adjoint(done[..., block]) @ done[..., k:] if k else given
         corner = columns[:, block, block].mT
         _kernels.cholesky(corner, side)
-        corner = conj(corner) if a.dtype.kind == "c" else corner
+        corner = corner.conj()
         if k + side < n:
             _kernels.substitute(corner, columns[:, block, k + side :], side)
     return tril(columns.mT), any_of(real(diagonal_of(columns)) < 0)

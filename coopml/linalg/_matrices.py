@@ -10,7 +10,7 @@ from .. import _core
 from .._array._device_checks import Check
 from .._array._dtypes import DType, default_float, finfo, is_float, result_type
 from .._core import Array
-from .._functions._complex import conj, real
+from .._functions._complex import real
 from .._functions._creation import Operand, as_array
 from .._functions._elementwise import clip
 from .._functions._grids import eye, tril
@@ -60,7 +60,7 @@ def any_of(x: Array) -> Array:
 
 
 def adjoint(a: Array) -> Array:
-    return conj(a.mT) if a.dtype.kind == "c" else a.mT
+    return a.mT.conj()
 
 
 def diagonal_of(a: Array) -> Array:

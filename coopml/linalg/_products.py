@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from .._core import Array
 from .._functions import _reductions, _views
-from .._functions._creation import Operand, as_arrays
+from .._functions._creation import Operand, as_arrays, into
 from .._functions._manipulation import stack
 from .._transforms._jit import jit
 
@@ -66,10 +66,4 @@ def multi_dot(arrays: Iterable[Operand], *, out: Array | None = None) -> Array:
         k = best[i, j][1]
         return product(i, k) @ product(k, j) if k else chain[i]
 
-    result = product(0, count)
-    if out is None:
-        return result
-    if out.shape != result.shape:
-        raise ValueError(f"multi_dot: out has shape {out.shape}, not {result.shape}")
-    out[...] = result
-    return out
+    return into(out, product(0, count))

@@ -253,8 +253,7 @@ static PyMethodDef methods[] = {
      "astype($self, /, dtype, *, copy=True)\n--\n\nThe values converted to another dtype."},
     {"reshape", CM_FUNCTION(cm_array_reshape), METH_VARARGS | METH_KEYWORDS,
      "reshape($self, /, *shape, order='C', copy=None)\n--\n\nThe values in another shape: a view "
-     "where the "
-     "strides allow one."},
+     "where the strides allow one."},
     {"transpose", cm_array_transpose, METH_VARARGS,
      "transpose($self, /, *axes)\n--\n\nA view with the axes in this order, or else reversed."},
     {"__array__", CM_FUNCTION(array_array), METH_VARARGS | METH_KEYWORDS, NULL},

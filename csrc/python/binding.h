@@ -178,6 +178,8 @@ bool cm_add_primitives(PyObject *module);
 int cm_parse_any_view(PyObject *object, void *out_view);
 // The same, but it refuses a complex one, which no kernel can read.
 int cm_parse_view(PyObject *object, void *out_view);
+// Like cm_parse_view, but it gives NULL for None.
+int cm_parse_optional_view(PyObject *object, void *out_view);
 
 // ---- graph.c ----
 

@@ -14,9 +14,6 @@ static inline const cm_network *cm_network_of(PyObject *self) {
     return ((cm_network_object *)self)->network;
 }
 
-// A converter for "O&", like cm_parse_view, that also takes None.
-int cm_parse_optional_view(PyObject *object, void *out_view);
-
 PyObject *cm_network_memory_method(PyObject *self, PyObject *unused);
 PyObject *cm_thread_defines_method(PyObject *self, PyObject *unused);
 // Those two, and the ones that train it.

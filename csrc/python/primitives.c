@@ -19,6 +19,11 @@ int cm_parse_view(PyObject *object, void *out_view) {
            cm_refuse_complex("this operation", cm_view_of(object)->dtype);
 }
 
+int cm_parse_optional_view(PyObject *object, void *out_view) {
+    *(const cm_view **)out_view = NULL;
+    return object == Py_None || cm_parse_view(object, out_view);
+}
+
 // A converter for "O&".
 static int parse_reduction(PyObject *object, void *out_reduction) {
     const char *name = PyUnicode_AsUTF8AndSize(object, NULL);
@@ -174,18 +179,12 @@ static PyObject *sum_runs(PyObject *module, PyObject *args) {
     return cm_check(cm_sum_runs(values, starts, ends)) ? Py_NewRef(Py_None) : NULL;
 }
 
-// A converter for "O&", which gives NULL for None.
-static int parse_view_or_none(PyObject *object, void *out_view) {
-    *(const cm_view **)out_view = NULL;
-    return object == Py_None || cm_parse_view(object, out_view);
-}
-
 static PyObject *tally(PyObject *module, PyObject *args) {
     (void)module;
     cm_tally work;
     if (!PyArg_ParseTuple(args, "O&O&O&O&O&", cm_parse_view, &work.totals, cm_parse_view,
-                          &work.keys, parse_view_or_none, &work.weights, parse_view_or_none,
-                          &work.edges, parse_view_or_none, &work.stray))
+                          &work.keys, cm_parse_optional_view, &work.weights, cm_parse_optional_view,
+                          &work.edges, cm_parse_optional_view, &work.stray))
         return NULL;
     return cm_check(cm_run_tally(&work)) ? Py_NewRef(Py_None) : NULL;
 }

@@ -2,11 +2,6 @@
 #include "ops/train/train.h"
 #include "python/network.h"
 
-int cm_parse_optional_view(PyObject *object, void *out_view) {
-    *(const cm_view **)out_view = NULL;
-    return object == Py_None || cm_parse_view(object, out_view);
-}
-
 static int parse_objective(PyObject *object, void *out_objective) {
     cm_objective *objective = out_objective;
     return PyArg_ParseTuple(object, "O&O&id", cm_parse_view, &objective->target,

@@ -34,7 +34,7 @@ from .._views import (
     swapaxes,
     with_axes,
 )
-from ._common import alike, conjugated, inexact, refuse
+from ._common import alike, inexact, refuse
 
 _NOT_ZERO = Check(lambda *_: ValueError("geomspace: neither end may be zero"))
 
@@ -310,7 +310,7 @@ def kron(a: Operand, b: Operand) -> Array:
 def vdot(a: Operand, b: Operand, /) -> Array:
     """The dot product of the flattened arrays, with the first conjugated."""
     a, b = as_arrays(a, b)
-    return conjugated(a.reshape(-1)) @ b.reshape(-1)
+    return a.reshape(-1).conj() @ b.reshape(-1)
 
 
 def cross(

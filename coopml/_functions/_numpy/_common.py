@@ -37,8 +37,3 @@ def is_exact(dtype: DType) -> bool:
 def refuse(check: Check, flags: Array) -> None:
     """Waits, and raises if any flag is set."""
     check.now(flags.astype(np.uint8, copy=False), 0, 1)
-
-
-def conjugated(x: Array) -> Array:
-    """The complex conjugate, with no copy of a real array."""
-    return x.conj() if x.dtype.kind == "c" else x

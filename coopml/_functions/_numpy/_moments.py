@@ -16,7 +16,7 @@ from .._elementwise import clip
 from .._manipulation import concat
 from .._statistics import nanmax, nanmin, std, var, without_nan
 from .._views import Axes, axes_of, broadcast_to, diagonal, expand_dims, squeeze, with_axes
-from ._common import conjugated, is_exact, refuse
+from ._common import is_exact, refuse
 
 __all__ = [
     "average", "corrcoef", "cov", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanprod",
@@ -100,7 +100,7 @@ def cov(
     if w is not None:
         spent = lost if a is None else lost * (w * a).sum() / w.sum()
         freedom = _core.maximum(w.sum() - spent, 0)
-    product = x @ conjugated(x if w is None else x * w).T
+    product = x @ (x if w is None else x * w).conj().T
     return squeeze((product / freedom).astype(dtype, copy=False))
 
 

@@ -21,7 +21,7 @@ from .._sorting import argsort
 from .._views import Axes, axes_of, moveaxis, one_axis, ravel, span, with_axes
 from ._arithmetic import i0
 from ._assembly import sliding_window_view
-from ._common import alike, conjugated, inexact, is_exact
+from ._common import alike, inexact, is_exact
 
 __all__ = [
     "bartlett", "blackman", "convolve", "correlate", "ediff1d", "gradient", "hamming", "hanning",
@@ -160,8 +160,8 @@ def correlate(a: Operand, v: Operand, mode: Extent = "valid") -> Array:
     """The dot products of `a` with each shift of `v`, which is conjugated."""
     a, v = _vectors(a, v)
     if len(a) >= len(v):
-        return _slide(a, conjugated(v), mode, len(v) // 2)
-    return _slide(conjugated(v)[::-1], a[::-1], mode, (len(a) - 1) // 2)
+        return _slide(a, v.conj(), mode, len(v) // 2)
+    return _slide(v.conj()[::-1], a[::-1], mode, (len(a) - 1) // 2)
 
 
 def _vectors(a: Operand, v: Operand) -> list[Array]:
