@@ -517,6 +517,7 @@ def run_linalg(
     file: str,
     name: str,
     operands: tuple[Array, ...],
+    inputs: int,
     defines: dict[str, int],
     threads: int,
     team: int,

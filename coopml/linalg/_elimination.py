@@ -22,12 +22,8 @@ def cholesky(a: Array) -> tuple[Array, Array]:
     for k in range(0, n, side):
         block, done = slice(k, k + side), columns[:, :k]
         given = a.mT[:, block, k:]
-        columns[:, block, k:] = given - adjoint(done[..., block]) @ done[..., k:] if k else given
-        corner = columns[:, block, block].mT
-        _kernels.cholesky(corner, side)
-        corner = corner.conj()
-        if k + side < n:
-            _kernels.substitute(corner, columns[:, block, k + side :], side)
+        panel = given - adjoint(done[..., block]) @ done[..., k:] if k else given
+        _kernels.cholesky(panel.mT, columns[:, block, k:].mT, side)
     return tril(columns.mT), any_of(real(diagonal_of(columns)) < 0)
 
 
@@ -46,7 +42,7 @@ def _eliminate(a: Array, b: Array | None) -> tuple[Array, Array]:
         rest = work[turn % 2][:, k:, k:]
         panel, right = rest[..., :width], rest[..., width:]
         chosen, steps = pivots[..., k : k + width], min(width, n - k)
-        _kernels.lu(panel, chosen)
+        _kernels.lu(panel, chosen, n)
         if right.size:
             _kernels.exchange(right, chosen)
             corner = panel[:, :steps, :steps]
@@ -63,17 +59,19 @@ def _eliminate(a: Array, b: Array | None) -> tuple[Array, Array]:
 def solve(a: Array, b: Array) -> tuple[Array, Array]:
     """The solutions, and whether each matrix is singular."""
     # Two programs, so that the result is allocated after elimination has freed its second array.
-    return _substitute_back(_eliminate(a, b)[0])
+    upper, n = _eliminate(a, b)[0], a.shape[1]
+    return substitute_back(upper[..., :n], upper[..., n:])
 
 
 @jit
-def _substitute_back(upper: Array) -> tuple[Array, Array]:
+def substitute_back(upper: Array, b: Array) -> tuple[Array, Array]:
+    """The solutions for an upper triangle, and whether each is singular."""
     n, side = upper.shape[1], _kernels.triangle_side(upper)
-    x = empty(upper[..., n:].shape, upper.dtype, device=upper.device)
+    x = empty(b.shape, b.dtype, device=b.device)
     for k in reversed(range(0, n if x.size else 0, side)):
         end = min(k + side, n)
-        rows = upper[:, k:end]
-        x[:, k:end] = rows[..., n:] - rows[..., end:n] @ x[:, end:] if end < n else rows[..., n:]
+        rows, given = upper[:, k:end], b[:, k:end]
+        x[:, k:end] = given - rows[..., end:] @ x[:, end:] if end < n else given
         # An upper triangle is a lower one, read backwards.
         _kernels.substitute(rows[..., k:end][:, ::-1, ::-1], x[:, k:end][:, ::-1], side)
     return x, any_of(diagonal_of(upper) == 0)

@@ -1,6 +1,7 @@
 """Eigenvalues and singular values of a batch of matrices, by two-sided block Jacobi rotations."""
 
 import math
+from typing import TypeAlias
 
 from .. import _core
 from .._array._dtypes import finfo
@@ -10,7 +11,7 @@ from .._functions._complex import real
 from .._functions._creation import empty
 from .._functions._views import broadcast_to, unstack
 from .._transforms._jit import jit
-from . import _householder, _kernels
+from . import _gram, _householder, _kernels
 from ._matrices import (
     adjoint,
     any_of,
@@ -21,7 +22,9 @@ from ._matrices import (
     power_of_two,
 )
 
+_LEAST_FOR_GRAM = 4, 2**16  # rows for each column, and elements
 _TILE_SWEEPS = 60  # at most, for a matrix of one tile
+_Basis: TypeAlias = _householder.Q | tuple[Array, Array] | None
 _unconverged = failure("Jacobi's rotations did not converge")
 
 
@@ -143,23 +146,46 @@ def _square(a: Array, whole: bool) -> tuple[Array, _householder.Q | None, Array,
     return r, q, scale, any_of(_core.isnan(scale))
 
 
+@jit
+def _square_by_gram(a: Array) -> tuple[Array, tuple[Array, Array], Array, Array]:
+    a, scale = _scaled(a)
+    basis, correction, r, fails = _gram.factor(a)
+    return r, (basis, correction), scale, fails
+
+
 @jit(checks=False)
 def _sorted_triplets(
-    u: Array, d: Array, v: Array, q: _householder.Q | None, scale: Array, columns: int
+    u: Array, d: Array, v: Array, q: _Basis, scale: Array, columns: int
 ) -> tuple[Array, Array, Array]:
     values, order = _order(abs(d), True)
     u *= _core.where(d == 0, 1, _core.sign(d))[:, None]
+    if q and not _is_one_tile(v):
+        # So that the vectors' signs do not depend on which way the square was found.
+        phases = _core.sign(take_along_axis(v, abs(v).argmax(axis=1, keepdims=True), 1)).conj()
+        u, v = u * phases, v * phases
     u = _columns(u, order)
     count, n, _ = u.shape
     if columns > n:
         u, corner = broadcast_to(identity(columns, u), (count, columns, columns)).copy(), u
         u[:, :n, :n] = corner
-    u = _householder.multiply(q, u) if q and columns else u
+    if q and columns:
+        u = q[0] @ (q[1] @ u) if isinstance(q, tuple) else _householder.multiply(q, u)
     return u, values * scale[:, 0], take_along_axis(adjoint(v), order.mT, 1)
 
 
+def _best_square(a: Array, whole: bool) -> tuple[Array, _Basis, Array, Array]:
+    (_, m, n), (ratio, size) = a.shape, _LEAST_FOR_GRAM
+    # Only the host can turn to another way.
+    if m >= ratio * n and m * n >= size and not whole and not _core.is_tracing():
+        found = _square_by_gram(a)
+        if not found[3].numpy().any():
+            return found
+        del found
+    return _square(a, whole)
+
+
 def _svd(a: Array, columns: int) -> tuple[Array, Array, Array, Array]:
-    r, q, scale, not_finite = _square(a, columns > a.shape[2])
+    r, q, scale, not_finite = _best_square(a, columns > a.shape[2])
     u, d, v = _diagonalise(r, False)
     del r
     return *_sorted_triplets(u, d, v, q, scale, columns), not_finite

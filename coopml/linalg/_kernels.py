@@ -1,4 +1,4 @@
-"""Launching the kernels of shaders/linalg. Each works in place, on arrays of three axes."""
+"""Launching the kernels of shaders/linalg. They take arrays of three axes, mostly in place."""
 
 from .. import _core
 from .._core import Array
@@ -7,6 +7,10 @@ _SMALL = 8  # Matrices up to this size share a workgroup.
 _PANEL = 32  # columns that LU and QR factor in one launch
 _TRIANGLE = 64  # the side of a block of Cholesky's, and of a triangular solve
 _TILE = 32  # the side of Jacobi's tiles
+_THREADS = 1024  # at most, for a panel
+_HELD = 128  # bytes of a panel that a thread of LU holds in registers
+_BELOW = 2
+_CITEMS = 8
 _COLUMNS = 8  # that a thread holds, of a right-hand side or of exchanged rows
 
 
@@ -18,16 +22,18 @@ def _run(
     threads: int,
     team: int = 0,
     numbers: tuple[int, int, int] = (0, 0, 0),
+    inputs: int = 0,
     **defines: int,
 ) -> None:
-    """`work` is the number of multiply-adds in a task."""
+    """`work` is the number of multiply-adds in a task. The first `inputs` operands are only read."""
     dtype = operands[0].dtype
     is_complex = dtype.kind == "c"
     defines |= {f"REAL_f{8 * dtype.itemsize >> is_complex}": 1, "IS_COMPLEX": is_complex}
     # These kernels wait for memory and barriers far longer than they compute.
     cost = 4.0 * dtype.itemsize * tasks * work
     file = f"linalg/{name}.comp"
-    _core.run_linalg(file, name, operands, defines, threads, team or threads, tasks, numbers, cost)
+    team = team or threads
+    _core.run_linalg(file, name, operands, inputs, defines, threads, team, tasks, numbers, cost)
 
 
 def _fitting(a: Array, side: int, squares: float) -> int:
@@ -55,19 +61,22 @@ def tile_side(a: Array) -> int:
     return _SMALL if n <= _SMALL else _fitting(a, _TILE if n > 16 else 16, 3.2)
 
 
-def _panel_layout(a: Array, small_width: int, is_short: bool) -> dict[str, int]:
-    if a.shape[1] <= _SMALL and a.shape[2] <= small_width:
+def _panel_layout(a: Array, is_small: bool, is_short: bool) -> dict[str, int]:
+    if is_small:
         threads = 64 if a.dtype.itemsize <= 8 else 32
-        return {"threads": threads, "team": _SMALL, "SIDE": _SMALL, "WIDTH": small_width}
+        return {"threads": threads, "team": _SMALL, "SIDE": _SMALL, "WIDTH": _SMALL}
     limits = a.device.limits
-    most = min(1024, limits["max_workgroup_size"], limits["max_shared_memory"] // 48)
+    most = min(_THREADS, limits["max_workgroup_size"], limits["max_shared_memory"] // 48)
     threads = 64 if is_short else 1 << most.bit_length() - 1
-    return {"threads": threads, "SIDE": 0, "WIDTH": panel_width(a)}
+    return {"threads": threads, "team": threads, "SIDE": 0, "WIDTH": panel_width(a)}
 
 
-def cholesky(a: Array, side: int) -> None:
-    team = min(side * side // 8, _most_threads(a))
-    _run("cholesky", (a,), len(a), side**3, max(team, 64), team, SIDE=side)
+def cholesky(a: Array, lower: Array, side: int) -> None:
+    below = 0 if side == _SMALL else side // _BELOW
+    parts = min(side // _CITEMS or 1, _most_threads(a) // (2 * side))
+    team, slices = (side + below) * parts, max(-(-(a.shape[1] - side) // (below or 1)), 1)
+    threads, tasks, numbers = team if below else 64, len(a) * slices, (slices, 0, 0)
+    _run("cholesky", (a, lower), tasks, side**3, threads, team, numbers, 1, SIDE=side, BELOW=below)
 
 
 def substitute(lower: Array, b: Array, side: int, unit_diagonal: bool = False) -> None:
@@ -75,12 +84,18 @@ def substitute(lower: Array, b: Array, side: int, unit_diagonal: bool = False) -
     columns = 1 if b.shape[2] == 1 else _COLUMNS
     tasks, work = len(b) * -(-b.shape[2] // columns), side * side * columns
     threads, numbers = 64 if side == _SMALL else side, (unit_diagonal, 0, 0)
-    _run("triangular", (lower, b), tasks, work, threads, side, numbers, SIDE=side, COLUMNS=columns)
+    _run(
+        "triangular", (lower, b), tasks, work, threads, side, numbers, 1, SIDE=side, COLUMNS=columns
+    )
 
 
-def lu(a: Array, pivots: Array) -> None:
+def lu(a: Array, pivots: Array, height: int) -> None:
+    """`height` is that of the matrix's first panel, so that all of them share one kernel."""
     count, rows, columns = a.shape
-    layout = _panel_layout(a, 2 * _SMALL, rows <= 128)
+    layout = _panel_layout(a, height <= _SMALL and columns <= 2 * _SMALL, height <= 128)
+    items = 1 << ((height - 1) // layout["team"]).bit_length()
+    run = min(max(_HELD // (items * a.dtype.itemsize), 1), 8 + layout["SIDE"])
+    layout |= {"ITEMS": items, "RUN": run}
     _run("lu", (a, pivots), count, rows * columns**2, numbers=(0, 0, 0), **layout)
 
 
@@ -91,7 +106,7 @@ def exchange(a: Array, pivots: Array) -> None:
 
 def qr(a: Array, r: Array, t: Array) -> None:
     count, rows, columns = a.shape
-    layout = _panel_layout(a, _SMALL, rows * columns <= 1024)
+    layout = _panel_layout(a, rows <= _SMALL, rows * columns <= 1024)
     _run("qr", (a, r, t), count, 2 * rows * columns**2, numbers=(0, 0, 0), **layout)
 
 

@@ -19,9 +19,9 @@ static PyObject *run_linalg(PyObject *module, PyObject *args) {
     cm_linalg_work work = {0};
     int threads;
     long long tasks;
-    if (!PyArg_ParseTuple(args, "UUO!O!iiL(iii)d", &file, &name, &PyTuple_Type, &operands,
-                          &PyDict_Type, &defines, &threads, &work.team, &tasks, &work.numbers[0],
-                          &work.numbers[1], &work.numbers[2], &work.cost))
+    if (!PyArg_ParseTuple(args, "UUO!iO!iiL(iii)d", &file, &name, &PyTuple_Type, &operands,
+                          &work.input_count, &PyDict_Type, &defines, &threads, &work.team, &tasks,
+                          &work.numbers[0], &work.numbers[1], &work.numbers[2], &work.cost))
         return NULL;
     Py_ssize_t count = PyTuple_Size(operands);
     if (count < 1 || count > CM_MAX_LINALG_OPERANDS || work.team < 1 || threads < work.team)

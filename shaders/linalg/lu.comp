@@ -1,94 +1,91 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 // LU of a panel with partial pivoting, in place. PIVOTS gets the row that each step exchanged.
-// It takes Crout's order, in which a step writes only one column and one row. Each row in memory
-// belongs to one thread, which alone reads and writes it, so no step needs a memory barrier.
-// Defines: WIDTH.
+// A thread holds ITEMS rows of a run of columns in registers. An exchange only renames the rows,
+// which move at the end. Each run first repeats the steps of the runs before it.
+// Defines: WIDTH (the most steps), ITEMS, RUN.
 #define COHERENT
 #include "linalg/matrices.glsl"
-#include "linalg/panel.glsl"
+#define A args.operands[0]
 #define PIVOTS args.operands[1]
-#define RUN (SIDE != 0 ? 1 : 64 / SCALAR_SIZE)  // columns whose loads overlap
+#define PLACES (ITEMS * TEAM)
+#define ROW (item * TEAM + member)
+#define EACH_ITEM [[unroll]] for (int item = 0; item < ITEMS; item++)
+#define EACH_COLUMN(start) [[unroll]] for (int c = start; c < RUN; c++)
+#define X(c) x[item * RUN + (c)]
 
-#if SIDE
-#define U(i, j) TILE(i, j)
-#define ALONG_ROW(i) for (int c = member; c < WIDTH; c += TEAM)
+shared uint best_keys[TEAMS * WIDTH];
+// Two rows take turns, so that a step needs one barrier for them.
+shared scalar pivot_rows[TEAMS * 2 * RUN];
+#define U(j, c) pivot_rows[(team * 2 + (j) % 2) * RUN + (c)]
+
+scalar x[ITEMS * RUN];
+int places[ITEMS];  // where the exchanges have put each row, or -1 for one past the end
+
+// Larger for a larger magnitude, by its leading bits, and then for an earlier place.
+uint key_of(scalar value, int place) {
+#if USES_FLOAT64
+    uint bits = uint(top_word(magnitude(value)));
 #else
-shared scalar upper[WIDTH * WIDTH];
-#define U(i, j) upper[(i) * WIDTH + (j)]
-#define ALONG_ROW(i) if (member == (i) % TEAM) UNROLL_TILE for (int c = 0; c < WIDTH; c++)
+    uint bits = floatBitsToUint(magnitude(value));
 #endif
-shared real sizes[THREADS];
-shared int rows[THREADS];
-shared scalar pivot_rows[TEAMS * WIDTH], displaced[TEAMS * WIDTH];
-#define PIVOT_ROW(j) pivot_rows[team * WIDTH + (j)]
-#define DISPLACED(j) displaced[team * WIDTH + (j)]
+    uint size = (bits & 0x7FFFFFFF) / PLACES + (value == ZERO ? 1 : 2);
+    return size * PLACES + uint(PLACES - 1 - place);
+}
 
-// The row with the team's largest size, and the first of equal ones.
-int best_row(real size, int row) {
-    int seat = int(gl_LocalInvocationIndex);
-    sizes[seat] = size, rows[seat] = row;
-    barrier();
-    [[unroll]] for (int count = TEAM; count > 1; count = CEIL_DIV(count, 16)) {
-        int left = CEIL_DIV(count, 16);
-        if (member < left) {
-            UNROLL_TILE for (int k = 1; k < count / left; k++) {
-                real other = sizes[seat + k * left];
-                int other_row = rows[seat + k * left];
-                if (other > size || other == size && other_row < row) size = other, row = other_row;
-            }
-            sizes[seat] = size, rows[seat] = row;
-        }
-        barrier();
+void load_run(int first) {
+    EACH_ITEM EACH_COLUMN(0) {
+        X(c) = ZERO;
+        if (HAS(A, ROW, first + c)) X(c) = AT(A, task, ROW, first + c);
     }
-    return rows[team * TEAM];
+}
+
+void share_pivot_row(int j, const int start) {
+    EACH_ITEM if (places[item] == j) EACH_COLUMN(start) U(j, c) = X(c);
+    barrier();
+}
+
+void repeat_step(int j) {
+    scalar factors[ITEMS];
+    EACH_ITEM if (places[item] > j) factors[item] = AT(A, task, ROW, j);
+    share_pivot_row(j, 0);
+    EACH_ITEM if (places[item] > j) EACH_COLUMN(0) X(c) -= times(factors[item], U(j, c));
+}
+
+void take_step(int j, const int column) {
+    uint key = 0;
+    EACH_ITEM if (places[item] >= j) key = max(key, key_of(X(column), places[item]));
+    atomicMax(best_keys[team * WIDTH + j], key);
+    barrier();
+    int chosen = PLACES - 1 - int(best_keys[team * WIDTH + j] % PLACES);
+    if (member == 0 && is_active) AT(PIVOTS, task, 0, j) = from_real(chosen);
+    EACH_ITEM places[item] = places[item] == chosen ? j : places[item] == j ? chosen : places[item];
+    share_pivot_row(j, column);
+    scalar pivot = U(j, column) == ZERO ? ONE : U(j, column);
+    EACH_ITEM if (places[item] > j) {
+        X(column) = over(X(column), pivot);
+        EACH_COLUMN(column + 1) X(c) -= times(X(column), U(j, c));
+    }
 }
 
 void main() {
-    open_panel();
-    int steps = min(A.rows, A.columns), last_column = A.columns - 1;
-    scalar pivot = ONE;
-    for (int j = 0; j < steps; j++) {
-        real size = -1;
-        int row = j;
-        for (int i = member + (member < j ? TEAM : 0); i < A.rows; i += TEAM) {
-            scalar x = PANEL(i, j), last = PANEL(i, max(j - 1, 0));
-            for (int first = 0; first < j - 1; first += RUN) {
-                scalar l[RUN];
-                [[unroll]] for (int k = 0; k < RUN; k++)
-                    if (first + k < j - 1) l[k] = PANEL(i, first + k);
-                [[unroll]] for (int k = 0; k < RUN; k++)
-                    if (first + k < j - 1) x -= times(l[k], U(first + k, j));
-            }
-            // The last column is divided by its pivot only now, which saves a pass.
-            if (j > 0) {
-                PANEL(i, j - 1) = last = over(last, pivot);
-                x -= times(last, U(j - 1, j));
-            }
-            PANEL(i, j) = x;
-            if (magnitude(x) > size) size = magnitude(x), row = i;
-        }
-        row = best_row(size, row);
-        if (member == 0 && is_active) AT(PIVOTS, task, 0, j) = from_real(row);
-        // No load depends on a branch, so that all of a row's can be under way at once.
-        ALONG_ROW(row) PIVOT_ROW(c) = PANEL(row, min(c, last_column));
-        ALONG_ROW(j) DISPLACED(c) = PANEL(j, min(c, last_column));
-        barrier();
-        ALONG_ROW(row) if (c <= last_column) PANEL(row, c) = DISPLACED(c);
-        for (int c = member; c < A.columns; c += TEAM) {
-            scalar x = PIVOT_ROW(c);
-            UNROLL_TILE for (int k = 0; k < (SIDE != 0 ? SIDE : WIDTH); k++)
-                if (k < j && c > j) x -= times(PIVOT_ROW(k), U(k, c));
-            U(j, c) = x;
-        }
-        pivot = PIVOT_ROW(j) == ZERO ? ONE : PIVOT_ROW(j);
-        barrier();
+    int steps = min(A.rows, A.columns), last = (A.columns - 1) / RUN * RUN;
+    EACH_ITEM places[item] = ROW < A.rows ? ROW : -1;
+    if (member < WIDTH) best_keys[team * WIDTH + member] = 0;
+    for (int first = 0; first <= last; first += RUN) {
+        load_run(first);
+        groupMemoryBarrier(), barrier();
+        for (int j = 0; j < min(first, steps); j++) repeat_step(j);
+        [[unroll]] for (int c = 0; c < min(RUN, WIDTH); c++)
+            if (first + c < steps) take_step(first + c, c);
+        EACH_ITEM EACH_COLUMN(0) if (is_active && HAS(A, ROW, first + c))
+            AT(A, task, first == last ? places[item] : ROW, first + c) = X(c);
     }
-    for (int i = member + (member < steps ? TEAM : 0); i < A.rows; i += TEAM)
-        PANEL(i, steps - 1) = over(PANEL(i, steps - 1), pivot);
-#if !SIDE
-    if (member < steps)
-        for (int c = 0; c < A.columns; c++) PANEL(member, c) = U(member, c);
-#endif
-    close_panel();
+    for (int first = 0; first < last; first += RUN) {
+        EACH_ITEM if (places[item] >= 0 && places[item] != ROW)
+            EACH_COLUMN(0) X(c) = AT(A, task, ROW, first + c);
+        groupMemoryBarrier(), barrier();
+        EACH_ITEM if (is_active && places[item] >= 0 && places[item] != ROW)
+            EACH_COLUMN(0) AT(A, task, places[item], first + c) = X(c);
+    }
 }

@@ -79,7 +79,7 @@ layout(buffer_reference, std430, buffer_reference_align = SCALAR_SIZE) COHERENT 
 #define HAS(m, i, j) ((i) < m.rows && (j) < m.columns)
 
 #define TEAMS (THREADS / TEAM)
-#define team (int(gl_LocalInvocationIndex) / TEAM)
+#define team (TEAMS == 1 ? 0 : int(gl_LocalInvocationIndex) / TEAM)
 #define member (int(gl_LocalInvocationIndex) % TEAM)
 // A team past the end must reach the barriers, so it repeats the last task, but stores nothing.
 #define is_active (group_index() * TEAMS + team < args.tasks)

@@ -5,7 +5,22 @@
 // A thread takes every so many rows of one column. The columns must be scaled to about 1.
 // Defines: WIDTH.
 #include "linalg/matrices.glsl"
-#include "linalg/panel.glsl"
+
+// The panel has up to WIDTH columns. With a SIDE it has up to so many rows, and
+// is copied to shared memory. Otherwise it stays where it is, and the team is the whole workgroup.
+#if SIDE
+#include "linalg/tile.glsl"
+#define PANEL(i, j) TILE(i, j)
+#define open_panel() load_tile(task)
+#define close_panel() store_tile()
+#define synchronise() barrier()
+#else
+#define A args.operands[0]
+#define PANEL(i, j) AT(A, group_index(), i, j)
+#define open_panel()
+#define close_panel()
+#define synchronise() groupMemoryBarrier(), barrier()
+#endif
 #define R args.operands[1]
 #define T args.operands[2]
 #define RUN (SIDE != 0 ? 1 : 8)  // rows whose loads overlap

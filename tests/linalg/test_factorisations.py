@@ -68,10 +68,22 @@ def test_every_dtype(name, dtype):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
-@pytest.mark.parametrize("shape", [(8, 3), (5, 70), (70, 40), (4500, 36)])
+@pytest.mark.parametrize("shape", [(8, 3), (5, 70), (70, 40), (4500, 36), (1100, 70)])
 def test_rectangles(shape, dtype):
     for name in "qr", "svd":
         check(name, *shape, dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("condition", [10, 300, 1000, 3000, 10_000])
+def test_a_tall_svd_is_as_exact_on_either_side_of_the_gram_matrixs_limit(condition, dtype):
+    u, _, vh = np.linalg.svd(gaussian((2000, 40), dtype), full_matrices=False)
+    a = (u * np.geomspace(1, 1 / condition, 40) @ vh).astype(dtype)
+    bounds = 10 * np.maximum(ERRORS["svd"](lapack(), a), np.finfo(dtype).eps)
+    assert (ERRORS["svd"](cm.linalg, a) <= bounds).all()
+    first_vector = lambda x: cm.linalg.svd(x, full_matrices=False).U[:, 0]  # noqa: E731
+    np.testing.assert_allclose(first_vector(a), cm.jit(first_vector)(a), atol=1e-4)
 
 
 @pytest.mark.slow

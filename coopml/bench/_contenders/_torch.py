@@ -16,7 +16,7 @@ from .._timing import Schedule
 from .._works._attention import Attention
 from .._works._bank import Bank, BankTraining
 from .._works._differentiated import Differentiated
-from .._works._formula import Formula
+from .._works._formula import Factoring, Formula
 from .._works._inputs import Inputs
 from .._works._matmul import Linear, Matmul
 from .._works._models import Bert, Decoding, ModelWork
@@ -114,6 +114,11 @@ class Torch(Contender):
                 return self._working(TorchBank(self._torch, work, x, *rest).ways())
             case Network():
                 return self._network(work, x, rest)
+            case Factoring(text="svd", count=1):
+                # It squares the condition number, but these inputs allow that.
+                svd = partial(self._torch.linalg.svd, x, full_matrices=False)
+                ways = {"default": lambda: svd()[1], "gesvda": lambda: svd(driver="gesvda")[1]}
+                return self._working(ways)
             case Formula():
                 namespace = self._namespace()
                 return lambda: work.function(namespace, x, *rest)

@@ -37,7 +37,7 @@ class Namespace:
         return self.histogram(x, bins, ends)[0]
 
     def add_at(self, positions: Any, values: Any, length: int) -> Any:
-        totals = self.zeros(length, values.dtype)
+        totals = self.zeros_like(values, shape=length)
         self.add.at(totals, positions, values)
         return totals
 

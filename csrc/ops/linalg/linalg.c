@@ -20,7 +20,7 @@ cm_status cm_linalg_run(cm_launch *launch, const cm_linalg_work *work) {
     cm_define(launch, "TEAM", work->team);
     for (int i = 0; i < work->operand_count; i++) {
         const cm_view *view = work->operands[i];
-        cm_pass_output(launch, view->buffer, cm_view_byte_offset(view));
+        cm_pass_view(launch, view, i >= work->input_count);
         for (int axis = 1; axis < 3; axis++) cm_pass_u32(launch, (uint32_t)view->shape.dims[axis]);
         for (int axis = 0; axis < 3; axis++) cm_pass_index(launch, wide, view->strides[axis]);
         cm_pass_index(launch, wide, 0); // the structure's padding

@@ -7,9 +7,10 @@
 enum { CM_MAX_LINALG_OPERANDS = 5, CM_LINALG_NUMBERS = 3 };
 
 typedef struct {
-    // Batches of matrices, with three axes each and one dtype. The kernel may write any of them.
+    // Batches of matrices, with three axes each and one dtype.
     const cm_view *operands[CM_MAX_LINALG_OPERANDS];
     int operand_count;
+    int input_count; // the first operands, which the kernel only reads
     int team; // the threads that share a task
     int64_t tasks;
     int numbers[CM_LINALG_NUMBERS];
