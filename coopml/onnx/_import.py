@@ -15,7 +15,7 @@ from ._file import TensorReader
 from ._graph import Graph, Node
 from ._interface import Tensor
 from ._operators import OPERATORS
-from ._support import check_support, check_versions, graphs_in, opset_of
+from ._support import check_support, check_versions, graphs_in, name_of, opset_of
 from ._validity import check_size, check_validity
 from ._values import DType
 
@@ -140,7 +140,7 @@ class _Importer:
         return [self.names[value.name] for value in proto.output]
 
     def _add_node(self, proto: onnx.NodeProto, when: str) -> None:
-        op, inputs = proto.op_type, [self.names[name] for name in proto.input]
+        op, inputs = name_of(proto), [self.names[name] for name in proto.input]
         attributes = {each.name: self._attribute(each) for each in proto.attribute}
         if op == "Constant" and len(attributes) == len(proto.output) == 1:
             ((kind, value),) = attributes.items()

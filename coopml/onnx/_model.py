@@ -11,10 +11,11 @@ import coopml as cm
 from ._file import Source, read_model
 from ._graph import Node
 from ._import import import_model
-from ._interface import Tensor, accepted, check_indices, check_names
+from ._interface import Tensor, accepted, check_names
 from ._plan import Plan, make_plan
-from ._running import PlannedNode, run_nodes
-from ._values import DType, Value, cast, compact, held_as, on_host, upload
+from ._runner import Runner
+from ._running import PlannedNode
+from ._values import DType, Value, compact, on_host, upload
 
 DeviceLike = cm.Device | int | str
 # A pickle holds the plan, whose nodes call the operators by name. So that old ones keep their
@@ -65,8 +66,7 @@ class Model:
     def _begin(self, plan: Plan, weights: dict[str, Value], device: cm.Device) -> None:
         self._plan, self._device = plan, device
         self._weights = {name: upload(x, device) for name, x in weights.items()}
-        # A bound method would make a cycle, which keeps the weights until the collector runs.
-        self._replay = cm.jit(_traced_part(plan, self._weights, device))
+        self._runner = Runner(plan, self._weights, device)
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -99,33 +99,8 @@ class Model:
         given = named if inputs is None else _joined(inputs, named)
         if given.keys() != plan.inputs.keys():
             check_names(given, plan.inputs)
-        arguments: list[Any] = []
-        checked: list[str] = []
-        for name, declared in plan.inputs.items():
-            x = accepted(name, given[name], declared)
-            if name in plan.static_inputs:
-                x = np.asarray(x, declared.dtype)
-                arguments.append((x.tobytes(), x.dtype, x.shape))
-                continue
-            if not on_host(x):
-                arguments.append(x.to_device(device))
-                continue
-            if name in plan.index_limits and check_indices(name, x, plan.index_limits[name]):
-                checked.append(name)
-            arguments.append(upload(x, device))
-
-        try:
-            results = self._replay(frozenset(checked), *arguments)
-        except IndexError:
-            # The device knows only that some index was out of range.
-            for name, x in zip(plan.inputs, arguments, strict=True):
-                if name in plan.index_limits and isinstance(x, cm.Array):
-                    check_indices(name, x.numpy(), plan.index_limits[name])
-            raise
-        if plan.eager:
-            values = {**plan.constants, **self._weights, **results}
-            run_nodes(plan.eager, values, device, None)
-            results = _finished(plan, values, device)
+        values = [accepted(name, given[name], declared) for name, declared in plan.inputs.items()]
+        results = self._runner([x if on_host(x) else x.to_device(device) for x in values])
         outputs = dict(zip(plan.outputs, results, strict=True))
         if plan.strings:
             for name, declared in plan.outputs.items():
@@ -170,33 +145,3 @@ def _joined(inputs: Mapping[str, Any], named: dict[str, Any]) -> Mapping[str, An
     if twice := [name for name in named if name in inputs]:
         raise ValueError(f"the input {twice[0]!r} is given twice")
     return {**inputs, **named}
-
-
-def _traced_part(plan: Plan, weights: dict[str, cm.Array], device: cm.Device) -> Any:
-    fixed = {**plan.constants, **weights}
-
-    def onnx(checked: frozenset[str], *arguments: Any) -> Any:
-        values = dict(fixed)
-        for (name, declared), x in zip(plan.inputs.items(), arguments, strict=True):
-            if name in plan.static_inputs:
-                values[name] = np.frombuffer(x[0], x[1]).reshape(x[2])
-            else:
-                values[name] = x if declared.dtype is None else cast(x, declared.dtype)
-        run_nodes(plan.traced, values, device, checked)
-        if plan.eager:
-            return {name: x for name, x in values.items() if name not in fixed}
-        return _finished(plan, values, device)
-
-    return onnx
-
-
-def _finished(plan: Plan, values: dict[str, Value], device: cm.Device) -> list[cm.Array]:
-    """Copies, so that no output is a view of a weight or an input. Most are free under `jit`."""
-    sources = {name: node.op for node, *_ in plan.traced + plan.eager for name in node.outputs}
-    results = []
-    for name, declared in zip(plan.results, plan.outputs.values(), strict=True):
-        x = upload(values[name], device)
-        dtype = x.dtype if declared.dtype is None or declared.dtype.kind == "U" else declared.dtype
-        # A network's result is new, and its copy is not free. Only one output can have it.
-        results.append(x.astype(held_as(dtype, device), copy=sources.pop(name, "") != "mlp"))
-    return results

@@ -9,7 +9,7 @@ import numpy as np
 import coopml as cm
 
 from ._graph import Node
-from ._values import Value, compact, held_as, on_host, upload
+from ._values import DType, Value, compact, held_as, on_host, upload
 
 # What an operator raises for inputs that do not suit it.
 _COMPLAINTS = IndexError, TypeError, ValueError, ZeroDivisionError
@@ -27,10 +27,10 @@ class PlannedNode(NamedTuple):
 def run_nodes(
     nodes: Sequence[PlannedNode],
     values: dict[str, Value],
-    device: cm.Device,
+    run: Callable[[Node, bool, list[Value]], Sequence[Value]],
     checked: frozenset[str] | None,
 ) -> None:
-    """Add each node's results to `values`.
+    """Add each node's results to `values`. `run` is like `run_node`, without its device.
 
     `checked` names the inputs that are known to be valid indices. It is None outside a trace.
     """
@@ -43,11 +43,11 @@ def run_nodes(
         inputs = [values.get(name) for name in node.inputs]
         if node.op == "lookup":
             inputs.append(np.array(node.attributes["by"] in (checked or ())))
-        key = (kind, *map(_identity, inputs))
+        key = (kind, node.operator.draws and node, *map(_identity, inputs))
         if key in seen:
             results = seen[key][0]
         else:
-            results = run_on_host(node, inputs) if host else _run_on_device(node, inputs, device)
+            results = run(node, host, inputs)
             if checked is not None:
                 seen[key] = results, inputs
         values.update((name, x) for name, x in zip(node.outputs, results, strict=False) if name)
@@ -55,10 +55,21 @@ def run_nodes(
             values.pop(name, None)
 
 
+def finished(x: Value, dtype: DType | None, device: cm.Device, is_new: bool) -> Value:
+    """An output: a copy, and so no view of a weight or an input. Most are free under `jit`."""
+    x = upload(x, device)
+    dtype = x.dtype if dtype is None or dtype.kind == "U" else dtype
+    return x.astype(held_as(dtype, device), copy=not is_new)
+
+
 def _identity(x: Value) -> Hashable:
     if type(x) is np.ndarray and x.size <= 8:
         return x.dtype, x.shape, x.tobytes()
     return id(x)
+
+
+def run_node(device: cm.Device, node: Node, host: bool, inputs: list[Value]) -> Sequence[Value]:
+    return run_on_host(node, inputs) if host else _run_on_device(node, inputs, device)
 
 
 def run_on_host(node: Node, inputs: list[Value]) -> list[Value]:

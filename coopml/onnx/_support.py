@@ -33,6 +33,11 @@ def opset_of(model: onnx.ModelProto) -> int:
     return max(versions, default=NEWEST_OPSET)
 
 
+def name_of(node: NodeProto) -> str:
+    """Its operator's name in the table."""
+    return node.op_type if node.domain in ("", ML) else f"{node.domain}.{node.op_type}"
+
+
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
@@ -91,10 +96,12 @@ def _problems_of(node: NodeProto, opset: int, ranks: dict[str, int]) -> Iterator
     if standard and op == "Constant":
         yield from ["sparse weights"] * ("sparse_value" in attributes)
         return
-    if op not in OPERATORS or domain not in ("", ML) or not onnx.defs.has(op, domain):
-        yield op if standard else f"{domain}.{op}"
+    op = name_of(node)
+    is_own = op[:1].islower() and "." not in op
+    if op not in OPERATORS or is_own or onnx.defs.has(op, ML) != (domain == ML):
+        yield f"{ML}.{op}" if domain == ML else op
         return
-    if standard and (problem := _version_problem(op, opset)):
+    if standard and onnx.defs.has(op) and (problem := _version_problem(op, opset)):
         yield problem
         return
 

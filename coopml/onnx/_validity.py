@@ -77,6 +77,8 @@ def _check_unique(what: str, names: Iterable[str]) -> None:
 def _problems_of(node: NodeProto, opset: int) -> Iterator[str]:
     op = node.op_type
     schema: Any
+    if not onnx.defs.has(op, node.domain):  # Only its function's signature describes it.
+        return
     if node.domain:
         schema = onnx.defs.get_schema(op, node.domain)
     elif onnx.defs.has(op, opset):

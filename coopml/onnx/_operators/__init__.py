@@ -2,15 +2,17 @@
 
 from . import (  # noqa: F401
     attention,
-    convolution,
+    control,
     elementwise,
+    images,
     indexing,
+    microsoft,
     ml,
     normalisation,
     products,
-    quantisation,
+    quantised,
+    recurrent,
     reductions,
-    resize,
     shapes,
 )
 from .table import OPERATORS, Operator

@@ -4,7 +4,8 @@ An operator is a function of a node's inputs, in order, and of its attributes, b
 signature says which attributes are understood. It may also ask for `opset`, for `outputs`, which
 is their count, and for `device`, which is None where it runs on the host.
 
-Operators that only the loader makes have names in lower case.
+Operators that only the loader makes have names in lower case. Those of other domains than the
+standard's two have it before their names, as in "com.microsoft.Attention".
 """
 
 import inspect
@@ -29,6 +30,10 @@ class Operator:
     elementwise: bool = False
     # Its results are made of the first input's elements, whatever their dtype.
     moves: bool = False
+    # Each row along the last axis of its results comes from that row of its inputs, and weights.
+    rowwise: bool = False
+    # Its results are random, so they differ for equal inputs.
+    draws: bool = False
     # Its result can be far larger than its inputs.
     grows: bool = False
     # Its result's shape depends on values, so it cannot be traced.

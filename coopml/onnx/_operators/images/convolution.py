@@ -5,8 +5,8 @@ from typing import Any
 
 import coopml as cm
 
-from .._values import Value
-from .table import operator
+from ..._values import Value
+from ..table import operator
 
 Numbers = tuple[int, ...] | None
 _CHOICES = {"auto_pad": ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]}

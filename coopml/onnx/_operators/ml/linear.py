@@ -7,9 +7,9 @@ import numpy as np
 
 import coopml as cm
 
-from .._values import Value, cast, is_float, upload, widened
-from .normalisation import over_largest, unit_vectors
-from .table import operator
+from ..._values import Value, cast, is_float, upload, widened
+from ..normalisation import over_largest, unit_vectors
+from ..table import operator
 
 _FLOAT32 = np.dtype(np.float32)
 Floats = tuple[float, ...]

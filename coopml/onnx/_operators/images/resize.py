@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from .._values import (
+from ..._values import (
     Value,
     along,
     cast,
@@ -20,7 +20,7 @@ from .._values import (
     saturated,
     widened,
 )
-from .table import operator
+from ..table import operator
 
 Floats = NDArray[np.floating[Any]]
 

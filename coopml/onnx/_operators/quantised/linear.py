@@ -5,8 +5,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import coopml as cm
 
-from .._values import DType, Value, along, cast, saturated, widened
-from .table import operator
+from ..._values import DType, Value, along, cast, saturated, widened
+from ..table import operator
 
 
 def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:

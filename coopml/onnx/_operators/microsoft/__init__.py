@@ -1,0 +1,1 @@
+"""The domain com.microsoft, apart from its quantised operators."""

@@ -1,0 +1,3 @@
+"""The domain ai.onnx.ml."""
+
+from . import linear  # noqa: F401

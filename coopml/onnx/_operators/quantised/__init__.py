@@ -1,0 +1,3 @@
+"""Quantised values, products and convolutions."""
+
+from . import linear  # noqa: F401
