@@ -15,13 +15,11 @@ from ._file import TensorReader
 from ._graph import Graph, Node
 from ._interface import Tensor
 from ._operators import OPERATORS
-from ._support import check_support, check_versions, graphs_in, name_of, opset_of
+from ._support import ML, check_support, check_versions, graphs_in, name_of, opset_of
 from ._validity import check_size, check_validity
-from ._values import DType
+from ._values import CODE, DType
 
-# Strings are held as their places in a list, so they can be picked and moved, but no more.
-_CODE = np.dtype(np.int32)
-_TAKE_STRINGS = "Cast", "Concat", "Equal", "If", "Shape", "Size", "Where", "LinearClassifier"
+_TAKE_STRINGS = "Cast", "Concat", "Equal", "If", "Shape", "Size", "Where"
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_floats": np.float32, "value_ints": np.int64}
 
 
@@ -30,6 +28,7 @@ class Imported(NamedTuple):
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     strings: list[str]
+    metadata: dict[str, Any]
 
 
 def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
@@ -42,6 +41,7 @@ def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
     inputs = {each.name: _describe(each) for each in model.graph.input if each.name not in weights}
     graph.inputs = list(inputs)
     importer, outline = _Importer(graph, path), _with_types(light)
+    importer.texts.update(name for name, tensor in inputs.items() if tensor.dtype == np.dtype(str))
     graph.outputs = importer.add(outline, model.graph.initializer, "")
     graph.tidy()
 
@@ -59,7 +59,19 @@ def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
         elif name in importer.texts:
             described = described._replace(dtype=np.dtype(str))
         outputs[declared.name] = described
-    return Imported(graph, inputs, outputs, list(importer.codes))
+    return Imported(graph, inputs, outputs, list(importer.codes), _metadata(model))
+
+
+def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
+    return {
+        "producer_name": model.producer_name,
+        "graph_name": model.graph.name,
+        "graph_description": model.graph.doc_string,
+        "domain": model.domain,
+        "description": model.doc_string,
+        "version": model.model_version,
+        "custom_metadata_map": {each.key: each.value for each in model.metadata_props},
+    }
 
 
 def _with_types(light: onnx.ModelProto) -> onnx.GraphProto:
@@ -132,9 +144,9 @@ class _Importer:
         for node in proto.node:
             self._add_node(node, when)
         for value in (*proto.input, *proto.value_info, *proto.output):
-            (dtype, shape, _), name = _describe(value), self.names.get(value.name)
+            (dtype, shape, *_), name = _describe(value), self.names.get(value.name)
             if name and dtype is not None:
-                self.graph.dtypes.setdefault(name, _CODE if dtype.kind == "U" else dtype)
+                self.graph.dtypes.setdefault(name, CODE if dtype.kind == "U" else dtype)
             if name and shape is not None:
                 self.graph.ranks.setdefault(name, len(shape))
         return [self.names[value.name] for value in proto.output]
@@ -154,8 +166,8 @@ class _Importer:
         node = Node(op, inputs, outputs, attributes, proto.name, when)
         if op == "If":
             self._add_branches(node)
-        _check_signature(self._completed(node))
         self._follow_strings(node)
+        _check_signature(self._completed(node))
         self.graph.nodes.append(node)
         self.names.update(zip(proto.output, outputs, strict=False))
 
@@ -170,11 +182,21 @@ class _Importer:
             node.inputs += self.add(proto, proto.initializer, taken)
 
     def _completed(self, node: Node) -> Node:
+        if node.operator.prepare:
+            try:
+                node.attributes, weights = node.operator.prepare(**node.attributes)
+            except (IndexError, TypeError, ValueError) as error:
+                raise ValueError(f"{node.op} {node.name!r}: {error}") from error
+            node.inputs += ("" if x is None else self._constant(np.asarray(x)) for x in weights)
         attributes, parameters = node.attributes, node.operator.signature.parameters
         for name in node.operator.weights:
             numbers = attributes.pop(name, ())
             node.inputs.append(self._constant(np.array(numbers, np.float32)) if numbers else "")
-        if node.op == "LinearClassifier" and "classlabels_strings" in attributes:
+        if (
+            node.op == "LinearClassifier"
+            and not node.operator.strings
+            and "classlabels_strings" in attributes
+        ):
             attributes["classlabels_ints"] = tuple(
                 self._encode(attributes.pop("classlabels_strings"))
             )
@@ -186,9 +208,15 @@ class _Importer:
 
     def _follow_strings(self, node: Node) -> None:
         given = any(name in self.texts for name in node.inputs)
+        operator, attributes = node.operator, node.attributes
+        if operator.gives_strings and operator.gives_strings(attributes, given):
+            self.texts.update(node.outputs[:1])
+        for name in operator.strings:
+            if (value := attributes.get(name, _default_string(node.op, name))) is not None:
+                attributes[name] = self._codes_in(value)
         if node.op == "Cast" and given != (node.attributes["to"].kind == "U"):
             raise ValueError("coopml does not support a Cast between strings and numbers")
-        if not given:
+        if not given or operator.strings:
             return
         if not node.operator.moves and node.op not in _TAKE_STRINGS:
             raise ValueError(f"coopml does not support {node.op} of strings")
@@ -203,17 +231,31 @@ class _Importer:
         value = helper.get_attribute_value(attribute)
         if attribute.name in ("to", "output_dtype"):
             return _dtype(value)
-        return tuple(map(_text, value)) if isinstance(value, list) else _text(value)
+        if attribute.type == AttributeProto.STRINGS:
+            return tuple(map(_text, value))
+        return tuple(value) if isinstance(value, list) else _text(value)
 
     def _encode(self, strings: Any) -> list[int]:
         return [self.codes.setdefault(_text(each), len(self.codes)) for each in strings]
 
+    def _codes_in(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            is_text = value.dtype.kind in "OSU"
+            return (
+                np.array(self._encode(value.flat), CODE).reshape(value.shape) if is_text else value
+            )
+        return self._encode([value])[0] if isinstance(value, str) else tuple(self._encode(value))
+
     def _constant(self, x: NDArray[Any]) -> str:
-        if x.dtype.kind not in "OSU":
-            return self.graph.add_constant(x)
-        name = self.graph.add_constant(np.array(self._encode(x.flat), _CODE).reshape(x.shape))
-        self.texts.add(name)
+        name = self.graph.add_constant(self._codes_in(x))
+        if x.dtype.kind in "OSU":
+            self.texts.add(name)
         return name
+
+
+def _default_string(op: str, name: str) -> str | None:
+    known = onnx.defs.get_schema(op, ML).attributes if onnx.defs.has(op, ML) else {}
+    return known[name].default_value.s.decode() or None if name in known else None
 
 
 def _text(value: Any) -> Any:

@@ -4,27 +4,42 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto, helper
 
 import coopml as cm
 
-from ._values import DType, Value, is_float
+from ._values import CODE, NARROW, DType, Value, is_float
 
 
 class Tensor(NamedTuple):
     """What a model declares of an input or output. What it leaves open is None.
 
     A length in `shape` that can vary is a name or None. `labels` names the columns of a
-    classifier's probabilities, where ONNX has a map for each row.
+    classifier's probabilities, where ONNX has a map for each row. `within` says what holds the
+    tensors, from the outside in: "seq" is a list of them, and "optional" may be None.
     """
 
     dtype: DType | None
     shape: tuple[int | str | None, ...] | None
     labels: tuple[int | str, ...] | None = None
+    within: tuple[str, ...] = ()
+
+    @property
+    def type(self) -> str:
+        """The type as onnxruntime writes it, such as "tensor(float)"."""
+        number = 0 if self.dtype is None else helper.np_dtype_to_tensor_dtype(self.dtype)
+        text = f"tensor({TensorProto.DataType.Name(number).lower()})"
+        if self.labels:
+            text = f"seq(map({'string' if isinstance(self.labels[0], str) else 'int64'},{text}))"
+        return self._wrapped(text)
+
+    def _wrapped(self, text: str) -> str:
+        return "".join(f"{kind}(" for kind in self.within) + text + ")" * len(self.within)
 
     def __repr__(self) -> str:
         lengths = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
         kind = "?" if self.dtype is None else "str" if self.dtype.kind == "U" else self.dtype.name
-        return f"{kind}[{', '.join(map(str, lengths))}]"
+        return self._wrapped(f"{kind}[{', '.join(map(str, lengths))}]")
 
 
 def check_names(given: Mapping[str, object], declared: Mapping[str, Tensor]) -> None:
@@ -35,9 +50,14 @@ def check_names(given: Mapping[str, object], declared: Mapping[str, Tensor]) -> 
         raise ValueError(f"the model's inputs are {names}: {'; '.join(unknown + missing)}")
 
 
-def accepted(name: str, value: Any, declared: Tensor) -> Value:
-    """An Array, or a NumPy array of the declared dtype. Its shape has been checked."""
-    dtype, shape, _ = declared
+def accepted(name: str, value: Any, declared: Tensor, codes: dict[str, int]) -> Value:
+    """An Array, or a NumPy array of the declared dtype. Its shape has been checked.
+
+    Strings become their `codes`, to which those are added that the model does not know.
+    """
+    dtype, shape = declared.dtype, declared.shape
+    if dtype is not None and dtype.kind == "U":
+        value, dtype = _encoded(name, value, codes), CODE
     x = value if type(value) in (np.ndarray, cm.Array) else _as_array(name, value, dtype)
     if dtype is not None and x.dtype != dtype:
         x = _converted(name, x, dtype)
@@ -51,6 +71,16 @@ def accepted(name: str, value: Any, declared: Tensor) -> Value:
         if not fits:
             raise ValueError(f"the input {name!r} must be {declared}, but has shape {x.shape}")
     return x
+
+
+def _encoded(name: str, value: Any, codes: dict[str, int]) -> Value:
+    strings = np.asarray(value, object)
+    words = [each.decode() if isinstance(each, bytes) else each for each in strings.flat]
+    for kind in set(map(type, words)):
+        if not issubclass(kind, str):
+            raise TypeError(f"the input {name!r} must be strings, not {kind.__name__}")
+    found = [codes.setdefault(word, len(codes)) for word in words]
+    return np.array(found, CODE).reshape(strings.shape)
 
 
 def _as_array(name: str, value: Any, dtype: DType | None) -> Value:
@@ -68,6 +98,8 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Value:
 def _converted(name: str, x: Value, dtype: DType) -> Value:
     if not (is_float(x.dtype) if is_float(dtype) else x.dtype.kind in "biu"):
         raise TypeError(f"the input {name!r} must be {dtype}, not {x.dtype}")
+    if dtype in NARROW:
+        x = np.asarray(x)
     if not is_float(dtype) and not np.can_cast(x.dtype, dtype):
         host = np.asarray(x)
         if not np.array_equal(host, host.astype(dtype)):

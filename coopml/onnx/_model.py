@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,6 +67,7 @@ class Model:
     def _begin(self, plan: Plan, weights: dict[str, Value], device: cm.Device) -> None:
         self._plan, self._device = plan, device
         self._weights = {name: upload(x, device) for name, x in weights.items()}
+        self._codes = {word: code for code, word in enumerate(plan.strings)}
         self._runner = Runner(plan, self._weights, device)
 
     @property
@@ -88,6 +90,11 @@ class Model:
         """Where the weights are."""
         return self._device
 
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the file says of itself, under the names of onnxruntime's `ModelMetadata`."""
+        return copy.deepcopy(self._plan.metadata)
+
     def __call__(
         self,
         inputs: Mapping[str, cm.Array | ArrayLike] | None = None,
@@ -99,13 +106,14 @@ class Model:
         given = named if inputs is None else _joined(inputs, named)
         if given.keys() != plan.inputs.keys():
             check_names(given, plan.inputs)
-        values = [accepted(name, given[name], declared) for name, declared in plan.inputs.items()]
+        codes = self._codes.copy()
+        values = [accepted(name, given[name], each, codes) for name, each in plan.inputs.items()]
         results = self._runner([x if on_host(x) else x.to_device(device) for x in values])
         outputs = dict(zip(plan.outputs, results, strict=True))
-        if plan.strings:
+        if codes:
             for name, declared in plan.outputs.items():
                 if declared.dtype is not None and declared.dtype.kind == "U":
-                    outputs[name] = np.array(plan.strings)[outputs[name].numpy()]
+                    outputs[name] = np.array(list(codes))[outputs[name].numpy()]
         return outputs
 
     def __repr__(self) -> str:

@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from ._graph import Graph, Node
 from ._interface import Tensor
 
@@ -64,7 +66,7 @@ def place(graph: Graph, inputs: Mapping[str, Tensor]) -> Placement:
 
 
 def _is_small(tensor: Tensor) -> bool:
-    if tensor.shape is None or len(tensor.shape) > 1:
+    if tensor.shape is None or len(tensor.shape) > 1 or tensor.dtype == np.dtype(str):
         return False
     # A vector of unknown length that decides a shape is itself a shape.
     return math.prod(n for n in tensor.shape if isinstance(n, int)) <= 2 * _FEW and (

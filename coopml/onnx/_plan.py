@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,11 +34,12 @@ class Plan:
     traced: list[PlannedNode]
     eager: list[PlannedNode]  # These run after the trace's replay, one by one.
     constants: dict[str, NDArray[Any]]  # Those that stay on the host.
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 def make_plan(imported: Imported, dtype: DType | None) -> tuple[Plan, dict[str, NDArray[Any]]]:
     """The plan, and the weights that are to be uploaded."""
-    graph, inputs, outputs, strings = imported
+    graph, inputs, outputs, strings, metadata = imported
     optimise(graph, dtype is not None)
     limits = _find_lookups(graph)
     static_inputs, host, eager = place(graph, inputs)
@@ -61,7 +62,7 @@ def make_plan(imported: Imported, dtype: DType | None) -> tuple[Plan, dict[str, 
         )
     plan = Plan(
         inputs, outputs, dtype, strings, graph.outputs, static_inputs, limits, traced, late,
-        graph.constants,
+        graph.constants, metadata,
     )  # fmt: skip
     return plan, weights
 

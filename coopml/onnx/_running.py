@@ -9,7 +9,7 @@ import numpy as np
 import coopml as cm
 
 from ._graph import Node
-from ._values import DType, Value, compact, held_as, on_host, upload
+from ._values import NARROW, DType, Value, compact, held_as, on_host, upload
 
 # What an operator raises for inputs that do not suit it.
 _COMPLAINTS = IndexError, TypeError, ValueError, ZeroDivisionError
@@ -128,8 +128,8 @@ def _elementwise(function: Callable[..., Value], device: cm.Device, *inputs: Val
 def _operand(x: Value, device: cm.Device, may_be_number: bool) -> Value:
     if may_be_number and on_host(x) and x.size == 1:
         number, dtype = x.reshape(())[()], held_as(x.dtype, device)
-        if dtype == x.dtype:
-            return number
+        if dtype == x.dtype or x.dtype in NARROW:
+            return number.astype(dtype)
         # Exporters write the ends of int64 for "no limit".
         return dtype.type(np.clip(number, np.iinfo(dtype).min, np.iinfo(dtype).max))
     return upload(x, device)

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 import onnx
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, helper
 
 from ._operators import OPERATORS
+from ._values import NARROW
 
 OLDEST_OPSET = 11
 # A later opset may change what an operator means. Newer models load if the onnx package knows
@@ -21,7 +22,7 @@ _TYPES = {
         *("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE", "STRING", "UNDEFINED"),
         *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
     )
-}
+} | {helper.np_dtype_to_tensor_dtype(dtype) for dtype in NARROW}
 _TYPE_ATTRIBUTES = "to", "output_dtype"
 # What the loader turns into something else.
 _CONSUMED = {"If": ("then_branch", "else_branch"), "LinearClassifier": ("classlabels_strings",)}
@@ -76,8 +77,6 @@ def check_support(model: onnx.ModelProto) -> None:
     for value in model.graph.input:
         if not value.type.HasField("tensor_type"):
             problems[f"the input {value.name!r}, which is not a tensor"] += 1
-        elif value.type.tensor_type.elem_type == TensorProto.STRING:
-            problems[f"the input {value.name!r} of strings"] += 1
     problems.update(_type_problems(value.type.tensor_type.elem_type for value in model.graph.input))
     if problems:
         listing = (what + f" ({n} times)" * (n > 1) for what, n in sorted(problems.items()))
@@ -106,9 +105,8 @@ def _problems_of(node: NodeProto, opset: int, ranks: dict[str, int]) -> Iterator
         return
 
     operator = OPERATORS[op]
-    understood = {*operator.signature.parameters, *operator.weights, *_CONSUMED.get(op, ())}
     for name, attribute in attributes.items():
-        if name not in understood:
+        if not operator.understands(name) and name not in _CONSUMED.get(op, ()):
             yield f"{op} with the attribute {name}"
         elif name in operator.choices:
             value = attribute.s.decode() if attribute.HasField("s") else attribute.i

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 import coopml as cm
@@ -11,6 +12,20 @@ Value: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 
 _NARROWER = {"int64": np.dtype(np.int32), "uint64": np.dtype(np.uint32)}
+# A string is held as its place in a list, so it can be compared, picked and moved, but no more.
+CODE = np.dtype(np.int32)
+# The dtypes that no device has, and wider ones that hold their values exactly.
+NARROW: dict[DType, DType] = {
+    np.dtype(getattr(ml_dtypes, name)): np.dtype(wider)
+    for wider, names in (
+        (np.int8, ("int2", "int4")),
+        (np.uint8, ("uint2", "uint4")),
+        (np.float16, ("float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn")),
+        (np.float16, ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")),
+        (np.float32, ("float8_e8m0fnu",)),
+    )
+    for name in names
+}
 
 
 def on_host(x: Value) -> bool:
@@ -18,15 +33,17 @@ def on_host(x: Value) -> bool:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == cm.bfloat16
+    return NARROW.get(dtype, dtype).kind == "f" or dtype == cm.bfloat16
 
 
 def held_as(dtype: DType, device: cm.Device) -> DType:
     """The dtype that stands for this one on the device. Exporters use int64 for every index."""
+    dtype = CODE if dtype.kind == "U" else NARROW.get(dtype, dtype)
     return dtype if "int64" in device.features else _NARROWER.get(dtype.name, dtype)
 
 
 def cast(x: Value, dtype: DType) -> Value:
+    """On the device, this does not round to a dtype in `NARROW`."""
     return x.astype(dtype if on_host(x) else held_as(np.dtype(dtype), x.device), copy=False)
 
 
@@ -66,7 +83,9 @@ def upload(x: Value, device: cm.Device) -> cm.Array:
     if isinstance(x, cm.Array):
         return x
     values, dtype = compact(x), held_as(x.dtype, device)
-    if dtype != x.dtype and not np.array_equal(values, values.astype(dtype)):
+    if x.dtype in NARROW:
+        values = values.astype(dtype)
+    elif dtype != x.dtype and not np.array_equal(values, values.astype(dtype)):
         raise OverflowError(f"{device.name} has no {x.dtype}, and a value does not fit {dtype}")
     array = cm.asarray(values, dtype, device=device)
     return array if array.shape == x.shape else cm.broadcast_to(array, x.shape)

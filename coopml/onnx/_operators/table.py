@@ -9,7 +9,7 @@ standard's two have it before their names, as in "com.microsoft.Attention".
 """
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -40,6 +40,13 @@ class Operator:
     waits: bool = False
     # Lists of numbers among its attributes, which the loader appends to its inputs.
     weights: tuple[str, ...] = ()
+    # Called at load with a node's attributes, by name. It returns the attributes that `run` is to
+    # get, and arrays to append to the node's inputs, of which None is one that is left out.
+    prepare: Callable[..., tuple[dict[str, Any], Sequence[Any]]] | None = None
+    # The attributes whose strings the loader replaces by codes. Its inputs may be codes too.
+    strings: tuple[str, ...] = ()
+    # Whether its first result is codes, from a node's attributes and whether it is given codes.
+    gives_strings: Callable[[Mapping[str, Any], bool], bool] | None = None
     # How many of a node's outputs it can give. None is all.
     outputs: int | None = 1
     # The values that are supported, of attributes that have others too.
@@ -48,6 +55,13 @@ class Operator:
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.run)
+
+    def understands(self, attribute: str) -> bool:
+        parameters = inspect.signature(self.prepare) if self.prepare else self.signature
+        return attribute in self.weights or any(
+            each.name == attribute or each.kind == each.VAR_KEYWORD
+            for each in parameters.parameters.values()
+        )
 
 
 OPERATORS: dict[str, Operator] = {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._graph import Graph, Node
 from .._running import run_on_host
-from .._values import Value, integers
+from .._values import NARROW, Value, integers
 
 # A few bytes can describe a constant of any size. Loading makes at most this many elements, and so
 # many for each one in the file. The rest is computed with each call.
@@ -21,7 +21,10 @@ def fold(graph: Graph) -> None:
     for node in graph.nodes:
         node.inputs = [aliases.get(name, name) for name in node.inputs]
         if node.op == "CastLike" and node.inputs[1] in graph.dtypes:
-            node.become("Cast", node.inputs[:1], to=graph.dtypes[node.inputs[1]])
+            node.become("Cast", node.inputs[:1], to=graph.dtypes[node.inputs[1]], **node.attributes)
+        # On the device, the zero point has a wider dtype than its own.
+        if node.op == "QuantizeLinear" and graph.dtypes.get(node.input(2)) in NARROW:
+            node.attributes["output_dtype"] = graph.dtypes[node.inputs[2]]
         if _does_nothing(graph, node):
             aliases[node.outputs[0]] = node.inputs[0]
         elif (made := _compute(graph, node, budget)) is not None:
