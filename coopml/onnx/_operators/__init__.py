@@ -11,9 +11,11 @@ from . import (  # noqa: F401
     normalisation,
     products,
     quantised,
+    random,
     recurrent,
     reductions,
     shapes,
+    spectra,
 )
 from .table import OPERATORS, Operator
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+from onnx import helper
 
 import coopml as cm
 
-from .._values import Value, has_channels_last, held_as, integers, is_float
+from .._values import DType, Value, has_channels_last, held_as, integers, is_float
 from .table import operator
 
 view = functools.partial(operator, host=True, moves=True)
@@ -20,6 +22,13 @@ view = functools.partial(operator, host=True, moves=True)
 def _given(numbers: Value, default: Sequence[int]) -> Sequence[int]:
     """An optional list. An empty one counts as left out."""
     return default if numbers is None else integers(numbers) or default
+
+
+def dtype_named(number: int | DType | None, default: DTypeLike = np.float32) -> DType:
+    """The dtype that an attribute names. 0 stands for one that is left out."""
+    if isinstance(number, np.dtype):
+        return number
+    return np.dtype(helper.tensor_dtype_to_np_dtype(number) if number else default)
 
 
 @operator("Shape", host=True, either=(0,))
@@ -35,15 +44,6 @@ def size_of(x: Value) -> Value:
 @view("Identity")
 def identity(x: Value) -> Value:
     return x
-
-
-@view("Dropout", static=(1, 2), outputs=2)
-def dropout(x: Value, ratio: Value = 0.5, training_mode: Value = False, *, seed: int = 0) -> Value:
-    if training_mode and ratio:
-        raise ValueError(
-            "dropout in training mode is not supported: export the model for inference"
-        )
-    return x, np.broadcast_to(True, x.shape)
 
 
 @view("Reshape", static=(1,))
