@@ -19,7 +19,7 @@ def weight(inputs, outputs):
 
 def build(text, opset=18, **constants):
     """A model from the text of its graph. Python's floats become float32."""
-    header = f'<ir_version: 9, opset_import: ["": {opset}, "ai.onnx.ml": 1]>'
+    header = f'<ir_version: 9, opset_import: ["": {opset}, "ai.onnx.ml": 1, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(f"{header} main {text}")
     for name, value in constants.items():
         x = np.asarray(value, np.float32 if isinstance(value, float) else None)

@@ -3,11 +3,12 @@
 from functools import partial
 
 from .._graph import Graph
-from . import attention, constants, formulas, layers, precision
+from . import attention, constants, formulas, layers, microsoft, precision
 
 
 def optimise(graph: Graph, half: bool) -> None:
     for rewrite in (
+        microsoft.expand,
         constants.fold,
         constants.drop_true_tests,
         formulas.find_norms,
