@@ -16,8 +16,9 @@ if [int(_part) for _part in _onnx.__version__.split(".")[:2]] < [1, 23]:
 
 from ._interface import Tensor
 from ._model import Model, load
+from ._session import InferenceSession
 
-__all__ = ["Model", "Tensor", "load"]
+__all__ = ["InferenceSession", "Model", "Tensor", "load"]
 
 # Pickles and messages then name the public module, and survive a move of the private ones.
 for _name in __all__:
