@@ -26,7 +26,6 @@ _TYPES = {
 _TYPE_ATTRIBUTES = "to", "output_dtype"
 # What the loader turns into something else.
 _CONSUMED = {"If": ("then_branch", "else_branch"), "LinearClassifier": ("classlabels_strings",)}
-_SLIDING = "Conv", "ConvTranspose", "MaxPool", "AveragePool"
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -67,10 +66,8 @@ def check_support(model: onnx.ModelProto) -> None:
     """Raise one ValueError that names everything that is missing."""
     opset, problems = opset_of(model), Counter[str]()
     for graph in graphs_in(model.graph):
-        ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.input}
-        ranks |= {tensor.name: len(tensor.dims) for tensor in graph.initializer}
         for node in graph.node:
-            problems.update(_problems_of(node, opset, ranks))
+            problems.update(_problems_of(node, opset))
         problems.update(_type_problems(tensor.data_type for tensor in graph.initializer))
         if graph.sparse_initializer:
             problems["sparse weights"] += 1
@@ -88,7 +85,7 @@ def _type_problems(types: Iterator[int]) -> set[str]:
     return {f"the dtype {names.get(each, each)}" for each in types if each not in _TYPES}
 
 
-def _problems_of(node: NodeProto, opset: int, ranks: dict[str, int]) -> Iterator[str]:
+def _problems_of(node: NodeProto, opset: int) -> Iterator[str]:
     op, domain, standard = node.op_type, node.domain, not node.domain
     attributes = {each.name: each for each in node.attribute}
     yield from _type_problems(each.t.data_type for each in node.attribute if each.HasField("t"))
@@ -115,10 +112,6 @@ def _problems_of(node: NodeProto, opset: int, ranks: dict[str, int]) -> Iterator
     yield from _type_problems(attributes[name].i for name in _TYPE_ATTRIBUTES if name in attributes)
     if operator.outputs is not None and any(node.output[operator.outputs :]):
         yield f"{op} with {len(node.output)} outputs"
-    if op in _SLIDING:
-        axes = len(attributes["kernel_shape"].ints) if "kernel_shape" in attributes else 0
-        if (axes := max(axes, *(ranks.get(name, 0) - 2 for name in node.input), 0)) > 2:
-            yield f"{op} in {axes} dimensions"
 
 
 def _version_problem(op: str, opset: int) -> str | None:
