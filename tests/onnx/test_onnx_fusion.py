@@ -302,3 +302,17 @@ class TestFloat16:
             p = Cast <to = 1> (place)  a = MatMul(p, rates)  y = Cos(a)
             r = Transpose(rates)  t = Transpose(p)  b = MatMul(r, t)  z = Sin(b) }"""
         check(build(text, rates=normal(1, 8)), cm.float16, place=np.array([[2049], [4099]]))
+
+
+@pytest.mark.parametrize(
+    ("fuses", "cut"),
+    [(True, 12), (False, 7)],
+)
+def test_a_rotation_of_halves_is_one_kernel(fuses, cut):
+    nodes = """low = Slice(x, start, cut, last)  high = Slice(x, cut, end, last)
+        minus = Neg(high)  turned = Concat <axis = -1> (minus, low)
+        a = Mul(x, cos)  b = Mul(sin, turned)  y = Add(a, b)"""
+    bounds = {"start": 0, "cut": cut, "end": 2**63 - 1, "last": -1}
+    tables = {"cos": normal(24), "sin": normal(5, 24)}
+    model = rows(nodes, **tables, **{name: [n] for name, n in bounds.items()})
+    assert (len(check(model, x=normal(5, 24))) == 1) == fuses

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from .._graph import FLOAT32, Graph, Node
 from .._values import DType
 from .formulas import orders
+from .heads import find_rotation
 
 # The highest numbers that count as a mask when a Where puts them in a score's place. The kernel
 # knows a hidden key by that number. So beside other masks, which may be as low, it must be one that
@@ -26,12 +27,14 @@ def find_attention(graph: Graph) -> None:
     for node in graph.nodes:
         if node.op == "MatMul":
             nodes += _rewrite(graph, node)
+        elif node.op == "Add":
+            nodes += find_rotation(graph, node)
         nodes.append(node)
     graph.nodes = nodes
 
 
 def _rewrite(graph: Graph, node: Node) -> list[Node]:
-    """If a product ends an attention, make it that, and return the nodes that make its mask."""
+    """If a product ends an attention, make it that, and return the nodes that must come first."""
     dtype = graph.dtypes.get(node.outputs[0], FLOAT32)
     weights, guarded = _without_guard(graph, _without_casts(graph, node.inputs[0], dtype))
     softmax = graph.source(_without_casts(graph, weights, dtype), "Softmax")

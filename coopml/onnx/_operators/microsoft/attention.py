@@ -4,7 +4,7 @@ import numpy as np
 
 import coopml as cm
 
-from ..._values import Value, integers
+from ..._values import Value, integers, upload
 from ..attention import rotate
 from ..table import operator
 from .expansions import Builder, expansion
@@ -143,6 +143,18 @@ def token_positions(positions: Value, tokens: Value) -> Value:
 def rotate_heads(x: Value, cos: Value, sin: Value, *, heads: int, **options: int) -> Value:
     """The standard's RotaryEmbedding, whose heads are as wide as the tables, if not counted."""
     return rotate(x, cos, sin, num_heads=heads or x.shape[-1] // (2 * cos.shape[-1]), **options)
+
+
+@operator("rotate_halves", static=(3,), rowwise=True)
+def rotate_halves(x: Value, cos: Value, sin: Value, middle: Value) -> Value:
+    """`x * cos + concat([-x[..., middle:], x[..., :middle]], -1) * sin`, as exporters spell it."""
+    (n,) = integers(middle)
+    if not 2 * n == x.shape[-1] == cos.shape[-1] == sin.shape[-1]:
+        return x * cos + cm.concat([-x[..., n:], x[..., :n]], -1) * sin
+    # With an axis for the halves, one kernel does it all.
+    x, cos, sin = (each.reshape(*each.shape[:-1], 2, n) for each in (x, cos, sin))
+    y = x * cos + cm.flip(x, -2) * upload(np.array([[-1], [1]], x.dtype), x.device) * sin
+    return y.reshape(*y.shape[:-2], 2 * n)
 
 
 @expansion("com.microsoft.RotaryEmbedding", choices={"is_packed_batching": [0]})
