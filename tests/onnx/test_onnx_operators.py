@@ -11,105 +11,138 @@ import pytest
 
 import coopml as cm
 from coopml.onnx._operators import OPERATORS
+from coopml.onnx._values import NARROW
 from onnx_graphs import assert_close, build, check, normal, runtime
 
-CLAIMED = {name for name in OPERATORS if name[0].isupper()} | {"Constant"}
-# ONNX has no test of these. test_onnx_sklearn.py has.
-UNTESTED_BY_ONNX = {
-    "Imputer",
-    "LinearClassifier",
-    "LinearRegressor",
-    "Normalizer",
-    "Scaler",
-    "ZipMap",
-}
-# A case of claimed operators may be refused, with one of these in the message, and no other.
+CLAIMED = {name for name in OPERATORS if name[0].isupper() and "." not in name} | {"Constant"}
+# All that a case may be refused for, and why.
 REFUSED = {
-    r"the dtype (FLOAT8|FLOAT4|U?INT[24])": "arrays have no dtype narrower than a byte, nor float8",
-    r"of strings": "strings are only labels",
-    r"not a tensor|Sequence|Optional|Scan": "there are no sequences and no loops",
-    r"in 3 dimensions": "conv2d and the pools take images",
-    r"training.mode": "models are run, not trained",
-    r"MaxPool with 2 outputs": "max_pool2d gives no positions",
-    r"tf_crop_and_resize": "only TensorFlow's cropping needs it",
-    r"Scatter\w+ with reduction": "a scatter has no atomics",
+    r"ai\.onnx\.preview\.training\.\w+": "models are run, not trained",
+    r"BatchNormalization with (training_mode=1|3 outputs)": "likewise",
+    r"(Scan|Scatter|Upsample)( of opset \d+ .*)?": "later opsets have replaced them",
+    r"ImageDecoder": "JPEG and PNG are for the host to decode",
+    r"TfIdfVectorizer": "it counts the words of texts",
+    r"DequantizePacked": "coopml.llm reads GGUF's blocks",
 }
-# Cases that run, and differ.
-EXCLUDED = {
+# Cases that run, and differ. They count as failures.
+DIFFERENT = {
     r"test_logsoftmax_small_log_probability.*expanded": (
         "spelled out as log(sum(exp)), the sum rounds to 1, as it does in NumPy"
     ),
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts what ceil_mode adds as padding, which onnxruntime and PyTorch do not"
+    ),
 }
-
 if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
-    EXCLUDED[r"test_resize_downsample_scales_\w+_align_corners"] = (
+    DIFFERENT[r"test_resize_downsample_scales_\w+_align_corners"] = (
         "older releases expect corners that are not aligned"
     )
 
 
+def has_strings(model):
+    values = *model.graph.input, *model.graph.output
+    return any(f"elem_type: {onnx.TensorProto.STRING}\n" in str(value.type) for value in values)
+
+
 @functools.cache
 def cases():
+    """All that use no strings, the simplest first."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        found = collect_testcases(None)
-    return [
-        case
-        for case in sorted(found, key=lambda case: (len(case.name), case.name))
-        if all(node.op_type in CLAIMED for node in case.model.graph.node)
-        and not any(re.match(pattern, case.name) for pattern in EXCLUDED)
-    ]
+        found = [case for case in collect_testcases(None) if not has_strings(case.model)]
+    return sorted(found, key=lambda case: (len(case.name), case.name))
 
 
-def as_array(x):
+def as_value(x):
+    if x is None or isinstance(x, list):
+        return x and [as_value(each) for each in x]
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
+def assert_plausible(case, x, found, right):
+    """The expected values are those of NumPy's generator, so only their support can be checked."""
+    if "dropout" in case.name and found.dtype != bool:
+        kept = found != 0
+        assert 0 < kept.mean() < 1
+        np.testing.assert_allclose(found[kept], x[0][kept] / (1 - x[1]), case.rtol)
+    elif "uniform" in case.name:
+        ends = {each.name: each.f for each in case.model.graph.node[0].attribute}
+        assert ends.get("low", 0) <= found.min() < found.max() < ends.get("high", 1)
+    else:
+        assert np.isin(found, right).all()
+
+
+def assert_matches(case, x, output, right):
+    if right is None or isinstance(right, list):
+        assert type(output) is type(right)
+        for pair in zip(output or (), right or (), strict=True):
+            assert_matches(case, x, *pair)
+        return
+    found, tolerance = np.asarray(output), case.rtol
+    assert (found.dtype, found.shape) == (NARROW.get(right.dtype, right.dtype), right.shape)
+    if right.dtype in NARROW:
+        np.testing.assert_array_equal(found, right.astype(found.dtype))
+    elif re.match(r"test_(bernoulli|random_?uniform|training_dropout(?!_zero))", case.name):
+        assert_plausible(case, x, found, right)
+    elif right.dtype == cm.bfloat16:  # ONNX's own runner allows this much.
+        np.testing.assert_allclose(found.astype(float), right.astype(float), 2**-6, case.atol)
+    elif right.dtype.kind == "f":
+        if right.dtype == np.float16 and "attention" in case.name:
+            tolerance = 2**-9  # The expected values were rounded to float16 at each step.
+        # A transform's rounding is relative to its largest value, and so is that of the expected.
+        noise = 2**-22 * abs(right).max() if re.match("test_(dft|stft)", case.name) else 0
+        np.testing.assert_allclose(found, right, tolerance, case.atol + noise)
+    else:
+        np.testing.assert_array_equal(found, right)
+
+
 def passes(case):
-    """True, or False if the case is refused for a known reason."""
+    """True, or False if the case is refused at load, or differs, for a known reason."""
     try:
         model = cm.onnx.load(case.model)
-        runs = [
-            model(dict(zip(model.inputs, map(as_array, x), strict=True))) for x, _ in case.data_sets
-        ]
     except ValueError as error:
-        if any(re.search(pattern, str(error)) for pattern in REFUSED):
+        needs = str(error).partition("does not support: ")[2].split("; ")
+        if all(any(re.fullmatch(known, need) for known in REFUSED) for need in needs):
             return False
         raise
-    for outputs, (_, expected) in zip(runs, case.data_sets, strict=True):
-        for output, right in zip(outputs.values(), map(as_array, expected), strict=True):
-            found, tolerance = np.asarray(output), case.rtol
-            assert (found.dtype, found.shape) == (right.dtype, right.shape), case.name
-            if right.dtype == cm.bfloat16:  # ONNX's own runner allows this much.
-                found, right, tolerance = found.astype(float), right.astype(float), 2**-6
-            elif right.dtype == np.float16 and "attention" in case.name:
-                tolerance = 2**-9  # The expected values were rounded to float16 at each step.
-            if right.dtype.kind == "f":
-                np.testing.assert_allclose(found, right, tolerance, case.atol, err_msg=case.name)
-            else:
-                np.testing.assert_array_equal(found, right, case.name)
+    try:
+        for given, expected in case.data_sets:
+            x = as_value(list(given))
+            outputs = model(dict(zip(model.inputs, x, strict=True)))
+            for output, right in zip(outputs.values(), as_value(list(expected)), strict=True):
+                assert_matches(case, x, output, right)
+    except AssertionError:
+        if any(re.match(pattern, case.name) for pattern in DIFFERENT):
+            return False
+        raise
     return True
 
 
 @pytest.mark.needs("float64", "int64")
 @pytest.mark.long
 def test_each_operator_passes_one_of_onnxs_cases():
-    untested, absent = set(CLAIMED), set(CLAIMED)
+    tested, passed = set(), set()
     for case in cases():
         ops = {node.op_type for node in case.model.graph.node}
-        absent -= ops if len(ops) == 1 else set()
-        if len(ops) == 1 and ops <= untested and passes(case):
-            untested -= ops
-    # An older onnx package lacks the newest operators.
-    unknown = {op for op in absent if not onnx.defs.has(op) and not onnx.defs.has(op, "ai.onnx.ml")}
-    assert untested - unknown == UNTESTED_BY_ONNX
+        if len(ops) == 1 and ops <= CLAIMED - passed:
+            tested |= ops
+            passed |= ops if passes(case) else set()
+    assert passed == tested
 
 
+@pytest.mark.needs("float64", "int64")
 @pytest.mark.slow
-@pytest.mark.parametrize("part", range(16))
-def test_all_of_onnxs_cases_pass(part):
-    results = [passes(case) for case in cases()[part::16]]
-    assert sum(results) > 0.7 * len(results)
+def test_95_percent_of_onnxs_cases_pass_and_the_rest_are_known():
+    passed, failures = 0, {}
+    for case in cases():
+        try:
+            passed += passes(case)
+        except Exception as error:
+            failures[case.name] = error
+    print(f"{passed} of {len(cases())} cases pass")
+    assert not failures
+    assert passed >= 0.95 * len(cases())
 
 
 def test_the_manual_lists_the_operators():

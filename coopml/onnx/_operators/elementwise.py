@@ -11,6 +11,7 @@ import coopml as cm
 
 from .._values import DType, Value, cast, is_float, number_for, precise, saturated, widened
 from . import integers
+from .quantised.narrow import is_narrow, rounded
 from .table import operator
 
 arithmetic = functools.partial(operator, elementwise=True, host=True)
@@ -107,8 +108,8 @@ def power(x: Value, y: Value) -> Value:
     if not is_float(x.dtype):
         if not is_float(y.dtype):
             return integers.power(x, y)
-        rounded = saturated(np.power(precise(x), precise(y)), x.dtype)
-        return np.where(y % 1 == 0, integers.power(x, y), rounded)
+        truncated = saturated(np.power(precise(x), precise(y)), x.dtype)
+        return np.where(y % 1 == 0, integers.power(x, y), truncated)
     base = widened(x)
     if np.can_cast(y.dtype, base.dtype) or (
         isinstance(y, np.generic) and base.dtype.type(y).item() == y.item()
@@ -142,15 +143,21 @@ def clip(x: Value, min: Value = None, max: Value = None) -> Value:
     return np.minimum(np.maximum(x, low), x.dtype.type(info.max) if max is None else max)
 
 
-# `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
 @arithmetic("Cast")
 def convert(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(x, to)
+    return rounded(x, to, bool(saturate), round_mode) if is_narrow(to) else cast(x, to)
 
 
 @operator("CastLike", host=True, either=(1,))
 def convert_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(x, like.dtype)
+    return convert(x, to=like.dtype, saturate=saturate, round_mode=round_mode)
+
+
+@operator("BitCast")
+def reinterpret(x: Value, *, to: DType) -> Value:
+    if is_narrow(to) or x.itemsize != to.itemsize:
+        raise ValueError(f"BitCast of {to} is supported only between dtypes that the device has")
+    return x.view(to)
 
 
 def _gelu(x: Value, *, approximate: str = "none") -> Value:

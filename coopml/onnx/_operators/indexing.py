@@ -1,13 +1,14 @@
 """Gathers and scatters. Indices on the host are checked there, so nothing waits for them."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import coopml as cm
 
-from .._values import Value, cast, compact, integers, on_host
+from .._values import Value, along, cast, compact, integers, is_float, on_host, widened
 from .table import operator
 
 
@@ -60,22 +61,71 @@ def _coordinates(indices: Value) -> tuple[Value, ...]:
     return tuple(indices[..., axis] for axis in range(indices.shape[-1]))
 
 
-@operator("ScatterND", host=True, either=(1,), choices={"reduction": ["none"]})
-def scatter_points(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+_COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+scatter = partial(
+    operator, host=True, either=(1,), choices={"reduction": ["none", "mean", *_COMBINE]}
+)
+
+
+def _scattered(x: Value, key: tuple[Value, ...], updates: Value, reduction: str = "none") -> Value:
+    if reduction == "mean":
+        return cast(_means(x, key, updates), x.dtype)
     result = x.copy()
-    result[_coordinates(indices)] = updates
+    if reduction == "none":
+        result[key] = updates
+    else:
+        _COMBINE[reduction].at(result, key, updates)
     return result
 
 
-@operator("ScatterElements", host=True, either=(1,), choices={"reduction": ["none"]})
+def _means(x: Value, key: tuple[Value, ...], updates: Value) -> Value:
+    counts = _scattered(np.ones_like(x, np.int32), key, 1, "add")
+    if is_float(x.dtype):
+        sums = _scattered(widened(x), key, widened(updates), "add")
+        return sums / cast(counts, sums.dtype)
+    # Quotients and remainders are summed apart, so that nothing overflows.
+    x, updates, n = (cast(each, np.dtype(f"{x.dtype.kind}8")) for each in (x, updates, counts))
+    whole, rest = (
+        _scattered(part(x, n), key, part(updates, n[key]), "add")
+        for part in (np.floor_divide, np.remainder)
+    )
+    return whole + rest // n
+
+
+@scatter("ScatterND")
+def scatter_points(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return _scattered(x, _coordinates(indices), updates, reduction)
+
+
+@scatter("ScatterElements")
 def scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     key = list(np.indices(indices.shape, sparse=True))
     key[axis] = indices
-    result = x.copy()
-    result[tuple(key)] = updates
-    return result
+    return _scattered(x, tuple(key), updates, reduction)
+
+
+@operator("TensorScatter", either=(2,), choices={"mode": ["linear", "circular"]})
+def write_cache(
+    past: Value, update: Value, starts: Value = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    (batch, *_), length, axis = past.shape, past.shape[axis], normalize_axis_index(axis, past.ndim)
+    fits = update.shape == (*past.shape[:axis], update.shape[axis], *past.shape[axis + 1 :])
+    if not (axis and fits and update.shape[axis] <= length):
+        raise ValueError("the update must have the cache's shape, or be shorter along `axis`")
+    starts = np.zeros(batch, np.int32) if starts is None else starts
+    places = starts.reshape(batch, 1) + np.arange(update.shape[axis], dtype=np.int32)
+    places = places % length if mode == "circular" else np.where(places < 0, length, places)
+    key = np.arange(batch)[:, None], *[slice(None)] * (axis - 1), places
+    return _scattered(past, key, cm.moveaxis(update, axis, 1))
+
+
+@operator("ReverseSequence", moves=True, choices={"batch_axis": [0, 1], "time_axis": [0, 1]})
+def reverse_rows(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    steps = along(cm.arange(x.shape[time_axis], device=x.device), time_axis, x.ndim)
+    lengths = along(lengths.reshape(x.shape[batch_axis]), batch_axis, x.ndim)
+    return cm.take_along_axis(x, cm.where(steps < lengths, lengths - 1 - steps, steps), time_axis)
 
 
 @operator("OneHot", static=(1,))
@@ -98,3 +148,13 @@ def nonzero(x: Value) -> Value:
 @operator("Compress", waits=True, moves=True)
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     return cm.take(x, cm.flatnonzero(condition), axis)
+
+
+@operator("Unique", waits=True, outputs=4)
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> Value:
+    values, firsts, inverse, counts = cm.unique(x, True, True, True, axis)
+    if not sorted:
+        order = cm.argsort(firsts)
+        values, firsts, counts = cm.take(values, order, axis), firsts[order], counts[order]
+        inverse = cm.argsort(order)[inverse]
+    return values, *(cast(each.ravel(), np.dtype(np.int64)) for each in (firsts, inverse, counts))

@@ -36,8 +36,17 @@ def _log_softmax(x: Value, axes: tuple[int, ...]) -> Value:
     return cast(shifted - cm.log1p(ties - 1 + rest), x.dtype)
 
 
+def _hardmax(x: Value, axes: tuple[int, ...]) -> Value:
+    if not x.size:
+        return x
+    rows = x.reshape(*x.shape[: axes[0]], -1, *x.shape[axes[-1] + 1 :])
+    places = along(cm.arange(rows.shape[axes[0]], device=x.device), axes[0], rows.ndim)
+    return cast(places == cm.argmax(rows, axes[0], keepdims=True), x.dtype).reshape(x.shape)
+
+
 _register("Softmax", cm.softmax)
 _register("LogSoftmax", _log_softmax)
+_register("Hardmax", _hardmax)
 
 
 @operator("LayerNormalization", outputs=3)

@@ -4,7 +4,7 @@ import numpy as np
 
 import coopml as cm
 
-from .._values import DType, Value, cast, is_float, number_for
+from .._values import DType, Value, cast, is_float, number_for, widened
 from .table import operator
 
 
@@ -35,6 +35,11 @@ def gemm(
 @operator("Einsum")
 def einsum(*operands: Value, equation: str) -> Value:
     return cm.einsum(equation, *operands)
+
+
+@operator("Det")
+def determinant(x: Value) -> Value:
+    return cast(cm.linalg.det(widened(x)), x.dtype)
 
 
 @operator("linear")

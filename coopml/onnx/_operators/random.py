@@ -8,20 +8,19 @@ import numpy as np
 
 import coopml as cm
 
-from .._values import Value, cast, widened
+from .._values import DType, Value, cast, widened
 from .shapes import dtype_named
 from .table import operator
 
-draws = functools.partial(operator, draws=True)
-# A node's generators, by seed and device. Nodes that were given none of their own share these.
-State = dict[tuple[float | None, str], cm.random.Generator]
-_SHARED: State = {}
+# A node's generator, by its device, since a pickle may be loaded onto another.
+State = dict[str, cm.random.Generator]
+draws = functools.partial(operator, draws=True, prepare=lambda **given: (given | {"state": {}}, ()))
 
 
 def _generator(seed: float | None, state: State, device: cm.Device) -> Any:
     if seed is None and device == cm.get_device():
         return cm.random  # So `cm.random.seed` applies.
-    if (key := (seed, repr(device))) not in state:
+    if (key := repr(device)) not in state:
         bits = None if seed is None else int(np.float64(seed).view(np.uint64))
         # One that the tracing thread made would start again with each replay.
         with ThreadPoolExecutor(1) as outside:
@@ -30,10 +29,10 @@ def _generator(seed: float | None, state: State, device: cm.Device) -> Any:
     return state[key]
 
 
-def _form(like: Value, shape: tuple[int, ...], dtype: int) -> tuple[Any, Any, Any]:
-    """The result's shape and dtype, and the dtype to draw in."""
-    kind = dtype_named(dtype, np.float32 if like is None else like.dtype)
-    return shape if like is None else like.shape, kind, np.promote_types(kind, np.float32)
+def _form(like: Value, shape: tuple[int, ...], dtype: int) -> tuple[tuple[int, ...], DType]:
+    if like is None:
+        return shape, dtype_named(dtype)
+    return like.shape, dtype_named(dtype, like.dtype)
 
 
 @draws("RandomNormal")
@@ -46,13 +45,13 @@ def normal(
     scale: float = 1.0,
     seed: float | None = None,
     shape: tuple[int, ...] = (),
-    state: State = _SHARED,
+    state: State,
     device: cm.Device,
 ) -> Value:
-    shape, kind, working = _form(like, shape, dtype)
-    return cast(
-        _generator(seed, state, device).standard_normal(shape, working) * scale + mean, kind
-    )
+    shape, kind = _form(like, shape, dtype)
+    working = np.float64 if kind == np.float64 else np.float32
+    noise = _generator(seed, state, device).standard_normal(shape, working)
+    return cast(noise * scale + mean, kind)
 
 
 @draws("RandomUniform")
@@ -65,10 +64,10 @@ def uniform(
     low: float = 0.0,
     seed: float | None = None,
     shape: tuple[int, ...] = (),
-    state: State = _SHARED,
+    state: State,
     device: cm.Device,
 ) -> Value:
-    shape, kind, _ = _form(like, shape, dtype)
+    shape, kind = _form(like, shape, dtype)
     return _generator(seed, state, device).uniform(low, high, shape, dtype=kind)
 
 
@@ -79,7 +78,7 @@ def multinomial(
     dtype: int = 0,
     sample_size: int = 1,
     seed: float | None = None,
-    state: State = _SHARED,
+    state: State,
 ) -> Value:
     """The Gumbel-max trick: each sample is the class whose logit is largest after noise."""
     (rows, classes), x = logits.shape, widened(logits)
@@ -97,12 +96,15 @@ def dropout(
     training_mode: Value = None,
     *,
     seed: int | None = None,
-    state: State = _SHARED,
+    state: State | None = None,
 ) -> Value:
     share = 0.5 if ratio is None or not training_mode else float(ratio.item())
     if not (training_mode and share):
         return x, np.broadcast_to(True, x.shape)
     if not 0 < share < 1:
         raise ValueError(f"the ratio must be from 0 up to 1, not {share}")
-    kept = _generator(seed, state, x.device).random(x.shape, np.float32) >= share
+    kept = (
+        _generator(seed, {} if state is None else state, x.device).random(x.shape, np.float32)
+        >= share
+    )
     return cast(widened(x) * kept / (1 - share), x.dtype), kept

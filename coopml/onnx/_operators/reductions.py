@@ -90,13 +90,18 @@ _register_position("ArgMax", np.argmax)
 _register_position("ArgMin", np.argmin)
 
 
-@operator("CumSum", host=True, static=(1,))
-def running_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    rows = np.moveaxis(x, integers(axis)[0], -1)[..., :: -1 if reverse else 1]
-    if exclusive:
-        rows = np.concatenate([np.zeros_like(rows[..., :1]), rows[..., :-1]], -1)
-    sums = np.cumsum(rows, -1, x.dtype)
-    return np.moveaxis(sums[..., :: -1 if reverse else 1], -1, integers(axis)[0])
+def _register_scan(name: str, scan: Callable[..., Value], identity: int) -> None:
+    @operator(name, host=True, static=(1,))
+    def running(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+        rows = np.moveaxis(x, integers(axis)[0], -1)[..., :: -1 if reverse else 1]
+        if exclusive:
+            rows = np.concatenate([np.full_like(rows[..., :1], identity), rows[..., :-1]], -1)
+        totals = scan(rows, -1, x.dtype)
+        return np.moveaxis(totals[..., :: -1 if reverse else 1], -1, integers(axis)[0])
+
+
+_register_scan("CumSum", np.cumsum, 0)
+_register_scan("CumProd", np.cumprod, 1)
 
 
 @operator("TopK", static=(1,), outputs=2)

@@ -157,6 +157,12 @@ def triangle(x: Value, k: Value = 0, *, upper: int = 1) -> Value:
     return (np.triu if upper else np.tril)(x, integers(k)[0])
 
 
+@operator("EyeLike", either=(0,))
+def eye(x: Value, *, dtype: int = 0, k: int = 0, device: cm.Device) -> Value:
+    rows, columns = x.shape
+    return cm.eye(rows, columns, k, held_as(dtype_named(dtype, x.dtype), device), device=device)
+
+
 @operator("ConstantOfShape", host=True, static=(0,), grows=True)
 def filled(shape: Value, *, value: Value = None) -> Value:
     return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), integers(shape))

@@ -1,3 +1,3 @@
 """Operators that slide over, or sample, the axes after the channels."""
 
-from . import convolution, resize  # noqa: F401
+from . import convolution, detection, pooling, resize, sampling  # noqa: F401

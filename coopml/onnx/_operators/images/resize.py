@@ -41,7 +41,7 @@ _ROUNDINGS: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-def _filter(distance: Floats, mode: str, a: float) -> Floats:
+def interpolation_weight(distance: Value, mode: str, a: float) -> Value:
     if mode == "linear":
         return np.maximum(1 - distance, 0)
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
@@ -63,7 +63,7 @@ def _targets(
 
 
 _CHOICES = {
-    "coordinate_transformation_mode": _PLACES,
+    "coordinate_transformation_mode": [*_PLACES, "tf_crop_and_resize"],
     "keep_aspect_ratio_policy": ["stretch", "not_larger", "not_smaller"],
     "mode": ["nearest", "linear", "cubic"],
     "nearest_mode": _ROUNDINGS,
@@ -91,11 +91,20 @@ def resize(
     targets = _targets([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
     order = [0, *range(2, x.ndim), 1] if has_channels_last(x) else list(range(x.ndim))
     y = x.transpose(order)
-    for given, (length, scale) in zip(axes, targets, strict=True):
+    crops, outside = coordinate_transformation_mode == "tf_crop_and_resize", []
+    ends = roi.reshape(2, -1).T.tolist() if crops and roi is not None else [[0, 1]] * len(axes)
+    for given, (length, scale), (start, end) in zip(axes, targets, ends, strict=True):
         n, axis = x.shape[given], order.index(given)
-        if length == n and scale == 1:
+        if length == n and scale == 1 and (start, end) == (0, 1):
             continue
-        at = _PLACES[coordinate_transformation_mode](np.arange(length), n, length, scale)
+        if crops:
+            at = (
+                np.linspace(start, end, length) if length > 1 else np.full(length, start + end) / 2
+            ) * (n - 1)
+            outside.append(along((at < 0) | (at > n - 1), axis, x.ndim))
+            at = at.clip(0, n - 1)
+        else:
+            at = _PLACES[coordinate_transformation_mode](np.arange(length), n, length, scale)
         if mode == "nearest":
             # A position that is whole or half in exact arithmetic must not round the other way.
             # A scale such as 1/3 is only as exact as float32.
@@ -105,7 +114,7 @@ def resize(
         stretch = 1 / min(scale, 1) if antialias else 1
         reach = math.ceil((1 if mode == "linear" else 2) * stretch)
         taps = np.floor(at).astype(np.int32) + np.arange(1 - reach, 1 + reach)[:, None]
-        weights = _filter(abs(taps - at) / stretch, mode, cubic_coeff_a)
+        weights = interpolation_weight(abs(taps - at) / stretch, mode, cubic_coeff_a)
         if exclude_outside:
             weights *= (taps >= 0) & (taps < n)
         weights /= weights.sum(0)
@@ -113,6 +122,8 @@ def resize(
         terms = [floats(cm.take(y, tap.clip(0, n - 1), axis)) for tap in taps]
         factors = cm.asarray(weights, terms[0].dtype, device=x.device)
         y = sum(term * along(factors[i], axis, x.ndim) for i, term in enumerate(terms))
+    for mask in outside:
+        y = cm.where(mask, extrapolation_value, y)
     if y.dtype != x.dtype and not is_float(x.dtype):
         y = saturated(cm.rint(y), x.dtype)
     return cast(y, x.dtype).transpose(np.argsort(order).tolist())
