@@ -14,11 +14,12 @@ if [int(_part) for _part in _onnx.__version__.split(".")[:2]] < [1, 23]:
         name="onnx",
     )
 
+from ._custom import register_operator
 from ._interface import Tensor
 from ._model import Model, load
 from ._session import InferenceSession
 
-__all__ = ["InferenceSession", "Model", "Tensor", "load"]
+__all__ = ["InferenceSession", "Model", "Tensor", "load", "register_operator"]
 
 # Pickles and messages then name the public module, and survive a move of the private ones.
 for _name in __all__:

@@ -7,10 +7,13 @@ package's own inliner would ignore the defaults of a function's attributes.
 import math
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, helper
+
+from ._support import definition_of, graphs_in, outer_names, unwrapped
+from ._validity import MOST_NODES
 
 _LISTS = AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS
 
@@ -28,15 +31,18 @@ class _Scope(NamedTuple):
         return self.names[name]
 
 
-def canonical(model: onnx.ModelProto) -> onnx.ModelProto:
+def canonical(
+    model: onnx.ModelProto, types: Mapping[str, onnx.TypeProto] | None = None
+) -> onnx.ModelProto:
     """A copy of the model with its functions inlined and its names made unique.
 
-    The large weights of the main graph are left without their values.
+    The large weights of the main graph are left without their values. Given the `types` of a
+    canonical model's values, it inlines the standard's functions where the table has no operator.
     """
     graph, copy = model.graph, onnx.ModelProto(ir_version=model.ir_version)
     names = {name: name for name in _given(graph)}
     names |= {name: name for node in graph.node for name in node.output if name}
-    copier, scope = _Copier(model, names), _Scope(ChainMap(names), {}, {})
+    copier, scope = _Copier(model, names, types), _Scope(ChainMap(names), {}, {})
     copier.add_nodes(graph.node, scope, copy.graph)
     for value in graph.output:
         scope.find(value.name, "an output")
@@ -80,9 +86,30 @@ def _is_left_out(attribute: AttributeProto, op: str) -> bool:
     return is_text and not attribute.s and attribute.name in ("auto_pad", "reduction")
 
 
+def _function_of(
+    schema: Any, opset: int, call: NodeProto, types: list[onnx.TypeProto]
+) -> FunctionProto:
+    """The standard's definition of a node. It is empty if there is none."""
+    if opset not in schema.context_dependent_function_opset_versions:
+        return FunctionProto.FromString(schema.get_function_with_opset_version(opset))
+    known = (unwrapped(kind)[0].tensor_type.elem_type for kind in types)
+    if not all(dtype or not name for dtype, name in zip(known, call.input, strict=True)):
+        return FunctionProto()
+    return FunctionProto.FromString(
+        schema.get_context_dependent_function_with_opset_version(
+            opset, call.SerializeToString(), [kind.SerializeToString() for kind in types]
+        )
+    )
+
+
 class _Copier:
-    def __init__(self, model: onnx.ModelProto, taken: Iterable[str]) -> None:
-        self.opsets = _opsets(model)
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        taken: Iterable[str],
+        types: Mapping[str, onnx.TypeProto] | None,
+    ) -> None:
+        self.opsets, self._types, self._count = _opsets(model), types, 0
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._taken = set(taken)
 
@@ -90,16 +117,64 @@ class _Copier:
         for node in nodes:
             title = node.name or next(iter(node.output), "")
             inputs = [name and scope.find(name, f"the node {title!r}") for name in node.input]
+            # What a standard function calls has no types yet, and is left for the next copy.
+            may_expand = self._types is not None and not scope.opsets
+            if may_expand and (definition := definition_of(node, self.opsets)):
+                self._expand(node, definition, inputs, scope, graph)
+                continue
             attributes = [*self._attributes(node.attribute, scope)]
             outputs = [self._define(name, scope) for name in node.output]
             if function := self._functions.get((node.domain, node.op_type, node.overload)):
                 self._inline(function, inputs, attributes, outputs, graph)
                 continue
-            self._check_opset(node, scope)
+            if self._types is None:
+                self._check_opset(node, scope)
+            self._add_count(1)
             copy = graph.node.add(op_type=node.op_type, domain=_domain(node.domain), name=title)
             copy.input.extend(inputs)
             copy.output.extend(outputs)
             copy.attribute.extend(x for x in attributes if not _is_left_out(x, node.op_type))
+
+    def _add_count(self, nodes: int) -> None:
+        """Counts what `check_size` cannot: graphs that are passed on, and the standard's bodies."""
+        self._count += nodes
+        if self._count > MOST_NODES:
+            raise ValueError(f"the model has too many nodes, and the limit is {MOST_NODES:,}")
+
+    def _expand(
+        self,
+        node: NodeProto,
+        definition: tuple[Any, int],
+        inputs: list[str],
+        scope: _Scope,
+        graph: GraphProto,
+    ) -> None:
+        schema, opset = definition
+        # The function holds the node's own graphs, which must not see its names for outer ones.
+        inner = [x.g for x in node.attribute if x.HasField("g")]
+        hidden = {name: f"\0{name}" for each in inner for name in outer_names(each)}
+        call = NodeProto(op_type=node.op_type, domain=node.domain)
+        call.input.extend(node.input)
+        call.output.extend(node.output)
+        call.attribute.extend(
+            self._attributes(node.attribute, _Scope(ChainMap(hidden), {}, {"": 0}))
+        )
+        given = {each.name for each in call.attribute}
+        defaults = (x.default_value for name, x in schema.attributes.items() if name not in given)
+        call.attribute.extend(x for x in defaults if x.name)
+
+        types = [(self._types or {}).get(name, onnx.TypeProto()) for name in node.input]
+        function = _function_of(schema, opset, call, types)
+        if not function.node:
+            raise ValueError(
+                f"coopml runs {node.op_type} {node.name!r} by the standard's definition, which has "
+                "none for these inputs, or needs their types and ranks to be known"
+            )
+        for each in function.node:
+            each.name = node.name
+        outer = {new: scope.names[name] for name, new in hidden.items()}
+        outputs = [self._define(name, scope) for name in node.output]
+        self._inline(function, inputs, [*call.attribute], outputs, graph, outer)
 
     def _define(self, name: str, scope: _Scope) -> str:
         """Gives a value a name that is unique in the model.
@@ -123,6 +198,7 @@ class _Copier:
                     copy = AttributeProto()
                     copy.CopyFrom(passed)
                     copy.name = attribute.name
+                    self._add_count(sum(len(each.node) for each in graphs_in(copy.g)))
                     yield copy
             elif attribute.HasField("g"):
                 branch = self._branch(attribute.g, scope._replace(names=scope.names.new_child()))
@@ -150,13 +226,14 @@ class _Copier:
         attributes: list[AttributeProto],
         outputs: list[str],
         graph: GraphProto,
+        outer: Mapping[str, str] = {},
     ) -> None:
         if len(inputs) > len(function.input) or len(outputs) > len(function.output):
             raise ValueError(
                 f"the model is not valid: a call of {function.name} has too many inputs or outputs"
             )
         names = dict.fromkeys(function.input, "") | dict(zip(function.input, inputs, strict=False))
-        scope = _Scope(ChainMap({}, names), {}, _opsets(function))
+        scope = _Scope(ChainMap({}, {**outer, **names}), {}, _opsets(function))
         defaults = self._attributes(function.attribute_proto, scope)
         scope = scope._replace(attributes={x.name: x for x in (*defaults, *attributes)})
         self.add_nodes(function.node, scope, graph)

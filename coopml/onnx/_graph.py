@@ -2,11 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._interface import Tensor
 from ._operators import OPERATORS, Operator
 from ._values import DType, compact, is_float
 
@@ -19,6 +20,7 @@ class Node:
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str = ""
     when: str = ""  # In a branch of an If: the value that says whether it runs.
+    also_static: tuple[int, ...] = ()  # The inputs of a loop that its body needs on the host.
 
     @property
     def operator(self) -> Operator:
@@ -29,9 +31,14 @@ class Node:
         return [name for name in (*self.inputs, self.when) if name]
 
     @property
+    def static(self) -> tuple[int, ...]:
+        """The places of the inputs that arrive on the host."""
+        return self.operator.static + self.also_static
+
+    @property
     def static_needs(self) -> list[str]:
         """The inputs whose values the host must have."""
-        static = (name for i, name in enumerate(self.inputs) if i in self.operator.static)
+        static = map(self.input, self.static)
         return [name for name in (*static, self.when) if name]
 
     def input(self, number: int) -> str:
@@ -52,6 +59,8 @@ class Graph:
     # As far as they are known before a run.
     dtypes: dict[str, DType] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)
+    # The elements "read" from the file and "made" by folding. All graphs of a model share it.
+    elements: Counter[str] = field(default_factory=Counter)
 
     _producers: dict[str, Node] = field(default_factory=dict)
     _reads: Counter[str] = field(default_factory=Counter)
@@ -101,4 +110,13 @@ class Graph:
         return x is not None and x.ndim in ranks and is_float(x.dtype) and compact(x).size > 0
 
 
+class Program(NamedTuple):
+    """A model's graph or a loop's body, with what it takes and gives."""
+
+    graph: Graph
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+LOOPS = "Loop", "Scan"
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)

@@ -1,5 +1,6 @@
 """Turning ONNX's messages into a Graph."""
 
+import copy
 import graphlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,11 +13,24 @@ from onnx import AttributeProto, TensorProto, helper
 
 from ._canonical import canonical, is_small
 from ._file import TensorReader
-from ._graph import Graph, Node
+from ._graph import LOOPS, Graph, Node, Program
 from ._interface import Tensor
+from ._older import upgrade
 from ._operators import OPERATORS
-from ._support import ML, check_support, check_versions, graphs_in, name_of, opset_of
-from ._validity import check_size, check_validity
+from ._support import (
+    ML,
+    check_support,
+    check_versions,
+    definition_of,
+    graphs_in,
+    name_of,
+    names_a_type,
+    opset_of,
+    opsets_of,
+    outer_names,
+    unwrapped,
+)
+from ._validity import carried_by, check_size, check_validity
 from ._values import CODE, DType
 
 _TAKE_STRINGS = "Cast", "Concat", "Equal", "If", "Shape", "Size", "Where"
@@ -24,23 +38,16 @@ _CONSTANT_DTYPES = {"value_float": np.float32, "value_floats": np.float32, "valu
 
 
 class Imported(NamedTuple):
-    graph: Graph
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
+    program: Program
     strings: list[str]
     metadata: dict[str, Any]
 
 
 def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
-    check_size(model)
-    light = canonical(model)
-    check_versions(light)
-    check_support(light)
-    check_validity(light)
+    light = _checked(model)
     graph, weights = Graph(opset_of(light)), {tensor.name for tensor in model.graph.initializer}
     inputs = {each.name: _describe(each) for each in model.graph.input if each.name not in weights}
-    graph.inputs = list(inputs)
-    importer, outline = _Importer(graph, path), _with_types(light)
+    importer, outline = _Importer(graph, inputs, path), light.graph
     importer.texts.update(name for name, tensor in inputs.items() if tensor.dtype == np.dtype(str))
     graph.outputs = importer.add(outline, model.graph.initializer, "")
     graph.tidy()
@@ -59,7 +66,35 @@ def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
         elif name in importer.texts:
             described = described._replace(dtype=np.dtype(str))
         outputs[declared.name] = described
-    return Imported(graph, inputs, outputs, list(importer.codes), _metadata(model))
+    return Imported(Program(graph, inputs, outputs), list(importer.codes), _metadata(model))
+
+
+def _checked(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The canonical model with its types, in which every operator is in the table."""
+    check_size(model)
+    light = canonical(model)
+    check_versions(light)
+    upgrade(light)
+    # The standard's functions call each other, though not in a circle.
+    while True:
+        check_support(light)
+        check_validity(light)
+        light, opsets = _with_types(light), opsets_of(light)
+        graphs = list(graphs_in(light.graph))
+        if not any(definition_of(node, opsets) for graph in graphs for node in graph.node):
+            return light
+        types = {
+            x.name: helper.make_tensor_type_proto(x.data_type, x.dims)
+            for graph in graphs
+            for x in graph.initializer
+        }
+        types |= {x.name: x.type for graph in graphs for x in _values(graph)}
+        light = canonical(light, types)
+
+
+def _values(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """The values whose types are known."""
+    return [x for x in (*graph.input, *graph.value_info, *graph.output) if x.type.ByteSize()]
 
 
 def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
@@ -74,8 +109,8 @@ def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
     }
 
 
-def _with_types(light: onnx.ModelProto) -> onnx.GraphProto:
-    """The graph with the types that ONNX can infer. Its large weights become inputs."""
+def _with_types(light: onnx.ModelProto) -> onnx.ModelProto:
+    """The model with the types that ONNX can infer. Its large weights become inputs."""
     graph, declared = light.graph, {value.name for value in light.graph.input}
     _sort(graph)
     small = [x for x in graph.initializer if is_small(x)]
@@ -87,7 +122,7 @@ def _with_types(light: onnx.ModelProto) -> onnx.GraphProto:
     graph.ClearField("initializer")
     graph.initializer.extend(small)
     try:
-        return onnx.shape_inference.infer_shapes(light, check_type=True).graph
+        return onnx.shape_inference.infer_shapes(light, check_type=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise ValueError(f"the model is not valid: {error}") from None
 
@@ -98,10 +133,8 @@ def _sort(graph: onnx.GraphProto) -> None:
     sources = {name: i for i, node in enumerate(nodes) for name in node.output if name}
 
     def earlier(node: onnx.NodeProto) -> set[int]:
-        inner = [x for each in node.attribute if each.HasField("g") for x in graphs_in(each.g)]
-        reads = [*node.input, *(value.name for branch in inner for value in branch.output)]
-        reads += (name for branch in inner for reader in branch.node for name in reader.input)
-        return {sources[name] for name in reads if name in sources}
+        inner = (name for x in node.attribute if x.HasField("g") for name in outer_names(x.g))
+        return {sources[name] for name in (*node.input, *inner) if name in sources}
 
     needs = dict(enumerate(map(earlier, nodes)))
     if all(source < i for i, found in needs.items() for source in found):
@@ -121,39 +154,52 @@ def _dtype(number: int) -> DType | None:
 
 
 def _describe(value: onnx.ValueInfoProto) -> Tensor:
-    tensor, shape = value.type.tensor_type, None
+    kind, within = unwrapped(value.type)
+    tensor, shape = kind.tensor_type, None
     if tensor.HasField("shape"):
         shape = tuple(
             n.dim_value if n.HasField("dim_value") and n.dim_value >= 0 else n.dim_param or None
             for n in tensor.shape.dim
         )
-    return Tensor(_dtype(tensor.elem_type), shape)
+    return Tensor(_dtype(tensor.elem_type), shape, within=within)
 
 
 class _Importer:
-    def __init__(self, graph: Graph, path: Path | None) -> None:
-        self.graph, self.read = graph, TensorReader(path).read
-        self.names = {name: name for name in ("", *graph.inputs)}  # Ours, by the model's.
+    def __init__(self, graph: Graph, inputs: Iterable[str], path: Path | None) -> None:
+        self.read = TensorReader(path).read
         self.codes: dict[str, int] = {}
+        self.types: dict[str, Tensor] = {}  # By the model's names.
+        self._begin(graph, inputs)
+
+    def _begin(self, graph: Graph, inputs: Iterable[str]) -> None:
+        self.graph, graph.inputs = graph, list(inputs)
+        self.names = {name: name for name in ("", *graph.inputs)}  # Ours, by the model's.
         self.texts: set[str] = set()  # The values that hold codes of strings.
 
     def add(self, proto: onnx.GraphProto, weights: Iterable[TensorProto], when: str) -> list[str]:
         """Append a graph or a branch, and return its outputs."""
+        described = [(value.name, _describe(value)) for value in _values(proto)]
+        self.types.update(reversed(described))
         for tensor in weights:
-            self.names[tensor.name] = self._constant(self.read(tensor))
+            self.names[tensor.name] = self._constant(x := self.read(tensor))
+            self.types[tensor.name] = Tensor(_dtype(tensor.data_type), x.shape)
         for node in proto.node:
             self._add_node(node, when)
-        for value in (*proto.input, *proto.value_info, *proto.output):
-            (dtype, shape, *_), name = _describe(value), self.names.get(value.name)
-            if name and dtype is not None:
-                self.graph.dtypes.setdefault(name, CODE if dtype.kind == "U" else dtype)
-            if name and shape is not None:
-                self.graph.ranks.setdefault(name, len(shape))
+        self._note_types(described)
         return [self.names[value.name] for value in proto.output]
+
+    def _note_types(self, described: Iterable[tuple[str, Tensor]]) -> None:
+        for original, (dtype, shape, _, within) in described:
+            if within or not (name := self.names.get(original)):
+                continue
+            if dtype is not None:
+                self.graph.dtypes.setdefault(name, CODE if dtype.kind == "U" else dtype)
+            if shape is not None:
+                self.graph.ranks.setdefault(name, len(shape))
 
     def _add_node(self, proto: onnx.NodeProto, when: str) -> None:
         op, inputs = name_of(proto), [self.names[name] for name in proto.input]
-        attributes = {each.name: self._attribute(each) for each in proto.attribute}
+        attributes = {each.name: self._attribute(each, op) for each in proto.attribute}
         if op == "Constant" and len(attributes) == len(proto.output) == 1:
             ((kind, value),) = attributes.items()
             x = np.asarray(value, _CONSTANT_DTYPES.get(kind))
@@ -166,8 +212,11 @@ class _Importer:
         node = Node(op, inputs, outputs, attributes, proto.name, when)
         if op == "If":
             self._add_branches(node)
-        self._follow_strings(node)
-        _check_signature(self._completed(node))
+        if op in LOOPS:
+            self._add_body(node, carried_by(proto))
+        else:
+            self._follow_strings(node)
+            _check_signature(self._completed(node))
         self.graph.nodes.append(node)
         self.names.update(zip(proto.output, outputs, strict=False))
 
@@ -180,6 +229,34 @@ class _Importer:
             )
             proto = node.attributes.pop(branch)
             node.inputs += self.add(proto, proto.initializer, taken)
+
+    def _add_body(self, node: Node, carried: int) -> None:
+        """Make a loop's body a Program, and what it reads from outside inputs of both.
+
+        An output that is carried has the name of the input that it becomes.
+        """
+        proto, is_loop = node.attributes["body"], node.op == "Loop"
+        outer, formals = outer_names(proto), [value.name for value in proto.input]
+        node.inputs += [""] * (len(formals) - len(node.inputs))
+        node.inputs += (self.names[name] for name in outer)
+        inputs = {value.name: _describe(value) for value in proto.input}
+        inputs |= {name: self.types.get(name, Tensor(None, None)) for name in outer}
+        if is_loop:
+            inputs[formals[0]] = Tensor(np.dtype(np.int64), ())
+
+        inner = copy.copy(self)
+        inner._begin(graph := Graph(self.graph.opset, elements=self.graph.elements), inputs)
+        inner.texts.update(x for x, y in zip(inputs, node.inputs, strict=True) if y in self.texts)
+        graph.outputs = inner.add(proto, proto.initializer, "")
+        inner._note_types(inputs.items())
+        results = zip(node.outputs, graph.outputs[is_loop:], strict=False)
+        self.texts.update(name for name, result in results if name and result in inner.texts)
+
+        changed = formals[is_loop : 2 * is_loop + carried]
+        scanned = {graph.new_name("row"): _describe(x) for x in proto.output[len(changed) :]}
+        outputs = dict(zip(changed, map(_describe, proto.output), strict=False)) | scanned
+        node.attributes["body"] = Program(graph, inputs, outputs)
+        node.attributes |= {"carried": carried, "scanned": scanned, "formals": len(formals)}
 
     def _completed(self, node: Node) -> Node:
         if node.operator.prepare:
@@ -225,11 +302,13 @@ class _Importer:
         if node.op not in ("Equal", "Shape", "Size"):
             self.texts.update(node.outputs)
 
-    def _attribute(self, attribute: AttributeProto) -> Any:
+    def _attribute(self, attribute: AttributeProto, op: str) -> Any:
         if attribute.type == AttributeProto.TENSOR:
             return self.read(attribute.t)
+        if attribute.type == AttributeProto.TYPE_PROTO:  # Only an empty optional has one.
+            return None
         value = helper.get_attribute_value(attribute)
-        if attribute.name in ("to", "output_dtype"):
+        if names_a_type(attribute, op):
             return _dtype(value)
         if attribute.type == AttributeProto.STRINGS:
             return tuple(map(_text, value))
@@ -248,6 +327,7 @@ class _Importer:
 
     def _constant(self, x: NDArray[Any]) -> str:
         name = self.graph.add_constant(self._codes_in(x))
+        self.graph.elements["read"] += x.size
         if x.dtype.kind in "OSU":
             self.texts.add(name)
         return name

@@ -44,7 +44,8 @@ class Tensor(NamedTuple):
 
 def check_names(given: Mapping[str, object], declared: Mapping[str, Tensor]) -> None:
     unknown = [f"{name!r} is not one of them" for name in given if name not in declared]
-    missing = [f"{name!r} is missing" for name in declared if name not in given]
+    needed = (name for name, tensor in declared.items() if "optional" not in tensor.within)
+    missing = [f"{name!r} is missing" for name in needed if name not in given]
     if unknown or missing:
         names = ", ".join(declared) or "none"
         raise ValueError(f"the model's inputs are {names}: {'; '.join(unknown + missing)}")
@@ -55,7 +56,15 @@ def accepted(name: str, value: Any, declared: Tensor, codes: dict[str, int]) -> 
 
     Strings become their `codes`, to which those are added that the model does not know.
     """
-    dtype, shape = declared.dtype, declared.shape
+    dtype, shape, _, within = declared
+    if within and within[0] == "optional":
+        held = declared._replace(within=within[1:])
+        return None if value is None else accepted(name, value, held, codes)
+    if within:
+        if not isinstance(value, list | tuple):
+            raise TypeError(f"the input {name!r} must be a list, not {type(value).__name__}")
+        # The tensors of a sequence often differ from the one shape that is declared.
+        return [accepted(name, each, Tensor(dtype, None), codes) for each in value]
     if dtype is not None and dtype.kind == "U":
         value, dtype = _encoded(name, value, codes), CODE
     x = value if type(value) in (np.ndarray, cm.Array) else _as_array(name, value, dtype)

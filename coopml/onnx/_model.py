@@ -1,7 +1,9 @@
 """A loaded model."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,20 @@ from ._file import Source, read_model
 from ._graph import Node
 from ._import import import_model
 from ._interface import Tensor, accepted, check_names
-from ._plan import Plan, make_plan
+from ._operators.control.loops import Body
+from ._operators.table import OPERATORS, REGISTERED
+from ._plan import Plan, make_plan, with_bodies
 from ._runner import Runner
-from ._running import PlannedNode
-from ._values import DType, Value, compact, on_host, upload
+from ._running import PlannedNode, run_nodes, run_on_host
+from ._values import DType, Value, compact, each_tensor, on_host, upload
 
 DeviceLike = cm.Device | int | str
+Input = cm.Array | ArrayLike | Sequence[cm.Array] | None
 # A pickle holds the plan, whose nodes call the operators by name. So that old ones keep their
 # meaning, no operator may go, and a new input or attribute needs a default. Raise this with each.
-_PICKLE_FORMAT = 2
+_PICKLE_FORMAT = 3
+# How many inputs or outputs `repr` lists, and the characters that each may take.
+_MOST_LISTED, _WIDEST = 4, 100
 # Any field of a message may be missing, or hold a number or text that means nothing. The last is
 # what the onnx package's own code raises.
 _MALFORMED = ArithmeticError, AttributeError, LookupError, TypeError, RuntimeError
@@ -68,7 +75,9 @@ class Model:
         self._plan, self._device = plan, device
         self._weights = {name: upload(x, device) for name, x in weights.items()}
         self._codes = {word: code for code, word in enumerate(plan.strings)}
-        self._runner = Runner(plan, self._weights, device)
+        self._takes_strings = any(x.dtype == np.dtype(str) for x in plan.inputs.values())
+        self._text_outputs = [name for name, x in plan.outputs.items() if x.dtype == np.dtype(str)]
+        self._runner = _runner_of(plan, self._weights, device)
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -97,54 +106,99 @@ class Model:
 
     def __call__(
         self,
-        inputs: Mapping[str, cm.Array | ArrayLike] | None = None,
+        inputs: Mapping[str, Input] | None = None,
         /,
-        **named: cm.Array | ArrayLike,
+        **named: Input,
     ) -> dict[str, Any]:
-        """Run the model. The outputs are Arrays, but those of strings are NumPy's."""
-        plan, device = self._plan, self._device
+        """Run the model. The outputs are Arrays, but those of strings are NumPy's.
+
+        A sequence is a list. An optional that is empty is None, and as an input may be left out.
+        """
+        plan, codes = self._plan, self._codes.copy() if self._takes_strings else self._codes
         given = named if inputs is None else _joined(inputs, named)
         if given.keys() != plan.inputs.keys():
             check_names(given, plan.inputs)
-        codes = self._codes.copy()
-        values = [accepted(name, given[name], each, codes) for name, each in plan.inputs.items()]
-        results = self._runner([x if on_host(x) else x.to_device(device) for x in values])
+        values = [
+            accepted(name, given.get(name), each, codes) for name, each in plan.inputs.items()
+        ]
+        results = self._runner([each_tensor(self._moved, x) for x in values])
         outputs = dict(zip(plan.outputs, results, strict=True))
-        if codes:
-            for name, declared in plan.outputs.items():
-                if declared.dtype is not None and declared.dtype.kind == "U":
-                    outputs[name] = np.array(list(codes))[outputs[name].numpy()]
+        if self._text_outputs:
+            strings = np.array(list(codes), str)
+            for name in self._text_outputs:
+                outputs[name] = each_tensor(lambda x: strings[x.numpy(), ...], outputs[name])
         return outputs
 
+    def _moved(self, x: Value) -> Value:
+        return x if on_host(x) else x.to_device(self._device)
+
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{name}: {tensor}" for name, tensor in side.items())
-            for side in (self._plan.inputs, self._plan.outputs)
-        )
         size = sum(compact(x).nbytes for x in self._weights.values())
         notes = [f"{size / 1e6:.3g} MB on {self._device.name}"]
         notes += ["products in float16"] * (self.dtype is not None)
-        notes += [f"{len(self._plan.eager)} nodes outside jit"] * bool(self._plan.eager)
+        inputs, outputs = _listing(self._plan.inputs), _listing(self._plan.outputs)
         return f"<Model ({inputs}) -> ({outputs}); {', '.join(notes)}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Plain containers keep private names out of pickles.
-        state = vars(self._plan).copy()
-        for part in "traced", "eager":
-            state[part] = [(vars(node), *rest) for node, *rest in state[part]]
         weights = {name: (compact(x).numpy(), x.shape) for name, x in self._weights.items()}
-        return {"format": _PICKLE_FORMAT, "plan": state, "weights": weights}
+        return {"format": _PICKLE_FORMAT, "plan": _plain(self._plan), "weights": weights}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _PICKLE_FORMAT:
             raise ValueError("the model was pickled by a later release of coopml: upgrade it")
-        plan = Plan(**state["plan"])
-        plan.traced, plan.eager = (
-            [PlannedNode(Node(**node), *rest) for node, *rest in state["plan"][part]]
-            for part in ("traced", "eager")
-        )
         weights = {name: np.broadcast_to(*each) for name, each in state["weights"].items()}
-        self._begin(plan, weights, cm.get_device())
+        self._begin(_restored(state["plan"]), weights, cm.get_device())
+
+
+def _runner_of(plan: Plan, weights: dict[str, cm.Array], device: cm.Device) -> Runner:
+    def body_of(inner: Plan) -> Body:
+        run = partial(_on_host, inner) if inner.on_host else _runner_of(inner, weights, device)
+        return lambda values: dict(
+            zip(inner.outputs, run([values[name] for name in inner.inputs]), strict=True)
+        )
+
+    traced, eager = (
+        [each._replace(node=with_bodies(each.node, body_of)) for each in part]
+        for part in (plan.traced, plan.eager)
+    )
+    own = {name: weights[name] for node in plan.nodes for name in node.inputs if name in weights}
+    return Runner(replace(plan, traced=traced, eager=eager), own, device)
+
+
+def _on_host(plan: Plan, inputs: Sequence[Value]) -> list[Value]:
+    values = plan.constants | dict(zip(plan.inputs, inputs, strict=True))
+    run_nodes(plan.traced, values, lambda node, _, given: run_on_host(node, given), None)
+    return [values[name] for name in plan.results]
+
+
+def _plain(plan: Plan) -> dict[str, Any]:
+    """A plan in plain containers, which keep private names out of pickles."""
+    state = vars(plan).copy()
+    for part in "traced", "eager":
+        state[part] = [(vars(with_bodies(node, _plain)), *rest) for node, *rest in state[part]]
+    return state
+
+
+def _restored(state: dict[str, Any]) -> Plan:
+    plan = Plan(**state)
+    plan.traced, plan.eager = (
+        [PlannedNode(with_bodies(Node(**node), _restored), *rest) for node, *rest in state[part]]
+        for part in ("traced", "eager")
+    )
+    for node in plan.nodes:
+        if node.op not in OPERATORS and node.op.startswith(REGISTERED):
+            raise ValueError(
+                f"the model needs the operator {node.op.removeprefix(REGISTERED)}: register it "
+                "with coopml.onnx.register_operator before you open the pickle"
+            )
+    return plan
+
+
+def _listing(tensors: Mapping[str, Tensor]) -> str:
+    entries = [f"{name}: {tensor}" for name, tensor in tensors.items()]
+    shown = [x if len(x) <= _WIDEST else f"{x[: _WIDEST - 3]}..." for x in entries[:_MOST_LISTED]]
+    rest = len(entries) - len(shown)
+    return ", ".join(shown + [f"and {rest} more"] * (rest > 0))
 
 
 def _joined(inputs: Mapping[str, Any], named: dict[str, Any]) -> Mapping[str, Any]:

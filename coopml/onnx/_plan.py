@@ -1,18 +1,20 @@
 """A model that is ready to run, apart from its device. This is what a pickle holds."""
 
+import functools
 import hashlib
 import pickle
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._graph import Graph, Node
+from ._graph import LOOPS, Graph, Node, Program
 from ._import import Imported
 from ._interface import Tensor
-from ._passes import optimise
+from ._operators.table import REGISTERED
+from ._passes import loops, optimise
 from ._placement import place
 from ._running import PlannedNode
 from ._values import DType, compact
@@ -35,36 +37,98 @@ class Plan:
     eager: list[PlannedNode]  # These run after the trace's replay, one by one.
     constants: dict[str, NDArray[Any]]  # Those that stay on the host.
     metadata: dict[str, Any] = field(default_factory=dict)
+    on_host: bool = False  # It is the test of a loop, and needs no device.
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [each.node for each in (*self.traced, *self.eager)]
 
 
 def make_plan(imported: Imported, dtype: DType | None) -> tuple[Plan, dict[str, NDArray[Any]]]:
-    """The plan, and the weights that are to be uploaded."""
-    graph, inputs, outputs, strings, metadata = imported
-    optimise(graph, dtype is not None)
-    limits = _find_lookups(graph)
-    static_inputs, host, eager = place(graph, inputs)
-    weights = _separate_weights(graph, host)
-    graph.tidy()
+    """The plan, and the weights that are to be uploaded for it and for the bodies of its loops."""
+    weights = _Weights()
+    plan = _plan_of(imported.program, dtype, weights)
+    plan.strings, plan.metadata = imported.strings, imported.metadata
+    return plan, weights.arrays
 
+
+def with_bodies(node: Node, change: Callable[[Any], Any]) -> Node:
+    """A node, in which the plans that a loop has are changed."""
+    if node.op not in LOOPS:
+        return node
+    plans = {name: change(x) for name, x in node.attributes.items() if name in ("body", "test")}
+    return replace(node, attributes=node.attributes | plans)
+
+
+class _Weights:
+    """The constants that kernels read. Equal ones, such as tied weights, get one name."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, NDArray[Any]] = {}
+        self._names: dict[object, str] = {}
+        self._hashed: set[object] = set()
+
+    def add(self, x: NDArray[Any]) -> str:
+        name = f"\0weight{len(self.arrays)}"
+        sample = x.dtype, x.shape, x.flat[:: max(x.size // 16, 1)].tobytes()
+        # Most are told apart by their samples, and need not be read whole.
+        if (first := self._names.setdefault(sample, name)) != name:
+            if sample not in self._hashed:
+                self._hashed.add(sample)
+                self._names[sample, _digest(self.arrays[first])] = first
+            name = self._names.setdefault((sample, _digest(x)), name)
+        self.arrays.setdefault(name, x)
+        return name
+
+
+def _digest(x: NDArray[Any]) -> object:
+    values = compact(x)
+    return values.shape, hashlib.sha256(values.tobytes()).digest()
+
+
+def _plan_of(program: Program, dtype: DType | None, weights: _Weights) -> Plan:
+    graph = program.graph
+    optimise(graph, dtype is not None)
+    for node in graph.nodes:
+        if node.op in LOOPS:
+            _plan_loop(graph, node, dtype, weights)
+    limits = _find_lookups(graph)
+    static_inputs, host, eager = place(graph, program.inputs)
+    _separate_weights(graph, host, weights)
+    graph.tidy()
+    plan = _ordered(program, host, eager)
+    plan.dtype, plan.static_inputs, plan.index_limits = dtype, static_inputs, limits
+    return plan
+
+
+def _plan_loop(graph: Graph, node: Node, dtype: DType | None, weights: _Weights) -> None:
+    loops.arrange(graph, node)
+    attributes = node.attributes
+    if test := attributes.get("test"):
+        attributes["test"] = _ordered(test, set(test.graph.nodes), set())
+        attributes["test"].on_host = True
+    body = attributes["body"] = _plan_of(attributes["body"], dtype, weights)
+    static = set(body.static_inputs)
+    node.also_static += tuple(i for i, name in enumerate(attributes["names"]) if name in static)
+
+
+def _ordered(program: Program, host: set[Node], eager: set[Node]) -> Plan:
+    graph, inputs, outputs = program
     ordered = sorted(graph.nodes, key=eager.__contains__)
     last_reader = {name: node for node in ordered for name in node.needs}
     results = set(graph.outputs)
     kinds: dict[bytes, int] = {}
-    traced: list[PlannedNode] = []
-    late: list[PlannedNode] = []
+    plan = Plan(inputs, outputs, None, [], graph.outputs, [], {}, [], [], graph.constants)
     for node in ordered:
-        # A network is too large to compare.
-        options = id(node) if node.op == "mlp" else sorted(node.attributes.items())
+        # A network or a body is too large to compare, and a user's operator may be random.
+        is_unique = node.op in ("mlp", *LOOPS) or node.op.startswith(REGISTERED)
+        options = id(node) if is_unique else sorted(node.attributes.items())
         kind = kinds.setdefault(pickle.dumps((node.op, node in host, options)), len(kinds))
         done = {x for x in node.needs if last_reader[x] is node and x not in results}
-        (late if node in eager else traced).append(
+        (plan.eager if node in eager else plan.traced).append(
             PlannedNode(node, node in host, kind, tuple(done))
         )
-    plan = Plan(
-        inputs, outputs, dtype, strings, graph.outputs, static_inputs, limits, traced, late,
-        graph.constants, metadata,
-    )  # fmt: skip
-    return plan, weights
+    return plan
 
 
 def _find_lookups(graph: Graph) -> dict[str, int]:
@@ -85,33 +149,14 @@ def _find_lookups(graph: Graph) -> dict[str, int]:
     return limits
 
 
-def _separate_weights(graph: Graph, host: set[Node]) -> dict[str, NDArray[Any]]:
-    """Give the constants that kernels read new names. Equal ones, such as tied weights, get one."""
-    weights: dict[str, NDArray[Any]] = {}
-    renamed: dict[str, str] = {}
-    samples = {name: _sample(x) for name, x in graph.constants.items()}
-    alike = Counter(samples.values())
-    by_contents: dict[object, str] = {}
-
-    def weight_name(name: str) -> str:
-        if name not in renamed:
-            x, sample = graph.constants[name], samples[name]
-            # Most are told apart by their samples, and need not be read whole.
-            digest = alike[sample] > 1 and hashlib.sha256(x.tobytes()).digest()
-            renamed[name] = by_contents.setdefault((sample, digest), graph.new_name("weight"))
-            weights.setdefault(renamed[name], x)
-        return renamed[name]
-
+def _separate_weights(graph: Graph, host: set[Node], weights: _Weights) -> None:
+    """Move the constants that kernels read to `weights`."""
+    weight_name = functools.cache(lambda name: weights.add(graph.constants[name]))
     for node in graph.nodes:
-        operator = node.operator
+        operator, on_host = node.operator, {*node.static, *node.operator.either}
         for place_, name in enumerate(node.inputs):
             if node in host or name not in graph.constants:
                 continue
             is_number = operator.elementwise and compact(graph.constants[name]).size == 1
-            if not is_number and place_ not in (*operator.static, *operator.either):
+            if not is_number and place_ not in on_host:
                 node.inputs[place_] = weight_name(name)
-    return weights
-
-
-def _sample(x: NDArray[Any]) -> object:
-    return x.dtype, x.shape, x.flat[:: max(x.size // 16, 1)].tobytes()

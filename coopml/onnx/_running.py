@@ -9,7 +9,7 @@ import numpy as np
 import coopml as cm
 
 from ._graph import Node
-from ._values import NARROW, DType, Value, compact, held_as, on_host, upload
+from ._values import NARROW, DType, Value, compact, each_tensor, held_as, on_host, upload
 
 # What an operator raises for inputs that do not suit it.
 _COMPLAINTS = IndexError, TypeError, ValueError, ZeroDivisionError
@@ -57,6 +57,8 @@ def run_nodes(
 
 def finished(x: Value, dtype: DType | None, device: cm.Device, is_new: bool) -> Value:
     """An output: a copy, and so no view of a weight or an input. Most are free under `jit`."""
+    if x is None or isinstance(x, list):
+        return each_tensor(lambda each: finished(each, dtype, device, False), x)
     x = upload(x, device)
     dtype = x.dtype if dtype is None or dtype.kind == "U" else dtype
     return x.astype(held_as(dtype, device), copy=not is_new)
@@ -82,9 +84,10 @@ def _run_on_device(node: Node, inputs: list[Value], device: cm.Device) -> Sequen
     operator, function = node.operator, _bound(node, device)
     if operator.elementwise:
         return _results(node, inputs, partial(_elementwise, function, device))
+    static = node.static
     placed = [
         x if x is None or place in operator.either
-        else np.asarray(x) if place in operator.static
+        else np.asarray(x) if place in static
         else upload(x, device)
         for place, x in enumerate(inputs)
     ]  # fmt: skip
@@ -100,12 +103,19 @@ def _bound(node: Node, device: cm.Device | None) -> Callable[..., Any]:
 def _results(node: Node, inputs: list[Value], function: Callable[..., Any]) -> Sequence[Value]:
     try:
         results = function(*inputs)
+        results = results if isinstance(results, tuple) else (results,)
+        if len(results) < len(node.outputs):
+            raise ValueError(f"it has {len(node.outputs)} outputs, but gave {len(results)}")
     except _COMPLAINTS as error:
-        shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if x is not None)
+        shapes = ", ".join(_described(x) for x in inputs if x is not None) or "nothing"
         kind = next(each for each in _COMPLAINTS if isinstance(error, each))
         kind = ValueError if kind is ZeroDivisionError else kind
         raise kind(f"{node.op} node {node.name!r} cannot take {shapes}: {error}") from error
-    return results if isinstance(results, tuple) else (results,)
+    return results
+
+
+def _described(x: Value) -> str:
+    return f"a sequence of {len(x)}" if isinstance(x, list) else f"{x.dtype}{list(x.shape)}"
 
 
 def _elementwise(function: Callable[..., Value], device: cm.Device, *inputs: Value) -> Value:

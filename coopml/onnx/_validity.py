@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, NodeProto
 
+from ._graph import LOOPS
 from ._support import graphs_in, opset_of
 
 MOST_NODES = 100_000
@@ -103,12 +104,33 @@ def _problems_of(node: NodeProto, opset: int) -> Iterator[str]:
             yield f"has no attribute {attribute.name} in opset {opset}"
         elif attribute.type != int(expected := known[attribute.name].type):
             yield f"needs {expected.name} for its attribute {attribute.name}"
-        elif attribute.type == attribute.GRAPH and (
-            attribute.g.input or len(attribute.g.output) != len(node.output)
-        ):
-            yield f"needs a {attribute.name} with no inputs and {len(node.output)} outputs"
+        elif attribute.type == attribute.GRAPH:
+            yield from _graph_problems(node, attribute.name, attribute.g)
         elif attribute.name == "num_outputs" and attribute.i != len(node.output):
             yield f"has {len(node.output)} outputs, but num_outputs={attribute.i}"
     for name, attribute in known.items():
         if attribute.required and name not in given:
             yield f"lacks the attribute {name}"
+
+
+def _graph_problems(node: NodeProto, name: str, graph: onnx.GraphProto) -> Iterator[str]:
+    op = node.op_type
+    if op not in ("If", "Loop", "Scan", "SequenceMap"):
+        return
+    inputs = 0 if op == "If" else max(len(node.input), 2 * (op == "Loop"))
+    outputs = len(node.output) + (op == "Loop")
+    if (len(graph.input), len(graph.output)) != (inputs, outputs):
+        yield f"needs a {name} with {inputs or 'no'} inputs and {outputs} outputs"
+    if op != "If" and not all(node.input[2 * (op == "Loop") :]):
+        yield "lacks an input"
+    if op in LOOPS and not 0 <= (carried := carried_by(node)) <= len(node.output):
+        yield f"carries {carried} values, and has {len(node.output)} outputs"
+    if op == "Scan" and carried >= inputs:
+        yield "has no input to scan"
+
+
+def carried_by(loop: NodeProto) -> int:
+    """How many values go from one iteration of a Loop or a Scan to the next."""
+    if loop.op_type == "Loop":
+        return max(len(loop.input) - 2, 0)
+    return len(loop.input) - sum(x.i for x in loop.attribute if x.name == "num_scan_inputs")

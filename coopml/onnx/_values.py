@@ -1,5 +1,6 @@
 """The tensors of a running graph: NumPy arrays on the host, and Arrays on the device."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -32,6 +33,11 @@ def on_host(x: Value) -> bool:
     return not isinstance(x, cm.Array)
 
 
+def each_tensor(function: Callable[[Value], Value], x: Value) -> Value:
+    """Applies a function to a tensor, or to those of a sequence. An empty optional stays None."""
+    return [*map(function, x)] if isinstance(x, list) else None if x is None else function(x)
+
+
 def is_float(dtype: DType) -> bool:
     return NARROW.get(dtype, dtype).kind == "f" or dtype == cm.bfloat16
 
@@ -44,6 +50,8 @@ def held_as(dtype: DType, device: cm.Device) -> DType:
 
 def cast(x: Value, dtype: DType) -> Value:
     """On the device, this does not round to a dtype in `NARROW`."""
+    if x is None or isinstance(x, list):
+        return each_tensor(lambda each: cast(each, dtype), x)
     return x.astype(dtype if on_host(x) else held_as(np.dtype(dtype), x.device), copy=False)
 
 
@@ -79,9 +87,11 @@ def compact(x: Value) -> Value:
     return x[tuple(slice(None if stride else 1) for stride in x.strides)]
 
 
-def upload(x: Value, device: cm.Device) -> cm.Array:
+def upload(x: Value, device: cm.Device) -> Value:
     if isinstance(x, cm.Array):
         return x
+    if x is None or isinstance(x, list):
+        return each_tensor(lambda each: upload(each, device), x)
     values, dtype = compact(x), held_as(x.dtype, device)
     if x.dtype in NARROW:
         values = values.astype(dtype)

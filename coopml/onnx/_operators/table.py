@@ -5,7 +5,10 @@ signature says which attributes are understood. It may also ask for `opset`, for
 is their count, and for `device`, which is None where it runs on the host.
 
 Operators that only the loader makes have names in lower case. Those of other domains than the
-standard's two have it before their names, as in "com.microsoft.Attention".
+standard's two have it before their names, as in "com.microsoft.Attention". Those that
+users register have names of their own, so that no pass takes one for the built-in operator.
+
+A sequence is a list, and an empty optional is None. Several results are a tuple.
 """
 
 import inspect
@@ -65,6 +68,11 @@ class Operator:
 
 
 OPERATORS: dict[str, Operator] = {}
+REGISTERED = "registered "
+
+
+def registered_name(domain: str, name: str) -> str:
+    return f"{REGISTERED}{domain or 'ai.onnx'}.{name}"
 
 
 def operator(name: str, **traits: Any) -> Callable[[Function], Function]:

@@ -17,7 +17,7 @@ _ELEMENTS, _ELEMENTS_PER_WEIGHT = 2**24, 8
 def fold(graph: Graph) -> None:
     aliases: dict[str, str] = {}
     kept = []
-    budget = _ELEMENTS + _ELEMENTS_PER_WEIGHT * sum(x.size for x in graph.constants.values())
+    budget = _ELEMENTS + _ELEMENTS_PER_WEIGHT * graph.elements["read"]
     for node in graph.nodes:
         node.inputs = [aliases.get(name, name) for name in node.inputs]
         if node.op == "CastLike" and node.inputs[1] in graph.dtypes:
@@ -27,8 +27,8 @@ def fold(graph: Graph) -> None:
             node.attributes["output_dtype"] = graph.dtypes[node.inputs[2]]
         if _does_nothing(graph, node):
             aliases[node.outputs[0]] = node.inputs[0]
-        elif (made := _compute(graph, node, budget)) is not None:
-            budget -= made
+        elif (made := _compute(graph, node, budget - graph.elements["made"])) is not None:
+            graph.elements["made"] += made
         else:
             kept.append(node)
     graph.nodes = kept
@@ -76,7 +76,7 @@ def _does_nothing(graph: Graph, node: Node) -> bool:
 
 def _compute(graph: Graph, node: Node, budget: float) -> int | None:
     """Turn a node's outputs into constants if it can be done, and count the new elements."""
-    given = all(name in graph.constants for name in node.inputs if name)
+    given = any(node.inputs) and all(name in graph.constants for name in node.inputs if name)
     # A nested branch also depends on the one around it.
     if not given or not node.operator.host or (node.op == "branch" and node.when):
         return None

@@ -1,1 +1,3 @@
 """Loops, sequences and optionals."""
+
+from . import loops, sequences  # noqa: F401
