@@ -141,3 +141,17 @@ def test_a_write_outside_the_cache_raises(start):
     assert_close(model(inputs), {"y": right}, 0)
     with pytest.raises(IndexError):
         model(inputs | {"at": np.int64([0, start])})["y"].numpy()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(30))
+def test_transposed_convolutions(seed):
+    pick = np.random.default_rng(seed).integers
+    rank, group = 1 + seed % 3, int(pick(1, 4))
+    strides, dilations, size = pick(1, 5, rank), pick(1, 3, rank), pick(1, 6, rank)
+    options = f"group = {group}, strides = {strides.tolist()}, dilations = {dilations.tolist()}"
+    options += f", pads = {pick(0, 2, 2 * rank).tolist()}"
+    options += f", output_padding = {pick(0, strides).tolist()}"
+    constants = {"w": normal(2 * group, 3, *size), "b": normal(3 * group)}
+    x = normal(2, 2 * group, *pick(3, 6, rank))
+    compare(f"y = ConvTranspose <{options}> (x, w, b)", constants=constants, x=x)

@@ -88,7 +88,8 @@ def mel_filters(
         raise ValueError(f"cannot make {count} filters for {length} samples at {rate} Hz")
     if not all(0 <= (length + 1) * edge // rate <= length // 2 for edge in hertz.tolist()):
         raise ValueError(f"the edges {hertz} must be from 0 to half the sample rate")
-    mels = np.linspace(*np.log1p(hertz / 700), count + 2, endpoint=False)
+    low, high = np.log1p(hertz / 700)
+    mels = np.linspace(low, high, count + 2, endpoint=False)
     corners = cm.asarray((length + 1) * 700 * np.expm1(mels) // rate, np.int32, device=device)
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     bins = precise(cm.arange(length // 2 + 1, dtype=np.int32, device=device))[:, None]

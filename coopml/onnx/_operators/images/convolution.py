@@ -1,5 +1,6 @@
 """Convolution, along any number of axes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,30 +60,40 @@ def convolve_transposed(
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Value:
-    """A convolution with the mirrored weight, of `x` with zeros between its elements."""
-    (batch, channels, *lengths), size = x.shape, weight.shape[2:]
-    count = len(size)
-    strides, dilations = strides or (1,) * count, dilations or (1,) * count
-    pads, extra = pads or (0, 0) * count, output_padding or (0,) * count
-    spread, borders, kept = [], [], []
-    for axis, (n, stride) in enumerate(zip(lengths, strides, strict=True)):
-        spread.append((n - 1) * stride + 1)
-        reach = (size[axis] - 1) * dilations[axis]
-        whole, before, after = spread[axis] + reach + extra[axis], pads[axis], pads[count + axis]
+    """Each phase of the stride is a plain convolution, and all are channels of one."""
+    axes = window_axes(x.shape[2:], weight.shape[2:], strides, dilations, pads)
+    count, plain, kept = len(axes), [], []
+    for i, (n, axis) in enumerate(zip(x.shape[2:], axes, strict=True)):
+        stride, (before, after) = axis.stride, axis.padding
+        whole = (n - 1) * stride + axis.span + (output_padding[i] if output_padding else 0)
         if output_shape or auto_pad.startswith("SAME"):
-            total = whole - (output_shape[axis - count] if output_shape else n * stride)
+            total = whole - (output_shape[i - count] if output_shape else n * stride)
             before, after = split_padding(total, auto_pad) if total > 0 else (0, total)
-        before, after = reach - before, reach + extra[axis] - after
-        borders.append((max(before, 0), max(after, 0)))
-        kept.append(slice(max(-before, 0), after if after < 0 else None))
+        if before < 0 or whole - after < before:
+            raise ValueError(f"cannot crop {before} and {after} from a length of {whole}")
+        taps, steps = -(-axis.span // stride), -((after - whole) // stride)
+        plain.append(Axis(taps, padding=(taps - 1, max(steps - n, 0))))
+        kept.append(slice(before, whole - after))
 
-    sparse: Value = cm.moveaxis(
-        cm.zeros((batch, *spread, channels), x.dtype, device=x.device), -1, 1
-    )
-    sparse[(..., *(slice(None, None, stride) for stride in strides))] = x
-    grouped = weight.reshape(group, channels // group, *weight.shape[1:]).swapaxes(1, 2)
-    mirrored = cm.flip(grouped.reshape(-1, channels // group, *size), tuple(range(-count, 0)))
-    pads = tuple(border[side] for side in (0, 1) for border in borders)
-    return convolve(sparse, mirrored, bias, dilations=dilations, group=group, pads=pads)[
-        (..., *kept)
-    ]
+    phases, outputs = [axis.stride for axis in axes], weight.shape[1]
+    if bias is not None:
+        bias = cm.tile(bias.reshape(group, outputs), (1, math.prod(phases))).ravel()
+    y = _convolve(x, _by_phase(weight, axes, plain, group), plain, bias=bias, groups=group)
+    y = cm.moveaxis(y, 1, -1).reshape(len(x), *y.shape[2:], group, *phases, outputs)
+    y = cm.moveaxis(y, tuple(range(count + 2, 2 * count + 2)), tuple(range(2, 2 * count + 1, 2)))
+    lengths = (y.shape[1 + 2 * i] * stride for i, stride in enumerate(phases))
+    return cm.moveaxis(y.reshape(len(x), *lengths, group * outputs), -1, 1)[(..., *kept)]
+
+
+def _by_phase(weight: Value, axes: Sequence[Axis], plain: Sequence[Axis], group: int) -> Value:
+    """A transposed convolution's weight as a plain one's, with outputs for each group and phase."""
+    split = [(each.size, axis.stride) for each, axis in zip(plain, axes, strict=True)]
+    if (spans := tuple(map(math.prod, split))) != weight.shape[2:]:
+        spread: Value = cm.zeros((*weight.shape[:2], *spans), weight.dtype, device=weight.device)
+        spread[(..., *(slice(0, axis.span, axis.dilation) for axis in axes))] = weight
+        weight = spread
+    inputs, outputs = len(weight) // group, weight.shape[1]
+    weight = weight.reshape(group, inputs, outputs, *(n for pair in split for n in pair))
+    taps, phases = (tuple(range(first, weight.ndim, 2)) for first in (3, 4))
+    weight = cm.flip(weight, taps).transpose(0, *phases, 2, *taps, 1)
+    return cm.moveaxis(weight.reshape(-1, *(each.size for each in plain), inputs), -1, 1)

@@ -72,7 +72,7 @@ _SWEEP = cm.Kernel(
 
 
 def _number(x: Value, default: float) -> float:
-    return default if x is None or not x.size else x.item()  # type: ignore[no-any-return]
+    return default if x is None or not x.size else x.item()
 
 
 def _corners(boxes: Value, centred: int) -> Value:
@@ -119,7 +119,7 @@ def suppress(
         if start and not wanted.numpy().any():
             break
         given = {"boxes": ranked, "candidates": candidates, "threshold": threshold}
-        _COMPARE(state["overlaps"].size, start=start, **given, **state)
+        _COMPARE(rows * block * _BLOCK_WORDS, start=start, **given, **state)
         _SWEEP(rows, start=start, wanted=wanted, **state)
     found = cm.flatnonzero(cm.arange(limit, device=boxes.device) < counts[:, None])
     row = found // limit
@@ -144,7 +144,8 @@ _ALIGN = """
         // Samples outside the image are zero, and a box may reach arbitrarily far.
         real2 skipped = max(floor((-1.0 - first) / gap), real2(0));
         first += skipped * gap;
-        count = clamp(ivec2(min(samples - skipped, real2(2 * size.yz + 6))), ivec2(0), 2 * size.yz + 6);
+        ivec2 most = 2 * size.yz + 6;
+        count = clamp(ivec2(min(samples - skipped, real2(most))), ivec2(0), most);
     }
     real total = 0, top = real2(count) == samples && count.x * count.y > 0 ? -3.4e38 : 0.0;
     for (int k = 0; k < count.x * count.y; k++) {

@@ -144,6 +144,6 @@ def add_windows(
     axes = window_axes(lengths, size, strides, dilations, pads)
     places = windows(_places(lengths, x.device), axes, pixels).reshape(-1, taps).T
     columns = widened(x).reshape(len(x), x.shape[1] // taps, *places.shape)
-    y = cm.zeros((*columns.shape[:2], pixels + 1), columns.dtype, device=x.device)
-    cm.add.at(y, (..., places), columns)
+    y: Value = cm.zeros((*columns.shape[:2], pixels + 1), columns.dtype, device=x.device)
+    np.add.at(y, (..., places), columns)
     return cast(y[..., :pixels].reshape(*y.shape[:2], *lengths), x.dtype)

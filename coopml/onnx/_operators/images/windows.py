@@ -75,6 +75,7 @@ def windows(x: Value, axes: Sequence[Axis], fill: Any = 0, ceil_mode: bool = Fal
         before, end = axis.padding[0], (axis.count(n, ceil_mode) - 1) * axis.stride + axis.span
         widths.append((before, max(end - before - n, 0)))
     padded = np.pad(x, widths, constant_values=fill) if np.any(widths) else x
-    view = sliding_window_view(padded, [axis.span for axis in axes], tuple(range(-len(axes), 0)))
+    spans = [axis.span for axis in axes]
+    view: Value = sliding_window_view(padded, spans, tuple(range(-len(axes), 0)))
     steps = *(axis.stride for axis in axes), *(axis.dilation for axis in axes)
     return view[(..., *(slice(None, None, step) for step in steps))]
