@@ -5,14 +5,23 @@ import pickle
 import numpy as np
 import pytest
 from skl2onnx import to_onnx
+from skl2onnx.common.data_types import FloatTensorType, Int64TensorType, StringTensorType
+from sklearn import ensemble, svm
+from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
+from sklearn.preprocessing import (
+    MinMaxScaler,
+    Normalizer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    StandardScaler,
+)
 
 import coopml as cm
-from onnx_graphs import count
+from onnx_graphs import assert_close, count, runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -77,3 +86,79 @@ def test_an_imputer_a_normalizer_and_ridge_regression(norm):
     pipeline = make_pipeline(SimpleImputer(), Normalizer(norm), Ridge()).fit(x, HIDDEN[:, :2])
     _, (y,), _ = run(pipeline, x)
     np.testing.assert_allclose(y, pipeline.predict(x), 0, 1e-5)
+
+
+def compare(proto, tolerance=1e-5, **inputs):
+    outputs = pickle.loads(pickle.dumps(cm.onnx.load(proto)))(inputs)
+    for name, right in runtime(proto)(**inputs).items():
+        if right.dtype == object:
+            assert outputs[name].tolist() == right.tolist()
+        else:
+            assert_close({name: outputs[name]}, {name: right}, tolerance)
+
+
+def targets(kind):
+    if isinstance(kind, int):
+        return HIDDEN[:, :kind] * HIDDEN[:, -kind:] if kind > 1 else HIDDEN[:, 0] * HIDDEN[:, 9]
+    return np.array(kind)[(HIDDEN[:, :3].sum(1) * len(kind) / 3).astype(int) % len(kind)]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+FEW = {"n_estimators": 9, "random_state": 0}
+ANIMALS = ["ant", "bee", "émeu"]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("estimator", "kind"),
+    [
+        (ensemble.RandomForestClassifier(min_samples_leaf=5, **FEW), ANIMALS),
+        slow(ensemble.RandomForestClassifier(**FEW), [4, 8]),
+        slow(ensemble.RandomForestClassifier(min_samples_leaf=7, **FEW), range(20)),
+        slow(ensemble.RandomForestRegressor(**FEW), 1),
+        slow(ensemble.ExtraTreesRegressor(**FEW), 3),
+        slow(ensemble.GradientBoostingClassifier(**FEW), ["no", "yes"]),
+        slow(ensemble.GradientBoostingClassifier(**FEW), [3, 5, 7]),
+        slow(ensemble.GradientBoostingRegressor(**FEW), 1),
+        slow(ensemble.HistGradientBoostingClassifier(max_iter=9), [0, 1]),
+        slow(ensemble.HistGradientBoostingClassifier(max_iter=9), ANIMALS),
+        slow(ensemble.HistGradientBoostingRegressor(max_iter=9), 1),
+        pytest.param(svm.SVC(probability=True, random_state=0), ANIMALS, marks=pytest.mark.long),
+        slow(svm.SVC(probability=True, random_state=0), [4, 8]),
+        slow(svm.SVC(kernel="poly", coef0=1, probability=True, random_state=0), range(6)),
+        slow(svm.SVC(kernel="sigmoid"), [4, 8]),
+        slow(svm.NuSVC(kernel="linear", nu=0.3), ANIMALS),
+        slow(svm.SVR(), 1),
+        slow(svm.SVR(kernel="poly"), 1),
+        slow(svm.OneClassSVM(), 1),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_trees_and_support_vector_machines(estimator, kind):
+    x, new = HIDDEN.astype(np.float32), np.float32(np.random.default_rng(1).normal(size=(77, 10)))
+    if "Hist" in type(estimator).__name__:
+        x[::7, :2] = new[::3, 1] = np.nan
+    estimator.fit(x, targets(kind))
+    options = {"zipmap": False} if hasattr(estimator, "classes_") else None
+    proto = to_onnx(estimator, x[:1], options=options)
+    compare(proto, 1e-4 if "SV" in type(estimator).__name__ else 1e-5, X=new)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("encoder", [OneHotEncoder(handle_unknown="ignore"), OrdinalEncoder()])
+def test_a_pipeline_that_encodes_strings_and_integers(encoder):
+    rng = np.random.default_rng(2)
+    table = np.empty((200, 3), object)
+    table[:, 0], table[:, 1] = rng.choice(ANIMALS, 200).tolist(), rng.choice([2, 30], 200).tolist()
+    table[:, 2] = HIDDEN[:, 0].tolist()
+    steps = [("s", encoder, [0]), ("n", encoder, [1]), ("x", StandardScaler(), [2])]
+    forest = ensemble.RandomForestRegressor(**FEW)
+    pipeline = make_pipeline(ColumnTransformer(steps), forest).fit(table, targets(1))
+    kinds = {"s": StringTensorType, "n": Int64TensorType, "x": FloatTensorType}
+    proto = to_onnx(pipeline, initial_types=[(k, kind([None, 1])) for k, kind in kinds.items()])
+    table[0, :2] = "unknown", 5
+    s, n, x = np.hsplit(table, 3)
+    compare(proto, s=s, n=n.astype(np.int64), x=x.astype(np.float32))

@@ -1,3 +1,3 @@
 """The domain ai.onnx.ml."""
 
-from . import linear  # noqa: F401
+from . import encoders, linear, svm, trees  # noqa: F401

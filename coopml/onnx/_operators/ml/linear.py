@@ -1,6 +1,5 @@
 """The operators of ai.onnx.ml that scikit-learn's scalers and linear models are exported as."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,10 @@ import coopml as cm
 from ..._values import Value, cast, is_float, upload, widened
 from ..normalisation import over_largest, unit_vectors
 from ..table import operator
+from .scores import CLASSIFIES, TRANSFORMS, best_labels, class_labels
 
 _FLOAT32 = np.dtype(np.float32)
 Floats = tuple[float, ...]
-
-_TRANSFORMS: dict[str, Callable[[Value], Value]] = {
-    "NONE": lambda scores: scores,
-    "LOGISTIC": cm.sigmoid,
-    "SOFTMAX": cm.softmax,
-}
 
 
 @operator("Scaler", weights=("offset", "scale"))
@@ -67,7 +61,7 @@ def zip_map(
 
 _LINEAR: dict[str, Any] = {
     "weights": ("coefficients", "intercepts"),
-    "choices": {"post_transform": _TRANSFORMS},
+    "choices": {"post_transform": TRANSFORMS},
 }
 
 
@@ -85,21 +79,22 @@ def regressor(
     post_transform: str = "NONE",
     targets: int = 1,
 ) -> Value:
-    return _TRANSFORMS[post_transform](_scores(x, coefficients, intercepts))
+    return TRANSFORMS[post_transform](_scores(x, coefficients, intercepts))
 
 
-@operator("LinearClassifier", outputs=2, **_LINEAR)
+@operator("LinearClassifier", **CLASSIFIES, **_LINEAR)
 def classifier(
     x: Value,
     coefficients: Value,
     intercepts: Value,
     *,
-    classlabels_ints: tuple[int, ...],
+    classlabels_ints: tuple[int, ...] = (),
+    classlabels_strings: tuple[int, ...] = (),
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> Value:
     scores = _scores(x, coefficients, intercepts)
-    if scores.shape[1] == 1 < len(classlabels_ints):  # The second of two classes.
+    labels = class_labels(classlabels_ints, classlabels_strings)
+    if scores.shape[1] == 1 < len(labels):  # The second of two classes.
         scores = cm.concat([-scores, scores], 1)
-    labels = upload(np.array(classlabels_ints, np.int64), x.device)
-    return cm.take(labels, cm.argmax(scores, 1), mode="clip"), _TRANSFORMS[post_transform](scores)
+    return best_labels(labels, scores), TRANSFORMS[post_transform](scores)
