@@ -1,6 +1,6 @@
-"""Running a plan on a device."""
+"""Running a plan on a device, stage by stage."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,69 +9,115 @@ import numpy as np
 import coopml as cm
 
 from ._interface import check_indices
+from ._padding import PaddedTraces, loosened, mapped, tightened
 from ._plan import Plan
 from ._running import finished, run_node, run_nodes
+from ._stages import Stage, frozen, stages_of, thawed
 from ._values import Value, cast, on_host, upload
+
+# A smaller plan is traced so quickly that padding would not pay.
+_LEAST_NODES_TO_PAD = 64
 
 
 class Runner:
     """A function from a plan's inputs, in order and wherever they are, to its outputs."""
 
     def __init__(self, plan: Plan, weights: dict[str, cm.Array], device: cm.Device) -> None:
-        self._plan, self._weights, self._device = plan, weights, device
-        # A bound method would make a cycle, which keeps the weights until the collector runs.
-        self._replay = cm.jit(_traced_part(plan, weights, device))
+        self._plan, fixed = plan, {**plan.constants, **weights}
+        stages = stages_of(plan, set(fixed))
+        pads = len(plan.traced) + len(plan.eager) >= _LEAST_NODES_TO_PAD
+        self._stages = [
+            _Replayed(
+                stage, _function(plan, stage, stage is stages[-1], fixed, device), device, pads
+            )
+            for stage in stages
+        ]
+        self._last_readers = {name: each for each in self._stages for name in each.stage.inputs}
+
+    @property
+    def obstacles(self) -> list[str]:
+        """Why stages are traced for each shape, though their lengths have changed."""
+        return [
+            each.padded.obstacle for each in self._stages if each.padded and each.padded.obstacle
+        ]
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
-        plan, device = self._plan, self._device
-        arguments: list[Any] = []
-        checked: list[str] = []
-        for (name, declared), x in zip(plan.inputs.items(), inputs, strict=True):
-            if name in plan.static_inputs:
-                x = np.asarray(x, declared.dtype)
-                arguments.append((x.tobytes(), x.dtype, x.shape))
-                continue
-            if on_host(x) and name in plan.index_limits:
-                checked += [name] * check_indices(name, x, plan.index_limits[name])
-            arguments.append(upload(x, device))
-
+        plan = self._plan
+        given = dict(zip(plan.inputs, inputs, strict=True))
+        checked = frozenset(
+            name
+            for name, limit in plan.index_limits.items()
+            if on_host(given[name]) and check_indices(name, given[name], limit)
+        )
+        values = {name: loosened(x) for name, x in given.items()}
+        for name in plan.static_inputs:
+            values[name] = np.asarray(given[name], plan.inputs[name].dtype)
+        results: list[Value] = []
         try:
-            results = self._replay(frozenset(checked), *arguments)
+            for each in self._stages:
+                results = each(checked, values)
+                if each is not self._stages[-1]:
+                    values = {
+                        n: x for n, x in values.items() if self._last_readers.get(n) is not each
+                    }
+                    values.update(zip(each.stage.outputs, results, strict=True))
         except IndexError:
             # The device knows only that some index was out of range.
-            for name, x in zip(plan.inputs, arguments, strict=True):
-                if name in plan.index_limits and isinstance(x, cm.Array):
-                    check_indices(name, x.numpy(), plan.index_limits[name])
+            for name, limit in plan.index_limits.items():
+                check_indices(name, np.asarray(given[name]), limit)
             raise
-        if not plan.eager:
-            return list(results)
-        values = {**plan.constants, **self._weights, **results}
-        run_nodes(plan.eager, values, partial(run_node, device), None)
-        return _finished(plan, values, device)
+        return [tightened(x, True) for x in results]
 
 
-def _traced_part(plan: Plan, weights: dict[str, cm.Array], device: cm.Device) -> Any:
-    fixed = {**plan.constants, **weights}
+class _Replayed:
+    """A stage and its traces."""
 
-    def onnx(checked: frozenset[str], *arguments: Any) -> Any:
-        values = dict(fixed)
-        for (name, declared), x in zip(plan.inputs.items(), arguments, strict=True):
-            if name in plan.static_inputs:
-                values[name] = np.frombuffer(x[0], x[1]).reshape(x[2])
-            else:
-                values[name] = x if declared.dtype is None else cast(x, declared.dtype)
-        run_nodes(plan.traced, values, partial(run_node, device), checked)
-        if plan.eager:
-            return {name: x for name, x in values.items() if name not in fixed}
-        return _finished(plan, values, device)
+    def __init__(self, stage: Stage, function: Any, device: cm.Device, pads: bool) -> None:
+        def onnx(checked: frozenset[str], *arguments: Value) -> Any:
+            values = [thawed(x) if type(x) is tuple else x for x in arguments]
+            return function(partial(run_node, device), checked, values)
 
-    return onnx
+        self.stage, self._device = stage, device
+        self._exact = cm.jit(onnx) if stage.is_traced else onnx
+        self.padded = PaddedTraces(function, device) if pads and stage.is_traced else None
+
+    def __call__(self, checked: frozenset[str], values: dict[str, Value]) -> list[Value]:
+        static, device = self.stage.static, self._device
+        arguments = [
+            frozen(tightened(values[name])) if name in static else values[name]
+            for name in self.stage.inputs
+        ]
+        if self.padded and (results := self.padded(checked, arguments)) is not None:
+            return results
+        exact = (
+            x if x is None or type(x) is tuple else upload(tightened(x), device) for x in arguments
+        )
+        return list(self._exact(checked, *exact))
 
 
-def _finished(plan: Plan, values: dict[str, Value], device: cm.Device) -> list[Value]:
-    sources = {name: node.op for node, *_ in plan.traced + plan.eager for name in node.outputs}
-    # A network's result is new, and its copy is not free. Only one output can have it.
-    return [
-        finished(values[name], declared.dtype, device, sources.pop(name, "") == "mlp")
-        for name, declared in zip(plan.results, plan.outputs.values(), strict=True)
-    ]
+def _function(
+    plan: Plan, stage: Stage, is_last: bool, fixed: dict[str, Value], device: cm.Device
+) -> Callable[..., list[Value]]:
+    """What a stage computes, given how to run a node. A method would make a cycle."""
+
+    def compute(run: Any, checked: frozenset[str], arguments: list[Value]) -> list[Value]:
+        values = {**fixed, **dict(zip(stage.inputs, arguments, strict=True))}
+        for name in stage.inputs:
+            dtype = plan.inputs[name].dtype if name in plan.inputs else None
+            if dtype is not None and name not in stage.static:
+                values[name] = mapped(partial(cast, dtype=dtype), values[name])
+        run_nodes(stage.nodes, values, run, checked if stage.is_traced else None)
+        sources = {name: node.op for node, *_ in stage.nodes for name in node.outputs}
+        results, declared = [], [*plan.outputs.values()]
+        for number, name in enumerate(stage.outputs):
+            x = values.get(name)
+            if is_last:
+                # A network's result is new, and its copy is not free. Only one output can have it.
+                dtype, is_new = declared[number].dtype, sources.pop(name, "") == "mlp"
+                x = mapped(partial(finished, dtype=dtype, device=device, is_new=is_new), x)
+            elif x is not None and name not in stage.on_host:
+                x = mapped(partial(upload, device=device), x)
+            results.append(x)
+        return results
+
+    return compute
