@@ -90,16 +90,15 @@ def _function_of(
     schema: Any, opset: int, call: NodeProto, types: list[onnx.TypeProto]
 ) -> FunctionProto:
     """The standard's definition of a node. It is empty if there is none."""
+    function, dtypes = FunctionProto(), [unwrapped(x)[0].tensor_type.elem_type for x in types]
     if opset not in schema.context_dependent_function_opset_versions:
-        return FunctionProto.FromString(schema.get_function_with_opset_version(opset))
-    known = (unwrapped(kind)[0].tensor_type.elem_type for kind in types)
-    if not all(dtype or not name for dtype, name in zip(known, call.input, strict=True)):
-        return FunctionProto()
-    return FunctionProto.FromString(
-        schema.get_context_dependent_function_with_opset_version(
-            opset, call.SerializeToString(), [kind.SerializeToString() for kind in types]
+        function.ParseFromString(schema.get_function_with_opset_version(opset))
+    elif all(dtype or not name for dtype, name in zip(dtypes, call.input, strict=True)):
+        context = call.SerializeToString(), [kind.SerializeToString() for kind in types]
+        function.ParseFromString(
+            schema.get_context_dependent_function_with_opset_version(opset, *context)
         )
-    )
+    return function
 
 
 class _Copier:
@@ -226,14 +225,14 @@ class _Copier:
         attributes: list[AttributeProto],
         outputs: list[str],
         graph: GraphProto,
-        outer: Mapping[str, str] = {},
+        seen: Mapping[str, str] = {},
     ) -> None:
         if len(inputs) > len(function.input) or len(outputs) > len(function.output):
             raise ValueError(
                 f"the model is not valid: a call of {function.name} has too many inputs or outputs"
             )
         names = dict.fromkeys(function.input, "") | dict(zip(function.input, inputs, strict=False))
-        scope = _Scope(ChainMap({}, {**outer, **names}), {}, _opsets(function))
+        scope = _Scope(ChainMap({}, {**seen, **names}), {}, _opsets(function))
         defaults = self._attributes(function.attribute_proto, scope)
         scope = scope._replace(attributes={x.name: x for x in (*defaults, *attributes)})
         self.add_nodes(function.node, scope, graph)

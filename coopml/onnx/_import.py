@@ -242,7 +242,10 @@ class _Importer:
         inputs = {value.name: _describe(value) for value in proto.input}
         inputs |= {name: self.types.get(name, Tensor(None, None)) for name in outer}
         if is_loop:
-            inputs[formals[0]] = Tensor(np.dtype(np.int64), ())
+            # Some exporters make the iteration's number and the condition vectors of one.
+            shapes = [(1,) if inputs[name].shape else () for name in formals[:2]]
+            inputs[formals[0]] = Tensor(np.dtype(np.int64), shapes[0])
+            node.attributes["shapes"] = tuple(shapes)
 
         inner = copy.copy(self)
         inner._begin(graph := Graph(self.graph.opset, elements=self.graph.elements), inputs)
@@ -269,15 +272,6 @@ class _Importer:
         for name in node.operator.weights:
             numbers = attributes.pop(name, ())
             node.inputs.append(self._constant(np.array(numbers, np.float32)) if numbers else "")
-        if (
-            node.op == "LinearClassifier"
-            and not node.operator.strings
-            and "classlabels_strings" in attributes
-        ):
-            attributes["classlabels_ints"] = tuple(
-                self._encode(attributes.pop("classlabels_strings"))
-            )
-            self.texts.add(node.outputs[0])
         for name, value in ("opset", self.graph.opset), ("outputs", len(node.outputs)):
             if name in parameters:
                 attributes[name] = value

@@ -136,6 +136,7 @@ class Model:
         size = sum(compact(x).nbytes for x in self._weights.values())
         notes = [f"{size / 1e6:.3g} MB on {self._device.name}"]
         notes += ["products in float16"] * (self.dtype is not None)
+        notes += [f"traced for each shape, as {reason}" for reason in self._runner.obstacles[:1]]
         inputs, outputs = _listing(self._plan.inputs), _listing(self._plan.outputs)
         return f"<Model ({inputs}) -> ({outputs}); {', '.join(notes)}>"
 

@@ -27,7 +27,7 @@ _TYPES = {
 } | {helper.np_dtype_to_tensor_dtype(dtype) for dtype in NARROW}
 _TYPE_ATTRIBUTES = "to", "output_dtype"
 # What the loader turns into something else.
-_CONSUMED = {"If": ("then_branch", "else_branch"), "LinearClassifier": ("classlabels_strings",)}
+_CONSUMED = {"If": ("then_branch", "else_branch")}
 _WITHIN = (), ("seq",), ("optional",), ("optional", "seq")
 _CONTAINERS = {"sequence_type": "seq", "optional_type": "optional"}
 

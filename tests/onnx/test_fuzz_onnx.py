@@ -34,6 +34,35 @@ def small_models():
     ]
 
 
+def controlling_models():
+    loop = """(float[2, 3] x) => (float[n, k] y, float[a, b] rows) {
+        empty = SequenceEmpty <dtype = 1> ()
+        count, state, all, rows = Loop(two, yes, zero, x, empty) <body = b
+            (int64 i, bool c, int64 k, float[2, 3] s, seq(float[3]) list)
+            => (bool more, int64 l, float[2, 3] t, seq(float[3]) longer, float[3] row) {
+            l = Add(k, one)  more = Less(l, two)  row = Gather(x, i)  t = MatMul(s, w)
+            longer = SequenceInsert(list, row) }>
+        joined = ConcatFromSequence <axis = 0, new_axis = 1> (all)  y = Add(joined, state) }"""
+    functions = """(float[2, 3] x) => (float[n, k] y, float loss) {
+        parts = SplitToSequence <axis = 1, keepdims = 0> (x)
+        mapped = SequenceMap <body = f (float[2] p) => (float[2] q) { q = Neg(p) }> (parts)
+        maybe = Optional(mapped)  sure = OptionalGetElement(maybe)  first = SequenceAt(sure, one)
+        total, sums = Scan <num_scan_inputs = 1, scan_input_axes = [1], body = g
+            (float[2] s, float[2] r) => (float[2] t, float[2] u) { t = Add(s, r)  u = Abs(t) }>
+            (first, x)
+        cropped = CenterCropPad <axes = [0]> (sums, size)  window = HannWindow(two)
+        y = Add(cropped, window)  loss = SoftmaxCrossEntropyLoss <reduction = "sum"> (x, k) }"""
+    old = """(float[2, 3] x) => (float[n, k] y) {
+        c = Clip <min = -0.5> (x)  p = Pad <pads = [0, 1, 1, 0], value = 2.0> (c)
+        s = Slice <starts = [1], ends = [3], axes = [1]> (p)  y, i = TopK <k = 1> (s) }"""
+    numbers = {"zero": 0, "one": 1, "two": 2}
+    return [
+        build(loop, yes=True, w=weight(3, 3), **numbers),
+        build(functions, k=[2, 0], size=[2], **numbers),
+        build(old, 9),
+    ]
+
+
 def scalars(message):
     """Each field that is set, in a message and all below it."""
     for field, value in message.ListFields():
@@ -73,10 +102,10 @@ def altered(original, rng):
     return model
 
 
-@rounds(40, 2500)
+@rounds(25, 2500)
 def test_an_altered_model_loads_or_its_file_is_named(count, tmp_path):
     rng, path, refusals = random.Random(0), tmp_path / "victim.onnx", []
-    for original in *small_models(), encoder(1):
+    for original in *small_models(), *controlling_models(), encoder(1):
         for _ in range(count):
             path.write_bytes(altered(original, rng).SerializeToString())
             try:
@@ -87,12 +116,23 @@ def test_an_altered_model_loads_or_its_file_is_named(count, tmp_path):
     assert [each for each in refusals if str(path) not in each] == []
 
 
+def ends_soon(model):
+    """Whether the loop still has its count of two."""
+    original = controlling_models()[0].graph
+    loops = [node for node in model.graph.node if node.op_type == "Loop"]
+    has_count = all(node.input[:1] == ["two"] for node in loops)
+    return has_count and model.graph.initializer == original.initializer
+
+
 @pytest.mark.slow
 def test_an_altered_model_that_runs_agrees_with_onnxruntime():
     rng, agreed = random.Random(1), 0
-    for original, x in zip(small_models(), [normal(1, 2, 4, 4), normal(2, 3)], strict=True):
+    for number, original in enumerate(small_models() + controlling_models()):
+        x = normal(2, 3) if number else normal(1, 2, 4, 4)
         for _ in range(1000):
             model = altered(original, rng)
+            if number == 2 and not ends_soon(model):
+                continue
             try:
                 outputs = cm.onnx.load(model)(x=x)
             except (ValueError, TypeError, IndexError, MemoryError):
@@ -125,6 +165,14 @@ def test_an_altered_model_that_runs_agrees_with_onnxruntime():
             + """{ y = If(n) <then_branch = t () => (float a, float b) { a = Neg(x) b = Abs(x) },
                 else_branch = e () => (float c) { c = Neg(x) }> }""",
             "then_branch with no inputs and 1 outputs",
+        ),
+        (
+            VECTOR + "{ y = Loop(n, , x) <body = b (int64 i) => (bool c) { c = Not(i) }> }",
+            "body with 3 inputs and 2 outputs",
+        ),
+        (
+            VECTOR + "{ y = Scan <num_scan_inputs = 2, body = b (p) => (q) { q = Neg(p) }> (x) }",
+            "carries -1 values",
         ),
         (VECTOR + "{ y = Neg(x)  y = Abs(x) }", "2 of its values are named 'y'"),
         ("(float[2] x) => (float[2] y, float[2] y) { y = Neg(x) }", "2 of its outputs are named"),
@@ -223,6 +271,49 @@ def with_functions(count, calls, last="Neg"):
 def test_functions_without_end_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         cm.onnx.load(with_functions(*arguments))
+
+
+@pytest.mark.long
+def test_a_graph_that_functions_pass_on_and_double_is_refused():
+    twice = "If(c) <then_branch: graph = @g, else_branch: graph = @g>"
+    head = '<domain: "own", opset_import: ["": 18, "own": 1]>'
+    wide = " ".join(f"v{n} = Not(c)" for n in range(50))
+    functions = [
+        f"{head} f{n} <g> (c) => (y) {{ y = own.f{n + 1} <g = b () => (r) {{ r = {twice} }}> (c) }}"
+        for n in range(25)
+    ]
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 18, "own": 1]>
+        main (bool c) => (bool y) {{ y = own.f0 <g = b () => (v0) {{ {wide} }}> (c) }}
+        {" ".join(functions)} {head} f25 <g> (c) => (y) {{ y = {twice} }}""")
+    with pytest.raises(ValueError, match="the limit is 100,000"):
+        cm.onnx.load(model)
+
+
+def test_the_standards_functions_count_towards_the_limit(monkeypatch):
+    monkeypatch.setattr("coopml.onnx._canonical.MOST_NODES", 100)
+    windows = " ".join(f"w{n} = HannWindow(two)" for n in range(10))
+    with pytest.raises(ValueError, match="too many nodes"):
+        cm.onnx.load(build(VECTOR + f"{{ {windows}  y = Add(x, w0) }}", two=2))
+
+
+def test_the_bodies_of_loops_share_one_budget_for_constants(monkeypatch):
+    monkeypatch.setattr("coopml.onnx._passes.constants._ELEMENTS", 2**16)
+    loops = " ".join(
+        f"""y{n + 1} = Loop(one, , y{n}) <body = b (int64 i, bool c, int64[m] s)
+            => (bool c, int64[m] t) {{ k = Constant <value_int = {n}> ()  end = Add(k, size)
+            r = Range(k, end, one)  t = Add(s, r) }}>"""
+        for n in range(40)
+    )
+    model = build(f"(int64[m] y0) => (int64[m] y40) {{ {loops} }}", one=1, size=60_000)
+    load = cm.onnx.load
+    with allocating_less_than(2**22):
+        load(model)
+
+
+def test_a_tensor_that_takes_no_memory_is_not_split_without_end():
+    text = "(float[1] x) => (seq(float[1]) y) { e = Expand(x, long)  y = SplitToSequence(e) }"
+    with pytest.raises(ValueError, match="1,073,741,824 parts"):
+        cm.onnx.load(build(text, long=[2**30]))(x=[1.0])
 
 
 def test_tensors_may_share_external_bytes_but_not_multiply_them(tmp_path):

@@ -12,12 +12,15 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import coopml as cm
 from coopml.onnx._model import _PICKLE_FORMAT
+from coopml.onnx._values import NARROW
 from onnx_graphs import assert_close, build, check, encoder, normal, runtime, tokens, weight
 from processes import environment
 
@@ -62,6 +65,59 @@ def test_a_model_describes_itself(model):
         "<Model (ids: int64[batch, tokens], mask: int64[batch, tokens]) -> "
         "(x1: float32[batch, tokens, 32]); 0.1"
     )
+
+
+def test_a_model_of_many_inputs_fits_on_a_screen():
+    kind = "float[batch_size, 3, past_sequence_length, 64]"
+    inputs = ", ".join(f"{kind} past_key_values_{n}" for n in range(63))
+    outputs = ", ".join(f"{kind} present_{n}" for n in range(61))
+    nodes = " ".join(f"present_{n} = Neg(past_key_values_{n})" for n in range(61))
+    text = repr(cm.onnx.load(build(f"({inputs}) => ({outputs}) {{ {nodes} }}")))
+    assert len(text) < 800
+    assert "and 59 more) -> (present_0: " in text
+
+
+def test_metadata_and_types_are_onnxruntimes_and_survive_a_pickle():
+    proto = build("""(float[n, 2] x, seq(int8[2]) s, optional(seq(double[2])) o, string[1] w)
+        => (seq(map(int64, float)) y) {
+        y = ai.onnx.ml.ZipMap <classlabels_int64s = [4, 5]> (x) }""")
+    proto.graph.output[0].type.sequence_type.elem_type.map_type.value_type.tensor_type.ClearField(
+        "shape"
+    )
+    proto.producer_name, proto.domain, proto.doc_string, proto.model_version = "p", "d", "text", 3
+    proto.metadata_props.add(key="rate", value="22050")
+    model = pickle.loads(pickle.dumps(cm.onnx.load(proto)))
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    assert model.metadata == {key: getattr(session.get_modelmeta(), key) for key in model.metadata}
+    assert {name: x.type for name, x in (model.inputs | model.outputs).items()} == {
+        x.name: x.type for x in session.get_inputs() + session.get_outputs()
+    }
+
+
+def test_strings_that_the_model_lacks_match_only_themselves():
+    text = """(string[n] a, string[n] b) => (bool[n] known, bool[n] same, string[n] y) {
+        known = Equal(a, word)  same = Equal(a, b)  y = Where(known, b, a) }"""
+    model = cm.onnx.load(build(text, 19, word=np.array("cat", object)))
+    outputs = model(a=["cat", "dög", "eel"], b=np.array(["ant", "dög", "fox"], object))
+    assert [y.tolist() for y in outputs.values()] == [
+        [True, False, False],
+        [False, True, False],
+        ["ant", "dög", "eel"],
+    ]
+    with pytest.raises(TypeError, match="'a' must be strings, not int"):
+        model(a=[1], b=["cat"])
+
+
+@pytest.mark.parametrize("narrow", NARROW, ids=str)
+def test_narrow_dtypes_keep_every_value(narrow):
+    bits = (ml_dtypes.iinfo if "int" in narrow.name else ml_dtypes.finfo)(narrow).bits
+    x = np.arange(2**bits, dtype=np.uint8).view(narrow)
+    proto = build("(float[n] x) => (float[n] y) { y = Identity(x) }", 25)
+    for value in *proto.graph.input, *proto.graph.output:
+        value.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(narrow)
+    proto.graph.ClearField("node")
+    proto.graph.output[0].name = "x"
+    np.testing.assert_array_equal(cm.onnx.load(proto)(x=x)["x"], x.astype(float))
 
 
 def test_external_weights_load_from_any_directory_and_through_a_caches_links(external, monkeypatch):
@@ -125,7 +181,9 @@ def test_a_file_with_a_flipped_bit_loads_or_is_a_value_error():
 
 def test_a_file_cut_anywhere_is_refused():
     text = "(float[n, 2] x) => (float[n, 2] y) { a = MatMul(x, w)  y = ai.onnx.ml.Normalizer(a) }"
-    data = build(text, w=weight(2, 2)).SerializeToString()
+    model = build(text, w=weight(2, 2))
+    del model.opset_import[2:]  # A file is whole without the opsets that it does not use.
+    data = model.SerializeToString()
     for length in range(len(data)):
         with pytest.raises(ValueError, match="truncated"):
             cm.onnx.load(data[:length])
@@ -148,24 +206,26 @@ def test_bad_arguments_and_graphs(tmp_path):
 
 def test_one_error_names_all_that_is_unsupported():
     text = """(float[2, 2] x, bool c) => (float y) {
-        a = Det(x)  b = Det(x)  d = com.example.Relu(x)  e = Cast <to = 17> (x)
+        a = Guess(x)  b = Guess(x)  d = com.example.Relu(x)  e = Cast <to = 14> (x)
         f = Relu <up = 1> (x)  g = Resize <mode = "area"> (x, , x)
         y = If(c) <
-            then_branch = t () => (float r) { r = Hardmax(x) },
-            else_branch = e () => (float r) { r = ScatterND <reduction = "add"> (x, x, x) }> }"""
+            then_branch = t () => (float r) { r = linear(x) },
+            else_branch = e () => (float r) { r = ScatterND <reduction = "or"> (x, x, x) }> }"""
     with pytest.raises(ValueError, match="does not support") as caught:
         cm.onnx.load(build(text))
-    assert str(caught.value).partition(": ")[2].split("; ") == [
-        "Det (2 times)",
-        "Hardmax",
+    listing, _, advice = str(caught.value).partition(": ")[2].partition(". ")
+    assert "coopml.onnx.register_operator" in advice
+    assert listing.split("; ") == [
+        "Guess (2 times)",
         "Relu with the attribute up",
         "Resize with mode=area",
-        "ScatterND with reduction=add",
+        "ScatterND with reduction=or",
         "com.example.Relu",
-        "the dtype FLOAT8E4M3FN",
+        "linear",
+        "the dtype COMPLEX64",
     ]
-    with pytest.raises(ValueError, match=r"Clip of opset 9 \(opsets 11 to"):
-        cm.onnx.load(build("(float[2] x) => (float[2] y) { y = Clip(x) }", 9))
+    with pytest.raises(ValueError, match="Clip of opset 5"):
+        cm.onnx.load(build("(float[2] x) => (float[2] y) { y = Clip(x) }", 5))
 
 
 def test_nodes_may_be_out_of_order_but_not_in_a_circle():
@@ -371,15 +431,14 @@ class TestValuesThatDecideShapes:
         for shape in [2, 3], cm.asarray([3, 2]), [2, 3]:
             y = model(x=np.ones(6), shape=shape)["y"]
             assert y.tolist() == np.full(np.asarray(shape), -1).tolist()
-        assert "outside jit" not in repr(model)
+        assert not model._plan.eager
 
-    def test_what_follows_nonzero_runs_outside_jit(self):
+    def test_a_shape_may_follow_from_nonzero(self):
         text = """(float[n] x) => (float[m] y, float[n] a) {
             a = Relu(x)  i = NonZero(a)  g = Gather(x, i)  s = Shape <start = 1> (g)
             y = Reshape <allowzero = 1> (g, s) }"""
         for x in normal(9), normal(9), -np.ones(9, np.float32):
             check(build(text), x=x)
-        assert "4 nodes outside jit" in repr(cm.onnx.load(build(text)))
 
     @pytest.mark.parametrize("dtype", [None, cm.float16])
     @pytest.mark.parametrize(

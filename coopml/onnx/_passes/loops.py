@@ -72,6 +72,8 @@ def _find_appends(body: Program, results: dict[str, str]) -> dict[str, str]:
 def _find_picks(body: Program, number: str) -> dict[str, tuple[str, int]]:
     """Make `x[i]` an input of the body. As a view, it needs no check on the device."""
     graph, picks, kept = body.graph, {}, []
+    if body.inputs[number].shape:
+        return {}
     for node in graph.nodes:
         is_pick = node.op in ("Gather", "SequenceAt") and node.inputs[1] == number and not node.when
         if is_pick and node.inputs[0] in body.inputs:

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 import coopml as cm
 
 from ..._interface import Tensor
-from ..._values import Value, held_as, integers
+from ..._values import Value, held_as
 from ..table import operator
 
 Body = Callable[[dict[str, Value]], dict[str, Value]]
@@ -40,6 +40,7 @@ def loop(
     *given: Value,
     body: Body,
     names: Sequence[str],
+    shapes: Sequence[tuple[int, ...]],
     carried: int,
     scanned: Mapping[str, Tensor],
     picks: Mapping[str, tuple[str, int]],
@@ -49,19 +50,19 @@ def loop(
 ) -> Value:
     """`test` is the part of the body that the host computes, which gives the next condition.
 
-    `picks` are the rows of values that the iteration's number selects, with their axes. `appends`
-    names the sequence at whose end each of these values goes.
+    `shapes` are those of the iteration's number and of the condition. `picks` are the rows that the
+    number selects, with their sources and axes. `appends` has the sequence that each value ends.
     """
     number, going = names[:2]
-    condition = np.array(True) if condition is None else condition
-    values = dict(zip(names, (None, condition, *given), strict=True))
+    condition = np.reshape(True if condition is None else condition, shapes[1])
+    values: dict[str, Value] = dict(zip(names, (None, condition, *given), strict=True))
     rows: dict[str, list[Value]] = {name: [] for name in scanned}
     for name, sequence in appends.items():
         rows[name] = values[sequence] = list(values[sequence])
-    for place in itertools.count() if count is None else range(*integers(count.reshape(()))):
+    for place in itertools.count() if count is None else range(count.item()):
         if not values[going].item():
             break
-        values[number] = np.array(place, np.int64)
+        values[number] = np.full(shapes[0], place, np.int64)
         values |= {name: _row(values[x], axis, place) for name, (x, axis) in picks.items()}
         values |= body(values) | (test(values) if test else {})
         for name, found in rows.items():
