@@ -78,7 +78,7 @@ class _Replayed:
             return function(partial(run_node, device), checked, values)
 
         self.stage, self._device = stage, device
-        self._exact = cm.jit(onnx) if stage.is_traced else onnx
+        self._plain, self._exact = onnx, cm.jit(onnx) if stage.is_traced else onnx
         self.padded = PaddedTraces(function, device) if pads and stage.is_traced else None
 
     def __call__(self, checked: frozenset[str], values: dict[str, Value]) -> list[Value]:
@@ -89,10 +89,16 @@ class _Replayed:
         ]
         if self.padded and (results := self.padded(checked, arguments)) is not None:
             return results
-        exact = (
+        exact = [
             x if x is None or type(x) is tuple else upload(tightened(x), device) for x in arguments
-        )
-        return list(self._exact(checked, *exact))
+        ]
+        try:
+            return list(self._exact(checked, *exact))
+        except ValueError as error:
+            # Recurrent layers take a launch for each step, which can be more than a trace holds.
+            if "loops are unrolled" not in str(error):
+                raise
+        return list(self._plain(checked, *exact))
 
 
 def _function(

@@ -5,7 +5,7 @@ number on the device. The padding may hold anything, so a rule for each operator
 the results. A stage with an operator that has no rule is traced for each shape instead.
 """
 
-from . import indexing, layers, shapes  # noqa: F401
+from . import attention, indexing, layers, shapes  # noqa: F401
 from .tensors import mapped
 from .traces import Loose, PaddedTraces, loosened, tightened
 

@@ -36,6 +36,12 @@ def _(call: Call, x: Value, indices: Value, *checked: Value, axis: int = 0, **_:
     return call.padded(y, [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 
 
+@rule("block_rows")
+def _(call: Call, ids: Value, **_: Any) -> Value:
+    y = call(ids)
+    return call.padded(y, [*ids.shape, y.shape[-1]])
+
+
 @rule("GatherElements")
 def _(call: Call, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = normalize_axis_index(axis, x.ndim)

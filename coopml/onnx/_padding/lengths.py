@@ -92,7 +92,7 @@ class Length:
     __gt__ = partialmethod(_apply, operator.lt, True)
     __le__ = partialmethod(_apply, operator.le, False)
     __ge__ = partialmethod(_apply, operator.le, True)
-    __eq__ = partialmethod(_apply, operator.eq, False)  # type: ignore[assignment]
+    __eq__ = partialmethod(_apply, operator.eq, False)
     __hash__ = object.__hash__
 
     def up_to(self, top: int) -> "Length":

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import coopml as cm
 
-from .._values import DType, Value, cast, held_as, is_float, upload
+from .._values import DType, Value, cast, held_as, upload
 from .lengths import Length, NoRuleError, Size, capacity, on_device, settled
 from .tensors import (
     RULES,
@@ -50,25 +50,22 @@ def _(call: Call, x: Value, *, to: DType, **_: Any) -> Value:
     if has_lengths(x) and to == np.int64:
         return x
     y = RULES["elementwise"](call, x)
-    # A Range of floats often ends at a length.
-    if has_lengths(x) and x.size == 1 and to == np.float32 and 0 <= x.item() <= 2**24:
+    if has_lengths(x) and x.size == 1 and to in (np.int32, np.float32) and 0 <= x.item() <= 2**24:
         call.scope.memo["cast", id(y)] = x.item(), y
     return y
 
 
 @rule("Range")
 def _(call: Call, *ends: Value, **_: Any) -> Value:
-    start, limit, step = (
-        call.scope.memo["cast", id(x)][0] if ("cast", id(x)) in call.scope.memo else sizes(x)[0]
-        for x in ends
-    )
+    start, limit, step = map(call.size, ends)
     if any(not isinstance(n, Length) and n % 1 for n in (start, limit, step)) or int(step) <= 0:
         raise NoRuleError("a Range does not rise in whole steps")
-    start, limit, step = (n if isinstance(n, Length) else int(n) for n in (start, limit, step))
+    start, limit, step = (n if type(n) is Length else int(n) for n in (start, limit, step))
+    step = int(step)
     count = settled(max((limit - start + step - 1) // step, 0))
     dtype = held_as(np.dtype(np.int64), call.device)
     ramp = cm.arange(0, capacity(count) * step, step, dtype, device=call.device) + on_device(start)
-    return call.padded(cast(ramp, ends[2].dtype) if is_float(ends[2].dtype) else ramp, [count])
+    return call.padded(ramp if has_lengths(ends[2]) else cast(ramp, ends[2].dtype), [count])
 
 
 @rule("Identity", "If")
@@ -77,21 +74,21 @@ def _(call: Call, *inputs: Value) -> Value:
 
 
 @rule("Transpose")
-def _(call: Call, x: Value, *, perm: Sequence[int] | None = None) -> Value:
-    order = range(x.ndim)[::-1] if perm is None else perm
-    return call.padded(call(x), [x.shape[axis] for axis in order], is_clean(x))
+def transpose(call: Call, x: Value, *, perm: Sequence[int] | None = None) -> Value:
+    order = [*range(x.ndim)][::-1] if perm is None else perm
+    return call.padded(raw(x).transpose(order), [x.shape[axis] for axis in order], is_clean(x))
 
 
 @rule("Reshape")
 def reshape(call: Call, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     lengths = [n if allowzero or n != 0 else x.shape[axis] for axis, n in enumerate(sizes(shape))]
     rest = math.prod(n for n in lengths if n != -1)
-    return _reshaped(call, x, [math.prod(x.shape) // rest if n == -1 else n for n in lengths])
+    return reshaped(call, x, [math.prod(x.shape) // rest if n == -1 else n for n in lengths])
 
 
 @rule("Flatten")
 def _(call: Call, x: Value, *, axis: int = 1) -> Value:
-    return _reshaped(call, x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+    return reshaped(call, x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
 @rule("Squeeze")
@@ -117,10 +114,10 @@ def _(call: Call, x: Value, flat: Value, shape: Value, *, allowzero: tuple[int, 
     return call.padded(raw(x).mT, swapped, is_clean(x))
 
 
-def _reshaped(call: Call, x: Value, shape: Sequence[Size]) -> Value:
+def reshaped(call: Call, x: Value, shape: Sequence[Size]) -> Value:
     shape = [*map(settled, shape)]
     agreed(math.prod(x.shape), math.prod(shape))
-    if min(shape, default=1) <= 0:
+    if any(n <= 0 for n in shape):
         raise NoRuleError("a padded tensor is empty")
     array, clean, rooms = upload(raw(x), call.device), is_clean(x), list[int]()
     for old, new in _groups(x.shape, shape):

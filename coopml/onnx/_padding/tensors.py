@@ -60,6 +60,10 @@ class Call:
         results = run_node(self.device, self.node, False, operands)
         return results[0] if len(results) == 1 else results
 
+    def size(self, x: Value) -> Size:
+        """One number on the host, or the length that a Cast has taken to the device."""
+        return (self.scope.memo.get(("cast", id(x))) or sizes(x))[0]
+
     def positions(self, count: int, offset: Size = 0, step: int = 1) -> Value:
         """`offset + step * arange(count)`, which all layers share."""
         key = "positions", count, isinstance(offset, Length), getattr(offset, "place", offset), step
@@ -169,6 +173,11 @@ def raw(x: Value) -> Value:
         return x.astype(np.int64)
     each = [cm.asarray(on_device(n), like.dtype, device=like.device) for n in x.flat]
     return (cm.stack(each) if len(each) > 1 else each[0]).reshape(x.shape)
+
+
+def filled(inputs: Sequence[Value], count: int) -> list[Value]:
+    """With None for the inputs that are left out at the end."""
+    return [*inputs, *[None] * (count - len(inputs))]
 
 
 def is_clean(x: Value) -> bool:

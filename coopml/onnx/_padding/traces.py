@@ -131,6 +131,7 @@ class PaddedTraces:
     ) -> list[Value] | None:
         with self._lock:
             variants = _kept(self._variants, (kind, layout), [], _MOST_KEYS)
+        variant: _Variant
         for variant in variants:
             if variant.scope and (values := variant.scope.evaluate(lengths)):
                 break
@@ -236,7 +237,11 @@ def _padded_function(
     traced: dict[str, Any],
 ) -> Callable[..., list[Value]]:
     def onnx(numbers: cm.Array, *arrays: cm.Array) -> list[Value]:
-        scope, tensors, values = Scope(_this_call.lengths, tops, numbers), iter(arrays), []
+        scope, tensors, values = (
+            Scope(_this_call.lengths, tops, numbers),
+            iter(arrays),
+            list[Value](),
+        )
         for is_tensor, entries, x in inputs:
             own = [scope.given[n[0]] if type(n) is tuple else n for n in entries]
             is_padded = any(type(n) is Length for n in own)
