@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike, DTypeLike
 
 import coopml as cm
@@ -55,6 +56,8 @@ def load(
         plan, weights = make_plan(imported, chosen if chosen == np.float16 else None)
     except ValueError as error:
         raise ValueError(f"{context}{error}") from error.__cause__
+    except (DecodeError, RecursionError):  # Inlined functions can pass protobuf's own limit.
+        raise ValueError(f"{context}the model's graphs are nested too deeply") from None
     except _MALFORMED as error:
         raise ValueError(f"{context}the model is not valid: {error!r}") from error
     model._begin(plan, weights, where)

@@ -289,6 +289,17 @@ def test_a_graph_that_functions_pass_on_and_double_is_refused():
         cm.onnx.load(model)
 
 
+def test_loops_that_functions_nest_too_deeply_are_refused():
+    model = with_functions(40, 1)
+    for function in model.functions:
+        formals = [onnx.ValueInfoProto(name=name) for name in ("i", "c", "v0", "c", "v1")]
+        body = helper.make_graph(function.node, "body", formals[:3], formals[3:])
+        function.ClearField("node")
+        function.node.append(helper.make_node("Loop", ["", "", "v0"], ["v1"], body=body))
+    with pytest.raises(ValueError, match="nested too deeply"):
+        cm.onnx.load(model)
+
+
 def test_the_standards_functions_count_towards_the_limit(monkeypatch):
     monkeypatch.setattr("coopml.onnx._canonical.MOST_NODES", 100)
     windows = " ".join(f"w{n} = HannWindow(two)" for n in range(10))

@@ -45,13 +45,16 @@ def arrange(graph: Graph, node: Node) -> None:
 
 def _part(body: Program, results: dict[str, str]) -> Program:
     """What gives these results, with only the inputs that it reads."""
-    graph = replace(body.graph, outputs=list(results.values()))
+    # The passes change nodes in place, and both parts may have one.
+    nodes = [
+        replace(x, inputs=[*x.inputs], outputs=[*x.outputs], attributes={**x.attributes})
+        for x in body.graph.nodes
+    ]
+    graph = replace(body.graph, nodes=nodes, outputs=list(results.values()))
     graph.tidy()
     read = {*graph.outputs, *(name for node in graph.nodes for name in node.needs)}
     inputs = {name: tensor for name, tensor in body.inputs.items() if name in read}
     graph.inputs = list(inputs)
-    graph.nodes = [replace(node) for node in graph.nodes]
-    graph.tidy()
     return Program(graph, inputs, {name: body.outputs[name] for name in results})
 
 
