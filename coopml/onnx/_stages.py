@@ -9,11 +9,10 @@ import coopml as cm
 
 from ._graph import Node
 from ._operators.table import operator
+from ._placement import READ_SHAPES
 from ._plan import Plan
 from ._running import PlannedNode
 from ._values import Value, cast, integers
-
-_SHAPES = "Shape", "Size"
 
 
 class Stage(NamedTuple):
@@ -52,7 +51,9 @@ def stages_of(plan: Plan, fixed: set[str]) -> list[Stage]:
             number = sources.get(name := pending.pop())
             each = None if number is None else nodes[number]
             # Each stage does its own arithmetic of shapes, so only shapes come from the others.
-            if each and (levels[name] == level or (each.on_host and each.node.op not in _SHAPES)):
+            if each and (
+                levels[name] == level or (each.on_host and each.node.op not in READ_SHAPES)
+            ):
                 pending += each.node.needs if sources[name] not in numbers else ()
                 numbers.add(sources[name])
             elif name not in fixed:

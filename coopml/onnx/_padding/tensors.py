@@ -54,7 +54,7 @@ class Call:
         operands = [
             *map(raw, inputs[: len(inputs) - sum(x in self.node.attributes for x in names)])
         ]
-        for place in self.node.operator.static:
+        for place in self.node.static:
             if place < len(operands) and isinstance(operands[place], cm.Array):
                 raise NoRuleError(f"{self.node.op} needs a length itself")
         results = run_node(self.device, self.node, False, operands)
@@ -121,7 +121,7 @@ def run_padded(scope: Scope, node: Node, host: bool, inputs: list[Value]) -> Seq
     is_padded = any(isinstance(x, Padded) for x in inputs)
     lengths = [has_lengths(x) or ("cast", id(x)) in scope.memo for x in inputs]
     host = host and not is_padded and not any(isinstance(x, cm.Array) for x in inputs)
-    is_sized = any(lengths[at] for at in (*operator.static, *operator.either) if at < len(inputs))
+    is_sized = any(lengths[at] for at in (*node.static, *operator.either) if at < len(inputs))
     if not is_padded and not any(lengths):
         results = run_node(call.device, node, True, inputs) if host else call(*inputs)
     elif host and not is_sized and node.op in _ON_LENGTHS:
