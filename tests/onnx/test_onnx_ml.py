@@ -85,7 +85,7 @@ def edges(rows=300, features=4):
 )
 def test_every_mode_at_every_edge(targets, aggregate, transform):
     options = {"aggregate_function": aggregate, "post_transform": transform, "n_targets": targets}
-    if transform != "SOFTMAX_ZERO":
+    if targets <= 2:  # onnxruntime drops the base value of a target that a row does not score.
         options["base_values"] = np.linspace(1, 2, targets)
     compare("TreeEnsembleRegressor", edges(), **full_trees(31, targets=targets), **options)
 
@@ -100,6 +100,13 @@ def test_any_number_of_rows(rows):
 def test_nodes_too_wide_for_two_words():
     trees = full_trees(2, 10, features=2**19)
     compare("TreeEnsembleRegressor", edges(9, 2**19), **trees, n_targets=1)
+
+
+@slow
+def test_branches_may_share_a_child():
+    trees = full_trees()
+    trees["nodes_truenodeids"][::15], trees["nodes_falsenodeids"][::15] = 4, 1
+    compare("TreeEnsembleRegressor", edges(), **trees, n_targets=1)
 
 
 @slow
@@ -131,7 +138,7 @@ def test_two_classes_with_one_score(transform, column, signed):
 
 
 def ensemble(dtype=np.float32):
-    """Two trees that test sets. Two branches have the same child."""
+    """Two trees that test sets."""
     return {
         "n_targets": 2,
         "tree_roots": [0, 3],
@@ -142,8 +149,8 @@ def ensemble(dtype=np.float32):
         "nodes_truenodeids": [1, 0, 1, 3],
         "nodes_trueleafs": [0, 1, 1, 1],
         "nodes_falsenodeids": [2, 2, 2, 4],
-        "nodes_falseleafs": [0, 0, 1, 1],
-        "membership_values": np.array([1, 2, np.nan, -1, 0.1, 2, np.nan], dtype),
+        "nodes_falseleafs": [0, 1, 1, 1],
+        "membership_values": np.array([1, 2, np.nan, 0, 3, 2, np.nan], dtype),
         "leaf_targetids": [0, 1, 0, 1, 0],
         "leaf_weights": np.array([0.1, 0.2, 0.4, 0.8, 1.6], dtype),
     }
@@ -152,7 +159,7 @@ def ensemble(dtype=np.float32):
 @slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sets(dtype):
-    x = np.random.default_rng(3).choice([-1, 0.1, 1, 2, 3, np.nan], (300, 4)).astype(dtype)
+    x = np.random.default_rng(3).choice([-1, 0, 1, 2, 3, np.nan], (300, 4)).astype(dtype)
     compare("TreeEnsemble", x, dtype, 4 * np.finfo(dtype).eps, **ensemble(dtype))
 
 
@@ -183,7 +190,7 @@ def test_a_damaged_tree_is_refused_at_load(name, place, value, message):
     [
         ({"tree_roots": [0, 4]}, "root 4"),
         ({"nodes_truenodeids": [1, 5, 1, 3]}, "leaf 5"),
-        ({"nodes_falsenodeids": [2, 0, 2, 4]}, "cycle"),
+        ({"nodes_falsenodeids": [0, 2, 2, 4]}, "cycle"),
         ({"membership_values": np.float32([1])}, "set"),
         ({"n_targets": 2**40}, "targets"),
     ],

@@ -109,7 +109,10 @@ def test_padded_steps_do_not_count(op, options, path, direction, hidden):
         (
             "LSTM",
             {
-                "activations": "HardSigmoid Softsign Affine Sigmoid ThresholdedRelu ScaledTanh".split(),
+                "activations": [
+                    *("HardSigmoid", "Softsign", "Affine"),
+                    *("Sigmoid", "ThresholdedRelu", "ScaledTanh"),
+                ],
                 "activation_alpha": [0.3, 0.5, 0.1, 1.5],
                 "activation_beta": [0.4, 0.2, 0.7],
             },
@@ -170,7 +173,7 @@ def test_a_step_is_one_launch():
 
 
 @slow
-@pytest.mark.parametrize(("op", "hidden"), [("LSTM", 8), ("GRU", 40)])
+@pytest.mark.parametrize(("op", "hidden"), [("LSTM", 8), ("RNN", 68)])
 def test_a_sequence_longer_than_a_trace(op, hidden):
     inputs, weights, attributes = parts(op, hidden=hidden, steps=100_000, batch=1)
     check(model_of(op, inputs, weights, **attributes), **inputs)

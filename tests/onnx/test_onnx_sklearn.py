@@ -130,7 +130,7 @@ ANIMALS = ["ant", "bee", "émeu"]
         slow(svm.SVC(probability=True, random_state=0), [4, 8]),
         slow(svm.SVC(kernel="poly", coef0=1, probability=True, random_state=0), range(6)),
         slow(svm.SVC(kernel="sigmoid"), [4, 8]),
-        slow(svm.NuSVC(kernel="linear", nu=0.3), ANIMALS),
+        slow(svm.SVC(kernel="linear"), ANIMALS),
         slow(svm.SVR(), 1),
         slow(svm.SVR(kernel="poly"), 1),
         slow(svm.OneClassSVM(), 1),

@@ -19,7 +19,7 @@ _MOST_SPLITS, _MOST_CHUNK = 32, 16
 _MATMUL_BATCH, _MATMUL_WORK = 8, 2**23
 # A trace has room for 65,536 operations. Past so many launches, one thread takes a row through many
 # steps instead. That is slow unless the layer is small, by its number of recurrent weights.
-_MOST_LAUNCHES, _MOST_SMALL_LAUNCHES, _SMALL_LAYER = 60_000, 4096, 4096
+_MOST_LAUNCHES, _MOST_SMALL_LAUNCHES, _SMALL_LAYER = 60_000, 16_000, 4096
 _SERIAL_WORK = 2**17  # Such a thread's multiplications in one launch.
 
 _ONE_STEP = """

@@ -1,8 +1,9 @@
 // The sums, or the least, of the leaves that one row reaches in a range of trees. Neighbouring
 // threads have neighbouring rows, and each walks IN_FLIGHT trees at once to overlap their loads.
 // forest.py describes the nodes. `x` is features by rows, and `scores` ranges by targets by rows.
-// Defines: real, IS_DOUBLE, IN_FLIGHT, WORDS, FEATURE_BITS, TARGETS, WIDTH (of a row of `values`, or
-// 0 if they are sparse), HELD (WIDTH, or 1), and the flags IS_INLINE, IS_LEAST, HAS_DOUBLES, HAS_SETS.
+// Defines: real, IS_DOUBLE, IN_FLIGHT, WORDS, FEATURE_BITS, TARGETS, WIDTH (of a row of `values`,
+// or 0 if they are sparse), HELD (WIDTH, or 1), and the flags IS_INLINE (a leaf holds its value),
+// IS_LEAST, HAS_DOUBLES (as thresholds) and HAS_SETS.
 
 const int IF_LESS = 1, IF_EQUAL = 2, IF_NAN = 4, IF_MEMBER = 8, FLAG_BITS = 4;
 

@@ -3,9 +3,8 @@
 The two children of a branch lie side by side, and a tree's pairs lie together, level by level. So
 one load gives all that a step needs, and threads that are near the root share cache lines.
 
-| word | a branch                                        | a leaf                            |
-| 0    | its threshold, or where its set starts          | its number, or its only value     |
-| 1    | from the lowest bit: flags, feature, jump       | 0                                 |
+A node is two words. A branch has its threshold, or where its set starts, and then from the lowest
+bit its flags, its feature and its jump. A leaf has its number, or its only value, and then 0.
 
 The jump is from the node's own pair to that of its children. Where those do not fit, a node has
 four words: the third is the jump, and the fourth the high half of a threshold in float64.

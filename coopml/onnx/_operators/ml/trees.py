@@ -61,7 +61,7 @@ def _trees_by_id(lists: _Lists, mode_names: tuple[str, ...], prefix: str) -> Tre
     def keys_of(trees: Array, ids: Array) -> Array:
         check_range("the tree", trees, 2**31)
         check_range("the node", ids, 2**31)
-        return trees << 31 | ids
+        return np.asarray(trees << 31 | ids)
 
     order = np.argsort(keys := keys_of(trees, ids), kind="stable")
     keys, is_branch = keys[order], modes != _LEAF
