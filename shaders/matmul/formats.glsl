@@ -15,6 +15,8 @@
 #define IQ4_XS 12
 #define AFFINE4 13
 #define AFFINE8 14
+#define SCALED4 15
+#define SCALED8 16
 
 // A place along K is the sum of two parts that share no bit. The second is a constant below 64, so
 // compilers can see which loads and scales a thread's codes have in common.
@@ -142,5 +144,19 @@ Scaling scaling(uvec4 head, uvec2 k) {
 const Plane LOW = Plane(0, FORMAT == AFFINE4 ? 4 : 8, 16);
 Scaling scaling(uvec4 head, uvec2 k) {
     return Scaling(uintBitsToFloat(head.x & ~0xFFu), 0, head.x & 0xFFu);
+}
+
+#elif FORMAT == SCALED4 || FORMAT == SCALED8
+// By its size, the head is a float16 or a float32 scale of codes whose zero is their middle, or a
+// float32 scale and then a uint16 or a float32 zero point.
+const Plane LOW = Plane(0, FORMAT == SCALED4 ? 4 : 8, 16);
+#if BLOCK_BYTES % 16 == 8
+#define HAS_OFFSET 1
+#endif
+Scaling scaling(uvec4 head, uvec2 k) {
+    const int size = BLOCK_BYTES % 16;
+    float scale = size == 2 ? half_at(head.x, 0) : uintBitsToFloat(head.x);
+    if (size == 8) return Scaling(scale, -scale * uintBitsToFloat(head.y), 0);
+    return Scaling(scale, 0, size == 6 ? head.y & 0xFFu : 1u << LOW.bits - 1);
 }
 #endif

@@ -71,6 +71,36 @@ def test_geometries_and_channel_counts(tier, inputs):
             check(*operands(inputs, 36, size), **options)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups"),
+    [
+        (12, 36, 1),
+        *(
+            pytest.param(*sizes, marks=pytest.mark.slow)
+            for sizes in [(3, 36, 1), (8, 9, 1), (64, 70, 1), (24, 32, 2), (12, 12, 12), (6, 9, 3)]
+        ),
+    ],
+)
+def test_int8_gives_exact_int32(tier, inputs, outputs, groups):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-128, 128, (2, inputs, 11, 13), np.int8)
+    weight = rng.integers(-128, 128, (outputs, inputs // groups, 3, 3), np.int8)
+    for place in cm.asarray, channels_last:
+        dirty_the_pool()
+        y = cm.conv2d(place(x), place(weight), padding=1, groups=groups)
+        assert_same(y, windows.conv2d(x, weight, padding=1, groups=groups).astype(np.int32))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TILES)
+@pytest.mark.parametrize("inputs", [24, 32])
+def test_each_tile_takes_int8(name, inputs):
+    x, weight = operands(inputs, 70, dtype=np.int8)
+    with forced(name):
+        y = cm.conv2d(channels_last(x), channels_last(weight), padding=1)
+    assert_same(y, windows.conv2d(x, weight, padding=1).astype(np.int32))
+
+
 def test_channels_last_operands_take_one_kernel(tier):
     x, weight = operands(16, 36)
     x_view, weight_view = channels_last(x, after=(1, 8, 2, 3)), channels_last(weight)
@@ -327,7 +357,7 @@ X, WEIGHT = operands(4, 6)
         ({"padding": 2**20}, ValueError, "pixels"),
         ({"activation": "softmax"}, ValueError, "not elementwise"),
         ({"activation": "rleu"}, ValueError, "unknown activation"),
-        ({"x": X.astype(np.int8), "weight": WEIGHT.astype(np.int8)}, TypeError, "floating-point"),
+        ({"x": X.astype(np.int8), "weight": WEIGHT.astype(np.int16)}, TypeError, "floating-point"),
     ],
 )
 def test_bad_arguments(change, error, message):

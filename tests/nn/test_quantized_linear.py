@@ -54,6 +54,55 @@ def test_weights_round_to_the_nearest_level_of_their_group(bits, group_size):
         assert max(len(np.unique(row)) for row in after) <= 2**bits
 
 
+@pytest.mark.slow
+@each_width
+@pytest.mark.parametrize(
+    ("scale_dtype", "zeros", "head"),
+    [
+        (np.float16, "middle", 2),
+        (np.float16, "whole", 4),
+        (np.float32, "middle", 4),
+        (np.float32, "whole", 6),
+        (np.float32, "fractional", 8),
+    ],
+)
+def test_given_codes_keep_their_exact_values(tier, bits, scale_dtype, zeros, head, tmp_path):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 2**bits, (37, 256), np.uint8)
+    scales = (rng.uniform(-0.2, 0.2, (37, 8)) / 2**bits).astype(scale_dtype)
+    points = np.float32(rng.uniform(0, 2**bits - 1, (37, 8)))
+    points = {"middle": 0 * points + 2 ** (bits - 1), "whole": points.round()}.get(zeros, points)
+    expected = ((codes - wide(points).repeat(32, 1)) * scales.repeat(32, 1))[:, :250]
+    layer = nn.QuantizedLinear.from_codes(
+        codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4,
+        *(scales, points, normal(37)),
+        bits=bits,
+        group_size=32,
+        in_features=250,
+    )
+    assert layer.nbytes == 37 * (32 * bits + 8 * head + 4)
+    layer.save(tmp_path / "layer")
+    for each in layer, cm.load(tmp_path / "layer"), pickle.loads(pickle.dumps(layer)):
+        slack = 2**-25 * (zeros == "fractional")
+        np.testing.assert_allclose(each.weights()[0][0], expected, 2**-24, slack)
+    check(layer, 1)
+    check(layer, 40)
+
+
+def test_codes_must_fit_their_scales():
+    codes, scales = np.zeros((2, 32), np.uint8), np.ones((2, 2))
+    for change, error in [
+        ({"codes": codes[:, 1:]}, ValueError),
+        ({"codes": codes.view(np.int8)}, TypeError),
+        ({"in_features": 32}, ValueError),
+        ({"zero_points": np.nan}, ValueError),
+        ({"zero_points": [1, 2, 3]}, ValueError),
+    ]:
+        given = {"codes": codes, "scales": scales, "zero_points": 8} | change
+        with pytest.raises(error):
+            nn.QuantizedLinear.from_codes(**given, bits=4, group_size=32)
+
+
 @each_width
 @pytest.mark.parametrize("rows", [1, 40])
 def test_edges_of_groups_and_tiles(tier, bits, rows):
@@ -174,7 +223,6 @@ def test_the_stored_file_means_what_the_manual_says():
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("scales", 0.1, "significant bits"),
         ("scales", np.nan, "overflows"),
         ("zero_points", 16, "over 15"),
         ("inputs", 65, "codes"),

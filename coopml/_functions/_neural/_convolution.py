@@ -32,6 +32,7 @@ def conv2d(
     `x` is (batch, channels, height, width), `weight` is (out, channels / groups, height, width)
     and `bias` is (out,). `residual` broadcasts to the result. `padding` adds zeros: it is an
     integer, a pair, or ((top, bottom), (left, right)). float16 and bfloat16 are summed in float32.
+    Two int8 operands give exact int32, and take no bias, activation or residual.
 
     The result lies with its channels last in memory. Operands that do not are copied first.
     """

@@ -28,8 +28,8 @@ _USUAL_GROUP_SIZES = {4: 64, 8: 128}
 class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     """`activation(x @ weight.T + bias)`, with weights that are unpacked inside the kernel.
 
-    Make one with `from_weights`, `from_blocks` or `Linear.quantize`. Inputs stay floats, and add
-    up in float32.
+    Make one with `from_weights`, `from_blocks`, `from_codes` or `Linear.quantize`. Inputs stay
+    floats, and add up in float32.
     """
 
     FORMATS: ClassVar = tuple(GGUF_FORMATS)
@@ -110,6 +110,45 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         home = optional_device(device) or device_of(parts[0]) or get_device()
         pieces = (piece for part in parts for piece in in_pieces(part))
         return self._take(pieces, kind, bias, layer_dtype(dtype), device, home)
+
+    @classmethod
+    def from_codes(
+        cls,
+        codes: ArrayLike,
+        scales: ArrayLike,
+        zero_points: ArrayLike,
+        bias: Array | ArrayLike | None = None,
+        *,
+        bits: int,
+        group_size: int,
+        in_features: int | None = None,
+        activation: str | None = None,
+        dtype: DTypeLike = np.float16,
+        device: DeviceLike | None = None,
+    ) -> Self:
+        """A layer whose weights are exactly `scale * (code - zero_point)`, as ONNX stores them.
+
+        `codes` is uint8, with a row of whole groups for each output. Of two 4-bit codes, the first
+        is in a byte's low half. `scales` is (out, groups), and `zero_points` broadcasts to that.
+        `in_features` may end within the last group.
+        """
+        format, codes = _affine_format(bits, group_size), np.asarray(codes)
+        scales, size = converted(scales, np.float32, "scales"), format.block
+        if codes.dtype != np.uint8:
+            raise TypeError(f"codes must be an array of uint8, not {codes.dtype}")
+        if scales.ndim != 2 or scales.size == 0:
+            raise ValueError(f"scales must be a non-empty (out, groups) matrix, not {scales.shape}")
+        outputs, most = len(scales), scales.shape[1] * size
+        if codes.shape != (shape := (outputs, most * format.bits // 8)):
+            raise ValueError(f"scales of {scales.shape} need codes of {shape}, not {codes.shape}")
+        inputs = most if in_features is None else in_features
+        inputs = whole_number("in_features", inputs, most - size + 1, most)
+        zeros = converted(zero_points, np.float32, "zero_points")
+        if (zeros == zeros.clip(0, 2**format.bits - 1).round()).all():
+            zeros = zeros.astype(np.uint8)
+        stored = Quantized(codes, scales, np.broadcast_to(zeros, scales.shape))
+        self = cls._begin((outputs, inputs), activation)
+        return self._take_stored(stored, format, bias, layer_dtype(dtype), device)
 
     @property
     def in_features(self) -> int:
@@ -216,7 +255,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
             self._take([held["blocks"]], gguf_format(state["_format"]), *rest)
             return
         format = _affine_format(vars(self).pop("_bits"), vars(self).pop("_group_size"))
-        self._take_affine([Quantized(*(held[name] for name in Quantized._fields))], format, *rest)
+        self._take_stored(Quantized(*(held[name] for name in Quantized._fields)), format, *rest)
 
     @property
     def _features(self) -> tuple[int, int]:
@@ -264,8 +303,17 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         device: DeviceLike | None,
     ) -> Self:
         largest = float(finfo(dtype).max)
-        pieces = (_affine.to_blocks(each, format.bits, largest) for each in stored)
+        pieces = (_affine.to_blocks(each, format, largest) for each in stored)
         return self._take(pieces, format, bias, dtype, device)
+
+    def _take_stored(self, stored: Quantized, format: Format, *rest: Any) -> Self:
+        smallest = _affine.smallest_format(stored, format.bits, format.group_size)
+        rows = max(_affine.PIECE // self._inputs, 1)
+        pieces = (
+            Quantized(*(each[n : n + rows] for each in stored))
+            for n in range(0, self._outputs, rows)
+        )
+        return self._take_affine(pieces, smallest, *rest)
 
     def __coopml_describe__(self, tensors: Tensors, prefix: str) -> Description:
         host = self._on_host()
@@ -276,11 +324,13 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
             else _affine.from_blocks(blocks, self._format)._asdict()
         )
         tensors.update({prefix + name: values for name, values in (named | host).items()})
+        fractional = not self.format and named["zero_points"].dtype != np.uint8
         return {
             "dtype": self._dtype.name,
             "inputs": self._inputs,
             "outputs": self._outputs,
             **self._named_format(),
+            **({"float_zero_points": True} if fractional else {}),
             "bias": "bias" in host,
             "activation": self._activation,
         }
@@ -289,10 +339,11 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
     def __coopml_restore__(cls, description: Description, reader: Reader, prefix: str) -> Self:
         in_blocks = "format" in description
         own: dict[str, type] = {"format": str} if in_blocks else {"bits": int, "group_size": int}
+        own |= {"float_zero_points": bool} if "float_zero_points" in description else {}
         dtype, inputs, outputs, has_bias, activation, *named = fields(
             description, dtype=str, inputs=int, outputs=int, bias=bool, activation=str, **own
         )
-        format = gguf_format(*named) if in_blocks else _affine_format(*named)
+        format = gguf_format(named[0]) if in_blocks else _affine_format(*named[:2])
         if min(inputs, outputs) < 1:
             raise ValueError(f"a layer cannot have {inputs} inputs and {outputs} outputs")
         self = cls._begin((outputs, inputs), activation)
@@ -303,12 +354,13 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
             return self._take([reader.tensor(f"{prefix}blocks", shape, np.uint8)], *rest)
         groups = -(-inputs // format.block)
         code_bytes = groups * format.block * format.bits // 8
+        zero_dtype = np.float32 if any(named[2:]) else np.uint8
         stored = Quantized(
             reader.tensor(f"{prefix}codes", (outputs, code_bytes), np.uint8),
             reader.tensor(f"{prefix}scales", (outputs, groups)),
-            reader.tensor(f"{prefix}zero_points", (outputs, groups), np.uint8),
+            reader.tensor(f"{prefix}zero_points", (outputs, groups), zero_dtype),
         )
-        return self._take_affine([stored], *rest)
+        return self._take_stored(stored, *rest)
 
 
 def _affine_format(bits: int, group_size: int | None) -> Format:

@@ -3,19 +3,24 @@
 from functools import partial
 
 from .._graph import Graph
-from . import attention, constants, formulas, layers, microsoft, precision
+from . import attention, constants, formulas, layers, microsoft, precision, quantised
 
 
 def optimise(graph: Graph, half: bool) -> None:
     for rewrite in (
         microsoft.expand,
-        constants.fold,
+        quantised.fold,
+        partial(quantised.pairs.make_signed, half=half),
+        quantised.integers.find_layers,
+        quantised.blocks.find_layers,
+        partial(quantised.pairs.simplify, half=half),
         constants.drop_true_tests,
         formulas.find_norms,
         formulas.find_activations,
         layers.find_layers,
         attention.find_attention,
         partial(layers.merge_projections, half=half),
+        partial(quantised.blocks.make_layers, half=half),
         partial(layers.find_networks, half=half),
     ):
         rewrite(graph)

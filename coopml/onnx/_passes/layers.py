@@ -17,6 +17,8 @@ _FUSED_WIDTH = 128  # The widest nn.MLP that is one kernel.
 _MOST_LAYERS = 4096  # Of any nn.MLP.
 # A scale joins a weight only if that leaves its largest element far from float32's limits.
 _LEAST_WEIGHT = 2.0**-60
+# Their inputs are those of `linear`, and then further constants with a row for each output.
+_QUANTISED = "integer_linear", "dynamic_linear", "block_linear"
 # A layer's activations, and the operator and attributes that each one is.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "relu": ("Relu", {}),
@@ -41,6 +43,7 @@ def find_layers(graph: Graph) -> None:
         elif node.op in ("Add", "Mul"):
             for x, other in orders(node):
                 _absorb_arithmetic(graph, node, x, other)
+                _absorb_quantised_bias(graph, node, x, other)
         elif node.inputs and (layer := _open_layer(graph, node.inputs[0])):
             if activation := _activation(node):
                 node.become(layer.op, layer.inputs, **layer.attributes, activation=activation)
@@ -53,7 +56,8 @@ def find_layers(graph: Graph) -> None:
 def lay_out_filters(graph: Graph) -> None:
     """Store each convolution's weight in the order in which its kernel reads it."""
     for node in graph.nodes:
-        if node.op == "Conv" and graph.is_weight(node.inputs[1], 3, 4):
+        is_float = node.op == "Conv" and graph.is_weight(node.inputs[1], 3, 4)
+        if is_float or node.op in ("integer_conv", "dynamic_conv"):
             weight, groups = graph.constants[node.inputs[1]], node.attributes.get("group", 1)
             outer, inner = (1, 0) if groups > 1 and len(weight) < 8 * groups else (0, 1)
             order = outer, *range(2, weight.ndim), inner
@@ -113,6 +117,18 @@ def _absorb_arithmetic(graph: Graph, node: Node, x: str, other: str) -> None:
         node.attributes["rank"] = max(node.attributes["rank"], constant.ndim)
 
 
+def _absorb_quantised_bias(graph: Graph, node: Node, x: str, other: str) -> None:
+    """`jit` would fuse it anyway, but not across the split of a merged product."""
+    layer = graph.only_source(x, *_QUANTISED)
+    if node.op != "Add" or not layer or not layer.inputs[3] or not graph.is_weight(other, 1):
+        return
+    count, bias = len(graph.constants[layer.inputs[1]]), graph.constants[other]
+    if len(bias) == count:
+        bias = graph.constants.get(layer.inputs[2], 0) + bias.astype(FLOAT32)
+        inputs = [*layer.inputs[:2], graph.add_constant(bias), *layer.inputs[3:]]
+        node.become(layer.op, inputs, **layer.attributes)
+
+
 def _absorb_batch_norm(graph: Graph, node: Node, layer: Node) -> None:
     # A linear layer's outputs are the channels only if it gives a matrix.
     if layer.op == "linear" and graph.ranks.get(node.inputs[0]) != 2:
@@ -151,12 +167,20 @@ def _absorb(
 def merge_projections(graph: Graph, half: bool) -> None:
     """Make linear layers that read the same value, such as Q, K and V, one product."""
     siblings, inner = defaultdict(list), before_products(graph)
+    # Each result has its own scale, by which only its own product's epilogue can round it.
+    rounded = {node.inputs[0] for node in graph.nodes if node.op in ("to_int8", "requantise")}
     for node in graph.nodes:
-        if node.op == "linear" and "activation" not in node.attributes:
+        if node.op not in ("linear", *_QUANTISED) or "activation" in node.attributes:
+            continue
+        if node.op == "linear":
             # One product has one dtype for its weights, and one for its results.
             weight = graph.constants[node.inputs[1]]
-            rounding = half and (fits_float16(weight), node.outputs[0] in inner)
-            siblings[node.inputs[0], node.when, node.attributes["rank"], rounding].append(node)
+            kind: object = half and (fits_float16(weight), node.outputs[0] in inner)
+        elif node.inputs[3] and node.outputs[0] not in rounded:
+            kind = graph.constants[node.inputs[1]].shape[1]
+        else:
+            continue
+        siblings[node.op, node.inputs[0], node.when, *node.attributes.items(), kind].append(node)
     # A weight that something else reads too would then be stored twice.
     shared = _shared_weights(graph)
     replacements: dict[Node, list[Node]] = {}
@@ -166,21 +190,27 @@ def merge_projections(graph: Graph, half: bool) -> None:
             continue
         first = group[0]
         weights = [graph.constants[node.inputs[1]] for node in group]
-        biases = [
-            widened(graph.constants.get(node.inputs[2], np.zeros(len(weight), weight.dtype)))
-            for node, weight in zip(group, weights, strict=True)
-        ]
-        has_bias = any(node.inputs[2] for node in group)
-        bias = graph.add_constant(np.concatenate(biases)) if has_bias else ""
         whole, parts = graph.new_name("projections"), [node.outputs[0] for node in group]
-        graph.dtypes[whole] = weights[0].dtype
+        graph.dtypes[whole] = first.attributes.get("dtype", weights[0].dtype)
         sizes = graph.add_constant(np.array([len(weight) for weight in weights]))
         options = {"axis": -1, "outputs": len(parts)}
         split = Node("Split", [whole, sizes], parts, options, first.name, first.when)
-        first.inputs = [first.inputs[0], graph.add_constant(np.concatenate(weights)), bias]
-        first.outputs = [whole]
+        joined = [_joined(graph, group, place) for place in range(1, len(first.inputs))]
+        first.inputs, first.outputs = [first.inputs[0], *joined], [whole]
         replacements |= {node: [] for node in group} | {first: [first, split]}
     graph.replace(replacements)
+
+
+def _joined(graph: Graph, layers: list[Node], place: int) -> str:
+    """One input of these layers, for all their outputs. Where it is left out, it is zeros."""
+    given = [graph.constants.get(node.inputs[place]) for node in layers]
+    if (some := next((x for x in given if x is not None), None)) is None:
+        return ""
+    parts = [
+        np.zeros(len(graph.constants[node.inputs[1]]), some.dtype) if x is None else x
+        for node, x in zip(layers, given, strict=True)
+    ]
+    return graph.add_constant(np.concatenate([*map(widened, parts)] if place == 2 else parts))
 
 
 def _memory(graph: Graph, name: str) -> int:
@@ -191,7 +221,7 @@ def _shared_weights(graph: Graph) -> set[int]:
     uses: dict[int, int] = defaultdict(int)
     for node in graph.nodes:
         for name in node.inputs:
-            if graph.is_weight(name, 2):
+            if name in graph.constants and graph.constants[name].ndim == 2:
                 uses[_memory(graph, name)] += 1
     return {address for address, count in uses.items() if count > 1}
 

@@ -21,7 +21,16 @@ _OPERANDS = {
     "attention": (0, 1, 2),
     "Attention": (0, 1, 2, 4, 5),
     "mlp": (0,),
+    "block_linear": (0,),
+    # They read their input twice before its codes are multiplied.
+    "dynamic_linear": (0,),
+    "dynamic_conv": (0,),
+    "integer_linear": (),
+    "integer_conv": (),
+    "to_int8": (0,),
 }
+# These give the dtype that they are asked for.
+_CHOOSE_DTYPE = {*_OPERANDS} - {"Conv", "ConvTranspose", "attention", "Attention", "to_int8"}
 # A product with fewer terms gains nothing, and is how positions meet their frequencies.
 _FEWEST_TERMS = 8
 _SMALLEST_TABLE = 2**14
@@ -82,8 +91,8 @@ def narrow(graph: Graph) -> None:
         ]  # fmt: skip
         nodes.append(node)
 
-        gives_half = bool(places)
-        if node in products and node.op in ("linear", "MatMul", "mlp"):
+        gives_half = bool(places) and node.op != "to_int8"
+        if node in products and node.op in _CHOOSE_DTYPE:
             gives_half = node.outputs[0] in wanted and node.op != "mlp"
             node.attributes["dtype"] = FLOAT16 if gives_half else FLOAT32
         for place, name in enumerate(node.outputs):
@@ -133,8 +142,22 @@ def _products(graph: Graph) -> tuple[set[Node], set[str]]:
 def _narrows(graph: Graph, node: Node, learned: set[str]) -> bool:
     if node.op == "mlp":
         return bool(node.attributes["network"].dtype != node.attributes["dtype"])
+    if node.op == "block_linear":
+        return bool(node.attributes["layer"].dtype != node.attributes["dtype"])
+    if node.op.startswith(("dynamic_", "integer_")):
+        return "dtype" in node.attributes
+    if node.op == "to_int8":  # Its only reader quantises a value before it is ever stored.
+        return node.inputs[0] in learned and not graph.only_source(node.inputs[0])
     if node.op in ("linear", "Conv", "ConvTranspose"):
         weight = graph.constants.get(node.inputs[1])
+        if expanded := graph.source(node.inputs[1], "expand_weight"):
+            codes, scales = map(graph.constants.get, expanded.inputs[:2])
+            known = (
+                codes is not None
+                and codes.itemsize == 1
+                and graph.is_weight(expanded.inputs[1], 0, 1)
+            )
+            return known and scales.dtype == FLOAT32 and fits_float16(scales * 256)
         if weight is None or weight.dtype != FLOAT32 or not weight.size:
             return False
         return weight.size >= _FEWEST_TERMS * len(weight) and fits_float16(weight)

@@ -8,6 +8,8 @@
 
 enum { RUN = 4, COMBINE_THREADS = 128 };          // RUN as in epilogue.glsl
 enum { MAP_BYTES = 128, MOST_COPIED_NODES = 16 }; // of the warpgroup kernel
+// An int8 layer's epilogue also scales and rounds, which takes many nodes of one instruction.
+enum { MOST_COPIED_INT8_NODES = 36 };
 
 static const char *const files[] = {
     [CM_KERNEL_DIRECT] = "matmul/direct.comp",     [CM_KERNEL_PORTABLE] = "matmul/portable.comp",
@@ -15,18 +17,26 @@ static const char *const files[] = {
     [CM_KERNEL_COOPMAT2] = "matmul/coopmat2.comp", [CM_KERNEL_WARPGROUP] = "matmul/warpgroup.comp",
 };
 
-static bool has_fast_math(const cm_expression *epilogue) {
-    return cm_dtypes[cm_expression_dtype(epilogue)].size == 2;
+static bool multiplies_bytes(const cm_product *product) {
+    return product->matrices[CM_A].dtype == CM_INT8;
+}
+
+// The result has 16 bits, or is that of an int8 layer that is quantised again.
+static bool has_fast_math(const cm_product *product) {
+    cm_dtype dtype = cm_expression_dtype(product->epilogue);
+    return cm_dtypes[dtype].size == 2 || (dtype == CM_INT8 && multiplies_bytes(product));
 }
 
 // Whether 128 copies of it compile quickly. Those of a power or a tangent take minutes.
-static bool is_short(const cm_expression *epilogue) {
+static bool is_short(const cm_product *product) {
+    const cm_expression *epilogue = product->epilogue;
     for (int n = 0; epilogue && n < epilogue->node_count; n++) {
         const cm_node *node = &epilogue->nodes[n];
-        if (node->heavy && !(has_fast_math(epilogue) && strstr(node->function, "activate_")))
+        if (node->heavy && !(has_fast_math(product) && strstr(node->function, "activate_")))
             return false;
     }
-    return !epilogue || epilogue->node_count <= MOST_COPIED_NODES;
+    return !epilogue || epilogue->node_count <= (multiplies_bytes(product) ? MOST_COPIED_INT8_NODES
+                                                                           : MOST_COPIED_NODES);
 }
 
 // At least the largest offset that a kernel forms.
@@ -75,7 +85,7 @@ static void define_epilogue(cm_launch *launch, const cm_product *product, bool c
     cm_define_entry(launch, "int[]", "iiii", run_bytes[0], run_bytes[1], run_bytes[2],
                     run_bytes[3]);
     int result = cm_expression_uncast(epilogue);
-    cm_define(launch, "FAST_MATH", has_fast_math(epilogue));
+    cm_define(launch, "FAST_MATH", has_fast_math(product));
     cm_define(launch, "CONSTANTS", epilogue->constant_count);
     cm_define_nodes(launch, "EPILOGUE", epilogue, result, false, run_bytes);
     cm_define(launch, "RESULT_NODE", result);
@@ -167,7 +177,7 @@ static cm_status launch_warpgroups(cm_launch *launch, const cm_product *product,
     int units = cm_device_describe(product->device)->compute_units;
     cm_define(launch, "UNITS", units);
     cm_define(launch, "TURNS", plan->tile.m == 64);
-    cm_define(launch, "SHORT_EPILOGUE", !packed && is_short(product->epilogue));
+    cm_define(launch, "SHORT_EPILOGUE", !packed && is_short(product));
     cm_define_text(launch, "ELEMENT_T", cm_dtypes[plan->shape->operand].tag);
     cm_define(launch, "ELEMENT_SIZE", cm_dtypes[plan->shape->operand].size);
     if (packed) {

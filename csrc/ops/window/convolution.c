@@ -28,7 +28,7 @@ static cm_status slide(const char *operation, const cm_factors *factors,
     const int64_t *size = factors->window.size;
     int64_t depth = factors->b.buffer ? factors->b.shape.dims[CM_CHANNEL] : 0;
     if (is_too_long(shape->dims[CM_Y], shape->dims[CM_X], 1) ||
-        is_too_long(size[0], size[1], CM_ROUND_UP(CM_MAX(depth, 1), CM_LONG_CHANNEL_RUN)) ||
+        is_too_long(size[0], size[1], CM_ROUND_UP(CM_MAX(depth, 1), 2 * CM_LONG_CHANNEL_RUN)) ||
         shape->dims[CM_CHANNEL] > CM_LONGEST_SIDE)
         return cm_fail(CM_BAD_VALUE, "%s: over 2^31 - 2^20 pixels, channels or terms", operation);
     CM_TRY(cm_view_create(factors->a.device, cm_expression_dtype(epilogue), shape, out_view));
@@ -89,16 +89,19 @@ cm_status cm_conv2d(const cm_view *x, const cm_view *weight, const cm_view *bias
     if (activation == CM_SOFTMAX)
         return cm_fail(CM_BAD_VALUE, "conv2d: softmax is not elementwise");
     cm_dtype dtype = cm_promote(x->device, x->dtype, weight->dtype);
-    if (!cm_is_float(dtype))
-        return cm_fail(CM_BAD_TYPE, "conv2d: x or weight must be floating-point: got %s and %s",
+    bool bytes = dtype == CM_INT8 && !bias && !residual && activation == CM_NO_ACTIVATION;
+    if (!cm_is_float(dtype) && !bytes)
+        return cm_fail(CM_BAD_TYPE,
+                       "conv2d: x or weight must be floating-point, or both int8 without a bias, "
+                       "activation or residual: got %s and %s",
                        cm_dtypes[x->dtype].name, cm_dtypes[weight->dtype].name);
 
     cm_buffer *copies[2] = {NULL, NULL};
     cm_status status = cm_convert(&factors.a, dtype, &copies[0]);
     if (status == CM_OK) status = cm_convert(&factors.b, dtype, &copies[1]);
     cm_expression epilogue;
-    cm_express_layer(cm_accumulator_dtype(dtype), bias, activation, residual ? &added : NULL, dtype,
-                     &epilogue);
+    cm_express_layer(cm_accumulator_dtype(dtype), bias, activation, residual ? &added : NULL,
+                     bytes ? CM_INT32 : dtype, &epilogue);
     if (status == CM_OK) status = slide("conv2d", &factors, &epilogue, &shape, out_view);
     cm_buffer_release(copies[0]);
     cm_buffer_release(copies[1]);

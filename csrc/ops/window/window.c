@@ -72,12 +72,11 @@ bool cm_has_channel_runs(const cm_view *images, int64_t run) {
     return cm_image_stride(images, CM_CHANNEL) == 1 && images->offset % run == 0;
 }
 
-static bool has_aligned_rows(const cm_view *images) {
+static bool has_aligned_rows(const cm_view *images, int64_t run) {
     cm_view rows = *images;
     const int64_t *dims = images->shape.dims;
     return cm_view_reshape(&rows, &(cm_shape){2, {dims[0], dims[1] * dims[2] * dims[3]}}) &&
-           rows.offset % CM_LONG_CHANNEL_RUN == 0 &&
-           cm_broadcast_stride(&rows, 2, 0) % CM_LONG_CHANNEL_RUN == 0;
+           rows.offset % run == 0 && cm_broadcast_stride(&rows, 2, 0) % run == 0;
 }
 
 static cm_status pad_channels(const cm_view *from, int64_t groups, const cm_view *to) {
@@ -109,18 +108,21 @@ static cm_status pad_channels(const cm_view *from, int64_t groups, const cm_view
 cm_status cm_arrange_channels(const cm_view *images, int64_t groups, bool as_rows,
                               cm_view *out_view) {
     int64_t channels = images->shape.dims[CM_CHANNEL] / groups;
-    bool whole = channels % CM_CHANNEL_RUN == 0;
-    if (whole && cm_has_channel_runs(images, CM_CHANNEL_RUN) &&
-        (!as_rows || has_aligned_rows(images))) {
+    // The matrix kernels load 8 or 16 bytes at a time, so runs of bytes are twice as long.
+    int64_t factor = images->dtype == CM_INT8 ? 2 : 1;
+    int64_t short_run = factor * CM_CHANNEL_RUN, long_run = factor * CM_LONG_CHANNEL_RUN;
+    bool whole = channels % short_run == 0;
+    if (whole && cm_has_channel_runs(images, short_run) &&
+        (!as_rows || has_aligned_rows(images, long_run))) {
         *out_view = *images;
         cm_buffer_retain(images->buffer);
         return CM_OK;
     }
     cm_shape shape = images->shape;
-    int64_t run = whole || channels < CM_CHANNEL_RUN ? CM_CHANNEL_RUN : CM_LONG_CHANNEL_RUN;
+    int64_t run = whole || channels < short_run ? short_run : long_run;
     shape.dims[CM_CHANNEL] = groups * CM_ROUND_UP(channels, run);
     int64_t length = shape.dims[CM_Y] * shape.dims[CM_X] * shape.dims[CM_CHANNEL];
-    int64_t pitch = CM_ROUND_UP(length, CM_LONG_CHANNEL_RUN);
+    int64_t pitch = CM_ROUND_UP(length, long_run);
     CM_TRY(cm_view_create(images->device, images->dtype,
                           &(cm_shape){2, {shape.dims[CM_IMAGE], pitch}}, out_view));
     out_view->shape.dims[1] = length;

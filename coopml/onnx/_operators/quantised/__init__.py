@@ -1,3 +1,3 @@
 """Quantised values, products and convolutions."""
 
-from . import linear  # noqa: F401
+from . import blocks, expansions, integers, linear  # noqa: F401

@@ -1,5 +1,6 @@
-"""Conversions between floats and scaled integers, and products of such integers."""
+"""Conversions between floats and scaled integers."""
 
+import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -7,6 +8,12 @@ import coopml as cm
 
 from ..._values import DType, Value, along, cast, saturated, widened
 from ..table import operator
+from .narrow import is_integer, is_narrow, rounded
+
+# Adding this to a float32 of up to 2²² rounds it to a whole number, in one instruction.
+_ROUNDER = 1.5 * 2**23
+# The dtype of QuantizeLinear's division, by ONNX's number for it. None is the scale's.
+_PRECISIONS = {0: None, 1: np.float32, 10: np.float16, 16: cm.bfloat16}
 
 
 def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:
@@ -26,7 +33,7 @@ def _spread(values: Value, x: Value, axis: int, block_size: int) -> Value:
     return repeated[(*[slice(None)] * axis, slice(length))]
 
 
-@operator("QuantizeLinear", host=True, choices={"precision": [0]})
+@operator("QuantizeLinear", host=True, choices={"precision": [*_PRECISIONS]})
 def quantise(
     x: Value,
     scale: Value,
@@ -38,12 +45,23 @@ def quantise(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    levels = widened(np.rint(cast(x, scale.dtype) / _spread(scale, x, axis, block_size)))
-    if zero is None:
-        return saturated(levels, np.dtype(np.uint8) if output_dtype is None else output_dtype)
-    return saturated(levels + _spread(zero, x, axis, block_size), zero.dtype)
+    if output_dtype is None:
+        output_dtype = np.dtype(np.uint8) if zero is None else zero.dtype
+    working = _PRECISIONS[precision] or (np.float32 if is_narrow(scale.dtype) else scale.dtype)
+    divisor = cast(_spread(scale, x, axis, block_size), np.dtype(working))
+    levels = widened(cast(x, divisor.dtype) / divisor)
+    levels = np.rint(levels) if is_integer(output_dtype) else levels
+    if zero is not None:
+        levels = levels + widened(_spread(zero, x, axis, block_size))
+    if not is_narrow(output_dtype):
+        return saturated(levels, output_dtype)
+    if is_integer(output_dtype):
+        info = ml_dtypes.iinfo(output_dtype)
+        levels = np.fmin(np.fmax(levels, int(info.min)), int(info.max))
+    return rounded(levels, output_dtype, bool(saturate))
 
 
+@operator("expand_weight")  # It is not computed at load, so the weight stays small.
 @operator("DequantizeLinear", host=True)
 def dequantise(
     x: Value,
@@ -54,8 +72,10 @@ def dequantise(
     block_size: int = 0,
     output_dtype: DType | None = None,
 ) -> Value:
-    levels = x if zero is None else x.astype(np.int32) - _spread(zero, x, axis, block_size)
-    result = widened(levels) * widened(_spread(scale, x, axis, block_size))
+    if zero is not None:
+        wide = np.int32 if is_integer(x.dtype) else np.float32
+        x = x.astype(wide) - _spread(zero, x, axis, block_size).astype(wide)
+    result = widened(x) * widened(_spread(scale, x, axis, block_size))
     return cast(result, scale.dtype if output_dtype is None else output_dtype)
 
 
@@ -67,9 +87,35 @@ def quantise_by_range(x: Value) -> Value:
     return quantise(x, scale, zero), scale, zero
 
 
-@operator("MatMulInteger")
-def integer_matmul(a: Value, b: Value, a_zero: Value = None, b_zero: Value = None) -> Value:
-    a, b = a.astype(np.int32), b.astype(np.int32)
-    if a_zero is not None:
-        a = a - (a_zero[:, None] if a_zero.ndim == 1 and a_zero.size > 1 else a_zero)
-    return a @ (b if b_zero is None else b - b_zero)
+# The operators below have one scale and zero point, as numbers. Those cost a kernel no loads, so
+# they fit a product's epilogue.
+
+
+def _levels(x: Value, scale: float, zero: int, exact: bool) -> Value:
+    """The int8 codes less `zero`, as floats that have `_ROUNDER` added."""
+    x = widened(x)
+    ratios = x / scale if exact else x * (1 / scale)
+    return cm.fmin(cm.fmax(ratios, -128 - zero), 127 - zero) + _ROUNDER
+
+
+@operator("to_int8", elementwise=True, rowwise=True)
+def to_int8(x: Value, *, scale: float, zero: int, exact: bool) -> Value:
+    """Unless it is `exact`, a value within 2⁻²³ of a tie may round the other way."""
+    return (_levels(x, scale, zero, exact) - (_ROUNDER - zero)).astype(np.int8)
+
+
+@operator("from_codes", elementwise=True, rowwise=True)
+def from_codes(x: Value, *, scale: float, zero: int) -> Value:
+    return (widened(x) - zero if zero else widened(x)) * scale
+
+
+@operator("requantise", elementwise=True, rowwise=True)
+def requantise(x: Value, *, scale: float, zero: int, exact: bool) -> Value:
+    """`from_codes` of `to_int8`."""
+    return (_levels(x, scale, zero, exact) - _ROUNDER) * scale
+
+
+@operator("flip_sign", elementwise=True, rowwise=True, host=True)
+def flip_sign(x: Value) -> Value:
+    """uint8 as int8 that is 128 less, or the reverse."""
+    return (x ^ 128).astype(np.int8) if x.dtype == np.uint8 else x.astype(np.uint8) ^ 128

@@ -28,6 +28,8 @@ def rounded(x: Value, dtype: DType, saturate: bool = True, round_mode: str = "up
     if dtype.name in _INTEGERS:
         info = ml_dtypes.iinfo(dtype)
         low, mask = int(info.min), int(info.max) - int(info.min)
+        if is_float(x.dtype):  # Out of range, ONNX leaves it open, and its tests expect 0.
+            x = np.where((x > low - 1) & (x < low + mask + 1), x, 0)
         return cast((x.astype(np.int32) - low & mask) + low, dtype)
     x = widened(x) if is_float(x.dtype) else x.astype(np.float32)
     if dtype.name == _POWERS:
@@ -51,4 +53,6 @@ def _power_of_two(x: Value, saturate: bool, round_mode: str) -> Value:
     significand, exponent = np.frexp(abs(x))
     exponent = np.where(x == 0, -127, exponent - 1 + (significand > _ROUNDS_UP[round_mode]))
     fits = np.isfinite(x) & ((exponent <= 127) | bool(saturate))
-    return np.where(fits, np.ldexp(np.float32(1), np.clip(exponent, -127, 127)), np.nan)
+    powers = np.ldexp(np.float32(1), np.clip(exponent, -126, 127))
+    # The least is subnormal, which a device may select but not compute.
+    return np.where(fits, np.where(exponent < -126, np.float32(2.0**-127), powers), np.nan)
