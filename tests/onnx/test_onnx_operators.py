@@ -19,7 +19,6 @@ CLAIMED = {name for name in OPERATORS if name[0].isupper() and "." not in name} 
 REFUSED = {
     r"ai\.onnx\.preview\.training\.\w+": "models are run, not trained",
     r"BatchNormalization with (training_mode=1|3 outputs)": "likewise",
-    r"(Scan|Scatter|Upsample)( of opset \d+ .*)?": "later opsets have replaced them",
     r"ImageDecoder": "JPEG and PNG are for the host to decode",
     r"TfIdfVectorizer": "it counts the words of texts",
     r"DequantizePacked": "coopml.llm reads GGUF's blocks",
@@ -102,7 +101,7 @@ def passes(case):
     try:
         model = cm.onnx.load(case.model)
     except ValueError as error:
-        needs = str(error).partition("does not support: ")[2].split("; ")
+        needs = str(error).partition("does not support: ")[2].partition(". ")[0].split("; ")
         if all(any(re.fullmatch(known, need) for known in REFUSED) for need in needs):
             return False
         raise
