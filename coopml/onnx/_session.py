@@ -1,6 +1,7 @@
 """A model behind onnxruntime's interface."""
 
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
@@ -51,8 +52,8 @@ class InferenceSession:
     ) -> None:
         self.model = load(path_or_bytes, dtype, device=device)
         self._sess_options = sess_options
-        # Optimum reads this.
-        self._model_path = None if isinstance(path_or_bytes, bytes) else str(path_or_bytes)
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = str(path_or_bytes) if is_path else None  # Optimum reads it.
 
     def run(
         self,

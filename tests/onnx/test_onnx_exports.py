@@ -122,6 +122,26 @@ def test_every_exporters_transformers_fuse(transformers, export, family, attenti
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "kind"), [("bert", "bert"), ("gpt2", "gpt2"), ("llama", "gpt2"), ("whisper", "bart")]
+)
+@pytest.mark.parametrize("level", [0, 2])
+def test_onnxruntimes_optimiser_keeps_the_fusions(transformers, export, family, kind, level):
+    optimizer = pytest.importorskip("onnxruntime.transformers.optimizer")
+    module, inputs = small_model(transformers, family, "eager")
+    path, given = export(module, inputs(2, 7), opset=14), inputs(3, 9)
+    plain = compare(path, given)
+    fused = optimizer.optimize_model(str(path), kind, opt_level=level)
+    assert any(node.domain == "com.microsoft" for node in fused.nodes())
+    fused.save_model_to_file(str(path))
+    dtypes = {name: x.dtype for name, x in cm.onnx.load(path).inputs.items()}
+    kernels = compare(path, {name: x.astype(dtypes[name]) for name, x in given.items()})
+    assert count(kernels, "attention") == 2
+    # Llama's rotations come to look their angles up in tables.
+    assert len(kernels) <= len(plain) + (6 if family == "llama" else 0)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2", "mobilenet_v3_small"])
 def test_full_size_image_models(torch, export, name):
     module = pytest.importorskip("torchvision").models.get_model(name)
