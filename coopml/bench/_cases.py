@@ -10,12 +10,14 @@ from .._core import Device
 from ._works._array_cases import FORMULAS
 from ._works._attention import Attention
 from ._works._bank import Bank, BankTraining
+from ._works._decoding import Decoding, ExportedLlama
 from ._works._differentiated import Eikonal, Transformer
 from ._works._formula import Factoring, Formula
 from ._works._grid import Grid
 from ._works._language import Generation, LanguageWork, Start
 from ._works._matmul import Linear, Matmul
-from ._works._models import Bert, Decoding, ResNet
+from ._works._models import Bert, Lstm, ResNet
+from ._works._onnx_files import VOICE, Forest, Speech
 from ._works._quantized import StreamedWeights
 from ._works._radiance import RadianceFrame
 from ._works._random_llama import Llama
@@ -113,7 +115,18 @@ def _streamed(name: str, bits: int | None) -> Case:
 def _bert(name: str, work: Bert) -> Case:
     small = replace(work, rows=min(work.rows, 3), layers=1, width=2 * work.head_size)
     small = replace(small, vocabulary=500, other_lengths=work.other_lengths[:2])
-    return Case(f"onnx/{name}-{work.rows}x{work.tokens}", work, small)
+    name = f"onnx/{name}-{work.rows}x{work.tokens}"
+    return Case(f"{name}-int8", work, small, (), name) if work.bits else Case(name, work, small)
+
+
+def _resnet(work: ResNet) -> Case:
+    small = replace(work, rows=min(work.rows, 3), side=32)
+    return Case(f"onnx/resnet{work.layers}-{work.rows}", work, small)
+
+
+def _smollm2(name: str, work: ExportedLlama, baseline: str | None = None) -> Case:
+    small = replace(work, rows=4, prompt=min(work.prompt, 20), layers=2, heads=3, vocabulary=500)
+    return Case(f"onnx/smollm2-{name}", work, small, baseline=baseline)
 
 
 def _decoding(name: str, bits: int | None) -> Case:
@@ -177,6 +190,7 @@ _BESIDE_ONE_NETWORK: dict[str, tuple[type[Network], dict[str, int]]] = {
 }
 
 _BITS = {"float16": None, "int8": 8, "4-bit": 4}
+_BERT_BASE = Bert(32, tokens=256, layers=12, width=768, head_size=64)
 _OTHER_LENGTHS = 17, 45, 9, 100, 64, 23, 77, 12, 51, 128, 38, 90
 
 _LADDER = 125, 250, 375, 500, 750, 1000, 1500, 2000, 3000, 4000, 6000, 8000, 12000, 16000, 24000
@@ -216,8 +230,14 @@ CASES = (
     *(_streamed(name, bits) for name, bits in _BITS.items()),
     _bert("minilm", Bert(1, tokens=32, other_lengths=_OTHER_LENGTHS)),
     _bert("minilm", Bert(64, tokens=128)),
-    _bert("bert-base", Bert(32, tokens=256, layers=12, width=768, head_size=64, replayed=True)),
-    *(Case(f"onnx/resnet18-{n}", ResNet(n), ResNet(min(n, 3), side=32)) for n in (1, 64)),
+    _bert("bert-base", _BERT_BASE),
+    _bert("bert-base", replace(_BERT_BASE, bits=8)),
+    *(_resnet(ResNet(rows, layers=layers)) for layers in (18, 50) for rows in (1, 64)),
+    Case("onnx/lstm", Lstm(1), Lstm(1, steps=16, width=32)),
+    Case("onnx/forest", Forest(2**20), Forest(2**10, trees=20, depth=5)),
+    _smollm2("fixed", ExportedLlama(256, prompt=16 + 128, growing=False)),
+    _smollm2("growing", ExportedLlama(256), baseline="onnx/smollm2-fixed"),
+    Case("onnx/piper", Speech(10), Speech(4, shortest=4, longest=7)),
     *(_decoding(name, bits) for name, bits in _BITS.items()),
     _language("generate", Generation(128), caps=("portable",)),
     _language("depth-8192", Generation(128, depth=8192)),
@@ -275,7 +295,7 @@ def select_cases(filters: Sequence[str]) -> list[Case]:
     """A case's whole name selects that case, and other text every case with it in its name.
 
     A bank or a kernel is measured against the single network, quantised weights against float16,
-    and many conversations against one, so those come along.
+    a growing cache against a fixed one, and many conversations against one, so those come along.
     """
     names = [case.name for case in CASES]
     chosen = set() if filters else set(names)
@@ -318,4 +338,6 @@ def _obstacle(work: Work, device: Device) -> str | None:
     libraries = getattr(work, "libraries", ())
     if missing := [name for name in libraries if not importlib.util.find_spec(name)]:
         return f"its model is built with {', '.join(missing)}, which pip can install"
+    if isinstance(work, Speech) and not work.file():
+        return f"its voice is not in the hub's cache; `hf download {' '.join(VOICE)}` fetches it"
     return None

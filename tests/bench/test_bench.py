@@ -118,7 +118,8 @@ def test_every_case_passes_beside_the_peers(capsys, monkeypatch):
     assert rows["array/softmax-float16", "numpy"]["work"].startswith("float32")
     models = sum(name.startswith("model/") for name in names)
     summaries = {each["peer"]: each["cases"] for each in report["summaries"]}
-    assert summaries == dict.fromkeys(PEERS.keys() - report["absent"].keys(), models)
+    absent = {"onnxruntime", *report["absent"]}
+    assert summaries == dict.fromkeys(PEERS.keys() - absent, models)
     if importlib.util.find_spec("torch"):
         assert sys.modules["torch"].__version__ in report["contenders"]["torch"]
         alone = "bank/train", "radiance/", "weights/int8", "weights/4-bit"

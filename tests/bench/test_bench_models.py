@@ -13,7 +13,9 @@ from coopml.bench._cases import runnable_cases, select_cases
 from coopml.bench._contenders._coopml import Coopml
 from coopml.bench._contenders._peers import PEERS
 from coopml.bench._contenders._torch import Torch
+from coopml.bench._contenders._torch_models import TorchModel
 from coopml.bench._timing import Schedule
+from coopml.bench._works._onnx_files import VOICE
 
 
 def small(name):
@@ -23,30 +25,80 @@ def small(name):
     return work, work.inputs()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("group", ["onnx/minilm", "onnx/resnet", "gpt2/"])
-def test_whole_models_pass_beside_torch(group, capsys, monkeypatch):
-    small(group)
+@pytest.fixture
+def bench(capsys, monkeypatch):
     monkeypatch.setattr(_bench, "_SCHEDULE", Schedule(0, 1e-3, rounds=1))
     monkeypatch.setitem(PEERS, "torch", lambda: Torch("cpu"))
-    assert main(["bench", "--small", "--json", group]) == 0
-    first, *others = json.loads(capsys.readouterr().out)["cases"]
+
+    def cases(*arguments):
+        assert main(["bench", "--small", "--json", *arguments]) == 0
+        return json.loads(capsys.readouterr().out)["cases"]
+
+    return cases
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", ["onnx/minilm", "onnx/resnet18", "onnx/resnet50-1", "gpt2/"])
+def test_whole_models_pass_beside_torch(group, bench):
+    small(group)
+    first, *others = bench(group)
     ours, theirs = first["results"]
     assert ours["ratios"] == {"torch": pytest.approx(theirs["seconds"] / ours["seconds"])}
     weights = 2 * sum(values.numel() for values in small(group)[0].module().parameters())
     assert 0.7 * weights < ours["figures"]["peak_bytes"] < 4 * weights
     assert ("compiled_at_17" in ours["figures"]) == ("minilm" in group)
+    assert ("batch norms folded" in theirs["note"]) == ("resnet" in group)
     assert all(bool(case["baseline_ratio"]) == ("gpt2" in group) for case in others)
 
 
 @pytest.mark.slow
-def test_bert_base_passes_beside_torchs_fastest_way(capsys, monkeypatch):
-    small("onnx/bert-base-32x256")
-    monkeypatch.setattr(_bench, "_SCHEDULE", Schedule(0, 1e-3, rounds=1))
-    monkeypatch.setitem(PEERS, "torch", lambda: Torch("cpu"))
-    assert main(["bench", "--small", "--json", "onnx/bert-base-32x256"]) == 0
-    (case,) = json.loads(capsys.readouterr().out)["cases"]
-    assert case["results"][1]["note"] == "eager"
+@pytest.mark.parametrize(
+    ("name", "peers"),
+    [("bert-base-32x256-int8", []), ("smollm2-growing", ["torch"]), ("lstm", ["torch"])],
+)
+def test_exports_pass_beside_their_peer_or_baseline(name, peers, bench):
+    small(f"onnx/{name}")
+    *baselines, case = bench(f"onnx/{name}")
+    ours, *theirs = case["results"]
+    assert list(ours["ratios"]) == peers
+    assert [row["note"] for row in theirs] == ["eager"] * len(peers)
+    assert bool(case["baseline_ratio"]) == bool(baselines) == (name != "lstm")
+
+
+@pytest.mark.parametrize("name", ["forest", pytest.param("piper", marks=pytest.mark.download)])
+def test_onnx_files_pass_beside_onnxruntime(name, bench):
+    if name == "piper":
+        pytest.importorskip("huggingface_hub").hf_hub_download(*VOICE)
+    (case,) = bench(f"onnx/{name}", "--peers=onnxruntime")
+    ours = case["results"][0]
+    assert list(ours["ratios"]) == ["onnxruntime"]
+    assert ("compiled_later" in ours["figures"]) == (name == "piper")
+
+
+def test_piper_is_left_out_without_its_voice(monkeypatch):
+    small("onnx/piper")
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *names: None)
+    with pytest.warns(UserWarning, match="onnx/piper is left out: .*hf download rhasspy"):
+        assert runnable_cases(select_cases(["onnx/piper"]), cm.get_device()) == []
+
+
+@pytest.mark.slow
+def test_a_growing_cache_never_starts_from_the_same_length():
+    for name, lengths in ("growing", [20, 21, 22]), ("fixed", [24, 24, 24]):
+        call = Coopml(cm.get_device()).prepare(*small(f"onnx/smollm2-{name}"))
+        assert [len(call()) for _ in lengths] == lengths
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gpt2/float16", "onnx/smollm2-growing"])
+def test_the_decoder_that_torch_captures_is_right(name, monkeypatch):
+    work, inputs = small(name)
+    torch = sys.modules["torch"]
+    monkeypatch.setattr(TorchModel, "_replayed", lambda self, call: call)
+    model = TorchModel(torch, torch.device("cpu"), work, inputs)
+    model._add_ways(inputs)
+    for _ in range(2):
+        assert work.errors(inputs, np.array(model.ways["CUDA graph"]())).largest < work.bound
 
 
 @pytest.mark.slow

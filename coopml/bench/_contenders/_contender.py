@@ -4,6 +4,8 @@ import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +18,21 @@ from .._works._training import CHECKED_STEPS, Training
 from .._works._work import Errors, Work
 
 Call: TypeAlias = Callable[[], Any]
+
+
+@dataclass
+class Staged:
+    """A call in two parts. `begin` is not timed, and returns the rest. Each waits for its work."""
+
+    begin: Callable[[], Call]
+
+    def __call__(self) -> Any:
+        return self.begin()()
+
+    def seconds(self) -> float:
+        rest, start = self.begin(), perf_counter()
+        rest()
+        return perf_counter() - start
 
 
 class UnavailableError(ValueError):
@@ -76,6 +93,8 @@ class Contender(ABC):
 
     def time(self, call: Call, schedule: Schedule) -> list[float]:
         """Seconds per call in each round."""
+        if isinstance(call, Staged):
+            return self.time_itself(call.seconds, schedule)
         return time_call(call, self.synchronize, schedule)
 
     def time_itself(self, call: Call, schedule: Schedule) -> list[float]:
@@ -84,7 +103,7 @@ class Contender(ABC):
         return [call() for _ in range(schedule.rounds)]
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
-        result, tier = self.trace(call)
+        result, tier = self.trace(work.checked(call))
         return Check(tier, work.errors(inputs, result), work.bound)
 
     def check_training(self, step: Call, work: Training, inputs: Inputs) -> Check:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 import coopml as cm
 from coopml.graphics import NeuralTexture
 
+from .._timing import Schedule
 from .._works._attention import Attention
 from .._works._differentiated import Differentiated
 from .._works._formula import Binned, Formula, Namespace
@@ -20,6 +21,7 @@ from .._works._inputs import Inputs
 from .._works._language import LanguageWork, Start
 from .._works._matmul import Linear, Matmul
 from .._works._models import ModelWork
+from .._works._onnx_files import OnnxFile
 from .._works._quantized import StreamedWeights, in_turn
 from .._works._radiance import RadianceFrame
 from .._works._texture import BPP, Sampling, TextureWork, joined
@@ -70,7 +72,7 @@ class Coopml(Contender):
             return work.prepare(inputs, self._device)
         if isinstance(work, Network):
             return self._network(work, inputs)
-        if isinstance(work, ModelWork):
+        if isinstance(work, ModelWork | OnnxFile):
             return CoopmlModel(self._device, work, inputs)
         if isinstance(work, Start):
             return partial(time_start, self._device, work)
@@ -118,6 +120,9 @@ class Coopml(Contender):
 
     def settings(self) -> AbstractContextManager[object]:
         return cm.max_tier(self.max_tier) if self.max_tier else super().settings()
+
+    def time(self, call: Call, schedule: Schedule) -> list[float]:
+        return super().time(call.call if isinstance(call, CoopmlModel) else call, schedule)
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
         if isinstance(work, Start):

@@ -30,7 +30,7 @@ class NumPy(Contender):
     on_host = True
 
     def describe(self) -> str:
-        return f"{np.__version__} on {_processor()} ({_cores()} cores)"
+        return f"{np.__version__} on {describe_host()}"
 
     def enters(self, case: Case) -> bool:
         return not isinstance(case.full, Training) and not getattr(case.full, "grid", None)
@@ -78,6 +78,10 @@ def _bank(work: Bank, x: NDArray[Any], ids: NDArray[Any], *weights: NDArray[Any]
     return y
 
 
+def describe_host() -> str:
+    return f"{_processor()} ({cores()} cores)"
+
+
 def _processor() -> str:
     with suppress(OSError):
         text = Path("/proc/cpuinfo").read_text(encoding="utf-8", errors="replace")
@@ -86,5 +90,5 @@ def _processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def _cores() -> int | None:
+def cores() -> int | None:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

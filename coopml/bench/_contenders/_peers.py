@@ -5,9 +5,15 @@ from collections.abc import Callable, Sequence
 from ._contender import Contender, UnavailableError
 from ._cupy import CuPy
 from ._numpy import NumPy
+from ._onnxruntime import OnnxRuntime
 from ._torch import Torch
 
-PEERS: dict[str, Callable[[], Contender]] = {"numpy": NumPy, "torch": Torch, "cupy": CuPy}
+PEERS: dict[str, Callable[[], Contender]] = {
+    "numpy": NumPy,
+    "torch": Torch,
+    "cupy": CuPy,
+    "onnxruntime": OnnxRuntime,
+}
 
 
 def find_peers(names: Sequence[str] | None) -> tuple[list[Contender], dict[str, str]]:

@@ -1,4 +1,4 @@
-"""PyTorch in eager mode, as a peer."""
+"""PyTorch, eager or as CUDA graphs, as a peer."""
 
 import importlib
 import statistics
@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from .._timing import Schedule
 from .._works._attention import Attention
 from .._works._bank import Bank, BankTraining
+from .._works._decoding import ExportedLlama
 from .._works._differentiated import Differentiated
 from .._works._formula import Factoring, Formula
 from .._works._inputs import Inputs
 from .._works._matmul import Linear, Matmul
-from .._works._models import Bert, Decoding, ModelWork
+from .._works._models import ModelWork
+from .._works._onnx_files import OnnxFile
 from .._works._quantized import StreamedWeights, in_turn
 from .._works._texture import Sampling, TextureWork
 from .._works._torch_grid import TorchGrid
@@ -41,6 +43,7 @@ class _Forms:
     failures: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     texture: TorchTexture | None = None
+    peak: int | None = None
 
     def __call__(self) -> None:
         for call in self.calls.values():
@@ -79,13 +82,12 @@ class Torch(Contender):
         return replace(work, precision="highest") if isinstance(work, Matmul) else work
 
     def prepare(self, work: Work, inputs: Inputs) -> Call | None:
-        quantized = isinstance(work, Decoding | StreamedWeights) and work.bits
-        if quantized or isinstance(work, BankTraining):
+        fixed = isinstance(work, ExportedLlama) and not work.growing
+        if fixed or getattr(work, "bits", None) or isinstance(work, BankTraining | OnnxFile):
             return None
         if isinstance(work, ModelWork):
             whole = TorchModel(self._torch, self._device, work, inputs)
-            replayed = isinstance(work, Bert) and work.replayed
-            return self._working(whole.ways()) if replayed else whole
+            return replace(self._working(whole.ways), peak=whole.peak)
         if isinstance(work, Training):
             return _Forms(
                 {form: self._step(work, inputs, form) for form in forms_of(work, self._device)}
@@ -153,14 +155,15 @@ class Torch(Contender):
         )
         before = {name: getattr(flags, name) for name in names}
         cudnn = self._torch.backends.cudnn
-        searched, cudnn.benchmark = cudnn.benchmark, True
+        cudnn_before = cudnn.benchmark, cudnn.allow_tf32
+        cudnn.benchmark, cudnn.allow_tf32 = True, False
         try:
             for name in names:
                 setattr(flags, name, False)
             with self._torch.inference_mode():
                 yield
         finally:
-            cudnn.benchmark = searched
+            cudnn.benchmark, cudnn.allow_tf32 = cudnn_before
             for name, value in before.items():
                 setattr(flags, name, value)
 
@@ -172,8 +175,6 @@ class Torch(Contender):
         return rounds[call.ranking()[0]]
 
     def check(self, call: Call, work: Work, inputs: Inputs) -> Check:
-        if isinstance(call, TorchModel):
-            return call.describe(super().check(call, work, inputs))
         if not isinstance(call, _Forms):
             return super().check(call, work, inputs)
         best = call.ranking()[0]
@@ -189,10 +190,11 @@ class Torch(Contender):
             inputs = [*inputs, call.texture.decode()]
         if isinstance(work, Bank) and best == BFLOAT16_WAY:
             work = replace(work, dtype="bfloat16")
-        return super().check(call.calls[best], work, inputs)._replace(note=call.note(best))
+        check = super().check(call.calls[best], work, inputs)._replace(note=call.note(best))
+        return with_peak(check, call.peak) if call.peak else check
 
     def trace(self, call: Call) -> tuple[NDArray[Any], str | None]:
-        result = call()
+        result = self._torch.as_tensor(call())
         if result.dtype == self._torch.bfloat16:
             result = result.float()
         return result.cpu().numpy(), None

@@ -1,4 +1,4 @@
-"""A model's ONNX file, from PyTorch's exporter with its default options."""
+"""A model's ONNX file, from PyTorch's exporter."""
 
 import functools
 import importlib
@@ -9,19 +9,29 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ._models import ExportedWork
+from ._decoding import ExportedLlama
+from ._models import Bert, ExportedWork
 
 _paths: dict[tuple[Any, ...], Path] = {}
 
 
-def exported(work: ExportedWork) -> Path:
+def exported(work: ExportedWork | ExportedLlama) -> Path:
     """One file serves all batch sizes and lengths. It lasts as long as the process."""
-    if work.architecture not in _paths:
+    source = exported(replace(work, bits=None)) if isinstance(work, Bert) and work.bits else None
+    if (key := (*work.architecture, source)) not in _paths:
         path = Path(_folder().name, f"{len(_paths)}.onnx")
-        # The exporter takes an axis of one for a constant.
-        _export(replace(work, rows=2), path)
-        _paths[work.architecture] = path
-    return _paths[work.architecture]
+        # These tools' remarks are about their own insides.
+        logging.disable(logging.WARNING)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if source:
+                    _quantize(source, path)
+                else:
+                    work.export(importlib.import_module("torch"), path)
+        finally:
+            logging.disable(logging.NOTSET)
+        _paths[key] = path
+    return _paths[key]
 
 
 @functools.cache
@@ -29,22 +39,6 @@ def _folder() -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix="coopml-bench-")
 
 
-def _export(work: ExportedWork, path: Path) -> None:
-    torch = importlib.import_module("torch")
-    examples = dict(zip(work.arguments, map(torch.from_numpy, work.inputs()), strict=True))
-    # The exporter's remarks are about its own insides.
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(
-                work.module(),
-                (),
-                path,
-                kwargs=examples,
-                input_names=list(work.arguments),
-                dynamic_shapes=work.arguments,
-                dynamo=True,
-                verbose=False,
-            )
-    finally:
-        logging.disable(logging.NOTSET)
+def _quantize(source: Path, path: Path) -> None:
+    model = importlib.import_module("onnx").load(source)
+    importlib.import_module("onnxruntime.quantization").quantize_dynamic(model, path)

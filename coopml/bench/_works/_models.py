@@ -6,9 +6,11 @@ gives the right answer.
 
 import functools
 import importlib
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,7 +26,12 @@ _EXPORTER = "onnx", "onnxscript"
 class ModelWork(Work):
     """It needs `libraries` even when no peer runs."""
 
-    libraries: ClassVar[tuple[str, ...]]
+    dtype: ClassVar[str] = "float16"
+
+    @property
+    @abstractmethod
+    def libraries(self) -> tuple[str, ...]:
+        """Their names, to import."""
 
     @property
     @abstractmethod
@@ -53,6 +60,20 @@ class ExportedWork(ModelWork):
         """The tensor in what the module returns."""
         return output
 
+    def export(self, torch: Any, path: Path) -> None:
+        # The exporter takes an axis of one for a constant.
+        examples = map(torch.from_numpy, replace(self, rows=2).inputs())
+        torch.onnx.export(
+            self.module(),
+            (),
+            path,
+            kwargs=dict(zip(self.arguments, examples, strict=True)),
+            input_names=list(self.arguments),
+            dynamic_shapes=self.arguments,
+            dynamo=True,
+            verbose=False,
+        )
+
     def exact(self, *inputs: NDArray[Any]) -> NDArray[np.float64]:
         torch = importlib.import_module("torch")
         tensors = dict(zip(self.arguments, map(torch.from_numpy, inputs), strict=True))
@@ -69,8 +90,8 @@ class ExportedWork(ModelWork):
 class Bert(ExportedWork):
     """BERT, by default in the shape of all-MiniLM-L6-v2, on `rows` texts padded to `tokens`.
 
-    coopml also counts the kernels that it compiles for `other_lengths`, one after another. If it
-    is `replayed`, PyTorch also runs it as a CUDA graph.
+    coopml also counts the kernels that it compiles for `other_lengths`, one after another. With
+    `bits`, which can only be 8, onnxruntime's dynamic quantiser rewrites the export.
     """
 
     tokens: int
@@ -79,10 +100,9 @@ class Bert(ExportedWork):
     head_size: int = 32
     vocabulary: int = 30522
     other_lengths: tuple[int, ...] = ()
-    replayed: bool = False
+    bits: int | None = None
 
     unit = "texts/s"
-    libraries = "torch", "transformers", *_EXPORTER
     arguments: ClassVar = {
         name: {0: "batch", 1: "tokens"}
         for name in ("input_ids", "attention_mask", "token_type_ids")
@@ -90,7 +110,17 @@ class Bert(ExportedWork):
 
     def __str__(self) -> str:
         size = f"{self.layers} layers of {self.width}"
-        return f"float16 BERT, {size}, {self.rows}x{self.tokens} tokens"
+        kind = "int8" if self.bits else "float16"
+        return f"{kind} BERT, {size}, {self.rows}x{self.tokens} tokens"
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return "torch", "transformers", *_EXPORTER, *["onnxruntime"] * bool(self.bits)
+
+    @property
+    def bound(self) -> float:
+        """A quantised layer adds an error of either sign, which is about 2.5% in onnxruntime."""
+        return super().bound + (0.04 * math.sqrt(self.layers) if self.bits else 0)
 
     @property
     def amount(self) -> float:
@@ -117,8 +147,9 @@ class Bert(ExportedWork):
 
 @dataclass(frozen=True, kw_only=True)
 class ResNet(ExportedWork):
-    """ResNet-18 on `rows` square images."""
+    """torchvision's ResNet on `rows` square images."""
 
+    layers: int
     side: int = 224
 
     unit = "images/s"
@@ -126,7 +157,7 @@ class ResNet(ExportedWork):
     arguments: ClassVar = {"x": {0: "batch"}}
 
     def __str__(self) -> str:
-        return f"float16 ResNet-18, {self.rows}x3x{self.side}x{self.side}"
+        return f"float16 ResNet-{self.layers}, {self.rows}x3x{self.side}x{self.side}"
 
     @property
     def amount(self) -> float:
@@ -134,65 +165,53 @@ class ResNet(ExportedWork):
 
     @property
     def architecture(self) -> tuple[Any, ...]:
-        return (_resnet,)
+        return _resnet, self.layers
 
     def inputs(self) -> Inputs:
         return random_inputs("float32", ((self.rows, 3, self.side, self.side), 1))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decoding(ModelWork):
-    """GPT-2 chooses `rows` tokens greedily after a prompt, and the host reads each one.
+class Lstm(ExportedWork):
+    """PyTorch's LSTM of two layers, on `rows` sequences."""
 
-    The weights are float16, or have `bits` bits.
-    """
+    steps: int = 256
+    width: int = 512
 
-    prompt: int = 16
-    bits: int | None = None
-    layers: int = 12
-    heads: int = 12
-    vocabulary: int = 50257
-
-    unit = "tokens/s"
-    libraries = "torch", "transformers"
+    unit = "k steps/s"
+    dtype = "float32"
+    libraries = "torch", "onnx"
+    arguments: ClassVar = {"input": {0: "batch", 1: "steps"}}
 
     def __str__(self) -> str:
-        kind = f"{self.bits}-bit" if self.bits else "float16"
-        size = f"{self.layers} layers of {64 * self.heads}"
-        return f"{kind} GPT-2, {size}, {self.rows} tokens after {self.prompt}"
+        return f"float32 LSTM, 2 layers of {self.width}, {self.rows}x{self.steps} steps"
 
     @property
     def amount(self) -> float:
-        return self.rows
+        return self.rows * self.steps / 1e3
 
     @property
     def bound(self) -> float:
-        """A token taken at random is off by about 1."""
-        return 10 * epsilon("float16") + (4 / 2**self.bits if self.bits else 0)
+        """Each layer's sums and approximate gates stay within it, and TF32 operands do not."""
+        return 200 * epsilon("float32")
 
     @property
     def architecture(self) -> tuple[Any, ...]:
-        return _gpt2, self.layers, self.heads, self.vocabulary
+        return _lstm, self.width
+
+    @staticmethod
+    def result_of(output: Any) -> Any:
+        return output[0]
 
     def inputs(self) -> Inputs:
-        return [np.random.default_rng(0).integers(0, self.vocabulary, self.prompt)]
+        return random_inputs("float32", ((self.rows, self.steps, self.width), 1))
 
-    def exact(self, *inputs: NDArray[Any]) -> NDArray[np.float64]:
-        """The logits that follow each token of a text."""
-        torch = importlib.import_module("torch")
-        with torch.inference_mode():
-            logits = self.module()(input_ids=torch.from_numpy(inputs[0])[None]).logits
-        return np.asarray(logits[0], np.float64)
-
-    def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
-        """Each chosen token's logit against the best one, after the tokens chosen before it.
-
-        Comparing the tokens themselves would not do: one near tie changes all that follow.
-        """
-        if result.shape != (self.rows,) or not ((result >= 0) & (result < self.vocabulary)).all():
-            return Errors.between(None, np.empty(0))
-        logits = self.exact(np.concatenate([inputs[0], result[:-1]]))[-self.rows :]
-        return Errors.between(logits[np.arange(self.rows), result], logits.max(axis=1))
+    def export(self, torch: Any, path: Path) -> None:
+        # torch.export would unroll the steps.
+        x, axes = torch.from_numpy(*self.inputs()), self.arguments
+        torch.onnx.export(
+            self.module(), (x,), path, input_names=[*axes], dynamic_axes=axes, dynamo=False
+        )
 
 
 @functools.lru_cache(maxsize=1)
@@ -223,20 +242,9 @@ def _bert(layers: int, width: int, head_size: int, vocabulary: int) -> Any:
     return transformers.BertModel(config, add_pooling_layer=False)
 
 
-def _resnet() -> Any:
-    return importlib.import_module("torchvision").models.resnet18()
+def _resnet(layers: int) -> Any:
+    return importlib.import_module("torchvision").models.get_model(f"resnet{layers}")
 
 
-def _gpt2(layers: int, heads: int, vocabulary: int) -> Any:
-    transformers = importlib.import_module("transformers")
-    config = transformers.GPT2Config(
-        vocab_size=vocabulary,
-        n_embd=64 * heads,
-        n_layer=layers,
-        n_head=heads,
-        bos_token_id=None,
-        eos_token_id=None,
-        initializer_range=(64 * heads) ** -0.5,
-        attn_implementation="sdpa",
-    )
-    return transformers.GPT2LMHeadModel(config)
+def _lstm(width: int) -> Any:
+    return importlib.import_module("torch").nn.LSTM(width, width, 2, batch_first=True)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Self
@@ -59,6 +60,10 @@ class Work(ABC):
     @abstractmethod
     def exact(self, *inputs: NDArray[np.float64]) -> NDArray[np.float64]:
         """The result in float64, for any selection of rows."""
+
+    def checked(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """What to check in place of the timed call, if that one's result is random."""
+        return call
 
     def errors(self, inputs: Inputs, result: NDArray[Any]) -> Errors:
         """The errors in a sample of the result."""
