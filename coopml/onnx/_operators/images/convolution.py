@@ -82,7 +82,8 @@ def convolve_transposed(
     y = cm.moveaxis(y, 1, -1).reshape(len(x), *y.shape[2:], group, *phases, outputs)
     y = cm.moveaxis(y, tuple(range(count + 2, 2 * count + 2)), tuple(range(2, 2 * count + 1, 2)))
     lengths = (y.shape[1 + 2 * i] * stride for i, stride in enumerate(phases))
-    return cm.moveaxis(y.reshape(len(x), *lengths, group * outputs), -1, 1)[(..., *kept)]
+    y = cm.moveaxis(y.reshape(len(x), *lengths, group * outputs), -1, 1)
+    return y[(..., *kept)]
 
 
 def _by_phase(weight: Value, axes: Sequence[Axis], plain: Sequence[Axis], group: int) -> Value:

@@ -145,5 +145,6 @@ def add_windows(
     places = windows(_places(lengths, x.device), axes, pixels).reshape(-1, taps).T
     columns = widened(x).reshape(len(x), x.shape[1] // taps, *places.shape)
     y: Value = cm.zeros((*columns.shape[:2], pixels + 1), columns.dtype, device=x.device)
-    np.add.at(y, (..., places), columns)
+    key: Value = ..., places
+    np.add.at(y, key, columns)
     return cast(y[..., :pixels].reshape(*y.shape[:2], *lengths), x.dtype)
