@@ -78,12 +78,12 @@ def convolve_transposed(
     phases, outputs = [axis.stride for axis in axes], weight.shape[1]
     if bias is not None:
         bias = cm.tile(bias.reshape(group, outputs), (1, math.prod(phases))).ravel()
-    y = _convolve(x, _by_phase(weight, axes, plain, group), plain, bias=bias, groups=group)
+    y: Value = _convolve(x, _by_phase(weight, axes, plain, group), plain, bias=bias, groups=group)
     y = cm.moveaxis(y, 1, -1).reshape(len(x), *y.shape[2:], group, *phases, outputs)
     y = cm.moveaxis(y, tuple(range(count + 2, 2 * count + 2)), tuple(range(2, 2 * count + 1, 2)))
     lengths = (y.shape[1 + 2 * i] * stride for i, stride in enumerate(phases))
     y = cm.moveaxis(y.reshape(len(x), *lengths, group * outputs), -1, 1)
-    return y[(..., *kept)]
+    return y[:, :, *kept]
 
 
 def _by_phase(weight: Value, axes: Sequence[Axis], plain: Sequence[Axis], group: int) -> Value:
