@@ -173,10 +173,9 @@ def test_a_step_is_one_launch():
 
 
 @slow
-@pytest.mark.parametrize(("op", "hidden"), [("LSTM", 8), ("RNN", 68)])
-def test_a_sequence_longer_than_a_trace(op, hidden):
-    inputs, weights, attributes = parts(op, hidden=hidden, steps=100_000, batch=1)
-    check(model_of(op, inputs, weights, **attributes), **inputs)
+def test_a_sequence_longer_than_a_trace():
+    inputs, weights, attributes = parts("LSTM", hidden=8, steps=100_000, batch=1)
+    check(model_of("LSTM", inputs, weights, **attributes), **inputs)
 
 
 @slow

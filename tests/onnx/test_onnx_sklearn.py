@@ -91,7 +91,7 @@ def test_an_imputer_a_normalizer_and_ridge_regression(norm):
 def compare(proto, tolerance=1e-5, **inputs):
     outputs = pickle.loads(pickle.dumps(cm.onnx.load(proto)))(inputs)
     for name, right in runtime(proto)(**inputs).items():
-        if right.dtype == object:
+        if right.dtype.kind != "f":
             assert outputs[name].tolist() == right.tolist()
         else:
             assert_close({name: outputs[name]}, {name: right}, tolerance)
