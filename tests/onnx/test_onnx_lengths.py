@@ -60,6 +60,7 @@ GRAPHS = {
     "split inner axis": "a = Concat <axis = 0> (last, n)  y = Reshape(x, a)",
     "concat": "y = Concat <axis = 1> (x, x, x)",
     "concat across": "y = Concat <axis = 2> (x, x)",
+    "concat of fixed lengths": "a = ReduceSum(x, one)  y = Concat <axis = 2> (a, a)",
     "slice": "y = Slice(x, two, last, one, two)",
     "reversal": "y = Slice(x, last, back, one, last)",
     "second half": "a = Div(n, two)  y = Slice(x, a, far, one)",
@@ -124,6 +125,21 @@ def test_padding_reaches_no_result(name):
         if n == 7:
             assert 0 < padded_traces(model) <= 3 * len(model._runner._stages) - 2
     assert not model._runner.obstacles
+
+
+@pytest.mark.slow
+def test_attributes_of_older_opsets_stand_for_inputs():
+    proto = build(
+        """(float[2, n, 4] x) => (y) { a = Unsqueeze <axes = [0]> (x)
+        b, c = Split <axis = 3, split = [1, 3]> (a)  d = ReduceSum <axes = [2]> (c)
+        y = Squeeze <axes = [0]> (d) }""",
+        11,
+    )
+    model = cm.onnx.load(proto)
+    for n in 5, 6, 7:
+        x = normal(2, n, 4)
+        assert_close(model(x=x), runtime(proto)(x=x), 1e-6)
+    assert padded_traces(model) == 1
 
 
 def test_an_operator_without_a_rule_is_traced_for_each_length():

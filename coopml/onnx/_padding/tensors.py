@@ -50,10 +50,10 @@ class Call:
 
     def __call__(self, *inputs: Value) -> Value:
         # Older opsets have attributes for some inputs.
-        names = [*self.node.operator.signature.parameters][1 : len(inputs)]
-        operands = [
-            *map(raw, inputs[: len(inputs) - sum(x in self.node.attributes for x in names)])
-        ]
+        parameters = [*self.node.operator.signature.parameters.values()][: len(inputs)]
+        named = [x.name for x in parameters if x.kind == x.POSITIONAL_OR_KEYWORD]
+        count = len(inputs) - sum(name in self.node.attributes for name in named)
+        operands = [*map(raw, inputs[:count])]
         for place in self.node.static:
             if place < len(operands) and isinstance(operands[place], cm.Array):
                 raise NoRuleError(f"{self.node.op} needs a length itself")
