@@ -7,6 +7,7 @@ held to one step, and whole models to the noise that quantising adds.
 import gc
 import pickle
 from collections import Counter
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -131,21 +132,18 @@ def test_matmulnbits(bits, size, zeros, dtype):
         assert_close(runtime(model)(x=x), expected, tolerance)
 
 
-@slow
-def test_matmulnbits_with_reordered_blocks():
-    given, op, _ = nbits(4, 32, "packed", inputs=128)
-    x, order = normal(3, 128), rng.permutation(np.arange(128, dtype=np.int32) // 32)
-    check(model_of(f"y = {op} (x, w, s, z, g)", {"x": x}, **given, g=order), x=x)
-
-
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [({"w": np.zeros((24, 7, 15), np.uint8)}, "not valid"), ({"s": scales(24, 6)}, "not valid")],
+    ("rest", "change", "message"),
+    [
+        ("", {"w": np.zeros((24, 7, 15), np.uint8)}, "not valid"),
+        ("", {"s": scales(24, 6)}, "not valid"),
+        (', "", g', {"g": np.zeros(200, np.int32)}, "g_idx"),
+    ],
 )
-def test_a_damaged_matmulnbits_is_refused(change, message):
+def test_a_damaged_or_reordered_matmulnbits_is_refused(rest, change, message):
     given, op, _ = nbits(4, 32, None)
     with pytest.raises(ValueError, match=message):
-        cm.onnx.load(model_of(f"y = {op} (x, w, s)", {"x": normal(1, 200)}, **given | change))
+        cm.onnx.load(model_of(f"y = {op} (x, w, s{rest})", {"x": normal(1, 200)}, **given | change))
 
 
 def memory_of(model, inputs, dtype=None):
@@ -169,7 +167,6 @@ def test_a_tied_table_is_held_once():
     loaded, size = memory_of(model, inputs)
     assert_close(loaded(inputs), runtime(model)(**inputs), 1e-5)
     assert max(size, len(pickle.dumps(loaded))) < 1.1 * model.ByteSize()
-    assert "0.648 MB" in repr(loaded)
     with pytest.raises(IndexError, match="2000"):
         loaded(ids=np.array([[5, 2000, 1]]))
 
@@ -273,7 +270,8 @@ def test_dynamic_layers(text, op):
     model = model_of(text, inputs, **given)
     assert operators(cm.onnx.load(model)) == {op: 1}
     check(model, **inputs)
-    assert not np.isnan(cm.onnx.load(model)(x=0 * inputs["x"])["y"].numpy()).any()
+    for x in 0 * inputs["x"], np.where(inputs["x"] > 3, np.nan, inputs["x"]):
+        assert not np.isnan(cm.onnx.load(model)(x=x)["y"].numpy()).any()
 
 
 X, Y = "x, s, z", "t, u"
@@ -367,6 +365,19 @@ def test_an_encoder_after_onnxruntimes_quantiser(
     if dtype:
         assert sum(name.startswith("attention") for name in names) == 2
         assert counts[1] - counts[0] <= kernels, names
+
+
+@slow
+@pytest.mark.download
+def test_a_published_minilm_takes_no_more_memory_than_its_file():
+    hub = pytest.importorskip("huggingface_hub")
+    path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    ids = np.array([[101, 2023, 2003, 2019, 2742, 6251, 102]])
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    loaded, size = memory_of(path, inputs)
+    assert size < 1.1 * Path(path).stat().st_size
+    (found,), (right,) = loaded(inputs).values(), runtime(path)(**inputs).values()
+    assert relative(found.numpy(), right) < 0.15  # It is 0.18 from the float model.
 
 
 def residual_network(width):

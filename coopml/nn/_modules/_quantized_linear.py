@@ -310,7 +310,7 @@ class QuantizedLinear(ArrayLayer, kind="QuantizedLinear"):
         smallest = _affine.smallest_format(stored, format.bits, format.group_size)
         rows = max(_affine.PIECE // self._inputs, 1)
         pieces = (
-            Quantized(*(each[n : n + rows] for each in stored))
+            Quantized._make(each[n : n + rows] for each in stored)
             for n in range(0, self._outputs, rows)
         )
         return self._take_affine(pieces, smallest, *rest)

@@ -152,12 +152,9 @@ def _narrows(graph: Graph, node: Node, learned: set[str]) -> bool:
         weight = graph.constants.get(node.inputs[1])
         if expanded := graph.source(node.inputs[1], "expand_weight"):
             codes, scales = map(graph.constants.get, expanded.inputs[:2])
-            known = (
-                codes is not None
-                and codes.itemsize == 1
-                and graph.is_weight(expanded.inputs[1], 0, 1)
-            )
-            return known and scales.dtype == FLOAT32 and fits_float16(scales * 256)
+            if codes is None or scales is None or codes.itemsize > 1 or not scales.size:
+                return False
+            return scales.dtype == FLOAT32 and fits_float16(scales * 256)
         if weight is None or weight.dtype != FLOAT32 or not weight.size:
             return False
         return weight.size >= _FEWEST_TERMS * len(weight) and fits_float16(weight)

@@ -21,7 +21,7 @@ def unpacked(x: Value, bits: int, count: int) -> Value:
         raise ValueError(f"{x.dtype}{list(x.shape)} is not rows of {count} codes of {bits} bits")
     if bits == 8:
         return x
-    codes = x[..., None] >> np.arange(0, 8, bits, np.uint8) & 2**bits - 1
+    codes = x[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1
     return codes.reshape(*x.shape[:-1], x.shape[-1] * 8 // bits)[..., :count]
 
 
@@ -65,10 +65,10 @@ def product_in_blocks(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Value:
-    """`accuracy_level` only permits rounding `x`, which is not done."""
+    """`accuracy_level` permits rounding `x`, which is not done. Loading refuses `groups`."""
     codes, scales, zeros = as_rows(codes, scales, zeros, N, K, bits, block_size)
     codes = unpacked(codes, bits, scales.shape[1] * block_size)[:, :K]
-    groups = np.arange(K) // block_size if groups is None else groups[:K]
+    groups = np.arange(K) // block_size
     return cm.linear(x, cast(_expanded(codes, scales, zeros, groups, 1), x.dtype), bias)
 
 
@@ -98,6 +98,7 @@ def gather_in_blocks(
     codes = gather(codes, ids, axis=picked)
     codes = unpacked(codes, bits, shape[-1]) if packed else codes
     zeros = np.array(2 ** (bits - 1) * packed, np.uint8) if zeros is None else zeros
+    groups: Value
     if picked == axis:
         groups = cm.where(ids < 0, ids + shape[axis], ids) // block_size
     else:

@@ -21,14 +21,17 @@ from .linear import flip_sign
 _RUN = 16  # The elements that a thread moves at a time.
 _RANGE_THREADS = 2**17  # At most. Each leaves two numbers for a second reduction.
 
-# Reading past the end gives 0, which is in the range anyway.
+# Reading past the end gives 0, which is in the range anyway. NaN is not.
 _FIND_RANGES = cm.Kernel(
     f"""
     float v[{_RUN}], low = 0, high = 0;
     for (int trip = 0; trip < trips; trip++) {{
         int first = (trip * threads + i) * {_RUN};
         for (int k = 0; k < {_RUN}; k++) v[k] = x[first + k];
-        for (int k = 0; k < {_RUN}; k++) low = min(low, v[k]), high = max(high, v[k]);
+        for (int k = 0; k < {_RUN}; k++) {{
+            low = v[k] < low ? v[k] : low;
+            high = v[k] > high ? v[k] : high;
+        }}
     }}
     ends[i] = -low;
     ends[threads + i] = high;
@@ -50,7 +53,7 @@ _QUANTISE = cm.Kernel(
     int first = i * {_RUN}, bytes[{_RUN}];
     for (int k = 0; k < {_RUN}; k++) v[k] = x[first + k];
     for (int k = 0; k < {_RUN}; k++)
-        bytes[k] = int(clamp(roundEven(v[k] / step) + level, -128, 127));
+        bytes[k] = isnan(v[k]) ? -128 : int(clamp(roundEven(v[k] / step) + level, -128, 127));
     for (int k = 0; k < {_RUN}; k++) codes[first + k] = bytes[k];
     """,
     name="quantise",

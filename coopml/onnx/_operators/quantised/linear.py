@@ -1,6 +1,5 @@
 """Conversions between floats and scaled integers."""
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -8,7 +7,7 @@ import coopml as cm
 
 from ..._values import DType, Value, along, cast, saturated, widened
 from ..table import operator
-from .narrow import is_integer, is_narrow, rounded
+from .narrow import integer_range, is_integer, is_narrow, rounded
 
 # Adding this to a float32 of up to 2²² rounds it to a whole number, in one instruction.
 _ROUNDER = 1.5 * 2**23
@@ -56,8 +55,8 @@ def quantise(
     if not is_narrow(output_dtype):
         return saturated(levels, output_dtype)
     if is_integer(output_dtype):
-        info = ml_dtypes.iinfo(output_dtype)
-        levels = np.fmin(np.fmax(levels, int(info.min)), int(info.max))
+        low, high = integer_range(output_dtype)
+        levels = np.fmin(np.fmax(levels, low), high)
     return rounded(levels, output_dtype, bool(saturate))
 
 
@@ -81,7 +80,8 @@ def dequantise(
 
 @operator("DynamicQuantizeLinear", outputs=3)
 def quantise_by_range(x: Value) -> Value:
-    low, high = cm.minimum(cm.min(x), 0), cm.maximum(cm.max(x), 0)
+    """As in onnxruntime, NaN is not part of the range. Kokoro's phases of silence are NaN."""
+    low, high = cm.min(cm.fmin(x, 0)), cm.max(cm.fmax(x, 0))
     scale = cm.where(high == low, 1, (high - low) / 255)
     zero = saturated(cm.rint(-low / scale), np.dtype(np.uint8))
     return quantise(x, scale, zero), scale, zero

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from ..._values import DType, Value, cast, is_float, on_host, widened
+from ..._values import NARROW, DType, Value, cast, is_float, on_host, widened
 
 _INTEGERS = "int4", "uint4", "int2", "uint2"
 _POWERS = "float8_e8m0fnu"  # It has only an exponent, from -127 to 127.
@@ -12,11 +12,16 @@ _ROUNDS_UP = {"up": 0.5, "nearest": 0.75 - 2.0**-24, "down": 1.0}
 
 
 def is_narrow(dtype: DType) -> bool:
-    return dtype.name in _INTEGERS or dtype.name.startswith(("float8_", "float6_", "float4_"))
+    return dtype in NARROW
 
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or dtype.name in _INTEGERS
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return int(info.min), int(info.max)
 
 
 def rounded(x: Value, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Value:
@@ -26,15 +31,14 @@ def rounded(x: Value, dtype: DType, saturate: bool = True, round_mode: str = "up
     NaN. `round_mode` is for float8_e8m0fnu.
     """
     if dtype.name in _INTEGERS:
-        info = ml_dtypes.iinfo(dtype)
-        low, mask = int(info.min), int(info.max) - int(info.min)
+        low, high = integer_range(dtype)
         if is_float(x.dtype):  # Out of range, ONNX leaves it open, and its tests expect 0.
-            x = np.where((x > low - 1) & (x < low + mask + 1), x, 0)
-        return cast((x.astype(np.int32) - low & mask) + low, dtype)
+            x = np.where((x > low - 1) & (x < high + 1), x, 0)
+        return cast((x.astype(np.int32) - low & high - low) + low, dtype)
     x = widened(x) if is_float(x.dtype) else x.astype(np.float32)
     if dtype.name == _POWERS:
         return cast(_power_of_two(x, saturate, round_mode), dtype)
-    limits = ml_dtypes.finfo(dtype)
+    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     largest, has_nan = float(limits.max), dtype.name.startswith("float8")
     if saturate or not has_nan:
         x = np.clip(x, -largest, largest)

@@ -1,12 +1,11 @@
 """Recognising layers and tables of which only the weights are quantised.
 
-Until `make_layers`, such a node's inputs are `x`, codes, a bias, scales and zero points. All but the
-first have a row for each output, so that layers can be merged.
+Until `make_layers`, such a node's inputs are `x`, codes, a bias, scales and zero points. All but
+the first have a row for each output, so that layers can be merged.
 """
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +13,7 @@ import coopml as cm
 
 from ..._graph import FLOAT16, FLOAT32, Graph, Node
 from ..._operators.quantised.blocks import as_rows
+from ..._operators.quantised.narrow import integer_range
 from ..._values import DType
 from ..precision import fits_float16
 from .weights import Weight, has_constants, identity, layer_of, per_output, weight_of
@@ -69,7 +69,9 @@ def _described(
 
 
 def _stored_rows(graph: Graph, node: Node) -> _Rows | None:
-    if not has_constants(graph, node.inputs[1:]) or node.input(4):
+    if node.input(4):
+        raise ValueError(f"coopml does not support {node.op} with g_idx, which is deprecated")
+    if not has_constants(graph, node.inputs[1:]):
         return None
     codes, scales, zeros = (graph.constants.get(node.input(place)) for place in (1, 2, 3))
     options = {"bits": 4} | node.attributes
@@ -113,7 +115,7 @@ def _packed(weight: Weight | None, packed: dict[object, NDArray[Any]]) -> _Rows 
     whole = -(-inputs // _GROUP_STEP) * _GROUP_STEP
     size, lowest = (
         min(weight.block_size or whole, whole),
-        int(ml_dtypes.iinfo(weight.codes.dtype).min),
+        integer_range(weight.codes.dtype)[0],
     )
     if not _described((), bits, size, inputs, weight.dtype):
         return None

@@ -21,7 +21,7 @@ class _Weights:
         self._made: dict[object, str] = {}
 
     def add(self, codes: NDArray[Any], zeros: NDArray[Any] | None) -> tuple[str, NDArray[Any], str]:
-        """The weight's name, its `centred_sums`, and the name of its zero points unless all are 0."""
+        """The weight's name, its `centred_sums`, and its zero points' name unless all are 0."""
         graph, key = self._graph, identity(codes)
         codes, shifted = signed(codes, zeros)
         if key not in self._made:

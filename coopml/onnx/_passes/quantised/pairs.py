@@ -14,7 +14,7 @@ _LEAST_SCALE, _GREATEST_SCALE = 2.0**-100, 2.0**100
 
 
 def make_signed(graph: Graph, half: bool) -> None:
-    """Quantises to int8, which the matrix units take. uint8 is made for the readers that need it."""
+    """Quantises to int8, which the matrix units take. uint8 is made for readers that need it."""
     nodes: list[Node] = []
     signed: dict[str, str] = {}
     for node in graph.nodes:
