@@ -25,6 +25,7 @@ CONSTANTS = {
     "f1": 1.0,
     "w": normal(4, 4),
     "v": normal(4),
+    "table": normal(70, 4),
     "filters": normal(4, 4, 3),
     "sides": [0, 2, 0, 0, 1, 0],
     "flat": [0, -1],
@@ -74,6 +75,10 @@ GRAPHS = {
     "selection": "a = Greater(x, f0)  b = NonZero(a)  c = Transpose(b)  y = GatherND(x, c)",
     "masked assignment": """a = Less(x, f0)  b = NonZero(a)  c = Transpose(b)  d = GatherND(x, c)
         e = Exp(d)  y = ScatterND(x, c, e)""",
+    "rows by a ramp": """a = Range(i0, count, i1)  b = Unsqueeze(a, one)
+        c = Transpose <perm = [1, 0, 2]> (x)  d = Neg(c)  e = ScatterND(c, b, d)  y = Gather(e, a)""",
+    "part of a table by a ramp": """a = Range(i0, count, i1)  b = Unsqueeze(a, one)
+        c = Gather(x, i0)  y = ScatterND(table, b, c)""",
     "elements": "a = ArgMax <axis = 2> (x)  y = GatherElements <axis = 1> (x, a)",
     "a length from values": """a = Greater(x, f1)  b = Cast <to = 7> (a)
         c = ReduceSum <keepdims = 0> (b)  d = Range(i0, c, i1)  y = CumSum(d, i0)""",

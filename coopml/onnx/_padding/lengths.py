@@ -77,6 +77,8 @@ class Length:
             raise NoRuleError("a length is divided by a number that is not positive")
         if not isinstance(other, Length) and _NEUTRAL.get((operation, is_second)) == other:
             return self
+        if not isinstance(other, Length) and (operation, other) == (operator.mul, 0):
+            return 0
         return self.scope.apply(operation, *((other, self) if is_second else (self, other)))
 
     __add__ = __radd__ = partialmethod(_apply, operator.add, False)
@@ -123,6 +125,11 @@ _NEUTRAL = {
 
 def _top(n: Size) -> int:
     return n.top if isinstance(n, Length) else int(n)
+
+
+def key_of(n: Size) -> Hashable:
+    """For a dict, which must not compare Lengths."""
+    return (n.place,) if isinstance(n, Length) else n
 
 
 def on_device(n: Size) -> Any:

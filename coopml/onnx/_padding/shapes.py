@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import coopml as cm
 
-from .._values import DType, Value, cast, held_as, upload
-from .lengths import Length, NoRuleError, Size, capacity, on_device, settled
+from .._values import DType, Value, cast, upload
+from .lengths import Length, NoRuleError, Size, capacity, key_of, on_device, settled
 from .tensors import (
     RULES,
     Call,
@@ -63,8 +63,10 @@ def _(call: Call, *ends: Value, **_: Any) -> Value:
     start, limit, step = (n if type(n) is Length else int(n) for n in (start, limit, step))
     step = int(step)
     count = settled(max((limit - start + step - 1) // step, 0))
-    dtype = held_as(np.dtype(np.int64), call.device)
-    ramp = cm.arange(0, capacity(count) * step, step, dtype, device=call.device) + on_device(start)
+    ramp: Value = np.arange(0, capacity(count) * step, step)
+    if isinstance(start, Length) or not call.on_host:
+        ramp = call.positions(capacity(count), 0, step)
+    ramp = cast(ramp, np.dtype(np.int64)) + on_device(start)
     return call.padded(ramp if has_lengths(ends[2]) else cast(ramp, ends[2].dtype), [count])
 
 
@@ -119,7 +121,7 @@ def reshaped(call: Call, x: Value, shape: Sequence[Size]) -> Value:
     agreed(math.prod(x.shape), math.prod(shape))
     if any(n <= 0 for n in shape):
         raise NoRuleError("a padded tensor is empty")
-    array, clean, rooms = upload(raw(x), call.device), is_clean(x), list[int]()
+    array, clean, rooms = raw(x), is_clean(x), list[int]()
     for old, new in _groups(x.shape, shape):
         # The axes before `rooms` ends are done, and those of this group come next.
         at, inner = len(rooms), new[1:]
@@ -129,7 +131,10 @@ def reshaped(call: Call, x: Value, shape: Sequence[Size]) -> Value:
         if is_prefix and not math.prod(held) % math.prod(inner):
             rooms += [math.prod(held) // math.prod(inner), *inner][: len(new)]
         else:
-            array, clean = cm.take(array, _places(call, old, held, new), at, mode="clip"), False
+            array, clean = (
+                cm.take(upload(array, call.device), _places(call, old, held, new), at, mode="clip"),
+                False,
+            )
             rooms += map(capacity, new)
         array = array.reshape(*rooms, *array.shape[at + 1 :])
     return call.padded(array, shape, clean)
@@ -155,7 +160,7 @@ def _groups(old: Sequence[Size], new: Sequence[Size]) -> Iterator[tuple[list[Siz
 
 def _places(call: Call, old: list[Size], held: Sequence[int], new: list[Size]) -> Value:
     """Where each element of the padded shape `new` lies in an array of the shape `held`."""
-    key = "places", *(n if isinstance(n, int) else (n.place,) for n in (*old, 0, *held, 0, *new))
+    key = "places", *map(key_of, (*old, 0, *held, 0, *new))
     if key not in call.scope.memo:
         flat: Value = call.positions(capacity(new[0]))
         for n in new[1:]:
@@ -223,15 +228,14 @@ def concat(call: Call, *parts: Value, axis: int) -> Value:
     arrays, shape = aligned(parts, [back])
     total = sum(x.shape[back] for x in parts)
     if not isinstance(total, Length):
-        joined = cm.concat([upload(x, call.device) for x in arrays], back)
-        return call.padded(joined, replaced(shape, back, total))
+        return call.padded(call(*arrays), replaced(shape, back, total))
     # A cache that grows keeps its capacity, so that it can come back as the next call's input.
     if total <= arrays[0].shape[back]:
         total = total.up_to(arrays[0].shape[back])
     y, ends = arrays[0].dtype.type(0), [0, *itertools.accumulate(x.shape[back] for x in parts)]
     for number in reversed(range(len(parts))):
         part = call.window(arrays[number], back + len(shape), -ends[number], capacity(total))
-        y = cm.where(call.before(ends[number + 1], back, part), part, y)
+        y = cm.where(call.before(ends[number + 1], back, part), upload(part, call.device), y)
     return call.padded(
         y, replaced(shape, back, total), not any(isinstance(n, Length) for n in shape)
     )
@@ -257,7 +261,7 @@ def _(
         if mode == "constant":
             array = call.window(array, axis, -before, capacity(length))
             inside = ~call.before(before, axis, array) & call.before(before + n, axis, array)
-            array = cm.where(inside, array, fill)
+            array = cm.where(inside, upload(array, call.device), fill)
         elif mode == "reflect" and 0 <= before < n and 0 <= after < n:
             places = int32(n - 1) - abs(
                 int32(n - 1) - abs(call.positions(capacity(length), -before))

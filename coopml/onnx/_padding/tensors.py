@@ -11,7 +11,7 @@ import coopml as cm
 from .._graph import Node
 from .._running import run_node
 from .._values import Value, along, upload
-from .lengths import Length, NoRuleError, Scope, Size, on_device, settled
+from .lengths import Length, NoRuleError, Scope, Size, key_of, on_device, settled
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
@@ -24,9 +24,12 @@ _ON_LENGTHS = {
 
 
 class Padded:
-    """The start of `array` along each axis. If it `is_clean`, the rest is zeros."""
+    """The start of `array` along each axis. If it `is_clean`, the rest is zeros.
 
-    def __init__(self, array: cm.Array, shape: tuple[Size, ...], is_clean: bool) -> None:
+    Only the arithmetic of indices keeps one on the host.
+    """
+
+    def __init__(self, array: Value, shape: tuple[Size, ...], is_clean: bool) -> None:
         self.array, self.shape, self.is_clean = array, shape, is_clean
         self.dtype, self.ndim = array.dtype, array.ndim
         self.axes = [axis for axis, n in enumerate(shape) if isinstance(n, Length)]
@@ -45,8 +48,8 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 class Call:
     """A node in a padded trace. Calling it runs its operator on the whole arrays."""
 
-    def __init__(self, scope: Scope, node: Node) -> None:
-        self.scope, self.node, self.device = scope, node, scope.array.device
+    def __init__(self, scope: Scope, node: Node, on_host: bool = False) -> None:
+        self.scope, self.node, self.device, self.on_host = scope, node, scope.array.device, on_host
 
     def __call__(self, *inputs: Value) -> Value:
         # Older opsets have attributes for some inputs.
@@ -57,8 +60,16 @@ class Call:
         for place in self.node.static:
             if place < len(operands) and isinstance(operands[place], cm.Array):
                 raise NoRuleError(f"{self.node.op} needs a length itself")
-        results = run_node(self.device, self.node, False, operands)
+        host = self.on_host and not any(isinstance(x, cm.Array) for x in operands)
+        results = run_node(self.device, self.node, host, operands)
         return results[0] if len(results) == 1 else results
+
+    def uploaded(self, x: Value) -> Value:
+        if not isinstance(x, Padded) or isinstance(x.array, cm.Array):
+            return x
+        if x not in self.scope.memo:
+            self.scope.memo[x] = Padded(upload(x.array, self.device), x.shape, x.is_clean)
+        return self.scope.memo[x]
 
     def size(self, x: Value) -> Size:
         """One number on the host, or the length that a Cast has taken to the device."""
@@ -66,10 +77,10 @@ class Call:
 
     def positions(self, count: int, offset: Size = 0, step: int = 1) -> Value:
         """`offset + step * arange(count)`, which all layers share."""
-        key = "positions", count, isinstance(offset, Length), getattr(offset, "place", offset), step
+        key = "positions", count, key_of(offset), step
         if key not in self.scope.memo:
             ramp = cm.arange(0, count * step, step, cm.int32, device=self.device)
-            self.scope.memo[key] = ramp + int32(offset) if key[2] or offset else ramp
+            self.scope.memo[key] = ramp + int32(offset) if key[2] else ramp
         return self.scope.memo[key]
 
     def before(self, n: Size, axis: int, like: Value) -> Value:
@@ -86,20 +97,21 @@ class Call:
             return x
         chosen = tuple(axis for axis in x.axes if axes is None or axis in axes)
         if chosen and (key := (x, fill, chosen)) not in self.scope.memo:
-            array = cm.where(self.inside(x, chosen), x.array, x.dtype.type(fill))
+            array = cm.where(self.inside(x, chosen), self.uploaded(x).array, x.dtype.type(fill))
             self.scope.memo[key] = Padded(array, x.shape, fill == 0 and [*chosen] == x.axes)
         return self.scope.memo[key] if chosen else x
 
     def window(self, x: Value, axis: int, start: Size, count: int, step: int = 1) -> Value:
         """`count` elements along an axis of an array. Those outside it are anything."""
-        x = upload(x, self.device)
         if x.shape[axis] == 1:
-            return cm.broadcast_to(x, replaced(x.shape, axis, count))
+            return np.broadcast_to(x, replaced(x.shape, axis, count))
         if not isinstance(start, Length) and start >= 0 < step:
             view = x[(*[slice(None)] * axis, slice(start, start + count * step, step))]
             if view.shape[axis] == count:
                 return view
-        return cm.take(x, self.positions(count, start, step), axis, mode="clip")
+        return cm.take(
+            upload(x, self.device), self.positions(count, start, step), axis, mode="clip"
+        )
 
     def padded(self, array: Value, shape: Sequence[Size], is_clean: bool = False) -> Value:
         """A plain array if no length is left that changes."""
@@ -112,19 +124,21 @@ class Call:
             return array
         if array.size >= 2**31:
             raise NoRuleError("positions in a padded tensor have 32 bits")
-        return Padded(upload(array, self.device), shape, is_clean)
+        return Padded(array if self.on_host else upload(array, self.device), shape, is_clean)
 
 
 def run_padded(scope: Scope, node: Node, host: bool, inputs: list[Value]) -> Sequence[Value]:
     """Like `run_node`, for inputs that may be Padded or hold Lengths."""
-    operator, call = node.operator, Call(scope, node)
-    is_padded = any(isinstance(x, Padded) for x in inputs)
+    operator, is_padded = node.operator, any(isinstance(x, Padded) for x in inputs)
+    host = host and not any(isinstance(getattr(x, "array", x), cm.Array) for x in inputs)
+    call = Call(scope, node, host)
+    if is_padded and not host:
+        inputs = [x if at in operator.either else call.uploaded(x) for at, x in enumerate(inputs)]
     lengths = [has_lengths(x) or ("cast", id(x)) in scope.memo for x in inputs]
-    host = host and not is_padded and not any(isinstance(x, cm.Array) for x in inputs)
     is_sized = any(lengths[at] for at in (*node.static, *operator.either) if at < len(inputs))
     if not is_padded and not any(lengths):
-        results = run_node(call.device, node, True, inputs) if host else call(*inputs)
-    elif host and not is_sized and node.op in _ON_LENGTHS:
+        results = call(*inputs)
+    elif host and not is_padded and not is_sized and node.op in _ON_LENGTHS:
         results = run_node(call.device, node, True, inputs)
     elif function := RULES.get(node.op) or RULES.get(_kind(node)):
         results = function(call, *inputs, **node.attributes)
