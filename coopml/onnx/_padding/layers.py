@@ -12,6 +12,7 @@ import coopml as cm
 from .._operators.normalisation import softmax_axes
 from .._values import Value, along, cast, is_float, upload, widened
 from .lengths import Length, NoRuleError, on_device
+from .shapes import transpose
 from .tensors import (
     Call,
     Padded,
@@ -178,6 +179,10 @@ def _(call: Call, x: Value, weight: Value, *rest: Value, **options: Any) -> Valu
             lengths.append(n - lost if strides[a] == 1 else (n - lost - 1) // strides[a] + 1)
         else:
             lengths.append(n * strides[a] + (lost + extra[a] + 1 - strides[a]))
-    reads_past = call.node.op != "Conv" or any(pads[count:])
-    y = call(call.masked(x, 0, range(2, x.ndim)) if reads_past else x, weight, *map(fixed, rest))
+    array = raw(x)
+    if isinstance(x, Padded) and (call.node.op != "Conv" or any(pads[count:])):
+        # The masked copy has its channels last, which spares the convolution a copy of its own.
+        rows = transpose(call, x, perm=[0, *range(2, x.ndim), 1])
+        array = cm.moveaxis(raw(call.masked(rows)), -1, 1)
+    y = call(array, weight, *map(fixed, rest))
     return call.padded(y, [x.shape[0], y.shape[1], *lengths])
