@@ -316,3 +316,24 @@ def test_a_rotation_of_halves_is_one_kernel(fuses, cut):
     tables = {"cos": normal(24), "sin": normal(5, 24)}
     model = rows(nodes, **tables, **{name: [n] for name, n in bounds.items()})
     assert (len(check(model, x=normal(5, 24))) == 1) == fuses
+
+
+@pytest.mark.parametrize(("axis", "softmax", "kernels"), [(2, -1, 1), (1, -1, 3), (2, 2, None)])
+def test_heads_that_share_their_keys_need_no_copies(axis, softmax, kernels):
+    def repeated(x):
+        text = f"{x}s = Shape({x})"
+        for i in range(4):
+            text += f" {x}g{i} = Gather({x}s, n{i})  {x}{i} = Unsqueeze({x}g{i}, first)"
+        heads = f"{x}1, two" if axis == 2 else f"two, {x}1"
+        return f"""{text}  {x}u = Unsqueeze({x}, axis)
+            {x}w = Concat <axis = 0> ({x}0, {heads}, {x}2, {x}3)  {x}e = Expand({x}u, {x}w)
+            {x}m = Concat <axis = 0> ({x}0, four, {x}2, {x}3)  {x}r = Reshape({x}e, {x}m)"""
+
+    text = f"""(float[b, 4, 5, 16] q, float[b, 2, n, 16] k, float[b, 2, n, 16] v)
+        => (float[b, 4, 5, 16] y) {{ {repeated("k")}  {repeated("v")}
+        t = Transpose <perm = [0, 1, 3, 2]> (kr)  s = MatMul(q, t)
+        p = Softmax <axis = {softmax}> (s)  y = MatMul(p, vr) }}"""
+    numbers = {f"n{i}": i for i in range(4)}
+    model = build(text, first=[0], two=[2], four=[4], axis=[axis], **numbers)
+    found = check(model, q=normal(2, 4, 5, 16), k=normal(2, 2, 7, 16), v=normal(2, 2, 7, 16))
+    assert kernels is None or len(found) - 1 == kernels  # The last copies the output.

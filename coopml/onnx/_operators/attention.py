@@ -150,6 +150,8 @@ def spelled_out(
     def scaled(x: Value, by: Value) -> Value:
         return widened(x) if by is None else widened(x) * upload(by, q.device)
 
+    if _shares_heads(q, k, v):
+        k, v = (cm.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
     scores = scaled(scaled(q, q_factor) @ scaled(k, k_factor), factor)
     scores = scores if divisor is None else scores / upload(divisor, q.device)
     mask = mask if unpoisoned is None else unpoisoned
@@ -159,6 +161,13 @@ def spelled_out(
     return cast((cm.where(cm.isnan(weights), 0, weights) if guarded else weights) @ v, v.dtype)
 
 
+def _shares_heads(q: Value, k: Value, v: Value) -> bool:
+    """Whether each head of the keys and values serves a group of the queries' heads."""
+    if not q.ndim == k.ndim == v.ndim == 4:
+        return False
+    return bool(0 < k.shape[1] == v.shape[1] < q.shape[1] and q.shape[1] % k.shape[1] == 0)
+
+
 def _is_attention(q: Value, k: Value, v: Value, mask: Value, factors: tuple[Value, ...]) -> bool:
     if not (q.ndim == k.ndim == v.ndim >= 2 and _suits_kernel(q, v)):
         return False
@@ -166,7 +175,8 @@ def _is_attention(q: Value, k: Value, v: Value, mask: Value, factors: tuple[Valu
         return False
     scores = (*q.shape[:-1], k.shape[-1])
     return (
-        q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
+        (q.shape[:-2] == k.shape[:-2] == v.shape[:-2] or _shares_heads(q, k, v))
+        and (q.ndim == 2 or len(q) == len(k) == len(v))
         and k.shape[-1] == v.shape[-2]
         and 0 not in (*q.shape, *v.shape)
         and (mask is None or np.broadcast_shapes(mask.shape, scores) == scores)

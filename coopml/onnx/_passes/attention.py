@@ -1,5 +1,6 @@
 """Recognising attention that an exporter has spelled out."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from .._graph import FLOAT32, Graph, Node
 from .._values import DType
 from .formulas import orders
-from .heads import find_rotation
+from .heads import before_repeating, find_rotation
 
 # The highest numbers that count as a mask when a Where puts them in a score's place. The kernel
 # knows a hidden key by that number. So beside other masks, which may be as low, it must be one that
@@ -49,9 +50,24 @@ def _rewrite(graph: Graph, node: Node) -> list[Node]:
     made, mask, poisoned = _mask(graph, node, scores, dtype, guarded)
     factors = [q_factor, k_factor, scalings.get("Mul", ""), scalings.get("Div", "")]
     options = {"axis": softmax.attributes.get("axis"), "guarded": guarded, "opset": graph.opset}
-    inputs = [q, k, node.inputs[1], poisoned or mask, *factors, mask]
+    k, v = _shared_heads(graph, k, node.inputs[1], made)
+    inputs = [q, k, v, poisoned or mask, *factors, mask]
     node.become("attention", inputs, fill=max(fills, default=None), **options)
     return made
+
+
+def _shared_heads(graph: Graph, k: str, v: str, made: list[Node]) -> tuple[str, str]:
+    """The transposed keys and the values, from before any repeating of their heads."""
+    swap = graph.source(k, "Transpose")
+    if not swap or swap.attributes.get("perm") != (0, 1, 3, 2):
+        return k, v
+    keys, values = before_repeating(graph, swap.inputs[0]), before_repeating(graph, v)
+    if keys == swap.inputs[0] or values == v:
+        return k, v
+    made.append(replace(swap, inputs=[keys], outputs=[graph.new_name("keys")]))
+    if k in graph.dtypes:
+        graph.dtypes[made[-1].outputs[0]] = graph.dtypes[k]
+    return made[-1].outputs[0], values
 
 
 def _without_casts(graph: Graph, name: str, dtype: DType) -> str:

@@ -42,6 +42,24 @@ def _middle(graph: Graph, name: str, x: str) -> str:
     return high.inputs[1] if is_whole else ""
 
 
+def before_repeating(graph: Graph, name: str) -> str:
+    """The keys or values whose heads a value repeats, as `repeat_kv` of `transformers` does."""
+    merged = graph.source(name, "Reshape")
+    spread = graph.source(merged.inputs[0], "Expand") if merged else None
+    opened = graph.source(spread.inputs[0], "Unsqueeze") if spread else None
+    if not (merged and spread and opened and _numbers(graph, opened.input(1)) == [2]):
+        return name
+    x, shape = opened.inputs[0], spread.inputs[1]
+    # PyTorch puts 1 for each -1, which leaves that axis as it is.
+    where = graph.source(shape, "Where")
+    ones = graph.source(where.inputs[1], "ConstantOfShape") if where else None
+    if where and ones and ones.attributes.get("value") == 1:
+        shape = where.inputs[2]
+    own = [(x, axis) for axis in range(4)]
+    five, four = _numbers(graph, shape), _numbers(graph, merged.inputs[1])
+    return x if five[:2] + five[3:] == own and four[:1] + four[2:] == own[:1] + own[2:] else name
+
+
 def _numbers(graph: Graph, name: str, depth: int = 6) -> list[object]:
     """The elements of a short vector: numbers, the lengths `(value, axis)`, or opaque names."""
     if name in graph.constants and graph.constants[name].size <= 8:
