@@ -116,7 +116,8 @@ def _bert(name: str, work: Bert) -> Case:
     small = replace(work, rows=min(work.rows, 3), layers=1, width=2 * work.head_size)
     small = replace(small, vocabulary=500, other_lengths=work.other_lengths[:2])
     name = f"onnx/{name}-{work.rows}x{work.tokens}"
-    return Case(f"{name}-int8", work, small, (), name) if work.bits else Case(name, work, small)
+    kind = "int8" + "-dynamic" * work.dynamic
+    return Case(f"{name}-{kind}", work, small, (), name) if work.bits else Case(name, work, small)
 
 
 def _resnet(work: ResNet) -> Case:
@@ -232,6 +233,7 @@ CASES = (
     _bert("minilm", Bert(64, tokens=128)),
     _bert("bert-base", _BERT_BASE),
     _bert("bert-base", replace(_BERT_BASE, bits=8)),
+    _bert("bert-base", replace(_BERT_BASE, bits=8, dynamic=True)),
     *(_resnet(ResNet(rows, layers=layers)) for layers in (18, 50) for rows in (1, 64)),
     Case("onnx/lstm", Lstm(1), Lstm(1, steps=16, width=32)),
     Case("onnx/forest", Forest(2**20), Forest(2**10, trees=20, depth=5)),

@@ -1,8 +1,10 @@
-"""onnxruntime on all of the host's cores, as a peer for the work that is only an ONNX file."""
+"""onnxruntime on the host's cores, as a peer for the work that is only an ONNX file."""
 
 import importlib
+import math
 from dataclasses import replace
 from functools import partial
+from timeit import timeit
 
 from .._works._inputs import Inputs
 from .._works._onnx_files import Forest, OnnxFile, Speech
@@ -35,8 +37,20 @@ class OnnxRuntime(Contender):
     def prepare(self, work: Work, inputs: Inputs) -> Call | None:
         if not isinstance(work, OnnxFile):
             return None
+        # More threads can be slower, above all in a container that may use only some of the cores.
+        most = cores() or 1
+        best: tuple[float, Call | None] = math.inf, None
+        for threads in sorted({min(2**n, most) for n in range(2, 10)}):
+            call = self._call(work, inputs, threads)
+            call()
+            if (seconds := timeit(call, number=1)) > best[0]:
+                break
+            best = seconds, call
+        return best[1]
+
+    def _call(self, work: OnnxFile, inputs: Inputs, threads: int) -> Call:
         options = self._runtime.SessionOptions()
-        options.intra_op_num_threads = cores() or 0
+        options.intra_op_num_threads = threads
         session = self._runtime.InferenceSession(work.file(), options, ["CPUExecutionProvider"])
         if isinstance(work, Speech):
             return partial(work.speak, session, inputs)

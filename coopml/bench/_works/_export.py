@@ -7,6 +7,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
 from ._decoding import ExportedLlama
@@ -17,15 +18,16 @@ _paths: dict[tuple[Any, ...], Path] = {}
 
 def exported(work: ExportedWork | ExportedLlama) -> Path:
     """One file serves all batch sizes and lengths. It lasts as long as the process."""
-    source = exported(replace(work, bits=None)) if isinstance(work, Bert) and work.bits else None
-    if (key := (*work.architecture, source)) not in _paths:
+    quantised = work if isinstance(work, Bert) and work.bits else None
+    source = quantised and exported(replace(quantised, bits=None))
+    if (key := (*work.architecture, quantised and quantised.dynamic)) not in _paths:
         path = Path(_folder().name, f"{len(_paths)}.onnx")
         # These tools' remarks are about their own insides.
         logging.disable(logging.WARNING)
         try:
             with warnings.catch_warnings(action="ignore"):
-                if source:
-                    _quantize(source, path)
+                if quantised and source:
+                    _quantize(quantised, source, path)
                 else:
                     work.export(importlib.import_module("torch"), path)
         finally:
@@ -39,6 +41,16 @@ def _folder() -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix="coopml-bench-")
 
 
-def _quantize(source: Path, path: Path) -> None:
+def _quantize(work: Bert, source: Path, path: Path) -> None:
     model = importlib.import_module("onnx").load(source)
-    importlib.import_module("onnxruntime.quantization").quantize_dynamic(model, path)
+    quantizer = importlib.import_module("onnxruntime.quantization")
+    if work.dynamic:
+        quantizer.quantize_dynamic(model, path)
+        return
+    texts = iter([dict(zip(work.arguments, replace(work, rows=2).inputs(), strict=True))])
+    reader = SimpleNamespace(get_next=lambda: next(texts, None))
+    # The same products as the dynamic quantiser's: those with a weight, whose results stay floats.
+    only = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["MatMul"]}
+    quantizer.quantize_static(
+        model, path, reader, op_types_to_quantize=["MatMul"], per_channel=True, extra_options=only
+    )

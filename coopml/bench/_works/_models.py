@@ -91,7 +91,7 @@ class Bert(ExportedWork):
     """BERT, by default in the shape of all-MiniLM-L6-v2, on `rows` texts padded to `tokens`.
 
     coopml also counts the kernels that it compiles for `other_lengths`, one after another. With
-    `bits`, which can only be 8, onnxruntime's dynamic quantiser rewrites the export.
+    `bits`, which can only be 8, onnxruntime's static or `dynamic` quantiser rewrites the export.
     """
 
     tokens: int
@@ -101,6 +101,7 @@ class Bert(ExportedWork):
     vocabulary: int = 30522
     other_lengths: tuple[int, ...] = ()
     bits: int | None = None
+    dynamic: bool = False
 
     unit = "texts/s"
     arguments: ClassVar = {
@@ -110,7 +111,7 @@ class Bert(ExportedWork):
 
     def __str__(self) -> str:
         size = f"{self.layers} layers of {self.width}"
-        kind = "int8" if self.bits else "float16"
+        kind = "dynamic " * self.dynamic + "int8" if self.bits else "float16"
         return f"{kind} BERT, {size}, {self.rows}x{self.tokens} tokens"
 
     @property
