@@ -65,14 +65,19 @@ def test_exports_pass_beside_their_peer_or_baseline(name, peers, bench):
     assert bool(case["baseline_ratio"]) == bool(baselines) == (name != "lstm")
 
 
-@pytest.mark.parametrize("name", ["forest", pytest.param("piper", marks=pytest.mark.download)])
-def test_onnx_files_pass_beside_onnxruntime(name, bench):
-    if name == "piper":
-        pytest.importorskip("huggingface_hub").hf_hub_download(*VOICE)
-    (case,) = bench(f"onnx/{name}", "--peers=onnxruntime")
-    ours = case["results"][0]
-    assert list(ours["ratios"]) == ["onnxruntime"]
-    assert ("compiled_later" in ours["figures"]) == (name == "piper")
+def test_the_forest_passes_beside_onnxruntime(bench):
+    (case,) = bench("onnx/forest", "--peers=onnxruntime")
+    assert list(case["results"][0]["ratios"]) == ["onnxruntime"]
+
+
+@pytest.mark.download
+def test_piper_is_timed_with_noise_and_checked_without():
+    pytest.importorskip("huggingface_hub").hf_hub_download(*VOICE)
+    work, (sentence, *_) = small("onnx/piper")
+    peer = PEERS["onnxruntime"]()
+    call = peer.prepare(work, [sentence])
+    assert not np.array_equal(call()[0], call()[0])
+    assert peer.check(call, work, [sentence]).passed
 
 
 def test_piper_is_left_out_without_its_voice(monkeypatch):
