@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ._interface import Tensor
@@ -119,4 +118,3 @@ class Program(NamedTuple):
 
 
 LOOPS = "Loop", "Scan"
-FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)

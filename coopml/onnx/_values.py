@@ -13,6 +13,7 @@ Value: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 
 _NARROWER = {"int64": np.dtype(np.int32), "uint64": np.dtype(np.uint32)}
+FLOAT16, FLOAT32, INT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.int64)
 # A string is held as its place in a list, so it can be compared, picked and moved, but no more.
 CODE = np.dtype(np.int32)
 # The dtypes that no device has, and wider ones that hold their values exactly.

@@ -155,3 +155,13 @@ def test_transposed_convolutions(seed):
     constants = {"w": normal(2 * group, 3, *size), "b": normal(3 * group)}
     x = normal(2, 2 * group, *pick(3, 6, rank))
     compare(f"y = ConvTranspose <{options}> (x, w, b)", constants=constants, x=x)
+
+
+def test_the_indices_of_a_pool_stay_integers_between_float16_layers():
+    text = """(float[1, 8, 8, 8] x) => (float[1, 8, 4, 4] y, int64[1, 8, 4, 4] places) {
+        c = Conv(x, w)  p, i = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
+        y = Conv(p, w)  places = Add(i, offset) }"""
+    # float16 holds these inputs and their products exactly, but not the last sum.
+    x = np.float32(rng.permutation(512).reshape(1, 8, 8, 8))
+    model = build(text, w=np.eye(8, dtype=np.float32)[..., None, None], offset=2**40)
+    assert_close(cm.onnx.load(model, cm.float16)(x=x), runtime(model)(x=x), 0)

@@ -9,10 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._values import Value, cast, precise, saturated
+from .._values import INT64, Value, cast, precise, saturated
 
 Axes = tuple[int, ...]
-_INT64 = np.dtype(np.int64)
 
 
 def total(x: Value, axes: Axes) -> Value:
@@ -34,7 +33,7 @@ def mean(x: Value, axes: Axes) -> Value:
     """The mean, rounded towards zero. What the estimate misses is small, even if its terms wrap."""
     count = max(math.prod(x.shape[axis] for axis in axes), 1)
     estimate = saturated(total(precise(x), axes) / count, x.dtype)
-    missing = total(cast(x, _INT64) - cast(estimate, _INT64), axes)
+    missing = total(cast(x, INT64) - cast(estimate, INT64), axes)
     floor = estimate + cast(missing // count, x.dtype)
     return floor + ((floor < 0) & (missing % count != 0))
 
@@ -44,7 +43,7 @@ def norm(x: Value, axes: Axes) -> Value:
 
     Beyond 2**54, it is as exact as float64.
     """
-    wide, floats = cast(x, _INT64), precise(x)
+    wide, floats = cast(x, INT64), precise(x)
     squares, estimate = total(wide * wide, axes), np.sqrt(total(floats * floats, axes))
     root, largest = saturated(estimate, wide.dtype), np.iinfo(wide.dtype).max
     root = root + (squares - root * root) // np.maximum(2 * root, 1)

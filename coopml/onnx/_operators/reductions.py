@@ -8,12 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import coopml as cm
 
-from .._values import Value, cast, has_channels_last, integers, is_float, widened
+from .._values import INT64, Value, cast, has_channels_last, integers, is_float, widened
 from . import integers as exact
 from .integers import Axes, total
 from .table import operator
-
-_INT64 = np.dtype(np.int64)
 
 
 def _extreme(x: Value, axes: Axes, largest: bool) -> Value:
@@ -83,7 +81,7 @@ def _register_position(name: str, find: Callable[..., Value]) -> None:
         x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> Value:
         found = find(np.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
-        return cast(x.shape[axis] - 1 - found if select_last_index else found, _INT64)
+        return cast(x.shape[axis] - 1 - found if select_last_index else found, INT64)
 
 
 _register_position("ArgMax", np.argmax)
@@ -107,7 +105,7 @@ _register_scan("CumProd", np.cumprod, 1)
 @operator("TopK", static=(1,), outputs=2)
 def top(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Value:
     values, indices = cm.topk(x, integers(k)[0], axis, bool(largest))
-    return values, cast(indices, _INT64)
+    return values, cast(indices, INT64)
 
 
 @operator("GlobalAveragePool")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._graph import FLOAT32, Graph, Node
-from .._values import DType
+from .._graph import Graph, Node
+from .._values import FLOAT32, DType
 from .formulas import orders
 from .heads import before_repeating, find_rotation
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from .._graph import FLOAT16, FLOAT32, Graph, Node
-from .._values import widened
+from .._graph import Graph, Node
+from .._values import FLOAT16, FLOAT32, widened
 from .formulas import orders
 from .precision import before_products, fits_float16
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._graph import FLOAT16, FLOAT32, Graph, Node
+from .._graph import Graph, Node
+from .._values import FLOAT16, FLOAT32
 
 # The inputs that are rounded.
 _OPERANDS = {
@@ -109,6 +110,8 @@ def narrow(graph: Graph) -> None:
 
 
 def _passes_on(node: Node) -> bool:
+    if node.op == "MaxPool":  # Its second output is indices.
+        return len(node.outputs) == 1
     # The fill of a Pad, which may be a mask's, need not fit float16.
     return node.operator.moves and node.op not in ("Pad", "Dropout")
 

@@ -11,12 +11,10 @@ import numpy as np
 
 import coopml as cm
 
-from ..._values import Value
+from ..._values import FLOAT32, Value
 from ..images.windows import AUTO_PAD
 from ..microsoft.expansions import Builder, Optional, expansion
 from ..table import operator
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 @operator("zero_like", host=True)
@@ -25,7 +23,7 @@ def zero_like(x: Value, *, device: cm.Device | None) -> Value:
 
 
 def _wide(new: Builder, scale: str) -> str:
-    return new("Cast", scale, to=_FLOAT32)
+    return new("Cast", scale, to=FLOAT32)
 
 
 def _floats(new: Builder, x: str, scale: str, zero: str = "", axis: int = 1) -> str:
@@ -160,7 +158,7 @@ def scaled_product(
     zeros: str = "",
     bias: str = "",
 ) -> str:
-    sums = new("Cast", new("MatMulInteger", x, weight, zero, zeros), to=_FLOAT32)
+    sums = new("Cast", new("MatMulInteger", x, weight, zero, zeros), to=FLOAT32)
     # A Cast would hide DynamicQuantizeLinear's scale from the passes. `scale` is promoted anyway.
     y = new("Mul", sums, new("Mul", scale, _wide(new, scales)))
     y = new("CastLike", y, scales)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 import coopml as cm
 
-from ..._graph import FLOAT16, FLOAT32, Graph, Node
+from ..._graph import Graph, Node
 from ..._operators.quantised.blocks import as_rows
 from ..._operators.quantised.narrow import integer_range
-from ..._values import DType
+from ..._values import FLOAT16, FLOAT32, DType
 from ..precision import fits_float16
 from .weights import Weight, has_constants, identity, layer_of, per_output, weight_of
 

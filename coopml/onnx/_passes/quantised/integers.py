@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._graph import FLOAT32, Graph, Node
+from ..._graph import Graph, Node
 from ..._operators.quantised.integers import centred_sums, signed
+from ..._values import FLOAT32
 from ..formulas import orders
 from .weights import has_constants, identity, layer_of
 

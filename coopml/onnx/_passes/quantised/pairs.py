@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph import FLOAT32, Graph, Node
+from ..._graph import Graph, Node
+from ..._values import FLOAT32
 
 _INT8, _UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 _VIEWS = "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split"
@@ -101,12 +102,14 @@ def _inside_attention(graph: Graph) -> dict[str, str]:
             return []
         if node.op == "MatMul":
             return [name, *node.inputs]
-        ways = (to_scores(x, _BEFORE_SOFTMAX, depth - 1) for x in node.inputs)
+        # PyTorch replaces a softmax's NaN by zeros.
+        earlier = ("Softmax",) if node.op == "Where" and "Softmax" in ops else _BEFORE_SOFTMAX
+        ways = (to_scores(x, earlier, depth - 1) for x in node.inputs)
         return next(([name, *way] for way in ways if way), [])
 
     names = []
     for node in graph.nodes:
-        if node.op == "MatMul" and (way := to_scores(node.inputs[0], ("Softmax",), 6)):
+        if node.op == "MatMul" and (way := to_scores(node.inputs[0], ("Softmax", "Where"), 7)):
             names += [*way, node.inputs[1]]
     return {x: first.inputs[0] for x in names if (first := _pair(graph, graph.source(x)))}
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._graph import FLOAT32, Graph, Node
-from ..._values import DType, is_float
+from ..._graph import Graph, Node
+from ..._values import FLOAT32, DType, is_float
 
 
 class Weight(NamedTuple):
