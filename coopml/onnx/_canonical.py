@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
-from ._support import definition_of, graphs_in, outer_names, unwrapped
+from ._support import definition_of, graphs_in, name_of, outer_names, unwrapped
 from ._validity import MOST_NODES
 
 _LISTS = AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS
@@ -32,17 +32,20 @@ class _Scope(NamedTuple):
 
 
 def canonical(
-    model: onnx.ModelProto, types: Mapping[str, onnx.TypeProto] | None = None
+    model: onnx.ModelProto,
+    lists: list[AttributeProto],
+    types: Mapping[str, onnx.TypeProto] | None = None,
 ) -> onnx.ModelProto:
     """A copy of the model with its functions inlined and its names made unique.
 
-    The large weights of the main graph are left without their values. Given the `types` of a
-    canonical model's values, it inlines the standard's functions where the table has no operator.
+    The large weights of the main graph are left without their values. A forest's lists are added
+    to `lists`, and the copy has only their places there, in `i`. Given the `types` of a canonical
+    model's values, it inlines the standard's functions where the table has no operator.
     """
     graph, copy = model.graph, onnx.ModelProto(ir_version=model.ir_version)
     names = {name: name for name in _given(graph)}
     names |= {name: name for node in graph.node for name in node.output if name}
-    copier, scope = _Copier(model, names, types), _Scope(ChainMap(names), {}, {})
+    copier, scope = _Copier(model, names, lists, types), _Scope(ChainMap(names), {}, {})
     copier.add_nodes(graph.node, scope, copy.graph)
     for value in graph.output:
         scope.find(value.name, "an output")
@@ -56,6 +59,13 @@ def canonical(
 def is_small(tensor: TensorProto) -> bool:
     """Whether it may decide a shape, and has its values at hand."""
     return math.prod(tensor.dims) <= 64 and tensor.data_location != TensorProto.EXTERNAL
+
+
+def is_forest_list(attribute: AttributeProto, op: str) -> bool:
+    """Whether it has an entry for each node or leaf. Shape inference would only copy it, slowly."""
+    is_forest = op in ("TreeEnsembleClassifier", "TreeEnsembleRegressor")
+    is_list = is_forest and attribute.type in _LISTS
+    return is_list and attribute.name.startswith(("nodes_", "class_", "target_"))
 
 
 def _hollow(x: TensorProto) -> TensorProto:
@@ -106,11 +116,12 @@ class _Copier:
         self,
         model: onnx.ModelProto,
         taken: Iterable[str],
+        lists: list[AttributeProto],
         types: Mapping[str, onnx.TypeProto] | None,
     ) -> None:
         self.opsets, self._types, self._count = _opsets(model), types, 0
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._taken = set(taken)
+        self._taken, self._lists = set(taken), lists
 
     def add_nodes(self, nodes: Iterable[NodeProto], scope: _Scope, graph: GraphProto) -> None:
         for node in nodes:
@@ -132,7 +143,17 @@ class _Copier:
             copy = graph.node.add(op_type=node.op_type, domain=_domain(node.domain), name=title)
             copy.input.extend(inputs)
             copy.output.extend(outputs)
-            copy.attribute.extend(x for x in attributes if not _is_left_out(x, node.op_type))
+            copy.attribute.extend(self._kept(attributes, copy))
+
+    def _kept(self, attributes: list[AttributeProto], node: NodeProto) -> Iterator[AttributeProto]:
+        for each in attributes:
+            is_long = is_forest_list(each, name_of(node))
+            if is_long and self._types is not None:  # The first copy has set it aside.
+                yield each
+            elif not _is_left_out(each, node.op_type):
+                place = len(self._lists)
+                self._lists += [each] * is_long
+                yield AttributeProto(name=each.name, type=each.type, i=place) if is_long else each
 
     def _add_count(self, nodes: int) -> None:
         """Counts what `check_size` cannot: graphs that are passed on, and the standard's bodies."""

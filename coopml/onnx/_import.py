@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, TensorProto, helper
 
-from ._canonical import canonical, is_small
+from ._canonical import canonical, is_forest_list, is_small
 from ._file import TensorReader
 from ._graph import LOOPS, Graph, Node, Program
 from ._interface import Tensor
@@ -44,10 +44,11 @@ class Imported(NamedTuple):
 
 
 def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
-    light = _checked(model)
+    lists: list[AttributeProto] = []
+    light = _checked(model, lists)
     graph, weights = Graph(opset_of(light)), {tensor.name for tensor in model.graph.initializer}
     inputs = {each.name: _describe(each) for each in model.graph.input if each.name not in weights}
-    importer, outline = _Importer(graph, inputs, path), light.graph
+    importer, outline = _Importer(graph, inputs, lists, path), light.graph
     importer.texts.update(name for name, tensor in inputs.items() if tensor.dtype == np.dtype(str))
     graph.outputs = importer.add(outline, model.graph.initializer, "")
     graph.tidy()
@@ -69,10 +70,10 @@ def import_model(model: onnx.ModelProto, path: Path | None) -> Imported:
     return Imported(Program(graph, inputs, outputs), list(importer.codes), _metadata(model))
 
 
-def _checked(model: onnx.ModelProto) -> onnx.ModelProto:
+def _checked(model: onnx.ModelProto, lists: list[AttributeProto]) -> onnx.ModelProto:
     """The canonical model with its types, in which every operator is in the table."""
     check_size(model)
-    light = canonical(model)
+    light = canonical(model, lists)
     check_versions(light)
     upgrade(light)
     # The standard's functions call each other, though not in a circle.
@@ -89,7 +90,7 @@ def _checked(model: onnx.ModelProto) -> onnx.ModelProto:
             for x in graph.initializer
         }
         types |= {x.name: x.type for graph in graphs for x in _values(graph)}
-        light = canonical(light, types)
+        light = canonical(light, lists, types)
 
 
 def _values(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -165,8 +166,10 @@ def _describe(value: onnx.ValueInfoProto) -> Tensor:
 
 
 class _Importer:
-    def __init__(self, graph: Graph, inputs: Iterable[str], path: Path | None) -> None:
-        self.read = TensorReader(path).read
+    def __init__(
+        self, graph: Graph, inputs: Iterable[str], lists: list[AttributeProto], path: Path | None
+    ) -> None:
+        self.read, self.lists = TensorReader(path).read, lists
         self.codes: dict[str, int] = {}
         self.types: dict[str, Tensor] = {}  # By the model's names.
         self._begin(graph, inputs)
@@ -269,9 +272,6 @@ class _Importer:
                 raise ValueError(f"{node.op} {node.name!r}: {error}") from error
             node.inputs += ("" if x is None else self._constant(np.asarray(x)) for x in weights)
         attributes, parameters = node.attributes, node.operator.signature.parameters
-        for name in node.operator.weights:
-            numbers = attributes.pop(name, ())
-            node.inputs.append(self._constant(np.array(numbers, np.float32)) if numbers else "")
         for name, value in ("opset", self.graph.opset), ("outputs", len(node.outputs)):
             if name in parameters:
                 attributes[name] = value
@@ -301,11 +301,16 @@ class _Importer:
             return self.read(attribute.t)
         if attribute.type == AttributeProto.TYPE_PROTO:  # Only an empty optional has one.
             return None
+        if is_forest_list(attribute, op):
+            attribute = self.lists[attribute.i]
+            if attribute.type != AttributeProto.STRINGS:
+                is_whole = attribute.type == AttributeProto.INTS
+                return np.array(attribute.ints) if is_whole else np.array(attribute.floats, "f")
+        if attribute.type == AttributeProto.STRINGS:
+            return tuple(map(bytes.decode, attribute.strings[:]))
         value = helper.get_attribute_value(attribute)
         if names_a_type(attribute, op):
             return _dtype(value)
-        if attribute.type == AttributeProto.STRINGS:
-            return tuple(map(_text, value))
         return tuple(value) if isinstance(value, list) else _text(value)
 
     def _encode(self, strings: Any) -> list[int]:

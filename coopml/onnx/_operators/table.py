@@ -18,6 +18,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Prepared = tuple[dict[str, Any], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,9 @@ class Operator:
     grows: bool = False
     # Its result's shape depends on values, so it cannot be traced.
     waits: bool = False
-    # Lists of numbers among its attributes, which the loader appends to its inputs.
-    weights: tuple[str, ...] = ()
     # Called at load with a node's attributes, by name. It returns the attributes that `run` is to
     # get, and arrays to append to the node's inputs, of which None is one that is left out.
-    prepare: Callable[..., tuple[dict[str, Any], Sequence[Any]]] | None = None
+    prepare: Callable[..., Prepared] | None = None
     # The attributes whose strings the loader replaces by codes. Its inputs may be codes too.
     strings: tuple[str, ...] = ()
     # Whether its first result is codes, from a node's attributes and whether it is given codes.
@@ -61,7 +60,7 @@ class Operator:
 
     def understands(self, attribute: str) -> bool:
         parameters = inspect.signature(self.prepare) if self.prepare else self.signature
-        return attribute in self.weights or any(
+        return any(
             each.name == attribute or each.kind == each.VAR_KEYWORD
             for each in parameters.parameters.values()
         )

@@ -7,12 +7,9 @@ import numpy as np
 
 import coopml as cm
 
-from ..._values import Value, cast, held_as, is_float, saturated
-from ..table import operator
+from ..._values import FLOAT32, Value, cast, held_as, is_float, saturated
+from ..table import Prepared, operator
 
-Prepared = tuple[dict[str, Any], list[Value]]
-
-_FLOAT32 = np.dtype(np.float32)
 _DTYPES = {"strings": np.int32, "int64s": np.int64, "floats": np.float32, "tensor": None}
 _MOST_FEATURES = 2**24
 
@@ -35,10 +32,10 @@ def one_hot(x: Value, categories: Value, *, zeros: int) -> Value:
         x = saturated(x, held_as(np.dtype(np.int64), x.device))
     hot = x[..., None] == categories
     if zeros:
-        return cast(hot, _FLOAT32)
+        return cast(hot, FLOAT32)
     # An unknown category is an error, which the check of an index raises.
     places = cm.where(cm.any(hot, -1), cm.argmax(hot, -1), len(categories))
-    return cast(cm.take(categories, places)[..., None] == categories, _FLOAT32)
+    return cast(cm.take(categories, places)[..., None] == categories, FLOAT32)
 
 
 def _dictionary(keys: Value, values: Value, default: Value) -> Prepared:
@@ -121,6 +118,6 @@ def vectoriser(*inputs: Value, inputdimensions: tuple[int, ...]) -> Value:
         raise ValueError(f"each input needs a width, from 0 to {_MOST_FEATURES:,}")
     columns = []
     for x, width in zip(map(cm.atleast_2d, inputs), inputdimensions, strict=True):
-        rows = cast(x.reshape(len(x), math.prod(x.shape[1:]))[:, :width], _FLOAT32)
+        rows = cast(x.reshape(len(x), math.prod(x.shape[1:]))[:, :width], FLOAT32)
         columns.append(cm.pad(rows, ((0, 0), (0, width - rows.shape[1]))))
     return cm.concat(columns, 1)

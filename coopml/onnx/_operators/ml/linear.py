@@ -1,29 +1,34 @@
 """The operators of ai.onnx.ml that scikit-learn's scalers and linear models are exported as."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import coopml as cm
 
-from ..._values import Value, cast, is_float, upload, widened
+from ..._values import FLOAT32, Value, cast, is_float, upload, widened
 from ..normalisation import over_largest, unit_vectors
-from ..table import operator
+from ..table import Prepared, operator
 from .scores import CLASSIFIES, TRANSFORMS, best_labels, class_labels
 
-_FLOAT32 = np.dtype(np.float32)
 Floats = tuple[float, ...]
 
 
-@operator("Scaler", weights=("offset", "scale"))
+def _as_weights(*names: str, **attributes: Any) -> Prepared:
+    lists = [attributes.pop(name, None) for name in names]
+    return attributes, [numbers and np.float32(numbers) for numbers in lists]
+
+
+@operator("Scaler", prepare=partial(_as_weights, "offset", "scale"))
 def scaler(x: Value, offset: Value, scale: Value) -> Value:
     x = widened(x) if offset is None else widened(x) - offset
-    return cast(x if scale is None else x * scale, _FLOAT32)
+    return cast(x if scale is None else x * scale, FLOAT32)
 
 
 @operator("Normalizer", choices={"norm": ["MAX", "L1", "L2"]})
 def normaliser(x: Value, *, norm: str = "MAX") -> Value:
-    x = cast(x, _FLOAT32)
+    x = cast(x, FLOAT32)
     return over_largest(x, -1) if norm == "MAX" else unit_vectors(x, p=int(norm[1]))
 
 
@@ -60,13 +65,13 @@ def zip_map(
 
 
 _LINEAR: dict[str, Any] = {
-    "weights": ("coefficients", "intercepts"),
+    "prepare": partial(_as_weights, "coefficients", "intercepts"),
     "choices": {"post_transform": TRANSFORMS},
 }
 
 
 def _scores(x: Value, coefficients: Value, intercepts: Value) -> Value:
-    x = cm.atleast_2d(cast(x, _FLOAT32))
+    x = cm.atleast_2d(cast(x, FLOAT32))
     return cm.linear(x, coefficients.reshape(-1, x.shape[-1]), intercepts)
 
 

@@ -8,15 +8,13 @@ import numpy as np
 
 import coopml as cm
 
-from ..._values import Value, cast, upload
+from ..._values import FLOAT32, Value, cast, upload
 from ..glsl import kernel
-from ..table import operator
+from ..table import Prepared, operator
 from .scores import CLASSIFIES, TRANSFORMS, best_labels, class_labels, rows_of
 
 Floats = tuple[float, ...]
-Prepared = tuple[dict[str, Any], list[Value]]
 
-_FLOAT32 = np.dtype(np.float32)
 _CHOICES = {"post_transform": TRANSFORMS, "kernel_type": ["LINEAR", "POLY", "RBF", "SIGMOID"]}
 _MOST_CLASSES = 256
 _MOST_SIMILARITIES = 2**26  # Rows are taken in blocks, which have no more.
@@ -104,10 +102,10 @@ def regressor(
     one_class: int,
     transform: str,
 ) -> Value:
-    x = rows_of(cast(x, _FLOAT32))
+    x = rows_of(cast(x, FLOAT32))
     blocks = [x] if vectors is None else _similarities(x, vectors, function)
     y = cm.concat([cm.linear(block, coefficients) + rho for block in blocks])
-    return 2 * cast(y > 0, _FLOAT32) - 1 if one_class else TRANSFORMS[transform](y)
+    return 2 * cast(y > 0, FLOAT32) - 1 if one_class else TRANSFORMS[transform](y)
 
 
 def _prepare_classifier(
@@ -161,7 +159,7 @@ def classifier(
     function: tuple[Any, ...] = (),
     counts: tuple[int, ...] = (),
 ) -> Value:
-    x, classes = rows_of(cast(x, _FLOAT32)), len(labels)
+    x, classes = rows_of(cast(x, FLOAT32)), len(labels)
     if vectors is None:
         scores = cm.linear(x, coefficients) + rho
         return best_labels(labels, scores), TRANSFORMS[transform](scores)
@@ -177,7 +175,7 @@ def classifier(
     first, second = np.triu_indices(classes, 1)
     scores = _columns(sums, first * (classes - 1) + second - 1)
     scores = scores + _columns(sums, second * (classes - 1) + first) + rho
-    votes = cm.sum(_table(cast(scores > 0, _FLOAT32), classes), 2)
+    votes = cm.sum(_table(cast(scores > 0, FLOAT32), classes), 2)
     if calibration is not None:
         chances = cm.sigmoid(-(scores * calibration[0] + calibration[1]))
         wins = _table(cm.clip(chances, 1e-7, 1 - 1e-7), classes)

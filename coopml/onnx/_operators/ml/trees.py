@@ -6,18 +6,15 @@ import numpy as np
 
 import coopml as cm
 
-from ..._values import Value, cast
-from ..table import operator
+from ..._values import FLOAT32, Value, cast
+from ..table import Prepared, operator
 from . import forest
 from .forest import MODES, Array, Trees, check_range
 from .scores import CLASSIFIES, TRANSFORMS, best_labels, class_labels, rows_of
 
-_FLOAT32 = np.dtype(np.float32)
 _AGGREGATES = "AVERAGE", "SUM", "MIN", "MAX"  # In the order of TreeEnsemble's numbers.
 _LEAF = -1
 _MODE_NUMBERS = {f"BRANCH_{mode}": n for n, mode in enumerate(MODES[:-1])} | {"LEAF": _LEAF}
-
-Prepared = tuple[dict[str, Any], list[Value]]
 
 
 class _Lists:
@@ -127,7 +124,7 @@ def _prepare_regressor(
     choices={"post_transform": TRANSFORMS, "aggregate_function": _AGGREGATES},
 )
 def regressor(x: Value, base: Value, *weights: Value, transform: str, **packing: Any) -> Value:
-    return cast(TRANSFORMS[transform](_scores(x, base, weights, packing)), _FLOAT32)
+    return cast(TRANSFORMS[transform](_scores(x, base, weights, packing)), FLOAT32)
 
 
 def _scores(x: Value, base: Value, weights: tuple[Value, ...], packing: dict[str, Any]) -> Value:
@@ -181,7 +178,7 @@ def classifier(
         is_chance = border and transform != "LOGISTIC"
         scores = cm.concat([1 - scores if is_chance else -scores, scores], 1)
         transform = "NONE" if transform.startswith("SOFTMAX") else transform  # As in onnxruntime.
-    return best, cast(TRANSFORMS[transform](scores), _FLOAT32)
+    return best, cast(TRANSFORMS[transform](scores), FLOAT32)
 
 
 def _prepare_ensemble(
