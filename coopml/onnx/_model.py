@@ -1,9 +1,10 @@
 """A loaded model."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from numpy.typing import ArrayLike, DTypeLike
 import coopml as cm
 
 from ._file import Source, read_model
-from ._graph import Node
+from ._graph import LOOPS, Node
 from ._import import import_model
 from ._interface import Tensor, accepted, check_names
 from ._operators.control.loops import Body
 from ._operators.table import OPERATORS, REGISTERED
-from ._plan import Plan, make_plan, with_bodies
+from ._plan import LAYERS, Plan, make_plan, with_bodies
 from ._runner import Runner
 from ._running import PlannedNode, run_nodes, run_on_host
 from ._values import DType, Value, compact, each_tensor, on_host, upload
@@ -137,6 +138,7 @@ class Model:
 
     def __repr__(self) -> str:
         size = sum(compact(x).nbytes for x in self._weights.values())
+        size += sum(map(_bytes_of, {id(x): x for x in _layers_in(self._plan)}.values()))
         notes = [f"{size / 1e6:.3g} MB on {self._device.name}"]
         notes += ["products in float16"] * (self.dtype is not None)
         notes += [f"traced for each shape, as {reason}" for reason in self._runner.obstacles[:1]]
@@ -161,12 +163,9 @@ def _runner_of(plan: Plan, weights: dict[str, cm.Array], device: cm.Device) -> R
             zip(inner.outputs, run([values[name] for name in inner.inputs]), strict=True)
         )
 
-    traced, eager = (
-        [each._replace(node=with_bodies(each.node, body_of)) for each in part]
-        for part in (plan.traced, plan.eager)
-    )
+    traced = [each._replace(node=with_bodies(each.node, body_of)) for each in plan.traced]
     own = {name: weights[name] for node in plan.nodes for name in node.inputs if name in weights}
-    return Runner(replace(plan, traced=traced, eager=eager), own, device)
+    return Runner(replace(plan, traced=traced), own, device)
 
 
 def _on_host(plan: Plan, inputs: Sequence[Value]) -> list[Value]:
@@ -177,18 +176,14 @@ def _on_host(plan: Plan, inputs: Sequence[Value]) -> list[Value]:
 
 def _plain(plan: Plan) -> dict[str, Any]:
     """A plan in plain containers, which keep private names out of pickles."""
-    state = vars(plan).copy()
-    for part in "traced", "eager":
-        state[part] = [(vars(with_bodies(node, _plain)), *rest) for node, *rest in state[part]]
-    return state
+    nodes = [(vars(with_bodies(node, _plain)), *rest) for node, *rest in plan.traced]
+    return vars(plan) | {"traced": nodes}
 
 
 def _restored(state: dict[str, Any]) -> Plan:
+    nodes = state["traced"] + state.pop("eager", [])  # Formats 1 and 2 have two lists.
     plan = Plan(**state)
-    plan.traced, plan.eager = (
-        [PlannedNode(with_bodies(Node(**node), _restored), *rest) for node, *rest in state[part]]
-        for part in ("traced", "eager")
-    )
+    plan.traced = [PlannedNode(with_bodies(Node(**x), _restored), *rest) for x, *rest in nodes]
     for node in plan.nodes:
         if node.op not in OPERATORS and node.op.startswith(REGISTERED):
             raise ValueError(
@@ -196,6 +191,20 @@ def _restored(state: dict[str, Any]) -> Plan:
                 "with coopml.onnx.register_operator before you open the pickle"
             )
     return plan
+
+
+def _layers_in(plan: Plan) -> Iterator[Any]:
+    for node in plan.nodes:
+        if node.op in LAYERS:
+            yield node.attributes[LAYERS[node.op]]
+        elif node.op in LOOPS:
+            yield from _layers_in(node.attributes["body"])
+
+
+def _bytes_of(layer: cm.nn.MLP | cm.nn.QuantizedLinear) -> int:
+    if isinstance(layer, cm.nn.QuantizedLinear):
+        return layer.nbytes
+    return sum((a + 1) * b for a, b in pairwise(layer.widths)) * layer.dtype.itemsize
 
 
 def _listing(tensors: Mapping[str, Tensor]) -> str:

@@ -1,4 +1,4 @@
-"""Deciding what the host computes, and what can be traced.
+"""Deciding what the host computes.
 
 The host computes only what follows from shapes, constants and small inputs, and of that only what
 decides a shape, an index or a single number.
@@ -21,7 +21,6 @@ READ_SHAPES = "Shape", "Size", "SequenceLength", "OptionalHasElement"
 class Placement(NamedTuple):
     static_inputs: list[str]  # Their values are part of a call's signature.
     host: set[Node]
-    eager: set[Node]  # They follow from a value that the host has to wait for.
 
 
 def place(graph: Graph, inputs: Mapping[str, Tensor]) -> Placement:
@@ -48,8 +47,6 @@ def place(graph: Graph, inputs: Mapping[str, Tensor]) -> Placement:
 
     few = static_inputs | {name for name in constants if graph.constants[name].size <= FEW}
     host: set[Node] = set()
-    eager: set[Node] = set()
-    late: set[str] = set()
     for node in graph.nodes:
         stays_few = node.op in READ_SHAPES or (
             node.operator.host and not node.operator.grows and few.issuperset(node.needs)
@@ -58,11 +55,7 @@ def place(graph: Graph, inputs: Mapping[str, Tensor]) -> Placement:
             few.update(node.outputs)
         if known.issuperset(node.outputs) and (stays_few or wanted.intersection(node.outputs)):
             host.add(node)
-        waits = node.operator.waits or not known.issuperset(node.static_needs)
-        if (waits and node not in host) or late.intersection(node.needs):
-            eager.add(node)
-            late.update(node.outputs)
-    return Placement([name for name in inputs if name in static_inputs], host, eager)
+    return Placement([name for name in inputs if name in static_inputs], host)
 
 
 def is_small(tensor: Tensor) -> bool:

@@ -5,7 +5,7 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ from ._placement import place
 from ._running import PlannedNode
 from ._values import DType, compact
 
+# The operators that hold a module, and the attribute that it is in.
+LAYERS = {"mlp": "network", "block_linear": "layer", "block_rows": "layer"}
 # These give the same numbers in another shape.
 _RESHAPES = "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"
 
@@ -34,14 +36,14 @@ class Plan:
     # The length of the shortest table that an input picks from.
     index_limits: dict[str, int]
     traced: list[PlannedNode]
-    eager: list[PlannedNode]  # These run after the trace's replay, one by one.
     constants: dict[str, NDArray[Any]]  # Those that stay on the host.
     metadata: dict[str, Any] = field(default_factory=dict)
     on_host: bool = False  # It is the test of a loop, and needs no device.
+    eager: ClassVar[list[PlannedNode]] = []
 
     @property
     def nodes(self) -> list[Node]:
-        return [each.node for each in (*self.traced, *self.eager)]
+        return [each.node for each in self.traced]
 
 
 def make_plan(imported: Imported, dtype: DType | None) -> tuple[Plan, dict[str, NDArray[Any]]]:
@@ -93,10 +95,10 @@ def _plan_of(program: Program, dtype: DType | None, weights: _Weights) -> Plan:
         if node.op in LOOPS:
             _plan_loop(graph, node, dtype, weights)
     limits = _find_lookups(graph)
-    static_inputs, host, eager = place(graph, program.inputs)
+    static_inputs, host = place(graph, program.inputs)
     _separate_weights(graph, host, weights)
     graph.tidy()
-    plan = _ordered(program, host, eager)
+    plan = _ordered(program, host)
     plan.dtype, plan.static_inputs, plan.index_limits = dtype, static_inputs, limits
     return plan
 
@@ -105,29 +107,26 @@ def _plan_loop(graph: Graph, node: Node, dtype: DType | None, weights: _Weights)
     loops.arrange(graph, node)
     attributes = node.attributes
     if test := attributes.get("test"):
-        attributes["test"] = _ordered(test, set(test.graph.nodes), set())
+        attributes["test"] = _ordered(test, set(test.graph.nodes))
         attributes["test"].on_host = True
     body = attributes["body"] = _plan_of(attributes["body"], dtype, weights)
     static = set(body.static_inputs)
     node.also_static += tuple(i for i, name in enumerate(attributes["names"]) if name in static)
 
 
-def _ordered(program: Program, host: set[Node], eager: set[Node]) -> Plan:
+def _ordered(program: Program, host: set[Node]) -> Plan:
     graph, inputs, outputs = program
-    ordered = sorted(graph.nodes, key=eager.__contains__)
-    last_reader = {name: node for node in ordered for name in node.needs}
+    last_reader = {name: node for node in graph.nodes for name in node.needs}
     results = set(graph.outputs)
     kinds: dict[bytes, int] = {}
-    plan = Plan(inputs, outputs, None, [], graph.outputs, [], {}, [], [], graph.constants)
-    for node in ordered:
-        # A network or a body is too large to compare, and a user's operator may be random.
-        is_unique = node.op in ("mlp", *LOOPS) or node.op.startswith(REGISTERED)
+    plan = Plan(inputs, outputs, None, [], graph.outputs, [], {}, [], graph.constants)
+    for node in graph.nodes:
+        # A layer or a body is too large to compare, and a user's operator may be random.
+        is_unique = node.op in (*LAYERS, *LOOPS) or node.op.startswith(REGISTERED)
         options = id(node) if is_unique else sorted(node.attributes.items())
         kind = kinds.setdefault(pickle.dumps((node.op, node in host, options)), len(kinds))
         done = {x for x in node.needs if last_reader[x] is node and x not in results}
-        (plan.eager if node in eager else plan.traced).append(
-            PlannedNode(node, node in host, kind, tuple(done))
-        )
+        plan.traced.append(PlannedNode(node, node in host, kind, tuple(done)))
     return plan
 
 

@@ -431,7 +431,7 @@ class TestValuesThatDecideShapes:
         for shape in [2, 3], cm.asarray([3, 2]), [2, 3]:
             y = model(x=np.ones(6), shape=shape)["y"]
             assert y.tolist() == np.full(np.asarray(shape), -1).tolist()
-        assert not model._plan.eager
+        assert len(model._runner._stages) == 1
 
     def test_a_shape_may_follow_from_nonzero(self):
         text = """(float[n] x) => (float[m] y, float[n] a) {
@@ -495,7 +495,7 @@ def test_a_pickle_needs_no_files_and_runs_on_a_device_without_int64(external, tm
 @pytest.mark.needs("int64")
 @pytest.mark.parametrize("version", range(1, _PICKLE_FORMAT + 1))
 def test_stored_pickles_give_what_they_gave(version):
-    """The files are never written again. Each has every operator that the loader made then."""
+    """The files are never written again. They hold the kinds of node that each format added."""
     path = Path(__file__).parents[1] / "data" / f"onnx-v{version}.pickle"
     for model, inputs, outputs in pickle.loads(path.read_bytes()):
         assert_close(model(inputs), outputs, 1e-5 if model.dtype is None else 4e-3)

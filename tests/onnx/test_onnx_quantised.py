@@ -167,6 +167,7 @@ def test_a_tied_table_is_held_once():
     loaded, size = memory_of(model, inputs)
     assert_close(loaded(inputs), runtime(model)(**inputs), 1e-5)
     assert max(size, len(pickle.dumps(loaded))) < 1.1 * model.ByteSize()
+    assert "0.648 MB" in repr(loaded)
     with pytest.raises(IndexError, match="2000"):
         loaded(ids=np.array([[5, 2000, 1]]))
 
