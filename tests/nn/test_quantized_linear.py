@@ -210,14 +210,16 @@ def test_copies_are_exact(bits, tmp_path):
         np.testing.assert_array_equal(np.asarray(other(x)), expected)
 
 
-def test_the_stored_file_means_what_the_manual_says():
-    stored = load_file(STORED)
+@pytest.mark.parametrize("path", [STORED, STORED.with_stem("quantized-codes-v1")])
+def test_the_stored_files_mean_what_the_manual_says(path):
+    """The second has scales of 24 bits, and zero points between the codes."""
+    stored = load_file(path)
     column = np.arange(40)
     codes = stored["codes"][:, column // 2].astype(int) >> 4 * (column % 2) & 15
     weight = stored["scales"][:, column // 32] * (codes - stored["zero_points"][:, column // 32])
     x = normal((2, 40))
     expected = np.maximum(x @ weight.T + stored["bias"], 0)
-    np.testing.assert_allclose(wide(cm.load(STORED)(x)), expected, atol=1e-5)
+    np.testing.assert_allclose(wide(cm.load(path)(x)), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
