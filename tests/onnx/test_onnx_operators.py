@@ -145,8 +145,8 @@ def test_95_percent_of_onnxs_cases_pass_and_the_rest_are_known():
 
 
 def test_the_manual_lists_the_operators():
-    page = (Path(__file__).parents[2] / "docs/onnx.md").read_text("utf-8")
-    table = page.partition("## Operators")[2].split("\n\n")[1]
+    page = (Path(__file__).parents[2] / "docs/onnx-operators.md").read_text("utf-8")
+    table = page.partition("## The standard's operators")[2].split("\n\n")[1]
     assert sorted(re.findall(r"`(\w+)`", table)) == sorted(CLAIMED)
 
 
