@@ -12,6 +12,7 @@ from typing import Any
 
 from ._decoding import ExportedLlama
 from ._models import Bert, ExportedWork
+from ._work import checked_places
 
 _paths: dict[tuple[Any, ...], Path] = {}
 
@@ -47,7 +48,9 @@ def _quantize(work: Bert, source: Path, path: Path) -> None:
     if work.dynamic:
         quantizer.quantize_dynamic(model, path)
         return
-    texts = iter([dict(zip(work.arguments, replace(work, rows=2).inputs(), strict=True))])
+    # Calibrated on the texts that are checked, so that nothing in those is clipped.
+    rows = checked_places(work.rows, 2)
+    texts = iter([{name: x[rows] for name, x in zip(work.arguments, work.inputs(), strict=True)}])
     reader = SimpleNamespace(get_next=lambda: next(texts, None))
     # The same products as the dynamic quantiser's: those with a weight, whose results stay floats.
     only = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["MatMul"]}
