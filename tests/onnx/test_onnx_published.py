@@ -92,23 +92,49 @@ def test_the_piper_package_with_one_name_changed(monkeypatch):
     assert not np.array_equal(speak(voice, "Yes.", 0.6), speak(voice, "Yes.", 0.6))
 
 
-def spectrum(waveform):
-    frames = np.lib.stride_tricks.sliding_window_view(waveform.ravel(), 1024)[::256]
-    return abs(np.fft.rfft(frames * np.hanning(1024)))
+KOKORO = {
+    "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
+    "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32),
+    "speed": np.float32([2]),
+}
+# What Kokoro's vocoder is given, and the phases of the harmonics that it makes from the pitch.
+FEATURES, PITCH = "/decoder/decoder/decode.3/Div_4_output_0", "/encoder/F0_proj/Conv_output_0"
+PHASES = "/decoder/decoder/generator/Where_1_output_0"
 
 
-@pytest.mark.parametrize(("name", "bound"), [("model", 0.05), ("model_quantized", 0.3)])
-def test_kokoro(name, bound):
-    path = download("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{name}.onnx")
-    style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
-    inputs = {"input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 4, 0]]), "style": style}
-    inputs["speed"] = np.ones(1, np.float32)
-    found, expected = (run(path)(**inputs)["waveform"] for run in (ours, runtime))
-    assert found.shape == expected.shape
-    print(
-        name, relative_error(found, expected), relative_error(spectrum(found), spectrum(expected))
-    )
-    assert relative_error(spectrum(found), spectrum(expected)) < bound
+def kokoro(name, *outputs):
+    """The model, with more outputs."""
+    model = onnx.load(download("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{name}.onnx"))
+    model.graph.output.extend(onnx.ValueInfoProto(name=each) for each in outputs)
+    return model
+
+
+def test_kokoro():
+    """Rounding decides the phase of an empty frequency, so both vocoders get the same phases."""
+    model = kokoro("model", FEATURES, PITCH, PHASES)
+    expected, graph = runtime(model)(**KOKORO), model.graph
+    graph.node.remove(next(node for node in graph.node if PHASES in node.output))
+    graph.input.append(onnx.helper.make_tensor_value_info(PHASES, onnx.TensorProto.FLOAT, None))
+    found = cm.onnx.load(model)(KOKORO | {PHASES: expected[PHASES]})
+    # The harmonics are sines of the pitch's running sum, which magnifies its error.
+    for name, bound in (FEATURES, 2e-5), (PITCH, 2e-5), ("waveform", 5e-3):
+        assert relative_error(found[name].numpy(), expected[name]) < bound
+
+
+def test_kokoro_in_eight_bits():
+    """One code that rounds the other way grows to the noise of quantising within a few layers.
+
+    The text encoder has only four, and the durations come after dozens. The vocoder is chaotic.
+    """
+    text, durations = "/encoder/text_encoder/lstm/LSTM_output_0", "/encoder/Div_output_0"
+    model = kokoro("model_quantized", text, durations)
+    found, expected = ours(model.SerializeToString())(**KOKORO), runtime(model)(**KOKORO)
+    assert relative_error(found[text], expected[text]) < 0.01  # The float file's is 0.02.
+    assert relative_error(found[durations], expected[durations]) < 0.15
+    sound = found["waveform"]
+    assert sound.shape == (1, 600 * found[durations].round().clip(1).sum())
+    # A made-up voice clicks loudly, which the median ignores.
+    assert 0.5 < np.median(abs(sound)) / np.median(abs(expected["waveform"])) < 2
 
 
 def inputs_of(path):
@@ -227,16 +253,17 @@ def kernels_of(model, inputs):
 def test_minilm_after_onnxruntimes_tools(save, tolerance, tmp_path):
     source, path = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path / "model.onnx"
     save(source, path)
-    assert any(node.domain == "com.microsoft" for node in onnx.load(path).graph.node)
+    graph = onnx.load(path).graph
+    assert any(node.domain == "com.microsoft" for node in graph.node)
+    is_half = any(x.data_type == onnx.TensorProto.FLOAT16 for x in graph.initializer)
     ids = np.random.default_rng(0).integers(1000, 9000, (3, 11))
     mask = (np.arange(11) < [[11], [8], [3]]).astype(np.int64)
     for dtype, bound in (None, tolerance), (cm.float16, 1e-2):
         model = cm.onnx.load(path, dtype)
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2}
-        _, plain = kernels_of(cm.onnx.load(source, dtype), inputs)
+        _, plain = kernels_of(cm.onnx.load(source, cm.float16 if is_half else dtype), inputs)
         inputs = {name: x.astype(model.inputs[name].dtype) for name, x in inputs.items()}
         outputs, kernels = kernels_of(model, inputs)
-        print(dtype, len(plain), len(kernels), kernels[:16], plain[:16])
         assert_close(outputs, runtime(path)(**inputs), bound)
         assert count(kernels, "attention") == 6
         assert save is save_in_four_bits or len(kernels) <= len(plain) + 3
