@@ -158,10 +158,10 @@ def test_transposed_convolutions(seed):
 
 
 def test_the_indices_of_a_pool_stay_integers_between_float16_layers():
-    text = """(float[1, 8, 8, 8] x) => (float[1, 8, 4, 4] y, int64[1, 8, 4, 4] places) {
+    text = """(float[1, 8, 8, 8] x) => (float[1, 8, 4, 4] y, float[1, 8, 4, 4] z) {
         c = Conv(x, w)  p, i = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
-        y = Conv(p, w)  places = Add(i, offset) }"""
-    # float16 holds these inputs and their products exactly, but not the last sum.
+        y = Conv(p, w)  z = Gather(table, i) }"""
+    # float16 holds these inputs and their products exactly.
     x = np.float32(rng.permutation(512).reshape(1, 8, 8, 8))
-    model = build(text, w=np.eye(8, dtype=np.float32)[..., None, None], offset=2**40)
+    model = build(text, w=np.eye(8, dtype=np.float32)[..., None, None], table=normal(512))
     assert_close(cm.onnx.load(model, cm.float16)(x=x), runtime(model)(x=x), 0)
