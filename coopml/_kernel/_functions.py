@@ -14,7 +14,7 @@ from ..nn._modules._sequential import Sequential
 from ._arguments import pack, split, upload
 from ._cost import evaluate
 from ._kernel_function import KernelFunction
-from ._source import Function, Source, check_names
+from ._source import COOPVEC, Function, Source, check_names
 from ._text import Place, Text
 from ._tokens import Part
 
@@ -122,10 +122,12 @@ class _Layers:
             cost, _ = self._encoder.emit(source, encoder)
         source.include_once("core/math.glsl")
         entries, firsts = [], accumulate((family.members for family in families), initial=0)
-        for family, first in zip(families, firsts, strict=False):
+        for family, shape, first in zip(families, network._shapes, firsts, strict=False):
             function, (defines, tier, pitch) = source.new_prefix(), family.thread_defines()
             source.tier = max(source.tier, tier)
             source.staged_pitch = max(source.staged_pitch, pitch)
+            if tier == COOPVEC:
+                source.vector_shapes.add(tuple(shape))
             source.add(defines)
             if pitch:
                 source.include_once("user/subgroup.glsl")

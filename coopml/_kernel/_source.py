@@ -17,7 +17,7 @@ from ._rewrite import PREFIX, Callee, Rewriter, Site
 from ._text import Place, Text, is_reserved
 from ._tokens import ArgumentError, Part, explain_log
 
-_COOPVEC = TIERS.index("coopvec")
+COOPVEC = TIERS.index("coopvec")
 # lavapipe gives wrong results, silently, past 80 nested branches. Some are coopml's own.
 _MOST_CPU_BRANCHES = 64
 _DOUBLE = re.compile(r"double|float64_t|(d|f64)(vec|mat)[234x]+|[\d.][\d.eE+-]*(lf|LF)")
@@ -50,6 +50,7 @@ class Source:
         self.has_runs = False
         self.tier = 0
         self.staged_pitch = 0  # of shaders/user/subgroup.glsl, if any network needs that
+        self.vector_shapes: set[object] = set()  # of the networks on cooperative vectors
         self.sites: list[Site] = []
         self.fixed_scalars = bytearray()  # they follow those of the call
         self.signatures: dict[str, str] = {}  # of the networks, for errors
@@ -144,9 +145,11 @@ class Source:
         return estimate(text, arguments, costs, entry and entry[0]), scalar_format
 
     def compile(self, name: str, arrays: list[Array]) -> _core.UserKernel:
+        mixes = len(self.vector_shapes) > 1
         defines = [
             f"#define STAGED_PITCH {self.staged_pitch}",
-            f"#define REPEATS_LAST {int(self.staged_pitch > 0 and self._is_repeatable)}",
+            f"#define MIXES_VECTORS {int(mixes)}",
+            f"#define REPEATS_LAST {int((self.staged_pitch > 0 or mixes) and self._is_repeatable)}",
         ]
         code = "\n".join([*defines, *self._pieces, ""])
         digest = hashlib.sha256(code.encode()).hexdigest()
@@ -184,10 +187,10 @@ class Source:
         glslang accepts these for any device, and a driver that lacks them may crash.
         """
         if "coopvecNV" in text.words:
-            if not self._allowed_tiers >> _COOPVEC & 1:
+            if not self._allowed_tiers >> COOPVEC & 1:
                 message = f"the coopvec tier is not available on {self.device.name}"
                 raise text.error(text.words.index("coopvecNV"), message)
-            self.tier = _COOPVEC
+            self.tier = COOPVEC
         is_cpu = self.device.kind == "cpu"
         if is_cpu and (deep := text.nested_deeper_than(_MOST_CPU_BRANCHES, "if")):
             message = f"a CPU driver takes {_MOST_CPU_BRANCHES} nested branches, `else if` included"

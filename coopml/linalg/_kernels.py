@@ -7,10 +7,7 @@ _SMALL = 8  # Matrices up to this size share a workgroup.
 _PANEL = 32  # columns that LU and QR factor in one launch
 _TRIANGLE = 64  # the side of a block of Cholesky's, and of a triangular solve
 _TILE = 32  # the side of Jacobi's tiles
-_THREADS = 1024  # at most, for a panel
 _HELD = 128  # bytes of a panel that a thread of LU holds in registers
-_BELOW = 2
-_CITEMS = 8
 _COLUMNS = 8  # that a thread holds, of a right-hand side or of exchanged rows
 
 
@@ -25,7 +22,7 @@ def _run(
     inputs: int = 0,
     **defines: int,
 ) -> None:
-    """`work` is the number of multiply-adds in a task. The first `inputs` operands are only read."""
+    """`work` counts the multiply-adds in a task. The first `inputs` operands are only read."""
     dtype = operands[0].dtype
     is_complex = dtype.kind == "c"
     defines |= {f"REAL_f{8 * dtype.itemsize >> is_complex}": 1, "IS_COMPLEX": is_complex}
@@ -66,14 +63,14 @@ def _panel_layout(a: Array, is_small: bool, is_short: bool) -> dict[str, int]:
         threads = 64 if a.dtype.itemsize <= 8 else 32
         return {"threads": threads, "team": _SMALL, "SIDE": _SMALL, "WIDTH": _SMALL}
     limits = a.device.limits
-    most = min(_THREADS, limits["max_workgroup_size"], limits["max_shared_memory"] // 48)
+    most = min(1024, limits["max_workgroup_size"], limits["max_shared_memory"] // 48)
     threads = 64 if is_short else 1 << most.bit_length() - 1
     return {"threads": threads, "team": threads, "SIDE": 0, "WIDTH": panel_width(a)}
 
 
 def cholesky(a: Array, lower: Array, side: int) -> None:
-    below = 0 if side == _SMALL else side // _BELOW
-    parts = min(side // _CITEMS or 1, _most_threads(a) // (2 * side))
+    below = 0 if side == _SMALL else side // 2
+    parts = min(side // 8, _most_threads(a) // (2 * side))
     team, slices = (side + below) * parts, max(-(-(a.shape[1] - side) // (below or 1)), 1)
     threads, tasks, numbers = team if below else 64, len(a) * slices, (slices, 0, 0)
     _run("cholesky", (a, lower), tasks, side**3, threads, team, numbers, 1, SIDE=side, BELOW=below)

@@ -5,7 +5,7 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +39,6 @@ class Plan:
     constants: dict[str, NDArray[Any]]  # Those that stay on the host.
     metadata: dict[str, Any] = field(default_factory=dict)
     on_host: bool = False  # It is the test of a loop, and needs no device.
-    eager: ClassVar[list[PlannedNode]] = []
 
     @property
     def nodes(self) -> list[Node]:

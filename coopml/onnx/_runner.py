@@ -25,7 +25,7 @@ class Runner:
     def __init__(self, plan: Plan, weights: dict[str, cm.Array], device: cm.Device) -> None:
         self._plan, fixed = plan, {**plan.constants, **weights}
         stages = stages_of(plan, set(fixed))
-        pads = len(plan.traced) + len(plan.eager) >= _LEAST_NODES_TO_PAD
+        pads = len(plan.traced) >= _LEAST_NODES_TO_PAD
         self._stages = [
             _Replayed(
                 stage, _function(plan, stage, stage is stages[-1], fixed, device), device, pads

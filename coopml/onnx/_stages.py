@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 
 def stages_of(plan: Plan, fixed: set[str]) -> list[Stage]:
     """`fixed` names the constants and weights."""
-    nodes = [*_with_counts(plan.traced + plan.eager)]
+    nodes = [*_with_counts(plan.traced)]
     on_host = {name for node, host, *_ in nodes if host for name in node.outputs}
     on_host |= {*plan.constants, *plan.static_inputs}
     # Traces have even levels, and the operators that wait lie between them.

@@ -50,7 +50,11 @@
 #define op_atanh math_atanh
 #define op_erf math_erf
 #define op_sigmoid math_sigmoid
+#if FAST_GELU
+#define op_gelu activate_gelu
+#else
 #define op_gelu math_gelu
+#endif
 #define op_silu(a) op_multiply(a, math_sigmoid(a))
 #define op_copysign with_sign_of
 #define op_nextafter(a, b) next_after(a, b, dtype)

@@ -36,8 +36,8 @@ void main() {
             barrier();
             // The square roots wait until the end, where no step depends on them.
             scalar factor = over_real(FINISHED(i, j), pivots[team * SIDE + j]);
-            [[unroll]] for (int later = item; later < ITEMS; later++)
-                if (later > item || COLUMN(later) > j)
+            [[unroll]] for (int later = 0; later < ITEMS; later++)
+                if (later > item || later == item && COLUMN(later) > j)
                     x[later] -= times(factor, conj(FINISHED(COLUMN(later), j)));
         }
     }

@@ -176,7 +176,9 @@ def test_threads_past_the_last_have_no_effect(on_matrices):
     assert out.tolist() == [2, 3, 4, 0, 0, 1, 0, 0]
 
 
-@pytest.mark.parametrize("hidden", more_on_a_gpu([[16, 5, 16, 5]], [[16] * 4, [64, 64, 128, 1]]))
+@pytest.mark.parametrize(
+    "hidden", more_on_a_gpu([[16, 5, 16, 5]], [[16] * 4, [64, 64, 128, 1], [64, 1, 64, 1]])
+)
 def test_a_bank_takes_an_id(tier, hidden):
     members = [random_layers([3, width, 2], seed) for seed, width in enumerate(hidden)]
     bank = nn.MLPBank([nn.MLP.from_weights(layers, dtype=cm.float16) for layers in members])
@@ -193,6 +195,18 @@ def test_a_bank_takes_an_id(tier, hidden):
     for number, layers in enumerate(members):
         assert_within(y[ids == number], *answer(tier, x[ids == number], layers))
     assert np.isnan(y[(ids < 0) | (ids > 3)]).all()
+
+
+@pytest.mark.parametrize("hidden", more_on_a_gpu([(16, 5)], [(64, 1), (64, 8), (32, 64), (64, 64)]))
+@pytest.mark.parametrize("run", more_on_a_gpu([3], [64]))
+def test_two_branches_call_two_networks(tier, hidden, run):
+    layers = [random_layers([3, width, 2], seed) for seed, width in enumerate(hidden)]
+    a, b = (nn.MLP.from_weights(each, dtype=cm.float16) for each in layers)
+    x, is_first = normal((ROWS, 3)), np.arange(ROWS) // run % 2 == 0
+    call = "if (i / run % 2 == 0) a(x, y); else b(x, y);"
+    y = calling(call, 3, 2, {"a": a, "b": b})(x, run=run).numpy()
+    for rows, each in zip((is_first, ~is_first), layers, strict=True):
+        assert_within(y[rows], *answer(tier, x[rows], each))
 
 
 def test_a_sequential_is_a_function(tier):

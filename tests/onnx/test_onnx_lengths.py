@@ -76,7 +76,8 @@ GRAPHS = {
     "masked assignment": """a = Less(x, f0)  b = NonZero(a)  c = Transpose(b)  d = GatherND(x, c)
         e = Exp(d)  y = ScatterND(x, c, e)""",
     "rows by a ramp": """a = Range(i0, count, i1)  b = Unsqueeze(a, one)
-        c = Transpose <perm = [1, 0, 2]> (x)  d = Neg(c)  e = ScatterND(c, b, d)  y = Gather(e, a)""",
+        c = Transpose <perm = [1, 0, 2]> (x)  d = Neg(c)  e = ScatterND(c, b, d)
+        y = Gather(e, a)""",
     "part of a table by a ramp": """a = Range(i0, count, i1)  b = Unsqueeze(a, one)
         c = Gather(x, i0)  y = ScatterND(table, b, c)""",
     "elements": "a = ArgMax <axis = 2> (x)  y = GatherElements <axis = 1> (x, a)",
@@ -84,7 +85,8 @@ GRAPHS = {
         c = ReduceSum <keepdims = 0> (b)  d = Range(i0, c, i1)  y = CumSum(d, i0)""",
     "quantisation": "a, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(a, s, z)",
     "lstm": """a = Transpose <perm = [1, 0, 2]> (x)
-        b, h = LSTM <direction = "bidirectional", hidden_size = 3> (a, gates, state)  y = Add(b, h)""",
+        b, h = LSTM <direction = "bidirectional", hidden_size = 3> (a, gates, state)
+        y = Add(b, h)""",
 }
 QUICK = "attention", "masked assignment"
 

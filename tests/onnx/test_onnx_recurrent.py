@@ -59,7 +59,6 @@ def path(request, monkeypatch):
         "split": {"_splits": lambda hidden, _: min(2 ** (hidden // 8).bit_length(), 32)},
         "whole": {"_splits": lambda *_: 1},
         "matmul": {"_MATMUL_BATCH": 1, "_MATMUL_WORK": 1},
-        "serial": {"_MOST_SMALL_LAUNCHES": 2, "_MOST_LAUNCHES": 2, "_SERIAL_WORK": 1},
     }[request.param].items():
         monkeypatch.setattr(recurrent, name, value)
 
@@ -72,12 +71,12 @@ CELLS = [("LSTM", {}), ("GRU", {}), ("GRU", {"linear_before_reset": 1}), ("RNN",
     [
         ("LSTM", {}, "split", "bidirectional", 12),
         pytest.param("GRU", {}, "matmul", "reverse", 5, marks=pytest.mark.long),
-        pytest.param("RNN", {}, "serial", "forward", 5, marks=pytest.mark.long),
+        pytest.param("RNN", {}, "whole", "forward", 5, marks=pytest.mark.long),
         *(
             pytest.param(*cell, path, *rest, marks=slow)
             for cell, path, rest in itertools.product(
                 CELLS,
-                ["split", "whole", "matmul", "serial"],
+                ["split", "whole", "matmul"],
                 [("forward", 1), ("reverse", 37), ("bidirectional", 72)],
             )
         ),
@@ -150,7 +149,7 @@ def test_other_floats(dtype, tolerance, path):
 
 
 @slow
-@pytest.mark.parametrize("path", ["split", "serial"], indirect=True)
+@pytest.mark.parametrize("path", ["split", "whole"], indirect=True)
 @pytest.mark.parametrize(("dtype", "columns"), [(np.int8, ()), (np.uint8, ()), (np.int8, (64,))])
 def test_quantised_lstm(dtype, columns, path):
     inputs, weights, attributes = parts("LSTM", hidden=16, batch=1)

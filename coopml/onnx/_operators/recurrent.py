@@ -17,18 +17,10 @@ from .table import operator
 _MOST_SPLITS, _MOST_CHUNK = 32, 16
 # From this batch, and this many multiplications a step, a matmul is worth its own launch.
 _MATMUL_BATCH, _MATMUL_WORK = 8, 2**23
-# A trace has room for 65,536 operations. Past so many launches, one thread takes a row through many
-# steps instead. That is slow unless the layer is small, by its number of recurrent weights.
-_MOST_LAUNCHES, _MOST_SMALL_LAUNCHES, _SMALL_LAYER = 60_000, 16_000, 4096
-_SERIAL_WORK = 2**17  # Such a thread's multiplications in one launch.
 
 _ONE_STEP = """
 int team = i / SPLITS, line = team / batch;
 run_unit(tick, line / HIDDEN, team % batch, line % HIDDEN, i % SPLITS);
-"""
-_MANY_STEPS = """
-for (int k = 0; k < ticks; k++)
-    for (int unit = 0; unit < HIDDEN; unit++) run_unit(tick + k, i / batch, i % batch, unit, 0);
 """
 
 # Each formula, and the defaults of its parameters.
@@ -224,22 +216,17 @@ def _run_steps(
     cell: _Cell, projected: Value, r: Value, state: Value, y: Value, **optional: Value
 ) -> None:
     (steps, directions, batch, hidden), device, real = y.shape, y.device, state.dtype
-    ticks, units, size = steps * cell.passes, directions * batch * hidden, r[0].size
+    units = directions * batch * hidden
     is_quantised = optional["levels"] is not None
     by_matmul = batch >= _MATMUL_BATCH and batch * r.size >= _MATMUL_WORK and not is_quantised
-    by_matmul &= 2 * ticks <= _MOST_LAUNCHES
-    is_serial = not by_matmul and ticks > (
-        _MOST_SMALL_LAUNCHES if size <= _SMALL_LAYER else _MOST_LAUNCHES
-    )
-    splits = 1 if by_matmul or is_serial else _splits(hidden, device)
+    splits = 1 if by_matmul else _splits(hidden, device)
     chunk = math.gcd(hidden, _MOST_CHUNK, 2 ** max((hidden - 1) // splits, 3).bit_length())
-    ticks_a_launch = max(_SERIAL_WORK // size, -(-ticks // _MOST_SMALL_LAUNCHES))
     # Operations, of which a weight takes about 16, and a unit's gates 1,000.
     cost = 1000 + (0 if by_matmul else 16 * cell.gates * hidden // splits)
     run = kernel(
         "recurrent",
-        _MANY_STEPS if is_serial else _ONE_STEP,
-        None if is_serial else cost,
+        _ONE_STEP,
+        cost,
         real="double" if real == np.float64 else "float",
         IS_DOUBLE=int(real == np.float64),
         HIDDEN=hidden,
@@ -267,10 +254,6 @@ def _run_steps(
         "parts": cm.empty(units * splits * cell.gates * (splits > 1), real, device=device),
         "arrivals": cm.zeros(units * (splits > 1), cm.uint32, device=device),
     }
-    if is_serial:
-        for tick in range(0, ticks, ticks_a_launch):
-            run(directions * batch, tick=tick, ticks=min(ticks_a_launch, ticks - tick), **arguments)
-        return
     # What each tick multiplies, in a cycle of two steps.
     operands: list[tuple[Value, Value]] = []
     if by_matmul:
@@ -279,7 +262,7 @@ def _run_steps(
         if cell.passes == 2:
             gated, candidate = columns[..., : 2 * hidden], (state[3], columns[..., 2 * hidden :])
             operands = [(state[0], gated), candidate, (state[1], gated), candidate]
-    for tick in range(ticks):
+    for tick in range(steps * cell.passes):
         if operands:
             arguments["parts"] = cm.matmul(*operands[tick % len(operands)])
         run(units * splits, tick=tick, **arguments)

@@ -18,7 +18,8 @@ def _ramps(x: Value, indices: Value, axes: Sequence[int]) -> set[int] | None:
 
     It is None unless the host can see that all, those of the padding too, lie within their tensor.
     """
-    array, found = getattr(indices, "array", indices), set()
+    array: Value = indices.array if isinstance(indices, Padded) else indices
+    found = set()
     if not on_host(array) or has_lengths(array) or not array.size or array.min() < 0:
         return None
     for number, axis in enumerate(axes):

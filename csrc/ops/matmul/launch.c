@@ -27,12 +27,18 @@ static bool has_fast_math(const cm_product *product) {
     return cm_dtypes[dtype].size == 2 || (dtype == CM_INT8 && multiplies_bytes(product));
 }
 
+// An int8 layer has no `activation` of its own, since that follows its scales.
+static bool has_fast_gelu(const cm_product *product) {
+    return has_fast_math(product) && multiplies_bytes(product);
+}
+
 // Whether 128 copies of it compile quickly. Those of a power or a tangent take minutes.
 static bool is_short(const cm_product *product) {
     const cm_expression *epilogue = product->epilogue;
     for (int n = 0; epilogue && n < epilogue->node_count; n++) {
         const cm_node *node = &epilogue->nodes[n];
-        if (node->heavy && !(has_fast_math(product) && strstr(node->function, "activate_")))
+        if (node->heavy && !(has_fast_math(product) && strstr(node->function, "activate_")) &&
+            !(has_fast_gelu(product) && strstr(node->function, "op_gelu")))
             return false;
     }
     return !epilogue || epilogue->node_count <= (multiplies_bytes(product) ? MOST_COPIED_INT8_NODES
@@ -86,6 +92,7 @@ static void define_epilogue(cm_launch *launch, const cm_product *product, bool c
                     run_bytes[3]);
     int result = cm_expression_uncast(epilogue);
     cm_define(launch, "FAST_MATH", has_fast_math(product));
+    if (has_fast_gelu(product)) cm_define(launch, "FAST_GELU", 1);
     cm_define(launch, "CONSTANTS", epilogue->constant_count);
     cm_define_nodes(launch, "EPILOGUE", epilogue, result, false, run_bytes);
     cm_define(launch, "RESULT_NODE", result);
