@@ -16,9 +16,6 @@
 #define X(c) x[item * RUN + (c)]
 
 shared uint best_keys[TEAMS * WIDTH];
-// Atomics on one word take turns, so a large team first meets in a word for each lane.
-#define LANES 32
-shared uint lane_keys[LANES];
 // Two rows take turns, so that a step needs one barrier for them.
 shared scalar pivot_rows[TEAMS * 2 * RUN];
 #define U(j, c) pivot_rows[(team * 2 + (j) % 2) * RUN + (c)]
@@ -59,13 +56,7 @@ void repeat_step(int j) {
 void take_step(int j, const int column) {
     uint key = 0;
     EACH_ITEM if (places[item] >= j) key = max(key, key_of(X(column), places[item]));
-#if TEAM > 2 * LANES
-    atomicMax(lane_keys[member % LANES], key);
-    barrier();
-    if (member < LANES) atomicMax(best_keys[j], atomicExchange(lane_keys[member], 0));
-#else
     atomicMax(best_keys[team * WIDTH + j], key);
-#endif
     barrier();
     int chosen = PLACES - 1 - int(best_keys[team * WIDTH + j] % PLACES);
     if (member == 0 && is_active) AT(PIVOTS, task, 0, j) = from_real(chosen);
@@ -81,7 +72,6 @@ void take_step(int j, const int column) {
 void main() {
     int steps = min(A.rows, A.columns), last = (A.columns - 1) / RUN * RUN;
     EACH_ITEM places[item] = ROW < A.rows ? ROW : -1;
-    if (TEAM > 2 * LANES && member < LANES) lane_keys[member] = 0;
     if (member < WIDTH) best_keys[team * WIDTH + member] = 0;
     for (int first = 0; first <= last; first += RUN) {
         load_run(first);
