@@ -3,6 +3,8 @@
 import pickle
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from onnx import helper
 
@@ -238,6 +240,19 @@ def test_a_first_prompt_may_be_padded():
 
 
 @slow
+def test_the_defaults_that_onnxruntime_writes_as_it_saves_are_understood(tmp_path):
+    codes = np.arange(64, dtype=np.uint8).reshape(4, 1, 16)
+    inputs = [normal(2, 32), codes, normal(4)]
+    product = single("MatMulNBits", inputs, constants=(1, 2), K=32, N=4, bits=4, block_size=32)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    for model, feeds in product, grouped([7], 1, 6):
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        check(onnx.load(options.optimized_model_filepath), **feeds)
+
+
+@slow
 @pytest.mark.parametrize("last", [-1, 7, 2**31 - 1])
 def test_a_length_beyond_the_cache_is_an_error(last):
     model, feeds = grouped([7], 1, 6)
@@ -254,6 +269,9 @@ def test_a_length_beyond_the_cache_is_an_error(last):
         ("FusedGemm", [X, X], {"activation": "ScaledTanh"}, "activation=ScaledTanh"),
         ("FusedConv", [X, X], {"unheard_of": 1}, "unheard_of"),
         ("GroupQueryAttention", [X] * 12, {"num_heads": 2, "kv_num_heads": 1}, "head_sink"),
+        ("GroupQueryAttention", [X] * 7, {"k_quant_type": "PER_TENSOR"}, "k_quant_type=PER_TENSOR"),
+        ("GroupQueryAttention", [X] * 7, {"sliding_window_cache": 1}, "sliding_window_cache=1"),
+        ("MatMulNBits", [X] * 3, {"weight_prepacked": 1}, "weight_prepacked=1"),
         ("BiasGelu", [X, None], {}, "not valid"),
         ("Gelu", [None], {}, "not valid"),
     ],

@@ -134,7 +134,15 @@ def cached_attention(
 @expansion(
     "com.microsoft.GroupQueryAttention",
     outputs=3,
-    choices={"causal": [1], "qk_output": [0], "smooth_softmax": [-1, 0]},
+    # onnxruntime writes out every default when it saves a model.
+    choices={
+        "causal": [1],
+        "k_quant_type": ["NONE"],
+        "qk_output": [0],
+        "sliding_window_cache": [0],
+        "smooth_softmax": [-1, 0],
+        "v_quant_type": ["NONE"],
+    },
 )
 def group_query_attention(
     g: Builder,
@@ -152,14 +160,18 @@ def group_query_attention(
     *others: Optional,
     causal: int = 1,
     do_rotary: int = 0,
+    k_quant_type: str = "NONE",
     kv_num_heads: int,
     local_window_size: int = -1,
     num_heads: int,
+    qk_norm_epsilon: float = 1e-6,
     qk_output: int = 0,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
+    sliding_window_cache: int = 0,
     smooth_softmax: int = -1,
     softcap: float = 0.0,
+    v_quant_type: str = "NONE",
 ) -> list[str]:
     def length(x: str, axis: int) -> str:
         return x and g("Shape", x, start=axis, end=axis + 1)

@@ -50,7 +50,7 @@ def _expanded(codes: Value, scales: Value, zeros: Value, groups: Value, axis: in
     return (widened(codes) - widened(zeros)) * widened(gather(scales, groups, axis=axis))
 
 
-@operator("com.microsoft.MatMulNBits", choices=_BITS)
+@operator("com.microsoft.MatMulNBits", choices=_BITS | {"weight_prepacked": [0]})
 def product_in_blocks(
     x: Value,
     codes: Value,
@@ -64,6 +64,7 @@ def product_in_blocks(
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Value:
     """`accuracy_level` permits rounding `x`, which is not done. Loading refuses `groups`."""
     codes, scales, zeros = as_rows(codes, scales, zeros, N, K, bits, block_size)
