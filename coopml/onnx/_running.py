@@ -12,7 +12,7 @@ from ._graph import Node
 from ._values import NARROW, DType, Value, compact, each_tensor, held_as, on_host, upload
 
 # What an operator raises for inputs that do not suit it.
-_COMPLAINTS = IndexError, TypeError, ValueError, ZeroDivisionError
+_COMPLAINTS = IndexError, TypeError, ValueError, ArithmeticError
 
 
 class PlannedNode(NamedTuple):
@@ -109,7 +109,7 @@ def _results(node: Node, inputs: list[Value], function: Callable[..., Any]) -> S
     except _COMPLAINTS as error:
         shapes = ", ".join(_described(x) for x in inputs if x is not None) or "nothing"
         kind = next(each for each in _COMPLAINTS if isinstance(error, each))
-        kind = ValueError if kind is ZeroDivisionError else kind
+        kind = ValueError if kind is ArithmeticError else kind
         raise kind(f"{node.op} node {node.name!r} cannot take {shapes}: {error}") from error
     return results
 

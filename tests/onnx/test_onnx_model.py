@@ -515,3 +515,9 @@ def test_the_loader_uses_only_the_public_api():
                 assert not (node.module or "").startswith("coopml"), path
             elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "cm":
                 assert not node.attr.startswith("_"), path
+
+
+def test_an_axis_beyond_int32_names_its_node():
+    model = build(f"(float[n] x) => (float[m] y) {{ y = Concat <axis = {2**40}> (x, x) }}")
+    with pytest.raises(ValueError, match="Concat node 'y'"):
+        cm.onnx.load(model)(x=[1])
