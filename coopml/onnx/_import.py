@@ -203,7 +203,9 @@ class _Importer:
     def _add_node(self, proto: onnx.NodeProto, when: str) -> None:
         op, inputs = name_of(proto), [self.names[name] for name in proto.input]
         attributes = {each.name: self._attribute(each, op) for each in proto.attribute}
-        if op == "Constant" and len(attributes) == len(proto.output) == 1:
+        if op == "Constant":
+            if not len(attributes) == len(proto.output) == 1:
+                raise ValueError(f"the Constant {proto.name!r} needs one value and one output")
             ((kind, value),) = attributes.items()
             x = np.asarray(value, _CONSTANT_DTYPES.get(kind))
             self.names[proto.output[0]] = self._constant(x)

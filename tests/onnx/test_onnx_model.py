@@ -521,3 +521,8 @@ def test_an_axis_beyond_int32_names_its_node():
     model = build(f"(float[n] x) => (float[m] y) {{ y = Concat <axis = {2**40}> (x, x) }}")
     with pytest.raises(ValueError, match="Concat node 'y'"):
         cm.onnx.load(model)(x=[1])
+
+
+def test_a_constant_without_a_value_is_named():
+    with pytest.raises(ValueError, match=r"Constant .* needs one value"):
+        cm.onnx.load(build("() => (float y) { y = Constant() }"))
