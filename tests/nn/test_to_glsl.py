@@ -164,3 +164,9 @@ def test_what_cannot_be_exported_is_refused():
     for name in ["", "2d", "a b", "vec3", "filter", "gl_net", "net_", "a__b", "main"]:
         with pytest.raises(ValueError, match="cannot name"):
             nn.Linear(1, 1).to_glsl(name)
+
+
+def test_a_bank_of_several_shapes_has_no_cooperative_form():
+    bank = nn.MLPBank([nn.MLP([3, width, 2]) for width in (8, 16)])
+    with pytest.raises(ValueError, match="different shapes"):
+        bank.to_glsl("bank", cooperative=True)

@@ -25,6 +25,11 @@ def add_network(shader: Shader, net: Any, prefix: str, function: str) -> None:
             "cooperative vectors take float16, and this network is float32. Export a copy made "
             "with from_weights(..., dtype=coopml.float16), or pass cooperative=False"
         )
+    if shader.cooperative and len(net._shapes) > 1:
+        raise ValueError(
+            "NVIDIA's driver miscomputes cooperative vectors where neighbouring threads take "
+            "networks of different shapes, as in this bank. Pass cooperative=False"
+        )
     # A renderer can convert the matrices of one network: the one that the buffer starts with.
     is_convertible = shape_of is None and not shader.data
     text, starts = _piece("activations") + _piece(f"{dtype.name} weights"), []
