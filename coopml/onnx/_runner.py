@@ -18,6 +18,10 @@ from ._values import Value, cast, on_host, upload
 # A smaller plan is traced so quickly that padding would not pay.
 _LEAST_NODES_TO_PAD = 64
 
+# Under `grad`, NaN in the padding would reach the gradients. Only then does `forward` run.
+_is_differentiated = cm.custom_vjp(lambda *_: False)
+_is_differentiated.defvjp(lambda *_: (True, ()), lambda *_: ())
+
 
 class Runner:
     """A function from a plan's inputs, in order and wherever they are, to its outputs."""
@@ -49,13 +53,14 @@ class Runner:
             for name, limit in plan.index_limits.items()
             if on_host(given[name]) and check_indices(name, given[name], limit)
         )
-        values = {name: loosened(x) for name, x in given.items()}
+        may_pad = not _is_differentiated(*inputs)
+        values = {name: loosened(x) if may_pad else x for name, x in given.items()}
         for name in plan.static_inputs:
             values[name] = np.asarray(given[name], plan.inputs[name].dtype)
         results: list[Value] = []
         try:
             for each in self._stages:
-                results = each(checked, values)
+                results = each(checked, values, may_pad)
                 if each is not self._stages[-1]:
                     values = {
                         n: x for n, x in values.items() if self._last_readers.get(n) is not each
@@ -81,14 +86,19 @@ class _Replayed:
         self._plain, self._exact = onnx, cm.jit(onnx) if stage.is_traced else onnx
         self.padded = PaddedTraces(function, device) if pads and stage.is_traced else None
 
-    def __call__(self, checked: frozenset[str], values: dict[str, Value]) -> list[Value]:
-        static, device = self.stage.static, self._device
+    def __call__(
+        self, checked: frozenset[str], values: dict[str, Value], may_pad: bool
+    ) -> list[Value]:
+        static = self.stage.static
         arguments = [
             frozen(tightened(values[name])) if name in static else values[name]
             for name in self.stage.inputs
         ]
-        if self.padded and (results := self.padded(checked, arguments)) is not None:
-            return results
+        exact = partial(self._without_padding, checked, arguments)
+        return self.padded(checked, arguments, exact) if self.padded and may_pad else exact()
+
+    def _without_padding(self, checked: frozenset[str], arguments: list[Value]) -> list[Value]:
+        device = self._device
         exact = [
             x if x is None or type(x) is tuple else upload(tightened(x), device) for x in arguments
         ]

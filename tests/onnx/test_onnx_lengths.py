@@ -8,7 +8,7 @@ import pytest
 
 import coopml as cm
 from coopml.onnx import _runner
-from coopml.onnx._padding import traces
+from coopml.onnx._padding import tensors, traces
 from onnx_graphs import assert_close, build, normal, runtime
 
 pytestmark = pytest.mark.one_tier_on_a_cpu
@@ -47,6 +47,18 @@ GRAPHS = {
     "attention": "a = MatMul(x, t)  b = Softmax(a)  y = MatMul(b, x)",
     "causal attention": """a = MatMul(x, t)  b = Shape(a)  c = Expand(f1, b)  d = Trilu(c, i1)
         e = Mul(d, huge)  f = Add(a, e)  g = Softmax(f)  y = MatMul(g, x)""",
+    "shared queries": """a = Slice(x, zero, one, zero)  b = MatMul(a, t)  c = Softmax(b)
+        y = MatMul(c, x)""",
+    "padded values": "a = MatMul(x, t)  b = Softmax(a)  c = MatMul(x, t)  y = MatMul(b, c)",
+    "FusedMatMul": """a = Transpose <perm = [1, 0, 2]> (x)
+        y = com.microsoft.FusedMatMul <transB = 1, transBatchA = 1, transBatchB = 1> (a, a)""",
+    "MultiHeadAttention": """a = Concat <axis = 0> (v, v, v)
+        y = com.microsoft.MultiHeadAttention <num_heads = 2> (x, x, x, a)""",
+    "rotation from a position": """a = Slice(table, zero, two, one)  b = Cos(a)  c = Sin(a)
+        y = com.microsoft.RotaryEmbedding(x, three, b, c)""",
+    "a diagonal by a length": "a = Sub(i1, count)  b = Add(a, i1)  y = Trilu(x, b)",
+    "a sequence beside": """a = ReduceSum(x, one)  b = SequenceConstruct(a, a)
+        c = SequenceAt(b, i1)  y = Add(x, c)""",
     "the Attention operator": """a = Unsqueeze(x, one)  y = Attention <is_causal = 1> (a, a, a)""",
     "a cache in the Attention operator": """a = Unsqueeze(x, one)  b, c, d = Attention
         <is_causal = 1, q_num_heads = 1, kv_num_heads = 1> (x, x, x, , a, a)
@@ -158,6 +170,56 @@ def test_an_operator_without_a_rule_is_traced_for_each_length():
     assert "TopK" in repr(model)
 
 
+@pytest.mark.slow
+def test_a_trace_that_fails_on_valid_inputs_is_not_tried_again(monkeypatch):
+    def fails(*_):
+        tries.append(1)
+        raise ValueError("no good")
+
+    monkeypatch.setitem(tensors.RULES, "Neg", fails)
+    model, tries = cm.onnx.load(graph("y = Neg(x)")), []
+    for n in 5, 6, 7, 8:
+        model(x=normal(2, n, 4))
+    assert len(tries) == 1
+    assert "no good" in repr(model)
+
+
+@pytest.mark.slow
+def test_a_signal_that_is_too_short_is_refused_and_is_no_obstacle():
+    model = cm.onnx.load(graph("y = Conv <dilations = [3]> (t, filters)"))
+    for n in 9, 10:
+        model(x=normal(2, n, 4))
+    for n in 6, 5:
+        with pytest.raises(ValueError, match="window"):
+            model(x=normal(2, n, 4))
+    assert not model._runner.obstacles
+
+
+@pytest.mark.slow
+def test_other_strides_do_not_change_what_a_trace_holds_for():
+    """A trace at a length of 61 to 63 would take the slice's 16 rows for a constant."""
+    proto = graph("""a = Slice(x, zero, far, one, four)  b = ReduceSum(a, one)  c = Add(x, b)
+        y = Concat <axis = 1> (c, c)""")
+    model, reference = cm.onnx.load(proto), runtime(proto)
+    for n in 40, 41:
+        model(x=normal(2, n, 4))
+    whole = cm.asarray(normal(2, 4, 64)).mT
+    for n in 62, 42, 63:
+        x = traces.tightened(traces.Loose(whole, (2, n, 4)), True)
+        assert_close(model(x=x), reference(x=x.numpy()), 1e-5)
+
+
+@pytest.mark.slow
+def test_padding_reaches_no_gradient():
+    proto = graph(GRAPHS["attention"])
+    model = cm.onnx.load(proto)
+    gradient = cm.grad(lambda x, run: cm.sum(run(x=x)["y"] ** 2))
+    for n in 5, 6, 7:
+        x = cm.asarray(normal(2, n, 4))
+        expected = gradient(x, cm.onnx.load(proto)).numpy()
+        np.testing.assert_allclose(gradient(x, model), expected, 1e-5, equal_nan=False)
+
+
 def test_a_length_that_repeats_is_not_padded():
     model = cm.onnx.load(graph("y = Neg(x)"))
     strides = [model(x=normal(2, n, 4))["y"].strides[0] // 16 for n in (5, 6, 6, 6, 6, 7)]
@@ -175,6 +237,20 @@ def test_an_index_in_the_padding_is_out_of_range():
     for index in 8, -9:
         with pytest.raises(IndexError, match="size 8"):
             model(x=normal(2, 8), i=cm.asarray([[index]]))
+
+
+@pytest.mark.slow
+def test_the_fault_of_an_earlier_call_is_not_swallowed():
+    model = cm.onnx.load(
+        build("(float[2, n] x, int64[1, 1] i) => (y) { y = Gather <axis = 1> (x, i) }")
+    )
+    embedding, i = cm.nn.Embedding(4, 2), cm.asarray([[1]])
+    for n in 5, 6:
+        model(x=normal(2, n), i=i)
+    embedding(cm.asarray([1, 4]))
+    with pytest.raises(IndexError):
+        model(x=normal(2, 7), i=i)
+    assert not model._runner.obstacles
 
 
 @pytest.mark.long

@@ -24,9 +24,11 @@ def _(call: Call, q: Value, k: Value, v: Value, mask: Value, *rest: Value, **opt
     axes = softmax_axes(q, options["axis"], options["opset"])
     if min(q.ndim, k.ndim, v.ndim) < 2 or axes != (q.ndim - 1,):
         raise NoRuleError("a product and a softmax are not attention")
+    if any(x is not None and fixed(x).size != 1 for x in rest[:4]):
+        raise NoRuleError("the scale of attention is not one number")
     k = transpose(call, k, perm=[*range(k.ndim - 2), -1, -2])
     (rows, keys, values, *masks), shape = _operands(call, q, k, v, mask, *rest[4:])
-    y = call(rows, keys.mT, values, masks[0], *map(fixed, rest[:4]), *masks[1:])
+    y = call(rows, keys.mT, values, masks[0], *rest[:4], *masks[1:])
     return call.padded(y, shape)
 
 
@@ -54,26 +56,30 @@ def _(call: Call, *inputs: Value, is_causal: int = 0, **options: Any) -> Value:
     if is_merged:
         y = transpose(call, y, perm=_HEADS_FIRST)
         y = reshaped(call, y, [*y.shape[:2], y.shape[2] * y.shape[3]])
-    return [y, k, v]
+    return y, k, v
 
 
 def _operands(
     call: Call, q: Value, k: Value, v: Value, *masks: Value
 ) -> tuple[list[Value], list[Size]]:
     """Arrays that fit together, in which the keys of the padding are hidden; the result's shape."""
-    keys = agreed(k.shape[-2], v.shape[-2])
+    keys, width = agreed(k.shape[-2], v.shape[-2]), v.shape[-1]
     require_fixed(q, [-1])
+    require_fixed(k, [-1])
+    # Heads are not aligned, since keys may have fewer.
+    with_heads = [x for x in (q, k, v, *masks) if x is not None and x.ndim > 2]
+    for x in with_heads:
+        require_fixed(x, [-3])
+    heads = [max(x.shape[-3] for x in with_heads)] if with_heads else []
     masks = tuple(_hiding(call, mask, keys, raw(k).shape[-2]) for mask in masks)
     k, v = (call.masked(x, 0, [x.ndim - 2]) for x in (k, v))
-    (_, k, v, *_), _ = aligned([q, k, v, *masks], [-3, -2, -1])
+    (_, k, v, *_), outer = aligned([q, k, v, *masks], [-3, -2, -1])
     (rows, *arrays), shape = aligned([q, *masks], [-1])
-    # Heads are not aligned, since keys may have fewer.
-    for x in (q, *masks):
-        require_fixed(x, [-3] if x is not None and x.ndim > 2 else [])
     widths = [x.shape[-1] for x in arrays if x is not None and x.shape[-1:] > (1,)]
     room = min(k.shape[-2], v.shape[-2], *widths)
     arrays = [x if x is None or not x.ndim else x[..., :room] for x in arrays]
-    return [rows, k[..., :room, :], v[..., :room, :], *arrays], [*shape[:-1], v.shape[-1]]
+    shape = [*outer[:-3], *heads, shape[-2], width]
+    return [rows, k[..., :room, :], v[..., :room, :], *arrays], shape
 
 
 def _hidden(allowed: Value, mask: Value) -> Value:
@@ -118,8 +124,17 @@ def _(call: Call, mask: Value, shape: Value, past: Value = None, **_: Any) -> Va
     return call.padded(y, [batch, 1, *((1, keys) if mask.ndim == 1 else (1, *mask.shape[1:])[-2:])])
 
 
+@rule("token_positions")
+def _(call: Call, positions: Value, tokens: Value) -> Value:
+    if positions.ndim == 2:
+        return positions
+    (count,) = sizes(tokens)
+    return call.padded(call(fixed(positions), np.array(capacity(count))), [1, count])
+
+
 @rule("RotaryEmbedding", "rotate_heads")
 def _(call: Call, x: Value, cos: Value, sin: Value, *positions: Value, **_: Any) -> Value:
+    require_fixed(x, [-1])
     positions = tuple(call.masked(each) for each in positions if each is not None)
     by_token = positions or (cos, sin)
     for each in by_token:
@@ -147,4 +162,4 @@ def _(call: Call, q: Value, k: Value, v: Value, *inputs: Value, **_: Any) -> Val
     y, *caches = call(
         *map(fixed, (q, k, v)), past_key, past_value, lengths, room, *map(fixed, rest)
     )
-    return [y, *(call.padded(x, [*x.shape[:2], length, x.shape[3]]) for x in caches)]
+    return y, *(call.padded(x, [*x.shape[:2], length, x.shape[3]]) for x in caches)

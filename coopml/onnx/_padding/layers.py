@@ -19,6 +19,7 @@ from .tensors import (
     agreed,
     aligned,
     filled,
+    has_lengths,
     raw,
     replaced,
     require_fixed,
@@ -33,9 +34,20 @@ def elementwise(call: Call, *inputs: Value, **_: Any) -> Value:
     return call.padded(call(*arrays), shape)
 
 
-@rule("Trilu", "CastLike", "RandomNormalLike", "RandomUniformLike")
+@rule("CastLike", "RandomNormalLike", "RandomUniformLike")
 def alike(call: Call, x: Value, *rest: Value, **_: Any) -> Value:
     return call.padded(call(x, *rest), x.shape)
+
+
+@rule("Trilu")
+def _(call: Call, x: Value, k: Value = None, *, upper: int = 1) -> Value:
+    if not has_lengths(k):
+        return alike(call, x, *([] if k is None else [k]))
+    array = upload(raw(x), call.device)
+    rows, columns = map(call.positions, array.shape[-2:])
+    ahead, diagonal = columns - rows[:, None], on_device(sizes(k)[0])
+    kept = ahead >= diagonal if upper else ahead <= diagonal
+    return call.padded(cm.where(kept, array, array.dtype.type(0)), x.shape)
 
 
 @rule("QuantizeLinear", "DequantizeLinear")
@@ -44,7 +56,7 @@ def _(call: Call, x: Value, *rest: Value, axis: int = 1, **_: Any) -> Value:
     return alike(call, x, *map(fixed, rest))
 
 
-@rule("rowwise", "linear", "mlp", "dynamic_linear")
+@rule("rowwise", "linear", "mlp", "dynamic_linear", "add_own_bias")
 def _(call: Call, *inputs: Value, **_: Any) -> Value:
     rows = [x for x in inputs if isinstance(x, Padded)]
     for x in rows:
@@ -54,10 +66,10 @@ def _(call: Call, *inputs: Value, **_: Any) -> Value:
     reads_all = call.node.op in ("mlp", "dynamic_linear")
     arrays, shape = aligned([call.masked(x) if reads_all else x for x in rows], [-1])
     results = call(*(arrays.pop(0) if isinstance(x, Padded) else x for x in inputs))
-    return [
+    return tuple(
         y if y is None else call.padded(y, [*y.shape[: -len(shape)], *shape[:-1], y.shape[-1]])
-        for y in (results if isinstance(results, list | tuple) else [results])
-    ]
+        for y in (results if isinstance(results, tuple) else [results])
+    )
 
 
 @rule("normalise")
@@ -74,6 +86,7 @@ def _(call: Call, x: Value, *weights: Value, axis: int = -1, outputs: int = 1, *
 
 @rule("InstanceNormalization")
 def _(call: Call, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    require_fixed(x, [1])
     axes, wide = tuple(range(2, x.ndim)), Padded(widened(raw(x)), x.shape, False)
     centred = Padded(wide.array - _mean(call, wide, axes), x.shape, False)
     variance = _mean(call, Padded(centred.array * centred.array, x.shape, False), axes)
@@ -135,7 +148,7 @@ def _(call: Call, x: Value, axis: Value, *, reverse: int = 0, **_: Any) -> Value
 @rule("DynamicQuantizeLinear")
 def _(call: Call, x: Value) -> Value:
     y, *rest = call(call.masked(x))  # The range includes zero anyway.
-    return [call.padded(y, x.shape), *rest]
+    return call.padded(y, x.shape), *rest
 
 
 @rule("MatMul")
@@ -158,7 +171,7 @@ def _(call: Call, x: Value, *inputs: Value, layout: int = 0, **_: Any) -> Value:
     lengths = raw(np.array([steps] * x.shape[1 - layout], object) if lengths is None else lengths)
     lengths = cm.where(upload(lengths, call.device) <= on_device(steps), lengths, -1)
     y, *states = call(x, w, r, bias, lengths, *rest)
-    return [call.padded(y, replaced(y.shape, layout, steps)), *states]
+    return call.padded(y, replaced(y.shape, layout, steps)), *states
 
 
 @rule("Conv", "ConvTranspose", "dynamic_conv")
@@ -179,6 +192,8 @@ def _(call: Call, x: Value, weight: Value, *rest: Value, **options: Any) -> Valu
             lengths.append(n - lost if strides[a] == 1 else (n - lost - 1) // strides[a] + 1)
         else:
             lengths.append(n * strides[a] + (lost + extra[a] + 1 - strides[a]))
+    if any(n < 1 for n in lengths):
+        raise NoRuleError(f"the result of {call.node.op} is empty")
     array = raw(x)
     if isinstance(x, Padded) and (call.node.op != "Conv" or any(pads[count:])):
         # The masked copy has its channels last, which spares the convolution a copy of its own.

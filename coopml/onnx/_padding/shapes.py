@@ -81,6 +81,14 @@ def transpose(call: Call, x: Value, *, perm: Sequence[int] | None = None) -> Val
     return call.padded(raw(x).transpose(order), [x.shape[axis] for axis in order], is_clean(x))
 
 
+@rule("transpose_matrices")
+def _(call: Call, x: Value, *, swap: int, rows_first: int) -> Value:
+    order = [*range(x.ndim)]
+    if rows_first:
+        order.insert(x.ndim - 2, order.pop(0))
+    return transpose(call, x, perm=[*order[:-2], *order[:-3:-1]] if swap else order)
+
+
 @rule("Reshape")
 def reshape(call: Call, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     lengths = [n if allowzero or n != 0 else x.shape[axis] for axis, n in enumerate(sizes(shape))]
@@ -215,8 +223,8 @@ def _(
 def _(call: Call, x: Value, split: Value = None, *, axis: int = 0, **_: Any) -> Value:
     require_fixed(x, [axis])
     parts = call(x, split)
-    parts = parts if isinstance(parts, list | tuple) else [parts]
-    return [call.padded(part, replaced(x.shape, axis, part.shape[axis])) for part in parts]
+    parts = parts if isinstance(parts, tuple) else [parts]
+    return tuple(call.padded(part, replaced(x.shape, axis, part.shape[axis])) for part in parts)
 
 
 @rule("Concat")

@@ -36,7 +36,7 @@ class Padded:
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
-    """A rule takes a `Call`, the node's inputs and its attributes."""
+    """A rule takes a `Call`, the node's inputs and its attributes. Several results are a tuple."""
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
@@ -62,7 +62,7 @@ class Call:
                 raise NoRuleError(f"{self.node.op} needs a length itself")
         host = self.on_host and not any(isinstance(x, cm.Array) for x in operands)
         results = run_node(self.device, self.node, host, operands)
-        return results[0] if len(results) == 1 else results
+        return results[0] if len(results) == 1 else tuple(results)
 
     def uploaded(self, x: Value) -> Value:
         if not isinstance(x, Padded) or isinstance(x.array, cm.Array):
@@ -139,14 +139,14 @@ def run_padded(scope: Scope, node: Node, host: bool, inputs: list[Value]) -> Seq
     if not is_padded and not any(lengths):
         results = call(*inputs)
     elif host and not is_padded and not is_sized and node.op in _ON_LENGTHS:
-        results = run_node(call.device, node, True, inputs)
+        results = tuple(run_node(call.device, node, True, inputs))
     elif function := RULES.get(node.op) or RULES.get(_kind(node)):
         results = function(call, *inputs, **node.attributes)
     elif is_padded:
         raise NoRuleError(f"{node.op} has no rule for padding")
     else:
         results = call(*inputs)
-    return [_plain(x) for x in (results if isinstance(results, list | tuple) else [results])]
+    return [_plain(x) for x in (results if isinstance(results, tuple) else [results])]
 
 
 def _kind(node: Node) -> str:

@@ -26,6 +26,7 @@ _FAILURES = ArithmeticError, IndexError, TypeError, ValueError
 
 # A stage's outputs, from a way to run a node, the indices that are checked, and its inputs.
 Function: TypeAlias = Callable[[Callable[..., Any], frozenset[str], list[Value]], list[Value]]
+Exact: TypeAlias = Callable[[], list[Value]]
 
 
 @dataclass(slots=True)
@@ -37,7 +38,6 @@ class Loose:
 
 
 _behind: dict[int, tuple[Loose, object]] = {}  # by the id of a view that a caller holds
-_this_call = threading.local()
 
 
 def tightened(x: Value, is_output: bool = False) -> Value:
@@ -72,8 +72,10 @@ class PaddedTraces:
         self._lock = threading.Lock()
         self.obstacle = ""  # why the last trace failed
 
-    def __call__(self, checked: frozenset[str], arguments: list[Value]) -> list[Value] | None:
-        """The stage's outputs, or None if it is to run without padding."""
+    def __call__(
+        self, checked: frozenset[str], arguments: list[Value], exact: Exact
+    ) -> list[Value]:
+        """The stage's outputs. `exact` gives them without padding."""
         kinds: list[Hashable] = [checked]
         numbers: list[int] = []
         rooms: list[int] = []
@@ -84,7 +86,7 @@ class PaddedTraces:
                 numbers += x.shape
                 rooms += x.array.shape
             elif type(x) is list:
-                return None
+                return exact()
             elif x is None or (type(x) is tuple and not _is_shape(x)):
                 kinds.append(x)
             else:
@@ -98,7 +100,7 @@ class PaddedTraces:
         with self._lock:
             changing = self._changing(kind, numbers, rooms)
         if not (lengths := sorted({*itertools.compress(numbers, changing)} - batches)):
-            return None
+            return exact()
 
         spare = {n: room for n, room in zip(numbers, rooms, strict=True) if room > n}
         capacities: dict[int, int] = {}
@@ -109,7 +111,7 @@ class PaddedTraces:
         layout = tuple(
             [symbols.get(n, n) if i else n for n, i in zip(numbers, changing, strict=True)]
         )
-        return self._run(kind, layout, lengths, arguments)
+        return self._run(kind, layout, lengths, arguments, exact)
 
     def _changing(self, kind: Hashable, numbers: list[int], rooms: list[int]) -> list[bool]:
         """Whether each number has been others before. Broadcast and empty axes do not count."""
@@ -127,8 +129,13 @@ class PaddedTraces:
         return [room > n or (old < 0 < n and is_rare) for old, n, room in found]
 
     def _run(
-        self, kind: Any, layout: tuple[Any, ...], lengths: list[int], arguments: list[Value]
-    ) -> list[Value] | None:
+        self,
+        kind: Any,
+        layout: tuple[Any, ...],
+        lengths: list[int],
+        arguments: list[Value],
+        exact: Exact,
+    ) -> list[Value]:
         with self._lock:
             variants = _kept(self._variants, (kind, layout), [], _MOST_KEYS)
         variant: _Variant
@@ -137,30 +144,44 @@ class PaddedTraces:
                 break
         else:
             if len(variants) >= _MOST_VARIANTS or not all(each.scope for each in variants):
-                return None
-            variant, values = _Variant(self._function, kind[0], layout, arguments), None
+                return exact()
+            variant, values = _Variant(self._function, kind[0], layout, lengths, arguments), None
         arrays = [
             _with_room(x, shape, self._device)
             for x, shape in zip(arguments, variant.capacities, strict=True)
             if shape is not None
         ]
-        _this_call.lengths = lengths
+
+        def replay() -> Any:
+            dtype = held_as(np.dtype(np.int64), self._device)
+            return variant.replay(cm.asarray(lengths, dtype, device=self._device), *arrays)
+
         try:
-            numbers = cm.asarray(
-                lengths, held_as(np.dtype(np.int64), self._device), device=self._device
-            )
-            results = variant.replay(numbers, *arrays)
+            results = replay()
         except _FAILURES as error:
-            # If the inputs are at fault, a run without padding tells why in their own terms.
-            if isinstance(error.__cause__ or error, NoRuleError | TypeError):
-                self.obstacle = str(error)
+            if variant.scope and _succeeds(replay):
+                raise  # A wait has found the fault of an earlier call, and only tells of it once.
+            reason = str(error) if isinstance(error, NoRuleError) else f"padding fails: {error}"
+        else:
+            if values is None:
+                assert variant.scope
                 variants.append(variant)
-            return None
-        if values is None:
-            assert variant.scope
+                values = variant.scope.evaluate(lengths)
+            return variant.outputs(results, values)
+        # If the inputs are at fault, this tells why in their own terms, and nothing is noted.
+        found = exact()
+        if not variant.scope:
+            self.obstacle = reason
             variants.append(variant)
-            values = variant.scope.evaluate(lengths)
-        return variant.outputs(results, values)
+        return found
+
+
+def _succeeds(function: Callable[[], Any]) -> bool:
+    try:
+        function()
+    except _FAILURES:
+        return False
+    return True
 
 
 def _kept(cache: dict[Hashable, Any], key: Hashable, default: Any, most: int) -> Any:
@@ -197,6 +218,7 @@ class _Variant:
         function: Function,
         checked: frozenset[str],
         layout: tuple[Any, ...],
+        lengths: list[int],
         arguments: list[Value],
     ) -> None:
         self.capacities: list[tuple[int, ...] | None] = []
@@ -210,7 +232,9 @@ class _Variant:
             self.capacities.append(rooms if is_tensor else None)
             inputs.append((is_tensor, own, None if is_tensor else x))
         tops = [top for _, top in sorted({each for each in layout if type(each) is tuple})]
-        self.replay = cm.jit(_padded_function(function, checked, inputs, tops, self._traced))
+        self.replay = cm.jit(
+            _padded_function(function, checked, inputs, lengths, tops, self._traced)
+        )
 
     @property
     def scope(self) -> Scope | None:
@@ -233,15 +257,14 @@ def _padded_function(
     function: Function,
     checked: frozenset[str],
     inputs: list[Any],
+    lengths: list[int],
     tops: list[int],
     traced: dict[str, Any],
 ) -> Callable[..., list[Value]]:
+    """`jit` traces it again for other strides. With the first `lengths`, the scope is the same."""
+
     def onnx(numbers: cm.Array, *arrays: cm.Array) -> list[Value]:
-        scope, tensors, values = (
-            Scope(_this_call.lengths, tops, numbers),
-            iter(arrays),
-            list[Value](),
-        )
+        scope, tensors, values = Scope(lengths, tops, numbers), iter(arrays), list[Value]()
         for is_tensor, entries, x in inputs:
             own = [scope.given[n[0]] if type(n) is tuple else n for n in entries]
             is_padded = any(type(n) is Length for n in own)
@@ -249,8 +272,10 @@ def _padded_function(
                 values.append(Padded(next(tensors), (*own,), False) if is_padded else next(tensors))
             else:
                 values.append(np.array(own, object).reshape(x[2]) if is_padded else x and thawed(x))
-        results = function(partial(run_padded, scope), checked, values)
-        scope.close()
+        try:
+            results = function(partial(run_padded, scope), checked, values)
+        finally:
+            scope.close()
         traced["outputs"] = [
             ([*x.flat], x.shape) if has_lengths(x) else (x.shape if type(x) is Padded else (), None)
             for x in results
