@@ -10,7 +10,7 @@ import numpy as np
 from .. import _core
 from .._array._device_checks import Check
 from .._core import Array, CompileError, Device
-from .._runtime._devices import get_device
+from .._runtime._devices import get_device, max_tier
 from ._arguments import Kind, pack, split, upload
 from ._cost import Cost, evaluate
 from ._functions import as_functions
@@ -92,8 +92,16 @@ class Program:
         device: Device,
         with_runs: bool = True,
     ) -> _Variant:
-        source = Source(device, layouts, self._debug, with_runs and not self._debug)
-        cost, scalar_format = source.add_text(self._text, kinds, self._functions)
+        def write() -> tuple[Source, Cost, str]:
+            source = Source(device, layouts, self._debug, with_runs and not self._debug)
+            return source, *source.add_text(self._text, kinds, self._functions)
+
+        source, cost, scalar_format = write()
+        if len(source.vector_shapes) > 1:
+            # NVIDIA's driver 580 gives wrong products where two branches multiply vectors of
+            # different shapes. A text's own vectors leave no room for matrices.
+            with max_tier("portable" if source.has_own_vectors else "coopmat"):
+                source, cost, scalar_format = write()
         if self._cost is not None:
             cost = {(): self._cost}
         try:

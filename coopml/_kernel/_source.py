@@ -47,7 +47,7 @@ class Source:
 
     def __init__(self, device: Device, layouts: bytes, debug: bool, with_runs: bool) -> None:
         self.device = device
-        self.has_runs = False
+        self.has_runs = self.has_own_vectors = False
         self.tier = 0
         self.staged_pitch = 0  # of shaders/user/subgroup.glsl, if any network needs that
         self.vector_shapes: set[object] = set()  # of the networks on cooperative vectors
@@ -145,11 +145,9 @@ class Source:
         return estimate(text, arguments, costs, entry and entry[0]), scalar_format
 
     def compile(self, name: str, arrays: list[Array]) -> _core.UserKernel:
-        mixes = len(self.vector_shapes) > 1
         defines = [
             f"#define STAGED_PITCH {self.staged_pitch}",
-            f"#define MIXES_VECTORS {int(mixes)}",
-            f"#define REPEATS_LAST {int((self.staged_pitch > 0 or mixes) and self._is_repeatable)}",
+            f"#define REPEATS_LAST {int(self.staged_pitch > 0 and self._is_repeatable)}",
         ]
         code = "\n".join([*defines, *self._pieces, ""])
         digest = hashlib.sha256(code.encode()).hexdigest()
@@ -190,7 +188,7 @@ class Source:
             if not self._allowed_tiers >> COOPVEC & 1:
                 message = f"the coopvec tier is not available on {self.device.name}"
                 raise text.error(text.words.index("coopvecNV"), message)
-            self.tier = COOPVEC
+            self.tier, self.has_own_vectors = COOPVEC, True
         is_cpu = self.device.kind == "cpu"
         if is_cpu and (deep := text.nested_deeper_than(_MOST_CPU_BRANCHES, "if")):
             message = f"a CPU driver takes {_MOST_CPU_BRANCHES} nested branches, `else if` included"

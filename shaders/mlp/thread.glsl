@@ -78,9 +78,6 @@ void OWN(_plainly)(address memory) {
 
 #if THREAD_VECTORS
 #include "core/vectors.glsl"
-#ifndef THREAD_MAY_USE_VECTORS
-#define THREAD_MAY_USE_VECTORS true
-#endif
 
 // Unless it `finishes`, it leaves out the last layer's activation.
 VECTOR(THREAD_OUTPUTS) OWN(_on_vectors)(address memory, VECTOR(THREAD_INPUTS) v0,
@@ -124,7 +121,7 @@ void OWN(_finish)(inout float y[THREAD_OUTPUTS]) {
 void NETWORK(address family, int member, float x[THREAD_INPUTS], out float y[THREAD_OUTPUTS]) {
     address memory = advance(family, member, THREAD_MEMBER_SIZE);
 #if THREAD_VECTORS
-    if (!THREAD_MAY_USE_VECTORS || !OWN(_try_vectors)(memory, x, y))
+    if (!OWN(_try_vectors)(memory, x, y))
 #elif THREAD_MATRICES
     if (whole_subgroup_calls(member, THREAD_TURNS)) OWN(_in_turns)(family, member, x, y);
     else

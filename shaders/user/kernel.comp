@@ -2,8 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // A user's kernel: thread `cm_thread` runs `cm_body`, which "source" defines. That text comes from
 // coopml/_kernel/_source.py, which has renamed the user's names and rewritten the array accesses.
-// Defines: ARRAYS, WORDS, HAS_FLOAT_ATOMICS; and at the start of the source REPEATS_LAST, and
-// MIXES_VECTORS (networks of several shapes run on cooperative vectors).
+// Defines: ARRAYS, WORDS, HAS_FLOAT_ATOMICS; and at the start of the source REPEATS_LAST.
 #define ON_MATRICES (MATRIX_TIER == 1)
 #if ON_MATRICES
 #extension GL_KHR_shader_subgroup_ballot : require
@@ -45,22 +44,15 @@ void cm_check_id(int id, int count) {
 
 // For users' texts: whether to call a network that this thread may not need. On cooperative
 // matrices, it is faster to join a neighbour's call than to leave it to plain arithmetic.
-bool cm_should_call(bool needs);
-
-// NVIDIA's driver 580 gives wrong products where two branches multiply vectors of different shapes.
-#define THREAD_MAY_USE_VECTORS (MIXES_VECTORS == 0 || subgroupAdd(1) == SUBGROUP_SIZE)
-
-#include "source"
-
 bool cm_should_call(bool needs) {
 #if ON_MATRICES
     return subgroupBallot(needs).x != 0;
-#elif MIXES_VECTORS
-    return subgroupAny(needs);
 #else
     return needs;
 #endif
 }
+
+#include "source"
 
 void main() {
     if (cm_runs || REPEATS_LAST != 0) cm_body();

@@ -27,26 +27,11 @@ void JOIN(cm_run_, FUNCTION)(int slot, float x[INPUTS], out float y[OUTPUTS]) {
     // compilers move the test to its use.
     uint finite_lanes = subgroupBallot(JOIN(cm_finite_, FUNCTION)(features)).x;
 #endif
-#if HAS_VECTORS && defined(MEMBERS)
-    // All threads run each family that any of them needs, since they may not part. See kernel.comp.
-    UNROLL_TILE for (int k = 0; k < OUTPUTS; k++) y[k] = NAN;
-    float results[OUTPUTS];
-    int member, chosen;
-#define FAMILY(function, array, first, members)                                          \
-    member = uint(slot - first) < members ? slot - first : -1;                           \
-    chosen = subgroupMax(member);                                                        \
-    if (chosen >= 0) {                                                                   \
-        function(args.arrays[array], member < 0 ? chosen : member, features, results);   \
-        if (member >= 0) y = results;                                                    \
-    }
-    FAMILIES
-#else
 #define FAMILY(function, array, first, members) \
     if (uint(slot - first) < members) function(args.arrays[array], slot - first, features, y); else
     FAMILIES
-    UNROLL_TILE for (int k = 0; k < OUTPUTS; k++) y[k] = NAN;
-#endif
 #undef FAMILY
+    UNROLL_TILE for (int k = 0; k < OUTPUTS; k++) y[k] = NAN;
 #if CHECKS_OVERFLOW
     if (JOIN(cm_finite_outputs_, FUNCTION)(y) || slot < 0 || !cm_runs) return;
 #if ON_MATRICES

@@ -107,7 +107,10 @@ def test_roi_align(opset, mode, ratio):
     rois = boxes(40, size=0.7) * 100 - 20
     rois[:3] = [0, 0, 48, 56], [-900, -700, 800, 600], [8, 8, 8, 8]
     node = f"y = RoiAlign <{options}, output_height = 7, output_width = 3> (x, rois, images)"
-    compare(node, opset, x=normal(2, 5, 14, 19), rois=rois, images=rng.integers(0, 2, 40))
+    inputs = {"x": normal(2, 5, 14, 19), "rois": rois, "images": rng.integers(0, 2, 40)}
+    model = model_of(node, opset, inputs)
+    # A sample's position is rounded at the size of its box, which is up to 400 pixels.
+    assert_close(cm.onnx.load(model)(inputs), runtime(model)(**inputs), 400 * 2.0**-22)
 
 
 @pytest.mark.slow

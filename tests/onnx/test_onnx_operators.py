@@ -5,6 +5,7 @@ import re
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -35,6 +36,11 @@ DIFFERENT = {
 if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
     DIFFERENT[r"test_resize_downsample_scales_\w+_align_corners"] = (
         "older releases expect corners that are not aligned"
+    )
+    DIFFERENT["test_maxunpool_export_with_output_shape"] = "they ignore the shape for the indices"
+if int(np.float32(8).astype(ml_dtypes.int4)):
+    DIFFERENT[r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]"] = (
+        "older ml_dtypes wrap what is undefined"
     )
 
 

@@ -379,6 +379,20 @@ def test_every_kernel_is_valid(name, empty_cache_dir):
 
 
 # A script, which starts faster than this module.
+def call_two_networks(second):
+    networks = {"a": nn.MLP([3, 64, 3]), "b": nn.MLP([3, second, 3])}
+    body = "float v[3] = float[](x[0], x[1], x[2]); if (i > 0) a(v, v); else b(v, v); x[i] = v[0];"
+    cm.Kernel(body, networks)(3, x=cm.empty(3, cm.float32))
+
+
+@pytest.mark.parametrize("second", [64, 8])
+def test_only_networks_of_one_shape_share_a_kernel_on_vectors(second, empty_cache_dir):
+    settings = compiling_for(DEVICES["nvidia-coopmat2"], empty_cache_dir)
+    run_isolated(call_two_networks, second, **settings)
+    (own,) = (each for each in kernels_in(empty_cache_dir) if each.file == "user/kernel.comp")
+    assert f"MATRIX_TIER {3 if second == 64 else 1}" in own.defines
+
+
 WIDE_NETWORK = "import coopml as cm; cm.nn.MLP([128] * 3)(cm.empty((1000, 128), cm.float16))"
 
 

@@ -11,7 +11,7 @@ typedef struct {
     const cm_view *operands[CM_MAX_LINALG_OPERANDS];
     int operand_count;
     int input_count; // the first operands, which the kernel only reads
-    int team; // the threads that share a task
+    int team;        // the threads that share a task
     int64_t tasks;
     int numbers[CM_LINALG_NUMBERS];
     double cost;
