@@ -28,7 +28,7 @@ static cm_status slide(const char *operation, const cm_factors *factors,
     const int64_t *size = factors->window.size;
     int64_t depth = factors->b.buffer ? factors->b.shape.dims[CM_CHANNEL] : 0;
     if (is_too_long(shape->dims[CM_Y], shape->dims[CM_X], 1) ||
-        is_too_long(size[0], size[1], CM_ROUND_UP(CM_MAX(depth, 1), 2 * CM_LONG_CHANNEL_RUN)) ||
+        is_too_long(size[0], size[1], CM_ROUND_UP(CM_MAX(depth, 1), 2LL * CM_LONG_CHANNEL_RUN)) ||
         shape->dims[CM_CHANNEL] > CM_LONGEST_SIDE)
         return cm_fail(CM_BAD_VALUE, "%s: over 2^31 - 2^20 pixels, channels or terms", operation);
     CM_TRY(cm_view_create(factors->a.device, cm_expression_dtype(epilogue), shape, out_view));
