@@ -1,9 +1,13 @@
-"""Writes api.md from the docstrings: python docs/make_api.py"""
+"""The reference's pages, from the docstrings.
+
+They come from the imported objects, since many names are made in C, added to a class later or
+loaded on first use, and a tool that reads the source misses those.
+"""
 
 import importlib
 import inspect
+import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,18 +42,23 @@ NOT_CONSTRUCTED = {
     "coopml.torch.Wrapped",
 }
 OF_EVERY_MODULE = {"eval", "forward", "parameters", "to_device", "train", "training"}
-HEAD = """# API reference
-
-Every public name, with its docstring. A name that is not here, or that starts with an underscore,
-may change in any release. `python docs/make_api.py` writes this page.
-"""
+# These are neither functions nor classes, so they have no docstring of their own.
+OBJECTS = {
+    "c_": "`c_[a, b]` joins arrays as columns, as `numpy.c_` does.",
+    "lib": "Holds `lib.stride_tricks.sliding_window_view`, where NumPy has it.",
+    "mgrid": "`mgrid[0:2, 0:3]` gives the coordinates of a grid, as `numpy.mgrid` does.",
+    "ogrid": "Like `mgrid`, but gives one array for each axis, and these broadcast to the grid.",
+    "r_": "`r_[a, 0:3]` joins arrays and ranges along the first axis, as `numpy.r_` does.",
+    "Description": "The type of the dict that describes a stored object, and is saved as JSON.",
+    "Tensors": "The type of the dict that holds a stored object's NumPy arrays by name.",
+}
 
 
 class Entry(NamedTuple):
     module: str
     name: str
     signature: str  # Empty for what is not called.
-    doc: str
+    doc: str | None  # None for a field, which its class describes.
 
 
 class _Text(str):
@@ -64,13 +73,20 @@ def entries() -> Iterator[Entry]:
             if inspect.ismodule(value):
                 continue
             if not callable(value) or not value.__module__.startswith("coopml"):
-                yield Entry(module.__name__, name, "", "")
+                yield Entry(module.__name__, name, "", OBJECTS.get(name) or _borrowed(name, value))
             elif value.__name__ != name:
                 yield Entry(module.__name__, name, "", f"The same as `{value.__name__}`.")
             else:
                 yield Entry(module.__name__, name, _signature(value), inspect.getdoc(value) or "")
                 if inspect.isclass(value):
                     yield from _members(module.__name__, value)
+
+
+def _borrowed(name: str, value: object) -> str:
+    for home in ("numpy", "numpy.linalg", "ml_dtypes"):
+        if getattr(importlib.import_module(home), name, NotImplemented) is value:
+            return f"The same as `{home}.{name}`."
+    return ""
 
 
 def _members(module: str, cls: type) -> Iterator[Entry]:
@@ -81,9 +97,12 @@ def _members(module: str, cls: type) -> Iterator[Entry]:
     for name in sorted(name for name in names if name[0] != "_" or name == "__call__"):
         member = getattr(cls, name, None)  # None for an attribute of each instance.
         described = callable(member) or inspect.isdatadescriptor(member)
-        # A field of a named tuple, and any `__call__`, get a docstring that says nothing.
+        # Python gives a named tuple's field, and any `__call__`, a docstring that says nothing.
         doc = inspect.getdoc(member) or ""
-        if not described or doc.startswith(("Alias for field", "Call self as")):
+        if not described or doc.startswith("Alias for field"):
+            yield Entry(module, f"{cls.__name__}.{name}", "", None)
+            continue
+        if doc.startswith("Call self as"):
             doc = ""
         # Array's methods take what the installed NumPy's functions take.
         signature = "(...)" if "arguments of `numpy." in doc else _signature(member)
@@ -111,17 +130,23 @@ def _plain(default: object) -> object:
     return _Text(np.dtype(default).name) if is_dtype else default
 
 
-def page() -> str:
-    parts, module = [HEAD], ""
-    for entry in entries():
-        if entry.module != module:
-            module = entry.module
-            parts.append(f"## {module}\n")
-        depth = "  " * ("." in entry.name)
-        doc = "".join(f"\n{depth}  {line}".rstrip(" ") for line in entry.doc.splitlines())
-        parts.append(f"{depth}- **`{entry.name}{entry.signature}`**{doc}\n")
-    return "\n".join(parts)
+def pages() -> dict[str, str]:
+    """The Markdown of each module, in which a name's anchor is its full name."""
+    parts: dict[str, list[str]] = {}
+    for module, name, signature, doc in entries():
+        if module not in parts:
+            about = inspect.getdoc(importlib.import_module(module)) or ""
+            parts[module] = [f"# {module}", _markdown(about)]
+        level = "###" if "." in name else "##"
+        anchor = f"{module}.{name}".replace("__", r"\_\_")  # Or `__call__` would be bold.
+        parts[module].append(f"{level} `{name}` {{#{anchor}}}")
+        if signature:
+            parts[module].append(f"```python\n{name}{signature}\n```")
+        parts[module].append("An attribute." if doc is None else _markdown(doc))
+    return {module: "\n\n".join(page) for module, page in parts.items()}
 
 
-if __name__ == "__main__":
-    Path(__file__).with_name("api.md").write_text(page(), encoding="utf-8")
+def _markdown(doc: str) -> str:
+    """Outside backticks and indented examples, a docstring is plain text, as in `x * y < z`."""
+    escaped = {"*": r"\*", "[": r"\[", "<": "&lt;"}
+    return re.sub(r"`[^`]*`|\n {4}.*|[*[<]", lambda found: escaped.get(found[0], found[0]), doc)
