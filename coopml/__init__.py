@@ -347,6 +347,7 @@ if _typing.TYPE_CHECKING:
         torch as torch,
     )
     from ._functions._numpy import *  # noqa: F403
+    from ._interactive import Timing as Timing, html_summary as html_summary, timeit as timeit
 else:
 
     def _publish(names: dict[str, object]) -> list[str]:
@@ -373,6 +374,7 @@ else:
             return _numpy.testing
         if "__all__" not in globals() and (name == "__all__" or not name.startswith("_")):
             more = _publish(vars(_importlib.import_module("._functions._numpy", __name__)))
+            more += _publish(vars(_importlib.import_module("._interactive", __name__)))
             globals()["__all__"] = sorted({*_loaded, *more, "random"})
         if name in globals():
             return globals()[name]

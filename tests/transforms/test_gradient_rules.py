@@ -145,7 +145,7 @@ WITHOUT_GRADIENT = """
 all allclose any arange argmax argmin argsort argwhere array_equal asnumpy broadcast_shapes can_cast
 count_nonzero devices empty empty_cache empty_like eye finfo flatnonzero from_dlpack get_device grad
 iinfo isclose isdtype isin jit linspace load max_tier nonzero ones profile result_type save
-searchsorted set_device synchronize upload value_and_grad vjp zeros
+searchsorted set_device synchronize upload value_and_grad vjp zeros html_summary timeit
 equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit
 argpartition array2string array_equiv array_repr array_str bartlett bitwise_count blackman
 common_type diag_indices diag_indices_from digitize frombuffer fromfile fromfunction fromiter

@@ -244,6 +244,7 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         jit: bool = False,
         callback: Callable[[int, float], object] | None = None,
         every: int = 100,
+        plot: bool = False,
     ) -> list[float]:
         """Take `steps` steps on batches drawn from these rows, and return each step's loss.
 
@@ -253,12 +254,15 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
 
         `callback(step, loss)` runs after each `every` steps and after the last, with the number of
         steps so far and their mean loss since its last call. If it returns True, `fit` stops.
+        With `plot`, a notebook shows the loss as a curve that grows. Elsewhere nothing is drawn.
         """
+        from ..._interactive._loss_plot import loss_plot
+
         if _core.is_tracing():
             raise TypeError("fit reads its losses, so it cannot run under jit; use step")
         steps = count(steps, "steps")
         size = None if batch_size is None else count(batch_size, "batch_size", 1)
-        every = count(every, "every", 1)
+        every, plot = count(every, "every", 1), flag(plot, "plot")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (step, loss), not {callback!r}")
         lr, first = self._optimizer.lr, self.steps
@@ -292,7 +296,10 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
         sampler = self._state.sampler_on(device)
         losses = _core.empty(steps, FLOAT32, device)
         history: list[float] = []
-        with progress_bar(steps) if progress and steps else contextlib.nullcontext() as bar:
+        with (
+            progress_bar(steps) if progress and steps else contextlib.nullcontext() as bar,
+            loss_plot(history, steps) if plot and steps else contextlib.nullcontext() as redraw,
+        ):
             for stretch in stretches(steps, steps if callback is None else every):
                 for index in stretch:
                     batch = whole if size is None else _Batch(*sampler.draw(size, *whole))
@@ -301,6 +308,8 @@ class Trainer(Storable, Generic[Net], kind="Trainer"):
                 if bar is not None:
                     bar.set_postfix_str(f"loss={history[-1]:.4g}", refresh=False)
                     bar.update(len(stretch))
+                if redraw is not None:
+                    redraw()
                 done = len(history)
                 if callback is not None and (done % every == 0 or done == steps):
                     recent = history[(done - 1) // every * every :]
