@@ -31,6 +31,31 @@ def format_values(x: Array) -> str:
     return _text(x, values, " ", "", "") if x.ndim else str(values)
 
 
+def format_html(x: Array) -> str | None:
+    """For notebooks: the values that the repr has, and a matrix as a table. None for a number."""
+    from .._interactive._html import html_summary, size_text
+
+    if not x.ndim or (values := _printed_values(x)) is None:
+        return None
+    facts = {"shape": x.shape, "dtype": x.dtype, "size": size_text(x.nbytes), "on": x.device.name}
+    if x.ndim != 2 or not x.size:
+        return html_summary("Array", facts, text=_text(x, values, " ", "", ""))
+    rows, columns = map(_indices, x.shape, values.shape)
+    # Formatted together, they get one notation. Spaces as wide as digits align their points.
+    line = np.array2string(values.ravel(), sys.maxsize, separator="|", threshold=sys.maxsize)
+    cells = np.reshape(line[1:-1].replace(" ", "\N{FIGURE SPACE}").split("|"), values.shape)
+    cells[[i == "…" for i in rows]] = cells[:, [j == "…" for j in columns]] = "…"
+    table = [["", *columns], *([i, *row] for i, row in zip(rows, cells, strict=True))]
+    return html_summary("Array", facts, table)
+
+
+def _indices(length: int, shown: int) -> list[int | str]:
+    """Those along an axis that `_edges` keeps."""
+    count = shown // 2
+    ends: list[int | str] = [*range(count), "…", *range(length - count, length)]
+    return ends if shown < length else [*range(length)]
+
+
 def _is_summarised(x: Array) -> bool:
     return x.size > np.get_printoptions()["threshold"]
 

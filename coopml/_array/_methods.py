@@ -198,6 +198,7 @@ _ATTRIBUTES: dict[str, object] = {
     "flat": property(_Flat, lambda x, values: _Flat(x).__setitem__(..., values)),
     "_copy_in_order": lambda x, order: in_order(x.copy(), order),
     "_reshape_in_order": _reshape_in_order,
+    "_repr_html_": _format.format_html,
     "to_numpy": to_numpy,
     "real": property(_complex.real, _set_real),
     "imag": property(_complex.imag, _set_imag),

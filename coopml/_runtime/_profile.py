@@ -33,20 +33,31 @@ class Profile:
         self.compiled = 0
 
     def __repr__(self) -> str:
+        table = self._table()
+        width = max(len(name) for name, *_ in table)
+        lines = (
+            f"{name:<{width}}  {tier:<8}  {runs:>6}  {total:>12}  {mean:>10}"
+            for name, tier, runs, total, mean in table
+        )
+        return "\n".join([*lines, f"{len(self.kernels)} run, {self.compiled} compiled"])
+
+    def _repr_html_(self) -> str:
+        from .._interactive._html import html_summary
+
+        total = f"{1e6 * sum(kernel.seconds for kernel in self.kernels):.1f} µs"
+        facts = {"runs": len(self.kernels), "compiled": self.compiled, "total": total}
+        return html_summary("Profile", facts, self._table())
+
+    def _table(self) -> list[tuple[str, ...]]:
+        """The headings, and a row for each kernel, the slowest first."""
         runs: dict[tuple[str, str], list[float]] = defaultdict(list)
         for kernel in self.kernels:
             runs[kernel.name, kernel.tier].append(kernel.seconds)
-        width = max([len("kernel"), *(len(name) for name, _ in runs)])
-        lines = [
-            f"{'kernel':<{width}}  {'tier':<8}  {'runs':>6}  {'total µs':>12}  {'mean µs':>10}"
-        ]
+        table: list[tuple[str, ...]] = [("kernel", "tier", "runs", "total µs", "mean µs")]
         for (name, tier), seconds in sorted(runs.items(), key=lambda run: -sum(run[1])):
-            total = 1e6 * sum(seconds)
-            lines.append(
-                f"{name:<{width}}  {tier:<8}  {len(seconds):>6}  {total:>12.1f}  "
-                f"{total / len(seconds):>10.1f}"
-            )
-        return "\n".join([*lines, f"{len(self.kernels)} run, {self.compiled} compiled"])
+            count, total = len(seconds), 1e6 * sum(seconds)
+            table.append((name, tier, str(count), f"{total:.1f}", f"{total / count:.1f}"))
+        return table
 
 
 _lock = threading.RLock()

@@ -42,6 +42,21 @@ class Model:
             f"{config.width}, context {self.context}, on {self.device.name}>"
         )
 
+    def _repr_html_(self) -> str:
+        config = self._decoder.network.config
+        sizes = {
+            "layers": len(config.layers),
+            "width": config.width,
+            "feed-forward width": config.hidden,
+            "heads": config.heads,
+            "key and value heads": config.kv_heads,
+            "vocabulary": self.vocabulary_size,
+            "context": self.context,
+        }
+        table = [[*sizes], [f"{size:,}" for size in sizes.values()]]
+        facts = {"family": config.family, "on": self.device.name}
+        return cm.html_summary("Language model", facts, table)
+
     def encode(self, text: str, *, bos: bool = True) -> list[int]:
         """The text's token ids. With `bos`, they begin as the model expects a prompt to."""
         return self._tokenizer.encode(text, bos=bos)

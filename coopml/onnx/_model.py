@@ -136,14 +136,23 @@ class Model:
     def _moved(self, x: Value) -> Value:
         return x if on_host(x) else x.to_device(self._device)
 
-    def __repr__(self) -> str:
+    def _notes(self) -> list[str]:
         size = sum(compact(x).nbytes for x in self._weights.values())
         size += sum(map(_bytes_of, {id(x): x for x in _layers_in(self._plan)}.values()))
         notes = [f"{size / 1e6:.3g} MB on {self._device.name}"]
         notes += ["products in float16"] * (self.dtype is not None)
         notes += [f"traced for each shape, as {reason}" for reason in self._runner.obstacles[:1]]
+        return notes
+
+    def __repr__(self) -> str:
         inputs, outputs = _listing(self._plan.inputs), _listing(self._plan.outputs)
-        return f"<Model ({inputs}) -> ({outputs}); {', '.join(notes)}>"
+        return f"<Model ({inputs}) -> ({outputs}); {', '.join(self._notes())}>"
+
+    def _repr_html_(self) -> str:
+        sides = {"input": self.inputs, "output": self.outputs}
+        rows = [(side, *each) for side, tensors in sides.items() for each in tensors.items()]
+        facts = {"weights": ", ".join(self._notes())}
+        return cm.html_summary("ONNX model", facts, [("", "name", "type"), *rows])
 
     def __getstate__(self) -> dict[str, Any]:
         weights = {name: (compact(x).numpy(), x.shape) for name, x in self._weights.items()}

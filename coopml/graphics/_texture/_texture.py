@@ -28,6 +28,7 @@ Address: TypeAlias = Literal["wrap", "clamp"]
 Filter: TypeAlias = Literal["nearest", "linear"]
 # A kernel takes 30 arrays and 4 KB of arguments. A texture has two arrays, and a channel 20 bytes.
 _MOST_TEXTURES, _MOST_CHANNELS = 14, 160
+_PREVIEW = 96  # pixels along the longer side
 
 
 class NeuralTexture(Storable, kind="NeuralTexture"):
@@ -220,6 +221,24 @@ class NeuralTexture(Storable, kind="NeuralTexture"):
         mips = f"{self.mips} mip{'s' * (self.mips > 1)}"
         return f"<NeuralTexture {self.width}x{self.height}, {mips}, {self.bpp:.2f} bpp, {{{maps}}}>"
 
+    def _repr_html_(self) -> str:
+        shrink = max(self.width, self.height) / _PREVIEW
+        width, height = (max(1, round(side / shrink)) for side in (self.width, self.height))
+        centres = _texture_texels.texel_centres((width, height), range(height), self.device)
+        samples = self.sample(centres, max(0.0, math.log2(shrink))).numpy()
+        rows = [
+            (name, each.channels.stop - each.channels.start, each.dtype, _preview(samples, each))
+            for name, each in self._parts.maps.items()
+        ]
+        facts = {
+            "texels": f"{self.width} × {self.height}",
+            "mips": self.mips,
+            "bpp": f"{self.bpp:.2f}",
+            "bytes": f"{self.nbytes:,}",
+        }
+        table = [("map", "channels", "dtype", "preview"), *rows]
+        return cm.html_summary(type(self).__name__, facts, table)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # Nothing can change it.
 
@@ -309,6 +328,15 @@ class TextureSampler:
     def __repr__(self) -> str:
         textures = self._textures if self._takes_id else self._textures[0]
         return f"TextureSampler({textures!r}, address={self._address!r}, filter={self._filter!r})"
+
+
+def _preview(samples: NDArray[Any], shown: TextureMap) -> NDArray[np.uint8]:
+    """A map's first three channels as RGB, or its only one as grey. A wide range is scaled down."""
+    values = samples[..., shown.channels][..., :3].astype(float)
+    low, high = values.min(initial=0), values.max(initial=1)
+    image = np.zeros((*values.shape[:2], 3), np.uint8)
+    image[..., : 2 if values.shape[2] == 2 else 3] = np.rint(255 * (values - low) / (high - low))
+    return image
 
 
 def _coordinates(uv: Values, lod: Values, device: cm.Device) -> tuple[cm.Array, cm.Array | float]:

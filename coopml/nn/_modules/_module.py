@@ -117,6 +117,19 @@ class Module(Storable):
         )
         return f"{type(self).__name__}(" + lines.replace("\n", "\n    ") + "\n" * bool(lines) + ")"
 
+    def _repr_html_(self) -> str:
+        from ..._interactive._html import html_summary
+
+        def count(part: Module | Array) -> str:
+            if isinstance(part, Array):
+                return f"{part.size:,}"
+            return f"{sum({each.key: each.size for _, each in part._all_variables()}.values()):,}"
+
+        parts = [(name, type(part).__name__, count(part)) for name, part in self._children()]
+        table = [("part", "type", "parameters"), *parts]
+        facts = {"trainable parameters": count(self)}
+        return html_summary(type(self).__name__, facts, table, text=repr(self))
+
     def __getstate__(self) -> dict[str, Any]:
         self._check_ties()
         # Devices belong to one process.
