@@ -1,5 +1,7 @@
 """Discrete Fourier transforms of any length, as in `numpy.fft`."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Sequence

@@ -4,6 +4,8 @@ The functions are NumPy's older spellings. They share one generator for each dev
 make their results when it is the default one.
 """
 
+from __future__ import annotations
+
 import functools
 import os
 from collections.abc import Callable

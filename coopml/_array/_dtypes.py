@@ -1,5 +1,7 @@
 """Questions about dtypes, and their promotion."""
 
+from __future__ import annotations
+
 import importlib
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -71,7 +73,7 @@ def finfo(type: Typed, /) -> FloatInfo:
     return FloatInfo(dtype, info.bits, *limits)
 
 
-def iinfo(type: Typed, /) -> "np.iinfo[Any]":
+def iinfo(type: Typed, /) -> np.iinfo[Any]:
     """The limits of an integer dtype, or of an array's."""
     return np.iinfo(dtype_of(type))
 

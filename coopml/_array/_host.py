@@ -1,5 +1,7 @@
 """Reading host data. All of it passes through here, but for numbers and plain NumPy arrays."""
 
+from __future__ import annotations
+
 from collections import deque
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Indexing with integer arrays and masks. The C core does all other indexing itself."""
 
+from __future__ import annotations
+
 import math
 import operator
 from typing import Any, Literal, NamedTuple

@@ -1,5 +1,7 @@
 """The methods of Array that are written in Python. Importing this attaches them."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Iterator
 from types import ModuleType

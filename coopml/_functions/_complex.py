@@ -1,5 +1,7 @@
 """The parts of complex numbers."""
 
+from __future__ import annotations
+
 import functools
 import importlib
 import math

@@ -1,5 +1,7 @@
 """Making arrays from host data, or filled with one value."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
 from itertools import accumulate

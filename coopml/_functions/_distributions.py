@@ -4,6 +4,8 @@ Nothing here waits for the device, so rejection sampling takes a fixed number of
 that fewer than one value in 10¹⁰ is still rejected, and keeps a typical value.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from abc import ABC, abstractmethod
@@ -78,7 +80,7 @@ def _up_to(name: str, x: Operand, most: float) -> Any:
 class _Draws(NamedTuple):
     """Standard variates of one shape, in the device's default float."""
 
-    generator: "Distributions"
+    generator: Distributions
     shape: tuple[int, ...]
 
     def uniform(self) -> Array:

@@ -1,5 +1,7 @@
 """The elementwise functions that are formulas of the core's."""
 
+from __future__ import annotations
+
 import math
 import operator
 import sys

@@ -1,5 +1,7 @@
 """Arrays that follow from the positions of their elements: ranges, grids and triangles."""
 
+from __future__ import annotations
+
 import math
 import operator
 from typing import Any, Literal, overload

@@ -1,5 +1,7 @@
 """New arrays made of the elements of others: joined, repeated or rolled."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import operator

@@ -1,5 +1,7 @@
 """Extending an array beyond its edges."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 

@@ -1,5 +1,7 @@
 """Matrix and tensor products."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias

@@ -1,5 +1,7 @@
 """Seeded random numbers, made on the device."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable
@@ -31,7 +33,7 @@ _UNIFORM, _NORMAL, _INTEGERS = range(3)
 _ENDLESS = "uniform: low, high and high - low must be finite, and the ends fit dtype"
 
 
-def default_rng(seed: Any = None, *, device: DeviceLike | None = None) -> "Generator":
+def default_rng(seed: Any = None, *, device: DeviceLike | None = None) -> Generator:
     """A generator for this seed: integers or a SeedSequence, or None for a fresh one."""
     return seed if isinstance(seed, Generator) else Generator(seed, device=device)
 

@@ -3,6 +3,8 @@
 A reduction starts from `initial`, and leaves out the values for which the mask `where` is false.
 """
 
+from __future__ import annotations
+
 import math
 import operator
 from typing import Any

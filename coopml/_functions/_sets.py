@@ -1,5 +1,7 @@
 """The distinct values of an array, in ascending order. These wait for the device."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """Sorting along an axis. Every sort is stable, and NaN is the largest value."""
 
+from __future__ import annotations
+
 import operator
 from typing import Literal, NamedTuple, TypeAlias
 

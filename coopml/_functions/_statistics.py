@@ -1,5 +1,7 @@
 """Statistics that take several reductions, and reductions that skip NaN."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Other views of an array's elements. Only reshape, ravel and views of scalars may copy."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Sequence
 from itertools import pairwise

@@ -1,5 +1,7 @@
 """Kernels that users write themselves."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Mapping

@@ -1,5 +1,7 @@
 """GLSL that users give their kernels to call."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, Self
 

@@ -1,5 +1,7 @@
 """Finding devices, and choosing the default one."""
 
+from __future__ import annotations
+
 import operator
 import os
 import sys

@@ -1,5 +1,7 @@
 """Timing kernels with the GPU's own clock."""
 
+from __future__ import annotations
+
 import threading
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,5 +1,7 @@
 """Gradients that users write themselves."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import Any

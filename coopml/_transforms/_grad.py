@@ -1,5 +1,7 @@
 """Gradients of functions, to any order."""
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections.abc import Callable, Sequence

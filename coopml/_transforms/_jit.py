@@ -1,5 +1,7 @@
 """Tracing a function once, and replaying its fused kernels."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import threading
@@ -37,7 +39,7 @@ class _Trace(NamedTuple):
     written_inputs: tuple[int, ...]
     notes: _tracing.Notes
     # The Python state that it depends on, as `_core.first_change` takes it, and its names.
-    reads: tuple["Read", ...]
+    reads: tuple[Read, ...]
     held: list[object]
     paths: list[str]
     obituaries: list[weakref.ref[Any]]

@@ -1,5 +1,7 @@
 """A model over the rows of Dask arrays."""
 
+from __future__ import annotations
+
 import hashlib
 import math
 import operator

@@ -1,5 +1,7 @@
 """Sharing out each host's devices among its workers."""
 
+from __future__ import annotations
+
 import logging
 import warnings
 from collections import Counter

@@ -1,5 +1,7 @@
 """A folder of image files as named maps, at their full depth, and back."""
 
+from __future__ import annotations
+
 import fnmatch
 import io
 import os

@@ -1,5 +1,7 @@
 """Cholesky, QR, eigenvalues and singular values."""
 
+from __future__ import annotations
+
 from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np

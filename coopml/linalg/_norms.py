@@ -1,5 +1,7 @@
 """Norms and condition numbers."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

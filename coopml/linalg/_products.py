@@ -1,5 +1,7 @@
 """The products and diagonals whose form in `linalg` differs from that in `coopml`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 
 from numpy.linalg import LinAlgError

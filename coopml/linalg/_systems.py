@@ -1,5 +1,7 @@
 """Linear systems, inverses and determinants."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """A loaded language model, as its user sees it."""
 
+from __future__ import annotations
+
 import contextlib
 import operator
 import warnings

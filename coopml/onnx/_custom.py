@@ -1,5 +1,7 @@
 """Operators that users write."""
 
+from __future__ import annotations
+
 import contextlib
 import inspect
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """A loaded model."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -38,7 +40,7 @@ _MALFORMED = ArithmeticError, AttributeError, LookupError, TypeError, RuntimeErr
 
 def load(
     path: Source, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
-) -> "Model":
+) -> Model:
     """Load an ONNX model from a path, from bytes or from an `onnx.ModelProto`.
 
     With `dtype=float16`, a float32 model's products and convolutions run on the matrix cores, and

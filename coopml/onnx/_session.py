@@ -1,5 +1,7 @@
 """A model behind onnxruntime's interface."""
 
+from __future__ import annotations
+
 import itertools
 import os
 from collections import defaultdict

@@ -1,5 +1,7 @@
 """Fused attention."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from ... import _core

@@ -1,5 +1,7 @@
 """Convolution and pooling of images."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar

@@ -1,5 +1,7 @@
 """Softmax and the normalisations of networks. Each formula is one kernel."""
 
+from __future__ import annotations
+
 from numpy.typing import DTypeLike
 
 from ... import _core

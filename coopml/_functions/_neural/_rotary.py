@@ -1,5 +1,7 @@
 """The rotary embedding of positions."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Elementwise formulas, and functions of bits."""
 
+from __future__ import annotations
+
 import math
 import operator
 from typing import Literal

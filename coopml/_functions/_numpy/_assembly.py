@@ -1,5 +1,7 @@
 """Making, joining, cutting and turning arrays."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace

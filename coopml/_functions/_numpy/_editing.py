@@ -1,5 +1,7 @@
 """Writing, selecting, inserting and deleting elements."""
 
+from __future__ import annotations
+
 import operator
 from typing import Any, Literal
 

@@ -1,5 +1,7 @@
 """Counting values by bin."""
 
+from __future__ import annotations
+
 import builtins
 import math
 import operator

@@ -1,5 +1,7 @@
 """NumPy's names that compute nothing: its types, its settings, its files and its text."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,5 +1,7 @@
 """Choosing among arrays, and applying functions to their parts."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Averages, covariances, and more reductions that skip NaN."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Partial and multiple-key sorts, and operations on sets."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

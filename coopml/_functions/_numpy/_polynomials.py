@@ -1,5 +1,7 @@
 """Polynomials, as vectors of coefficients with the highest power first."""
 
+from __future__ import annotations
+
 import operator
 from typing import Any
 
@@ -114,21 +116,21 @@ class poly1d:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self.coeffs.__array__(dtype, copy)
 
-    def deriv(self, m: int = 1) -> "poly1d":
+    def deriv(self, m: int = 1) -> poly1d:
         """`polyder`."""
         return poly1d(polyder(self.coeffs, m))
 
-    def integ(self, m: int = 1, k: Operand = 0) -> "poly1d":
+    def integ(self, m: int = 1, k: Operand = 0) -> poly1d:
         """`polyint`."""
         return poly1d(polyint(self.coeffs, m, k))
 
-    def __add__(self, other: Any) -> "poly1d":
+    def __add__(self, other: Any) -> poly1d:
         return poly1d(polyadd(self.coeffs, poly1d(other).coeffs))
 
-    def __sub__(self, other: Any) -> "poly1d":
+    def __sub__(self, other: Any) -> poly1d:
         return poly1d(polysub(self.coeffs, poly1d(other).coeffs))
 
-    def __mul__(self, other: Any) -> "poly1d":
+    def __mul__(self, other: Any) -> poly1d:
         return poly1d(polymul(self.coeffs, poly1d(other).coeffs))
 
     def __eq__(self, other: object) -> bool:

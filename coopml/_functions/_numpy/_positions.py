@@ -1,5 +1,7 @@
 """Arrays of positions, and the objects that make arrays from slices."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable, Sequence

@@ -1,5 +1,7 @@
 """Quantiles, which are read from sorted rows."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any

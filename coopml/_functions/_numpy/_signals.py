@@ -1,5 +1,7 @@
 """Functions of sampled signals: interpolation, differences, integrals, convolution and windows."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable

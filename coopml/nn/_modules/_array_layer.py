@@ -1,5 +1,7 @@
 """What layers share whose weights are plain Arrays."""
 
+from __future__ import annotations
+
 import threading
 from abc import abstractmethod
 from copy import deepcopy

@@ -1,5 +1,7 @@
 """A convolutional layer."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, ClassVar, Self
 

@@ -1,5 +1,7 @@
 """What Linear and MLP share."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 

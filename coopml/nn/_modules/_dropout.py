@@ -1,5 +1,7 @@
 """Dropout."""
 
+from __future__ import annotations
+
 from operator import attrgetter
 from typing import Any, ClassVar
 

@@ -1,5 +1,7 @@
 """A table of vectors, looked up by id."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any, ClassVar, Self
 

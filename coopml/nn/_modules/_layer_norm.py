@@ -1,5 +1,7 @@
 """Layer and root-mean-square normalisation, with their weights."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 

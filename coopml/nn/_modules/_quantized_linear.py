@@ -1,5 +1,7 @@
 """A dense layer with weights of a few bits."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self
 

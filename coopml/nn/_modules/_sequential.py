@@ -1,5 +1,7 @@
 """Networks and functions, run one after another."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, Self, TypeAlias, overload
@@ -63,7 +65,7 @@ class Sequential(Module, kind="Sequential"):
     @overload
     def __getitem__(self, index: int) -> Stage: ...
     @overload
-    def __getitem__(self, index: slice) -> "Sequential": ...
+    def __getitem__(self, index: slice) -> Sequential: ...
     def __getitem__(self, index: int | slice) -> Stage:
         if isinstance(index, slice):
             return Sequential(*self._modules[index])

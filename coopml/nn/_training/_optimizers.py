@@ -1,5 +1,7 @@
 """Optimisers and schedules. They hold options only: a Trainer holds the moments."""
 
+from __future__ import annotations
+
 import math
 import numbers
 import operator
