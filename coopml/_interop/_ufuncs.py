@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -162,13 +162,18 @@ def with_methods(plain: F, ufunc: np.ufunc) -> F:
     def function(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
         return plain(x1, x2, out=out, **options) if options else plain(x1, x2, out=out)
 
-    def method(name: str, x: Any, /, *args: Any, **options: Any) -> Any:
-        if name != "at" and not isinstance(x, Array):
-            x = asarray(x, device=device_of(*args))
-        return getattr(ufunc, name)(x, *args, **options)
+    def named(name: str) -> Callable[..., Any]:
+        def method(x: Any, /, *args: Any, **options: Any) -> Any:
+            if name != "at" and not isinstance(x, Array):
+                x = asarray(x, device=device_of(*args))
+            return getattr(ufunc, name)(x, *args, **options)
+
+        method.__name__, method.__qualname__ = name, f"{plain.__name__}.{name}"
+        method.__doc__ = f"`numpy.{method.__qualname__}` on the device, with its arguments."
+        return method
 
     function.__name__ = function.__qualname__ = plain.__name__
     function.__doc__ = plain.__doc__
     names = "accumulate", "at", "outer", "reduce", "reduceat"
-    vars(function).update({name: partial(method, name) for name in names}, _plain=plain)
+    vars(function).update({name: named(name) for name in names}, _plain=plain)
     return cast("F", function)

@@ -1,6 +1,7 @@
 """What `help` shows."""
 
 import inspect
+import pydoc
 import re
 
 import pytest
@@ -28,3 +29,7 @@ def test_signatures_keep_their_aliases(part):
 
 def test_the_signature_of_sum_is_short():
     assert len(str(inspect.signature(cm.sum))) < 220
+
+
+def test_a_ufuncs_methods_have_their_own_help():
+    assert "numpy.add.at" in pydoc.render_doc(cm.add.at)
