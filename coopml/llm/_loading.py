@@ -6,8 +6,6 @@ import os
 import warnings
 from pathlib import Path
 
-from tqdm.auto import tqdm
-
 import coopml as cm
 
 from ._attention import cache_sizes
@@ -20,6 +18,10 @@ from ._model import Model
 from ._sources import locate
 from ._transformer import Transformer
 from ._weights import Weights
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "IProgress not found")  # A notebook then gets a bar of text.
+    from tqdm.auto import tqdm
 
 _USUAL_CONTEXT = 4096
 
