@@ -117,6 +117,7 @@ def test_a_language_model(tmp_path):
     assert (sizes["layers"], sizes["width"], sizes["heads"]) == ("2", "64", "4")
 
 
+@pytest.mark.long
 def test_a_texture_shows_each_map(monkeypatch):
     image = pytest.importorskip("PIL.Image")
     from textures import untrained

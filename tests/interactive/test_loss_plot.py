@@ -36,6 +36,7 @@ def pictures(monkeypatch):
     return shown
 
 
+@pytest.mark.long
 def test_the_curve_grows_and_changes_no_loss(pictures):
     losses = fit()
     assert not pictures
@@ -44,6 +45,7 @@ def test_the_curve_grows_and_changes_no_loss(pictures):
     assert (counts[0], counts[1], counts[-1]) == (0, 1, 20)
 
 
+@pytest.mark.long
 def test_an_interrupted_fit_shows_its_steps(pictures):
     def interrupt(step, loss):
         raise KeyboardInterrupt
@@ -53,6 +55,7 @@ def test_an_interrupted_fit_shows_its_steps(pictures):
     assert pictures[-1]["text/plain"].endswith("at step 7")
 
 
+@pytest.mark.long
 def test_nothing_is_drawn_outside_a_notebook(capsys):
     assert len(fit(plot=True)) == 20
     assert capsys.readouterr().out == ""
