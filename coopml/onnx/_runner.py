@@ -29,7 +29,7 @@ class Runner:
     def __init__(self, plan: Plan, weights: dict[str, cm.Array], device: cm.Device) -> None:
         self._plan, fixed = plan, {**plan.constants, **weights}
         stages = stages_of(plan, set(fixed))
-        pads = len(plan.traced) >= _LEAST_NODES_TO_PAD
+        self._pads = pads = len(plan.traced) >= _LEAST_NODES_TO_PAD
         self._stages = [
             _Replayed(
                 stage, _function(plan, stage, stage is stages[-1], fixed, device), device, pads
@@ -53,7 +53,7 @@ class Runner:
             for name, limit in plan.index_limits.items()
             if on_host(given[name]) and check_indices(name, given[name], limit)
         )
-        may_pad = not _is_differentiated(*inputs)
+        may_pad = self._pads and not _is_differentiated(*inputs)
         values = {name: loosened(x) if may_pad else x for name, x in given.items()}
         for name in plan.static_inputs:
             values[name] = np.asarray(given[name], plan.inputs[name].dtype)

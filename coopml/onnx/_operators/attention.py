@@ -16,7 +16,7 @@ _LARGEST_HEAD = 1024  # That `cm.attention` takes.
 _LARGEST_SCALE = 2.0**30
 
 
-def _split_heads(x: Value, heads: int) -> Value:
+def heads_first(x: Value, heads: int) -> Value:
     batch, length, width = x.shape
     return x.reshape(batch, length, heads, width // heads).swapaxes(1, 2)
 
@@ -26,7 +26,7 @@ def _merge_heads(x: Value) -> Value:
     return x.swapaxes(1, 2).reshape(batch, length, heads * width)
 
 
-def _hidden(allowed: Value, mask: Value) -> Value:
+def hidden(allowed: Value, mask: Value) -> Value:
     """The mask that also hides what is not allowed."""
     if mask is None:
         return allowed
@@ -62,8 +62,8 @@ def attention(
     opset: int = 24,
 ) -> Value:
     if merged := q.ndim == 3:
-        q = _split_heads(q, q_num_heads)
-        k, v = _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
+        q = heads_first(q, q_num_heads)
+        k, v = heads_first(k, kv_num_heads), heads_first(v, kv_num_heads)
     offset: Value = 0  # The position of the first query among the keys.
     if past_key is not None:
         offset = past_key.shape[2]
@@ -82,14 +82,14 @@ def attention(
     key = cm.arange(keys, dtype=cm.int32, device=q.device)
     if length is not None:
         length = length.astype(cm.int32).reshape(-1, 1, 1, 1)
-        mask, offset = _hidden(key < length, mask), length - queries
+        mask, offset = hidden(key < length, mask), length - queries
     ahead = key - cm.arange(queries, dtype=cm.int32, device=q.device)[:, None] - offset
     if is_causal and not (causal and fused):
-        mask = _hidden(ahead <= 0, mask)
+        mask = hidden(ahead <= 0, mask)
     if left_window_size >= 0:
-        mask = _hidden(ahead >= -left_window_size, mask)
+        mask = hidden(ahead >= -left_window_size, mask)
     if right_window_size >= 0:
-        mask = _hidden(ahead <= right_window_size, mask)
+        mask = hidden(ahead <= right_window_size, mask)
 
     if fused:
         y, shown = cm.attention(q, k, v, mask, causal=causal, scale=scale), None
@@ -211,7 +211,7 @@ def rotate(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    heads = widened(_split_heads(x, num_heads) if x.ndim == 3 else x)
+    heads = widened(heads_first(x, num_heads) if x.ndim == 3 else x)
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
     cos, sin = (each if positions is None else each[positions] for each in (cos, sin))
     cos, sin = cos[:, None, :, :half], sin[:, None, :, :half]

@@ -8,6 +8,7 @@ import numpy as np
 
 import coopml as cm
 
+from .._operators.attention import hidden
 from .._operators.normalisation import softmax_axes
 from .._values import Value, is_float, upload
 from .layers import alike, fixed
@@ -50,7 +51,7 @@ def _(call: Call, *inputs: Value, is_causal: int = 0, **options: Any) -> Value:
     (rows, keys, values, mask), shape = _operands(call, q, k, v, mask)
     if is_causal and past_key is not None:
         is_causal, last = 0, call.positions(rows.shape[2], past_key.shape[2])
-        mask = _hidden(call.positions(keys.shape[2]) <= last[:, None], mask)
+        mask = hidden(call.positions(keys.shape[2]) <= last[:, None], upload(mask, call.device))
     node = replace(call.node, attributes={**options, "is_causal": is_causal})
     y = call.padded(Call(call.scope, node)(rows, keys, values, mask)[0], shape)
     if is_merged:
@@ -82,12 +83,6 @@ def _operands(
     return [rows, k[..., :room, :], v[..., :room, :], *arrays], shape
 
 
-def _hidden(allowed: Value, mask: Value) -> Value:
-    if mask is None:
-        return allowed
-    return cm.where(allowed, upload(mask, allowed.device), mask.dtype != bool and -math.inf)
-
-
 def _hiding(call: Call, mask: Value, keys: Size, room: int) -> Value:
     """The mask, which also hides the keys of the padding. All layers share it."""
     if mask is not None and mask.ndim and mask.shape[-1] != 1:
@@ -97,7 +92,7 @@ def _hiding(call: Call, mask: Value, keys: Size, room: int) -> Value:
         return mask
     if (key := ("hiding", id(mask), keys.place, room)) not in call.scope.memo:
         given = np.zeros((), np.float32) if mask is None else mask
-        array = _hidden(call.positions(room) < int32(keys), raw(given))
+        array = hidden(call.positions(room) < int32(keys), upload(raw(given), call.device))
         call.scope.memo[key] = call.padded(array, [*given.shape[:-1], keys]), mask
     return call.scope.memo[key][0]
 

@@ -5,7 +5,7 @@ import numpy as np
 import coopml as cm
 
 from ..._values import Value, integers, upload
-from ..attention import rotate
+from ..attention import heads_first, rotate
 from ..table import operator
 from .expansions import Builder, expansion
 from .layers import add
@@ -35,7 +35,7 @@ def split_heads(x: Value, queries: Value = None, *, heads: int) -> Value:
     """Gives the heads an axis, unless they have one. Keys must be as many as any `queries`."""
     if queries is not None and integers(queries) != [x.shape[-2]]:
         raise ValueError("unidirectional attention needs as many new keys as queries")
-    return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
+    return x if x.ndim == 4 else heads_first(x, heads)
 
 
 def _own_bias(bias: Value, width: int, part: int) -> Value:
